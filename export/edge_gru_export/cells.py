@@ -1,0 +1,157 @@
+"""Builds recurrent layers. Readers hand over weights in PyTorch's layout and gate order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_gru_export import layers
+from edge_gru_export.clocks import PER_SEQUENCE
+from edge_gru_export.graph import Array, Delay, Gru, Node, Reduce, Reset
+from edge_gru_export.layers import combine, dense, split
+from edge_gru_kernels.errors import EdgeGruError
+
+Function = Callable[[Node], Node]
+UPDATE_GATE = "update gate"  # ends the name of the z node in a GRU that is not fused
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One direction of one layer. Matrices are (gates * hidden, inputs), with the gates stacked."""
+
+    name: str
+    input_weight: Array
+    recurrent_weight: Array
+    input_bias: Array | None = None
+    recurrent_bias: Array | None = None
+    reverse: bool = False
+
+    @property
+    def hidden(self) -> int:
+        return int(self.recurrent_weight.shape[1])
+
+    def biases(self) -> tuple[Array, Array]:
+        zero = np.zeros(len(self.input_weight))
+        first, second = (zero if bias is None else bias for bias in (self.input_bias, self.recurrent_bias))
+        return layers.floats(first), layers.floats(second)
+
+
+def gru(
+    x: Node,
+    cell: Cell,
+    start: Node | None = None,
+    reset: Reset = "after",
+    gate: Function | None = None,
+    candidate: Function | None = None,
+    update_keeps_state: bool = True,
+) -> Node:
+    """Gates r, z, n, or z, n where `reset` is "none". `gate` and `candidate` replace sigmoid and tanh.
+
+    h = z*h + (1 - z)*n, or the textbooks' h = (1 - z)*h + z*n where `update_keeps_state` is false.
+    """
+    gates = ("z", "n") if reset == "none" else ("r", "z", "n")
+    _check(x, cell, len(gates))
+    hidden = cell.hidden
+    input_bias, recurrent_bias = cell.biases()
+    bias = input_bias + np.concatenate([recurrent_bias[:-hidden], np.zeros(hidden)])
+    sign = np.ones(len(bias))
+    fused = gate is None and candidate is None
+    if fused and not update_keeps_state:
+        sign[-2 * hidden : -hidden] = -1  # 1 - sigmoid(a) is sigmoid(-a)
+    projected = dense(x, cell.input_weight * sign[:, None], bias * sign, f"{cell.name}.input", gates)
+    gate_weight, candidate_weight = np.split(cell.recurrent_weight * sign[:, None], [-hidden])
+    candidate_bias = recurrent_bias[-hidden:]
+    if fused:
+        sources = (projected,) if start is None else (projected, start)
+        return Gru(
+            sources, gate_weight, candidate_weight, candidate_bias, reset, cell.reverse, name=cell.name
+        )
+
+    state = _state(x, cell, start, "h")
+    recurrent = dense(state, gate_weight, None, f"{cell.name}.gates", gates[:-1])
+    summed = combine("add", layers.columns(projected, 0, recurrent.width), recurrent)
+    *resets, update = split((gate or _sigmoid)(summed), len(gates) - 1)
+    update = layers.affine(update, *((1, 0) if update_keeps_state else (-1, 1)), f"{cell.name} {UPDATE_GATE}")
+    seen = combine("multiply", resets[0], state) if reset == "before" else state
+    memory = dense(seen, candidate_weight, candidate_bias, f"{cell.name}.candidate")
+    if reset == "after":
+        memory = combine("multiply", resets[0], memory)
+    fresh = (candidate or _tanh)(combine("add", split(projected, len(gates))[-1], memory))
+    kept = combine("multiply", update, combine("subtract", state, fresh))
+    result = combine("add", fresh, kept, cell.name)
+    state.connect(result)
+    return result
+
+
+def lstm(
+    x: Node,
+    cell: Cell,
+    start: tuple[Node | None, Node | None] = (None, None),
+    gate: Function | None = None,
+    candidate: Function | None = None,
+    output: Function | None = None,
+) -> tuple[Node, Node]:
+    """Gates i, f, g, o. Returns h and c at every step."""
+    _check(x, cell, 4)
+    hidden = cell.hidden
+    # With g last, one activation serves the three gates.
+    order = np.arange(4 * hidden).reshape(4, hidden)[[0, 1, 3, 2]].reshape(-1)
+    state, memory = _state(x, cell, start[0], "h"), _state(x, cell, start[1], "c")
+    summed = _summed(x, state, cell, order, ("i", "f", "o", "g"))
+    admit, forget, emit = split((gate or _sigmoid)(layers.columns(summed, 0, 3 * hidden)), 3)
+    fresh = (candidate or _tanh)(layers.columns(summed, 3 * hidden, 4 * hidden))
+    content = combine("add", combine("multiply", forget, memory), combine("multiply", admit, fresh))
+    result = combine("multiply", emit, (output or _tanh)(content), cell.name)
+    state.connect(result)
+    memory.connect(content)
+    return result, content
+
+
+def rnn(x: Node, cell: Cell, start: Node | None = None, activation: Function | None = None) -> Node:
+    _check(x, cell, 1)
+    state = _state(x, cell, start, "h")
+    result = (activation or _tanh)(_summed(x, state, cell, slice(None), ()))
+    state.connect(result)
+    return result
+
+
+def final_state(states: Node, reverse: bool, name: str = "") -> Node:
+    """PyTorch's h_n for one direction: a reverse scan ends on the first step."""
+    return Reduce((states,), "first" if reverse else "last", name=name)
+
+
+def _sigmoid(x: Node) -> Node:
+    return layers.activation(x, "sigmoid")
+
+
+def _tanh(x: Node) -> Node:
+    return layers.activation(x, "tanh")
+
+
+def _state(x: Node, cell: Cell, start: Node | None, group: str) -> Delay:
+    assert x.clock is not None
+    sources = () if start is None else (start,)
+    return Delay(sources, cell.hidden, x.clock, 1, cell.reverse, group, name=cell.name)
+
+
+def _summed(x: Node, state: Node, cell: Cell, order: slice | Array, gates: tuple[str, ...]) -> Node:
+    bias = np.add(*cell.biases())[order]
+    projected = dense(x, cell.input_weight[order], bias, f"{cell.name}.input", gates)
+    return combine(
+        "add", projected, dense(state, cell.recurrent_weight[order], None, f"{cell.name}.recurrent", gates)
+    )
+
+
+def _check(x: Node, cell: Cell, gates: int) -> None:
+    if x.clock in (None, PER_SEQUENCE):
+        raise EdgeGruError(
+            f"Layer '{cell.name}' needs a sequence but gets one vector. Check the order of the layers."
+        )
+    rows = gates * cell.hidden
+    if any(len(tensor) != rows for tensor in (cell.input_weight, cell.recurrent_weight, *cell.biases())):
+        raise EdgeGruError(
+            f"Layer '{cell.name}' has {cell.hidden} units, so each of its tensors should have {rows} rows, "
+            "and one does not. Check that the file holds this kind of cell."
+        )

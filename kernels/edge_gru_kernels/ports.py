@@ -1,0 +1,77 @@
+"""A model's inputs and outputs, in the shapes that its source used."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels.errors import EdgeGruError
+
+BATCH = "batch"
+TIME = "time"
+Axes = tuple[str | int, ...]
+
+
+class Port(NamedTuple):
+    """One input or output.
+
+    `axes` holds BATCH once, TIME at most once, and the sizes of the feature axes. The feature axes,
+    flattened in order, make the vector of one step: ONNX's GRU output is (TIME, directions, BATCH, hidden),
+    and token ids are (BATCH, TIME). "Rows" are the same data as (batch, time, width), with one step where
+    there is no time axis.
+    """
+
+    name: str
+    axes: Axes
+    tokens: int = 0  # the vocabulary's size, for an input of ids
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        return tuple(axis for axis in self.axes if isinstance(axis, int))
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.features)
+
+    @property
+    def is_sequence(self) -> bool:
+        return TIME in self.axes
+
+    @property
+    def is_time_first(self) -> bool:
+        return self.is_sequence and self.axes.index(TIME) < self.axes.index(BATCH)
+
+    def describe(self) -> str:
+        return f"({', '.join(map(str, self.axes))})"
+
+    def is_batched(self, array: NDArray[Any]) -> bool:
+        return array.ndim == len(self.axes)
+
+    def to_rows(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Rearrange an array in this port's shape, or one unbatched sequence, as rows."""
+        given = array.shape
+        if array.ndim == len(self.axes) - 1:
+            array = np.expand_dims(array, self.axes.index(BATCH))
+        if array.ndim != len(self.axes) or any(
+            isinstance(axis, int) and axis != size for axis, size in zip(self.axes, array.shape, strict=True)
+        ):
+            raise EdgeGruError(
+                f"'{self.name}' has shape {given}, but the model's is {self.describe()}. "
+                "Reshape it to that, or leave out the batch axis for one sequence."
+            )
+        array = array.transpose(self._row_order())
+        return array.reshape(len(array), array.shape[1] if self.is_sequence else 1, self.width)
+
+    def from_rows(self, rows: NDArray[Any], batched: bool = True) -> NDArray[Any]:
+        """The inverse of `to_rows`."""
+        order = self._row_order()
+        array = rows.reshape(rows.shape[: 1 + self.is_sequence] + self.features)
+        array = array.transpose([order.index(axis) for axis in range(len(order))])
+        return array if batched else array.squeeze(self.axes.index(BATCH))
+
+    def _row_order(self) -> list[int]:
+        leading = [self.axes.index(axis) for axis in (BATCH, TIME) if axis in self.axes]
+        return leading + [place for place, axis in enumerate(self.axes) if isinstance(axis, int)]

@@ -1,0 +1,30 @@
+"""Example inputs for a model, with whatever is known about the right outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Arrays are rows, (batch, time, width), as `Port.to_rows` gives them."""
+
+    inputs: tuple[NDArray[Any], ...]
+    lengths: NDArray[np.int64] | None = None  # of the first input
+    expected: tuple[NDArray[Any], ...] = ()  # the user's own FP32 outputs
+    labels: NDArray[Any] | None = None  # for the first output, batch first
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def take(self, sequences: slice | NDArray[np.intp]) -> Samples:
+        return Samples(
+            tuple(rows[sequences] for rows in self.inputs),
+            None if self.lengths is None else self.lengths[sequences],
+            tuple(rows[sequences] for rows in self.expected),
+            None if self.labels is None else self.labels[sequences],
+        )
