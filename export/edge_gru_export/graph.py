@@ -67,7 +67,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Input(Node):
-    """(x - offset) * 2**shift of the caller's floats, or token ids where `tokens` is the vocabulary's size."""
+    """(x - offset) * 2**shift of the caller's floats, or ids in a vocabulary of size `tokens`."""
 
     columns: int
     time: Clock = field(default_factory=InputClock)
