@@ -1,0 +1,74 @@
+"""The JSON record that a model file keeps of its own export.
+
+It holds no paths or times, so that the same source and options give the same bytes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+Scales = Literal["auto", "tensor", "row"]
+# The rungs of the ladder: one scale, a scale for each row, or those and a second INT8 tensor.
+Treatment = Literal["tensor", "row", "residual"]
+
+
+class ReadRecord(TypedDict):
+    """The options that read the source again as it was exported."""
+
+    layers: str | None
+    layout: Literal["batch-first", "time-first"] | None
+    only: str | None
+    model: str | None  # the NAME of --model FILE.py:NAME
+    model_args: dict[str, Any] | list[Any]
+
+
+class OutputRecord(TypedDict):
+    name: str
+    snr_db: float
+    bounds: list[float] | None  # where a sigmoid or tanh output saturates; `SnrMeter` takes it
+
+
+class MeasuredOn(TypedDict):
+    kind: Literal["data", "probes"]
+    sequences: int
+    steps: int  # in all
+    held_out: bool  # false only where the data was too short to split
+
+
+class TensorRecord(TypedDict):
+    name: str
+    shape: list[int]
+    treatment: Treatment
+
+
+class ClampRecord(TypedDict):
+    low: float
+    high: float
+    snr_db: float  # its cost: clamped FP32 against the source's own
+
+
+class NormalizeRecord(TypedDict):
+    """The model computes (x - mean) / std of its first input."""
+
+    mean: list[float]
+    std: list[float]
+
+
+class Record(TypedDict):
+    source: str  # in words, such as "PyTorch state dict"
+    forward: str  # the forward pass, for people to read
+    forward_assumed: bool
+    forward_evidence: Literal["expected", "labels"] | None  # what in the data bore the forward pass out
+    layout_assumed: bool
+    read: ReadRecord
+    fp32_bytes: int
+    snr_db: float  # the worst output's
+    min_snr: float
+    outputs: list[OutputRecord]
+    measured_on: MeasuredOn
+    scales: Scales
+    tensors: list[TensorRecord]
+    size_note: str | None  # why a file of 100,000 weights or more is over 30% of FP32
+    gate_clamp: ClampRecord | None
+    normalize: NormalizeRecord | None
+    notes: list[str]

@@ -1,0 +1,90 @@
+"""Signal-to-noise ratio: 10 log10(variance / mean squared error), pooled over one output tensor.
+
+40 dB is an RMS error of 1% of the output's spread. A model's figure is its worst output's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LIMIT_DB = 150.0  # beyond float32; it keeps an exact match, and an overflow, finite for JSON
+_CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
+_SATURATED_SPREAD = 0.03  # of a bounded output's range
+
+
+class SnrMeter:
+    """Accumulates one output's error, chunk by chunk.
+
+    Two kinds of output have no spread worth the name. A constant one is judged against its own size, or
+    against 1 if it is zero. One that stays at an end of its `bounds` is judged against 3% of that range.
+    """
+
+    def __init__(self, bounds: Sequence[float] | None = None) -> None:
+        self.bounds = bounds
+        self.count = 0
+        self.max_error = 0.0
+        self._mean = self._deviation = self._error = 0.0
+
+    def add(
+        self, reference: NDArray[Any], actual: NDArray[Any], real: NDArray[np.bool_] | None = None
+    ) -> None:
+        """`real` masks the leading axes, such as (batch, time), and is false for padding."""
+        if real is not None:
+            reference, actual = reference[real], actual[real]
+        if not reference.size:
+            return
+        reference = reference.astype(np.float64)
+        error = np.abs(actual - reference)
+        mean, total = float(reference.mean()), self.count + reference.size
+        # Merging deviations, not raw squares, keeps a small spread on a large offset.
+        gap = mean - self._mean
+        self._deviation += (
+            float(reference.var()) * reference.size + gap * gap * self.count * reference.size / total
+        )
+        self._mean += gap * reference.size / total
+        self._error += float(np.square(error).sum())
+        self.max_error = max(self.max_error, float(error.max()))
+        self.count = total
+
+    @property
+    def signal(self) -> float:
+        """The power that the error is compared with: as a rule, the variance."""
+        variance = self._deviation / max(self.count, 1)
+        if self.bounds is not None:
+            least = _SATURATED_SPREAD * (self.bounds[1] - self.bounds[0])
+            if min(abs(self._mean - bound) for bound in self.bounds) < least:
+                return max(variance, least**2)
+        power = self._mean * self._mean
+        return variance if variance > _CONSTANT_SPREAD**2 * power else power or 1.0
+
+    @property
+    def noise(self) -> float:
+        """The mean squared error."""
+        return self._error / max(self.count, 1)
+
+    @property
+    def db(self) -> float:
+        return decibels(self.noise / self.signal)
+
+
+def decibels(noise_share: float) -> float:
+    """The SNR at which noise has this share of the signal's power."""
+    if not math.isfinite(noise_share):
+        return -LIMIT_DB
+    return max(-10 * math.log10(max(noise_share, 10 ** (-LIMIT_DB / 10))), -LIMIT_DB)
+
+
+def snr_db(
+    reference: NDArray[Any],
+    actual: NDArray[Any],
+    real: NDArray[np.bool_] | None = None,
+    bounds: Sequence[float] | None = None,
+) -> float:
+    meter = SnrMeter(bounds)
+    meter.add(reference, actual, real)
+    return meter.db
