@@ -21,6 +21,8 @@ class ReadOptions:
     example: Any = None  # an input for a module's forward(), or a tuple of them
     # Given a question and its answers, returns the index of the user's choice. None away from a terminal.
     ask: Callable[[str, Sequence[str]], int] | None = None
+    # The caller has expected outputs: give candidates, with a `refusal`, in place of stopping.
+    search: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,4 +35,5 @@ class Source:
     forward_assumed: bool = False
     layout_assumed: bool = False
     alternatives: tuple[Source, ...] = ()  # other usual forward passes, where this one is assumed
+    refusal: str | None = None  # the message to stop with, unless expected outputs match a forward pass
     notes: tuple[str, ...] = ()  # what the user should know about how the file was read

@@ -1,0 +1,93 @@
+"""Reads any source into the float graph. Readers load on first use, with the libraries that they need."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edge_gru_export import limits
+from edge_gru_export.graph import Dense, Graph, Gru, Node
+from edge_gru_export.readers.recognise import recognise
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_kernels.errors import EdgeGruError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def read(source: str | os.PathLike[str] | nn.Module, options: ReadOptions) -> Source:
+    """Reads a model file of any kind, or a live module."""
+    with np.errstate(all="ignore"):  # non-finite weights are refused below, by layer
+        found = (
+            _read_file(Path(source), options)
+            if isinstance(source, str | os.PathLike)
+            else _read_live(source, options)
+        )
+    _check_graph(found.graph)
+    if options.layers and found.layers is None:
+        note = "--layers was not used, as this source gives its own forward pass."
+        return replace(found, notes=(*found.notes, note))
+    return found
+
+
+def _read_file(path: Path, options: ReadOptions) -> Source:
+    kind = recognise(path)
+    if options.model and kind in ("onnx", "keras", "rtneural"):
+        raise EdgeGruError(f"{path} records its own forward pass. Leave out --model, which is for PyTorch.")
+    if kind == "onnx":
+        from edge_gru_export.readers.onnx import read_onnx
+
+        return read_onnx(path, options)
+    if kind == "keras":
+        from edge_gru_export.readers.keras import read_keras
+
+        return read_keras(path, options)
+    if kind == "rtneural":
+        from edge_gru_export.readers.rtneural import read_rtneural
+
+        return read_rtneural(path, options)
+    from edge_gru_export.readers.checkpoint import read_checkpoint
+
+    return read_checkpoint(path, kind, options)
+
+
+def _read_live(module: object, options: ReadOptions) -> Source:
+    from torch import nn
+
+    if not isinstance(module, nn.Module):
+        raise EdgeGruError(
+            f"A {type(module).__name__} cannot be exported. Give a torch.nn.Module, or save the model "
+            "and give the file's path."
+        )
+    from edge_gru_export.readers.torch_module import read_module
+
+    return read_module(module, options)
+
+
+def _check_graph(graph: Graph) -> None:
+    limits.check_limit("The model", len(graph.nodes), limits.MAX_NODES, "operations")
+    weights = 0
+    for node in graph.nodes:
+        layer = f"Layer '{node.name or type(node).__name__}'"
+        limits.check_limit(layer, node.width, limits.MAX_WIDTH, "features")
+        limits.check_limit(layer, _matrix_columns(node), limits.MAX_COLUMNS, "inputs")
+        for value in (getattr(node, field.name) for field in fields(node)):
+            if isinstance(value, np.ndarray):
+                weights += value.size
+                # NaN fails this comparison too.
+                if not np.abs(value).max(initial=0) <= np.finfo(np.float32).max:
+                    raise EdgeGruError(
+                        f"{layer} has non-finite weights (NaN or infinity), so training probably diverged. "
+                        "Export an earlier checkpoint."
+                    )
+    limits.check_weights("The model", weights)
+
+
+def _matrix_columns(node: Node) -> int:
+    if isinstance(node, Dense):
+        return node.source.width
+    return node.width if isinstance(node, Gru) else 0
