@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Cell:
     input_bias: Array | None = None
     recurrent_bias: Array | None = None
     reverse: bool = False
+    mask: Node | None = None  # 1 at each step that counts, and 0 where the state stays as it was
 
     @property
     def hidden(self) -> int:
@@ -54,10 +55,12 @@ def gru(
     gates = ("z", "n") if reset == "none" else ("r", "z", "n")
     _check(x, cell, len(gates))
     hidden = cell.hidden
+    fused = gate is None and candidate is None
+    if fused and cell.mask is not None:
+        x, cell = _mask_as_input(x, cell, cell.mask, update_keeps_state)
     input_bias, recurrent_bias = cell.biases()
     bias = input_bias + np.concatenate([recurrent_bias[:-hidden], np.zeros(hidden)])
     sign = np.ones(len(bias))
-    fused = gate is None and candidate is None
     if fused and not update_keeps_state:
         sign[-2 * hidden : -hidden] = -1  # 1 - sigmoid(a) is sigmoid(-a)
     projected = dense(x, cell.input_weight * sign[:, None], bias * sign, f"{cell.name}.input", gates)
@@ -80,7 +83,7 @@ def gru(
         memory = combine("multiply", resets[0], memory)
     fresh = (candidate or _tanh)(combine("add", split(projected, len(gates))[-1], memory))
     kept = combine("multiply", update, combine("subtract", state, fresh))
-    result = combine("add", fresh, kept, cell.name)
+    result = _masked(combine("add", fresh, kept, cell.name), state, cell)
     state.connect(result)
     return result
 
@@ -103,7 +106,8 @@ def lstm(
     admit, forget, emit = split((gate or _sigmoid)(layers.columns(summed, 0, 3 * hidden)), 3)
     fresh = (candidate or _tanh)(layers.columns(summed, 3 * hidden, 4 * hidden))
     content = combine("add", combine("multiply", forget, memory), combine("multiply", admit, fresh))
-    result = combine("multiply", emit, (output or _tanh)(content), cell.name)
+    result = _masked(combine("multiply", emit, (output or _tanh)(content), cell.name), state, cell)
+    content = _masked(content, memory, cell)
     state.connect(result)
     memory.connect(content)
     return result, content
@@ -112,7 +116,7 @@ def lstm(
 def rnn(x: Node, cell: Cell, start: Node | None = None, activation: Function | None = None) -> Node:
     _check(x, cell, 1)
     state = _state(x, cell, start, "h")
-    result = (activation or _tanh)(_summed(x, state, cell, slice(None), ()))
+    result = _masked((activation or _tanh)(_summed(x, state, cell, slice(None), ())), state, cell)
     state.connect(result)
     return result
 
@@ -134,6 +138,29 @@ def _state(x: Node, cell: Cell, start: Node | None, group: str) -> Delay:
     assert x.clock is not None
     sources = () if start is None else (start,)
     return Delay(sources, cell.hidden, x.clock, 1, cell.reverse, group, name=cell.name)
+
+
+def _masked(new: Node, old: Node, cell: Cell) -> Node:
+    if cell.mask is None:
+        return new
+    kept = combine("multiply", old, layers.affine(cell.mask, -1, 1))
+    return combine("add", combine("multiply", new, cell.mask), kept)
+
+
+def _mask_as_input(x: Node, cell: Cell, mask: Node, update_keeps_state: bool) -> tuple[Node, Cell]:
+    """One more input holds the update gate shut on masked steps, so that the GRU stays fused."""
+    rows = slice(-2 * cell.hidden, -cell.hidden)
+    push = (
+        40 + np.abs(np.add(*cell.biases())[rows]).max() + 8 * np.abs(cell.recurrent_weight[rows]).sum(1).max()
+    )
+    # The input is large and its weight is not, which leaves the gate's INT8 scale as it was.
+    weight = np.abs(cell.input_weight[rows]).max() or 1.0
+    column = np.zeros((len(cell.input_weight), 1))
+    column[rows] = weight if update_keeps_state else -weight
+    widened = layers.concat(
+        [combine("multiply", x, mask), layers.affine(mask, -push / weight, push / weight)]
+    )
+    return widened, replace(cell, input_weight=np.hstack([cell.input_weight, column]))
 
 
 def _summed(x: Node, state: Node, cell: Cell, order: slice | Array, gates: tuple[str, ...]) -> Node:
