@@ -1,0 +1,90 @@
+"""Tensor operations that build the float graph, for the readers that follow a framework's own operations.
+
+A reader picks a `Run` (the batch size and lengths at which to follow the model), wraps each Input with
+`run.tensor`, keeps everything that depends on no input as NumPy arrays, and calls these operations inside
+`blame(layer_name)`. Sizes are plain numbers here, so the reader must check its graph at other sizes.
+"""
+
+from edge_gru_export.readers.symbolic.fusion import fuse_grus
+from edge_gru_export.readers.symbolic.indexing import (
+    cat,
+    expand,
+    flip,
+    gather,
+    index,
+    narrow,
+    select,
+    split,
+    stack,
+    tile,
+)
+from edge_gru_export.readers.symbolic.maths import (
+    activation,
+    batch_norm,
+    einsum,
+    elementwise,
+    embedding,
+    layer_norm,
+    linear,
+    matmul,
+    over_features,
+    pointwise,
+    power,
+    reduce,
+    softmax,
+)
+from edge_gru_export.readers.symbolic.recurrence import Recurrence, recurrent
+from edge_gru_export.readers.symbolic.refusals import LengthRequired, Unsupported, blame, refusal
+from edge_gru_export.readers.symbolic.states import (
+    Carried,
+    absorb_start,
+    fold_constants,
+    is_final_state,
+    over_time,
+)
+from edge_gru_export.readers.symbolic.tensor import Operand, Run, Symbolic
+from edge_gru_export.readers.symbolic.windows import conv1d, pad, pool1d
+
+__all__ = [
+    "Carried",
+    "LengthRequired",
+    "Operand",
+    "Recurrence",
+    "Run",
+    "Symbolic",
+    "Unsupported",
+    "absorb_start",
+    "activation",
+    "batch_norm",
+    "blame",
+    "cat",
+    "conv1d",
+    "einsum",
+    "elementwise",
+    "embedding",
+    "expand",
+    "flip",
+    "fold_constants",
+    "fuse_grus",
+    "gather",
+    "index",
+    "is_final_state",
+    "layer_norm",
+    "linear",
+    "matmul",
+    "narrow",
+    "over_features",
+    "over_time",
+    "pad",
+    "pointwise",
+    "pool1d",
+    "power",
+    "recurrent",
+    "reduce",
+    "refusal",
+    "select",
+    "softmax",
+    "split",
+    "stack",
+    "tile",
+]
