@@ -1,0 +1,88 @@
+"""Puts a checkpoint's tensors into the module that --model builds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from edge_gru_export import limits
+from edge_gru_export.readers.checkpoint import keys
+from edge_gru_export.readers.checkpoint.tensors import Tensor, require_floats, require_readable
+from edge_gru_export.readers.checkpoint.weights import Weights, merged
+from edge_gru_export.readers.torch_module import read_module
+from edge_gru_export.readers.torch_script import build_module
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_kernels.errors import EdgeGruError
+
+
+def read_with_class(path: Path, sets: Sequence[Weights], options: ReadOptions) -> Source:
+    module = build_module(options)
+    weights = _set_for(path, sets, {keys.unwrapped(key) for key in module.state_dict()})
+    _load(path, module, weights.tensors, str(options.model))
+    source = read_module(module.eval(), options)
+    return replace(source, notes=weights.notes + source.notes)
+
+
+def _set_for(path: Path, sets: Sequence[Weights], wanted: set[str]) -> Weights:
+    """All the sets together, unless one alone is the module's."""
+    together = _without_prefix(merged(sets), wanted)
+    alone = [_without_prefix(weights, wanted) for weights in sets]
+    whole = [weights for weights in alone if wanted <= weights.tensors.keys()]
+    if wanted <= together.tensors.keys() or not whole:
+        return together
+    if len(whole) > 1:
+        raise EdgeGruError(
+            f"{path} holds several sets of weights for this class ({keys.listed([w.place for w in whole])}). "
+            f"Choose one, as in --only {whole[0].place}."
+        )
+    return whole[0]
+
+
+def _without_prefix(weights: Weights, wanted: Collection[str]) -> Weights:
+    """Drops the name under which a trainer held the module, such as "model."."""
+    tensors = weights.tensors
+    while not any(key in wanted for key in tensors):
+        levels = [key.partition(".") for key in tensors]
+        if len({first for first, _, _ in levels}) > 1 or not all(rest for _, _, rest in levels):
+            return weights
+        tensors = {rest: tensor for (_, _, rest), tensor in zip(levels, tensors.values(), strict=True)}
+    return replace(weights, tensors=tensors)
+
+
+def _load(path: Path, module: nn.Module, tensors: dict[str, Tensor], class_name: str) -> None:
+    slots = module.state_dict(keep_vars=True)
+    own_key = {keys.unwrapped(key): key for key in slots} | {key: key for key in slots}
+    given = {own_key.get(key, key): tensor for key, tensor in tensors.items() if not keys.is_bookkeeping(key)}
+    limits.check_weights(path, sum(tensor.size for tensor in given.values()))
+    problems = []
+    for key, tensor in given.items():
+        slot = slots.get(key)
+        (require_floats if slot is not None and slot.is_floating_point() else require_readable)(key, tensor)
+        if slot is not None and not nn.parameter.is_lazy(slot) and tuple(slot.shape) != tensor.shape:
+            problems.append(f"'{key}' is {tensor.shape} in the file but {tuple(slot.shape)} in the class")
+    if not problems:
+        values = {key: _to_torch(tensor) for key, tensor in given.items()}
+        result = module.load_state_dict(values, strict=False)
+        filled = {id(slots[key]) for key in given if key in slots}  # safetensors stores tied weights once
+        missing = [
+            k for k in result.missing_keys if id(slots.get(k)) not in filled and not keys.is_bookkeeping(k)
+        ]
+        buffers = dict(module.named_buffers())  # a pickled module holds those that a state dict leaves out
+        extra = [key for key in result.unexpected_keys if key not in buffers]
+        problems += [f"the file lacks {keys.listed(missing, 6)}"] * bool(missing)
+        problems += [f"the class has no place for {keys.listed(extra, 6)}"] * bool(extra)
+    if problems:
+        raise EdgeGruError(
+            f"{path} does not fit {class_name}: {'; '.join(problems[:3])}. Check that this is the class that "
+            "was trained, and give the same sizes with --model-args."
+        )
+
+
+def _to_torch(tensor: Tensor) -> torch.Tensor:
+    array = tensor.load()
+    return torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))
