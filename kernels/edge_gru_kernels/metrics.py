@@ -40,7 +40,7 @@ class Task:
     def terms(
         self, metric: Metric, outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None = None
     ) -> tuple[Floats, Mask]:
-        """Each prediction's share of the metric (see `from_mean`), and which count. Both are (batch, time)."""
+        """Each prediction's share of the metric (see `from_mean`) and whether it counts: (batch, time)."""
         outputs, real = _compared(outputs, real, self.each_step)
         targets = labels.reshape(*outputs.shape[:2], -1).astype(np.float64)
         counted = real & ~np.isnan(targets).any(-1)
@@ -62,11 +62,7 @@ class Task:
         if self.kind == "values":
             errors = np.abs(outputs - targets)
             return np.asarray((errors**2 if metric == "rmse" else errors).mean(-1))
-        if self.kind == "binary":  # each output is a choice between two classes
-            other = 1 - outputs if self.form == "probabilities" else np.zeros_like(outputs)
-            outputs = np.stack([other, outputs], -1)
-        else:
-            outputs = outputs[..., None, :]
+        outputs = two_classes(outputs, self.form) if self.kind == "binary" else outputs[..., None, :]
         classes = targets.astype(np.intp)
         if metric == "accuracy":
             return np.asarray((outputs.argmax(-1) == classes).mean(-1))
@@ -121,6 +117,11 @@ def higher_is_better(metric: Metric) -> bool:
 def output_form(outputs: NDArray[Any]) -> Form:
     sums_to_one = outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=_ROUNDING)
     return "probabilities" if _within_unit(outputs) and sums_to_one else "logits"
+
+
+def two_classes(outputs: NDArray[Any], form: Form) -> NDArray[Any]:
+    """Each yes-or-no output as scores for no and for yes, along a new last axis."""
+    return np.stack([1 - outputs if form == "probabilities" else np.zeros_like(outputs), outputs], -1)
 
 
 def log_probabilities(outputs: NDArray[Any], form: Form) -> Floats:
