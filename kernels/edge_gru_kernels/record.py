@@ -35,7 +35,11 @@ class MeasuredOn(TypedDict):
     held_out: bool  # false only where the data was too short to split
 
 
-class TensorRecord(TypedDict):
+class _PartlyCovered(TypedDict, total=False):
+    residual_rows: int  # present where a residual covers only this many of the tensor's rows
+
+
+class TensorRecord(_PartlyCovered):
     name: str
     shape: list[int]
     treatment: Treatment

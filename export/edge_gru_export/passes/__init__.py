@@ -1,0 +1,19 @@
+"""Rewrites of the float graph that keep its function and make it smaller, faster or easier to round."""
+
+from __future__ import annotations
+
+from edge_gru_export.graph import Graph
+from edge_gru_export.passes import folding, timing
+from edge_gru_export.passes.inputs import absorb_scaling
+from edge_gru_export.passes.rules import apply_rules
+
+_TIDYING = (folding.drop_identity, folding.constant_to_affine, folding.fold_affine_backward)
+_FOLDING = (folding.fold_affine_forward, folding.merge_products, timing.merge_windows, timing.pick_step_first)
+
+
+def simplify(graph: Graph) -> Graph:
+    return fold(absorb_scaling(apply_rules(graph, _TIDYING)))
+
+
+def fold(graph: Graph) -> Graph:
+    return apply_rules(graph, _TIDYING + _FOLDING)

@@ -1,0 +1,146 @@
+"""Rules that fold linear operations into the weights beside them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_gru_export import graph as g
+from edge_gru_export.graph import Array, Node
+from edge_gru_export.layers import affine
+from edge_gru_export.passes.rules import Readers
+
+_UNEVENNESS_ALLOWED = 2.0
+
+
+def drop_identity(node: Node, readers: Readers) -> Node | None:
+    match node:
+        case g.Affine() if (node.scale == 1).all() and not node.shift.any():
+            return node.source
+        case g.Slice() | g.Concat() if node.width == node.source.width:
+            return node.source
+        case g.Window() if (node.kernel, node.before, node.clock) == (1, 0, node.source.clock):
+            return None if node.anchor == "mirror" else node.source
+        case g.Slice(sources=(g.Slice() as inner,)):
+            start = inner.start + node.start
+            return replace(node, sources=inner.sources, start=start, stop=start + node.width)
+    return None
+
+
+def constant_to_affine(node: Node, readers: Readers) -> Node | None:
+    if not isinstance(node, g.Combine):
+        return None
+    left, right = node.sources
+    constant, other = (right, left) if isinstance(right, g.Constant) else (left, right)
+    if not isinstance(constant, g.Constant) or other.width != node.width:
+        return None
+    value = constant.value
+    match node.kind:
+        case "add":
+            return affine(other, 1, value, node.name)
+        case "subtract" if constant is right:
+            return affine(other, 1, -value, node.name)
+        case "subtract":
+            return affine(other, -1, value, node.name)
+        case "multiply":
+            return affine(other, value, 0, node.name)
+        case "divide" if constant is right and value.all():
+            return affine(other, 1 / value, 0, node.name)
+    return None
+
+
+def fold_affine_backward(node: Node, readers: Readers) -> Node | None:
+    if not isinstance(node, g.Affine):
+        return None
+    source, scale, shift = node.source, node.scale, node.shift
+    match source:
+        case g.Affine() if len(readers(source)) == 1 or isinstance(source.source, g.Input):
+            total = source.shift * scale + shift
+            total[np.abs(total) < 1e-12 * np.abs(shift)] = 0  # shifts that undo each other
+            return affine(source.source, source.scale * scale, total, node.name or source.name)
+        case g.Dense() if len(readers(source)) == 1:
+            return replace(source, weight=source.weight * scale[:, None], bias=source.bias * scale + shift)
+        case g.Embedding() if len(readers(source)) == 1:
+            return replace(source, table=source.table * scale + shift)
+    return None
+
+
+def fold_affine_forward(node: Node, readers: Readers) -> Node | None:
+    """A BatchNorm over nearly dead units would make a few columns huge and cost the rest their precision.
+
+    Such a scaling stays an operation of its own. That of an input always folds: the guards even it out.
+    """
+    if not isinstance(node, g.Dense):
+        return None
+    for inputs_only in (False, True):
+        bare, scale, shift = _peel(node.source, inputs_only)
+        if bare is node.source:
+            break
+        weight = node.weight * scale
+        if inputs_only or _unevenness(weight) <= _UNEVENNESS_ALLOWED * _unevenness(node.weight):
+            return replace(node, sources=(bare,), weight=weight, bias=node.bias + node.weight @ shift)
+    return None
+
+
+def merge_products(node: Node, readers: Readers) -> Node | None:
+    """A product of a product, or of an embedding, becomes one where that takes no more weights."""
+    if not isinstance(node, g.Dense):
+        return None
+    source, sharers = node.source, readers(node.source)
+    if not isinstance(source, g.Dense | g.Embedding) or not sharers:
+        return None
+    inner = source.table.T if isinstance(source, g.Embedding) else source.weight
+    freed = inner.size / len(sharers) if all(isinstance(sharer, g.Dense) for sharer in sharers) else 0
+    if node.width * inner.shape[1] > node.weight.size + freed:
+        return None
+    weight = node.weight @ inner
+    if isinstance(source, g.Embedding):
+        return replace(source, table=weight.T + node.bias, name=node.name)
+    return replace(node, sources=source.sources, weight=weight, bias=node.bias + node.weight @ source.bias)
+
+
+class _Peeled(NamedTuple):
+    """A node's value as bare * scale + shift."""
+
+    bare: Node
+    scale: Array
+    shift: Array
+
+
+def _peel(node: Node, inputs_only: bool) -> _Peeled:
+    whole = _Peeled(node, np.ones(node.width), np.zeros(node.width))
+    if isinstance(node, g.Affine) and (isinstance(node.source, g.Input) or not inputs_only):
+        return _Peeled(node.source, node.scale, node.shift)
+    if not isinstance(node, g.Concat | g.Slice | g.Repeat | g.Reduce | g.Window):
+        return whole
+    parts = [_peel(source, inputs_only) for source in node.sources]
+    sources = tuple(part.bare for part in parts)
+    if sources == node.sources:
+        return whole
+    scale, shift = np.hstack([part.scale for part in parts]), np.hstack([part.shift for part in parts])
+    match node:
+        case g.Slice():
+            scale, shift = scale[node.start : node.stop], shift[node.start : node.stop]
+        case g.Reduce(kind="count"):
+            return whole
+        case g.Reduce() if (node.kind == "sum" and shift.any()) or (node.kind == "max" and scale.min() < 0):
+            return whole
+        case g.Window():
+            if shift.any() and _may_read_zeros(node):  # the shift must not reach the padding
+                if (scale == 1).all() or not scale.all():
+                    return whole
+                sources, shift = (affine(sources[0], 1, shift / scale),), np.zeros_like(shift)
+            scale, shift = np.tile(scale, node.kernel), np.tile(shift, node.kernel)
+    return _Peeled(replace(node, sources=sources), scale, shift)
+
+
+def _may_read_zeros(window: g.Window) -> bool:
+    return window.padding == "zeros" and max(window.before, window.after) > 0
+
+
+def _unevenness(weight: Array) -> float:
+    """The largest column's peak over the typical one's."""
+    peaks = np.abs(weight).max(0)
+    return float(peaks.max() / np.median(peaks[peaks > 0])) if peaks.any() else 1.0

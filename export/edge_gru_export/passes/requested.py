@@ -1,0 +1,62 @@
+"""The two changes to a model's function that a user can ask for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edge_gru_export import layers
+from edge_gru_export.cells import UPDATE_GATE
+from edge_gru_export.graph import Graph, Gru, Node
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.record import NormalizeRecord
+
+
+def clamp_update_gates(graph: Graph, low: float, high: float) -> Graph:
+    if not 0 <= low < high <= 1:
+        raise EdgeGruError(
+            f"--gate-clamp {low:g},{high:g} is not a range within 0 to 1. Give one such as 0.01,0.99."
+        )
+    if not any(isinstance(node, Gru) or node.name.endswith(UPDATE_GATE) for node in graph.nodes):
+        raise EdgeGruError("--gate-clamp bounds a GRU's update gate, and this model has none. Leave it out.")
+
+    def change(_: Node, node: Node) -> Node:
+        if isinstance(node, Gru):
+            return replace(node, clamp=(low, high))
+        return layers.clip(node, low, high) if node.name.endswith(UPDATE_GATE) else node
+
+    return graph.rewrite(change)
+
+
+def describe_normalization(graph: Graph, mean: ArrayLike, std: ArrayLike) -> NormalizeRecord:
+    """Checks the values against the model, and keeps each as the shortest decimal of its float32."""
+    port = graph.inputs[0].port
+    if port.tokens:
+        raise EdgeGruError("--normalize scales float inputs, and this model takes token ids. Leave it out.")
+    with np.errstate(over="ignore"):
+        means, stds = (np.asarray(values, np.float32).reshape(-1) for values in (mean, std))
+    if not {len(means), len(stds)} <= {1, port.width}:
+        raise EdgeGruError(
+            f"--normalize gives {len(means)} means and {len(stds)} standard deviations, but the model has "
+            f"{port.width} input features. Give one of each for every feature."
+        )
+    if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
+        raise EdgeGruError(
+            "--normalize needs finite means, and standard deviations above zero. Use 1 where one is 0."
+        )
+    return {"mean": [float(str(value)) for value in means], "std": [float(str(value)) for value in stds]}
+
+
+def normalize_input(graph: Graph, normalization: NormalizeRecord | None) -> Graph:
+    if normalization is None:
+        return graph
+    mean, std = (
+        layers.floats(np.array(normalization["mean"], np.float32)),
+        layers.floats(normalization["std"]),
+    )
+    first = graph.inputs[0].node
+    return graph.rewrite(
+        lambda old, node: layers.affine(node, 1 / std, -mean / std) if old is first else node
+    )

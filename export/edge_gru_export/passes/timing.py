@@ -1,0 +1,99 @@
+"""Rewrites along the time axis."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from edge_gru_export import graph as g
+from edge_gru_export.graph import Graph, Node
+from edge_gru_export.layers import concat
+from edge_gru_export.passes.rules import Readers
+
+_Stepwise = g.Activation | g.Affine | g.Combine | g.Concat | g.Dense | g.Normalize | g.Slice | g.Softmax
+
+
+def pick_step_first(node: Node, readers: Readers) -> Node | None:
+    """A head of which only the last (or first) step is used runs once, on that step."""
+    if not isinstance(node, g.Reduce) or node.kind not in ("last", "first"):
+        return None
+    head = node.source
+    if isinstance(head, g.Repeat):
+        return head.source
+    if not isinstance(head, _Stepwise) or len(readers(head)) != 1:
+        return None
+    picked = tuple(
+        source if source.clock is None else replace(node, sources=(source,)) for source in head.sources
+    )
+    return replace(head, sources=picked)
+
+
+def merge_windows(node: Node, readers: Readers) -> Node | None:
+    """A pad before a window, or a crop after its convolution, becomes that window's own padding."""
+    if not _is_plain(node):
+        return None
+    assert isinstance(node, g.Window)
+    merged = _absorb_pad(node) or _absorb_crop(node, node.source, readers)
+    return merged if merged and merged.clock == node.clock else None
+
+
+def stream_windows(graph: Graph) -> Graph:
+    """Turns causal windows into delays, where that lets the whole model stream."""
+    for node in graph.nodes:
+        if isinstance(node, g.Gru | g.Delay) and node.reverse:
+            return graph
+        if isinstance(node, g.Window) and not _is_causal(node):
+            return graph
+    # A group each keeps a convolution's history out of the array that holds the recurrent states.
+    groups = {node: f"window {place}" for place, node in enumerate(graph.nodes)}
+    return graph.rewrite(lambda old, node: _delays(node, groups[old]) if isinstance(node, g.Window) else node)
+
+
+def _is_plain(node: Node) -> bool:
+    return isinstance(node, g.Window) and node.anchor == "start" and not node.limit
+
+
+def _only_pads(window: g.Window) -> bool:
+    """Whether it does no more than lengthen or shorten the sequence."""
+    return _is_plain(window) and window.kernel == window.stride == 1
+
+
+def _absorb_pad(window: g.Window) -> Node | None:
+    pad = window.source
+    if not isinstance(pad, g.Window) or not _only_pads(pad):
+        return None
+    if max(window.before, window.after) > 0:  # two paddings add up only if they go on in the same way
+        same = pad.padding == window.padding and pad.padding in ("zeros", "replicate")
+        if not same or min(pad.before, pad.after) < 0:
+            return None
+    before, after = window.before + pad.before, window.after + pad.after
+    return replace(window, sources=pad.sources, before=before, after=after, padding=pad.padding)
+
+
+def _absorb_crop(crop: g.Window, node: Node, readers: Readers) -> Node | None:
+    if not _only_pads(crop) or max(crop.before, crop.after) > 0 or len(readers(node)) != 1:
+        return None
+    if isinstance(node, g.Window) and _is_plain(node):
+        before, after = node.before + crop.before * node.stride, node.after + crop.after * node.stride
+        return replace(node, before=before, after=after)
+    if isinstance(node, _Stepwise) and len(node.sources) == 1:
+        source = _absorb_crop(crop, node.source, readers)
+        return source and replace(node, sources=(source,))
+    return None
+
+
+def _is_causal(window: g.Window) -> bool:
+    keeps_pace = window.stride == 1 and window.before + window.after == window.span - 1
+    return _is_plain(window) and keeps_pace and window.after <= 0 and window.padding == "zeros"
+
+
+def _delays(window: g.Window, group: str) -> Node:
+    def delayed(feed: Node, steps: int) -> Node:
+        assert feed.clock is not None
+        delay = g.Delay((), feed.width, feed.clock, steps, group=group)
+        delay.connect(feed)
+        return delay
+
+    taps = [delayed(window.source, -window.after) if window.after else window.source]
+    for _ in range(window.kernel - 1):
+        taps.append(delayed(taps[-1], window.dilation))
+    return concat(taps[::-1], window.name)

@@ -1,0 +1,182 @@
+"""From a reader's Source to the bytes of a model file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from numpy.typing import ArrayLike
+
+from edge_gru_export.confirm import confirm_forward
+from edge_gru_export.graph import Graph
+from edge_gru_export.matrices import matrices
+from edge_gru_export.passes import simplify
+from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
+from edge_gru_export.passes.timing import stream_windows
+from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, quantize_all
+from edge_gru_export.quantize.guards import guard_inputs, inferred_centres, measured_centres
+from edge_gru_export.quantize.judge import Judge, make_judge, saturation_bounds
+from edge_gru_export.quantize.ladder import Ladder, Progress
+from edge_gru_export.quantize.moments import measure_moments
+from edge_gru_export.quantize.policy import choose_plan, explain_size, missed_floor
+from edge_gru_export.quantize.probes import probe_sequences
+from edge_gru_export.quantize.trials import Split, split_samples
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_export.writer import serialize
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.record import ClampRecord, NormalizeRecord, ReadRecord, Record, Scales
+from edge_gru_kernels.samples import Samples
+from edge_gru_kernels.snr import decibels
+
+
+@dataclass(frozen=True)
+class Options:
+    min_snr: float = 40.0
+    scales: Scales = "auto"
+    gate_clamp: tuple[float, float] | None = None
+    normalize: tuple[ArrayLike, ArrayLike] | None = None  # mean and standard deviation
+    vocab: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.min_snr):
+            raise EdgeGruError(f"--min-snr is {self.min_snr}. Give a number of decibels, such as 40.")
+        if self.scales not in get_args(Scales):
+            raise EdgeGruError(f"--scales is '{self.scales}'. Give one of {', '.join(get_args(Scales))}.")
+
+
+def convert(
+    source: Source,
+    read_options: ReadOptions,
+    samples: Samples | None,
+    options: Options,
+    progress: Progress | None = None,
+) -> bytes:
+    """With `samples`, an output that misses `min_snr` raises AccuracyError. Without, the best is written."""
+    progress = progress or (lambda what, done, total: None)
+    progress("Running the float model", 0, 1)
+    scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
+    source, evidence = confirm_forward(source, samples, scaling)
+    _check_names(source.graph, options)
+    graph = _simplified(source.graph, scaling, options.gate_clamp)
+    ladder, split = _set_up(graph, samples, progress)
+    plan = choose_plan(ladder, options.scales, options.min_snr, source.parameters, samples is not None)
+
+    held = ladder.judges[0]
+    snrs = [decibels(share) for share in held.noise(held.run(ladder.model(plan)))]
+    if samples is not None and min(snrs) < options.min_snr:
+        raise missed_floor(ladder, plan, options.scales, options.min_snr, snrs)
+    record: Record = {
+        "source": source.kind,
+        "forward": source.forward,
+        "forward_assumed": source.forward_assumed,
+        "forward_evidence": evidence,
+        "layout_assumed": source.layout_assumed,
+        "read": _describe_reading(source, read_options),
+        "fp32_bytes": 4 * source.parameters,
+        "snr_db": round(min(snrs), 2),
+        "min_snr": float(options.min_snr),
+        "outputs": [
+            {"name": output.name, "snr_db": round(snr, 2), "bounds": saturation_bounds(output.node)}
+            for output, snr in zip(graph.outputs, snrs, strict=True)
+        ],
+        "measured_on": {
+            "kind": "probes" if samples is None else "data",
+            "sequences": len(split.held),
+            "steps": held.steps - split.overlap * len(split.held),
+            "held_out": split.disjoint,
+        },
+        "scales": options.scales,
+        "tensors": [
+            item for form, choice in zip(ladder.forms, plan, strict=True) for item in form.describe(choice)
+        ],
+        "size_note": None,
+        "gate_clamp": options.gate_clamp
+        and _describe_clamp(source, scaling, options.gate_clamp, split, held),
+        "normalize": scaling,
+        "notes": list(source.notes),
+    }
+    if min(snrs) < options.min_snr:
+        record["notes"].append(
+            f"The error on probes is short of {options.min_snr:g} dB. Give --data, so that the export "
+            "measures on real inputs and holds that floor."
+        )
+    return _write(ladder, plan, record, options)
+
+
+def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:
+    """The float graph that the model with this record was measured against."""
+    clamp = record["gate_clamp"]
+    return stream_windows(
+        _simplified(source.graph, record["normalize"], clamp and (clamp["low"], clamp["high"]))
+    )
+
+
+def _simplified(graph: Graph, scaling: NormalizeRecord | None, clamp: tuple[float, float] | None) -> Graph:
+    return simplify(normalize_input(clamp_update_gates(graph, *clamp) if clamp else graph, scaling))
+
+
+def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[Ladder, Split]:
+    """The ladder's first judge has the held-out sequences."""
+    if samples is None:
+        centres = inferred_centres(graph)
+        split = probe_sequences(graph, centres)
+    else:
+        split = split_samples(graph, samples)
+        centres = measured_centres(graph, split.fit)
+    judges = [make_judge(graph, split.held, split.overlap)]
+    if samples is not None and split.disjoint:  # it may hold a hard case that the held-out part lacks
+        judges.append(make_judge(graph, split.fit))
+    guarded = stream_windows(guard_inputs(graph, centres))
+    found = matrices(guarded)
+    forms = [Forms(*pair) for pair in zip(found, measure_moments(guarded, found, split.fit), strict=True)]
+    return Ladder(guarded, forms, judges, progress), split
+
+
+def _check_names(graph: Graph, options: Options) -> None:
+    tokens = [end.port.tokens for end in graph.inputs if end.port.tokens] or [graph.inputs[0].node.width]
+    if options.vocab is not None and len(options.vocab) not in tokens:
+        raise EdgeGruError(
+            f"--vocab names {len(options.vocab)} tokens, but the model takes {tokens[0]}. "
+            "Name every one, padding and unknown included, in the order of their ids."
+        )
+    classes = graph.outputs[0].node.width
+    if options.classes is not None and len(options.classes) not in (classes, max(classes, 2)):
+        raise EdgeGruError(
+            f"--classes names {len(options.classes)} classes, but the model has {classes} outputs. "
+            "Name every one, in the order of the outputs."
+        )
+
+
+def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
+    arguments = options.model_args
+    return {
+        "layers": source.layers or options.layers,
+        "layout": options.layout,
+        "only": options.only,
+        "model": options.model and options.model.rpartition(":")[2],
+        "model_args": dict(arguments) if isinstance(arguments, Mapping) else list(arguments),
+    }
+
+
+def _describe_clamp(
+    source: Source, scaling: NormalizeRecord | None, clamp: tuple[float, float], split: Split, clamped: Judge
+) -> ClampRecord:
+    free = make_judge(_simplified(source.graph, scaling, None), split.held, split.overlap)
+    cost = decibels(free.noise([reference.values for reference in clamped.references]).max())
+    return {"low": float(clamp[0]), "high": float(clamp[1]), "snr_db": round(cost, 2)}
+
+
+def _write(ladder: Ladder, plan: Plan, record: Record, options: Options) -> bytes:
+    quantized = quantize_all(ladder.forms, plan)
+    graph = correct_biases(ladder.graph, ladder.forms, quantized)
+    data = serialize(graph, quantized, record, options.vocab, options.classes)
+    names = sum(len(name.encode()) + 1 for name in (*(options.vocab or ()), *(options.classes or ())))
+    note = explain_size(ladder, plan, record["fp32_bytes"], len(data), names)
+    return (
+        serialize(graph, quantized, {**record, "size_note": note}, options.vocab, options.classes)
+        if note
+        else data
+    )

@@ -1,0 +1,102 @@
+"""Measures a quantized model, on the real runtime, against the float graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_gru_export.clocks import PER_SEQUENCE
+from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce
+from edge_gru_export.quantize.trials import Mask, observe_whole, real_lengths
+from edge_gru_export.writer import named_layers
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
+from edge_gru_kernels.samples import Samples
+from edge_gru_kernels.snr import SnrMeter, snr_db
+
+_BLOCKS = 32
+_STANDARD_ERRORS = 2
+_BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}
+
+
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    values: Array
+    counted: Mask
+    signal: float
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    samples: Samples
+    references: tuple[_Reference, ...]
+
+    @property
+    def steps(self) -> int:
+        return int(real_lengths(self.samples).sum())
+
+    def noise(self, outputs: Sequence[Array], cautious: bool = False) -> Array:
+        """Each output's error, as a share of its signal.
+
+        A `cautious` figure is one that other data of the same kind is unlikely to exceed. It is higher
+        where the samples are few, or where a few of them make most of the error.
+        """
+        shares = []
+        for reference, rows in zip(self.references, outputs, strict=True):
+            errors = np.square(rows - reference.values).mean(-1)[reference.counted]
+            noise = errors.sum() / max(len(errors), 1)
+            if cautious and len(errors):
+                blocks = [block.mean() for block in np.array_split(errors, min(len(errors), _BLOCKS))]
+                noise += _STANDARD_ERRORS * np.std(blocks) / math.sqrt(len(blocks))
+            shares.append(noise / reference.signal)
+        return np.nan_to_num(shares, nan=1e30, posinf=1e30)
+
+    def run(self, model: Model) -> list[Array]:
+        return list(model.run_rows(self.samples.inputs, self.samples.lengths))
+
+    def part(self, share: float) -> Judge:
+        """A quicker judge, on the first sequences."""
+        first = slice(max(math.ceil(share * len(self.samples)), 2))
+        references = (
+            _Reference(whole.values[first], whole.counted[first], whole.signal) for whole in self.references
+        )
+        return Judge(self.samples.take(first), tuple(references))
+
+
+def make_judge(graph: Graph, samples: Samples, overlap: int = 0) -> Judge:
+    """The first `overlap` steps are run but not counted."""
+    references = []
+    observed = observe_whole(graph, samples, [output.node for output in graph.outputs])
+    for output, (values, real) in zip(graph.outputs, observed, strict=True):
+        if output.node.clock != PER_SEQUENCE:
+            real[:, : real.shape[1] * overlap // samples.inputs[0].shape[1]] = False
+        if not np.abs(values).max(initial=0) <= np.finfo(np.float32).max:
+            raise EdgeGruError(
+                f"The float model's output '{output.name}' overflows or is NaN on the inputs tried. "
+                "Give --data with inputs in the range that it was trained on."
+            )
+        meter = SnrMeter(saturation_bounds(output.node))
+        meter.add(values, values, real)
+        references.append(_Reference(values, real, meter.signal))
+    return Judge(samples, tuple(references))
+
+
+def saturation_bounds(node: Node) -> list[float] | None:
+    if isinstance(node, Reduce) and node.kind in ("last", "first", "max"):
+        return saturation_bounds(node.source)
+    return _BOUNDS.get("tanh" if isinstance(node, Gru) else node.kind if isinstance(node, Activation) else "")
+
+
+def weakest_layer(graph: Graph, model: Model, samples: Samples) -> str:
+    """The layer at which the SNR falls furthest below that of all before it."""
+    layers = named_layers(graph)
+    falls, lowest = {}, 80.0  # above this, a fall tells nothing
+    for name in model.layers:
+        [(values, real)] = observe_whole(graph, samples, [layers[name]])
+        rows = model.layer_rows(name, samples.inputs, samples.lengths)
+        snr = snr_db(values, rows, real, saturation_bounds(layers[name]))
+        falls[name], lowest = lowest - snr, min(lowest, snr)
+    return max(falls, key=falls.__getitem__, default=graph.outputs[0].name)

@@ -1,0 +1,118 @@
+"""Decides how far to climb the ladder, with data and without, and explains where it ended."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from edge_gru_export.graph import Graph, Node
+from edge_gru_export.quantize.choices import Choice, Plan
+from edge_gru_export.quantize.guards import float_inputs, readings
+from edge_gru_export.quantize.judge import weakest_layer
+from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_kernels.errors import AccuracyError
+from edge_gru_kernels.record import Scales
+from edge_gru_kernels.snr import decibels
+
+_LARGE_MODEL = 100_000  # from this many weights, a file should be at most...
+_SIZE_SHARE = 0.30  # ...this share of FP32
+_RECORD_BYTES = 1200, 90  # room for the record, and for each tensor in it
+_SMALL_MODEL = 20_000
+_SMALL_MODEL_MARGIN_DB = 10  # probes can flatter a sensitive model, and a small one's residuals are cheap
+_RESIDUAL_SHARE = 1 / 8  # of the weights, without data
+_RAW_INPUT_SHARE = 1 / 4
+
+
+def choose_plan(ladder: Ladder, scales: Scales, min_snr: float, parameters: int, has_data: bool) -> Plan:
+    if scales != "auto":
+        return (Choice(by_row=scales == "row"),) * len(ladder.forms)
+    plan = (Choice(),) * len(ladder.forms)
+    room, weights = _room(ladder, plan, parameters), _weights(ladder)
+    if has_data:
+        return ladder.climb(ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr), Budget())
+    plan = _protect_raw_inputs(ladder, plan)
+    protected = ladder.residual_weights(plan)
+    budget = Budget(room + ladder.extra_bytes(plan), _RESIDUAL_SHARE * weights + protected)
+    if weights < _SMALL_MODEL:
+        budget, min_snr = Budget(), min_snr + _SMALL_MODEL_MARGIN_DB
+    return ladder.climb(ladder.add_row_scales(plan, budget), _noise_share(min_snr), budget)
+
+
+def missed_floor(
+    ladder: Ladder, plan: Plan, scales: Scales, min_snr: float, snrs: list[float]
+) -> AccuracyError:
+    """Names the layer that keeps an output from its floor."""
+    snr = min(snrs)
+    output = snrs.index(snr)
+    problem = (
+        f"Output '{ladder.graph.outputs[output].name}' reaches {snr:.1f} dB, short of --min-snr {min_snr:g}."
+    )
+    lower = f"lower --min-snr to {math.floor(snr)}"
+    shares = {} if scales == "auto" else ladder.blame(plan)
+    best = decibels(ladder.noise(ladder.exact)[output])
+    if shares and best > snr + 3:
+        by_tensor: Counter[str] = Counter()
+        for piece, share in shares.items():
+            by_tensor[piece.tensor] += share[output]
+        return AccuracyError(
+            f"{problem} The layer at fault is '{by_tensor.most_common(1)[0][0]}', whose weights lose most in "
+            f"rounding. Leave out --scales {scales}, which would allow up to {best:.0f} dB, or {lower}."
+        )
+    layer = weakest_layer(ladder.graph, ladder.model(ladder.exact), ladder.judges[0].part(1 / 8).samples)
+    return AccuracyError(
+        f"{problem} The layer at fault is '{layer}': it magnifies the rounding of 16-bit values, so finer "
+        f"weights do not help. Check that the data is scaled as it was in training, or {lower}."
+    )
+
+
+def explain_size(ladder: Ladder, plan: Plan, fp32: int, size: int, names: int) -> str | None:
+    """`names` is how many of the file's bytes are a vocabulary or class names."""
+    if fp32 < 4 * _LARGE_MODEL or size <= _SIZE_SHARE * fp32:
+        return None
+    residuals, weights = ladder.residual_weights(plan), _weights(ladder)
+    layers = dict.fromkeys(
+        form.matrix.name for form, choice in zip(ladder.forms, plan, strict=True) if choice.residual
+    )
+    parts = {
+        "INT8 weights": weights,
+        f"residuals that keep {', '.join(layers)} accurate": residuals,
+        "token and class names": names,
+        "32-bit biases, scales and tables": size - weights - residuals - names,
+    }
+    shares = "; ".join(f"{part} {count / fp32:.1%}" for part, count in parts.items() if count)
+    return f"The file is over {_SIZE_SHARE:.0%} of FP32: {shares}."
+
+
+def _noise_share(snr: float) -> float:
+    return float(10 ** (-snr / 10))
+
+
+def _weights(ladder: Ladder) -> int:
+    return sum(form.matrix.weight.size for form in ladder.forms)
+
+
+def _room(ladder: Ladder, plan: Plan, parameters: int) -> float:
+    """The bytes left within the size that a large model should keep to, if it can."""
+    if parameters < _LARGE_MODEL:
+        return math.inf
+    tensors = sum(len(form.matrix.tensors()) for form in ladder.forms)
+    used = len(ladder.model(plan).data) + _RECORD_BYTES[0] + _RECORD_BYTES[1] * tensors
+    room = _SIZE_SHARE * 4 * parameters - used
+    return room if room >= 0 else math.inf
+
+
+def _protect_raw_inputs(ladder: Ladder, plan: Plan) -> Plan:
+    """Probes cannot know that a feature is far larger than its weights suggest; a residual covers that."""
+    first, weights = _first_products(ladder.graph), _weights(ladder)
+    raw = [form for form in ladder.forms if form.matrix.node in first and form.columns > 1]
+    if weights >= _SMALL_MODEL and sum(form.matrix.weight.size for form in raw) > _RAW_INPUT_SHARE * weights:
+        return plan
+    return tuple(
+        form.exact if form in raw else choice for form, choice in zip(ladder.forms, plan, strict=True)
+    )
+
+
+def _first_products(graph: Graph) -> set[Node]:
+    """The products that read nothing but raw floats."""
+    found = (reading for node in float_inputs(graph) for reading in readings(graph, node))
+    return {reading.dense for reading in found if reading.columns.min() >= 0}

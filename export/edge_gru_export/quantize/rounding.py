@@ -1,0 +1,138 @@
+"""Error-compensating rounding (the GPTQ method): each column is rounded to cancel the errors before it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph import Array
+from edge_gru_export.matrices import RESIDUAL_STEPS, Matrix, representable
+from edge_gru_export.quantize.moments import Moments
+
+_TOP = 127
+_BLOCK = 64  # columns whose earlier errors are gathered in one matrix product
+# Added to every direction's variance, as a share of the average, so that none is trusted to stay unused.
+_DAMPING = 3e-4
+_SCARCITY_DAMPING = 0.02  # times columns over samples
+_SEARCH_WEIGHTS = 1 << 20  # how many weights the search for one tensor's scales may round
+_MOST_TRIES = 128
+_STRETCH = 0.15  # scales are tried this far either side of the one that just fits
+
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
+    steps: NDArray[np.int8]
+    scales: Array
+    loss: Array  # the mean squared error that each row is expected to make
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorCost:
+    """An error e in one row of weights costs the sum, over groups, of |e[columns] @ factor|**2."""
+
+    groups: tuple[tuple[NDArray[np.intp], Array], ...]  # columns in the order of rounding; upper factor
+    unseen: Array  # how far each column's activity falls short of the average
+
+
+def error_cost(moments: Moments, centred: bool) -> ErrorCost:
+    """`centred` is for a matrix whose bias will take up the mean error."""
+    groups, unseen = [], []
+    for group, products in zip(moments.groups, moments.products, strict=True):
+        mean, width = moments.mean[group], len(products)
+        covariance = products - np.outer(mean, mean) * centred
+        level = (np.trace(covariance) + 1e-3 * np.trace(products)) / width  # constant data has no variance
+        if level < 1e-200:
+            covariance, level = np.eye(width), 1.0
+        damping = _DAMPING + _SCARCITY_DAMPING * width / max(moments.count, 1)
+        order, factor = _factorize(covariance + damping * level * np.eye(width))
+        groups.append((order + group.start, factor))
+        unseen.append(np.maximum(level - covariance.diagonal(), 0))
+    return ErrorCost(tuple(groups), np.hstack(unseen))
+
+
+def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
+    """With one scale for each tensor, or for each row."""
+    parts = [_round_tensor(matrix, matrix.weight[rows], cost, by_row) for rows in matrix.tensors().values()]
+    return Rounded(
+        np.vstack([part.steps for part in parts]),
+        np.hstack([part.scales for part in parts]),
+        np.hstack([part.loss for part in parts]),
+    )
+
+
+def round_with_residual(matrix: Matrix) -> tuple[Rounded, NDArray[np.int8]]:
+    """Sixteen bits a weight, in two INT8 tensors; the loss that remains is counted as none."""
+    scales = _usable_scales(matrix, np.abs(matrix.weight).max(1) / _TOP)
+    ideal = matrix.weight / scales[:, None]
+    steps = np.rint(ideal)
+    residual = np.rint((ideal - steps) * RESIDUAL_STEPS).clip(-_TOP, _TOP)
+    return Rounded(steps.astype(np.int8), scales, np.zeros(len(scales))), residual.astype(np.int8)
+
+
+def _usable_scales(matrix: Matrix, scales: Array) -> Array:
+    """Rounded up to a grid that the whole matrix shares, so that rows from different searches can mix."""
+    ceiling = np.abs(matrix.weight).max() / _TOP * (1 + _STRETCH)
+    return representable(np.append(np.minimum(scales, ceiling), ceiling))[:-1]
+
+
+def _round_tensor(matrix: Matrix, weight: Array, cost: ErrorCost, by_row: bool) -> Rounded:
+    """Rounds with many scales at once, and keeps the best: some clip an outlier, and some are lucky."""
+    candidates = _candidate_scales(weight, by_row)
+    scales = _usable_scales(matrix, candidates.reshape(-1))
+    steps, loss = _round(np.tile(weight, (len(candidates), 1)) / scales[:, None], cost)
+    loss = (loss * scales**2).reshape(candidates.shape)
+    best = (loss.argmin(0) if by_row else loss.sum(1).argmin()) * len(weight) + np.arange(len(weight))
+    return Rounded(steps[best], scales[best], loss.reshape(-1)[best])
+
+
+def _candidate_scales(weight: Array, by_row: bool) -> Array:
+    """(candidates, rows)."""
+    sizes = np.abs(weight)
+    fitting = (sizes.max(1) if by_row else np.full(len(weight), sizes.max())) / _TOP
+    tries = min(_SEARCH_WEIGHTS // weight.size, _MOST_TRIES)
+    near = np.linspace(1 - _STRETCH, 1 + _STRETCH, tries + 2)[1:-1]
+    clipping = np.geomspace(1 - _STRETCH, 1 / 8, tries // 8)
+    candidates = np.outer([1, *near, *clipping], fitting)
+    # Weights that were trained on an 8-bit grid are exact with that grid's step.
+    grid = sizes.min(where=sizes > 0, initial=np.inf)
+    if sizes.max() / (_TOP + 2) <= grid < np.inf:
+        candidates = np.vstack([candidates, np.full(len(weight), grid)])
+    return candidates
+
+
+def _factorize(covariance: Array) -> tuple[NDArray[np.intp], Array]:
+    """A pivoted Cholesky factor. Late columns have few others to cancel them, so the quietest go last."""
+    width = len(covariance)
+    order, factor = np.empty(width, np.intp), np.zeros((width, width))
+    variances = covariance.diagonal().copy()
+    for place in reversed(range(width)):
+        order[place] = column = np.argmin(variances)
+        later = factor[place + 1 :]
+        factor[place] = (covariance[column] - later[:, column] @ later) / np.sqrt(variances[column])
+        variances -= factor[place] ** 2
+        variances[column] = np.inf
+    return order, np.triu(factor.T[order])
+
+
+def _round(ideal: Array, cost: ErrorCost) -> tuple[NDArray[np.int8], Array]:
+    """Whole steps near `ideal`, and each row's loss."""
+    steps = np.empty(ideal.shape, np.int8)
+    # Clipping a weight is not free just because the samples happened to leave its column idle.
+    loss = np.square(np.maximum(np.abs(ideal) - _TOP, 0)) @ cost.unseen
+    for columns, factor in cost.groups:
+        wanted = np.ascontiguousarray(ideal.T[columns], np.float32)
+        pivots = factor.diagonal()
+        carry = np.ascontiguousarray((factor / pivots).T, np.float32)
+        errors, misses = np.empty_like(wanted), np.empty_like(wanted)
+        for start in range(0, len(columns), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            targets = wanted[block] + carry[block, :start] @ errors[:start]
+            for at, target in enumerate(targets, start):
+                target += carry[at, start:at] @ errors[start:at]
+                chosen = np.rint(target).clip(-_TOP, _TOP)
+                errors[at], misses[at] = wanted[at] - chosen, target - chosen
+        steps[:, columns] = np.rint(wanted - errors).T
+        loss += pivots**2 @ np.square(misses)
+    return steps, loss
