@@ -1,0 +1,63 @@
+"""Export a trained GRU to INT8 and run it fast, with the same bits on every CPU.
+
+Loading and running need NumPy and cffi alone. Everything else is imported on first use.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from edge_gru_kernels.model import Model, backends, load
+from edge_gru_kernels.stream import Stream
+
+from edge_gru_kernels.errors import AccuracyError, EdgeGruError
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from edge_gru import testing as testing
+    from edge_gru import torch as torch
+    from edge_gru.accuracy.comparison import check
+    from edge_gru.accuracy.results import Comparison
+    from edge_gru.exporting import AssumedForwardWarning, export
+    from edge_gru.footprint import memory
+    from edge_gru.page.render import report
+    from edge_gru.timing import bench
+else:
+    _HOMES = {
+        "AssumedForwardWarning": "exporting",
+        "Comparison": "accuracy.results",
+        "bench": "timing",
+        "check": "accuracy.comparison",
+        "export": "exporting",
+        "memory": "footprint",
+        "report": "page.render",
+    }
+
+    def __getattr__(name):
+        if name in _HOMES:
+            return getattr(import_module(f"edge_gru.{_HOMES[name]}"), name)
+        if name in ("testing", "torch"):
+            return import_module(f"edge_gru.{name}")
+        raise AttributeError(f"module 'edge_gru' has no attribute '{name}'")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
+__all__ = [
+    "AccuracyError",
+    "AssumedForwardWarning",
+    "Comparison",
+    "EdgeGruError",
+    "Model",
+    "Stream",
+    "backends",
+    "bench",
+    "check",
+    "export",
+    "load",
+    "memory",
+    "report",
+]

@@ -1,0 +1,3 @@
+from edge_gru.cli import main
+
+main(prog_name="edge-gru")

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+from edge_gru_kernels.model import Model, load
+
+from edge_gru import wording
+from edge_gru.cli import console, options
+from edge_gru.models import record_of
+
+
+@click.command(epilog=console.examples("edge-gru inspect model.egru", "edge-gru inspect model.egru --json"))
+@options.model_file
+@options.as_json
+def inspect(path: Path, as_json: bool) -> None:
+    """Show what a model holds, and how it was exported."""
+    model = load(path)
+    console.say_assumption(model, err=as_json)
+    if as_json:
+        console.say_json(description(model))
+        return
+    record = record_of(model)
+    streams = f"no: {model.stream_obstacle}" if model.stream_obstacle else "yes"
+    source = [("Source", record["source"])] if "source" in record else []
+    lines = [*source, *wording.overview(model, record), ("Streams", streams), ("Backend", model.backend)]
+    for label, names in (("Classes", model.classes), ("Tokens", model.vocab)):
+        if names:
+            lines.append((label, ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")))
+    console.say(f"{path}\n{wording.fields(lines)}")
+    if tensors := record.get("tensors"):
+        rows = [
+            (tensor["name"], " x ".join(map(str, tensor["shape"])), wording.TREATMENTS[tensor["treatment"]])
+            for tensor in tensors
+        ]
+        console.say("\n" + wording.table([("Tensor", "Shape", "INT8 with"), *rows], left=3))
+
+
+def description(model: Model) -> dict[str, Any]:
+    return {
+        "forward_assumed": False,
+        **model.record,
+        "bytes": len(model.data),
+        "inputs": [port._asdict() for port in model.inputs],
+        "outputs": [
+            {**port._asdict(), **measured}
+            for port, measured in zip(
+                model.outputs, model.record.get("outputs", [{}] * len(model.outputs)), strict=True
+            )
+        ],
+        "layers": model.layers,
+        "streams": model.stream_obstacle is None,
+        "stream_obstacle": model.stream_obstacle,
+        "backend": model.backend,
+        "vocab": model.vocab,
+        "classes": model.classes,
+    }

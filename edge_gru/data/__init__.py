@@ -1,0 +1,1 @@
+"""Reads what users give beside a model: inputs, labels, scaling, tokens and class names."""

@@ -1,0 +1,66 @@
+"""Numbers as spreadsheets write them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+from edge_gru.data.selection import Decimal
+from edge_gru_kernels.errors import EdgeGruError
+
+_SPELLINGS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+_DATE = re.compile(r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})( .*)?|\d{4}\.\d\d?\.\d\d?( .*)?")
+# Wider than what can be read, so that "12%" or "N/A" gets a message and is not passed over as a label.
+_MEANT_AS_NUMBER = re.compile(
+    r"[-+('$€£¥\ufffd ]*[.,]?\d[\d.,' \ufffd]*(e[-+]?\d+)?[-)%$€£¥\ufffd ]*"
+    r"|[-+]?(nan|inf|infinity)|#?n/?a|null|none|#[a-z/0]+[!?]|[-?]",
+    re.IGNORECASE,
+)
+_TRUTH = {"true": 1.0, "false": 0.0}
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d\d)*([, ']\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"),
+}
+_MARKS: tuple[Decimal, ...] = (".", ",")
+
+
+def is_meant_as_number(cell: str) -> bool:
+    cell = _tidy(cell)
+    return cell.lower() in _TRUTH or (bool(_MEANT_AS_NUMBER.fullmatch(cell)) and not _DATE.fullmatch(cell))
+
+
+def parse_number(cell: str, decimal: Decimal) -> float | None:
+    """None for anything but a finite number."""
+    cell, other = _tidy(cell), "," if decimal == "." else "."
+    if _GROUPED[decimal].fullmatch(cell):
+        cell = re.sub(f"[{other} ']", "", cell)
+    if other in cell or "_" in cell:
+        return None
+    try:
+        number = float(cell.replace(decimal, "."))
+    except ValueError:
+        return _TRUTH.get(cell.lower())
+    return number if math.isfinite(number) else None
+
+
+def decimal_mark(cells: Iterable[str], commas_are_usual: bool, source: object) -> Decimal:
+    """The mark that the first telling cell shows: 1,5 tells and 1,500 does not."""
+    doubtful = None
+    for cell in cells:
+        if "." in cell or "," in cell:
+            fitting = [mark for mark in _MARKS if parse_number(cell, mark) is not None]
+            if len(fitting) == 1:
+                return fitting[0]
+            if fitting and (commas_are_usual or "," in cell):
+                doubtful = doubtful or cell
+    if doubtful:
+        raise EdgeGruError(
+            f"In {source}, '{doubtful}' could have a decimal mark or a thousands separator. "
+            "Say which is the decimal mark, with --decimal . or --decimal ,"
+        )
+    return "."
+
+
+def _tidy(cell: str) -> str:
+    return cell.translate(_SPELLINGS).strip()

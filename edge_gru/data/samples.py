@@ -1,0 +1,282 @@
+"""Fits data, from a file or from memory, to a model's inputs and outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edge_gru.data import files, limits
+from edge_gru.data.selection import Selection
+from edge_gru.data.table import read_table
+from edge_gru.data.tokens import encode
+from edge_gru.paths import PathLike
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import Port
+from edge_gru_kernels.samples import Samples
+
+Data = PathLike | Mapping[str, Any] | ArrayLike
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What data must fit."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    vocab: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+    layout_assumed: bool = False
+
+
+@dataclass(frozen=True)
+class Inputs:
+    samples: Samples
+    batched: bool  # false for one sequence that came without a batch axis
+    sample_rate: int | None = None
+
+
+def numbered(name: str, index: int) -> str:
+    """x, x_1, x_2 and so on."""
+    return f"{name}_{index}" if index else name
+
+
+def load_inputs(data: Data, signature: Signature, selection: Selection) -> Inputs:
+    """The inputs and their lengths alone."""
+    return _load(data, signature, selection, [])[0]
+
+
+def load_samples(data: Data, signature: Signature, selection: Selection) -> Samples:
+    """Inputs with their labels. `expected` stays in its own shape, as an export may change the outputs'."""
+    outputs = [numbered("expected", index) for index in range(len(signature.outputs))]
+    inputs, arrays = _load(data, signature, selection, ["labels", *outputs])
+    samples = inputs.samples
+    _check_values(samples, signature.inputs)
+    given = [name for name in outputs if name in arrays]
+    if given != outputs[: len(given)]:
+        raise EdgeGruError(f"The data has {given[-1]} but not all before it. Save {', '.join(outputs)}.")
+    if selection.window and (given or "labels" in arrays):
+        raise EdgeGruError(
+            "--window cannot cut `expected` or `labels`, which belong to whole sequences. "
+            "Leave it out, or give the inputs alone."
+        )
+    expected = tuple(_numeric(name, arrays[name]) for name in given)
+    labels = _labels(arrays["labels"], inputs, signature) if "labels" in arrays else None
+    return replace(samples, expected=expected, labels=labels)
+
+
+def has_expected(data: Data) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return files.file_kind(Path(data)) == "npz" and "expected" in files.read_npz(Path(data), ())
+    return isinstance(data, Mapping) and data.get("expected") is not None
+
+
+def text_inputs(lines: Sequence[str], signature: Signature, selection: Selection) -> Inputs:
+    if not signature.vocab or len(signature.inputs) > 1:
+        raise EdgeGruError("Text needs a model with one input and a vocabulary. Export it with --vocab FILE.")
+    rows, lengths = encode(lines, signature.vocab, signature.inputs[0])
+    ragged = lengths if (lengths < rows.shape[1]).any() else None
+    return _windowed(Inputs(Samples((rows,), ragged), len(rows) > 1), selection)
+
+
+def chunks(samples: Samples, size: int) -> Iterator[tuple[int, Samples]]:
+    """Runs of `size` sequences, each with its start."""
+    size = max(size, 1)
+    return ((start, samples.take(slice(start, start + size))) for start in range(0, len(samples), size))
+
+
+def layout_hint(port: Port) -> str:
+    order = "time first" if port.is_time_first else "batch first"
+    other = "batch-first" if port.is_time_first else "time-first"
+    return (
+        f"The model takes {port.describe()}, {order}: swap the first two axes of the data, "
+        f"or export with --layout {other}."
+    )
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except (ValueError, TypeError) as error:
+        raise EdgeGruError(
+            f"`{name}` is not an array ({error}). Pad sequences to one length and give `lengths`."
+        ) from error
+
+
+def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
+    names = [numbered("x", index) for index in range(len(signature.inputs))]
+    wanted = {*names, *(port.name for port in signature.inputs), "lengths", *extras}
+    if isinstance(data, str | os.PathLike):
+        path = Path(data)
+        kind = files.file_kind(path)
+        if kind in ("audio", "text"):
+            return _series(path, kind, signature, selection), {}
+        arrays = {"x": files.read_npy(path)} if kind == "npy" else files.read_npz(path, wanted)
+    elif isinstance(data, Mapping):
+        arrays = {
+            name: as_array(name, value) if name in wanted or len(data) == 1 else np.empty(0)
+            for name, value in data.items()
+            if value is not None
+        }
+    else:
+        parts = data if isinstance(data, tuple) and len(data) == len(names) else (data,)
+        arrays = {name: as_array(name, part) for name, part in zip(names, parts, strict=False)}
+    if len(arrays) == 1 and not wanted & set(arrays):  # as numpy.savez(file, x) names it
+        arrays = {"x": next(iter(arrays.values()))}
+    return _from_arrays(arrays, names, signature, selection), arrays
+
+
+def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selection) -> Inputs:
+    """A file with a step on each row."""
+    port, rate = signature.inputs[0], None
+    if len(signature.inputs) > 1:
+        raise EdgeGruError(f"The model has several inputs, and {path} holds one. Save x, x_1, ... as .npz.")
+    if kind == "text" and signature.vocab and path.suffix.lower() not in (".csv", ".tsv"):
+        return text_inputs(files.read_text(path, limits.TABLE_BYTES).split("\n"), signature, selection)
+    values: NDArray[Any]
+    if kind == "audio":
+        values, rate = files.read_audio(path)
+        values = _chosen(values, selection)
+        found = f"{values.shape[1]} channel(s)"
+    else:
+        table = read_table(path, selection)
+        values = table.values
+        found = f"{len(table.names)} column(s) of numbers ({', '.join(table.names[:24])})"
+    if port.tokens and port.width == 1 and values.shape[1] > 1:  # a sequence of ids on each row
+        rows = values[..., None]
+    elif values.shape[1] == port.width:
+        rows = values[None] if port.is_sequence else values[:, None]
+    else:
+        remedy = "Choose them with --columns" if values.shape[1] > port.width else "Give a column for each"
+        if (kind, values.shape[1], port.width) == ("text", 2, 1):
+            remedy += ", or give --decimal , if it is one column with decimal commas"
+        raise EdgeGruError(f"{path} has {found}, and the model takes {port.width} at each step. {remedy}.")
+    samples = Samples((_typed("x", rows, port),))
+    return _windowed(Inputs(samples, len(rows) > 1, rate), selection)
+
+
+def _from_arrays(arrays: Arrays, names: list[str], signature: Signature, selection: Selection) -> Inputs:
+    found = []
+    for name, port in zip(names, signature.inputs, strict=True):
+        key = name if name in arrays else port.name
+        if key not in arrays:
+            raise EdgeGruError(
+                f"The data has no `{name}`; it has: {', '.join(map(str, arrays)) or 'nothing'}. "
+                f"Save the input {port.describe()} under that name, as in numpy.savez(file, {name}=...)."
+            )
+        array = arrays[key]
+        if array.dtype.kind == "U" and array.ndim <= 1:
+            return text_inputs(array.reshape(-1).tolist(), signature, selection)
+        if not found:
+            array = _chosen(array, selection)
+        if array.ndim == 1 and port.is_sequence and port.width == 1 and port.features:
+            array = port.from_rows(array[None, :, None], batched=False)  # a plain series
+        found.append((_typed(key, port.to_rows(array), port), port.is_batched(array)))
+    first, batched = found[0]
+    port = signature.inputs[0]
+    if any(len(rows) != len(first) for rows, _ in found):
+        raise EdgeGruError("The inputs hold different numbers of sequences. Give as many of each.")
+    if signature.layout_assumed and not port.tokens and len(first) > 1 and first.shape[1] == 1:
+        raise EdgeGruError(
+            f"x has shape {first.shape}: {len(first)} sequences of one step, or one sequence with time first. "
+            "The model's source does not say which. Export with --layout batch-first or --layout time-first."
+        )
+    lengths = _lengths(arrays["lengths"], first, port) if "lengths" in arrays else None
+    return _windowed(Inputs(Samples(tuple(rows for rows, _ in found), lengths), batched), selection)
+
+
+def _chosen(array: NDArray[Any], selection: Selection) -> NDArray[Any]:
+    return array[..., selection.places(array.shape[-1])] if selection.columns and array.ndim else array
+
+
+def _windowed(inputs: Inputs, selection: Selection) -> Inputs:
+    if selection.window is None:
+        return inputs
+    if inputs.samples.lengths is not None or len(inputs.samples.inputs) > 1:
+        raise EdgeGruError("--window cuts one input whose sequences are equally long. Leave it out here.")
+    return Inputs(Samples((selection.windows(inputs.samples.inputs[0]),)), batched=True)
+
+
+def _numeric(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind not in "biuf":
+        raise EdgeGruError(f"`{name}` holds {array.dtype} values. Give real numbers.")
+    if not array.size:
+        raise EdgeGruError(f"`{name}` is empty. Give at least one step of one sequence.")
+    return array
+
+
+def _whole(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind in "iu":
+        return array
+    if not (np.isfinite(array) & (array == np.round(array))).all():
+        raise EdgeGruError(f"`{name}` holds fractions or NaN. Give whole numbers.")
+    return array.astype(np.int64)
+
+
+def _typed(name: str, rows: NDArray[Any], port: Port) -> NDArray[Any]:
+    return _whole(name, _numeric(name, rows)) if port.tokens else _numeric(name, rows)
+
+
+def _lengths(given: NDArray[Any], rows: NDArray[Any], port: Port) -> NDArray[np.int64]:
+    lengths = _whole("lengths", _numeric("lengths", given)).astype(np.int64).reshape(-1)
+    _check_count("lengths", len(lengths), rows, port)
+    if lengths.min() < 0 or lengths.max() > rows.shape[1]:
+        raise EdgeGruError(
+            f"`lengths` runs from {lengths.min()} to {lengths.max()}, and x has {rows.shape[1]} steps. "
+            "Give each sequence's number of real steps."
+        )
+    return lengths
+
+
+def _check_count(name: str, count: int, rows: NDArray[Any], port: Port) -> None:
+    if count != len(rows):
+        remedy = layout_hint(port) if count == rows.shape[1] else "Give one for each sequence."
+        raise EdgeGruError(f"`{name}` has {count} entries, and x has {len(rows)} sequence(s). {remedy}")
+
+
+def _labels(labels: NDArray[Any], inputs: Inputs, signature: Signature) -> NDArray[Any]:
+    """Batch first, with class names as their numbers."""
+    port, rows = signature.inputs[0], inputs.samples.inputs[0]
+    batch, steps = rows.shape[:2]
+    if labels.dtype.kind == "U":
+        numbers = {name: index for index, name in enumerate(signature.classes or ())}
+        if unknown := set(labels.flat) - set(numbers):
+            raise EdgeGruError(
+                f"The label '{min(unknown)}' is not one of the model's class names. "
+                "Export with --classes FILE, or give class numbers."
+            )
+        labels = np.vectorize(numbers.get, otypes=[np.int64])(labels)
+    labels = np.atleast_1d(_numeric("labels", labels))
+    if not inputs.batched and len(labels) != 1:
+        return labels[None]
+    if labels.shape == (batch * steps,) and steps > 1 and batch > 1:  # flattened for a loss function
+        labels = labels.reshape((steps, batch) if port.is_time_first else (batch, steps))
+    if port.is_time_first and labels.shape[1:2] == (batch,) and (len(labels) != batch or batch == steps):
+        labels = labels.swapaxes(0, 1)
+    _check_count("labels", len(labels), rows, port)
+    return labels
+
+
+def _check_values(samples: Samples, ports: Sequence[Port]) -> None:
+    if samples.lengths is not None and not samples.lengths.any():
+        raise EdgeGruError("Every sequence in the data has length 0. Give some real steps.")
+    for start, part in chunks(samples, (1 << 20) // samples.inputs[0][0].size):
+        for index, (rows, port) in enumerate(zip(part.inputs, ports, strict=True)):
+            valid = (rows >= 0) & (rows < port.tokens) if port.tokens else abs(rows) <= np.finfo("f4").max
+            wrong = ~valid.all(-1)
+            if part.lengths is not None and not index:
+                wrong &= np.arange(rows.shape[1]) < part.lengths[:, None]
+            if wrong.any():
+                sequence, step = np.argwhere(wrong)[0]
+                value = rows[sequence, step][~valid[sequence, step]][0]
+                remedy = f"Ids run from 0 to {port.tokens - 1}" if port.tokens else "Give finite numbers"
+                raise EdgeGruError(
+                    f"`{numbered('x', index)}` holds {value} at step {step} of sequence {start + sequence}. "
+                    f"{remedy}."
+                )

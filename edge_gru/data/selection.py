@@ -1,0 +1,78 @@
+"""Which part of a data file to use, and how to cut it into sequences."""
+
+from __future__ import annotations
+
+import csv
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels.errors import EdgeGruError
+
+Columns = str | Sequence[str | int]
+Decimal = Literal[".", ","]
+
+
+class SelectionKeywords(TypedDict, total=False):
+    """`Selection`'s fields, as keywords of the functions that take data."""
+
+    columns: Columns | None
+    window: int | None
+    stride: int | None
+    decimal: Decimal | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    columns: Columns | None = None  # names, or numbers from 1; ranges such as "2-5"
+    window: int | None = None
+    stride: int | None = None  # by default, windows do not overlap
+    decimal: Decimal | None = None  # for a CSV file that does not show which it uses
+
+    def __post_init__(self) -> None:
+        if self.stride is not None and self.window is None:
+            raise EdgeGruError("--stride is the step between windows. Give --window too.")
+        if any(size is not None and size < 1 for size in (self.window, self.stride)):
+            raise EdgeGruError("--window and --stride count steps. Give at least 1.")
+
+    def places(self, count: int, headers: Sequence[Sequence[str]] = ()) -> list[int]:
+        """The chosen columns, from 0, of a table with `count` columns under these header rows."""
+        given = self.columns or ()
+        chosen = next(csv.reader([given], skipinitialspace=True)) if isinstance(given, str) else given
+        return [place for column in chosen for place in _find(str(column).strip(), count, headers)]
+
+    def windows(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Each sequence's whole windows, in order. For one sequence this copies nothing."""
+        if self.window is None:
+            return rows
+        if self.window > rows.shape[1]:
+            raise EdgeGruError(
+                f"--window is {self.window}, but the data has {rows.shape[1]} steps. Give a shorter window."
+            )
+        every = np.lib.stride_tricks.sliding_window_view(rows, self.window, axis=1)
+        kept = every[:, :: self.stride or self.window].swapaxes(2, 3)
+        return kept.reshape(-1, self.window, rows.shape[2])
+
+
+def _find(column: str, count: int, headers: Sequence[Sequence[str]]) -> range:
+    span = re.fullmatch(r"(\d+)(?:-(\d+))?", column)
+    for spelling in (str.strip, _loosely):
+        for header in headers:
+            found = [place for place, name in enumerate(header[:count]) if spelling(name) == spelling(column)]
+            if len(found) > 1:
+                raise EdgeGruError(f"Several columns are named '{column}'. Choose by number, from 1.")
+            if found:
+                return range(found[0], found[0] + 1)
+    if span and 1 <= int(span[1]) <= int(span[2] or span[1]) <= count:
+        return range(int(span[1]) - 1, int(span[2] or span[1]))
+    names = f", or by name: {', '.join(name for name in headers[0] if name)}" if headers else ""
+    raise EdgeGruError(f"The data has no column '{column}'. Choose by number, from 1 to {count}{names}.")
+
+
+def _loosely(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,202 @@
+"""CSV as spreadsheets save it: finds the table of numbers among titles, headers, dates and empty rows."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru.data import limits
+from edge_gru.data.files import read_text
+from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
+from edge_gru.data.selection import Decimal, Selection
+from edge_gru_kernels.errors import EdgeGruError
+
+Row = tuple[int, list[str]]  # a line's number, from 1, and its cells
+
+_HEAD_ROWS = 200  # that the layout is worked out from
+_BLOCK_LINES = 8192
+_SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    values: NDArray[np.float64]  # (rows, columns)
+    names: list[str]  # each column's, or its number from 1
+
+
+@dataclass(frozen=True)
+class _Layout:
+    headers: list[list[str]]
+    first_line: int
+    count: int  # of cells in a row
+    numeric: list[int]  # the columns that hold numbers
+
+
+def read_table(path: Path, selection: Selection) -> Table:
+    """The chosen columns, or else all that hold numbers."""
+    # Only numbers matter here, so a header in a legacy encoding need not stop the reading.
+    lines = read_text(path, limits.TABLE_BYTES, "replace").split("\n")
+    delimiter = find_delimiter(lines, selection.decimal)
+    layout = _layout(path, list(itertools.islice(split_rows(lines, delimiter), _HEAD_ROWS)))
+    places = selection.places(layout.count, layout.headers) or layout.numeric
+    header = layout.headers[0] if layout.headers else []
+    names = [_cell(header, place) or str(place + 1) for place in places]
+
+    start, body = layout.first_line, _without_summary(lines[layout.first_line - 1 :], delimiter)
+    quoted = any('"' in line for line in body)
+    decimal = selection.decimal or "."
+    if selection.decimal is None and (delimiter != "," or quoted):
+        cells = (_cell(row, place) for _, row in split_rows(body, delimiter) for place in places)
+        decimal = decimal_mark(cells, delimiter == ";", path)
+    parser = _Parser(path, delimiter, decimal, layout.count, places, names)
+    # A quoted cell may run over several lines, so such a file is not cut into blocks.
+    size = len(body) if quoted else _BLOCK_LINES
+    blocks = [parser.parse(body[at : at + size], start + at) for at in range(0, len(body), size)]
+    return Table(np.concatenate(blocks), names)
+
+
+def find_delimiter(lines: Sequence[str], decimal: Decimal | None = None) -> str:
+    """The separator that most lines have. Commas come late, as they may be decimal marks."""
+    filled = list(itertools.islice((line for line in lines if line.strip()), _HEAD_ROWS))
+    bare = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in filled]
+    bare = [line for line in bare if re.search(r"\d", line)] or bare
+    for delimiter in ";\t|" if decimal == "," else ";\t|,":
+        if 2 * sum(delimiter in line for line in bare) > len(bare):
+            return delimiter
+    if 2 * sum(" " in line for line in bare) > len(bare):
+        return " "
+    return "\t"  # one column
+
+
+def split_rows(lines: Sequence[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
+    """The rows that are not empty, each without its empty last cells. "# " may start a header."""
+    tidied = (line.removeprefix("# ").strip(" \x1a") + "\n" for line in lines)
+    reader = csv.reader(tidied, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield first_line + reader.line_num - 1 - "".join(row).count("\n"), cells
+    except csv.Error as error:
+        line = first_line + reader.line_num - 1
+        raise EdgeGruError(f"Line {line} is not CSV ({error}). Look for an unclosed quote.") from error
+
+
+def _layout(path: Path, head: list[Row]) -> _Layout:
+    found = [
+        frozenset(place for place, cell in enumerate(row) if is_meant_as_number(cell)) for _, row in head
+    ]
+    patterns = Counter(places for places in reversed(found) if places)
+    if not patterns:
+        raise EdgeGruError(f"{path} has no numbers. Give one step on each row, with a column for each input.")
+    usual = max(patterns, key=lambda places: (patterns[places], len(places)))
+    start = found.index(usual)
+    # A row with a gap is data, and gets a message. A header ends the search, so a title may hold numbers.
+    while start and found[start - 1] & usual and not _is_header(head[start - 1][1], usual):
+        start -= 1
+    if len(head) > start + 1 and _numbers_the_columns(head[start][1], head[start + 1][1]):
+        start += 1
+    headers = [row for _, row in head[:start] if len(row) > max(usual) or len(row) > 1]
+    headers.sort(key=lambda row: -sum(map(bool, row)))
+    body = [row for _, row in head[start:]]
+    count = max(Counter(map(len, body)).most_common(1)[0][0], len(headers[0]) if headers else 0)
+    # A column with many gaps still holds numbers.
+    numeric = [
+        place
+        for place in range(count)
+        if 2 * sum(place in places for places in found[start:]) > sum(bool(_cell(row, place)) for row in body)
+    ]
+    if headers and _is_row_index(headers[0], body):
+        numeric.remove(0)
+    return _Layout(headers, head[start][0], count, numeric or sorted(usual))
+
+
+def _is_header(row: list[str], numeric: frozenset[int]) -> bool:
+    words = sum(bool(_cell(row, place)) and not is_meant_as_number(row[place]) for place in numeric)
+    return 2 * words > len(numeric) or _numbers_the_columns(row, ["0.5"])
+
+
+def _numbers_the_columns(row: list[str], following: list[str]) -> bool:
+    """pandas heads unnamed columns 0, 1, 2 and so on, after an empty cell where it saves its index."""
+    names = row if row[0] else row[1:]
+    counts = names == [str(place) for place in range(len(names))]
+    return counts and (not row[0] or len(row) > 2) and not all(cell.isdigit() for cell in following)
+
+
+def _is_row_index(header: list[str], body: list[list[str]]) -> bool:
+    """Whether the first column is the unnamed one in which pandas and R number the rows."""
+    return header[0] in ("", "Unnamed: 0") and all(row[0].isdigit() for row in body)
+
+
+def _without_summary(lines: list[str], delimiter: str) -> list[str]:
+    """Drops the totals that a spreadsheet may have under its data."""
+    end = len(lines)
+    while end > 1 and (
+        not lines[end - 1].strip(f" {delimiter}")
+        or _SUMMARY.fullmatch(lines[end - 1].split(delimiter)[0].strip(' "'))
+    ):
+        end -= 1
+    return lines[:end]
+
+
+def _cell(row: Sequence[str], place: int) -> str:
+    return row[place] if place < len(row) else ""
+
+
+@dataclass(frozen=True)
+class _Parser:
+    path: Path
+    delimiter: str
+    decimal: Decimal
+    count: int
+    places: list[int]
+    names: list[str]
+
+    def parse(self, lines: list[str], first_line: int) -> NDArray[np.float64]:
+        with suppress(ValueError):
+            return self._plain(lines)
+        cells = (value for row in split_rows(lines, self.delimiter, first_line) for value in self._row(*row))
+        return np.fromiter(cells, np.float64).reshape(-1, len(self.places))
+
+    def _plain(self, lines: list[str]) -> NDArray[np.float64]:
+        """NumPy's parser, which is many times faster, for lines with nothing unusual in them."""
+        if any(line.count(self.delimiter) != self.count - 1 for line in lines) or not any(lines):
+            raise ValueError("ragged")
+        if self.decimal == "," and self.delimiter != ",":
+            swapped = str.maketrans(",.", ".,")
+            lines = [line.translate(swapped) for line in lines]
+        elif self.decimal == ",":
+            raise ValueError("quoted")
+        values = np.loadtxt(
+            lines, delimiter=self.delimiter, comments=None, usecols=self.places, ndmin=2, quotechar='"'
+        )
+        if not np.isfinite(values).all():
+            raise ValueError("missing")
+        return values
+
+    def _row(self, line: int, cells: list[str]) -> Iterator[float]:
+        if len(cells) > self.count:
+            raise EdgeGruError(
+                f"Line {line} of {self.path} has {len(cells)} cells, and the others have {self.count}. "
+                "Look for a stray separator, or a comma inside a number."
+            )
+        for place, name in zip(self.places, self.names, strict=True):
+            cell = _cell(cells, place)
+            if (value := parse_number(cell, self.decimal)) is None:
+                problem = f"has '{cell[:40]}', which is not a plain number," if cell else "has no value"
+                raise EdgeGruError(
+                    f"Line {line} of {self.path} {problem} in column '{name}'. "
+                    "Correct it, delete the row, or choose other columns with --columns."
+                )
+            yield value

@@ -1,0 +1,141 @@
+"""The phrases and tables that the commands, the report and the test helper share."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from edge_gru_kernels.model import Model
+
+from edge_gru_kernels.ports import Port
+from edge_gru_kernels.record import Record
+
+# Given an option's name and value, the command or call that exports with it.
+Remedy = Callable[[str, str], str]
+Fields = list[tuple[str, str]]
+
+TREATMENTS = {"tensor": "one scale", "row": "a scale per row", "residual": "a scale per row and a residual"}
+
+
+def command_remedies(source: str = "MODEL", extra: Sequence[str] = ()) -> Remedy:
+    return lambda option, value: shlex.join(["edge-gru", "export", source, *extra, f"--{option}", value])
+
+
+def python_remedies(option: str, value: str) -> str:
+    return f"edge_gru.export(..., {option}={value!r})"
+
+
+def assumption(record: Record, remedy: Remedy) -> str | None:
+    """The forward pass that was assumed, and how to confirm or correct it."""
+    if not record.get("forward_assumed"):
+        return None
+    ways = []
+    if layers := record["read"]["layers"]:
+        *body, head = layers.split(",")
+        ways.append(("If it is right:", remedy("layers", layers)))
+        if "last" not in body:
+            ways.append(("For the last step only:", remedy("layers", ",".join([*body, "last", head]))))
+    ways.append(("Or give the class:", remedy("model", "train.py:Net")))
+    ways.append(("Or your x and expected:", remedy("data", "sample.npz")))
+    return (
+        "This forward pass is assumed, as a state dict does not record one:\n\n"
+        f"{textwrap.indent(record['forward'], '    ')}\n\n"
+        "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:\n"
+        f"{fields(ways)}"
+    )
+
+
+def overview(model: Model, record: Record) -> Fields:
+    """What a model is, and what its export cost."""
+    layout = ", batch first assumed (change with --layout)" if record.get("layout_assumed") else ""
+    lines = [("Input", ports(model.inputs) + layout), ("Output", ports(model.outputs))]
+    if "forward" not in record:
+        return [*lines, ("Size", size(len(model.data)))]
+    if not record["forward_assumed"]:
+        evidence = record["forward_evidence"]
+        confirmed = f"\n(borne out by `{evidence}` in the data)" if evidence else ""
+        lines.insert(0, ("Forward", record["forward"] + confirmed))
+    share = len(model.data) / max(record["fp32_bytes"], 1)
+    lines.append(("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))} INT8 ({share:.0%})"))
+    lines.append(("Error", f"{snr(record['snr_db'])} on {measured_on(record)}"))
+    if clamp := record["gate_clamp"]:
+        cost = f"which alone takes FP32 to {snr(clamp['snr_db'])}; the error above is against clamped FP32"
+        lines.append(("Gate clamp", f"[{clamp['low']:g}, {clamp['high']:g}], {cost}"))
+    stored = [
+        *(["input scaling"] if record["normalize"] else []),
+        *([count(len(model.vocab), "token")] if model.vocab else []),
+        *([count(len(model.classes), "class name")] if model.classes else []),
+    ]
+    if stored:
+        lines.append(("Stored", ", ".join(stored)))
+    return lines + [("Note", note) for note in [record["size_note"], *record["notes"]] if note]
+
+
+def measured_on(record: Record) -> str:
+    measured = record["measured_on"]
+    amount = f"{count(measured['sequences'], 'sequence')}, {count(measured['steps'], 'step')}"
+    if measured["kind"] == "probes":
+        return "generated probes, not on real inputs (give --data for that)"
+    return (
+        f"held-out data ({amount})" if measured["held_out"] else f"the data that it was fitted to ({amount})"
+    )
+
+
+def treatments(record: Record) -> str:
+    counts = Counter(tensor["treatment"] for tensor in record.get("tensors", []))
+    return ", ".join(f"{counts[kind]} with {words}" for kind, words in TREATMENTS.items() if counts[kind])
+
+
+def ports(listed: Iterable[Port]) -> str:
+    return ", ".join(
+        f"{port.name} {port.describe()}" + (f" of ids below {port.tokens:,}" if port.tokens else "")
+        for port in listed
+    )
+
+
+def snr(decibels: float) -> str:
+    return f"{decibels:.1f} dB SNR ({significant(100 * 10 ** (-decibels / 20), 2)}% RMS)"
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """Rounded, with an exponent only for very small and very large values."""
+    return f"{float(f'{value:.{digits}g}'):,.12g}"
+
+
+def size(count: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
+def duration(microseconds: float) -> str:
+    return (
+        f"{significant(microseconds / 1000)} ms"
+        if microseconds >= 1000
+        else f"{significant(microseconds)} µs"
+    )
+
+
+def count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def fields(lines: Fields) -> str:
+    """Labels beside their values, indented. A value may have several lines."""
+    width = max(len(label) for label, _ in lines) + 2
+    return "\n".join(
+        f"  {label:<{width}}" + value.replace("\n", "\n  " + " " * width) for label, value in lines
+    )
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 0) -> str:
+    """Indented columns: the first `left` of them flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligned = (
+        [cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)]
+        for row in rows
+    )
+    return "\n".join(f"  {'  '.join(cells)}".rstrip() for cells in aligned)
