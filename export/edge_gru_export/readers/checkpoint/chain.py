@@ -67,7 +67,7 @@ class Builder:
         )
 
     def graph(self, steps: Sequence[Step]) -> Graph:
-        steps = [step for step in steps if step.kind not in ("unused", "identity")]
+        steps = [step for step in steps if step.kind != "unused"]
         check_parts(self.used(steps))
         x: Node = self._input(steps)
         shape: Axes = () if isinstance(x, Input) and x.tokens else (x.width,)
@@ -212,10 +212,11 @@ def _cell(part: Part, suffix: str) -> cells.Cell:
     def values(role: str) -> Array:
         return part.tensors[role + suffix].floats
 
-    biases = (values("bias_ih"), values("bias_hh")) if f"bias_ih{suffix}" in part.tensors else (None, None)
+    biases = [values(role) for role in ("bias_ih", "bias_hh") if role + suffix in part.tensors]
+    input_bias, recurrent_bias = biases or (None, None)
     reverse = suffix.endswith("_reverse")
     name = part.name + (suffix.replace("_", ".") if len(part.suffixes) > 1 else ".reverse" * reverse)
-    return cells.Cell(name, values("weight_ih"), values("weight_hh"), *biases, reverse)
+    return cells.Cell(name, values("weight_ih"), values("weight_hh"), input_bias, recurrent_bias, reverse)
 
 
 def _readout(kind: str, x: Node, recurrent: Part | None) -> Node:

@@ -78,7 +78,7 @@ def find_parts(weights: Weights) -> list[Part]:
         parents = {name.rpartition(".")[0] for name in weights.children if name}
         layers = {part.name: part for part in parts}
         parts = [
-            layers.pop(name, None) or _weightless(name, child)
+            layers.pop(name) if name in layers else _weightless(name, child)
             for name, child in weights.children.items()
             if name in layers or name not in parents
         ] + list(layers.values())

@@ -17,7 +17,14 @@ from numpy.typing import NDArray
 
 from edge_gru_export import limits
 from edge_gru_export.readers.checkpoint.pickles import Stub, unpickle
-from edge_gru_export.readers.checkpoint.tensors import Tensor, already_integers, raw_type, reading, widened
+from edge_gru_export.readers.checkpoint.tensors import (
+    ByteOrder,
+    Tensor,
+    already_integers,
+    raw_type,
+    reading,
+    widened,
+)
 from edge_gru_kernels.errors import EdgeGruError
 
 _OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
@@ -53,7 +60,7 @@ _SMALL_TENSOR = 2**16  # one this small may repeat its storage's values, as `exp
 class _Storage:
     dtype: str
     load: Callable[[], bytes | memoryview]
-    order: str = "<"
+    order: ByteOrder = "<"
 
 
 def open_zip(path: Path, archive: zipfile.ZipFile) -> object:
@@ -61,7 +68,7 @@ def open_zip(path: Path, archive: zipfile.ZipFile) -> object:
     folder = min((name for name in entries if name.endswith("data.pkl")), key=len).removesuffix("data.pkl")
     entry = cache(lambda name: limits.read_entry(archive, folder + name))
     with reading(path):
-        order = ">" if f"{folder}byteorder" in entries and entry("byteorder") == b"big" else "<"
+        order: ByteOrder = ">" if f"{folder}byteorder" in entries and entry("byteorder") == b"big" else "<"
 
         def storage(reference: object) -> object:
             match reference:

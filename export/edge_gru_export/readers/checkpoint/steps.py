@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from edge_gru_export import limits
@@ -20,9 +20,11 @@ from edge_gru_export.readers.checkpoint.vocabulary import (
     Value,
     operation,
 )
+from edge_gru_export.readers.checkpoint.weights import Child
 from edge_gru_export.source import Layout
 from edge_gru_kernels.errors import EdgeGruError
 
+Children = Mapping[str, Child]
 JOINED = "joined"  # the kind of a step such as mean+max, whose "readouts" setting is that text
 _SEPARATOR = re.compile(r"(?:[,;，、→\n]|->)(?![^()]*\))")
 _CALL = re.compile(r"([^()]+?)\s*(?:\(([^()]*)\))?")
@@ -77,13 +79,13 @@ def plain(word: str, **given: Value) -> Step:
     return Step(Part("", JOINED), {"readouts": word}) if "+" in word else Step(Part("", word), given)
 
 
-def parse(text: str, parts: Sequence[Part], children: Collection[str]) -> list[Step]:
-    """`children` are the names of the file's modules, with weights or without."""
+def parse(text: str, parts: Sequence[Part], children: Children) -> list[Step]:
     limits.check_limit("--layers", len(text), 100 * limits.MAX_LAYERS, "characters")
-    named = {part.name: part for part in parts}
+    named = {part.name: part for part in parts if not (part.kind == "tensor" and operation(part.name))}
     words = [word.strip(" \t\r'\"[]") for word in _SEPARATOR.split(text)]
-    limits.check_limit("--layers", len(words), limits.MAX_LAYERS, "steps")
-    return [step for word in words if word for step in _parse_word(word, named, children)]
+    steps = [step for word in words if word for step in _parse_word(word, named, children)]
+    limits.check_limit("--layers", len(steps), limits.MAX_LAYERS, "steps")
+    return [step for step in steps if step.kind != "identity"]
 
 
 def as_text(steps: Sequence[Step], taken: Collection[str]) -> str:
@@ -125,7 +127,7 @@ def as_code(steps: Sequence[Step], layout: Layout) -> str:
             lines.append(f"x = x {_SYMBOLS[step.kind]} {step.setting('by')}")
         elif step.kind == "channels_first":
             lines.append("x = x.transpose(1, 2)")
-        elif step.kind not in ("unused", "identity"):
+        elif step.kind != "unused":
             lines.append(f"x = {step.kind}({', '.join(['x', *settings])})")
     return "\n".join(lines)
 
@@ -138,7 +140,7 @@ def _readout_code(kind: str, time: int, directions: int) -> str:
     return f"x.{'amax' if kind == 'max' else kind}(dim={time})"
 
 
-def _parse_word(word: str, named: dict[str, Part], children: Collection[str]) -> list[Step]:
+def _parse_word(word: str, named: dict[str, Part], children: Children) -> list[Step]:
     if word in named:
         return [Step(named[word])]
     call = _CALL.fullmatch(word)
@@ -158,30 +160,35 @@ def _parse_word(word: str, named: dict[str, Part], children: Collection[str]) ->
         raise EdgeGruError(f"'{name}' in --layers could mean {keys.listed(found)}. Give the whole name.")
     if found:
         return [_with_arguments(named[found[0]], arguments)]
-    if members := _sequence(name, named, children):
+    parents = keys.matching(name, {other.rpartition(".")[0] for other in (*named, *children)})
+    if len(parents) == 1 and (members := _members(parents[0], named, children)):
         return [Step(member) for member in members]
     if "," not in word and all(piece in named or operation(piece) for piece in word.split()):
         return [step for piece in word.split() for step in _parse_word(piece, named, children)]
     raise _unknown_word(name, named, children)
 
 
-def _sequence(name: str, named: dict[str, Part], children: Collection[str]) -> list[Part]:
-    """The members of a Sequential that is named as a whole."""
-    parents = {other.rpartition(".")[0] for other in named if other.rpartition(".")[2].isdecimal()}
-    found = keys.matching(name, parents)
-    if len(found) != 1:
-        return []
-    inside = {other for other in (*named, *children) if other.rpartition(".")[0] == found[0]}
-    members = [f"{found[0]}.{index}" for index in range(len(inside))]
-    if missing := [member for member in members if member not in named]:
-        raise EdgeGruError(
-            f"The file does not record what {missing[0]} is. Name each step of '{found[0]}', as in "
-            f"{','.join(member if member in named else 'relu' for member in members)}, and leave out dropout."
-        )
-    return [named[member] for member in members]
+def _members(parent: str, named: dict[str, Part], children: Children) -> list[Part]:
+    """The steps of a Sequential that is named as a whole. Empty for any other module."""
+    inside = [name for name in dict.fromkeys([*children, *named]) if name.rpartition(".")[0] == parent]
+    if children.get(parent, Child()).torch_class != "Sequential":
+        indices = [int(index) for name in inside if (index := name.rpartition(".")[2]).isdecimal()]
+        inside = [
+            f"{parent}.{index}" for index in range(min(max(indices, default=-1) + 1, limits.MAX_LAYERS))
+        ]
+    members = []
+    for name in inside:
+        if not (found := [named[name]] if name in named else _members(name, named, children)):
+            steps = ",".join(other if other in named else "relu" for other in inside)
+            raise EdgeGruError(
+                f"The file does not record what {name} is. Name each step of '{parent}', as in {steps}, "
+                "and leave out dropout."
+            )
+        members += found
+    return members
 
 
-def _unknown_word(name: str, named: dict[str, Part], children: Collection[str]) -> EdgeGruError:
+def _unknown_word(name: str, named: dict[str, Part], children: Children) -> EdgeGruError:
     if keys.matching(name, children):
         problem = f"The file does not record what '{name}' does. Write its steps, such as relu, in its place."
     else:

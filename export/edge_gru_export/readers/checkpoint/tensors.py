@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from edge_gru_export import limits
 from edge_gru_export.graph import Array
 from edge_gru_kernels.errors import EdgeGruError
 
+ByteOrder = Literal["<", ">"]
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 INTEGER_TYPES = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 _SAFETENSORS_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
@@ -63,9 +64,9 @@ def already_integers(detail: str) -> EdgeGruError:
     )
 
 
-def raw_type(dtype: str, order: str = "<") -> np.dtype[Any]:
+def raw_type(dtype: str, order: ByteOrder = "<") -> np.dtype[Any]:
     """NumPy has no bfloat16, so those are held as their bits until `widened`."""
-    return np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder(order)  # type: ignore[call-overload,no-any-return]
+    return np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder(order)
 
 
 def widened(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
@@ -97,7 +98,7 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
     import safetensors
 
     try:
-        entries = dict(safetensors.deserialize(path.read_bytes()))
+        entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise limits.damaged(path, error) from error
 

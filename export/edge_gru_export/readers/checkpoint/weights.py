@@ -71,7 +71,12 @@ def choose(found: Sequence[Weights], only: str | None) -> tuple[list[Weights], s
         if only and weights.place and keys.is_within(only, weights.place):
             return [weights], only[len(weights.place) + 1 :] or None
     copies: dict[object, list[Weights]] = {}
-    for weights in [weights for weights in found if not _AVERAGED.search(weights.place)] or found:
+    plain = {t.shape for w in found if not _AVERAGED.search(w.place) for t in w.tensors.values()}
+    for weights in found:
+        if _AVERAGED.search(weights.place) and all(
+            t.shape in plain for t in weights.tensors.values() if t.size > 1
+        ):
+            continue
         shapes = sorted((key, t.shape) for key, t in weights.tensors.items() if not keys.is_bookkeeping(key))
         copies.setdefault(tuple(shapes), []).append(weights)
     kept = [weights for same in copies.values() for weights in _main_copy(same)]

@@ -1,0 +1,98 @@
+"""Whole modules are opened without their class, and their children's settings are honoured."""
+
+import pytest
+import torch
+from torch import nn
+
+from saved_networks import Bag, assert_computes, gru, read_file, refusal, sequences, suggested_layers
+
+
+class TakeLast(nn.Module):
+    def forward(self, result):
+        return result[0][:, -1]
+
+
+class OwnCell(nn.GRUCell):
+    pass
+
+
+@pytest.mark.parametrize("old_format", [False, True])
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_the_layout_is_read_although_the_class_is_gone(save, old_format, batch_first):
+    net = Bag(gru=gru(batch_first=batch_first), dropout=nn.Dropout(), fc=nn.Linear(6, 3))
+    path = save(nn.DataParallel(net), old_format=True)
+    if old_format:
+        path.write_bytes(path.read_bytes().replace(b"saved_networks", b"gone_for_good_"))
+    source = read_file(path if old_format else save(nn.DataParallel(net)))
+    assert_computes(source, lambda x: net.fc(net.gru(x)[0]))
+    assert source.forward_assumed and not source.layout_assumed
+
+
+def test_a_bare_layer_shows_all_that_there_is_to_know(save):
+    net = Bag(rnn=nn.RNN(4, 5, nonlinearity="relu"))
+    source = read_file(save(net.rnn))
+    assert_computes(source, lambda x: net.rnn(x)[0])
+    assert not source.forward_assumed and not source.layout_assumed
+
+
+@pytest.mark.parametrize("old_format", [False, True])
+def test_sequentials_give_their_order_and_their_members_settings(save, old_format):
+    front = nn.Sequential(
+        nn.Conv1d(4, 8, 3, stride=2, padding=2, dilation=2, groups=2, padding_mode="replicate"),
+        nn.BatchNorm1d(8, eps=0.1),
+        nn.ELU(0.5),
+        nn.MaxPool1d(2, ceil_mode=True),
+    )
+    inner = nn.Sequential(nn.LayerNorm(5, eps=0.2), nn.LeakyReLU(0.3), nn.Dropout())
+    tail = [nn.LayerNorm(5, elementwise_affine=False), nn.Linear(5, 3), nn.LogSoftmax(-1)]
+    net = Bag(front=front, gru=gru(8), head=nn.Sequential(nn.Linear(6, 5), inner, *tail))
+    path = save(net, old_format=old_format)
+
+    def states(x):
+        return net.gru(net.front(x.transpose(1, 2)).transpose(1, 2))[0]
+
+    assert_computes(read_file(path), lambda x: net.head(states(x)), sequences(2, 17, 4))
+    source = read_file(path, layers="front,gru,last,head")
+    assert_computes(source, lambda x: net.head(states(x)[:, -1]), sequences(2, 17, 4))
+
+
+def test_a_softmax_along_axis_one_shows_that_the_head_reads_one_step(save):
+    net = Bag(gru=gru(), head=nn.Sequential(nn.Linear(6, 3), nn.Softmax(1)))
+    assert_computes(read_file(save(net)), lambda x: net.head(net.gru(x)[0][:, -1]))
+
+
+def test_an_activation_with_no_known_place_stops_the_export(save):
+    net = Bag(gru=gru(), fc=nn.Linear(6, 3), act=nn.LeakyReLU(0.3), softmax=nn.LogSoftmax(1))
+    path = save(net)
+    text = suggested_layers(refusal(path))[0]
+    assert text == "gru,last,act,fc,softmax"
+    assert_computes(
+        read_file(path, layers=text), lambda x: net.softmax(net.fc(net.act(net.gru(x)[0][:, -1])))
+    )
+
+
+def test_a_module_of_the_users_own_in_a_sequential_is_a_gap(save):
+    net = Bag(net=nn.Sequential(gru(), TakeLast(), nn.Linear(6, 3))).net
+    path = save(net)
+    message = refusal(path)
+    assert "a gap in a Sequential (1)" in message
+    assert_computes(read_file(path, layers=suggested_layers(message)[0]), net)
+    assert "does not record what '1' does" in refusal(path, layers="0,1,2")
+
+
+def test_a_cell_of_the_users_own_class_is_only_assumed(save):
+    assert read_file(save(Bag(cell=OwnCell(4, 6)))).forward_assumed
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.GroupNorm(2, 6), nn.ConvTranspose1d(6, 6, 3), nn.BatchNorm1d(6, track_running_stats=False)]
+)
+def test_layers_that_only_look_familiar_are_refused_by_name(save, layer):
+    message = refusal(save(Bag(gru=gru(), odd=layer)), layers="gru,odd")
+    assert "'odd'" in message and type(layer).__name__ in message
+
+
+def test_a_buffer_that_a_state_dict_would_hide_is_noticed(save):
+    net = Bag(gru=gru(), fc=nn.Linear(6, 3))
+    net.register_buffer("gain", torch.ones(3), persistent=False)
+    assert "belong to no layer (gain)" in refusal(save(net))
