@@ -24,8 +24,14 @@ def window(
     before: int = 0,
     after: int = 0,
     padding: Padding = "zeros",
+    centred: bool = False,
 ) -> Window:
-    """Takes in padding that was added just before, so that a causal layer keeps its input's clock."""
+    """Takes in padding that was added just before, so that a causal layer keeps its input's clock.
+
+    `centred` is TensorFlow's "same": with a stride, how the padding is split depends on the length.
+    """
+    if centred and stride > 1:
+        return Window((x,), kernel, stride, dilation, before, after, padding, "centre")
     if (
         isinstance(x, Window)
         and _is_plain(x)
@@ -55,13 +61,14 @@ def conv1d(
     before: int = 0,
     after: int = 0,
     name: str = "",
+    centred: bool = False,
 ) -> Symbolic:
     """`x` is (batch, channels, time) and `weight` is (outputs, channels / groups, kernel)."""
     kernel = layers.floats(weight)
     if x.axes[-1] != TIME and kernel.shape[1:] == (x.shape[-2], 1) and (stride, before, after) == (1, 0, 0):
         return linear(x.transpose(-1, -2), kernel[..., 0], bias, name).transpose(-1, -2)
     if x.axes[-1] == TIME and x.columns.size == x.axes[-2]:
-        seen = window(x.vector(), kernel.shape[-1], stride, dilation, before, after)
+        seen = window(x.vector(), kernel.shape[-1], stride, dilation, before, after, centred=centred)
         return x.run.tensor(layers.conv1d(seen, kernel, bias, name), (*x.axes[:-2], len(kernel), TIME))
     if (
         x.axes[-1] != (kernel.shape[-1] - 1) * dilation + 1
@@ -87,6 +94,7 @@ def pool1d(
     ceil_mode: bool = False,
     count_padding: bool = True,
     name: str = "",
+    centred: bool = False,
 ) -> Symbolic:
     """Along the last axis, which is time."""
     if kernel == x.shape[-1] and not (before or after):
@@ -104,12 +112,14 @@ def pool1d(
     def pool(node: Node) -> Node:
         geometry = (kernel, stride, dilation, before, after + overhang)
         if kind == "max":
-            return layers.max_pool(window(node, *geometry, "replicate"), name)
-        average = layers.average_pool(window(node, *geometry), name)
+            return layers.max_pool(window(node, *geometry, "replicate", centred), name)
+        average = layers.average_pool(window(node, *geometry, "zeros", centred), name)
         if not overhang and (count_padding or not (before or after)):
             return average
         ones = layers.affine(layers.columns(node, 0, 1), 0, 1)
-        return layers.combine("divide", average, layers.average_pool(window(ones, *geometry)), name)
+        return layers.combine(
+            "divide", average, layers.average_pool(window(ones, *geometry, "zeros", centred)), name
+        )
 
     return pointwise(x, pool)
 
