@@ -121,6 +121,12 @@ def rnn(x: Node, cell: Cell, start: Node | None = None, activation: Function | N
     return result
 
 
+def reorder_gates(tensor: Array, order: tuple[int, ...]) -> Array:
+    """For formats that stack the gates otherwise: (1, 0, 2) turns z, r, n into r, z, n."""
+    bands = np.split(tensor, len(order))
+    return np.concatenate([bands[gate] for gate in order])
+
+
 def final_state(states: Node, reverse: bool, name: str = "") -> Node:
     """PyTorch's h_n for one direction: a reverse scan ends on the first step."""
     return Reduce((states,), "first" if reverse else "last", name=name)
