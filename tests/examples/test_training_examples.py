@@ -1,0 +1,83 @@
+"""Runs the example scripts as a user would, and reads what they print."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path):
+    def run(script, *arguments):
+        command = [sys.executable, "-X", "utf8", EXAMPLES / script, *arguments]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+def row(text, label):
+    """The numbers that follow a label at the start of a line."""
+    return [float(number) for number in re.search(rf"^{label} (.*)", text, re.MULTILINE)[1].split()]
+
+
+def test_both_neighbours_of_a_word_come_out_near_one_half(example):
+    top = {
+        word: float(share) for share, word in re.findall(r"(\d\.\d+) +(\S+)", example("word_predictor.py"))
+    }
+    assert [top["喜欢"], top["人工智能"]] == pytest.approx([0.5, 0.5], abs=0.03)
+
+
+def test_the_surname_example_compares_three_cells(example, tmp_path):
+    random = np.random.default_rng(0)
+    (tmp_path / "names").mkdir()
+    for language, ending in [("Northern", "sson"), ("Southern", "etti")]:
+        stems = ["".join(random.choice(list("abdegklmnoru"), 4)).title() for _ in range(300)]
+        (tmp_path / f"names/{language}.txt").write_text("\n".join(stem + ending for stem in stems))
+    text = example("surname_classifier.py", "names", "--epochs", "3", "--predict", "Åkesson", "Moretti")
+    for cell in ("RNN", "LSTM", "GRU"):
+        fp32_size, int8_size, _, int8_accuracy, *times = row(text, cell)
+        assert int8_size < fp32_size and int8_accuracy > 95 and len(times) == 2
+    assert "Åkesson: Northern" in text and "Moretti: Southern" in text
+
+
+def test_the_surname_classifier_loses_at_most_a_fifth_of_a_point(example, shared):
+    text = example("surname_classifier.py", shared / "data/names", "--cells", "GRU", "--epochs", "2")
+    _, _, fp32, int8, *_ = row(text, "GRU")
+    assert fp32 > 70 and fp32 - int8 <= 0.2
+
+
+def test_the_streamed_forecast_beats_no_change_as_fp32_does(example):
+    text = example("forecaster.py", "--steps", "60")
+    for column in ("temperature", "load"):
+        unchanged, fp32, int8 = row(text, column)
+        assert int8 < 0.7 * unchanged and int8 == pytest.approx(fp32, rel=0.02)
+
+
+def test_the_forecaster_reads_a_csv_file(example, shared):
+    text = example(
+        "forecaster.py", shared / "data/ett/ETTh1_first_4000h.csv", "--columns", "HUFL,OT", "--steps", "20"
+    )
+    _, fp32, int8 = row(text, "OT")
+    assert int8 == pytest.approx(fp32, rel=0.02) and "MUFL" not in text
+
+
+def test_the_demo_keeps_its_accuracy_at_a_fraction_of_the_size(example, tmp_path):
+    text = example("demo/run.py", "--recordings", "500")
+    (fp32_size, int8_size), (fp32, int8) = row(text, "Size, KiB"), row(text, "Accuracy, %")
+    assert fp32 > 90 and abs(fp32 - int8) <= 0.5
+    assert int8_size == pytest.approx((tmp_path / "build/motor.egru").stat().st_size / 1024, abs=0.01)
+    assert int8_size < 0.7 * fp32_size
+
+
+def test_the_demos_training_script_writes_a_checkpoint_like_the_one_that_ships(example, tmp_path):
+    example("demo/train.py", "--steps", "5", "--output", "motor.pth")
+    fresh, shipped = (torch.load(folder / "motor.pth") for folder in (tmp_path, EXAMPLES / "demo"))
+    assert {key: value.shape for key, value in fresh.items()} == {k: v.shape for k, v in shipped.items()}
