@@ -116,7 +116,8 @@ class Builder:
             return self._recurrent(step, x)
         if step.part.kind == "tensor":
             raise EdgeGruError(
-                f"'{name}' is a tensor and not a layer. Use it as in subtract({name}) or gru(start={name})."
+                f"'{name}' is a lone tensor. Say what it is, as in subtract({name}), gru(start={name}) "
+                f"or {name}(kind=rms_norm)."
             )
         if kind in ARITHMETIC:
             return self._arithmetic(step, x)

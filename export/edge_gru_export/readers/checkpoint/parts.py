@@ -29,6 +29,7 @@ _CLASSES = {
 }
 _EMBEDDING_NAME = re.compile(r"emb|wte|token|lookup", re.IGNORECASE)
 _HEAD_NAME = re.compile(r"fc|out|head|lin|class|dense|proj|decoder", re.IGNORECASE)
+_VECTOR_NAME = re.compile(r"norm|ln|rms|relu", re.IGNORECASE)
 _OTHER_NORM_NAME = re.compile(r"(^|[._])(gn|bn)\d*$|group|instance|batch", re.IGNORECASE)
 
 
@@ -146,7 +147,7 @@ def _layer(name: str, roles: dict[str, Tensor], child: Child) -> Part:
         is_custom = bool(child.origin) and not child.torch_class
         return replace(_with_settings(_recurrent(part), child), guessed=is_custom)
     part = _plain(part)
-    if not child.torch_class or part.kind == "tensor":
+    if not child.torch_class or child.torch_class.endswith("Loss"):
         return part
     kind = _CLASSES.get(child.torch_class)
     if kind in other_kinds(part):
@@ -171,6 +172,8 @@ def _plain(part: Part) -> Part:
             return replace(
                 part, problem="is a group or batch norm by its name (if not, add (kind=layer_norm))"
             )
+        if "bias" not in roles and shape != (1,) and not _VECTOR_NAME.search(part.name):
+            return replace(part, kind="tensor")  # a loss's class weights, perhaps
         is_slope = "bias" not in roles and (shape == (1,) or "relu" in part.name.lower())
         kind = "prelu" if is_slope else "rms_norm" if "rms" in part.name.lower() else "layer_norm"
         return replace(as_kind(part, kind), guessed=not is_slope)

@@ -173,6 +173,11 @@ INCOMPLETE = {
         "belong to no layer (h0)",
         lambda net, x: net.fc(net.gru(x, net.h0.repeat(1, 2, 1))[0]),
     ),
+    "class weights": (
+        {"gru": gru(), "fc": nn.Linear(6, 3), "criterion": nn.CrossEntropyLoss(torch.ones(3))},
+        "belong to no layer (criterion)",
+        lambda net, x: net.fc(last(net, x)),
+    ),
     "input scaling": (
         {"gru": gru(), "fc": nn.Linear(6, 3)}
         | {name: nn.Parameter(torch.empty(4)) for name in ("mean", "std")},
