@@ -1,0 +1,75 @@
+"""Turns what callers pass into the arrays that the C runtime reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import Port
+
+FLOAT = np.dtype(np.float32)
+WORD = np.dtype(np.int32)
+_LARGEST_WORD = np.uint64(2**31 - 1)
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    try:
+        memory = np.empty(size + lib.EGRU_BEST_ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise EdgeGruError(
+            f"This needs {size:,} bytes of memory, more than is free. Use a smaller batch or shorter sequences."
+        ) from None
+    start = -memory.__array_interface__["data"][0] % lib.EGRU_BEST_ALIGNMENT
+    return memory[start : start + size]
+
+
+def as_numbers(given: Any, name: str) -> NDArray[Any]:
+    """An array, a nested list or a PyTorch tensor, as an array of real numbers."""
+    try:
+        if hasattr(given, "detach"):
+            given = given.detach()
+            given = given.float() if given.is_floating_point() and given.element_size() < 4 else given
+        array = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise EdgeGruError(
+            f"'{name}' is not an array of numbers ({error}). Pad sequences to one length and give `lengths`; "
+            "move tensors to the CPU."
+        ) from None
+    if array.dtype.kind not in "fiub":
+        raise EdgeGruError(f"'{name}' holds {array.dtype} values. Give it real numbers.")
+    return array
+
+
+def as_whole_numbers(given: Any, name: str, meaning: str) -> NDArray[np.int32]:
+    """Numbers that are negative or too large for 32 bits become one that the runtime will refuse."""
+    array = as_numbers(given, name)
+    if array.dtype.kind not in "iu" and array.size:
+        raise EdgeGruError(
+            f"'{name}' must hold {meaning} as integers, not {array.dtype}. Convert it with astype(int)."
+        )
+    return np.asarray(np.minimum(array.astype(np.uint64), _LARGEST_WORD), WORD, order="C")
+
+
+def as_input(given: Any, port: Port) -> NDArray[Any]:
+    """A contiguous, aligned array of float32, or of int32 for token ids."""
+    if type(given) is np.ndarray and given.dtype is (WORD if port.tokens else FLOAT):
+        flags = given.flags
+        if flags.c_contiguous and flags.aligned:
+            return given
+    if port.tokens:
+        return as_whole_numbers(given, port.name, "token ids")
+    with np.errstate(over="ignore"):  # the runtime refuses the infinity
+        return as_numbers(given, port.name).astype(FLOAT, order="C")
+
+
+def as_inputs(given: Any, ports: tuple[Port, ...]) -> list[NDArray[Any]]:
+    if len(ports) == 1:
+        return [as_input(given, ports[0])]
+    if not isinstance(given, tuple | list) or len(given) != len(ports):
+        names = ", ".join(port.name for port in ports)
+        raise EdgeGruError(f"This model has {len(ports)} inputs. Give them as a tuple: ({names}).")
+    return [as_input(one, port) for one, port in zip(given, ports, strict=True)]

@@ -1,0 +1,31 @@
+"""Describes the extension module to cffi. Its declarations are the C headers' own."""
+
+import re
+import sys
+from pathlib import Path
+
+from cffi import FFI
+
+# setuptools wants paths relative to the project.
+SOURCES = Path("kernels/edge_gru_kernels/csrc")
+HEADERS = ("egru.h", "egru_format.h")
+
+
+def declarations(header: str) -> str:
+    text = re.sub(r"#ifdef __cplusplus.*?#endif", "", (SOURCES / header).read_text(), flags=re.DOTALL)
+    return re.sub(r"^#(?!define \w+ \d).*", "", text, flags=re.MULTILINE)
+
+
+builder = FFI()
+builder.cdef("".join(map(declarations, HEADERS)))
+builder.set_source(
+    "edge_gru_kernels._native",
+    "".join(f'#include "{header}"\n' for header in HEADERS),
+    sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
+    depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+    include_dirs=[SOURCES.as_posix()],
+    extra_compile_args=["/O2", "/std:c11"]
+    if sys.platform == "win32"
+    else ["-O3", "-g0", "-fvisibility=hidden"],
+    py_limited_api=True,
+)

@@ -1,0 +1,120 @@
+/* Checks a call's buffers and lengths before anything is written. */
+#include <string.h>
+
+#include "egru_frame.h"
+
+egru_status egru_check_memory(const void *memory, size_t size, size_t needed)
+{
+    if (!memory && needed)
+        return EGRU_BAD_ARGUMENT;
+    if ((uintptr_t)memory % sizeof(int32_t))
+        return EGRU_MISALIGNED;
+    return size < needed ? EGRU_TOO_SMALL : EGRU_OK;
+}
+
+/* Takes the room for `count` strides, and tells whether there was that much. */
+static int take_strides(size_t *room, uint32_t count, size_t stride)
+{
+    /* Most calls are spared the division. */
+    if ((uint64_t)stride <= UINT32_MAX ? (uint64_t)count * (uint32_t)stride > *room : count > *room / stride)
+        return 0;
+    *room -= count * stride;
+    return 1;
+}
+
+egru_status egru_check_buffer(const egru_buffer *buffer, uint32_t batch, uint32_t steps, uint32_t width)
+{
+    size_t room = buffer->size / sizeof(int32_t);
+    if (!batch || !steps)
+        return EGRU_OK;
+    if ((uint32_t)buffer->number > EGRU_FIXED || egru_exponent(buffer->exponent) != buffer->exponent)
+        return EGRU_BAD_ARGUMENT;
+    if (!take_strides(&room, batch - 1, buffer->batch_stride) ||
+        !take_strides(&room, steps - 1, buffer->step_stride))
+        return EGRU_TOO_SMALL;
+    return egru_check_memory(buffer->data, room, width);
+}
+
+static egru_status check_ports(const egru_call *call, uint32_t *longest)
+{
+    const egru_model *model = call->model;
+    egru_status status = EGRU_OK;
+    *longest = 0;
+    for (uint32_t index = 0; index < call->input_count; index++)
+        if (model->ports[index].clock != EGRU_PER_SEQUENCE && call->inputs[index].steps > *longest)
+            *longest = call->inputs[index].steps;
+    if (*longest > EGRU_MAX_STEPS)
+        return EGRU_TOO_LARGE;
+    for (uint32_t index = 0; index < call->input_count + call->output_count && !status; index++) {
+        const egru_port_record *port = model->ports + index;
+        int is_input = index < call->input_count;
+        const egru_buffer *buffer =
+            is_input ? call->inputs + index : call->outputs + (index - call->input_count);
+        uint32_t steps = egru_call_steps(call, port->clock), required = model->clocks[port->clock].limit;
+        if (is_input && port->clock != EGRU_PER_SEQUENCE &&
+            (buffer->steps != steps || (required && steps != required)))
+            return EGRU_BAD_LENGTH;
+        status = egru_check_buffer(buffer, call->batch, steps, port->width);
+    }
+    return status;
+}
+
+static egru_status check_lengths(const egru_call *call)
+{
+    uint32_t clock = call->model->ports[0].clock;
+    uint32_t most = egru_call_steps(call, clock), least = call->model->clocks[clock].limit;
+    if ((uintptr_t)call->lengths % sizeof(uint32_t))
+        return EGRU_MISALIGNED;
+    for (uint32_t sequence = 0; sequence < call->batch; sequence++)
+        if (call->lengths[sequence] < least || call->lengths[sequence] > most)
+            return EGRU_BAD_LENGTH;
+    return EGRU_OK;
+}
+
+static egru_status check_state(const egru_call *call)
+{
+    uint32_t sequences = call->from_start && call->batch > EGRU_TILE ? EGRU_TILE : call->batch;
+    size_t needed = 0, words = call->model->summary->state_words;
+    egru_status status = egru_state_size(call->model, sequences, &needed);
+    if (!status)
+        status = egru_check_memory(call->state, call->state_size, needed);
+    for (size_t end = 1; end <= sequences && !status && !call->from_start; end++)
+        if (((const uint32_t *)call->state)[end * words - 1] != call->model->header->checksum)
+            status = EGRU_FOREIGN_STATE;
+    return status;
+}
+
+egru_status egru_check_call(const egru_call *call, uint32_t *longest)
+{
+    if (!call || !egru_is_loaded(call->model) || !call->inputs || !call->outputs ||
+        call->input_count != call->model->summary->input_count ||
+        call->output_count != call->model->summary->output_count || (call->tap && !EGRU_WITH_TAP))
+        return EGRU_BAD_ARGUMENT;
+    size_t needed = 0;
+    egru_status status = check_ports(call, longest);
+    if (!status && call->lengths)
+        status = check_lengths(call);
+    if (!status)
+        status = check_state(call);
+    if (!status)
+        status = egru_scratch_size(call->model, call->batch, *longest, &needed);
+    return status ? status : egru_check_memory(call->scratch, call->scratch_size, needed);
+}
+
+egru_status egru_reset(const egru_model *model, uint32_t batch, void *state, size_t size)
+{
+    size_t needed = 0;
+    egru_status status = egru_state_size(model, batch, &needed);
+    if (!status)
+        status = egru_check_memory(state, size, needed);
+    for (uint32_t sequence = 0; sequence < batch && !status; sequence++) {
+        const egru_summary *summary = model->summary;
+        uint32_t *words = (uint32_t *)state + (size_t)sequence * summary->state_words;
+        if (summary->start_state == EGRU_ABSENT)
+            memset(words, 0, summary->state_words * sizeof *words);
+        else
+            memcpy(words, model->data + summary->start_state, summary->state_words * sizeof *words);
+        words[summary->state_words - 1] = model->header->checksum;
+    }
+    return status;
+}

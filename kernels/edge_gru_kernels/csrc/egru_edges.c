@@ -1,0 +1,94 @@
+/* The operations that touch the caller's buffers. */
+#include <string.h>
+
+#include "egru_frame.h"
+
+static int32_t *element(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step)
+{
+    return (int32_t *)buffer->data + frame->order[sequence] * buffer->batch_stride +
+           step * buffer->step_stride;
+}
+
+egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
+{
+    const egru_buffer *buffer = frame->call->inputs + op->arg[0];
+    const uint32_t *offsets = (const uint32_t *)(frame->model->data + op->arg[1]);
+    const uint32_t *scales = (const uint32_t *)(frame->model->data + op->arg[2]);
+    egru_rows out = egru_span_rows(frame, op->out);
+    EGRU_EACH_STEP(frame, at)
+    {
+        for (uint32_t sequence = 0; sequence < at.count; sequence++) {
+            const int32_t *in = element(frame, buffer, sequence, at.step);
+            int32_t *row = egru_row(&out, at.row + sequence);
+            /* Integers go by way of float32's bits, so that both entries give the same results. */
+            if (buffer->number == EGRU_FIXED) {
+                egru_to_floats_scalar(row, in, out.width, buffer->exponent);
+                in = row;
+            }
+            int32_t exponent = frame->backend->from_floats(row, in, offsets, scales, out.width);
+            if (exponent == EGRU_INFINITE)
+                return EGRU_NOT_FINITE;
+            out.exponents[at.row + sequence] = (int16_t)exponent;
+        }
+    }
+    return EGRU_OK;
+}
+
+egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
+{
+    const egru_matrix *table = frame->model->matrices + op->arg[0];
+    const uint8_t *data = frame->model->data;
+    egru_rows out = egru_span_rows(frame, op->out);
+    EGRU_EACH_STEP(frame, at)
+    {
+        for (uint32_t sequence = 0; sequence < at.count; sequence++) {
+            uint32_t id = (uint32_t)*element(frame, frame->call->inputs + op->arg[2], sequence, at.step);
+            if (id >= table->rows)
+                return EGRU_BAD_TOKEN;
+            int32_t *row = egru_row(&out, at.row + sequence);
+            egru_vector found = {row, table->exponent - 8};
+            const int8_t *residual = egru_has_residual(table, id) ? egru_residual_row(table, data, id) : NULL;
+            frame->backend->lanes.widen(row, egru_weight_row(table, data, id), residual, out.width,
+                                        egru_factor(table, data, id));
+            if (op->arg[1])
+                egru_align_saturated(frame->backend, row, found, out.width, table->bias_exponent);
+            out.exponents[at.row + sequence] =
+                egru_exponent(op->arg[1] ? table->bias_exponent : found.exponent);
+        }
+    }
+    return EGRU_OK;
+}
+
+static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t shift)
+{
+    int32_t left = egru_clamp(shift, 0, 31), right = egru_clamp(-shift, 0, 31);
+    for (uint32_t i = 0; i < width; i++) {
+        int32_t value = right == 31 ? 0 : egru_right_rounded(in[i], right), shifted = egru_left(value, left);
+        out[i] = shifted >> left == value ? shifted : value < 0 ? INT32_MIN : INT32_MAX;
+    }
+}
+
+void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer)
+{
+    egru_rows in = egru_span_rows(frame, value);
+    EGRU_EACH_STEP(frame, at)
+    {
+        for (uint32_t sequence = 0; sequence < at.count; sequence++) {
+            int32_t *out = element(frame, buffer, sequence, at.step);
+            egru_vector row = egru_vector_at(&in, at.row + sequence);
+            if (buffer->number == EGRU_FIXED)
+                to_fixed(out, row.data, in.width, row.exponent - buffer->exponent);
+            else
+                frame->backend->to_floats(out, row.data, in.width, row.exponent);
+        }
+    }
+}
+
+void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
+                        uint32_t steps)
+{
+    const uint32_t *lengths = frame->all_lengths + port->clock * frame->count;
+    for (uint32_t sequence = 0; sequence < frame->count; sequence++)
+        for (uint32_t step = lengths[sequence]; step < steps; step++)
+            memset(element(frame, buffer, sequence, step), 0, port->width * sizeof(int32_t));
+}

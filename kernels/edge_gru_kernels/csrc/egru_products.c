@@ -1,0 +1,109 @@
+/* The operations that multiply by weights: a dense layer, and the GRU cell with its loop over time. */
+#include "egru_frame.h"
+
+static egru_operand operand_for(const egru_frame *frame, const egru_matrix *matrix, uint32_t least_shift)
+{
+    egru_operand operand;
+    operand.data = frame->operand;
+    operand.shifts = frame->operand_shifts;
+    operand.count = frame->span.rows;
+    operand.width = matrix->columns;
+    operand.least_shift = (int32_t)(least_shift + matrix->headroom);
+    operand.bits = 15 - (int32_t)matrix->headroom;
+    return operand;
+}
+
+static void prepare(egru_product *product, const egru_model *model, uint32_t number, size_t out_stride,
+                    int32_t in_exponent, egru_mode mode)
+{
+    product->matrix = model->matrices + number;
+    product->data = model->data;
+    product->packed = model->packed ? model->packed + ((const uint32_t *)model->packed)[number] : NULL;
+    product->out_stride = out_stride;
+    product->gap = in_exponent + product->matrix->exponent + 16 - product->matrix->bias_exponent;
+    product->mode = mode;
+    product->backwards = 0;
+}
+
+void egru_op_dense(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    egru_product product;
+    prepare(&product, frame->model, op->arg[0], out.stride, 0, op->arg[1] ? EGRU_SATURATING : EGRU_FLOATING);
+    product.out = out.data;
+    egru_operand operand = operand_for(frame, product.matrix, op->arg[2]);
+    frame->backend->narrow(&operand, in.data, in.stride);
+    for (uint32_t row = 0; row < operand.count; row++) {
+        operand.shifts[row] += in.exponents[row];
+        int32_t rise = op->arg[1] ? 0 : egru_max(product.gap + operand.shifts[row], 0);
+        out.exponents[row] = egru_exponent(product.matrix->bias_exponent + rise);
+    }
+    frame->backend->linear(&product, &operand);
+}
+
+/* Narrows r * h in place of h. The r gate's pre-activations are spent. */
+static void reset_state(const egru_backend *backend, const egru_cell *cell, int32_t *gates,
+                        const egru_operand *operand)
+{
+    for (size_t row = 0; row < operand->count; row++) {
+        int32_t *out = cell->out + row * cell->out_stride;
+        backend->lanes.shift(out, gates + row * cell->gate_stride, cell->width, 0, INT32_MIN, INT32_MAX, 0);
+        backend->activate(out, cell->width, cell->table, EGRU_SIGMOID_Q30);
+        backend->lanes.combine(out, out, 0, cell->state + row * cell->state_stride, 0, cell->width,
+                               EGRU_MULTIPLY);
+    }
+    backend->narrow(operand, cell->out, cell->out_stride);
+}
+
+void egru_op_gru(const egru_frame *frame, const egru_op *op)
+{
+    const egru_backend *backend = frame->backend;
+    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    uint32_t reset = op->arg[2];
+    egru_product gates, candidate;
+    prepare(&gates, frame->model, op->arg[0], in.stride, -EGRU_STATE_BITS, EGRU_ADDING);
+    prepare(&candidate, frame->model, op->arg[0] + 1, out.stride, -EGRU_STATE_BITS, EGRU_SATURATING);
+    egru_operand operand = operand_for(frame, gates.matrix, EGRU_STATE_BITS - 15);
+    egru_cell cell;
+    cell.table = egru_sigmoid_table(frame);
+    cell.gate_stride = in.stride;
+    cell.out_stride = out.stride;
+    cell.state = frame->state + op->arg[1];
+    cell.state_stride = frame->model->summary->state_words;
+    cell.width = out.width;
+    cell.least_update = (int32_t)op->arg[3];
+    cell.most_update = (int32_t)op->arg[4];
+
+    EGRU_EACH_STEP(frame, at)
+    {
+        gates.out = egru_row(&in, at.row);
+        cell.out = candidate.out = egru_row(&out, at.row);
+        cell.reset = reset == EGRU_RESET_AFTER ? gates.out : NULL;
+        cell.candidate = gates.out + gates.matrix->rows;
+        cell.update = cell.candidate - cell.width;
+        operand.count = at.count;
+        /* Going to and fro over the weights starts each step on those that are still in the cache. */
+        gates.backwards = candidate.backwards = at.step & 1;
+        int candidate_first = candidate.backwards && reset != EGRU_RESET_BEFORE;
+
+        backend->narrow(&operand, cell.state, cell.state_stride);
+        backend->linear(candidate_first ? &candidate : &gates, &operand);
+        if (reset == EGRU_RESET_BEFORE)
+            reset_state(backend, &cell, gates.out, &operand);
+        backend->linear(candidate_first ? &gates : &candidate, &operand);
+        backend->update(&cell, at.count);
+    }
+    for (uint32_t row = 0; row < frame->span.rows; row++)
+        out.exponents[row] = -EGRU_STATE_BITS;
+}
+
+void egru_op_seed_gru(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows in = egru_span_rows(frame, op->a);
+    for (uint32_t row = 0; row < frame->count; row++) {
+        int32_t shift = egru_min(in.exponents[row] + EGRU_STATE_BITS, 29);
+        int32_t limit = shift < 0 ? EGRU_ONE_Q30 : EGRU_STATE_LIMIT * EGRU_ONE_Q24 >> shift;
+        frame->backend->lanes.shift(egru_state_of(frame, row) + op->arg[0], egru_row(&in, row), in.width, 0,
+                                    -limit, limit, shift);
+    }
+}

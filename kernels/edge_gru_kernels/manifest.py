@@ -1,0 +1,36 @@
+"""The META section: what Python needs to know about a model beyond what the C runtime does."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class PortEntry(TypedDict):
+    name: str
+    axes: list[str | int]
+    follows: int  # the input whose length decides this one's
+
+
+class LayerEntry(TypedDict):
+    value: int
+    width: int
+    clock: int
+    follows: int
+
+
+class StateEntry(TypedDict):
+    """States that stack into one array."""
+
+    offsets: list[int]
+    width: int
+    delay: int  # how many steps each keeps; 0 for a fused GRU
+
+
+class Manifest(TypedDict):
+    inputs: list[PortEntry]
+    outputs: list[PortEntry]
+    layers: dict[str, LayerEntry]
+    states: list[StateEntry]
+    operations: dict[str, int]  # so that an older runtime can name one that it lacks
+    stream_obstacle: str | None
+    layout_assumed: bool

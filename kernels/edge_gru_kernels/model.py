@@ -1,0 +1,160 @@
+"""A loaded .egru model."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels.arrays import FLOAT, as_input, as_inputs
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.plans import Runner
+from edge_gru_kernels.ports import BATCH, TIME, Port
+from edge_gru_kernels.runtime import Runtime, backends
+from edge_gru_kernels.states import State, read_state, write_state
+from edge_gru_kernels.stream import Stream
+
+if TYPE_CHECKING:
+    from edge_gru_kernels.record import Record
+
+__all__ = ["Memory", "Model", "backends", "load"]
+
+
+class Memory(NamedTuple):
+    """Bytes, as the C runtime's size queries give them."""
+
+    weights: int  # the file, which is used in place
+    packed: int  # the backend's own copy of the weights
+    state: int
+    scratch: int
+    inputs: int
+    outputs: int
+
+
+def load(source: str | os.PathLike[str] | bytes, backend: str | None = None) -> Model:
+    """Opens an .egru file, or its bytes, on one of `backends()`: by default the fastest."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(bytes(source), backend)
+    if not isinstance(source, str | os.PathLike):
+        raise EdgeGruError(
+            f"load() takes the path of an .egru file or its bytes, not {type(source).__name__}."
+        )
+    try:
+        with open(source, "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
+            # Another kind of file may be huge, and is refused on its first bytes.
+            data = file.read() if file.peek(4).startswith(b"EGRU") else file.read(4)
+    except OSError as error:
+        raise EdgeGruError(f"Cannot read {os.fspath(source)}: {error.strerror}. Check the path.") from None
+    return Model(data, backend, os.fspath(source))
+
+
+class Model:
+    """Read-only, so threads can share it. Calls release the GIL."""
+
+    def __init__(self, data: bytes, backend: str | None = None, origin: str = "the model") -> None:
+        self.runtime = runtime = Runtime(data, backend, origin)
+        self.data, self.backend, self._asked_backend = data, runtime.backend, backend
+        self.inputs, self.outputs = runtime.inputs, runtime.outputs
+        self.layers = tuple(runtime.manifest["layers"])
+        self.stream_obstacle = runtime.manifest["stream_obstacle"]
+        self._runner = Runner(runtime, self.inputs, self.outputs, runtime.manifest["layout_assumed"])
+        self._row_runner = Runner(
+            runtime, _as_rows(self.inputs), _as_rows(self.outputs), layout_assumed=False
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.data, self._asked_backend, self.runtime.origin)
+
+    def __repr__(self) -> str:
+        ins, outs = (", ".join(port.describe() for port in ports) for ports in (self.inputs, self.outputs))
+        return f"<edge_gru.Model {ins} -> {outs}, {len(self.data):,} bytes, {self.backend}>"
+
+    @cached_property
+    def record(self) -> Record:
+        """How the export was made, and what it measured."""
+        try:
+            record: Record = json.loads(self.runtime.section("RCRD") or b"{}")
+        except (ValueError, RecursionError):
+            raise EdgeGruError(
+                f"The export record in {self.runtime.origin} is damaged. Export it again."
+            ) from None
+        return record
+
+    @cached_property
+    def vocab(self) -> tuple[str, ...] | None:
+        return self._names("VOCB")
+
+    @cached_property
+    def classes(self) -> tuple[str, ...] | None:
+        return self._names("CLAS")
+
+    def run(
+        self, x: Any, lengths: Any = None, threads: int = 1, state: State = None, return_state: bool = False
+    ) -> Any:
+        """Runs a batch, or one unbatched sequence, in the source model's shapes.
+
+        Returns float32, with zeros at padded steps: a tuple where there are several outputs, and
+        (outputs, state) with `return_state`. `threads` splits the batch over cores.
+        """
+        inputs = as_inputs(x, self.inputs)
+        if state is None and not return_state:
+            outputs = self._runner.run(inputs, lengths, threads)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        port, entries = self.inputs[0], self.runtime.manifest["states"]
+        batched = port.is_batched(inputs[0])
+        words = self.runtime.start_state(inputs[0].shape[port.axes.index(BATCH)] if batched else 1)
+        if state is not None:
+            write_state(words, entries, state)
+        outputs = self._runner.run(inputs, lengths, threads, words)
+        result = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return (result, read_state(words, entries, batched)) if return_state else result
+
+    def stream(self, batch: int | None = None) -> Stream:
+        return Stream(self, batch)
+
+    def run_rows(
+        self, inputs: Sequence[NDArray[Any]], lengths: Any = None, threads: int = 1
+    ) -> list[NDArray[np.float32]]:
+        """`run`, with every array as (batch, time, width) whatever the source's layout."""
+        return self._row_runner.run(self._rows(inputs), lengths, threads)
+
+    def layer_rows(
+        self, name: str, inputs: Sequence[NDArray[Any]], lengths: Any = None
+    ) -> NDArray[np.float32]:
+        """What one of `layers` gives inside the runtime, as (batch, time, width)."""
+        if name not in self.layers:
+            raise EdgeGruError(f"The model has no layer {name!r}. It has: {', '.join(self.layers)}.")
+        layer, arrays = self.runtime.manifest["layers"][name], self._rows(inputs)
+        steps = self.runtime.clock_steps(layer["clock"], arrays[layer["follows"]].shape[1])
+        rows = np.zeros((len(arrays[0]), steps, layer["width"]), FLOAT)
+        self._row_runner.run(arrays, lengths, tap=(layer["value"], rows))
+        return rows
+
+    def memory(self, batch: int = 1, steps: int = 1) -> Memory:
+        """What a C program needs to run `batch` sequences, `steps` at a call."""
+        if batch < 1 or steps < 1:
+            raise EdgeGruError(f"The batch and the length must be at least 1, not {batch} and {steps}.")
+        runtime = self.runtime
+        inputs = sum(port.width * (steps if port.is_sequence else 1) for port in self.inputs)
+        outputs = sum(
+            port.width * runtime.output_steps(index, steps) for index, port in enumerate(self.outputs)
+        )
+        state, scratch = runtime.state_size(batch), runtime.scratch_size(batch, steps)
+        step = batch * FLOAT.itemsize
+        return Memory(len(self.data), len(runtime.packed), state, scratch, inputs * step, outputs * step)
+
+    def _rows(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        return [as_input(rows, port) for rows, port in zip(inputs, self.inputs, strict=True)]
+
+    def _names(self, tag: str) -> tuple[str, ...] | None:
+        section = self.runtime.section(tag)
+        return None if section is None else tuple(section.decode(errors="replace").split("\0")[:-1])
+
+
+def _as_rows(ports: tuple[Port, ...]) -> tuple[Port, ...]:
+    return tuple(port._replace(axes=(BATCH, TIME if port.is_sequence else 1, port.width)) for port in ports)

@@ -1,0 +1,153 @@
+"""A validated file inside the C runtime, with its manifest and size queries."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from edge_gru_kernels._native import ffi, lib
+from edge_gru_kernels.arrays import WORD, aligned_bytes
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.manifest import Manifest, PortEntry
+from edge_gru_kernels.ports import BATCH, TIME, Port
+from edge_gru_kernels.states import Words, state_words
+
+
+def backends() -> tuple[str, ...]:
+    """The backends that this CPU can run, fastest first. All give the same bits."""
+    names: list[str] = []
+    while name := lib.egru_backend_name(len(names)):
+        names.append(ffi.string(name).decode())
+    return tuple(names)
+
+
+def status_text(status: int) -> str:
+    return str(ffi.string(lib.egru_status_text(status)).decode())
+
+
+class Runtime:
+    def __init__(self, data: bytes, backend: str | None, origin: str) -> None:
+        self.data, self.origin = data, origin
+        self.handle = ffi.new("egru_model *")
+        if status := lib.egru_load(self.handle, ffi.from_buffer(data), len(data)):
+            raise self._refusal(status)
+        try:
+            self.manifest: Manifest = json.loads(self.section("META") or b"")
+            self.inputs = self._ports(self.manifest["inputs"], lib.egru_input)
+            self.outputs = self._ports(self.manifest["outputs"], lib.egru_output)
+            self._check_manifest()
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise self._refusal(lib.EGRU_MALFORMED) from None
+
+        available = backends()
+        self.backend = available[0] if backend is None else backend
+        if self.backend not in available:
+            raise EdgeGruError(f"This CPU has no backend {backend!r}. Choose one of: {', '.join(available)}.")
+        self.packed = aligned_bytes(self._size(lib.egru_packed_size, self.backend.encode()))
+        lib.egru_use_backend(
+            self.handle, self.backend.encode(), ffi.from_buffer(self.packed), len(self.packed)
+        )
+
+    def section(self, tag: str) -> bytes | None:
+        start, size = ffi.new("void **"), ffi.new("size_t *")
+        missing = lib.egru_section(self.handle, tag.encode(), start, size)
+        return None if missing else bytes(ffi.buffer(start[0], size[0]))
+
+    def state_size(self, batch: int) -> int:
+        return self._size(lib.egru_state_size, batch)
+
+    def scratch_size(self, batch: int, steps: int) -> int:
+        return self._size(lib.egru_scratch_size, batch, steps)
+
+    def output_steps(self, index: int, steps: int) -> int:
+        return self._size(lib.egru_output_steps, index, steps, result="uint32_t *")
+
+    def clock_steps(self, clock: int, steps: int) -> int:
+        return self._size(lib.egru_clock_steps, clock, steps, result="uint32_t *")
+
+    def start_state(self, batch: int) -> Words:
+        memory = aligned_bytes(self.state_size(batch))
+        lib.egru_reset(self.handle, batch, ffi.from_buffer(memory), len(memory))
+        return np.ndarray((batch, self.handle.summary.state_words), WORD, memory)
+
+    def required_steps(self, index: int) -> int:
+        """The one length that an input may have, or 0."""
+        return int(self.handle.clocks[self.handle.ports[index].clock].limit)
+
+    def _size(self, query: Any, *arguments: int | bytes, result: str = "size_t *") -> int:
+        size = ffi.new(result)
+        try:
+            status = query(self.handle, *arguments, size)
+        except OverflowError:
+            status = lib.EGRU_TOO_LARGE
+        if status:
+            raise EdgeGruError(
+                f"Cannot run {self.origin}: {status_text(status)}. Split the input into parts."
+            )
+        return int(size[0])
+
+    def _ports(self, entries: list[PortEntry], query: Any) -> tuple[Port, ...]:
+        ports: list[Port] = []
+        found = ffi.new("egru_port *")
+        while not query(self.handle, len(ports), found):
+            entry = entries[len(ports)]
+            port = Port(str(entry["name"]), tuple(entry["axes"]), found.tokens)
+            named = sorted(axis for axis in port.axes if not isinstance(axis, int))
+            _require(named == [BATCH, TIME][: 1 + found.is_sequence] and port.width == found.width)
+            _require(
+                min(port.features, default=1) > 0
+                and entry["follows"] in range(self.handle.summary.input_count)
+            )
+            ports.append(port)
+        return tuple(ports)
+
+    def _check_manifest(self) -> None:
+        manifest, summary = self.manifest, self.handle.summary
+        _require(manifest.keys() >= Manifest.__annotations__.keys())
+        for entry in manifest["states"]:
+            _require(
+                all(
+                    type(number) is int and number >= 0
+                    for number in (entry["width"], entry["delay"], *entry["offsets"])
+                )
+            )
+            _require(
+                max(entry["offsets"]) + state_words(entry["width"], entry["delay"]) < summary.state_words
+            )
+        for layer in manifest["layers"].values():
+            _require(
+                layer["value"] in range(summary.value_count) and layer["clock"] in range(summary.clock_count)
+            )
+            _require(
+                layer["width"] == self.handle.values[layer["value"]].width
+                and layer["follows"] in range(len(self.inputs))
+            )
+
+    def _refusal(self, status: int) -> EdgeGruError:
+        cause, remedy = status_text(status), "Copy or export it again."
+        if status == lib.EGRU_NOT_A_MODEL:
+            remedy = "Make one from a trained model with `edge-gru export`."
+        elif status == lib.EGRU_UNKNOWN_OPERATION:
+            cause, remedy = f"{cause} ({self._operation_name(self.handle.detail)})", "Upgrade edge-gru."
+        elif status == lib.EGRU_NEWER_FORMAT:
+            cause, remedy = (
+                f"it has format {self.handle.detail}, and this release reads up to {lib.EGRU_FORMAT_VERSION}",
+                "Upgrade edge-gru.",
+            )
+        elif status in (lib.EGRU_UNKNOWN_SECTION, lib.EGRU_UNKNOWN_LAYOUT):
+            remedy = "Upgrade edge-gru."
+        return EdgeGruError(f"Cannot load {self.origin}: {cause}. {remedy}")
+
+    def _operation_name(self, code: int) -> str:
+        try:
+            codes = json.loads(self.section("META") or b"")["operations"]
+            return str({number: name for name, number in codes.items()}[code])
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            return f"number {code}"
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise ValueError("the manifest contradicts the model")

@@ -1,0 +1,188 @@
+"""Runs a model a step or a chunk at a time, keeping its state between calls."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.plans import Call, Edge, Runner, Workspace, refusal
+from edge_gru_kernels.ports import Port
+from edge_gru_kernels.states import State, read_state, write_state
+
+if TYPE_CHECKING:
+    from edge_gru_kernels.model import Model
+
+_run = lib.egru_run
+_BUSY = "Another thread is using this stream. Give each thread its own, from model.stream()."
+
+
+class Stream:
+    """Steps, chunks and whole runs give the same bits. A refused call leaves the state as it was.
+
+    An output that the model gives once for a whole sequence comes with every call, as if the sequence
+    ended there.
+    """
+
+    def __init__(self, model: Model, batch: int | None = None) -> None:
+        if model.stream_obstacle:
+            raise EdgeGruError(
+                f"This model cannot stream: {model.stream_obstacle}. Use run() on whole sequences."
+            )
+        if batch is not None and (not isinstance(batch, int | np.integer) or batch < 1):
+            raise EdgeGruError(f"batch must be a whole number from 1, not {batch!r}.")
+        self.model, self.batch = model, batch
+        runtime, count = model.runtime, int(batch or 1)
+        self._runner = Runner(runtime, model.inputs, model.outputs, layout_assumed=False)
+        self._words = runtime.start_state(count)
+        self._start = self._words[0].copy()
+        # One step's call is built once, over buffers of its own: copying a frame is cheaper than pointing at it.
+        self._frames = [np.zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in model.inputs]
+        self._results = [np.zeros(self._shape(port), FLOAT) for port in model.outputs]
+        edges = [Edge((count, port.width), 1, port.width, 0, None) for port in model.inputs + model.outputs]
+        self._call = Call(runtime, edges, 0, count)
+        self._workspace = Workspace(self._call.scratch_size)
+        self._call.point(self._frames + self._results, self._workspace, None, self._words)
+        # Holds the call while no thread is using the stream. A list's pop is atomic, and cheaper than a lock.
+        self._idle = [self._call.c]
+        # Assigning to a memoryview checks type and shape as it copies. Only a vector of floats can use it.
+        is_plain = len(self._frames) == 1 and self._frames[0].ndim == 1 and not model.inputs[0].tokens
+        self._vector: Any = memoryview(self._frames[0]) if is_plain else None
+        self._copy_results: Any = self._results[0].copy if len(self._results) == 1 else self._copy_all
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stream, (self.model, self.batch), self._words.copy()
+
+    def __setstate__(self, words: NDArray[np.int32]) -> None:
+        self._words[...] = words
+
+    def step(self, frame: Any, out: Any = None) -> Any:
+        """One step: (features,) in and out, or (batch, features). The result is a fresh array, or `out`."""
+        try:
+            call = self._idle.pop()
+        except IndexError:
+            raise EdgeGruError(_BUSY) from None
+        try:
+            if self._vector is None:
+                self._take(frame)
+            else:
+                try:
+                    self._vector[:] = frame
+                except (TypeError, ValueError, BufferError, NotImplementedError):
+                    self._take(frame)
+            if out is not None:
+                return self._step_into(call, out)
+            if status := _run(call):
+                raise refusal(self.model.runtime, status, 1)
+            return self._copy_results()
+        finally:
+            self._idle.append(call)
+
+    def feed(self, chunk: Any, lengths: Any = None) -> Any:
+        """Several steps, shaped as for `Model.run`."""
+        inputs = as_inputs(chunk, self.model.inputs)
+        call = self._claim()
+        try:
+            outputs = self._runner.run(inputs, lengths, 1, self._words)
+        finally:
+            self._idle.append(call)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def reset(self, rows: Any = None) -> None:
+        """Returns to the start state: all sequences, or those that `rows` lists or masks."""
+        call = self._claim()
+        try:
+            self._words[... if rows is None else self._rows(rows)] = self._start
+        finally:
+            self._idle.append(call)
+
+    @property
+    def state(self) -> State:
+        """A copy of the state, as `Model.run` returns it. Assigning one back resumes with the same bits."""
+        call = self._claim()
+        try:
+            return read_state(self._words, self.model.runtime.manifest["states"], self.batch is not None)
+        finally:
+            self._idle.append(call)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        call = self._claim()
+        try:
+            words = self._words.copy()
+            write_state(words, self.model.runtime.manifest["states"], state)
+            self._words[...] = words
+        finally:
+            self._idle.append(call)
+
+    def _claim(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            raise EdgeGruError(_BUSY) from None
+
+    def _shape(self, port: Port) -> tuple[int, ...]:
+        features = (port.width,) if port.features else ()
+        return features if self.batch is None else (self.batch, *features)
+
+    def _rows(self, rows: Any) -> NDArray[np.intp]:
+        try:
+            chosen: NDArray[np.intp] = np.arange(len(self._words))[rows]
+        except (IndexError, TypeError, ValueError):
+            raise EdgeGruError(
+                f"rows must list sequences from 0 to {len(self._words) - 1}, or mask them."
+            ) from None
+        return chosen
+
+    def _take(self, frame: Any) -> None:
+        ports, first = self.model.inputs, self._frames[0]
+        if len(ports) == 1 and ports[0].tokens:
+            if isinstance(frame, int | np.integer) and not first.ndim and 0 <= frame < ports[0].tokens:
+                first[()] = frame
+                return
+        elif (
+            len(ports) == 1
+            and type(frame) is np.ndarray
+            and frame.shape == first.shape
+            and frame.dtype is FLOAT
+        ):
+            first[...] = frame
+            return
+        for port, target, given in zip(ports, self._frames, as_inputs(frame, ports), strict=True):
+            # A lone feature may go without its axis, and a lone sequence may have one.
+            allowed = [target.shape, (1, *target.shape) if self.batch is None else target.shape]
+            if port.width == 1 and port.features:
+                allowed.append(target.shape[:-1])
+            if given.shape not in allowed:
+                raise EdgeGruError(
+                    f"One step of '{port.name}' has shape {target.shape} in this stream, not {given.shape}. "
+                    "Use feed() for several steps, and model.stream(batch=N) for several sequences."
+                )
+            target[...] = given.reshape(target.shape)
+
+    def _step_into(self, call: Any, out: Any) -> Any:
+        targets = (out,) if len(self._results) == 1 or not isinstance(out, tuple) else out
+        fits = len(targets) == len(self._results)
+        for target, result in zip(targets, self._results):  # noqa: B905
+            fits = (
+                fits
+                and isinstance(target, np.ndarray)
+                and target.shape == result.shape
+                and target.dtype == FLOAT
+                and target.flags.writeable
+            )
+        if not fits:
+            shapes = " and ".join(str(result.shape) for result in self._results)
+            raise EdgeGruError(f"`out` must be writable float32, of shape {shapes}.")
+        if status := _run(call):
+            raise refusal(self.model.runtime, status, 1)
+        for target, result in zip(targets, self._results):  # noqa: B905
+            target[...] = result
+        return out
+
+    def _copy_all(self) -> tuple[NDArray[np.float32], ...]:
+        return tuple([result.copy() for result in self._results])
