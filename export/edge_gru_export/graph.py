@@ -277,6 +277,13 @@ class Window(Node):
         self._require(parent not in (None, PER_SEQUENCE), "needs a sequence but gets one vector")
         assert parent is not None
         grow = self.before + self.after - self.span + self.stride
+        # Padding and then convolving, or convolving and then cropping, is one change of length.
+        if (
+            isinstance(parent, ResampledClock)
+            and (parent.stride, parent.limit) == (1, 0)
+            and (parent.grow >= 0 or grow < self.stride)
+        ):
+            parent, grow = parent.parent, grow + parent.grow
         if (grow, self.stride, self.limit) == (0, 1, 0):
             return parent
         return ResampledClock(parent, grow, self.stride, self.limit)

@@ -1,0 +1,220 @@
+"""Fills the file's sections."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edge_gru_export import graph as g
+from edge_gru_export.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph import Graph
+from edge_gru_export.matrices import Matrix, Quantized, matrices, split_scales
+from edge_gru_export.tables import sigmoid_table
+from edge_gru_export.writer.container import container, records, whole_words
+from edge_gru_export.writer.lower import Lowering, delay_of
+from edge_gru_export.writer.manifest import describe, input_behind
+from edge_gru_export.writer.numbers import bias_of, headroom
+from edge_gru_export.writer.program import Argument, Operation, Value
+from edge_gru_export.writer.storage import Storage, allocate, region_of
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.states import padded, write_one
+
+Fields = dict[str, Any]
+
+
+class _Data:
+    """The DATA section. Equal blobs are stored once."""
+
+    def __init__(self) -> None:
+        self.offsets: dict[bytes, int] = {}
+        self.size = 0
+
+    def add(self, blob: bytes) -> int:
+        blob = whole_words(blob)
+        if blob not in self.offsets:
+            self.offsets[blob] = self.size
+            self.size += len(blob)
+        return self.offsets[blob]
+
+
+def serialize(
+    graph: Graph,
+    quantized: Sequence[Quantized],
+    record: Mapping[str, Any] | None = None,
+    vocab: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+) -> bytes:
+    """`quantized` has one entry for each of `matrices(graph)`, in order."""
+    weights, data = matrices(graph), _Data()
+    lowering = Lowering(graph, weights)
+    operations = lowering.operations
+    storage = allocate(operations)
+    touched = (value for op in operations for value in (op.out, *op.reads) if value)
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(touched))}
+    clocks = _number_clocks(
+        [terminal.node.clock for terminal in graph.inputs] + [value.clock for value in numbers]
+    )
+    manifest = describe(graph, lowering, numbers, clocks, bool(record and record.get("layout_assumed")))
+    state_words = padded(lowering.state_words + 1)
+    summary = {
+        "input_count": len(graph.inputs),
+        "output_count": len(graph.outputs),
+        "clock_count": len(clocks) + 1,
+        "value_count": len(numbers),
+        "matrix_count": len(weights),
+        "op_count": len(operations),
+        "can_stream": int(manifest["stream_obstacle"] is None),
+        "operand_width": max((m.weight.shape[1] for m in weights if m.role != "embedding"), default=0),
+        "state_words": state_words,
+        "start_state": _start_state(lowering, state_words, data),
+        "sigmoid_table": data.add(sigmoid_table().tobytes()),
+    }
+    ports = (
+        {
+            "width": terminal.node.width,
+            "clock": clocks[terminal.node.clock or PER_SEQUENCE],
+            "tokens": terminal.port.tokens * (terminal in graph.inputs),
+        }
+        for terminal in graph.inputs + graph.outputs
+    )
+    required = {
+        "SUMM": records("egru_summary", [summary]),
+        "PORT": records("egru_port_record", ports),
+        "CLCK": records("egru_clock", (_clock(clock, clocks, graph, storage) for clock in (None, *clocks))),
+        "VALU": records("egru_value", (_value(value, clocks, storage) for value in numbers)),
+        "MATX": records("egru_matrix", _matrices(graph, weights, quantized, data)),
+        "OPER": records("egru_op", (_operation(op, numbers, clocks, data) for op in operations)),
+        "DATA": b"".join(data.offsets),
+    }
+    texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}
+    return container(required, {tag: text for tag, text in texts.items() if text})
+
+
+def _number_clocks(used: Sequence[Clock | None]) -> dict[Clock, int]:
+    numbers: dict[Clock, int] = {PER_SEQUENCE: lib.EGRU_PER_SEQUENCE}
+
+    def add(clock: Clock) -> None:
+        if isinstance(clock, ResampledClock):
+            add(clock.parent)
+        numbers.setdefault(clock, len(numbers) + 1)
+
+    for clock in filter(None, used):
+        add(clock)
+    if len(numbers) >= lib.EGRU_MAX_CLOCKS:
+        raise EdgeGruError(
+            f"The model changes its sequence's length more than {lib.EGRU_MAX_CLOCKS - 3} times. "
+            "Export its recurrent layers with --only."
+        )
+    return numbers
+
+
+def _clock(clock: Clock | None, clocks: Mapping[Clock, int], graph: Graph, storage: Storage) -> Fields:
+    row_words, slots = storage.sizes.get(clock, (0, int(clock is None)))
+    fields = {"row_words": row_words, "slots": slots}
+    match clock:
+        case InputClock():
+            return {
+                **fields,
+                "kind": lib.EGRU_CLOCK_INPUT,
+                "parent": input_behind(graph, clock),
+                "limit": clock.required,
+            }
+        case ResampledClock():
+            rule = {"grow": clock.grow, "stride": clock.stride, "limit": clock.limit}
+            return {**fields, **rule, "kind": lib.EGRU_CLOCK_RESAMPLED, "parent": clocks[clock.parent]}
+    return {
+        **fields,
+        "kind": lib.EGRU_CLOCK_FIXED,
+        "limit": clock.steps if isinstance(clock, FixedClock) else 1,
+    }
+
+
+def _value(value: Value, clocks: Mapping[Clock, int], storage: Storage) -> Fields:
+    region = region_of(value)
+    return {
+        "region": lib.EGRU_BLOCK if region is None else clocks[region],
+        "offset": storage.offsets[value.owner],
+        "stride": padded(value.owner.width),
+        "column": value.column,
+        "width": value.width,
+        "slot": storage.slots[value.owner],
+    }
+
+
+def _matrices(
+    graph: Graph, weights: Sequence[Matrix], quantized: Sequence[Quantized], data: _Data
+) -> list[Fields]:
+    gated = {part for node in graph.nodes if isinstance(node, g.Gru) for part in (node, node.source)}
+    # A GRU's two matrices multiply one operand.
+    headrooms: dict[g.Node, int] = {}
+    for matrix, integers in zip(weights, quantized, strict=True):
+        headrooms[matrix.node] = max(headrooms.get(matrix.node, 0), headroom(integers))
+    found = []
+    for matrix, integers in zip(weights, quantized, strict=True):
+        factors, exponent = split_scales(integers.scales)
+        per_row = bool((factors != factors[0]).any())
+        bias, residual = bias_of(matrix, matrix.node in gated), integers.residual
+        found.append(
+            {
+                "layout": lib.EGRU_LOOKUP if matrix.role == "embedding" else lib.EGRU_ROW_MAJOR,
+                "rows": len(factors),
+                "columns": integers.weights.shape[1],
+                "weights": data.add(integers.weights.tobytes()),
+                "residual": 0 if residual is None else data.add(residual.tobytes()),
+                "residual_start": 0 if residual is None else integers.residual_start,
+                "residual_rows": 0 if residual is None else len(residual),
+                "factors": data.add((factors if per_row else factors[:1]).astype("<i2").tobytes()),
+                "factor_step": int(per_row),
+                "exponent": exponent,
+                "bias": lib.EGRU_ABSENT if bias.mantissas is None else data.add(bias.mantissas.tobytes()),
+                "bias_exponent": bias.exponent,
+                "headroom": headrooms[matrix.node],
+            }
+        )
+    return found
+
+
+def _operation(
+    op: Operation, numbers: Mapping[Value, int], clocks: Mapping[Clock, int], data: _Data
+) -> Fields:
+    def word(argument: Argument) -> int:
+        if isinstance(argument, list):
+            argument = np.array([numbers[value] for value in argument], "<u4").tobytes()
+        if isinstance(argument, bytes):
+            return data.add(argument)
+        return clocks[argument] if isinstance(argument, Clock) else int(argument) % 2**32
+
+    out, a, b, *_ = (
+        numbers[value] if value else lib.EGRU_ABSENT for value in (op.out, *op.reads, None, None)
+    )
+    return {
+        "code": getattr(lib, f"EGRU_OP_{op.code}"),
+        "out": out,
+        "a": a,
+        "b": b,
+        "arg": list(map(word, op.arguments)),
+    }
+
+
+def _start_state(lowering: Lowering, state_words: int, data: _Data) -> int:
+    words = np.zeros((1, state_words), "<i4")
+    for node, offset in lowering.state_offsets.items():
+        start = g.start_state(node)
+        if isinstance(start, g.Constant):
+            values = np.tile(np.broadcast_to(start.value, node.width), max(delay_of(node), 1))
+            write_one(words[:, offset:], values[None].astype(np.float64), node.width, delay_of(node))
+    return data.add(words.tobytes()) if words.any() else int(lib.EGRU_ABSENT)
+
+
+def _json(content: Mapping[str, Any] | None) -> bytes:
+    return json.dumps(content, separators=(",", ":")).encode() if content else b""
+
+
+def _names(names: Sequence[str] | None) -> bytes:
+    if any("\0" in name for name in names or ()):
+        raise EdgeGruError("A token or class name holds a zero byte, which C cannot. Rename it.")
+    return "".join(f"{name}\0" for name in names or ()).encode()

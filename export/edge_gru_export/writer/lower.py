@@ -1,0 +1,215 @@
+"""Translates each scheduled node into operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from edge_gru_export import graph as g
+from edge_gru_export.clocks import PER_SEQUENCE, Clock
+from edge_gru_export.graph import Array, Graph, Node
+from edge_gru_export.loops import Unit
+from edge_gru_export.matrices import Matrix
+from edge_gru_export.tables import curve_table
+from edge_gru_export.writer.numbers import block_float, update_bounds
+from edge_gru_export.writer.program import Argument, Operation, Value
+from edge_gru_export.writer.schedule import Scan, schedule
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.states import state_words
+
+_FROM_Q24, _FROM_30_BITS = 9, 15
+_OWN_OPERATION = ("relu", "sigmoid", "tanh", "exp")
+
+
+class Lowering:
+    def __init__(self, graph: Graph, matrices: Sequence[Matrix]) -> None:
+        self.operations: list[Operation] = []
+        self.values: dict[Node, Value] = {}
+        self.state_offsets: dict[g.Gru | g.Delay, int] = {}
+        self.state_words = 0
+        self._graph = graph
+        self._ports = {terminal.node: index for index, terminal in enumerate(graph.inputs)}
+        self._matrices = {matrix.node: index for index, matrix in reversed(list(enumerate(matrices)))}
+        self._projections = {node.source for node in graph.nodes if isinstance(node, g.Gru)}
+        self._clock: Clock = PER_SEQUENCE
+        self._own: set[Value] = set()  # made by the scan at hand
+        self._loop_start: int | None = None
+        for node in graph.nodes:
+            if isinstance(node, g.Gru | g.Delay):
+                self.state_offsets[node] = self.state_words
+                self.state_words += state_words(node.width, delay_of(node))
+        for scan in schedule(graph):
+            self._seed(scan)
+            self._scan(scan)
+
+    @contextmanager
+    def _scanning(self, clock: Clock, reverse: bool) -> Iterator[None]:
+        self._clock, self._own = clock, set()
+        start = len(self.operations)
+        yield
+        if count := len(self.operations) - start:
+            self.operations.insert(start, Operation("SCAN", arguments=[count, clock, int(reverse)]))
+
+    def _seed(self, scan: Scan) -> None:
+        with self._scanning(PER_SEQUENCE, False):
+            for node in (node for unit in scan.units for node in unit):
+                if isinstance(node, g.Gru | g.Delay) and g.is_seeded(node):
+                    start = self._read(node.sources[-1], node.width)
+                    if isinstance(node, g.Gru):
+                        self._act("SEED_GRU", start, self.state_offsets[node])
+                    for _ in range(delay_of(node)):
+                        self._act("REMEMBER", start, self.state_offsets[node], delay_of(node))
+
+    def _scan(self, scan: Scan) -> None:
+        with self._scanning(scan.clock, bool(scan.reverse)):
+            for unit in scan.units:
+                self._unit(unit)
+            for index in scan.outputs:
+                self._act("OUTPUT", self._read(self._graph.outputs[index].node), index)
+
+    def _unit(self, unit: Unit) -> None:
+        delays = [node for node in unit if isinstance(node, g.Delay)]
+        self._loop_start = len(self.operations) if delays else None
+        for node in unit:
+            if not (isinstance(node, g.Input) and node.tokens):
+                self.values[node] = self._node(node)
+        for delay in delays:
+            self._act("REMEMBER", self._read(delay.feed), self.state_offsets[delay], delay.steps)
+        if self._loop_start is not None:
+            count = len(self.operations) - self._loop_start
+            self.operations.insert(self._loop_start, Operation("LOOP", arguments=[count]))
+        self._loop_start = None
+
+    def _node(self, node: Node) -> Value:
+        match node:
+            case g.Input():
+                offsets = np.zeros(node.width) if node.offset is None else node.offset
+                scales = np.exp2(np.zeros(node.width) if node.shift is None else node.shift)
+                tables = [(vector + 0.0).astype("<f4").tobytes() for vector in (offsets, scales)]
+                return self._make(
+                    "INPUT", node.width, (), self._ports[node], *tables, least_shift=_FROM_30_BITS
+                )
+            case g.Constant():
+                return self._constant(node.value, node.width)
+            case g.Embedding():
+                is_fixed = int(node in self._projections)
+                return self._make(
+                    "EMBEDDING", node.width, (), self._matrices[node], is_fixed, self._ports[node.source]
+                )
+            case g.Delay():
+                return self._make(
+                    "RECALL", node.width, (), self.state_offsets[node], node.steps, least_shift=_FROM_30_BITS
+                )
+            case g.Combine():
+                return self._combine(node)
+            case g.Concat():
+                parts = [self._read(source) for source in node.sources]
+                return self._make(
+                    "CONCAT", node.width, tuple(parts), len(parts), parts, least_shift=_FROM_30_BITS
+                )
+            case g.Repeat() if node.source.clock is None:
+                return self._read(node.source)
+        return self._unary(node, self._read(node.source))
+
+    def _unary(self, node: Node, x: Value) -> Value:
+        width = node.width
+        match node:
+            case g.Dense():
+                return self._make(
+                    "DENSE", width, (x,), self._matrices[node], int(node in self._projections), x.least_shift
+                )
+            case g.Gru():
+                arguments = self._matrices[node], self.state_offsets[node], _named("RESET", node.reset)
+                return self._make(
+                    "GRU", width, (x,), *arguments, *update_bounds(node.clamp), least_shift=_FROM_Q24
+                )
+            case g.Activation() if node.kind in _OWN_OPERATION:
+                return self._make(
+                    node.kind.upper(), width, (x,), least_shift=_FROM_Q24 * (node.kind == "tanh")
+                )
+            case g.Activation():
+                return self._make("CURVE", width, (x,), curve_table(node.kind).tobytes())
+            case g.Affine():
+                if (node.scale != 1).any() or not node.shift.any():
+                    x = self._make(
+                        "COMBINE", width, (x, self._constant(node.scale, width)), lib.EGRU_MULTIPLY
+                    )
+                if node.shift.any():
+                    x = self._make("COMBINE", width, (x, self._constant(node.shift, width)), lib.EGRU_ADD)
+                return x
+            case g.Slice():
+                return Value(width, x.clock, whole=x.owner, column=x.column + node.start)
+            case g.Normalize():
+                epsilon, exponent = block_float(np.array([node.epsilon]))
+                return self._make("NORMALIZE", width, (x,), int(node.centre), int(epsilon[0]), exponent)
+            case g.Softmax():
+                return self._make("LOG_SOFTMAX" if node.log else "SOFTMAX", width, (x,))
+            case g.Reduce():
+                is_copy = node.kind in ("last", "first")
+                out = Value(width, PER_SEQUENCE, x.least_shift * is_copy, kept=True)
+                self.operations.append(Operation("REDUCE", out, (x,), [_named("REDUCE", node.kind)]))
+                return out
+            case g.Window():
+                x.owner.kept = True
+                modes = _named("PAD", node.padding), _named("ANCHOR", node.anchor)
+                return self._make(
+                    "WINDOW",
+                    width,
+                    (x,),
+                    node.stride,
+                    node.dilation,
+                    node.before,
+                    *modes,
+                    least_shift=_FROM_30_BITS,
+                )
+        assert isinstance(node, g.Repeat)
+        return self._make("REPEAT", width, (x,), least_shift=x.least_shift)
+
+    def _combine(self, node: g.Combine) -> Value:
+        left, right = node.sources
+        if node.kind != "divide":
+            operands = self._read(left, node.width), self._read(right, node.width)
+            return self._make("COMBINE", node.width, operands, getattr(lib, f"EGRU_{node.kind.upper()}"))
+        inverse = self._spread(self._make("RECIPROCAL", right.width, (self._read(right),)), node.width)
+        return self._make("COMBINE", node.width, (self._read(left, node.width), inverse), lib.EGRU_MULTIPLY)
+
+    def _read(self, node: Node, width: int = 0) -> Value:
+        """A node's value in the scan at hand, spread to `width` if that is given."""
+        width = width or node.width
+        if isinstance(node, g.Constant):
+            return self._constant(node.value, width)
+        value = self._node(node) if node.clock is None else self.values[node]
+        value.owner.kept |= value.owner not in self._own
+        return self._spread(value, width)
+
+    def _spread(self, value: Value, width: int) -> Value:
+        return value if value.width == width else self._make("SPREAD", width, (value,))
+
+    def _constant(self, values: Array, width: int) -> Value:
+        mantissas, exponent = block_float(np.broadcast_to(values, width))
+        value = self._make("CONSTANT", width, (), mantissas.tobytes(), exponent)
+        if self._loop_start is not None:
+            self.operations.insert(self._loop_start, self.operations.pop())
+            self._loop_start += 1
+        return value
+
+    def _make(
+        self, code: str, width: int, reads: tuple[Value, ...], *arguments: Argument, least_shift: int = 0
+    ) -> Value:
+        out = Value(width, self._clock, least_shift)
+        self._own.add(out)
+        self.operations.append(Operation(code, out, reads, list(arguments)))
+        return out
+
+    def _act(self, code: str, value: Value, *arguments: Argument) -> None:
+        self.operations.append(Operation(code, None, (value,), list(arguments)))
+
+
+def delay_of(node: Node) -> int:
+    return node.steps if isinstance(node, g.Delay) else 0
+
+
+def _named(family: str, name: str) -> int:
+    return int(getattr(lib, f"EGRU_{family}_{name.upper()}"))

@@ -1,0 +1,116 @@
+"""Describes a graph for Python: its layers' names, its ports and state, and whether it can stream."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from edge_gru_export import graph as g
+from edge_gru_export.cells import UPDATE_GATE
+from edge_gru_export.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph import Graph, Node, Terminal
+from edge_gru_export.writer.lower import Lowering, delay_of
+from edge_gru_export.writer.program import Value
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.manifest import Manifest, PortEntry
+
+_WEIGHTED = g.Dense | g.Embedding | g.Gru
+
+
+def named_layers(graph: Graph) -> dict[str, Node]:
+    """The nodes whose values the runtime can show, by unique names. A layer of several nodes is its last."""
+    hidden = {node.source for node in graph.nodes if isinstance(node, g.Gru)}
+    layers: dict[str, Node] = {}
+    for node in graph.nodes:
+        if (
+            node in hidden
+            or node.clock is None
+            or isinstance(node, g.Input | g.Delay | g.Reduce | g.Repeat | g.Slice)
+        ):
+            continue
+        if isinstance(node, _WEIGHTED) or (node.name and not node.name.endswith(UPDATE_GATE)):
+            name = base = node.name or type(node).__name__.lower()
+            use = 1
+            while isinstance(node, _WEIGHTED) and isinstance(layers.get(name), _WEIGHTED):
+                use += 1
+                name = f"{base} #{use}"
+            layers.pop(name, None)
+            layers[name] = node
+    return layers
+
+
+def stream_obstacle(graph: Graph) -> str | None:
+    """Why the output would depend on how the input is cut into calls."""
+    ended: set[Node] = set()  # values that take the last step to be the sequence's end
+    for node in graph.nodes:
+        if isinstance(node, g.Reduce) or ended.intersection(node.sources):
+            ended.add(node)
+        if problem := _problem(node, ended):
+            users = graph.users[node]
+            name = node.name or next((user.name for user in users if user.name), type(node).__name__.lower())
+            return f"layer '{name}' {problem}"
+    clocks = {terminal.node.clock for terminal in graph.inputs} - {PER_SEQUENCE}
+    return None if len(clocks) == 1 else "its inputs do not advance together, one step at a time"
+
+
+def _problem(node: Node, ended: set[Node]) -> str | None:
+    if isinstance(node, g.Gru | g.Delay) and node.reverse:
+        return "is bidirectional or runs backwards, so it needs the whole sequence"
+    if isinstance(node, g.Gru | g.Delay) and g.is_seeded(node):
+        return "starts from a state that the model computes for each sequence"
+    if isinstance(node, g.Window):
+        return "looks at later steps or changes the sequence's length"
+    if isinstance(node, g.Reduce) and node.kind != "last":
+        return "takes the first step" if node.kind == "first" else "pools over the whole sequence"
+    if isinstance(node, g.Repeat) and (node in ended or isinstance(node.clock, FixedClock)):
+        return "gives every step a value that comes from the whole sequence"
+    if isinstance(node.clock, InputClock) and node.clock.required and isinstance(node, _WEIGHTED):
+        return f"is part of a model for exactly {node.clock.required} steps"
+    return None
+
+
+def describe(
+    graph: Graph,
+    lowering: Lowering,
+    numbers: Mapping[Value, int],
+    clocks: Mapping[Clock, int],
+    layout_assumed: bool,
+) -> Manifest:
+    def port(terminal: Terminal) -> PortEntry:
+        return {
+            "name": terminal.name,
+            "axes": list(terminal.axes),
+            "follows": input_behind(graph, terminal.node.clock),
+        }
+
+    layers = {name: lowering.values[node] for name, node in named_layers(graph).items()}
+    return {
+        "inputs": list(map(port, graph.inputs)),
+        "outputs": list(map(port, graph.outputs)),
+        "layers": {
+            name: {
+                "value": numbers[value],
+                "width": value.width,
+                "clock": clocks[value.clock],
+                "follows": input_behind(graph, value.clock),
+            }
+            for name, value in layers.items()
+        },
+        "states": [
+            {
+                "offsets": [lowering.state_offsets[node] for node in group],
+                "width": group[0].width,
+                "delay": delay_of(group[0]),
+            }
+            for group in graph.state_groups
+        ],
+        "operations": {op.code.lower(): getattr(lib, f"EGRU_OP_{op.code}") for op in lowering.operations},
+        "stream_obstacle": stream_obstacle(graph),
+        "layout_assumed": layout_assumed,
+    }
+
+
+def input_behind(graph: Graph, clock: Clock | None) -> int:
+    """The first input whose length decides this clock's; 0 where none does."""
+    while isinstance(clock, ResampledClock):
+        clock = clock.parent
+    return next((index for index, terminal in enumerate(graph.inputs) if terminal.node.clock == clock), 0)

@@ -1,0 +1,66 @@
+"""Puts biases, scales and constants into the runtime's fixed-point formats."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph import Array
+from edge_gru_export.matrices import RESIDUAL_STEPS, Matrix, Quantized
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.errors import EdgeGruError
+
+_WORD = np.iinfo(np.int32)
+_GATE_BIAS_LIMIT = 1 << 28
+
+
+@dataclass(frozen=True)
+class Bias:
+    mantissas: NDArray[np.int32] | None
+    exponent: int
+
+
+def block_float(values: Array, bits: int = 30) -> tuple[NDArray[np.int32], int]:
+    """Integers of at most `bits` bits, and the exponent that they share."""
+    largest = float(np.abs(values).max())
+    exponent = max(math.frexp(largest)[1] - bits if largest else -math.inf, -lib.EGRU_MAX_EXPONENT)
+    return np.rint(np.ldexp(values, -int(exponent))).astype("<i4"), int(exponent)
+
+
+def bias_of(matrix: Matrix, feeds_gates: bool) -> Bias:
+    """The GRU's gates take Q16. Elsewhere a bias keeps 29 bits, which leaves room to add the product."""
+    if matrix.bias is None or not matrix.bias.any():
+        return Bias(None, -lib.EGRU_GATE_BITS if feeds_gates else -lib.EGRU_MAX_EXPONENT)
+    if not feeds_gates:
+        return Bias(*block_float(matrix.bias, 29))
+    mantissas = np.rint(np.ldexp(matrix.bias, lib.EGRU_GATE_BITS))
+    if np.abs(mantissas).max() > _GATE_BIAS_LIMIT:
+        raise EdgeGruError(
+            f"Layer '{matrix.name}' has a gate bias of {np.abs(matrix.bias / matrix.gain[:, 0]).max():.4g}, too "
+            "large for the runtime. If it cancels an offset in the input, give --data or --normalize."
+        )
+    return Bias(mantissas.astype("<i4"), -lib.EGRU_GATE_BITS)
+
+
+def headroom(quantized: Quantized) -> int:
+    """The bits that a 16-bit operand must give up so that no row's sum, whatever the signs, passes 2**30."""
+    reach = np.abs(quantized.weights, dtype=np.int16).sum(1).max()
+    if quantized.residual is not None:
+        fine = np.abs(quantized.residual, dtype=np.int16).sum(1).max(initial=0)
+        reach = max(reach + fine // RESIDUAL_STEPS + 1, fine)
+    return max((int(reach) - 1).bit_length() - 15, 0)
+
+
+def update_bounds(clamp: tuple[float, float] | None) -> tuple[int, int]:
+    """Bounds on the update gate, as bounds on its pre-activation."""
+
+    def pre_activation(z: float) -> int:
+        if not 0 < z < 1:
+            return int(_WORD.min if z <= 0 else _WORD.max)
+        return round(math.ldexp(math.log2(z / (1 - z)), lib.EGRU_GATE_BITS))
+
+    low, high = clamp or (0, 1)
+    return pre_activation(low), pre_activation(high)

@@ -1,0 +1,33 @@
+"""A model as the runtime's operations, before values have a place in scratch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from edge_gru_export.clocks import Clock
+
+
+@dataclass(eq=False)
+class Value:
+    width: int
+    clock: Clock
+    least_shift: int = 0  # that narrows it to 16 bits, where its format is known
+    whole: Value | None = None  # the value whose storage this slice shares
+    column: int = 0
+    kept: bool = False  # for every step, since another scan reads it
+
+    @property
+    def owner(self) -> Value:
+        return self.whole or self
+
+
+# Bytes go into the DATA section, and a list of values as their numbers; the operation gets the offset.
+Argument = int | bytes | Clock | list[Value]
+
+
+@dataclass
+class Operation:
+    code: str  # as in egru_code, without the prefix
+    out: Value | None = None
+    reads: tuple[Value, ...] = ()
+    arguments: list[Argument] = field(default_factory=list)
