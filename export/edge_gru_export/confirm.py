@@ -18,7 +18,6 @@ from edge_gru_export.passes.requested import normalize_input
 from edge_gru_export.quantize.judge import saturation_bounds
 from edge_gru_export.quantize.trials import (
     Mask,
-    checked,
     first_steps,
     longest_run,
     observe_whole,
@@ -49,11 +48,11 @@ def confirm_forward(
     source: Source, samples: Samples | None, scaling: NormalizeRecord | None
 ) -> tuple[Source, Evidence]:
     """The source to export, and what bore its forward pass out."""
-    if samples is not None and len(samples) and samples.expected:
+    if samples is not None and samples.expected:
         return _match_expected(source, samples, scaling), "expected"
     if source.refusal:
         raise EdgeGruError(source.refusal)
-    if samples is not None and len(samples) and source.forward_assumed and source.alternatives:
+    if samples is not None and source.forward_assumed and source.alternatives:
         return source, "labels" if _compare_on_labels(source, samples, scaling) else None
     return source, None
 
@@ -193,7 +192,6 @@ def _run_all(
 ) -> Iterator[Outputs]:
     """Candidates share most of their nodes, so many run as one graph."""
     first = candidates[0].graph
-    samples = checked(first, samples)
     steps = len(samples) * samples.inputs[0].shape[1]
     size = sum(
         end.node.width * (len(samples) if end.node.clock == PER_SEQUENCE else steps) for end in first.outputs

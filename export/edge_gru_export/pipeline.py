@@ -22,7 +22,7 @@ from edge_gru_export.quantize.ladder import Ladder, Progress
 from edge_gru_export.quantize.moments import measure_moments
 from edge_gru_export.quantize.policy import choose_plan, explain_size, missed_floor
 from edge_gru_export.quantize.probes import probe_sequences
-from edge_gru_export.quantize.trials import Split, split_samples
+from edge_gru_export.quantize.trials import Split, has_outputs, split_samples
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
@@ -59,7 +59,6 @@ def convert(
     progress("Running the float model", 0, 1)
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
     source, evidence = confirm_forward(source, samples, scaling)
-    _check_names(source.graph, options)
     graph = _simplified(source.graph, scaling, options.gate_clamp)
     ladder, split = _set_up(graph, samples, progress)
     plan = choose_plan(ladder, options.scales, options.min_snr, source.parameters, samples is not None)
@@ -84,8 +83,8 @@ def convert(
         ],
         "measured_on": {
             "kind": "probes" if samples is None else "data",
-            "sequences": len(split.held),
-            "steps": held.steps - split.overlap * len(split.held),
+            "sequences": len(held.samples),
+            "steps": held.steps - split.overlap * len(held.samples),
             "held_out": split.disjoint,
         },
         "scales": options.scales,
@@ -94,10 +93,15 @@ def convert(
         ],
         "size_note": None,
         "gate_clamp": options.gate_clamp
-        and _describe_clamp(source, scaling, options.gate_clamp, split, held),
+        and _describe_clamp(source, scaling, options.gate_clamp, held, split.overlap),
         "normalize": scaling,
         "notes": list(source.notes),
     }
+    if unstable := len(split.held) - len(held.samples):
+        record["notes"].append(
+            f"The model is unstable on {unstable} of {len(split.held)} probes, which were left out as being "
+            "outside its range. Give --data to measure on real inputs."
+        )
     if min(snrs) < options.min_snr:
         record["notes"].append(
             f"The error on probes is short of {options.min_snr:g} dB. Give --data, so that the export "
@@ -125,6 +129,10 @@ def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[
         split = probe_sequences(graph, centres)
     else:
         split = split_samples(graph, samples)
+        if not has_outputs(graph, split.held):
+            raise EdgeGruError(
+                "The data's sequences are too short for the model's convolutions. Give longer ones."
+            )
         centres = measured_centres(graph, split.fit)
     judges = [make_judge(graph, split.held, split.overlap)]
     if samples is not None and split.disjoint:  # it may hold a hard case that the held-out part lacks
@@ -132,22 +140,10 @@ def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[
     guarded = stream_windows(guard_inputs(graph, centres))
     found = matrices(guarded)
     forms = [Forms(*pair) for pair in zip(found, measure_moments(guarded, found, split.fit), strict=True)]
-    return Ladder(guarded, forms, judges, progress), split
-
-
-def _check_names(graph: Graph, options: Options) -> None:
-    tokens = [end.port.tokens for end in graph.inputs if end.port.tokens] or [graph.inputs[0].node.width]
-    if options.vocab is not None and len(options.vocab) not in tokens:
-        raise EdgeGruError(
-            f"--vocab names {len(options.vocab)} tokens, but the model takes {tokens[0]}. "
-            "Name every one, padding and unknown included, in the order of their ids."
-        )
-    classes = graph.outputs[0].node.width
-    if options.classes is not None and len(options.classes) not in (classes, max(classes, 2)):
-        raise EdgeGruError(
-            f"--classes names {len(options.classes)} classes, but the model has {classes} outputs. "
-            "Name every one, in the order of the outputs."
-        )
+    ladder = Ladder(guarded, forms, judges, progress)
+    if samples is None:
+        ladder = Ladder(guarded, forms, [judges[0].where_stable(ladder.model(ladder.exact))], progress)
+    return ladder, split
 
 
 def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
@@ -162,9 +158,9 @@ def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
 
 
 def _describe_clamp(
-    source: Source, scaling: NormalizeRecord | None, clamp: tuple[float, float], split: Split, clamped: Judge
+    source: Source, scaling: NormalizeRecord | None, clamp: tuple[float, float], clamped: Judge, overlap: int
 ) -> ClampRecord:
-    free = make_judge(_simplified(source.graph, scaling, None), split.held, split.overlap)
+    free = make_judge(_simplified(source.graph, scaling, None), clamped.samples, overlap)
     cost = decibels(free.noise([reference.values for reference in clamped.references]).max())
     return {"low": float(clamp[0]), "high": float(clamp[1]), "snr_db": round(cost, 2)}
 

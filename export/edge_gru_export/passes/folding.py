@@ -133,7 +133,7 @@ def _peel(node: Node, inputs_only: bool) -> _Peeled:
                     return whole
                 sources, shift = (affine(sources[0], 1, shift / scale),), np.zeros_like(shift)
             scale, shift = np.tile(scale, node.kernel), np.tile(shift, node.kernel)
-    return _Peeled(replace(node, sources=sources), scale, shift)
+    return _Peeled(replace(node, sources=sources, name=""), scale, shift)  # no longer that layer's value
 
 
 def _may_read_zeros(window: g.Window) -> bool:

@@ -8,6 +8,7 @@ from edge_gru_export import graph as g
 from edge_gru_export.graph import Graph, Node
 from edge_gru_export.layers import concat
 from edge_gru_export.passes.rules import Readers
+from edge_gru_export.writer.manifest import stream_obstacle
 
 _Stepwise = g.Activation | g.Affine | g.Combine | g.Concat | g.Dense | g.Normalize | g.Slice | g.Softmax
 
@@ -38,14 +39,14 @@ def merge_windows(node: Node, readers: Readers) -> Node | None:
 
 def stream_windows(graph: Graph) -> Graph:
     """Turns causal windows into delays, where that lets the whole model stream."""
-    for node in graph.nodes:
-        if isinstance(node, g.Gru | g.Delay) and node.reverse:
-            return graph
-        if isinstance(node, g.Window) and not _is_causal(node):
-            return graph
+    if not all(_is_causal(node) for node in graph.nodes if isinstance(node, g.Window)):
+        return graph
     # A group each keeps a convolution's history out of the array that holds the recurrent states.
     groups = {node: f"window {place}" for place, node in enumerate(graph.nodes)}
-    return graph.rewrite(lambda old, node: _delays(node, groups[old]) if isinstance(node, g.Window) else node)
+    delayed = graph.rewrite(
+        lambda old, node: _delays(node, groups[old]) if isinstance(node, g.Window) else node
+    )
+    return graph if stream_obstacle(delayed) else delayed
 
 
 def _is_plain(node: Node) -> bool:

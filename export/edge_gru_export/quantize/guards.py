@@ -115,15 +115,19 @@ def _evening_powers(found: list[Reading], width: int) -> Array:
     The feature shrinks in proportion, to the size of its effect, which is also how its 16 bits are best
     spent. Beside hidden states, whose size is given, it is their weights that set the peak.
     """
-    share = np.zeros(width)
+    alone, beside = np.zeros((2, width))
     for reading in found:
         for tensor in np.split(np.abs(reading.dense.weight), len(reading.dense.gates) or 1):
             peaks = tensor.max(0)
-            if level := peaks[reading.columns < 0].max(initial=0) or peaks.max():
-                share = np.maximum(share, reading.by_feature(peaks / level, width))
+            others = peaks[reading.columns < 0].max(initial=0)
+            shares = beside if others else alone
+            np.maximum(shares, reading.by_feature(peaks / (others or peaks.max() or 1), width), out=shares)
+    if (both := (alone > 0) & (beside > 0)).any():  # a tensor of inputs alone suits any common factor
+        alone *= np.median(beside[both] / alone[both])
+    share = np.maximum(alone, beside)
     if not share.any():
         return share
-    return np.asarray(np.ceil(np.log2(np.maximum(share, 2.0**_LOWEST_POWER))))
+    return np.asarray(np.ceil(np.log2(np.maximum(share, share.max() * 2.0**_LOWEST_POWER))))
 
 
 def _summed_by_feature(reading: Reading, width: int) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE
 from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce
@@ -19,6 +20,8 @@ from edge_gru_kernels.snr import SnrMeter, snr_db
 
 _BLOCKS = 32
 _STANDARD_ERRORS = 2
+_UNSTABLE_RATIO = 100
+_HARMLESS_NOISE = 1e-5
 _BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}
 
 
@@ -59,11 +62,24 @@ class Judge:
 
     def part(self, share: float) -> Judge:
         """A quicker judge, on the first sequences."""
-        first = slice(max(math.ceil(share * len(self.samples)), 2))
+        return self._take(slice(max(math.ceil(share * len(self.samples)), 2)))
+
+    def where_stable(self, finest: Model) -> Judge:
+        """Without the few sequences on which even the `finest` weights err far more than on the rest.
+
+        A generated sequence may drive a model into chaos, where no rounding is better than another.
+        """
+        stable = np.ones(len(self.samples), bool)
+        for reference, rows in zip(self.references, self.run(finest), strict=True):
+            shares = np.square(rows - reference.values).mean((1, 2)) / reference.signal
+            stable &= shares <= max(_UNSTABLE_RATIO * np.median(shares), _HARMLESS_NOISE)
+        return self._take(np.flatnonzero(stable)) if stable.mean() > 0.5 else self
+
+    def _take(self, part: slice | NDArray[np.intp]) -> Judge:
         references = (
-            _Reference(whole.values[first], whole.counted[first], whole.signal) for whole in self.references
+            _Reference(whole.values[part], whole.counted[part], whole.signal) for whole in self.references
         )
-        return Judge(self.samples.take(first), tuple(references))
+        return Judge(self.samples.take(part), tuple(references))
 
 
 def make_judge(graph: Graph, samples: Samples, overlap: int = 0) -> Judge:

@@ -16,6 +16,7 @@ _BLOCK = 64  # columns whose earlier errors are gathered in one matrix product
 # Added to every direction's variance, as a share of the average, so that none is trusted to stay unused.
 _DAMPING = 3e-4
 _SCARCITY_DAMPING = 0.02  # times columns over samples
+_IDLE = 0.1  # of the average variance: the least that a column counts for when a weight is clipped
 _SEARCH_WEIGHTS = 1 << 20  # how many weights the search for one tensor's scales may round
 _MOST_TRIES = 128
 _STRETCH = 0.15  # scales are tried this far either side of the one that just fits
@@ -33,7 +34,7 @@ class ErrorCost:
     """An error e in one row of weights costs the sum, over groups, of |e[columns] @ factor|**2."""
 
     groups: tuple[tuple[NDArray[np.intp], Array], ...]  # columns in the order of rounding; upper factor
-    unseen: Array  # how far each column's activity falls short of the average
+    unseen: Array  # how far each column's activity falls short of idling
 
 
 def error_cost(moments: Moments, centred: bool) -> ErrorCost:
@@ -48,7 +49,7 @@ def error_cost(moments: Moments, centred: bool) -> ErrorCost:
         damping = _DAMPING + _SCARCITY_DAMPING * width / max(moments.count, 1)
         order, factor = _factorize(covariance + damping * level * np.eye(width))
         groups.append((order + group.start, factor))
-        unseen.append(np.maximum(level - covariance.diagonal(), 0))
+        unseen.append(np.maximum(_IDLE * level - covariance.diagonal(), 0))
     return ErrorCost(tuple(groups), np.hstack(unseen))
 
 

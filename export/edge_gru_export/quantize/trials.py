@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from edge_gru_export.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.evaluate import evaluate, real_steps
 from edge_gru_export.graph import Array, Dense, Graph, Gru, Node
-from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.samples import Samples
 
 Mask = NDArray[np.bool_]
@@ -65,8 +63,6 @@ def split_samples(graph: Graph, samples: Samples) -> Split:
     spans = _choose_spans(
         real_lengths(samples), step_budget(graph), longest_run(graph) if divisible else None
     )
-    if not spans:
-        raise EdgeGruError("The data has no steps. Give at least one sequence that is not empty.")
     if len(spans) > 1:
         return Split(_gather(graph, samples, spans[1::2]), _gather(graph, samples, spans[::2]))
     whole, (sequence, _, length) = _gather(graph, samples, spans), spans[0]
@@ -113,27 +109,6 @@ def first_steps(graph: Graph, samples: Samples, steps: int) -> Samples:
     return Samples(inputs, None if samples.lengths is None else np.minimum(samples.lengths, steps))
 
 
-def checked(graph: Graph, samples: Samples) -> Samples:
-    """The samples with inputs as the runtime takes them and zeros for padding, or a refusal."""
-    inputs = []
-    for terminal, rows in zip(graph.inputs, samples.inputs, strict=True):
-        real, tokens = real_steps(graph, terminal.node, samples.inputs, samples.lengths), terminal.port.tokens
-        rows = np.where(real[..., None], rows, 0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            typed: NDArray[Any] = rows.astype(np.int32 if tokens else np.float32)
-        if tokens and not ((typed == rows) & (typed >= 0) & (typed < tokens)).all():
-            raise EdgeGruError(
-                f"The data for '{terminal.name}' holds values that are not token ids. "
-                f"Give whole numbers from 0 to {tokens - 1}."
-            )
-        if not np.isfinite(typed).all():
-            raise EdgeGruError(
-                f"The data for '{terminal.name}' holds NaN or infinity. Remove or fill those steps."
-            )
-        inputs.append(typed)
-    return replace(samples, inputs=tuple(inputs))
-
-
 def _total_width(graph: Graph) -> int:
     return sum(node.width for node in graph.nodes)
 
@@ -156,11 +131,12 @@ def _gather(graph: Graph, samples: Samples, spans: Sequence[Span]) -> Samples:
     lengths = np.array([stop - start for _, start, stop in spans], np.int64)
     inputs = []
     for terminal, rows in zip(graph.inputs, samples.inputs, strict=True):
+        dtype = np.int32 if terminal.port.tokens else np.float32  # as the runtime will see them
         if terminal.node.clock == graph.inputs[0].node.clock:
-            picked = np.zeros((len(spans), lengths.max(), rows.shape[2]), rows.dtype)
+            picked = np.zeros((len(spans), lengths.max(), rows.shape[2]), dtype)
             for target, (sequence, start, stop) in zip(picked, spans, strict=True):
                 target[: stop - start] = rows[sequence, start:stop]
         else:
-            picked = rows[[sequence for sequence, _, _ in spans]]
+            picked = rows[[sequence for sequence, _, _ in spans]].astype(dtype)
         inputs.append(picked)
-    return checked(graph, Samples(tuple(inputs), None if lengths.min() == lengths.max() else lengths))
+    return Samples(tuple(inputs), None if lengths.min() == lengths.max() else lengths)

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+
+from edge_gru_export import graph as g
+from edge_gru_export import layers
+from edge_gru_export.clocks import PER_SEQUENCE
+from edge_gru_export.evaluate import evaluate
+from edge_gru_export.passes import simplify
+from edge_gru_export.passes.timing import stream_windows
+from small_graphs import Builder, count, floats, graph_of, last, token_ids
+
+LENGTHS = np.array([23, 1, 2, 9, 16])
+
+
+def simplified(x, *outputs):
+    """The graph after the passes, having checked that its function is the same."""
+    graph, rng = graph_of(x, *outputs), np.random.default_rng(1)
+    result = stream_windows(simplify(graph))
+    rows = rng.integers(x.tokens, size=(5, 23, 1)) if x.tokens else rng.standard_normal((5, 23, x.width))
+    for before, after in zip(
+        evaluate(graph, [rows], LENGTHS), evaluate(result, [rows], LENGTHS), strict=True
+    ):
+        np.testing.assert_allclose(after, before, rtol=1e-9, atol=1e-9)
+    for node in result.nodes:
+        if isinstance(node, g.Gru):
+            assert isinstance(node.source, g.Dense | g.Embedding)
+            assert result.users[node.source] == [node]
+    return result
+
+
+def test_scaling_folds_into_the_products_on_both_sides():
+    b, x = Builder(), floats(3)
+    assert count(simplified(x, b.affine(b.dense(b.affine(b.gru(b.affine(x), 5)), 2))), g.Affine) == 0
+
+
+def test_scaling_folds_through_joins_slices_and_steps():
+    b, x = Builder(), floats(3)
+    states = b.affine(b.gru(x, 6))
+    joined = layers.concat([layers.columns(states, 1, 4), last(states), x])
+    assert count(simplified(x, b.dense(joined, 2)), g.Affine) == 0
+
+
+def test_a_shift_does_not_cross_zero_padding():
+    b, x = Builder(), floats(3)
+    window = g.Window((b.affine(b.gru(x, 4)),), 3, before=1, after=1)
+    assert count(simplified(x, b.dense(window, 2)), g.Affine) == 1
+
+
+def test_normalisation_before_a_padded_convolution_moves_into_the_input():
+    b, x = Builder(), floats(2)
+    window = g.Window((layers.affine(x, [1 / 30, 2], [-1000 / 30, 1]),), 3, before=1, after=1)
+    result = simplified(x, b.dense(window, 2))
+    assert count(result, g.Affine) == 0
+    assert result.inputs[0].node.offset.tolist() == [1000, -0.5]
+
+
+def test_a_scaling_that_would_swamp_the_other_columns_stays_apart():
+    b, x = Builder(), floats(3)
+    result = simplified(x, b.dense(layers.affine(b.gru(x, 4), [1, 1, 300, 1]), 8))
+    assert count(result, g.Affine) == 1
+
+
+def test_a_last_step_head_runs_once():
+    b, x = Builder(), floats(3)
+    head = g.Softmax((b.dense(layers.activation(b.dense(b.gru(x, 5), 4, "fc1"), "relu"), 2, "fc2"),))
+    clocks = {node.name: node.clock for node in simplified(x, last(head)).nodes}
+    assert clocks["fc1"] == clocks["fc2"] == PER_SEQUENCE
+
+
+def test_a_head_whose_steps_are_also_an_output_is_not_doubled():
+    b, x = Builder(), floats(3)
+    head = b.dense(b.gru(x, 5), 2)
+    assert count(simplified(x, head, last(head)), g.Dense) == 2
+
+
+@pytest.mark.parametrize(("tokens", "products"), [(12, 0), (500, 2)])
+def test_an_embedding_folds_into_both_directions_only_if_it_gets_no_larger(tokens, products):
+    b, x = Builder(), token_ids(tokens)
+    embedded = b.embedding(x, 16)
+    result = simplified(x, layers.concat([b.gru(embedded, 8), b.gru(embedded, 8, reverse=True)]))
+    assert count(result, g.Dense) == products
+
+
+@pytest.mark.parametrize(("inputs", "middle", "products"), [(3, 16, 1), (40, 2, 2)])
+def test_two_products_merge_unless_the_first_is_a_bottleneck(inputs, middle, products):
+    b, x = Builder(), floats(inputs)
+    assert count(simplified(x, b.gru(b.dense(x, middle), 8)), g.Dense) == products
+
+
+def test_a_padded_causal_convolution_becomes_delays_apart_from_the_recurrent_state():
+    b, x = Builder(), floats(4)
+    window = g.Window((g.Window((x,), before=4),), 3, dilation=2)
+    result = simplified(x, b.gru(layers.activation(b.dense(window, 4), "relu"), 4))
+    assert count(result, g.Window) == 0
+    assert [[type(node) for node in group] for group in result.state_groups] == [[g.Gru], [g.Delay, g.Delay]]
+
+
+def test_a_convolution_cropped_to_be_causal_becomes_delays():
+    b, x = Builder(), floats(2)
+    convolved = layers.activation(b.dense(g.Window((x,), 3, before=2, after=2), 4), "relu")
+    assert count(simplified(x, b.gru(g.Window((convolved,), after=-2), 4)), g.Window) == 0
+
+
+def test_windows_stay_where_the_model_cannot_stream_anyway():
+    b, x = Builder(), floats(2)
+    assert count(simplified(x, b.gru(g.Window((x,), 3, before=2), 4, reverse=True)), g.Window) == 1
+
+
+def random_layer(b, node, earlier):
+    def pick(*options):
+        return options[b.rng.integers(len(options))]
+
+    partner = pick(*(other for other in earlier if other.clock in (node.clock, PER_SEQUENCE)))
+    constant = layers.constant(b.rng.uniform(0.5, 2, pick(1, node.width)))
+    stepwise = [
+        lambda: b.dense(node, pick(1, 3, 6)),
+        lambda: layers.affine(node, b.weights(node.width), pick(0, b.weights(node.width))),
+        lambda: layers.activation(node, "tanh"),
+        lambda: layers.concat([node, partner]),
+        lambda: layers.columns(node, node.width // 2, node.width),
+        lambda: layers.combine(pick("add", "subtract", "multiply", "divide", "maximum"), node, constant),
+        lambda: layers.combine("subtract", constant, node),
+    ]
+    padding = pick("zeros", "zeros", "replicate")
+    timed = [
+        lambda: b.gru(node, 3),
+        lambda: g.Window((node,), before=pick(0, 1, 2), after=pick(0, 1), padding=padding),
+        lambda: g.Window((node,), 2, dilation=2, before=pick(2, 3), after=pick(0, -1), padding=padding),
+        lambda: g.Window((node,), 2, stride=pick(1, 2), before=1, after=1, padding=padding),
+        lambda: g.Reduce((node,), pick("last", "first", "sum", "max", "count")),
+    ]
+    return pick(*stepwise, *([] if node.clock == PER_SEQUENCE else timed))()
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_graphs_keep_their_function(seed):
+    b, nodes = Builder(seed), [floats(3)]
+    for _ in range(8):
+        nodes.append(random_layer(b, nodes[-1], nodes))
+    simplified(nodes[0], b.dense(nodes[-1], 2), *([nodes[4]] if seed % 3 == 0 else []))

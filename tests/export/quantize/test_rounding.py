@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from edge_gru_export import layers
+from edge_gru_export.evaluate import evaluate
+from edge_gru_export.matrices import matrices, representable
+from edge_gru_export.quantize.choices import Choice, Forms, correct_biases
+from edge_gru_export.quantize.moments import measure_moments
+from edge_gru_kernels.samples import Samples
+from small_graphs import Builder, floats, graph_of
+
+
+def forms_for(weight, inputs, gates=()):
+    x = floats(weight.shape[1])
+    graph = graph_of(x, layers.dense(x, weight, gates=gates))
+    [matrix] = matrices(graph)
+    return graph, Forms(matrix, measure_moments(graph, [matrix], Samples((inputs[None],)))[0])
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def nearest(weight):
+    scale = np.abs(weight).max() / 127
+    return np.rint(weight / scale) * scale
+
+
+@pytest.mark.parametrize("columns", [48, 200, 900])
+def test_correlated_inputs_let_errors_cancel_on_fresh_data(columns):
+    b = Builder()
+    mixing, weight = b.sequences(6, columns), b.weights(16, columns)
+    seen, fresh = (b.sequences(2000, 6) @ mixing + 0.05 * b.sequences(2000, columns) for _ in range(2))
+    rounded = forms_for(weight, seen)[1].quantized(Choice()).dequantize()
+    assert rms(fresh @ (rounded - weight).T) < rms(fresh @ (nearest(weight) - weight).T) / 3
+
+
+def test_the_expected_loss_is_the_error_made():
+    b = Builder()
+    weight, inputs = b.weights(8, 20), b.sequences(5000, 20) * np.linspace(0.5, 2, 20)
+    forms = forms_for(weight, inputs)[1]
+    errors = inputs @ (forms.quantized(Choice(by_row=True)).dequantize() - weight).T
+    np.testing.assert_allclose(forms.loss(Choice(by_row=True)), errors.var(0), rtol=0.02)
+
+
+def test_the_bias_takes_up_the_mean_error():
+    b = Builder()
+    weight, inputs = b.weights(4, 3), b.sequences(100, 3) + 50
+    graph, forms = forms_for(weight, inputs)
+    quantized = forms.quantized(Choice())
+    bias = correct_biases(graph, [forms], [quantized]).outputs[0].node.bias
+    np.testing.assert_allclose((inputs @ (quantized.dequantize() - weight).T + bias).mean(0), 0, atol=1e-9)
+
+
+def test_the_first_rung_has_one_scale_for_each_gate():
+    b = Builder()
+    weight = b.weights(12, 10) * np.repeat([1, 5, 0.2], 4)[:, None]
+    scales = (
+        forms_for(weight, b.sequences(99, 10), ("r", "z", "n"))[1].quantized(Choice()).scales.reshape(3, 4)
+    )
+    assert (scales == scales[:, :1]).all()
+    assert len(set(scales[:, 0])) == 3
+
+
+def test_an_outlier_is_clipped_where_other_columns_can_stand_in_for_it():
+    b = Builder()
+    weight = b.weights(300, 16)
+    weight[0, 0] = 8 * np.abs(weight).max()
+    inputs = b.sequences(3000, 2) @ b.sequences(2, 16) + 0.01 * b.sequences(3000, 16)
+    scales = forms_for(weight, inputs)[1].quantized(Choice()).scales
+    assert scales[0] * 127 < 0.9 * weight[0, 0]
+
+
+def test_a_weight_on_a_column_that_the_data_leaves_idle_is_kept():
+    b = Builder()
+    weight, inputs = b.weights(30, 16), b.sequences(500, 16)
+    weight[0, 0], inputs[:, 0] = 5, 0
+    assert forms_for(weight, inputs)[1].quantized(Choice()).dequantize()[0, 0] == pytest.approx(5, rel=0.02)
+
+
+def test_weights_already_on_an_8_bit_grid_are_exact():
+    b = Builder()
+    weight = b.rng.integers(-120, 121, (40, 30)) / 256
+    np.testing.assert_array_equal(
+        forms_for(weight, b.sequences(200, 30))[1].quantized(Choice()).dequantize(), weight
+    )
+
+
+def test_a_residual_sharpens_its_rows_alone():
+    b = Builder()
+    weight = b.weights(10, 30)
+    quantized = forms_for(weight, b.sequences(200, 30))[1].quantized(Choice(True, range(3, 7)))
+    errors = np.abs(quantized.dequantize() - weight).max(1) / np.abs(weight).max()
+    assert (errors < 1e-4).tolist() == [False] * 3 + [True] * 4 + [False] * 3
+    np.testing.assert_array_equal(representable(quantized.scales), quantized.scales)
+
+
+def test_moments_are_of_the_states_that_each_step_starts_from():
+    b, x = Builder(), floats(2)
+    graph = graph_of(x, b.gru(x, 3, reverse=True))
+    rows, lengths = b.sequences(2, 4, 2), np.array([4, 2])
+    [states] = evaluate(graph, [rows], lengths)
+    moments = measure_moments(graph, matrices(graph), Samples((rows,), lengths))
+    np.testing.assert_allclose(moments[1].mean, (states[0, 1:].sum(0) + states[1, 1]) / 6)
