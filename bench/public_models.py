@@ -111,7 +111,8 @@ def load_rul_attention(folder: Path) -> RulAttention:
 
 
 def load_rnnoise(folder: Path) -> RnnoiseStep:
-    module, weights = RnnoiseStep(), {}
+    module = RnnoiseStep()
+    weights: dict[str, Tensor] = {}
     with np.load(folder / "weights_extracted.npz") as file:
         stored = {name: torch.tensor(file[name].T * RNNOISE_SCALE) for name in file}
     for name, layer in module.named_children():

@@ -7,6 +7,7 @@ A reader picks a `Run` (the batch size and lengths at which to follow the model)
 
 from edge_gru_export.readers.symbolic.fusion import fuse_grus
 from edge_gru_export.readers.symbolic.indexing import (
+    assign,
     cat,
     expand,
     flip,
@@ -55,6 +56,7 @@ __all__ = [
     "Unsupported",
     "absorb_start",
     "activation",
+    "assign",
     "batch_norm",
     "blame",
     "cat",

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export import layers
-from edge_gru_export.graph import Constant, Node, Reduce
+from edge_gru_export.graph import Node, Reduce
 from edge_gru_export.readers.symbolic.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.readers.symbolic.tensor import Operand, Symbolic, constant_tensor
-from edge_gru_export.readers.symbolic.vectors import ancestors
+from edge_gru_export.readers.symbolic.vectors import ancestors, constant_value
 from edge_gru_kernels.ports import BATCH, TIME
 
 
@@ -70,7 +70,9 @@ def _with_rank(operand: Operand, ndim: int) -> Operand:
 
 
 def _varies(x: Symbolic, place: int) -> bool:
-    values = x.node.value[x.columns] if isinstance(x.node, Constant) else x.columns
+    if x.columns.shape[place] == 1:
+        return False
+    values = constant_value(x.node)[x.columns] if x.node.clock is None else x.columns
     return bool((values != values.take([0], place)).any())
 
 
@@ -85,4 +87,6 @@ def _lift(array: NDArray[Any], names: dict[int, str], tensors: Sequence[Symbolic
             whole = constant_tensor(array, run)
             node = layers.affine(count, 1, excess.mean())
             return replace(whole, node=node, columns=np.zeros_like(whole.columns))
+        if TIME not in like.axes and np.isin(array, (0, 1)).all():  # one step's mask: real steps count
+            array = array.take([0], batch)
     return constant_tensor(array, run)

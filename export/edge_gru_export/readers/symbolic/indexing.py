@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from edge_gru_export import layers
 from edge_gru_export.clocks import Clock, ResampledClock
-from edge_gru_export.graph import Node, Reduce, Window
-from edge_gru_export.readers.symbolic.broadcast import align
+from edge_gru_export.graph import Concat, Node, Reduce, Window
+from edge_gru_export.readers.symbolic.broadcast import align, name_axes
 from edge_gru_export.readers.symbolic.maths import pointwise
 from edge_gru_export.readers.symbolic.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.readers.symbolic.tensor import Operand, Symbolic, along_features
+from edge_gru_export.readers.symbolic.vectors import take
 from edge_gru_export.readers.symbolic.windows import pad_time
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -86,7 +87,8 @@ def index(x: Symbolic, key: Sequence[Any]) -> Symbolic:
 
 def is_last_step(x: Symbolic, steps: NDArray[Any]) -> bool:
     """Whether an array, with the batch on its last axis, holds each sequence's last real step."""
-    return bool((steps % x.steps == (x.steps if x.run.lengths is None else x.run.lengths) - 1).all())
+    lengths = steps % x.steps + 1
+    return bool((lengths == x.steps).all() or (lengths == x.run.lengths).all())
 
 
 def flip(x: Symbolic, axis: int) -> Symbolic:
@@ -111,12 +113,31 @@ def cat(parts: Sequence[Operand], axis: int) -> Symbolic:
     aligned = align(parts)
     starts = itertools.accumulate((x.node.width for x in aligned), initial=0)
     columns = np.concatenate([x.columns + start for x, start in zip(aligned, starts, strict=False)], axis)
-    return replace(aligned[0], node=layers.concat([x.node for x in aligned])).rearranged(columns)
+    return replace(aligned[0], node=_joined([x.node for x in aligned])).rearranged(columns)
 
 
 def stack(parts: Sequence[Operand], axis: int) -> Symbolic:
     lifted = [x.unsqueeze(axis) if isinstance(x, Symbolic) else np.expand_dims(x, axis) for x in parts]
     return cat(lifted, axis)
+
+
+def assign(x: Symbolic, key: Sequence[Any], value: Operand) -> Symbolic:
+    """The tensor after x[key] = value, where the key picks features."""
+    if isinstance(value, Symbolic) and TIME in value.axes and TIME not in x.axes and value.steps in x.axes:
+        x = name_axes(x, {x.axes.index(value.steps): TIME})
+    numbered = replace(x, columns=np.arange(x.columns.size).reshape(x.columns.shape))
+    numbered = replace(numbered, node=layers.affine(x.vector()))
+    region = index(numbered, key)
+    if region.node is not numbered.node:
+        raise Unsupported("overwrites some steps of a sequence")
+    if value.ndim > region.ndim:
+        value = value.reshape(value.shape[value.ndim - region.ndim :])
+    target, new = align([region, value])
+    if target.axes != region.axes:
+        raise Unsupported("writes a whole batch or sequence into part of a tensor")
+    columns = x.columns.flatten()
+    columns[region.columns] = new.columns + x.node.width
+    return x.holding(take(_joined([x.node, new.node]), columns))
 
 
 def expand(x: Symbolic, shape: Sequence[int]) -> Symbolic:
@@ -132,6 +153,10 @@ def tile(x: Symbolic, repeats: Sequence[int]) -> Symbolic:
     if any(isinstance(axis, str) and count != 1 for axis, count in zip(x.axes, repeats, strict=True)):
         raise Unsupported("repeats whole sequences")
     return x.rearranged(np.tile(x.columns, repeats))
+
+
+def _joined(nodes: Sequence[Node]) -> Node:
+    return layers.concat([part for n in nodes for part in (n.sources if isinstance(n, Concat) else [n])])
 
 
 def _step(x: Node, index: int) -> Node:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_gru_export import layers
-from edge_gru_export.graph import CombineKind, Constant, Embedding, Input, Node, Reduce, Softmax
+from edge_gru_export.graph import CombineKind, Constant, Embedding, Input, Node, Reduce, Softmax, Window
 from edge_gru_export.readers.symbolic.broadcast import align
 from edge_gru_export.readers.symbolic.refusals import Unsupported
 from edge_gru_export.readers.symbolic.tensor import Operand, Symbolic, along_features
@@ -85,19 +85,33 @@ def over_features(x: Symbolic, axes: Sequence[int], function: Function, doing: s
 def linear(x: Symbolic, weight: ArrayLike, bias: ArrayLike | None = None, name: str = "") -> Symbolic:
     """Along the last axis. `weight` is (outputs, inputs)."""
     matrix = layers.floats(weight)
-    if x.columns.size == x.axes[-1] == x.node.width and len(np.unique(x.columns)) == x.node.width:
-        order = np.argsort(x.columns, None)  # a permutation costs nothing once it is in the weights
+    order = np.argsort(x.columns, None)
+    whole = x.columns.size == x.axes[-1] == x.node.width == len(np.unique(x.columns))
+    if whole and (np.diff(order) != 1).any():  # a permutation costs nothing once it is in the weights
         x, matrix = x.holding(x.node), matrix[:, order]
     return over_features(x, [-1], lambda node: layers.dense(node, matrix, bias, name), "multiplies")
 
 
+def vocabulary(node: Node) -> int:
+    """How many ids there are, if the node is an input of ids or some of its steps; otherwise 0."""
+    picks = isinstance(node, Reduce) and node.kind in ("first", "last")
+    crops = isinstance(node, Window) and node.kernel == 1 and max(node.before, node.after) <= 0
+    return vocabulary(node.source) if picks or crops else node.tokens if isinstance(node, Input) else 0
+
+
 def embedding(ids: Symbolic, table: ArrayLike, name: str = "") -> Symbolic:
-    node, rows = ids.vector(), layers.floats(table)
-    if not isinstance(node, Input) or not node.tokens:
+    rows, tokens = layers.floats(table), vocabulary(ids.vector())
+    if not tokens:
         raise Unsupported("looks up ids that are not an input of the model")
-    if len(rows) < node.tokens:
-        raise Unsupported(f"has {len(rows)} rows for {node.tokens} ids")
-    return ids.run.tensor(Embedding((node,), rows[: node.tokens], name=name), (*ids.axes, rows.shape[1]))
+    if len(rows) < tokens:
+        raise Unsupported(f"has {len(rows)} rows for {tokens} ids")
+
+    def looked_up(node: Node) -> Node:
+        if isinstance(node, Input):
+            return Embedding((node,), rows[:tokens], name=name)
+        return replace(node, sources=(looked_up(node.source),))
+
+    return ids.run.tensor(looked_up(ids.vector()), (*ids.axes, rows.shape[1]))
 
 
 def matmul(left: Operand, right: Operand, name: str = "") -> Symbolic:

@@ -79,7 +79,8 @@ def over_time(
 def delay_for(feed: Node, start: tuple[Node, ...], width: int, clock: Clock, reverse: bool) -> Delay:
     """The Delay for a state that one step computes as `feed`."""
     group, name = "c" if feed.name.endswith(CELL_STATE) else "h", feed.name.removesuffix(CELL_STATE)
-    return Delay(start, width, clock, 1, reverse, group, name=name, serial=feed.serial)
+    serial = feed.serial + (1 << 48) * (group == "c")  # a step computes c first, but the state is (h, c)
+    return Delay(start, width, clock, 1, reverse, group, name=name, serial=serial)
 
 
 def rebuilt(node: Node, sources: Sequence[Node]) -> Node:
@@ -113,10 +114,13 @@ def is_final_state(graph: Graph, node: Node) -> bool:
         for node in graph.nodes
         if isinstance(node, Gru | Delay)
     }
-    parts = [origin for origin, _ in origins(node, np.arange(node.width))]
+
+    def parts(whole: Node) -> list[Node]:
+        return [origin for origin, _ in origins(whole, np.arange(whole.width))]
+
     return all(
-        isinstance(part, Reduce) and part.kind in ("last", "first") and part.source in states
-        for part in parts
+        isinstance(part, Reduce) and part.kind in ("last", "first") and states.issuperset(parts(part.source))
+        for part in parts(node)
     )
 
 

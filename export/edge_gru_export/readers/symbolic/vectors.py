@@ -68,5 +68,7 @@ def ancestors(nodes: Iterable[Node]) -> list[Node]:
 
 def constant_value(node: Node) -> Array:
     """The value of a node that has no clock."""
+    if isinstance(node, Constant):
+        return node.value
     graph = Graph((Terminal("", Input((), 1), ()),), (Terminal("", node, ()),))
     return evaluate(graph, [np.zeros((1, 1, 1))])[0].reshape(-1)

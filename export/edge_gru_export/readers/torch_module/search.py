@@ -1,0 +1,107 @@
+"""Tries the ways in which a module might be called, until one gives a graph that matches it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from types import UnionType
+from typing import get_args
+
+from torch import nn
+
+from edge_gru_export.graph import Delay, Gru
+from edge_gru_export.readers.symbolic import LengthRequired, refusal
+from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
+from edge_gru_export.readers.torch_module.checking import Mismatch, check
+from edge_gru_export.readers.torch_module.following import DoesNotRun, Followed, follow
+from edge_gru_export.readers.torch_module.guesses import Guesser
+from edge_gru_export.readers.torch_module.plan import Feedback, Plan
+from edge_gru_export.readers.torch_module.tracer import Refused
+from edge_gru_kernels.errors import EdgeGruError
+
+MAX_REFUSALS = 24  # plans under which the module ran; more of them will not find a way
+_NEVER_SUPPORTED = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.MultiheadAttention)
+
+
+@dataclass
+class _Failures:
+    refusals: list[tuple[Plan, Refused]] = field(default_factory=list)
+    first_error: str = ""
+
+    def has_mismatch(self) -> bool:
+        return any(isinstance(refused.error, Mismatch) for _, refused in self.refusals)
+
+
+def search(guesser: Guesser) -> Followed:
+    failures = _Failures()
+    stateless = None  # right for a module with no recurrence, and a misreading of any other
+    for fixed_length in (False, True):
+        limit = len(failures.refusals) + MAX_REFUSALS
+        for plan in () if failures.has_mismatch() else guesser.plans(fixed_length):
+            if len(failures.refusals) >= limit:
+                break
+            feedbacks = get_args(Feedback) if plan.feedback and plan.states else [plan.feedback]
+            found = [
+                f for way in feedbacks if (f := _attempt(guesser, replace(plan, feedback=way), failures))
+            ]
+            if recurrent := [followed for followed in found if _count(followed, Gru | Delay)]:
+                return max(recurrent, key=lambda followed: _count(followed, Gru))
+            if found and not (stateless or plan.states or plan.feedback):
+                stateless = found[0]
+    if stateless:
+        return stateless
+    raise _explanation(guesser, failures)
+
+
+def _attempt(guesser: Guesser, plan: Plan, failures: _Failures) -> Followed | None:
+    try:
+        followed = follow(guesser.module, plan)
+        if isinstance(followed, Followed):
+            if plan.feedback and followed.state_inputs:
+                return None
+            check(guesser.module, followed, guesser.given[0])
+            return followed
+    except DoesNotRun as error:
+        failures.first_error = failures.first_error or str(error)
+        return None
+    except EdgeGruError as error:
+        followed = Refused(error, math.inf)
+    failures.refusals.append((plan, followed))
+    return None
+
+
+def _count(followed: Followed, kinds: type | UnionType) -> int:
+    return sum(isinstance(node, kinds) for node in followed.graph.nodes)
+
+
+def _explanation(guesser: Guesser, failures: _Failures) -> EdgeGruError:
+    """The refusal of the most general plan that got furthest."""
+    module, owner = guesser.module, type(guesser.module).__name__
+    if failures.refusals:
+        batch = failures.refusals[0][0].batch
+        _, refused = max(
+            failures.refusals,
+            key=lambda pair: (
+                pair[0].batch == batch,
+                pair[0].feedback is None,
+                pair[1].progress,
+                pair[0].fixed_length,
+            ),
+        )
+        if isinstance(refused.error, LengthRequired):
+            remedy = "Export the live module with example= of the length that it is meant for."
+            return EdgeGruError(f"{refused.error}. {remedy if guesser.example is None else WAY_FORWARD}")
+        return EdgeGruError(str(refused.error))
+    for name, child in module.named_modules():
+        if isinstance(child, _NEVER_SUPPORTED):
+            return refusal(name or owner, f"is a {type(child).__name__}")
+    if guesser.example is None:
+        return EdgeGruError(
+            f"The arguments of {owner}.forward could not be worked out from its layers; the likeliest gave "
+            f"{failures.first_error or 'no recurrence'}. Export the live module with "
+            "edge_gru.export(module, path, example=...), or one layer with --only NAME."
+        )
+    return EdgeGruError(
+        f"{owner}.forward does not run on input shaped like the example ({failures.first_error}). "
+        "Give example= what forward() takes: a tensor, or a tuple with one item for each argument."
+    )
