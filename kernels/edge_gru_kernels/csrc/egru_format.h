@@ -5,8 +5,7 @@
 #include <stdint.h>
 
 #define EGRU_ABSENT 0xffffffff
-#define EGRU_ROW_WORDS                                                                                       \
-    16 /* rows in scratch and state are padded to this, so that vector loops need no tail */
+#define EGRU_ROW_WORDS 16 /* rows in scratch and state are padded to this, so loops need no tail */
 #define EGRU_MAX_WIDTH 1048576
 #define EGRU_MAX_COLUMNS 65536
 #define EGRU_MAX_CLOCKS 64
