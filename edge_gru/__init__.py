@@ -8,10 +8,9 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.model import Model, backends, load
 from edge_gru_kernels.stream import Stream
-
-from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 
 __version__ = "0.1.0"
 
@@ -23,11 +22,13 @@ if TYPE_CHECKING:
     from edge_gru.exporting import AssumedForwardWarning, export
     from edge_gru.footprint import memory
     from edge_gru.page.render import report
+    from edge_gru.sources import Reference
     from edge_gru.timing import bench
 else:
     _HOMES = {
         "AssumedForwardWarning": "exporting",
         "Comparison": "accuracy.results",
+        "Reference": "sources",
         "bench": "timing",
         "check": "accuracy.comparison",
         "export": "exporting",
@@ -52,6 +53,7 @@ __all__ = [
     "Comparison",
     "EdgeGruError",
     "Model",
+    "Reference",
     "Stream",
     "backends",
     "bench",

@@ -7,20 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from edge_gru_kernels.model import Model, load
-
 from edge_gru import wording
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.extras import export_extra
-from edge_gru.models import Progress, record_of
+from edge_gru.models import DEFAULT_MIN_SNR, Progress, record_of
 from edge_gru.paths import PathLike, check_output, model_script
 from edge_gru.sources import parse_model_args
 from edge_gru_export.source import Layout, ReadOptions
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
+from edge_gru_kernels.model import Model, load
 from edge_gru_kernels.record import Scales
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def export(
     model: str | None = None,
     model_args: Mapping[str, Any] | Sequence[Any] | str | None = None,
     example: Any = None,
-    min_snr: float = 40.0,
+    min_snr: float = DEFAULT_MIN_SNR,
     scales: Scales = "auto",
     gate_clamp: tuple[float, float] | str | None = None,
     normalize: object = None,

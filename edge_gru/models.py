@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from edge_gru_kernels.model import Model, load
 from numpy.typing import NDArray
 
 from edge_gru.data.samples import Signature
 from edge_gru.paths import PathLike
+from edge_gru_kernels.model import Model, load
 from edge_gru_kernels.record import Record
 from edge_gru_kernels.samples import Samples
+
+DEFAULT_MIN_SNR = 40.0
 
 ModelLike = Model | PathLike | bytes
 Progress = Callable[[str, int, int], None]  # what is being done, how much is done, and of how much
@@ -29,6 +31,15 @@ def as_model(model: ModelLike) -> Model:
 def record_of(model: Model) -> Record:
     """The record's section is optional, so read its keys with `get`."""
     return cast(Record, model.record)
+
+
+def floor_of(model: Model) -> float:
+    """The SNR that the export was asked to hold."""
+    return record_of(model).get("min_snr", DEFAULT_MIN_SNR)
+
+
+def usual_length(model: Model) -> int:
+    return 100
 
 
 def signature_of(model: Model) -> Signature:

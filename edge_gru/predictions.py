@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from edge_gru_kernels.model import Model
 from numpy.typing import NDArray
 
 from edge_gru.data.samples import Inputs, chunks, numbered
@@ -19,6 +18,7 @@ from edge_gru.models import Progress, real_output_steps
 from edge_gru_kernels import metrics
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import open_atomically
+from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
 
 Ranking = list[tuple[str, float]]  # names with their probabilities, likeliest first

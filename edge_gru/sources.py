@@ -6,14 +6,13 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-from edge_gru_kernels.model import Model
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edge_gru.extras import export_extra
 from edge_gru.models import record_of
 from edge_gru.paths import PathLike
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,7 +32,15 @@ class Reference:
     example: Any = None
 
 
-def read_reference(exported: Model, reference: Reference) -> Source:
+ReferenceLike: TypeAlias = "Reference | PathLike | nn.Module"
+
+
+def as_reference(given: ReferenceLike) -> Reference:
+    return given if isinstance(given, Reference) else Reference(given)
+
+
+def read_reference(exported: Model, given: ReferenceLike) -> Source:
+    reference = as_reference(given)
     recorded = record_of(exported).get("read")
     if recorded is None:
         raise EdgeGruError("The model file does not record how it was exported. Export it again.")

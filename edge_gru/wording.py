@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from edge_gru_kernels.model import Model
-
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.record import Record
 
@@ -16,6 +15,7 @@ from edge_gru_kernels.record import Record
 Remedy = Callable[[str, str], str]
 Fields = list[tuple[str, str]]
 
+METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 TREATMENTS = {"tensor": "one scale", "row": "a scale per row", "residual": "a scale per row and a residual"}
 
 
@@ -86,6 +86,14 @@ def measured_on(record: Record) -> str:
 def treatments(record: Record) -> str:
     counts = Counter(tensor["treatment"] for tensor in record.get("tensors", []))
     return ", ".join(f"{counts[kind]} with {words}" for kind, words in TREATMENTS.items() if counts[kind])
+
+
+def tensor_table(record: Record) -> list[list[str]]:
+    rows = (
+        [tensor["name"], " x ".join(map(str, tensor["shape"])), TREATMENTS[tensor["treatment"]]]
+        for tensor in record["tensors"]
+    )
+    return [["Tensor", "Shape", "INT8 with"], *rows]
 
 
 def ports(listed: Iterable[Port]) -> str:

@@ -11,12 +11,16 @@ import click
 
 from edge_gru import __version__
 from edge_gru.cli import console
+from edge_gru.cli.bench import bench
+from edge_gru.cli.check import check
 from edge_gru.cli.export import export
 from edge_gru.cli.inspect import inspect
+from edge_gru.cli.memory import memory
+from edge_gru.cli.report import report
 from edge_gru.cli.run import run
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 
-_MISSED, _REFUSED, _INTERRUPTED = 1, 2, 130
+_REFUSED, _INTERRUPTED = 2, 130
 _DEBUG = "EDGE_GRU_DEBUG"
 
 
@@ -40,7 +44,7 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get(_DEBUG):
                 raise
-            _stop(_message(error), _MISSED if isinstance(error, AccuracyError) else _REFUSED)
+            _stop(_message(error), console.MISSED if isinstance(error, AccuracyError) else _REFUSED)
 
 
 def _message(error: Exception) -> str:
@@ -60,7 +64,7 @@ def _stop(message: str, status: int) -> NoReturn:
 
 @click.group(
     cls=_Commands,
-    commands=[export, run, inspect],
+    commands=[export, run, inspect, check, memory, bench, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=console.examples(
         "edge-gru export model.pth",

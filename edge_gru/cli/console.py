@@ -11,11 +11,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
-from edge_gru_kernels.model import Model
 
 from edge_gru import wording
 from edge_gru.models import Progress, no_progress, record_of
+from edge_gru_kernels.model import Model
 
+MISSED = 1  # the exit status of a missed threshold
 _BAR_STEPS = 1000
 
 

@@ -9,7 +9,7 @@ import click
 from edge_gru import wording
 from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
-from edge_gru.models import record_of
+from edge_gru.models import DEFAULT_MIN_SNR, record_of
 
 
 @click.command(
@@ -35,7 +35,7 @@ from edge_gru.models import record_of
 @click.option(
     "--min-snr",
     type=float,
-    default=40.0,
+    default=DEFAULT_MIN_SNR,
     show_default=True,
     metavar="DB",
     callback=options.finite,

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from edge_gru_kernels.model import Model, load
 
 from edge_gru import wording
 from edge_gru.cli import console, options
 from edge_gru.models import record_of
+from edge_gru_kernels.model import Model, load
 
 
 @click.command(epilog=console.examples("edge-gru inspect model.egru", "edge-gru inspect model.egru --json"))
@@ -29,12 +29,8 @@ def inspect(path: Path, as_json: bool) -> None:
         if names:
             lines.append((label, ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")))
     console.say(f"{path}\n{wording.fields(lines)}")
-    if tensors := record.get("tensors"):
-        rows = [
-            (tensor["name"], " x ".join(map(str, tensor["shape"])), wording.TREATMENTS[tensor["treatment"]])
-            for tensor in tensors
-        ]
-        console.say("\n" + wording.table([("Tensor", "Shape", "INT8 with"), *rows], left=3))
+    if record.get("tensors"):
+        console.say("\n" + wording.table(wording.tensor_table(record), left=3))
 
 
 def description(model: Model) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
+from edge_gru.footprint import BATCHES
 from edge_gru.sources import Reference
+from edge_gru_kernels.metrics import Metric
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -52,6 +54,32 @@ module = together(
 )
 reference = together(
     click.option("--reference", type=FILE, metavar="MODEL", help="The FP32 model that was exported."), module
+)
+data = click.option(
+    "--data", type=FILE, required=True, metavar="FILE", help="Inputs, with any labels and expected outputs."
+)
+gates = together(
+    click.option("--min-snr", type=float, callback=finite, metavar="DB", help="Exit 1 under this SNR."),
+    click.option(
+        "--max-drop",
+        type=click.FloatRange(min=0),
+        callback=finite,
+        metavar="PERCENT",
+        help="Exit 1 if the task's metric is worse than FP32's by more than this, beyond noise.",
+    ),
+    click.option(
+        "--metric",
+        type=click.Choice(get_args(Metric)),
+        help="The metric to judge.  [default: from the labels]",
+    ),
+)
+batch = click.option(
+    "--batch",
+    default=",".join(map(str, BATCHES)),
+    show_default=True,
+    callback=batch_sizes,
+    metavar="N,N",
+    help="Batch sizes.",
 )
 selection = together(
     click.option("--columns", metavar="A,B,2-5", help="The data's columns to use: names, or numbers from 1."),

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from edge_gru_kernels.model import load
 
 from edge_gru import predictions
 from edge_gru.cli import console, options
@@ -15,6 +14,7 @@ from edge_gru.models import output_names, signature_of
 from edge_gru.paths import check_output
 from edge_gru.predictions import Output
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import load
 
 
 @click.command(

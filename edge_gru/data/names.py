@@ -91,7 +91,7 @@ def _text(lines: list[str], size: int) -> Iterator[Sequence[str]]:
 
 
 def _cells(lines: list[str], delimiter: str) -> list[list[str]]:
-    rows = (row for _, row in split_rows(lines, delimiter))
+    rows = (row for _, row in split_rows(lines, delimiter) if row)
     return [row[next(place for place, cell in enumerate(row) if cell) :] for row in rows]
 
 

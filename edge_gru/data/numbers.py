@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from edge_gru.data.selection import Decimal
 from edge_gru_kernels.errors import EdgeGruError
 
-_SPELLINGS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}
+_SPELLINGS = _FULL_WIDTH | str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 _DATE = re.compile(r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})( .*)?|\d{4}\.\d\d?\.\d\d?( .*)?")
 # Wider than what can be read, so that "12%" or "N/A" gets a message and is not passed over as a label.
 _MEANT_AS_NUMBER = re.compile(

@@ -145,7 +145,7 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
         values = _chosen(values, selection)
         found = f"{values.shape[1]} channel(s)"
     else:
-        table = read_table(path, selection)
+        table = read_table(path, selection, port.width)
         values = table.values
         found = f"{len(table.names)} column(s) of numbers ({', '.join(table.names[:24])})"
     if port.tokens and port.width == 1 and values.shape[1] > 1:  # a sequence of ids on each row
@@ -184,8 +184,8 @@ def _from_arrays(arrays: Arrays, names: list[str], signature: Signature, selecti
         raise EdgeGruError("The inputs hold different numbers of sequences. Give as many of each.")
     if signature.layout_assumed and not port.tokens and len(first) > 1 and first.shape[1] == 1:
         raise EdgeGruError(
-            f"x has shape {first.shape}: {len(first)} sequences of one step, or one sequence with time first. "
-            "The model's source does not say which. Export with --layout batch-first or --layout time-first."
+            f"x has shape {first.shape}: {len(first)} sequences of one step, or one with time first. "
+            "The source does not say which. Export with --layout batch-first or --layout time-first."
         )
     lengths = _lengths(arrays["lengths"], first, port) if "lengths" in arrays else None
     return _windowed(Inputs(Samples(tuple(rows for rows, _ in found), lengths), batched), selection)
@@ -255,7 +255,7 @@ def _labels(labels: NDArray[Any], inputs: Inputs, signature: Signature) -> NDArr
     labels = np.atleast_1d(_numeric("labels", labels))
     if not inputs.batched and len(labels) != 1:
         return labels[None]
-    if labels.shape == (batch * steps,) and steps > 1 and batch > 1:  # flattened for a loss function
+    if labels.shape == (batch * steps,) and min(batch, steps) > 1:  # flattened for a loss function
         labels = labels.reshape((steps, batch) if port.is_time_first else (batch, steps))
     if port.is_time_first and labels.shape[1:2] == (batch,) and (len(labels) != batch or batch == steps):
         labels = labels.swapaxes(0, 1)

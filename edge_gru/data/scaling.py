@@ -64,7 +64,7 @@ def _table(text: str, path: Path, decimal: Decimal | None) -> object:
     """Statistics named at the start of their rows or the top of their columns, or bare numbers."""
     lines = text.split("\n")
     delimiter = find_delimiter(lines, decimal)
-    rows = [row for _, row in split_rows(lines, delimiter)]
+    rows = [row for _, row in split_rows(lines, delimiter) if row]
     mark = decimal or decimal_mark((cell for row in rows for cell in row), delimiter == ";", path)
 
     def numbers(cells: Sequence[str]) -> list[float | None]:
@@ -79,9 +79,14 @@ def _table(text: str, path: Path, decimal: Decimal | None) -> object:
         if len(named := [place for place, cell in enumerate(row) if _statistic(cell)]) > 1:
             below = [other + [""] * len(row) for other in rows[index + 1 :]]
             return {row[place]: numbers([other[place] for other in below]) for place in named}
-    filled = [row[next(place for place, cell in enumerate(row) if cell) :] for row in rows]
-    by_row = {row[0]: numbers(row[1:]) for row in filled if _statistic(row[0])}
-    return by_row or [numbers(row) for row in filled if any(map(is_meant_as_number, row))]
+    values = [[cell for cell in row if is_meant_as_number(cell)] for row in rows]
+    by_row = {
+        name: numbers(cells)
+        for row, cells in zip(rows, values, strict=True)
+        for name in row
+        if _statistic(name)
+    }
+    return by_row or [numbers(cells) for cells in values if cells]
 
 
 def _scaler(scaler: Any) -> tuple[Any, Any]:

@@ -24,6 +24,7 @@ Row = tuple[int, list[str]]  # a line's number, from 1, and its cells
 
 _HEAD_ROWS = 200  # that the layout is worked out from
 _BLOCK_LINES = 8192
+_TIME = re.compile(r"(date|time|date[ _]?time|time[ _]?stamp|index|step)([ _]*[(\[_].*)?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 
 
@@ -41,14 +42,16 @@ class _Layout:
     numeric: list[int]  # the columns that hold numbers
 
 
-def read_table(path: Path, selection: Selection) -> Table:
-    """The chosen columns, or else all that hold numbers."""
+def read_table(path: Path, selection: Selection, width: int) -> Table:
+    """The chosen columns; or else all that hold numbers, less any times that a `width` has no room for."""
     # Only numbers matter here, so a header in a legacy encoding need not stop the reading.
     lines = read_text(path, limits.TABLE_BYTES, "replace").split("\n")
     delimiter = find_delimiter(lines, selection.decimal)
     layout = _layout(path, list(itertools.islice(split_rows(lines, delimiter), _HEAD_ROWS)))
-    places = selection.places(layout.count, layout.headers) or layout.numeric
     header = layout.headers[0] if layout.headers else []
+    timeless = [place for place in layout.numeric if not _TIME.fullmatch(_cell(header, place))]
+    usual = timeless if len(timeless) == width else layout.numeric
+    places = selection.places(layout.count, layout.headers) or usual
     names = [_cell(header, place) or str(place + 1) for place in places]
 
     start, body = layout.first_line, _without_summary(lines[layout.first_line - 1 :], delimiter)
@@ -86,7 +89,7 @@ def split_rows(lines: Sequence[str], delimiter: str, first_line: int = 1) -> Ite
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells or lines[reader.line_num - 1] == '""':  # how a lone column's missing value is saved
                 yield first_line + reader.line_num - 1 - "".join(row).count("\n"), cells
     except csv.Error as error:
         line = first_line + reader.line_num - 1
@@ -103,8 +106,12 @@ def _layout(path: Path, head: list[Row]) -> _Layout:
     usual = max(patterns, key=lambda places: (patterns[places], len(places)))
     start = found.index(usual)
     # A row with a gap is data, and gets a message. A header ends the search, so a title may hold numbers.
-    while start and found[start - 1] & usual and not _is_header(head[start - 1][1], usual):
+    while start and (found[start - 1] & usual or not head[start - 1][1]):
+        if _is_header(head[start - 1][1], usual):
+            break
         start -= 1
+    if start > 1 and len(head[start - 1][1]) == 1 and re.search(r"(^| )-?\d+[.,]\d", head[start - 1][1][0]):
+        start -= len(head[start][1]) == 1  # under the header of a lone column, a spoilt first value
     if len(head) > start + 1 and _numbers_the_columns(head[start][1], head[start + 1][1]):
         start += 1
     headers = [row for _, row in head[:start] if len(row) > max(usual) or len(row) > 1]
@@ -123,20 +130,27 @@ def _layout(path: Path, head: list[Row]) -> _Layout:
 
 
 def _is_header(row: list[str], numeric: frozenset[int]) -> bool:
-    words = sum(bool(_cell(row, place)) and not is_meant_as_number(row[place]) for place in numeric)
-    return 2 * words > len(numeric) or _numbers_the_columns(row, ["0.5"])
+    cells = [_cell(row, place) for place in numeric]
+    words = sum(bool(cell) and not is_meant_as_number(cell) for cell in cells)
+    numbers = sum(is_meant_as_number(cell) and any(map(str.isdigit, cell)) for cell in cells)
+    return words > numbers or _numbers_the_columns(row, ["0.5"])
 
 
 def _numbers_the_columns(row: list[str], following: list[str]) -> bool:
     """pandas heads unnamed columns 0, 1, 2 and so on, after an empty cell where it saves its index."""
-    names = row if row[0] else row[1:]
+    names = row if _cell(row, 0) else row[1:]
     counts = names == [str(place) for place in range(len(names))]
-    return counts and (not row[0] or len(row) > 2) and not all(cell.isdigit() for cell in following)
+    return (
+        counts
+        and bool(names)
+        and (names != row or len(row) > 2)
+        and not all(cell.isdigit() for cell in following)
+    )
 
 
 def _is_row_index(header: list[str], body: list[list[str]]) -> bool:
     """Whether the first column is the unnamed one in which pandas and R number the rows."""
-    return header[0] in ("", "Unnamed: 0") and all(row[0].isdigit() for row in body)
+    return header[0] in ("", "Unnamed: 0") and all(_cell(row, 0).isdigit() for row in body)
 
 
 def _without_summary(lines: list[str], delimiter: str) -> list[str]:

@@ -7,7 +7,7 @@ Labels for each sequence are compared with its last real step. A negative class 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ Form = Literal["logits", "probabilities"]  # log-probabilities are logits too
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
+_FOR_VALUES: tuple[Metric, ...] = ("rmse", "mae")
 _SMALLEST_PROBABILITY = 1e-12
 _ROUNDING = 1e-3  # how far rounding may take a probability outside [0, 1], or their sum from 1
 
@@ -35,7 +36,7 @@ class Task:
     @property
     def metrics(self) -> tuple[Metric, ...]:
         """The metrics that apply, the usual one first."""
-        return ("rmse", "mae") if self.kind == "values" else ("accuracy", "perplexity")
+        return _FOR_VALUES if self.kind == "values" else ("accuracy", "perplexity")
 
     def terms(
         self, metric: Metric, outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None = None
@@ -70,8 +71,22 @@ class Task:
         return np.asarray(-chosen[..., 0].mean(-1))
 
 
-def identify_task(outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None = None) -> Task:
-    """Work out the task from FP32 outputs. `labels` may go on past them, if the outputs are a first part."""
+def identify_task(
+    outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None = None, metric: Metric | None = None
+) -> Task:
+    """Work out the task from FP32 outputs. `labels` may go on past them, if the outputs are a first part.
+
+    A `metric` of "rmse" or "mae" says that labels of 0 and 1 are values, not classes.
+    """
+    task = _usual_task(outputs, labels, real)
+    if metric in _FOR_VALUES and labels[0].size == (outputs[0] if task.each_step else outputs[0, 0]).size:
+        return replace(task, kind="values")
+    if metric is not None and metric not in task.metrics:
+        raise EdgeGruError(f"These labels have no {metric}. Choose {' or '.join(task.metrics)}.")
+    return task
+
+
+def _usual_task(outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None) -> Task:
     _, steps, width = outputs.shape
     if labels.dtype.kind not in "biuf":
         raise EdgeGruError("The labels are not numbers. Save class numbers or target values as `labels`.")

@@ -1,0 +1,1 @@
+"""Compares an INT8 model with FP32."""

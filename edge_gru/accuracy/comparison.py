@@ -1,0 +1,240 @@
+"""`check`: how far an INT8 model is from FP32 on the user's data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru import wording
+from edge_gru.accuracy import baseline
+from edge_gru.accuracy.paired import PairedMetric
+from edge_gru.accuracy.results import ClampCost, Comparison, LayerError, MetricChange
+from edge_gru.accuracy.tally import Tally
+from edge_gru.data.samples import Data, chunks, load_samples, numbered
+from edge_gru.data.selection import Selection, SelectionKeywords
+from edge_gru.models import (
+    ModelLike,
+    Progress,
+    as_model,
+    no_progress,
+    real_output_steps,
+    record_of,
+    signature_of,
+)
+from edge_gru.sources import ReferenceLike, read_reference
+from edge_gru_export.graph import Graph
+from edge_gru_kernels import metrics
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
+from edge_gru_kernels.samples import Samples
+from edge_gru_kernels.snr import SnrMeter
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better, even in half precision
+
+
+@dataclass(frozen=True)
+class _Graphs:
+    exported: Graph  # what was quantized
+    unclamped: Graph | None  # the source itself, where a gate clamp made them differ
+
+
+def check(
+    model: ModelLike,
+    data: Data,
+    reference: ReferenceLike | None = None,
+    *,
+    min_snr: float | None = None,
+    max_drop: float | None = None,
+    metric: metrics.Metric | None = None,
+    threads: int = 1,
+    progress: Progress = no_progress,
+    **selection: Unpack[SelectionKeywords],
+) -> Comparison:
+    """Compare a model with `reference`, its FP32 source, or else with `expected` in the data.
+
+    A missed `min_snr` (dB) or `max_drop` (percent of the metric) is listed in the result's `failures`.
+    """
+    loaded = as_model(model)
+    samples = load_samples(data, signature_of(loaded), Selection(**selection))
+    if reference is None and not samples.expected:
+        raise EdgeGruError(
+            "There is nothing to compare with. Give the FP32 model with --reference, "
+            "or save its outputs as `expected` beside `x` in a .npz file."
+        )
+    if samples.labels is None and (max_drop is not None or metric):
+        raise EdgeGruError("--max-drop and --metric need labels. Save them as `labels` beside `x`.")
+    graphs = None if reference is None else _graphs(loaded, reference)
+
+    first = samples.take(slice(1))
+    shapes = loaded.run_rows(first.inputs, first.lengths)
+    if not all(rows.size for rows in shapes):
+        raise EdgeGruError("The sequences are too short to give any output. Give longer ones.")
+    samples = replace(samples, expected=baseline.expected_rows(loaded, samples, shapes))
+    held = sum(rows[0].size for rows in (*samples.inputs, *shapes)) * 8
+    if graphs:
+        held += samples.inputs[0].shape[1] * baseline.step_values(graphs.exported)
+    totals = _Totals(loaded, samples, graphs, metric)
+    for start, part in chunks(samples, baseline.CHUNK_VALUES // held):
+        progress("Comparing", start, len(samples))
+        totals.add(part, loaded.run_rows(part.inputs, part.lengths, threads))
+    layers = baseline.layer_tallies(loaded, graphs.exported, samples) if graphs else []
+    progress("Comparing", len(samples), len(samples))
+    return _judged(totals.comparison(layers), totals.contradiction(), min_snr, max_drop)
+
+
+def _graphs(model: Model, reference: ReferenceLike) -> _Graphs:
+    source, record = read_reference(model, reference), record_of(model)
+    from edge_gru_export.pipeline import reference_graph
+
+    unclamped = reference_graph(source, {**record, "gate_clamp": None}) if record["gate_clamp"] else None
+    return _Graphs(reference_graph(source, record), unclamped)
+
+
+class _Totals:
+    """Everything that is summed over the chunks of the data."""
+
+    def __init__(
+        self, model: Model, samples: Samples, graphs: _Graphs | None, metric: metrics.Metric | None
+    ) -> None:
+        self.model, self.samples, self.graphs, self.metric = model, samples, graphs, metric
+        self.record = record_of(model)
+        self.bounds = [output["bounds"] for output in self.record.get("outputs", [])]
+        self.bounds = self.bounds or [None] * len(model.outputs)
+        compared = model.outputs if graphs else model.outputs[: len(samples.expected)]
+        self.tallies = [Tally(port.name, bounds) for port, bounds in zip(compared, self.bounds, strict=False)]
+        # Each against the source's own outputs: clamped FP32, INT8, and the data's `expected`.
+        self.clamped, self.total, self.expected = ([SnrMeter(each) for each in self.bounds] for _ in range(3))
+        self.task: metrics.Task | None = None
+        self.form: metrics.Form | None = None
+        self.paired: list[PairedMetric] = []
+        self.agreed = self.predictions = 0
+
+    def add(self, part: Samples, int8: list[NDArray[np.float32]]) -> None:
+        fp32 = source = baseline.float_outputs(self.graphs.exported, part) if self.graphs else part.expected
+        if self.graphs and self.graphs.unclamped:
+            source = baseline.float_outputs(self.graphs.unclamped, part)
+        for index, tally in enumerate(self.tallies):
+            port = self.model.outputs[index]
+            real = real_output_steps(int8[index], port.is_sequence, part)
+            if fp32[index].shape != int8[index].shape or not np.isfinite(fp32[index][real]).all():
+                owner = "The reference's output" if self.graphs else f"`{numbered('expected', index)}`"
+                raise EdgeGruError(
+                    f"{owner} holds NaN or infinity, or has other lengths. Check the FP32 model."
+                )
+            tally.add(fp32[index], int8[index], real)
+            if source is not fp32:
+                self.clamped[index].add(source[index], fp32[index], real)
+                self.total[index].add(source[index], int8[index], real)
+            if self.graphs and index < len(part.expected):
+                self.expected[index].add(part.expected[index], source[index], real)
+            if not index and real.any():
+                self._add_predictions(source[0], int8[0], part.labels, real)
+
+    def _add_predictions(
+        self, fp32: NDArray[Any], int8: NDArray[Any], labels: NDArray[Any] | None, real: NDArray[np.bool_]
+    ) -> None:
+        self.form = self.form or metrics.output_form(fp32[real])
+        self.agreed += int((metrics.top1(fp32, self.form) == metrics.top1(int8, self.form))[real].sum())
+        self.predictions += int(real.sum())
+        if labels is None or self.samples.labels is None:
+            return
+        if self.task is None:
+            self.task = metrics.identify_task(fp32, self.samples.labels, real, self.metric)
+            self.paired = [
+                PairedMetric(self.task, name, len(self.samples)) for name in self._metrics(self.task)
+            ]
+        for paired in self.paired:
+            paired.add(fp32, int8, labels, real)
+
+    def _metrics(self, task: metrics.Task) -> list[metrics.Metric]:
+        """The gate judges the first. A model that predicts its own tokens is a language model."""
+        is_language_model = (
+            task.kind == "classes" and self.model.inputs[0].tokens == self.model.outputs[0].width
+        )
+        first = self.metric or ("perplexity" if is_language_model else task.metrics[0])
+        rest = [name for name in task.metrics if name != first]
+        return [first, *(rest if task.kind == "values" or task.each_step or is_language_model else [])]
+
+    def contradiction(self) -> str | None:
+        """Whether the reference and the data's `expected` cannot both be the FP32 model."""
+        agreement = min((meter.db for meter in self.expected if meter.count), default=_SAME_MODEL_DB)
+        if agreement >= _SAME_MODEL_DB:
+            return None
+        cause = (
+            "The assumed forward pass is probably wrong: export again with this file as --data."
+            if self.record.get("forward_assumed")
+            else "They come from different weights or forward passes; the figures are against the reference."
+        )
+        return f"The reference matches the data's `expected` to {agreement:.1f} dB only. {cause}"
+
+    def comparison(self, layers: list[Tally]) -> Comparison:
+        outputs = tuple(tally.error() for tally in self.tallies)
+        in_turn = [*sorted(self.tallies, key=lambda tally: tally.meter.db), *reversed(layers)]
+        lengths, rows = self.samples.lengths, self.samples.inputs[0]
+        clamp, cost, notes = self.record.get("gate_clamp"), None, []
+        if clamp and self.graphs:
+            worst = (min(meter.db for meter in meters) for meters in (self.clamped, self.total))
+            cost = ClampCost(clamp["low"], clamp["high"], *worst)
+        elif clamp:
+            notes.append(
+                f"These figures include the gate clamp's cost ({clamp['snr_db']:.1f} dB at export). "
+                "Give --reference to see it apart."
+            )
+        if unchecked := [port.name for port in self.model.outputs[len(outputs) :]]:
+            missing = numbered("expected", len(outputs))
+            notes.append(f"Not compared: {', '.join(unchecked)}. Save `{missing}` too, or give --reference.")
+        if self.model.outputs[0].is_sequence and self.task and not self.task.each_step:
+            notes.append("There is one label for each sequence, so the metric is of its last step.")
+        return Comparison(
+            snr_db=min(output.snr_db for output in outputs),
+            max_error=max(output.max_error for output in outputs),
+            top1_agreement=self.agreed / self.predictions if self._picks_classes() else None,
+            against="reference" if self.graphs else "expected",
+            sequences=len(rows),
+            steps=rows.shape[0] * rows.shape[1] if lengths is None else int(lengths.sum()),
+            forward_assumed=self.record.get("forward_assumed", False),
+            outputs=outputs,
+            layers=tuple(LayerError(tally.name, tally.meter.db) for tally in layers),
+            along_time=next(filter(None, (tally.along_time() for tally in in_turn)), None),
+            gate_clamp=cost,
+            metrics=tuple(paired.change() for paired in self.paired),
+            notes=tuple(notes),
+            excerpts=tuple(tally.excerpt for tally in self.tallies),
+        )
+
+    def _picks_classes(self) -> bool:
+        if self.task or not self.predictions:
+            return self.task is not None and self.task.kind != "values"
+        return self.model.outputs[0].width > 1 or self.bounds[0] == [0, 1] or bool(self.model.classes)
+
+
+def _judged(
+    found: Comparison, contradiction: str | None, min_snr: float | None, max_drop: float | None
+) -> Comparison:
+    notes, failures = list(found.notes), []
+    if min_snr is not None:
+        failures += [
+            f"Output '{output.name}' has {output.snr_db:.1f} dB SNR, under the {min_snr:g} dB asked for."
+            for output in found.outputs
+            if not output.snr_db >= min_snr
+        ]
+    if max_drop is not None and not (change := found.metrics[0]).drop_percent <= max_drop:
+        if change.is_real_drop:
+            failures.append(f"{_worsening(change)}, more than the {max_drop:g}% allowed.")
+        else:
+            notes.append(f"{_worsening(change)}, but this data cannot tell that from noise. Give more of it.")
+    if contradiction:
+        # A reference read with the same guess would otherwise pass a wrong model.
+        is_gate = min_snr is not None or max_drop is not None
+        (failures if is_gate and found.forward_assumed else notes).append(contradiction)
+    return replace(found, min_snr=min_snr, max_drop=max_drop, notes=tuple(notes), failures=tuple(failures))
+
+
+def _worsening(change: MetricChange) -> str:
+    return f"{wording.METRICS[change.metric]} is {wording.significant(change.drop_percent)}% worse"

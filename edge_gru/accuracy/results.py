@@ -1,0 +1,114 @@
+"""What `check` finds."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels.metrics import Metric
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """One entry of an output around its largest error: along a sequence, or across sequences."""
+
+    sequence: int | None  # None where each point is another sequence's
+    start: int  # the first point's step or sequence
+    entry: int
+    fp32: NDArray[np.floating[Any]]
+    int8: NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    snr_db: float
+    max_error: float
+    worst_sequence: int  # where the largest error is
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """Of a layer's real output, so it includes what earlier layers passed on."""
+
+    name: str
+    snr_db: float
+
+
+@dataclass(frozen=True)
+class TimeError:
+    name: str  # of the output or layer
+    starts: tuple[int, ...]  # each span's first step
+    snr_db: tuple[float, ...]
+    steps: int
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    """Drops are in percent of the FP32 figure. A negative one is a gain."""
+
+    metric: Metric
+    fp32: float
+    int8: float
+    drop_percent: float
+    drop_interval: tuple[float, float] | None  # 95%; None where the data is a single prediction
+
+    @property
+    def is_real_drop(self) -> bool:
+        return (self.drop_interval[0] if self.drop_interval else self.drop_percent) > 0
+
+
+@dataclass(frozen=True)
+class ClampCost:
+    low: float
+    high: float
+    snr_db: float  # clamped FP32 against the source
+    total_snr_db: float  # INT8 against the source
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`snr_db` and `max_error` are the worst output's. `metric`, `fp32` and `int8` are `metrics[0]`'s."""
+
+    snr_db: float
+    max_error: float
+    top1_agreement: float | None  # None for an output that is one plain value
+    against: Literal["reference", "expected"]
+    sequences: int
+    steps: int
+    forward_assumed: bool
+    outputs: tuple[OutputError, ...]
+    layers: tuple[LayerError, ...]  # these need a reference
+    along_time: TimeError | None
+    gate_clamp: ClampCost | None
+    metrics: tuple[MetricChange, ...]
+    notes: tuple[str, ...]
+    excerpts: tuple[Excerpt, ...] = field(repr=False, compare=False)
+    min_snr: float | None = None
+    max_drop: float | None = None
+    failures: tuple[str, ...] = ()  # the thresholds that were missed
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def metric(self) -> Metric | None:
+        return self.metrics[0].metric if self.metrics else None
+
+    @property
+    def fp32(self) -> float | None:
+        return self.metrics[0].fp32 if self.metrics else None
+
+    @property
+    def int8(self) -> float | None:
+        return self.metrics[0].int8 if self.metrics else None
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `edge-gru check --json` prints."""
+        first = asdict(self.metrics[0]) if self.metrics else {}
+        rest = {name: value for name, value in asdict(self).items() if name != "excerpts"}
+        return {"passed": self.passed, **first, **rest}

@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edge_gru import timing, wording
+from edge_gru.cli import console, options
+from edge_gru.models import record_of
+from edge_gru_kernels.model import load
+
+
+@click.command(
+    epilog=console.examples(
+        "edge-gru bench model.egru",
+        "edge-gru bench model.egru --reference model.pth --batch 1,64 --threads 2",
+    )
+)
+@options.model_file
+@options.reference
+@options.batch
+@click.option("--length", type=options.COUNT, metavar="T", help="Steps in each sequence.  [default: 100]")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=timing.SECONDS,
+    show_default=True,
+    callback=options.finite,
+    metavar="S",
+    help="How long to time each figure.",
+)
+@options.threads
+@options.backend
+@options.as_json
+def bench(
+    path: Path,
+    reference: Path | None,
+    model: str | None,
+    model_args: str | None,
+    backend: str | None,
+    as_json: bool,
+    **keywords: Any,
+) -> None:
+    """Measure latency and throughput on this machine.
+
+    With --reference, the same layers are also timed in FP32 on ONNX Runtime.
+    """
+    loaded, source = load(path, backend), options.reference_from(reference, model, model_args)
+    console.say_assumption(loaded, err=as_json)
+    with console.progress_bars() as progress:
+        found = timing.bench(loaded, source, progress=progress, **keywords)
+    if as_json:
+        console.say_json(
+            {**asdict(found), "forward_assumed": record_of(loaded).get("forward_assumed", False)}
+        )
+    else:
+        latency = f"Latency of one {found.latency_of}\n{wording.table(timing.latency_table(found), left=1)}"
+        table = wording.table(timing.throughput_table(found))
+        rates = f"Throughput on sequences of {wording.count(found.length, 'step')}\n{table}"
+        console.say("\n\n".join([timing.caption(found), latency, rates, *found.notes]))

@@ -1,0 +1,178 @@
+"""`bench`: latency and throughput on this machine, as a Python caller sees them."""
+
+from __future__ import annotations
+
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru.extras import export_extra
+from edge_gru.footprint import BATCHES
+from edge_gru.models import ModelLike, Progress, as_model, no_progress, usual_length
+from edge_gru.sources import ReferenceLike, read_reference
+from edge_gru.wording import count, duration, significant
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
+
+if TYPE_CHECKING:
+    from edge_gru.float_session import FloatSession
+
+SECONDS = 0.2
+_FEWEST_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Latency:
+    p50_us: float
+    p99_us: float
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """From the median time of a call. Steps are counted over all the batch's sequences."""
+
+    batch: int
+    steps_per_second: float
+    fp32_steps_per_second: float | None
+
+
+@dataclass(frozen=True)
+class Timing:
+    backend: str
+    machine: str
+    threads: int
+    length: int  # of the sequences in `rows`
+    latency_of: Literal["step", "sequence"]  # a sequence, if the model cannot stream
+    latency: Latency
+    fp32_latency: Latency | None
+    rows: tuple[Throughput, ...]
+    fp32_runtime: str | None
+    notes: tuple[str, ...]
+
+
+def bench(
+    model: ModelLike,
+    reference: ReferenceLike | None = None,
+    *,
+    batch: Sequence[int] = BATCHES,
+    length: int | None = None,
+    threads: int = 1,
+    seconds: float = SECONDS,
+    progress: Progress = no_progress,
+) -> Timing:
+    """Time a model on random inputs, for `seconds` a figure; with `reference`, FP32 on ONNX Runtime too."""
+    loaded = as_model(model)
+    steps = usual_length(loaded) if length is None else length
+    if min(steps, threads, *batch) < 1:
+        raise EdgeGruError("Batch sizes, the length and threads are counts. Give at least 1.")
+    session, notes = (None, ()) if reference is None else _float_session(loaded, reference, threads)
+
+    def whole_call(inputs: list[NDArray[Any]]) -> Callable[[], object]:
+        shaped = [
+            np.ascontiguousarray(port.from_rows(rows))
+            for port, rows in zip(loaded.inputs, inputs, strict=True)
+        ]
+        return partial(loaded.run, _as_argument(shaped), threads=threads)
+
+    def timed(call: Callable[[], object], inputs: list[NDArray[Any]]) -> tuple[Latency, Latency | None]:
+        return _latency(call, seconds), session and _latency(
+            partial(session.run, session.feed(inputs)), seconds
+        )
+
+    progress("Timing", 0, len(batch) + 1)
+    streams = loaded.stream_obstacle is None
+    single = _random_inputs(loaded, 1, 1 if streams else steps)
+    frames = [
+        rows.reshape(port.features) for port, rows in zip(loaded.inputs, single, strict=True) if streams
+    ]
+    latencies = timed(
+        partial(loaded.stream().step, _as_argument(frames)) if streams else whole_call(single), single
+    )
+    rows = []
+    for size in batch:
+        progress("Timing", len(rows) + 1, len(batch) + 1)
+        inputs = _random_inputs(loaded, size, steps)
+        ours, theirs = timed(whole_call(inputs), inputs)
+        work = size * steps * 1e6
+        rows.append(Throughput(size, work / ours.p50_us, work / theirs.p50_us if theirs else None))
+    progress("Timing", 1, 1)
+    return Timing(
+        loaded.backend,
+        f"{platform.system()} {platform.machine()}",
+        threads,
+        steps,
+        "step" if streams else "sequence",
+        *latencies,
+        tuple(rows),
+        session.name if session else None,
+        notes,
+    )
+
+
+def _float_session(
+    model: Model, reference: ReferenceLike, threads: int
+) -> tuple[FloatSession | None, tuple[str, ...]]:
+    graph = read_reference(model, reference).graph
+    with export_extra("Timing the reference model"):
+        from edge_gru.float_session import FloatSession, NoFairBaselineError
+
+        try:
+            return FloatSession(graph, threads), ()
+        except NoFairBaselineError as reason:
+            return None, (str(reason),)
+
+
+def _random_inputs(model: Model, batch: int, steps: int) -> list[NDArray[Any]]:
+    generator = np.random.default_rng(0)
+    shapes = [(batch, steps if port.is_sequence else 1, port.width) for port in model.inputs]
+    return [
+        generator.integers(port.tokens, size=shape, dtype=np.int32)
+        if port.tokens
+        else generator.standard_normal(shape, np.float32)
+        for port, shape in zip(model.inputs, shapes, strict=True)
+    ]
+
+
+def _as_argument(arrays: Sequence[NDArray[Any]]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _latency(call: Callable[[], object], seconds: float) -> Latency:
+    call()  # the first call allocates buffers and fills caches
+    clock = time.perf_counter_ns
+    times: list[int] = []
+    deadline = clock() + seconds * 1e9
+    while len(times) < _FEWEST_CALLS or clock() < deadline:
+        start = clock()
+        call()
+        times.append(max(clock() - start, 1))
+    return Latency(*(np.percentile(times, [50, 99]) / 1000).tolist())
+
+
+def caption(found: Timing) -> str:
+    fp32 = f"; FP32 on {found.fp32_runtime}" if found.fp32_runtime else ""
+    setting = f"{found.machine}, {found.backend} backend, {count(found.threads, 'thread')}"
+    return f"Timed from Python on {setting}{fp32}"
+
+
+def latency_table(found: Timing) -> list[list[str]]:
+    runs = (("INT8", found.latency), ("FP32", found.fp32_latency))
+    return [
+        ["", "p50", "p99"],
+        *([name, duration(run.p50_us), duration(run.p99_us)] for name, run in runs if run),
+    ]
+
+
+def throughput_table(found: Timing) -> list[list[str]]:
+    table = [["Batch", "Steps/s", "Per step", *(["FP32 steps/s", "Speed-up"] if found.fp32_runtime else [])]]
+    for row in found.rows:
+        ours, theirs = row.steps_per_second, row.fp32_steps_per_second
+        beside = [significant(theirs), f"{ours / theirs:.1f}x"] if theirs else []
+        table.append([f"{row.batch:,}", significant(ours), duration(1e6 / ours), *beside])
+    return table
