@@ -1,0 +1,46 @@
+"""The CPUs that a bundle knows how to build for, and the emulator that runs each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Flags are words with spaces between. In them, {boards} is the folder of start-up code and launchers."""
+
+    compiler: str
+    cflags: str = ""
+    ldflags: str = ""
+    run: str = ""  # goes before the program's path
+    is_microcontroller: bool = False
+
+
+def _cortex_m(
+    cpu: str, floats: str, board: str, vectors: int = 0, flash: int = 0, ram: int = 1 << 29
+) -> Target:
+    return Target(
+        "arm-none-eabi-gcc",
+        f"-mcpu={cpu} -mthumb -mfloat-abi={floats}",
+        f"-Wl,--defsym=VECTORS={vectors:#x},--defsym=CODE={flash or vectors + 0x100:#x},--defsym=DATA={ram:#x} "
+        "-T {boards}/cortex_m.ld {boards}/cortex_m.c -nostartfiles --specs=rdimon.specs",
+        f"qemu-system-arm -M {board} -display none -serial null -monitor none -semihosting -icount shift=0 -kernel",
+        is_microcontroller=True,
+    )
+
+
+TARGETS = {
+    "cortex-m0": _cortex_m("cortex-m0", "soft", "mps2-an385"),  # an M3 board, which runs the M0's subset
+    "cortex-m3": _cortex_m("cortex-m3", "soft", "mps2-an385"),
+    "cortex-m4": _cortex_m("cortex-m4", "hard", "mps2-an386"),
+    "cortex-m7": _cortex_m("cortex-m7", "hard", "mps2-an500"),
+    "cortex-m33": _cortex_m("cortex-m33", "hard", "mps2-an505", vectors=0x10000000, ram=0x38000000),
+    "cortex-m55": _cortex_m("cortex-m55", "hard", "mps3-an547", flash=0x28000000, ram=0x21000000),
+    "armv7": Target("arm-linux-gnueabihf-gcc", "-mfpu=neon", "-static", "qemu-arm -cpu cortex-a9"),
+    "aarch64": Target("aarch64-linux-gnu-gcc", "", "-static", "qemu-aarch64 -cpu cortex-a76"),
+    "x86-64": Target("x86_64-linux-gnu-gcc"),
+    "wasm": Target("clang", "--target=wasm32-wasi -msimd128", "", "node --no-warnings {boards}/wasi.mjs"),
+}
