@@ -150,9 +150,10 @@ def _matrices(
 ) -> list[Fields]:
     gated = {part for node in graph.nodes if isinstance(node, g.Gru) for part in (node, node.source)}
     # A GRU's two matrices multiply one operand.
-    headrooms: dict[g.Node, int] = {}
+    sharing: dict[g.Node, list[Quantized]] = {}
     for matrix, integers in zip(weights, quantized, strict=True):
-        headrooms[matrix.node] = max(headrooms.get(matrix.node, 0), headroom(integers))
+        sharing.setdefault(matrix.node, []).append(integers)
+    headrooms = {node: headroom(shared) for node, shared in sharing.items()}
     found = []
     for matrix, integers in zip(weights, quantized, strict=True):
         factors, exponent = split_scales(integers.scales)

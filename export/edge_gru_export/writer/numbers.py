@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from edge_gru_kernels.errors import EdgeGruError
 
 _WORD = np.iinfo(np.int32)
 _GATE_BIAS_LIMIT = 1 << 28
+_WIDE = 32  # columns
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,28 @@ def bias_of(matrix: Matrix, feeds_gates: bool) -> Bias:
     mantissas = np.rint(np.ldexp(matrix.bias, lib.EGRU_GATE_BITS))
     if np.abs(mantissas).max() > _GATE_BIAS_LIMIT:
         raise EdgeGruError(
-            f"Layer '{matrix.name}' has a gate bias of {np.abs(matrix.bias / matrix.gain[:, 0]).max():.4g}, too "
-            "large for the runtime. If it cancels an offset in the input, give --data or --normalize."
+            f"Layer '{matrix.name}' has a gate bias of {np.abs(matrix.bias / matrix.gain[:, 0]).max():.4g}, "
+            "too large for the runtime. If it cancels an offset in the input, give --data or --normalize."
         )
     return Bias(mantissas.astype("<i4"), -lib.EGRU_GATE_BITS)
 
 
-def headroom(quantized: Quantized) -> int:
-    """The bits that a 16-bit operand must give up so that no row's sum, whatever the signs, passes 2**30."""
+def headroom(matrices: Sequence[Quantized]) -> int:
+    """The bits that a 16-bit operand gives up, to be multiplied by these matrices.
+
+    No row's sum may pass 2**30, whatever the signs. Beside 8-bit weights the last bit is worth nothing, so
+    wide matrices with no residual take one anyway: backends can then add a weight to an operand in 16 bits.
+    """
+    spares_a_bit = all(one.residual is None and one.weights.shape[1] >= _WIDE for one in matrices)
+    return max(int(spares_a_bit), *map(_bits_past_limit, matrices))
+
+
+def _bits_past_limit(quantized: Quantized) -> int:
     reach = np.abs(quantized.weights, dtype=np.int16).sum(1).max()
     if quantized.residual is not None:
         fine = np.abs(quantized.residual, dtype=np.int16).sum(1).max(initial=0)
         reach = max(reach + fine // RESIDUAL_STEPS + 1, fine)
-    return max((int(reach) - 1).bit_length() - 15, 0)
+    return (int(reach) - 1).bit_length() - 15
 
 
 def update_bounds(clamp: tuple[float, float] | None) -> tuple[int, int]:
