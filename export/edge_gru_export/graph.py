@@ -143,8 +143,8 @@ class Gru(Node):
 class Delay(Node):
     """What `feed` was `steps` steps ago. Create it, use it, then `connect` it: that is how loops are made.
 
-    A source, if any, is the start state. Delays and GRUs (group "h") of one `group` and width stack into
-    one array of the model's state, as PyTorch stacks layers and directions.
+    A source, if any, is the start state. Delays of one `group` and size stack into one array of the model's
+    state, as PyTorch stacks layers and directions. So do GRUs of one width, which are stored in another form.
     """
 
     columns: int
@@ -338,7 +338,7 @@ class Graph:
         for node in sorted(self.nodes, key=lambda node: node.serial):
             if isinstance(node, Gru | Delay) and not is_seeded(node):
                 key = (
-                    (node.group, node.width, node.steps) if isinstance(node, Delay) else ("h", node.width, 1)
+                    (node.group, node.width, node.steps) if isinstance(node, Delay) else ("h", node.width, 0)
                 )
                 groups.setdefault(key, []).append(node)
         return tuple(tuple(group) for group in groups.values())
