@@ -16,8 +16,8 @@ def assert_same_bits(actual, expected):
         np.testing.assert_array_equal(ours.view(words), theirs.view(words))
 
 
-def inputs_for(graph, rng, batch, steps):
-    """Arrays in the ports' shapes. Each step is plain, zero, one-hot, tiny, huge or at a rounding edge."""
+def harsh_rows(graph, rng, batch, steps):
+    """Each step is plain, zero, one-hot, tiny, huge or at a rounding edge."""
 
     def harsh(x):
         shape = (*x.shape[:2], 1)
@@ -28,10 +28,13 @@ def inputs_for(graph, rng, batch, steps):
         choices = [x, x, x, 0 * x, one_hot, edges, scaled, uneven]
         return np.choose(rng.integers(0, len(choices), shape), choices).astype(np.float32)
 
-    return [
-        terminal.port.from_rows(rows if terminal.node.tokens else harsh(rows))
-        for terminal, rows in zip(graph.inputs, rows_for(graph, rng, batch, steps), strict=True)
-    ]
+    return [harsh(x) if x.dtype == np.float32 else x for x in rows_for(graph, rng, batch, steps)]
+
+
+def inputs_for(graph, rng, batch, steps):
+    """`harsh_rows`, in the ports' shapes."""
+    rows = harsh_rows(graph, rng, batch, steps)
+    return [terminal.port.from_rows(x) for terminal, x in zip(graph.inputs, rows, strict=True)]
 
 
 def given(inputs):

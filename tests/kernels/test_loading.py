@@ -10,6 +10,7 @@ import pytest
 from bits import assert_same_bits
 from edge_gru import EdgeGruError, load
 from networks import file_of, plain_gru
+from reference_runtime import sections_of
 
 X = np.random.default_rng(0).normal(size=(6, 2))
 
@@ -19,16 +20,10 @@ def file():
     return file_of(plain_gru(np.random.default_rng(0), 2, 3, 2), classes=["no", "是"], record={"notes": []})
 
 
-def sections_of(file):
-    (count,) = struct.unpack_from("<I", file, 16)
-    table = struct.iter_unpack("<4s3I", file[20 : 20 + 16 * count])
-    return {tag: (required, file[start : start + size]) for tag, required, start, size in table}
-
-
 def assemble(sections, version=1):
     table, body = struct.pack("<I", len(sections)), b""
     for tag, (required, data) in sections.items():
-        table += struct.pack("<4s3I", tag, required, 20 + 16 * len(sections) + len(body), len(data))
+        table += struct.pack("<4s3I", tag.encode(), required, 20 + 16 * len(sections) + len(body), len(data))
         body += data + bytes(-len(data) % 4)
     return (
         struct.pack("<4s3I", b"EGRU", version, 16 + len(table + body), zlib.crc32(table + body))
@@ -94,33 +89,33 @@ def test_a_newer_version_says_to_upgrade(file):
 
 
 def test_an_unknown_operation_is_refused_by_name(file):
-    sections = sections_of(with_word(file, b"OPER", 2 * 9, 77))
+    sections = sections_of(with_word(file, "OPER", 2 * 9, 77))
     with pytest.raises(EdgeGruError, match=r"number 77.*Upgrade"):
         load(assemble(sections))
-    manifest = json.loads(sections[b"META"][1])
+    manifest = json.loads(sections["META"][1])
     manifest["operations"]["attention"] = 77
     with pytest.raises(EdgeGruError, match=r"attention.*Upgrade"):
-        load(assemble({**sections, b"META": (0, json.dumps(manifest).encode())}))
+        load(assemble({**sections, "META": (0, json.dumps(manifest).encode())}))
 
 
 def test_an_unknown_layout_says_to_upgrade(file):
     with pytest.raises(EdgeGruError, match=r"laid out.*Upgrade"):
-        load(with_word(file, b"MATX", 0, 9))
+        load(with_word(file, "MATX", 0, 9))
 
 
 def test_an_unknown_section_is_skipped_unless_it_is_required(file):
-    assert_same_bits(load(assemble({b"NEXT": (0, b"abcde"), **sections_of(file)})).run(X), load(file).run(X))
+    assert_same_bits(load(assemble({"NEXT": (0, b"abcde"), **sections_of(file)})).run(X), load(file).run(X))
     with pytest.raises(EdgeGruError, match=r"section.*Upgrade"):
-        load(assemble({**sections_of(file), b"NEXT": (1, b"abcde")}))
+        load(assemble({**sections_of(file), "NEXT": (1, b"abcde")}))
 
 
 def test_a_longer_summary_is_accepted(file):
     sections = sections_of(file)
-    longer = assemble({**sections, b"SUMM": (1, sections[b"SUMM"][1] + b"more")})
+    longer = assemble({**sections, "SUMM": (1, sections["SUMM"][1] + b"more")})
     assert_same_bits(load(longer).run(X), load(file).run(X))
 
 
-@pytest.mark.parametrize("tag", [b"SUMM", b"PORT", b"CLCK", b"VALU", b"MATX", b"OPER", b"DATA", b"META"])
+@pytest.mark.parametrize("tag", ["SUMM", "PORT", "CLCK", "VALU", "MATX", "OPER", "DATA", "META"])
 def test_a_missing_or_short_section_is_refused(file, tag):
     sections = sections_of(file)
     required, data = sections.pop(tag)

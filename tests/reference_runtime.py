@@ -1,0 +1,365 @@
+"""A second runtime, which follows docs/format.md in 64-bit integers and imports nothing of the first.
+
+A vector is (mantissas, exponent). It runs one sequence, a step at a time.
+"""
+
+import math
+import struct
+import zlib
+from collections import deque
+from types import SimpleNamespace
+
+import numpy as np
+
+ABSENT = -1  # words are read as signed
+LOG2_E = 1549082005
+OPERATIONS = [
+    *("scan", "loop", "input", "output", "embedding", "dense", "gru", "seed_gru", "recall", "remember"),
+    *("constant", "combine", "spread", "concat", "relu", "sigmoid", "tanh", "exp", "curve", "reciprocal"),
+    *("softmax", "log_softmax", "normalize", "reduce", "repeat", "window"),
+]
+FIELDS = {
+    "SUMM": "inputs outputs clocks values matrices ops can_stream operand_width state_words "
+    "start_state table",
+    "PORT": "width clock tokens",
+    "CLCK": "kind parent grow stride limit row_words slots",
+    "VALU": "region offset stride column width slot",
+    "MATX": "layout rows columns weights residual residual_start residual_rows factors factor_step exponent "
+    "bias bias_exponent headroom",
+    "OPER": "code out a b arg0 arg1 arg2 arg3 arg4",
+}
+
+
+def sections_of(file):
+    """Each section's (required, bytes), by tag."""
+    magic, version, size, checksum, count = struct.unpack_from("<4s4I", file)
+    assert (magic, version, checksum) == (b"EGRU", 1, zlib.crc32(file[16:size]))
+    table = struct.iter_unpack("<4s3I", file[20 : 20 + 16 * count])
+    return {tag.decode(): (required, file[start : start + size]) for tag, required, start, size in table}
+
+
+def records(file, tag):
+    names = FIELDS[tag].split()
+    rows = struct.iter_unpack(f"<{len(names)}i", sections_of(file)[tag][1])
+    return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in rows]
+
+
+def operations(file):
+    """Each as (name, out, a, b, arguments)."""
+    rows = (tuple(vars(op).values()) for op in records(file, "OPER"))
+    return [(OPERATIONS[code], out, a, b, arguments) for code, out, a, b, *arguments in rows]
+
+
+def clamp(number, least, most):
+    return min(max(number, least), most)
+
+
+def bits(v):
+    return int(np.abs(v).max()).bit_length()
+
+
+def top(v, e):
+    return e + bits(v) if v.any() else -900
+
+
+def mul30(a, b):
+    return (a * b + 2**29) >> 30
+
+
+def shift(v, s):
+    r = min(-s, 31)
+    return v << min(s, 31) if s >= 0 else (v + min(2 ** (r - 1), 2**30 - 1)) >> r
+
+
+def align(v, e, f):
+    return shift(v, e - f)
+
+
+def fit(v, e, f, most=2**29):
+    s = min(e - f, 29)
+    limit = 2**30 if s < 0 else most >> s
+    return shift(v.clip(-limit, limit), s)
+
+
+def join(parts):
+    f = clamp(max(top(*part) for part in parts) - 30, -900, 900)
+    return np.concatenate([align(*part, f) for part in parts]), f
+
+
+def combine(kind, a, b):
+    a_top, b_top = top(*a), top(*b)
+    if kind == 4:
+        return mul30(align(*a, a_top - 30), align(*b, b_top - 30)), a_top + b_top - 30
+    f = max(a_top, b_top) - 29
+    return (np.add, np.subtract, np.maximum, np.minimum)[kind](align(*a, f), align(*b, f)), f
+
+
+def divide(v, d):
+    n = d.bit_length()
+    j = max(n - 32, 0)
+    return mul30(v, 2 ** (29 + n - j) // (d >> j)), 1 - n
+
+
+def product(matrix, v, e, least, addend, fixed):
+    s = max(bits(v) - 15, least) + matrix.headroom
+    x = ((v + (2**s >> 1)) >> s).clip(-32768, 32767)
+    p = ((matrix.weights @ x + (matrix.residual @ x >> 8)) * matrix.factors) >> 16
+    rise = e + s + matrix.exponent + 16 - matrix.bias_exponent
+    if rise <= 0:
+        return (p >> min(-rise, 31)) + addend, matrix.bias_exponent
+    if fixed:
+        r = min(rise, 29)
+        return (p.clip(-(2**29 >> r), 2**29 >> r) << r) + addend, matrix.bias_exponent
+    return p + (addend >> min(rise, 31)), matrix.bias_exponent + rise
+
+
+def curve(v, e, table):
+    f = max(top(v, e) - 29, -26)
+    q = fit(v, e, -20).clip(-(2**24), 2**24 - 1) + 2**24
+    c, t = table[q >> 19].T, q & (2**19 - 1)
+    y = c[3]
+    for i in (2, 1, 0):
+        y = c[i] + (y * t >> 19)
+    relu = np.maximum(v, 0) << clamp(e - f, 0, 31) >> clamp(f - e, 0, 31)
+    return relu + (y >> min(f + 26, 31)), f
+
+
+def reciprocal(v, e):
+    n = 29 + min((bits(element) for element in v if element), default=32)
+    return np.sign(v) * (2**n // np.maximum(np.abs(v), 1)), -n - e
+
+
+def logarithm(total):
+    n = total.bit_length() - 31
+    if n < 0:
+        return 0
+    x = total >> n
+    for _ in range(18):
+        x = x * x >> 30
+        carry = x >> 31
+        x, n = x >> carry, 2 * n + carry
+    return mul30(n << 6, 744261118)
+
+
+def normalize(v, e, centre, mantissa, exponent):
+    f = top(v, e) - 29
+    c = align(v, e, f)
+    if centre:
+        c = c - np.sign(c.sum()) * (abs(c.sum()) // len(c))
+    u = max(top(c, f), (exponent + 31) >> 1) - 21
+    c = align(c, f, u - 9)
+    epsilon = mantissa << 12 >> min(2 * u + 12 - exponent, 63)
+    return divide(c, math.isqrt((int(((c >> 9) ** 2).sum()) // len(c) + epsilon) << 18) | 1)
+
+
+def window_places(t, steps, n, taps, stride, dilation, before, padding, anchor):
+    """The step that each tap reads, or None for zeros."""
+    overhang = (steps - 1) * stride + (taps - 1) * dilation + 1 - n
+    origin = (-before, -overhang, -(max(overhang, 0) >> 1), -before)[anchor]
+    for tap in range(taps):
+        place = origin + t * stride + tap * dilation
+        place = n - 1 - place if anchor == 3 else place
+        outside = None, clamp(place, 0, n - 1), clamp(n - 1 - abs(n - 1 - abs(place)), 0, n - 1), place % n
+        yield place if 0 <= place < n else outside[padding]
+
+
+def from_floats(x, offsets, scales):
+    u = ((x.astype(np.float32) - offsets) * scales).astype(np.float64)
+    e = max(math.frexp(np.abs(u).max())[1] - 30, -80) if u.any() else -80
+    return np.trunc(np.ldexp(u, -e)).astype(np.int64), e
+
+
+def to_floats(v, e):
+    exact = np.ldexp(v.astype(np.float64), e)
+    with np.errstate(over="ignore"):
+        return np.where(np.abs(exact) < 2.0**-126, 0, exact).astype(np.float32)
+
+
+class Runtime:
+    """Keeps its state from one `run` to the next."""
+
+    def __init__(self, file):
+        self.data, self.ops = sections_of(file)["DATA"][1], operations(file)
+        (self.summary,), self.ports, self.clocks, self.values, self.matrices = (
+            records(file, tag) for tag in ("SUMM", "PORT", "CLCK", "VALU", "MATX")
+        )
+        self.table = self.array("<i2", self.summary.table, 4, 16)
+        self.state = self.array("<i4", self.summary.start_state, self.summary.state_words)
+        self.delays = {}
+        for m in self.matrices:
+            residual = self.array("i1", m.residual, m.residual_rows, m.columns)
+            m.residual = np.pad(
+                residual, [(m.residual_start, m.rows - m.residual_start - len(residual)), (0, 0)]
+            )
+            m.weights = self.array("i1", m.weights, m.rows, m.columns)
+            m.factors = np.resize(self.array("<i2", m.factors, m.rows if m.factor_step else 1), m.rows)
+            m.bias = self.array("<i4", m.bias, m.rows)
+
+    def array(self, dtype, offset, *shape):
+        if offset == ABSENT:
+            return np.zeros(shape, np.int64)
+        return np.frombuffer(self.data, dtype, math.prod(shape), offset).reshape(shape).astype(np.int64)
+
+    def run(self, inputs):
+        """Inputs and outputs are (steps, width)."""
+        self.inputs, self.stored, self.steps = inputs, {}, []
+        for clock in self.clocks:
+            self.steps.append(self.count_steps(clock))
+        ports = self.ports[self.summary.inputs :]
+        self.outputs = [np.zeros((self.steps[port.clock], port.width), np.float32) for port in ports]
+        for start, (name, *_, (count, clock, reverse, _, _)) in enumerate(self.ops, 1):
+            if name == "scan":
+                self.scan(self.ops[start : start + count], self.steps[clock], reverse)
+        return self.outputs
+
+    def count_steps(self, clock):
+        if clock.kind < 2:
+            return len(self.inputs[clock.parent]) if clock.kind else clock.limit
+        n = self.steps[clock.parent]
+        return min(max(n + clock.grow, 0) // clock.stride, clock.limit or math.inf) if n else 0
+
+    def scan(self, ops, steps, reverse):
+        for name, out, _, _, (kind, *_) in ops:
+            if name == "reduce":
+                j = max(30 - bits(max(steps, 1)), 0)
+                zero = np.zeros(self.values[out].width, np.int64)
+                self.write(out, 0, (zero + (max(steps, 1) << j), -j) if kind == 4 else (zero, -900))
+        for visit, t in enumerate(range(steps)[:: -1 if reverse else 1]):
+            for name, out, a, b, arguments in ops:
+                if name == "reduce":
+                    self.reduce(out, self.read(a, t), arguments[0], t, steps, visit)
+                elif result := self.apply(name, out, a, b, arguments, t, steps):
+                    self.write(out, t, result)
+
+    def key(self, number, t):
+        value = self.values[number]
+        return value.region, value.slot, t if value.region > 1 else 0
+
+    def read(self, number, t):
+        value, (v, e) = self.values[number], self.stored[self.key(number, t)]
+        return v[value.column : value.column + value.width], e
+
+    def write(self, number, t, vector):
+        assert np.abs(vector[0]).max() <= 2**30
+        self.stored[self.key(number, t)] = vector[0], clamp(int(vector[1]), -900, 900)
+
+    def reduce(self, out, vector, kind, t, steps, visit):
+        if (t == steps - 1, t == 0, visit == 0, visit == 0, False)[kind]:
+            self.write(out, 0, vector)
+        elif kind in (2, 3):
+            self.write(out, 0, combine(0 if kind == 2 else 2, self.read(out, 0), vector))
+
+    def apply(self, name, out, a, b, arg, t, steps):
+        width = 0 if out == ABSENT else self.values[out].width
+        v, e = (None, None) if a == ABSENT or name == "window" else self.read(a, t)
+        match name:
+            case "input":
+                offsets, scales = (np.frombuffer(self.data, "<f4", width, at) for at in arg[1:3])
+                return from_floats(self.inputs[arg[0]][t], offsets, scales)
+            case "output":
+                self.outputs[arg[0]][t] = to_floats(v, e)
+            case "embedding":
+                m, row = self.matrices[arg[0]], self.inputs[arg[2]][t, 0]
+                found = (256 * m.weights[row] + m.residual[row]) * m.factors[row], m.exponent - 8
+                return (fit(*found, m.bias_exponent), m.bias_exponent) if arg[1] else found
+            case "dense":
+                return product(self.matrices[arg[0]], v, e, arg[2], self.matrices[arg[0]].bias, arg[1])
+            case "gru":
+                return self.gru(v, width, *arg), -24
+            case "seed_gru":
+                self.state[arg[0] :][: len(v)] = fit(v, e, -24, 62 * 2**24)
+            case "recall":
+                return self.delay(width, *arg[:2])[0]
+            case "remember":
+                self.delay(len(v), *arg[:2]).append(join([(v, e)]))
+            case "constant":
+                return self.array("<i4", arg[0], width), arg[1]
+            case "combine":
+                return combine(arg[0], (v, e), self.read(b, t))
+            case "spread":
+                return v.repeat(width), e
+            case "concat":
+                return join([self.read(part, t) for part in self.array("<i4", arg[1], arg[0])])
+            case "relu":
+                return np.maximum(v, 0), e
+            case "sigmoid":
+                return self.sigmoid(mul30(fit(v, e, -16), LOG2_E)), -30
+            case "tanh":
+                return self.tanh2(mul30(fit(v, e, -17), LOG2_E)), -24
+            case "exp":
+                p = mul30(fit(v, e, -16), LOG2_E)
+                w = (p.max() + 0xFFFF) >> 16
+                return self.decay(p - (w << 16)), w - 30
+            case "curve":
+                return curve(v, e, self.array("<i4", arg[0], 64, 4))
+            case "reciprocal":
+                return reciprocal(v, e)
+            case "softmax" | "log_softmax":
+                return self.softmax(v, e, name == "log_softmax")
+            case "normalize":
+                return normalize(v, e, *arg[:3])
+            case "repeat":
+                return v, e
+            case "window":
+                source = self.values[a]
+                places = window_places(t, steps, self.steps[source.region], width // source.width, *arg)
+                zeros = np.zeros(source.width, np.int64), 0
+                return join([zeros if place is None else self.read(a, place) for place in places])
+        return None
+
+    def delay(self, width, offset, steps):
+        """Its vectors, oldest first."""
+        if offset not in self.delays:
+            w, words = -(-width // 16) * 16, self.state[offset:]
+            ring = [(words[row * w :][:width], int(words[steps * w + row]) - 900) for row in range(steps)]
+            oldest = words[steps * (w + 1)]
+            self.delays[offset] = deque(ring[oldest:] + ring[:oldest], steps)
+        return self.delays[offset]
+
+    def tail(self, p, segment=None):
+        k = np.minimum(np.abs(p) >> 16, 31)
+        terms, t = self.table[:, segment or np.minimum(k, 15)], (np.abs(p) & 0xFFFF) - 0x8000
+        m = terms[3]
+        for i in (2, 1, 0):
+            m = terms[i] + ((t * m + 2**14) >> 15)
+        return m & 0xFFFF, k
+
+    def sigmoid(self, p):
+        m, k = self.tail(p)
+        return np.where(p < 0, m << 14 >> k, 2**30 - (m << 14 >> k))
+
+    def tanh2(self, p):
+        m, k = self.tail(p)
+        return np.where(p < 0, -1, 1) * (2**24 - (m << 9 >> k))
+
+    def decay(self, p):
+        m, k = self.tail(p, 15)
+        return m << 14 >> k
+
+    def softmax(self, v, e, is_log):
+        half = int(bits(v) >= 30)
+        d, g = shift(v - v.max(), -half), e + half
+        y = self.decay(mul30(fit(d, g, -16), LOG2_E))
+        total = int(y.sum()) | 1
+        if not is_log:
+            return divide(y, total)
+        f = max(top(d, g) - 29, -24)
+        r = min(f + 24, 31)
+        return align(d, g, f) - ((logarithm(total) + (2**r >> 1)) >> r), f
+
+    def gru(self, given, width, matrix, offset, reset, least_z, most_z):
+        gate_matrix, candidate = self.matrices[matrix : matrix + 2]
+        h = self.state[offset : offset + width]
+        gates, _ = product(gate_matrix, h, -24, 9, given[:-width], True)
+        r, z = gates[:width], gates[-width:].clip(least_z, most_z)
+        u, _ = product(
+            candidate, mul30(self.sigmoid(r), h) if reset == 1 else h, -24, 9, candidate.bias, True
+        )
+        if reset == 0:
+            m, k = self.tail(r)
+            small = u * (m >> 1) >> 16 << 1 >> k
+            u = np.where(r < 0, small, u - small)
+        fresh, (m, k) = self.tanh2(given[-width:] + u), self.tail(z)
+        step = (((fresh - h) * (m >> 1) >> 16 << 2 >> k) + 1) >> 1
+        h[:] = np.where(z < 0, fresh - step, h + step)
+        return h.copy()
