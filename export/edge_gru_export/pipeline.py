@@ -39,6 +39,7 @@ class Options:
     normalize: tuple[ArrayLike, ArrayLike] | None = None  # mean and standard deviation
     vocab: Sequence[str] | None = None
     classes: Sequence[str] | None = None
+    columns: Sequence[str] | None = None  # the names of the data's CSV columns
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.min_snr):
@@ -95,12 +96,18 @@ def convert(
         "gate_clamp": options.gate_clamp
         and _describe_clamp(source, scaling, options.gate_clamp, held, split.overlap),
         "normalize": scaling,
+        "columns": None if options.columns is None else list(options.columns),
         "notes": list(source.notes),
     }
     if unstable := len(split.held) - len(held.samples):
         record["notes"].append(
             f"The model is unstable on {unstable} of {len(split.held)} probes, which were left out as being "
             "outside its range. Give --data to measure on real inputs."
+        )
+    if samples is not None and held.lacks_close_calls:
+        record["notes"].append(
+            "The model is sure of nearly every prediction in the data, which hides rounding errors. Include "
+            "some close calls, and the measured error will say more."
         )
     if min(snrs) < options.min_snr:
         record["notes"].append(

@@ -75,4 +75,5 @@ class Record(TypedDict):
     size_note: str | None  # why a file of 100,000 weights or more is over 30% of FP32
     gate_clamp: ClampRecord | None
     normalize: NormalizeRecord | None
+    columns: list[str] | None  # the names of the CSV columns that the export's data used
     notes: list[str]

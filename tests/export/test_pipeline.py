@@ -199,6 +199,47 @@ def test_the_reference_graph_matches_layer_for_layer():
         assert np.std(model.layer_rows(name, [rows]) - expected) < 0.02 * expected.std(), name
 
 
+def test_of_two_residuals_that_would_do_the_one_that_takes_less_time_is_chosen():
+    b, x = Builder(), floats(4)
+    states = b.gru(x, 8)
+
+    def fragile(source, name):
+        idle = layers.activation(layers.affine(layers.columns(source, 0, 1), 1, -2), "relu")
+        weight = b.weights(16, 9)
+        weight[:, -1] = 20
+        return layers.dense(layers.concat([source, idle]), weight, name=name)
+
+    each_step = layers.activation(fragile(states, "each step"), "tanh")
+    graph = graph_of(x, layers.combine("add", g.Reduce((each_step,), "max"), fragile(last(states), "once")))
+    rows = rows_for(graph, sequences=512)
+    plain = export(graph, rows, scales="row", min_snr=0).record["snr_db"]
+    assert with_residual(export(graph, rows, min_snr=plain + 0.5)) == {"once"}
+
+
+@pytest.mark.parametrize(("inputs", "hidden"), [(8, 32), (57, 128), (200, 24)])
+def test_a_plain_gru_gets_no_residual(inputs, hidden):
+    graph = regressor(inputs, hidden)
+    assert not with_residual(export(graph, rows_for(graph)))
+
+
+@pytest.mark.parametrize(("shift", "protected"), [(0, set()), (9, {"fc"})])
+def test_a_head_is_protected_where_sure_predictions_hide_its_error(shift, protected):
+    b, x = Builder(), floats(4)
+    scores = layers.affine(b.dense(last(b.gru(x, 24)), 1), 1, shift)
+    graph = graph_of(x, layers.activation(scores, "sigmoid"))
+    model = export(graph, rows_for(graph))
+    assert with_residual(model) == protected
+    assert any("close calls" in note for note in model.record["notes"]) == bool(protected)
+
+
+def test_a_small_model_aims_higher_on_few_sequences():
+    graph = regressor()
+    many = rows_for(graph, sequences=64)
+    floor = export(graph, many).record["snr_db"] - 3
+    assert not with_residual(export(graph, many, min_snr=floor))
+    assert export(graph, many.reshape(2, -1, 4), min_snr=floor).record["snr_db"] > floor + 6
+
+
 def test_data_too_short_for_a_convolution_is_refused():
     x = floats(2)
     with pytest.raises(EdgeGruError, match="too short"):

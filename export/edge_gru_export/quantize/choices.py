@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_gru_export.clocks import PER_SEQUENCE
 from edge_gru_export.graph import Array, Dense, Graph, Gru, Node
 from edge_gru_export.matrices import Matrix, Quantized
 from edge_gru_export.quantize.moments import Moments
@@ -23,6 +24,10 @@ from edge_gru_kernels.record import TensorRecord
 
 NO_ROWS = range(0)
 _SCALE_BYTES = 2
+_TIME_WORTH = 8  # bytes that are worth spending to save one multiply-add at every step
+# Run time beside a recurrent product's: others take many steps at once, and a table is only looked up.
+_PACE = {"gates": 1.0, "candidate": 1.0, "dense": 0.8, "embedding": 0.0}
+_PER_SEQUENCE_PACE = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,10 @@ class Forms:
             return node.source if isinstance(node.source, Dense) else None
         return None if self.matrix.bias is None else node
 
+    @property
+    def runs_once(self) -> bool:
+        return self.matrix.node.clock == PER_SEQUENCE
+
     def rounded(self, by_row: bool) -> Rounded:
         if by_row not in self._rounded:
             self._rounded[by_row] = round_matrix(self.matrix, self._cost, by_row)
@@ -70,6 +79,11 @@ class Forms:
         """Beyond the first rung. A matrix of several tensors stores a scale for each row in any case."""
         scales = self.rows * _SCALE_BYTES * (choice.by_row and len(self.matrix.gates) < 2 and self.rows > 1)
         return scales + len(choice.residual) * self.columns
+
+    def price(self, choice: Choice) -> float:
+        """Size and run time together, in bytes."""
+        pace = _PACE[self.matrix.role] * (_PER_SEQUENCE_PACE if self.runs_once else 1)
+        return self.extra_bytes(choice) + _TIME_WORTH * pace * len(choice.residual) * self.columns
 
     def quantized(self, choice: Choice, spared: range = NO_ROWS) -> Quantized:
         """`spared` rows go without the residual that the choice gives them, to measure what it is worth."""

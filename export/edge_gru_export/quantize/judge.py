@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE
-from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce
+from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce, Softmax
 from edge_gru_export.quantize.trials import Mask, observe_whole, real_lengths
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
@@ -22,6 +22,8 @@ _BLOCKS = 32
 _STANDARD_ERRORS = 2
 _UNSTABLE_RATIO = 100
 _HARMLESS_NOISE = 1e-5
+_CERTAIN = 0.9
+_FEWEST_CLOSE_CALLS = 8
 _BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}
 
 
@@ -30,6 +32,7 @@ class _Reference:
     values: Array
     counted: Mask
     signal: float
+    is_probability: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,15 @@ class Judge:
     @property
     def steps(self) -> int:
         return int(real_lengths(self.samples).sum())
+
+    @property
+    def lacks_close_calls(self) -> bool:
+        """Whether a probability is nearly always 0 or 1 here, where it hides the error of its scores."""
+        chances = (each.values[each.counted] for each in self.references if each.is_probability)
+        return any(
+            ((rows > 1 - _CERTAIN) & (rows < _CERTAIN)).any(-1).sum() < _FEWEST_CLOSE_CALLS
+            for rows in chances
+        )
 
     def noise(self, outputs: Sequence[Array], cautious: bool = False) -> Array:
         """Each output's error, as a share of its signal.
@@ -77,7 +89,8 @@ class Judge:
 
     def _take(self, part: slice | NDArray[np.intp]) -> Judge:
         references = (
-            _Reference(whole.values[part], whole.counted[part], whole.signal) for whole in self.references
+            replace(whole, values=whole.values[part], counted=whole.counted[part])
+            for whole in self.references
         )
         return Judge(self.samples.take(part), tuple(references))
 
@@ -96,7 +109,7 @@ def make_judge(graph: Graph, samples: Samples, overlap: int = 0) -> Judge:
             )
         meter = SnrMeter(saturation_bounds(output.node))
         meter.add(values, values, real)
-        references.append(_Reference(values, real, meter.signal))
+        references.append(_Reference(values, real, meter.signal, _is_probability(output.node)))
     return Judge(samples, tuple(references))
 
 
@@ -104,6 +117,10 @@ def saturation_bounds(node: Node) -> list[float] | None:
     if isinstance(node, Reduce) and node.kind in ("last", "first", "max"):
         return saturation_bounds(node.source)
     return _BOUNDS.get("tanh" if isinstance(node, Gru) else node.kind if isinstance(node, Activation) else "")
+
+
+def _is_probability(node: Node) -> bool:
+    return (isinstance(node, Softmax) and not node.log) or saturation_bounds(node) == _BOUNDS["sigmoid"]
 
 
 def weakest_layer(graph: Graph, model: Model, samples: Samples) -> str:

@@ -52,6 +52,7 @@ class Ladder:
         self.graph, self.forms, self.judges, self.progress = graph, forms, judges, progress
         self.exact: Plan = tuple(form.exact for form in forms)
         self._noise: dict[Plan, Array] = {}
+        self._blame: dict[Plan, dict[Piece, Array]] = {}
 
     def model(self, plan: Plan) -> Model:
         return self._load(quantize_all(self.forms, plan))
@@ -67,13 +68,16 @@ class Ladder:
     def residual_weights(self, plan: Plan) -> int:
         return sum(len(choice.residual) * form.columns for form, choice in zip(self.forms, plan, strict=True))
 
+    def fits(self, plan: Plan, budget: Budget) -> bool:
+        return self.extra_bytes(plan) <= budget.size and self.residual_weights(plan) <= budget.residuals
+
     def add_row_scales(self, plan: Plan, budget: Budget) -> Plan:
         """They cost no time, so they go wherever they help and fit, the cheapest first."""
         order = sorted(range(len(plan)), key=lambda at: self.forms[at].extra_bytes(Choice(by_row=True)))
         for done, at in enumerate(order):
             self.progress("Rounding weights", done, len(order))
             form, raised = self.forms[at], _with(plan, at, replace(plan[at], by_row=True))
-            if self._fits(raised, budget):
+            if self.fits(raised, budget):
                 coarse, fine = form.rounded(by_row=False).loss, form.rounded(by_row=True).loss
                 if any(
                     coarse[rows].sum() > _ROW_GAIN * fine[rows].sum()
@@ -83,7 +87,7 @@ class Ladder:
         return plan
 
     def climb(self, start: Plan, aim: float, budget: Budget) -> Plan:
-        """Takes the steps that are predicted to gain most per byte, measures, and goes on if need be."""
+        """Takes the steps predicted to gain most for their price, measures, and goes on if need be."""
         if (self.noise(start) <= aim).all():
             return start
         best = self.noise(self.exact)
@@ -104,6 +108,11 @@ class Ladder:
 
     def blame(self, plan: Plan) -> dict[Piece, Array]:
         """The noise that each piece makes, measured with all other weights as good as exact."""
+        if plan not in self._blame:
+            self._blame[plan] = self._measure_pieces(plan)
+        return self._blame[plan]
+
+    def _measure_pieces(self, plan: Plan) -> dict[Piece, Array]:
         steps = sum(judge.steps for judge in self.judges)
         share = _PIECE_WORK / (2 * multiply_adds(self.graph) * steps * (len(self._pieces) + 1))
         judges = [judge.part(share) for judge in self.judges]
@@ -142,8 +151,8 @@ class Ladder:
             for at, choice in self._steps(plan):
                 raised, form = _with(plan, at, choice), self.forms[at]
                 gain = ((forecast.of(at, plan[at]) - forecast.of(at, choice)) / goal)[over].sum()
-                if gain > 0 and self._fits(raised, budget):
-                    worth[raised] = gain / max(form.extra_bytes(choice) - form.extra_bytes(plan[at]), 1)
+                if gain > 0 and self.fits(raised, budget):
+                    worth[raised] = gain / max(form.price(choice) - form.price(plan[at]), 1)
             if not worth:
                 break
             plan = max(worth, key=worth.__getitem__)
@@ -156,14 +165,11 @@ class Ladder:
     def _prune(self, plan: Plan, start: Plan, target: Array) -> Plan:
         """A residual costs time at every step, so any that the later ones made needless is taken back."""
         added = [at for at, choice in enumerate(plan) if choice.residual != start[at].residual]
-        for at in sorted(added, key=lambda at: -self.forms[at].extra_bytes(plan[at])):
+        for at in sorted(added, key=lambda at: -self.forms[at].price(plan[at])):
             lowered = _with(plan, at, replace(start[at], by_row=True))
             if (self.noise(lowered) <= target).all():
                 plan = lowered
         return plan
-
-    def _fits(self, plan: Plan, budget: Budget) -> bool:
-        return self.extra_bytes(plan) <= budget.size and self.residual_weights(plan) <= budget.residuals
 
     def _load(self, quantized: Sequence[Quantized]) -> Model:
         return load(serialize(correct_biases(self.graph, self.forms, quantized), quantized))

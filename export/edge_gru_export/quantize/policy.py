@@ -6,7 +6,7 @@ import math
 from collections import Counter
 
 from edge_gru_export.graph import Graph, Node
-from edge_gru_export.quantize.choices import Choice, Plan
+from edge_gru_export.quantize.choices import Choice, Forms, Plan
 from edge_gru_export.quantize.guards import float_inputs, readings
 from edge_gru_export.quantize.judge import weakest_layer
 from edge_gru_export.quantize.ladder import Budget, Ladder
@@ -19,7 +19,9 @@ _SIZE_SHARE = 0.30  # ...this share of FP32
 _RECORD_BYTES = 1200, 90  # room for the record, and for each tensor in it
 _SMALL_MODEL = 20_000
 _SMALL_MODEL_MARGIN_DB = 10  # probes can flatter a sensitive model, and a small one's residuals are cheap
-_RESIDUAL_SHARE = 1 / 8  # of the weights, without data
+_FEW_SEQUENCES = 8
+_FEW_SEQUENCES_MARGIN_DB = 6  # they show little of how a small model's error varies from one to the next
+_RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4
 
 
@@ -29,7 +31,7 @@ def choose_plan(ladder: Ladder, scales: Scales, min_snr: float, parameters: int,
     plan = (Choice(),) * len(ladder.forms)
     room, weights = _room(ladder, plan, parameters), _weights(ladder)
     if has_data:
-        return ladder.climb(ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr), Budget())
+        return _hold_floor(ladder, plan, min_snr, room)
     plan = _protect_raw_inputs(ladder, plan)
     protected = ladder.residual_weights(plan)
     budget = Budget(room + ladder.extra_bytes(plan), _RESIDUAL_SHARE * weights + protected)
@@ -83,6 +85,21 @@ def explain_size(ladder: Ladder, plan: Plan, fp32: int, size: int, names: int) -
     return f"The file is over {_SIZE_SHARE:.0%} of FP32: {shares}."
 
 
+def _hold_floor(ladder: Ladder, plan: Plan, min_snr: float, room: float) -> Plan:
+    """Precautions must fit in the `room`; only the floor itself may go past it."""
+    if ladder.judges[0].lacks_close_calls:  # an error that the data hides is mostly the head's
+        cautious = _with_residuals(ladder, plan, [form for form in ladder.forms if form.runs_once])
+        if ladder.fits(cautious, Budget(room, _RESIDUAL_SHARE * _weights(ladder))):
+            plan = cautious
+    start, floor = ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr)
+    few = sum(len(judge.samples) for judge in ladder.judges) < _FEW_SEQUENCES
+    margin = _FEW_SEQUENCES_MARGIN_DB if few and _weights(ladder) < _SMALL_MODEL else 0
+    plan = ladder.climb(start, _noise_share(min_snr + margin), Budget(room))
+    if room < math.inf and (ladder.noise(plan) > floor).any():
+        return ladder.climb(start, floor, Budget())
+    return plan
+
+
 def _noise_share(snr: float) -> float:
     return float(10 ** (-snr / 10))
 
@@ -107,8 +124,12 @@ def _protect_raw_inputs(ladder: Ladder, plan: Plan) -> Plan:
     raw = [form for form in ladder.forms if form.matrix.node in first and form.columns > 1]
     if weights >= _SMALL_MODEL and sum(form.matrix.weight.size for form in raw) > _RAW_INPUT_SHARE * weights:
         return plan
+    return _with_residuals(ladder, plan, raw)
+
+
+def _with_residuals(ladder: Ladder, plan: Plan, chosen: list[Forms]) -> Plan:
     return tuple(
-        form.exact if form in raw else choice for form, choice in zip(ladder.forms, plan, strict=True)
+        form.exact if form in chosen else choice for form, choice in zip(ladder.forms, plan, strict=True)
     )
 
 
