@@ -14,7 +14,7 @@ demo: .venv/.built
 	$(BIN)/python examples/demo/run.py
 
 test: .venv/.built .venv/.dev
-	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
