@@ -1,0 +1,134 @@
+"""Reads Keras 2 and 3 models, as `.keras` or `.h5`, without Keras or TensorFlow."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock
+from edge_gru_export.graph import Graph, Input, Terminal
+from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers import trials
+from edge_gru_export.readers.keras import recurrent
+from edge_gru_export.readers.keras.config import MODELS, Layer, flatten
+from edge_gru_export.readers.keras.feedforward import INERT
+from edge_gru_export.readers.keras.files import open_model
+from edge_gru_export.readers.keras.follow import Follower, check_tensors, ends
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import BATCH, TIME
+
+# Primes larger than any size that a model states. No array of these sizes is made.
+_BATCH, _STEPS = 999_983, 1_000_003
+Shapes = dict[str, list[int]]  # without the batch axis, and with 0 for a length that is left open
+
+
+@dataclass(frozen=True)
+class _Plan:
+    sequences: tuple[str, ...]  # the inputs whose first axis is time
+    one_clock: bool
+    fixed_length: bool
+
+
+def read_keras(path: Path, options: ReadOptions) -> Source:
+    with trials.refusing_damage(path):
+        model = open_model(path)
+        return read_layers(path, model, f"Keras {model.version[0]} model", options)
+
+
+def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> Source:
+    if options.only:
+        model = _only(path, model, options.only)
+    check_tensors(model)
+    shapes = _input_shapes(model)
+    graph = trials.first_that_holds(path, _plans(shapes), partial(_follow, path, model, shapes))
+    trials.check_layout(path, graph, options.layout)
+    shown = [layer for layer in model.children if layer.kind not in ("InputLayer", *INERT)]
+    notes = trials.state_notes(list(shapes), graph)
+    if any(layer.config.get("stateful") for layer in model.walk()):
+        notes.append(
+            "The model is stateful. stream() carries its state from call to call; run() starts anew."
+        )
+    return Source(
+        graph,
+        kind,
+        " -> ".join(f"{layer.name} ({layer.kind})" for layer in shown),
+        sum(weight.size for layer in model.walk() for weight in layer.weights),
+        notes=tuple(notes),
+    )
+
+
+def _only(path: Path, model: Layer, name: str) -> Layer:
+    found = {layer.name: layer for layer in _recurrent_layers(model)}
+    if name not in found:
+        raise EdgeGruError(f"{path} has no recurrent layer '{name}'. Give --only one of: {', '.join(found)}.")
+    features = next(part.weights[0].shape[0] for part in found[name].walk() if part.weights)
+    entry = Layer("InputLayer", "x", {"batch_shape": [None, None, features]}, model.version)
+    return replace(model, kind="Sequential", children=(entry, found[name]))
+
+
+def _recurrent_layers(model: Layer) -> Iterator[Layer]:
+    for layer in model.children:
+        if layer.kind in recurrent.LAYERS:
+            yield layer
+        elif layer.kind in (*MODELS, "TimeDistributed"):
+            yield from _recurrent_layers(layer)
+
+
+def _input_shapes(model: Layer) -> Shapes:
+    entries = [model.children[0]]
+    if model.kind != "Sequential":
+        layers = {layer.name: layer for layer in model.children}
+        entries = [layers[end.layer] for end in ends(model, "input_layers")]
+    shapes = {}
+    for entry in entries:
+        stated = (
+            part.config.get(key) for part in entry.walk() for key in ("batch_shape", "batch_input_shape")
+        )
+        shape = next(filter(None, stated), None) or model.config.get("build_input_shape")
+        if not shape or len(shape) < 2 or None in shape[2:]:
+            raise entry.refuse(
+                "does not state its input's features", "Start the model with keras.Input(shape)."
+            )
+        shapes[entry.name] = [size or 0 for size in shape[1:]]
+    return shapes
+
+
+def _plans(shapes: Shapes) -> Iterator[_Plan]:
+    """An input of shape (batch, n) is one vector, or n steps of one number or id each."""
+    choices = [(False, True) if len(shape) == 1 and shape[0] else (True,) for shape in shapes.values()]
+    for fixed_length in (False, True):
+        for choice in itertools.product(*choices):
+            sequences = tuple(itertools.compress(shapes, choice))
+            for one_clock in (False, True)[: 1 + (len(sequences) > 1)]:
+                yield _Plan(sequences, one_clock, fixed_length)
+
+
+def _follow(path: Path, model: Layer, shapes: Shapes, plan: _Plan, trial: trials.Trial) -> Graph:
+    inputs, steps = [], dict[Clock, int]()
+    for name, shape in shapes.items():
+        clock: Clock = PER_SEQUENCE
+        axes: tuple[str | int, ...] = (BATCH, *shape)
+        if name in plan.sequences:
+            required = shape[0] if plan.fixed_length else 0
+            clock = InputClock("time" if plan.one_clock or not steps else name, required)
+            axes, steps[clock] = (BATCH, TIME, *shape[1:]), required or _STEPS
+        width = Terminal(name, Input((), 1), axes).port.width
+        tokens = trial.tokens.get(name, 0) if width == 1 else 0
+        inputs.append(Terminal(name, Input((), width, clock, tokens, name=name), axes))
+    run = s.Run(_BATCH, steps)
+    tensors = [run.tensor(terminal.node, terminal.axes) for terminal in inputs]
+    results = flatten(Follower(trial).apply(model, tensors))
+    outputs = tuple(
+        result.terminal(name) for result, name in zip(results, _output_names(model), strict=False)
+    )
+    return trials.finish(path, trials.own_states(Graph(tuple(inputs), outputs)))
+
+
+def _output_names(model: Layer) -> Iterator[str]:
+    if model.kind == "Sequential":
+        return (f"{model.children[-1].name}{f'_{place}' if place else ''}" for place in itertools.count())
+    return (f"{end.layer}{f'_{end.output}' if end.output else ''}" for end in ends(model, "output_layers"))

@@ -1,0 +1,140 @@
+"""The layers of a Keras model, from the JSON that Keras 2 or 3 wrote. Nothing in it is imported or run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_gru_export.graph import Array
+from edge_gru_kernels.errors import EdgeGruError
+
+MODELS = ("Sequential", "Functional", "Model")
+_BARE_LAYERS = ("InputLayer", "SpatialDropout1D", *MODELS)  # like operations, these save no "trainable"
+GET_AROUND = "Save the model without it, or export its recurrent layers one by one with --only."
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One output of one call of a layer."""
+
+    layer: str
+    call: int
+    output: int
+
+
+@dataclass(frozen=True)
+class Call:
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kind: str
+    name: str
+    config: dict[str, Any]
+    version: tuple[int, ...]  # of the Keras that wrote it
+    children: tuple[Layer, ...] = ()  # a model's layers, or what a wrapper wraps
+    calls: tuple[Call, ...] = ()
+    weights: tuple[Array, ...] = field(default=(), repr=False)
+    is_operation: bool = False  # such as keras.ops.add, which shares its class name with a layer
+
+    def walk(self) -> Iterator[Layer]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def refuse(self, problem: str, remedy: str = GET_AROUND) -> EdgeGruError:
+        return EdgeGruError(f"Layer '{self.name}' ({self.kind}) {problem}. {remedy}")
+
+
+def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
+    kind, config = str(entry["class_name"]), _decode(entry["config"])
+    if isinstance(config, list):  # a Sequential, before Keras 2.2.3
+        config = {"layers": config}
+    module = entry.get("module") or "keras"
+    if not module.startswith(("keras", "tf_keras", "tensorflow")):
+        kind = f"{module}.{kind}"  # a class of the user's own must not pass for the Keras layer of that name
+    return Layer(
+        kind,
+        str(entry.get("name") or config.get("name", kind.lower())),
+        config,
+        version,
+        tuple(parse_layer(child, version) for child in _children(kind, config)),
+        tuple(_call(node) for node in entry.get("inbound_nodes", ())),
+        is_operation=version[0] >= 3 and "trainable" not in config and kind not in _BARE_LAYERS,
+    )
+
+
+def references(value: Any) -> Any:
+    """Turns each [layer, call, output] in a nest of lists and dicts into a Reference."""
+    match value:
+        case ["_CONSTANT_VALUE", -1, constant, *_]:
+            return constant
+        case [str(layer), int(call), int(output), *_]:
+            return Reference(layer, call, output)
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
+            return references(history)
+        case list():
+            return [references(item) for item in value]
+        case dict():
+            return {key: references(item) for key, item in value.items()}
+    return value
+
+
+def flatten(nest: Any) -> list[Any]:
+    """The leaves of a nest of lists and dicts, in Keras's order."""
+    if isinstance(nest, dict):
+        nest = [nest[key] for key in sorted(nest)]
+    return [leaf for item in nest for leaf in flatten(item)] if isinstance(nest, list) else [nest]
+
+
+def _children(kind: str, config: dict[str, Any]) -> list[dict[str, Any]]:
+    if kind in MODELS:
+        return list(config["layers"])
+    if kind == "Bidirectional":
+        forward = config["layer"]
+        turned = {**forward["config"], "go_backwards": not forward["config"].get("go_backwards")}
+        return [forward, config.get("backward_layer") or {**forward, "config": turned}]
+    if kind == "StackedRNNCells":
+        return list(config["cells"])
+    return [config[key] for key in ("layer", "cell") if kind in ("TimeDistributed", "RNN") and key in config]
+
+
+def _call(node: Any) -> Call:
+    node = _decode(node)
+    if isinstance(node, dict) and "args" in node:
+        return Call(references(node["args"]), references(node.get("kwargs", {})))
+    # Keras 2 stores the first argument's tensors, each followed by the call's keywords.
+    first = node
+    while not (isinstance(first, list) and isinstance(first[0], str)):
+        first = next(iter(first.values() if isinstance(first, dict) else first))
+    tensors = references(node)
+    alone = isinstance(tensors, list) and len(tensors) == 1 and first is not node
+    return Call([tensors[0] if alone else tensors], references(first[3]) if len(first) > 3 else {})
+
+
+def _decode(value: Any) -> Any:
+    """Undoes the wrapping of the Python values that JSON lacks."""
+    match value:
+        case {"class_name": "__tuple__", "items": items} | {
+            "class_name": "__tuple__",
+            "config": {"value": items},
+        }:
+            return _decode(items)
+        case {"class_name": "__tuple__", "config": list(items)}:
+            return _decode(items)
+        case {"class_name": "__numpy__" | "__tensor__", "config": {"value": items}}:
+            return items
+        case {"class_name": "__ellipsis__"}:
+            return ...
+        case {"class_name": "__slice__", "config": bounds}:
+            return _decode(bounds)
+        case {"start": start, "stop": stop, "step": step}:
+            return slice(start, stop, step)
+        case list():
+            return [_decode(item) for item in value]
+        case dict():
+            return {key: _decode(item) for key, item in value.items()}
+    return value

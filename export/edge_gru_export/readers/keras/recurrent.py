@@ -1,0 +1,128 @@
+"""Keras's recurrent layers: gates z, r, h or i, f, c, o, with every matrix transposed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from edge_gru_export import cells, layers
+from edge_gru_export.graph import Array, Delay, Node
+from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.keras.activations import function
+from edge_gru_export.readers.keras.config import flatten
+from edge_gru_export.readers.keras.settings import Use
+
+_KINDS: dict[str, Literal["gru", "lstm", "rnn"]] = {"GRU": "gru", "LSTM": "lstm", "SimpleRNN": "rnn"}
+
+
+class _Scan(NamedTuple):
+    output: s.Symbolic  # a sequence is in the order of the input, whichever way it was scanned
+    states: list[s.Symbolic]  # empty unless the layer returns them
+    reverse: bool
+    is_sequence: bool
+
+    def flipped_if(self, flip: bool) -> s.Symbolic:
+        return s.flip(self.output, 1) if flip and self.is_sequence else self.output
+
+
+def _one_way(use: Use) -> list[s.Symbolic]:
+    scan = _scan(use, use.name, _starts(use), zero_masked=use.get("zero_output_for_mask", False))
+    return [scan.flipped_if(scan.reverse), *scan.states]
+
+
+def _bidirectional(use: Use) -> list[s.Symbolic]:
+    use.honoured |= {"layer", "backward_layer"}
+    starts, scans = _starts(use), []
+    halves = starts[: len(starts) // 2], starts[len(starts) // 2 :]
+    for layer, side, half in zip(use.layer.children, ("forward", "backward"), halves, strict=True):
+        inner = use.of(layer)
+        inner.get("zero_output_for_mask")  # the wrapper overrides it
+        scans.append(_scan(inner, f"{use.name}.{side}", half, zero_masked=inner.get("return_sequences")))
+        inner.check_settings()
+    forward, backward = scans
+    pair = [forward.flipped_if(forward.reverse), backward.flipped_if(not backward.reverse)]
+    match use.get("merge_mode"):
+        case "concat":
+            pair = [s.cat(pair, -1)]
+        case "sum" | "mul" as mode:
+            pair = [s.elementwise("add" if mode == "sum" else "multiply", pair[0], pair[1], use.name)]
+        case "ave":
+            pair = [
+                s.elementwise("multiply", s.elementwise("add", pair[0], pair[1]), np.array(0.5), use.name)
+            ]
+        case mode if mode is not None:
+            raise use.layer.refuse(f"has merge_mode={mode!r}, which edge-gru cannot honour")
+    return [*pair, *forward.states, *backward.states]
+
+
+def _starts(use: Use) -> list[s.Symbolic]:
+    """Keras 2 passes start states after the sequence, and Keras 3 by keyword."""
+    sequence, *starts = flatten(use.args)
+    use.args = [sequence]
+    return [start for start in starts + flatten(use.get("initial_state", [])) if start is not None]
+
+
+def _scan(use: Use, name: str, starts: Sequence[s.Symbolic], zero_masked: bool) -> _Scan:
+    reverse, is_sequence = use.get("go_backwards", False), use.get("return_sequences", False)
+    mask = None if use.mask is None else use.mask.vector()
+    stack = _cells(use)
+    steps, states = use.x.transpose(0, 1), list[s.Symbolic]()
+    for level, part in enumerate(stack):
+        recurrence = _recurrence(part)
+        cell = _cell(part, recurrence, name if len(stack) == 1 else f"{name}.{level}", reverse, mask)
+        steps, finals = s.recurrent(steps, recurrence, cell, starts[len(states) :])
+        states += finals
+        if part is not use:
+            part.check_settings()
+    if mask is not None and (zero_masked or starts):
+        shown = mask if zero_masked else _has_begun(mask, reverse)
+        steps = s.pointwise(steps, lambda node: layers.combine("multiply", node, shown))
+    output = steps.transpose(0, 1) if is_sequence else s.select(steps, 0, 0 if reverse else -1)
+    return _Scan(output, states if use.get("return_state") else [], reverse, is_sequence)
+
+
+def _has_begun(mask: Node, reverse: bool) -> Node:
+    """Before its first unmasked step a layer gives zeros, and not its start state."""
+    assert mask.clock is not None
+    earlier = Delay((), 1, mask.clock, 1, reverse, "mask")
+    begun = layers.combine("maximum", earlier, mask)
+    earlier.connect(begun)
+    return begun
+
+
+def _cells(use: Use) -> list[Use]:
+    if use.layer.kind != "RNN":
+        return [use]
+    use.honoured.add("cell")
+    (cell,) = use.layer.children
+    return [use.of(part) for part in (cell.children if cell.kind == "StackedRNNCells" else [cell])]
+
+
+def _recurrence(use: Use) -> s.Recurrence:
+    kind = _KINDS.get(use.layer.kind.removesuffix("Cell"))
+    if kind is None:
+        raise use.layer.refuse("is a kind of cell whose code is not in the file")
+    gate, candidate = (
+        None if use.get(key, usual) == usual else function(use, use.get(key))
+        for key, usual in (("recurrent_activation", "sigmoid"), ("activation", "tanh"))
+    )
+    return s.Recurrence(kind, "after" if use.get("reset_after") else "before", gate, candidate, candidate)
+
+
+def _cell(use: Use, recurrence: s.Recurrence, name: str, reverse: bool, mask: Node | None) -> cells.Cell:
+    kernel, recurrent_kernel, *bias = use.weights
+    tensors: list[Array] = [kernel.T, recurrent_kernel.T, *(np.atleast_2d(bias[0]) if bias else ())]
+    if bias and len(tensors) != (4 if recurrence.reset == "after" else 3):
+        raise use.layer.refuse(f"has a bias of shape {bias[0].shape}, which does not suit its reset_after")
+    if recurrence.kind == "gru":
+        tensors = [cells.reorder_gates(tensor, (1, 0, 2)) for tensor in tensors]
+    first, second, *_ = *tensors[2:], None, None
+    return cells.Cell(name, tensors[0], tensors[1], first, second, reverse, mask)
+
+
+LAYERS: dict[str, Callable[[Use], Any]] = {
+    **dict.fromkeys((*_KINDS, "RNN"), _one_way),
+    "Bidirectional": _bidirectional,
+}
