@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_gru_export import layers
 from edge_gru_export.graph import CombineKind, Normalize, Reduce
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
