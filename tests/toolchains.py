@@ -58,6 +58,7 @@ class Toolchain:
     ldflags: str = ""
     launcher: str = ""
     is_microcontroller: bool = False
+    pointer_bytes: int = 4
 
     def command(self, flags=(), include=RUNTIME):
         return [self.compiler, *STRICT, "-O2", *_words(self.cflags), f"-I{include}", *flags]
@@ -94,12 +95,12 @@ def _toolchain(target, **changes):
 
 
 TOOLCHAINS = {
-    "gcc": _toolchain(Target("gcc")),
-    "clang": _toolchain(Target("clang")),
+    "gcc": _toolchain(Target("gcc", pointer_bytes=8)),
+    "clang": _toolchain(Target("clang", pointer_bytes=8)),
     **{name: _toolchain(target) for name, target in TARGETS.items() if name != "x86-64"},
     "aarch64-no-dot": _toolchain(TARGETS["aarch64"], run="qemu-aarch64 -cpu cortex-a53"),
     "wasm-no-simd": _toolchain(TARGETS["wasm"], cflags="--target=wasm32-wasi"),
-    "mingw": _toolchain(Target("x86_64-w64-mingw32-gcc")),  # builds, but cannot run here
+    "mingw": _toolchain(Target("x86_64-w64-mingw32-gcc", pointer_bytes=8)),  # builds, but cannot run here
 }
 
 

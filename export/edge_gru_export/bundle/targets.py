@@ -17,17 +17,20 @@ class Target:
     ldflags: str = ""
     run: str = ""  # goes before the program's path
     is_microcontroller: bool = False
+    pointer_bytes: int = 4
 
 
 def _cortex_m(
-    cpu: str, floats: str, board: str, vectors: int = 0, flash: int = 0, ram: int = 1 << 29
+    cpu: str, floats: str, board: str, vectors: int = 0, flash: int = 0, ram: int = 0x20000000
 ) -> Target:
+    addresses = {"VECTORS": vectors, "CODE": flash or vectors + 0x100, "DATA": ram}
     return Target(
         "arm-none-eabi-gcc",
         f"-mcpu={cpu} -mthumb -mfloat-abi={floats}",
-        f"-Wl,--defsym=VECTORS={vectors:#x},--defsym=CODE={flash or vectors + 0x100:#x},--defsym=DATA={ram:#x} "
-        "-T {boards}/cortex_m.ld {boards}/cortex_m.c -nostartfiles --specs=rdimon.specs",
-        f"qemu-system-arm -M {board} -display none -serial null -monitor none -semihosting -icount shift=0 -kernel",
+        "".join(f"-Wl,--defsym={name}={address:#x} " for name, address in addresses.items())
+        + "-T {boards}/cortex_m.ld {boards}/cortex_m.c -nostartfiles --specs=rdimon.specs",
+        f"qemu-system-arm -M {board} -display none -serial null -monitor none -semihosting "
+        "-icount shift=0 -kernel",
         is_microcontroller=True,
     )
 
@@ -40,7 +43,9 @@ TARGETS = {
     "cortex-m33": _cortex_m("cortex-m33", "hard", "mps2-an505", vectors=0x10000000, ram=0x38000000),
     "cortex-m55": _cortex_m("cortex-m55", "hard", "mps3-an547", flash=0x28000000, ram=0x21000000),
     "armv7": Target("arm-linux-gnueabihf-gcc", "-mfpu=neon", "-static", "qemu-arm -cpu cortex-a9"),
-    "aarch64": Target("aarch64-linux-gnu-gcc", "", "-static", "qemu-aarch64 -cpu cortex-a76"),
-    "x86-64": Target("x86_64-linux-gnu-gcc"),
+    "aarch64": Target(
+        "aarch64-linux-gnu-gcc", "", "-static", "qemu-aarch64 -cpu cortex-a76", pointer_bytes=8
+    ),
+    "x86-64": Target("x86_64-linux-gnu-gcc", pointer_bytes=8),
     "wasm": Target("clang", "--target=wasm32-wasi -msimd128", "", "node --no-warnings {boards}/wasi.mjs"),
 }

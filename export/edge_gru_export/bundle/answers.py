@@ -1,0 +1,84 @@
+"""Inputs for a bundle's test, and the bits that Python gets from them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.bundle.text import Fields, hexadecimal, initializer
+from edge_gru_kernels._native import ffi, lib
+from edge_gru_kernels.model import Model
+from edge_gru_kernels.plans import Call, Workspace, edge_of, refusal
+from edge_gru_kernels.ports import BATCH, TIME, Port
+
+_STEPS = 12
+_INPUT_BITS, _OUTPUT_BITS = 24, 30  # float32 holds such an input exactly
+
+
+def with_known_answers(model: Model, fields: Fields) -> Fields:
+    max_steps = fields["max_steps"]
+    random = np.random.default_rng(0)
+    steps = min(_STEPS, max_steps)
+    # Strides and crops may need a longer input to give any output.
+    while steps < max_steps and not all(
+        model.runtime.output_steps(i, steps) for i in range(len(model.outputs))
+    ):
+        steps = min(2 * steps, max_steps)
+    floats, inputs = [], []
+    for index, port in enumerate(model.inputs):
+        shape = 1, (model.runtime.required_steps(index) or steps) if port.is_sequence else 1, port.width
+        if port.tokens:
+            integers, exponent = random.integers(0, port.tokens, shape, np.int32), 0
+        else:
+            offsets, scales = _input_range(model, index)
+            values = offsets + random.uniform(-1, 1, shape) / scales
+            exponent = _exponent(values, _INPUT_BITS)
+            integers = np.ldexp(values, -exponent).astype(np.int32)
+        floats.append(integers if port.tokens else np.ldexp(integers.astype(np.float32), exponent))
+        inputs.append((integers, exponent))
+    expected = model.run_rows(floats)
+    outputs = [(np.zeros(rows.shape, np.int32), _exponent(rows, _OUTPUT_BITS)) for rows in expected]
+    _run_fixed(model, inputs + outputs)
+    ports = [
+        {
+            **port,
+            "steps": rows.shape[1],
+            "room": max(rows.size, 1),
+            "numbers": rows.size,
+            "exponent": exponent,
+            "float_bits": hexadecimal(rows.tobytes() or bytes(4)),
+            "integers": initializer(integers.ravel().tolist() or [0]),
+        }
+        for port, rows, (integers, exponent) in zip(
+            fields["inputs"] + fields["outputs"], floats + expected, inputs + outputs, strict=True
+        )
+    ]
+    return {**fields, "ports": ports, "inputs": ports[: len(inputs)], "outputs": ports[len(inputs) :]}
+
+
+def _exponent(values: NDArray[Any], bits: int) -> int:
+    return int(np.frexp(np.abs(values[np.isfinite(values)]).max(initial=0))[1]) - bits
+
+
+def _input_range(model: Model, index: int) -> tuple[NDArray[Any], ...]:
+    """The offsets and scales that bring an input near to unit range."""
+    handle, width = model.runtime.handle, model.inputs[index].width
+    for op in handle.ops[0 : handle.summary.op_count]:
+        if op.code == lib.EGRU_OP_INPUT and op.arg[0] == index:
+            return tuple(np.frombuffer(ffi.buffer(handle.data + at, 4 * width), "<f4") for at in op.arg[1:3])
+    return np.zeros(width), np.ones(width)
+
+
+def _run_fixed(model: Model, ports: list[tuple[NDArray[np.int32], int]]) -> None:
+    """Fills the outputs, which follow the inputs, through the runtime's integer entry."""
+    arrays = [integers for integers, _ in ports]
+    edges = [edge_of(Port("", (BATCH, TIME, rows.shape[2])), 1, rows.shape[1], True) for rows in arrays]
+    call = Call(model.runtime, edges, 0, 1)
+    workspace = Workspace(call.size)
+    call.point(arrays, workspace, None, None)
+    for buffer, (_, exponent) in zip(call.buffers, ports, strict=True):
+        buffer.number, buffer.exponent = lib.EGRU_FIXED, exponent
+    if status := lib.egru_run(call.c):
+        raise refusal(model.runtime, status, arrays[0].shape[1])

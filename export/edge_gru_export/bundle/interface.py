@@ -1,0 +1,134 @@
+"""A model's C interface: its calls' parameters, and the sizes of its static buffers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from edge_gru_export.bundle.targets import Target
+from edge_gru_export.bundle.text import Fields, in_comment
+from edge_gru_kernels._native import ffi, lib
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
+
+_USUAL_MAX_STEPS = 128
+_MOST_BYTES = 2**30  # of scratch, which a static array must hold
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """Bytes."""
+
+    state: int
+    scratch: int
+    lean_scratch: int
+    packed: int
+
+
+def longest_call(model: Model, asked: int | None) -> int:
+    """The steps that scratch is sized for. A stream's is large enough for any number."""
+    if asked is not None and not 1 <= asked <= lib.EGRU_MAX_STEPS:
+        raise EdgeGruError(f"--max-steps is {asked}. Give from 1 to {lib.EGRU_MAX_STEPS:,}.")
+    if not model.stream_obstacle:
+        return int(lib.EGRU_BLOCK_ROWS)
+    sequences = [index for index, port in enumerate(model.inputs) if port.is_sequence]
+    required = [model.runtime.required_steps(index) for index in sequences]
+    if asked is not None and asked < max(required, default=0):
+        raise EdgeGruError(f"The model takes exactly {max(required)} steps. Leave out --max-steps.")
+    return max([1, *(steps or asked or _USUAL_MAX_STEPS for steps in required)])
+
+
+def buffers_of(model: Model, steps: int) -> Buffers:
+    runtime = model.runtime
+    scratch = runtime.scratch_size(1, steps)
+    if scratch > _MOST_BYTES:
+        raise EdgeGruError(f"{steps:,} steps need {scratch:,} bytes of scratch. Give a smaller --max-steps.")
+    return Buffers(runtime.state_size(1), scratch, scratch, _packed_bound(model))
+
+
+def _packed_bound(model: Model) -> int:
+    """No backend's copy of the weights is larger."""
+    handle = model.runtime.handle
+    size = 4 * _round_up(handle.summary.matrix_count, lib.EGRU_ROW_WORDS)
+    for matrix in handle.matrices[0 : handle.summary.matrix_count]:
+        if matrix.layout != lib.EGRU_LOOKUP:
+            residual = _round_up(matrix.residual_rows, 64) + 128 if matrix.residual_rows else 0
+            size += (_round_up(matrix.rows, 64) + residual) * (_round_up(matrix.columns, 16) + 16)
+    return size
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
+
+
+def describe(model: Model, name: str, steps: int) -> Fields:
+    runtime = model.runtime
+    inputs, outputs = _ports(model, "x", "INPUT"), _ports(model, "y", "OUTPUT")
+    # Inputs that advance together share one count of steps.
+    counts: dict[int, dict[str, Any]] = {}
+    for index, fields in enumerate(inputs):
+        if fields["is_sequence"]:
+            count = {
+                "count": f"{fields['id']}_steps",
+                "required": runtime.required_steps(index),
+                "first": index,
+                "first_id": fields["id"],
+            }
+            fields["count"] = counts.setdefault(runtime.handle.ports[index].clock, count)["count"]
+    if len(counts) == 1:
+        for fields in (*inputs, *counts.values()):
+            fields["count"] = "steps" if fields["count"] != 1 else 1
+    for index, fields in enumerate(outputs):
+        fields["most_steps"] = runtime.output_steps(index, steps)
+    return {
+        "name": name,
+        "NAME": name.upper(),
+        "inputs": inputs,
+        "outputs": outputs,
+        "first_output": outputs[0]["id"],
+        "counts": list(counts.values()),
+        "input_count": len(inputs),
+        "output_count": len(outputs),
+        "streams": not model.stream_obstacle,
+        "verb": "run" if model.stream_obstacle else "feed",
+        "max_steps": steps,
+        "classes": len(model.classes or ()),
+        "vocab": len(model.vocab or ()),
+        **asdict(buffers_of(model, steps)),
+    }
+
+
+def _ports(model: Model, letter: str, macro: str) -> list[dict[str, Any]]:
+    ports = model.inputs if macro == "INPUT" else model.outputs
+    return [
+        {
+            "index": index,
+            "id": letter + str(index) * (len(ports) > 1),
+            "PORT": macro + str(index) * (len(ports) > 1),
+            "label": in_comment(port.name),
+            "type": "int32_t" if port.tokens else "float",
+            "width": port.width,
+            "tokens": port.tokens,
+            "is_sequence": int(port.is_sequence),
+            "count": 1,
+        }
+        for index, port in enumerate(ports)
+    ]
+
+
+def context_bytes(model: Model, need: Buffers, cpu: Target) -> int:
+    """The size of the model's context struct, as the target's compiler lays it out."""
+    pointer, ports = cpu.pointer_bytes, len(model.inputs) + len(model.outputs)
+    size = _struct_bytes("egru_model", pointer) + _struct_bytes("egru_call", pointer) + need.state
+    size += ports * _struct_bytes("egru_buffer", pointer)
+    if cpu.is_microcontroller:
+        return size + need.lean_scratch
+    return size + need.scratch + pointer + need.packed + 2 * int(lib.EGRU_BEST_ALIGNMENT)
+
+
+def _struct_bytes(struct: str, pointer: int) -> int:
+    size = 0
+    for _, field in ffi.typeof(struct).fields:
+        width = pointer if field.type.kind == "pointer" or field.type.cname == "size_t" else 4
+        size = _round_up(size, width) + width
+    return _round_up(size, pointer)

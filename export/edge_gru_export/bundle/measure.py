@@ -1,0 +1,119 @@
+"""What a bundled model takes of a target's flash and RAM."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from edge_gru_export.bundle.image import flash_image
+from edge_gru_export.bundle.interface import buffers_of, context_bytes, longest_call
+from edge_gru_export.bundle.project import write_sources
+from edge_gru_export.bundle.targets import TARGETS, Target
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
+
+SIZE_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
+_LIBRARY_STACK = 16  # for memcpy, memset and the compiler's helpers, which come compiled
+
+
+@dataclass(frozen=True)
+class TargetMemory:
+    """Bytes for one sequence."""
+
+    target: str
+    steps: int  # in one call
+    weights: int
+    state: int
+    scratch: int
+    packed: int
+    ram: int  # the model's whole context, without stack
+    code: int | None  # linked with SIZE_FLAGS
+    stack: int | None  # the deepest chain of calls
+    flash: int
+    compiler: str
+    note: str | None  # why code or stack is missing
+
+
+def target_memory(model: Model, target: str, max_steps: int | None = None) -> TargetMemory:
+    if target not in TARGETS:
+        raise EdgeGruError(f"There is no target {target!r}. Choose one of: {', '.join(TARGETS)}.")
+    cpu, steps = TARGETS[target], longest_call(model, max_steps)
+    need, weights = buffers_of(model, steps), len(flash_image(model))
+    code = stack = note = None
+    try:
+        linked, stack = _measure(model, cpu, max_steps)
+        code = linked - weights
+        if stack is None:
+            note = f"{cpu.compiler} does not report the stack."
+    except FileNotFoundError as error:
+        note = f"Install {error.filename} to measure code and stack."
+    except subprocess.CalledProcessError as error:
+        cause = next((line for line in error.stderr.splitlines() if "error" in line), error.stderr.strip())
+        note = f"{cpu.compiler} could not build for {target}, so code and stack are not measured: {cause}"
+    return TargetMemory(
+        target=target,
+        steps=steps if model.stream_obstacle else 1,
+        weights=weights,
+        state=need.state,
+        scratch=need.lean_scratch if cpu.is_microcontroller else need.scratch,
+        packed=0 if cpu.is_microcontroller else need.packed,
+        ram=context_bytes(model, need, cpu),
+        code=code,
+        stack=stack,
+        flash=weights + (code or 0),
+        compiler=cpu.compiler,
+        note=note,
+    )
+
+
+def _measure(model: Model, cpu: Target, max_steps: int | None) -> tuple[int, int | None]:
+    """The size of an image that holds the model and its calls alone, and their stack."""
+    calls = ("init", "run", "run_fixed") if model.stream_obstacle else ("init", "reset", "step", "step_fixed")
+    entries = [f"model_{call}" for call in calls]
+    is_gcc = cpu.compiler.endswith("gcc")
+    if is_gcc:
+        flags = ["-fcallgraph-info=su", f"-Wl,--entry={entries[0]}", *(f"-Wl,-u,{name}" for name in entries)]
+    else:
+        flags = ["-Wl,--no-entry,--strip-all", *(f"-Wl,--export={name}" for name in entries)]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        write_sources(model, folder, "model", False, max_steps)
+
+        def run(*command: str | Path) -> str:
+            return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+        sources = [folder / "model.c", *sorted(folder.glob("runtime/*.c"))]
+        run(cpu.compiler, *cpu.cflags.split(), *SIZE_FLAGS, *flags, "-nostartfiles", *sources, "-o", "image")
+        if not is_gcc:
+            return (folder / "image").stat().st_size, None
+        tools = cpu.compiler.removesuffix("gcc")
+        text, data = map(int, run(f"{tools}size", "image").splitlines()[1].split()[:2])
+        linked = set(run(f"{tools}nm", "image").split())
+        graphs = "".join(path.read_text() for path in folder.glob("*.ci"))
+    return text + data, _deepest_stack(graphs, entries, linked)
+
+
+def _deepest_stack(graphs: str, entries: list[str], linked: set[str]) -> int:
+    """From GCC's call graphs. A call through a pointer may reach any function of a backend's table."""
+    sizes = re.findall(r'node: \{ title: "([^"]+)" label: "[^"]*?\\n(\d+) bytes', graphs)
+    frames = {name: int(size) for name, size in sizes if name.rpartition(":")[2] in linked}
+    callees = defaultdict(set)
+    for caller, callee in re.findall(r'sourcename: "([^"]+)" targetname: "([^"]+)"', graphs):
+        if caller in frames:
+            callees[caller].add(callee)
+    tabled = frames.keys() - {*entries, *(callee for called in callees.values() for callee in called)}
+
+    @cache
+    def depth(function: str, in_backend: bool = False) -> int:
+        if function == "__indirect_call":
+            return 0 if in_backend else max(depth(name, True) for name in tabled)
+        if function not in frames:
+            return _LIBRARY_STACK
+        return frames[function] + max((depth(name, in_backend) for name in callees[function]), default=0)
+
+    return max(map(depth, entries))
