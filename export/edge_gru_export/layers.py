@@ -166,7 +166,7 @@ def conv1d(window: Window, weight: ArrayLike, bias: ArrayLike | None = None, nam
 
 
 def max_pool(window: Window, name: str = "") -> Node:
-    """Give a padded window "replicate" padding, which cannot change a maximum."""
+    """Give a padded window "replicate" padding, which without dilation cannot change a maximum."""
     return reduce(lambda a, b: combine("maximum", a, b, name), split(window, window.kernel))
 
 

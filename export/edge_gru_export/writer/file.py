@@ -11,6 +11,7 @@ import numpy as np
 from edge_gru_export import graph as g
 from edge_gru_export.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
 from edge_gru_export.graph import Graph
+from edge_gru_export.limits import check_limit
 from edge_gru_export.matrices import Matrix, Quantized, matrices, split_scales
 from edge_gru_export.tables import sigmoid_table
 from edge_gru_export.writer.container import container, records, whole_words
@@ -24,6 +25,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.states import padded, write_one
 
 Fields = dict[str, Any]
+_MOST_WINDOW_STEPS = 2**16
 
 
 class _Data:
@@ -49,6 +51,7 @@ def serialize(
     classes: Sequence[str] | None = None,
 ) -> bytes:
     """`quantized` has one entry for each of `matrices(graph)`, in order."""
+    _check_time_limits(graph)
     weights, data = matrices(graph), _Data()
     lowering = Lowering(graph, weights)
     operations = lowering.operations
@@ -92,6 +95,19 @@ def serialize(
     }
     texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}
     return container(required, {tag: text for tag, text in texts.items() if text})
+
+
+def _check_time_limits(graph: Graph) -> None:
+    """The runtime would refuse such a file as inconsistent, which names no cause."""
+    for node in graph.nodes:
+        layer, remedy = f"Layer '{node.name or type(node).__name__}'", "Do that step outside the model."
+        match node.clock:
+            case InputClock(required=steps) | FixedClock(steps=steps) | ResampledClock(limit=steps):
+                check_limit(layer, steps, lib.EGRU_MAX_WIDTH, "steps as its set length", remedy)
+        if isinstance(node, g.Window):
+            grow = node.clock.grow if isinstance(node.clock, ResampledClock) else 0
+            reach = max(node.stride, node.dilation, abs(grow))
+            check_limit(layer, reach, _MOST_WINDOW_STEPS, "steps of stride, dilation or padding", remedy)
 
 
 def _number_clocks(used: Sequence[Clock | None]) -> dict[Clock, int]:

@@ -21,6 +21,8 @@ from edge_gru_kernels.states import state_words
 
 _FROM_Q24, _FROM_30_BITS = 9, 15
 _OWN_OPERATION = ("relu", "sigmoid", "tanh", "exp")
+_FAR_BOUND = 64
+_LEAST_OFFSET = 2.0**-100  # beside a smaller one, results would depend on whether the CPU flushes denormals
 
 
 class Lowering:
@@ -87,7 +89,8 @@ class Lowering:
             case g.Input():
                 offsets = np.zeros(node.width) if node.offset is None else node.offset
                 scales = np.exp2(np.zeros(node.width) if node.shift is None else node.shift)
-                tables = [(vector + 0.0).astype("<f4").tobytes() for vector in (offsets, scales)]
+                offsets = np.where(np.abs(offsets) < _LEAST_OFFSET, 0, offsets)
+                tables = [vector.astype("<f4").tobytes() for vector in (offsets, scales)]
                 return self._make(
                     "INPUT", node.width, (), self._ports[node], *tables, least_shift=_FROM_30_BITS
                 )
@@ -121,6 +124,7 @@ class Lowering:
                     "DENSE", width, (x,), self._matrices[node], int(node in self._projections), x.least_shift
                 )
             case g.Gru():
+                assert len(self._graph.users[node.source]) == 1, "a GRU overwrites its projection"
                 arguments = self._matrices[node], self.state_offsets[node], _named("RESET", node.reset)
                 return self._make(
                     "GRU", width, (x,), *arguments, *update_bounds(node.clamp), least_shift=_FROM_Q24
@@ -169,11 +173,21 @@ class Lowering:
 
     def _combine(self, node: g.Combine) -> Value:
         left, right = node.sources
+        for x, bound in (left, right), (right, left):
+            if _is_far_bound(node, bound):
+                return self._bound(self._read(x, node.width), self._read(bound, node.width), node.kind)
         if node.kind != "divide":
             operands = self._read(left, node.width), self._read(right, node.width)
             return self._make("COMBINE", node.width, operands, getattr(lib, f"EGRU_{node.kind.upper()}"))
         inverse = self._spread(self._make("RECIPROCAL", right.width, (self._read(right),)), node.width)
         return self._make("COMBINE", node.width, (self._read(left, node.width), inverse), lib.EGRU_MULTIPLY)
+
+    def _bound(self, x: Value, bound: Value, kind: g.CombineKind) -> Value:
+        """Takes off what passes the bound. Comparing them would round x as coarsely as the bound is large."""
+        is_upper = kind == "minimum"
+        excess = self._make("COMBINE", x.width, (x, bound) if is_upper else (bound, x), lib.EGRU_SUBTRACT)
+        excess = self._make("RELU", x.width, (excess,))
+        return self._make("COMBINE", x.width, (x, excess), lib.EGRU_SUBTRACT if is_upper else lib.EGRU_ADD)
 
     def _read(self, node: Node, width: int = 0) -> Value:
         """A node's value in the scan at hand, spread to `width` if that is given."""
@@ -209,6 +223,11 @@ class Lowering:
 
 def delay_of(node: Node) -> int:
     return node.steps if isinstance(node, g.Delay) else 0
+
+
+def _is_far_bound(node: g.Combine, source: Node) -> bool:
+    side = {"minimum": 1, "maximum": -1}.get(node.kind, 0)
+    return isinstance(source, g.Constant) and bool((side * source.value > _FAR_BOUND).any())
 
 
 def _named(family: str, name: str) -> int:
