@@ -61,18 +61,19 @@ class _Run:
         self.values: dict[Node, Array] = {}
 
     def lengths(self, clock: Clock | None, padded: bool = False) -> Lengths:
+        count = 1 if padded else self.batch  # an empty batch still has its steps
         match clock:
             case InputClock() if clock in self.ragged and not padded:
                 return self.ragged[clock]
             case InputClock():
-                return np.full(self.batch, self.input_steps[clock])
+                return np.full(count, self.input_steps[clock])
             case ResampledClock():
                 parent = self.lengths(clock.parent, padded)
                 return np.clip((parent + clock.grow) // clock.stride, 0, clock.limit or None) * (parent > 0)
-        return np.full(self.batch, clock.steps if isinstance(clock, FixedClock) else 1)
+        return np.full(count, clock.steps if isinstance(clock, FixedClock) else 1)
 
     def steps(self, clock: Clock | None) -> int:
-        return int(self.lengths(clock, padded=True).max(initial=0))
+        return int(self.lengths(clock, padded=True)[0])
 
     def real(self, clock: Clock | None) -> NDArray[np.bool_]:
         return (np.arange(self.steps(clock))[:, None] < self.lengths(clock))[..., None]
@@ -98,8 +99,8 @@ class _Run:
         rows = np.where(self.real(node.clock), self.given[node].swapaxes(0, 1), 0)
         if node.tokens:
             return rows
-        rows = rows.astype(self.dtype) - (0 if node.offset is None else node.offset)
-        return rows if node.shift is None else np.ldexp(rows, node.shift.astype(np.int32))
+        centred: Array = rows.astype(self.dtype) - (0 if node.offset is None else node.offset)
+        return centred if node.shift is None else np.ldexp(centred, node.shift.astype(np.int32))
 
     def _reduce(self, node: g.Reduce, x: Array) -> Array:
         lengths, real = self.lengths(node.source.clock), self.real(node.source.clock)
@@ -151,7 +152,9 @@ class _Run:
             ]
             return lambda t: function(*[source[t] for source in sources])
         seed = g.start_state(node)
-        start = np.zeros((self.batch, node.width), self.dtype) if seed is None else self.values[seed][0]
+        start = np.zeros((self.batch, node.width), self.dtype)
+        if seed is not None:
+            start += self.values[seed][0]
         history = self.values[node.feed if isinstance(node, g.Delay) else node]
         lag = direction * (node.steps if isinstance(node, g.Delay) else 1)
 

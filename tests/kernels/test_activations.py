@@ -67,8 +67,13 @@ def test_exp_is_relatively_close_everywhere():
 
 @pytest.mark.parametrize("kind", CURVES)
 def test_a_curve_is_close_everywhere(kind):
-    x = grid(-18, 18, 14)
-    assert np.abs(activate(kind, x) - exact(CURVES[kind], x)).max() < 1e-4
+    x = grid(-18, 18, 12)
+    assert np.abs(activate(kind, x) - exact(CURVES[kind], x)).max() < 4e-5
+    source = g.Input((), 256)
+    model = model_of(graph_of([source], [layers.activation(source, kind)]))
+    for start in range(-16, 16):
+        x = grid(0, 1, 20) + start
+        assert np.abs(model.run(x) - CURVES[kind](torch.from_numpy(x)).numpy()).max() < 4e-5
 
 
 @pytest.mark.parametrize("kind", ["sigmoid", "tanh", *CURVES])
