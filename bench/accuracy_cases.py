@@ -31,8 +31,8 @@ class Case:
     module: nn.Module
     x: NDArray[Any]
     labels: NDArray[Any] | None = None
-    lengths: NDArray[np.int64] | None = None
-    state: NDArray[np.float32] | None = None  # (batch, hidden), for a decoder
+    lengths: NDArray[Any] | None = None
+    state: NDArray[Any] | None = None  # (batch, hidden), for a decoder
     classifies: bool = False
     file: Path | None = None
     options: dict[str, Any] = field(default_factory=dict)

@@ -8,7 +8,15 @@ from edge_gru_export.passes.inputs import absorb_scaling
 from edge_gru_export.passes.rules import apply_rules
 
 _TIDYING = (folding.drop_identity, folding.constant_to_affine, folding.fold_affine_backward)
-_FOLDING = (folding.fold_affine_forward, folding.merge_products, timing.merge_windows, timing.pick_step_first)
+_FOLDING = (
+    folding.fold_affine_through_relu,
+    folding.fold_affine_forward,
+    folding.fold_into_table,
+    folding.merge_products,
+    timing.merge_windows,
+    timing.pick_step_first,
+    timing.average_first,
+)
 
 
 def simplify(graph: Graph) -> Graph:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_gru_export import graph as g
+from edge_gru_export.evaluate import evaluate
 from edge_gru_export.graph import Array, Node
 from edge_gru_export.layers import affine
 from edge_gru_export.passes.rules import Readers
@@ -65,6 +66,30 @@ def fold_affine_backward(node: Node, readers: Readers) -> Node | None:
         case g.Embedding() if len(readers(source)) == 1:
             return replace(source, table=source.table * scale + shift)
     return None
+
+
+def fold_affine_through_relu(node: Node, readers: Readers) -> Node | None:
+    """The size of a scaling passes back through a ReLU into the rows before it, whose scales absorb it."""
+    match node:
+        case g.Affine(sources=(g.Activation(kind="relu", sources=(g.Dense() as dense,)) as relu,)):
+            sizes = np.abs(node.scale)
+            if len(readers(relu)) == len(readers(dense)) == 1 and sizes.all() and (sizes != 1).any():
+                scaled = replace(dense, weight=dense.weight * sizes[:, None], bias=dense.bias * sizes)
+                return replace(node, sources=(replace(relu, sources=(scaled,)),), scale=np.sign(node.scale))
+    return None
+
+
+def fold_into_table(node: Node, readers: Readers) -> Node | None:
+    """A function of one token's embedding is worked out for each token beforehand."""
+    if not isinstance(node, g.Activation | g.Normalize | g.Slice | g.Softmax):
+        return None
+    embedding = node.source
+    if not isinstance(embedding, g.Embedding) or len(readers(embedding)) != 1:
+        return None
+    vectors = g.Input((), embedding.width)
+    ends = g.Terminal("", vectors, ()), g.Terminal("", replace(node, sources=(vectors,)), ())
+    [rows] = evaluate(g.Graph(ends[:1], ends[1:]), [embedding.table[None]])
+    return replace(embedding, table=rows[0])
 
 
 def fold_affine_forward(node: Node, readers: Readers) -> Node | None:

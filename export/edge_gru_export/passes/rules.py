@@ -26,7 +26,7 @@ class _Sweep:
         self.graph, self.rules = graph, rules
         self.outputs = {terminal.node for terminal in graph.outputs}
         self.readers: dict[Node, Sequence[Node]] = {}
-        self.twins: dict[Node] = {}
+        self.twins: dict[object, Node] = {}
         self.changed = False
 
     def change(self, original: Node, node: Node) -> Node:

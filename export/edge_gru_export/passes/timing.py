@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from edge_gru_export import graph as g
 from edge_gru_export.graph import Graph, Node
-from edge_gru_export.layers import concat
+from edge_gru_export.layers import concat, mean_over_time
 from edge_gru_export.passes.rules import Readers
 from edge_gru_export.writer.manifest import stream_obstacle
 
@@ -26,6 +26,24 @@ def pick_step_first(node: Node, readers: Readers) -> Node | None:
         source if source.clock is None else replace(node, sources=(source,)) for source in head.sources
     )
     return replace(head, sources=picked)
+
+
+def average_first(node: Node, readers: Readers) -> Node | None:
+    """A product that is only averaged over time runs once, on the average."""
+    match node:
+        case g.Combine(
+            kind="divide",
+            sources=(
+                g.Reduce(kind="sum", sources=(g.Dense() as head,)) as total,
+                g.Reduce(kind="count") as count,
+            ),
+        ) if (
+            count.source is head
+            and len(readers(head)) == 2
+            and len(readers(total)) == len(readers(count)) == 1
+        ):
+            return replace(head, sources=(mean_over_time(head.source, node.name),))
+    return None
 
 
 def merge_windows(node: Node, readers: Readers) -> Node | None:

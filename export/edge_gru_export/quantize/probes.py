@@ -89,9 +89,9 @@ def _signal(rng: np.random.Generator, steps: int, width: int, kind: int) -> Arra
     level: float = 2.0 ** rng.uniform(-2, 0)
     match kind % 6:
         case 0:  # standardised features
-            return level * rng.standard_normal((steps, width))
+            return rng.normal(0, level, (steps, width))
         case 1:
-            return _wander(rng, steps, width) * level
+            return np.asarray(_wander(rng, steps, width) * level)
         case 2 | 3 if width <= _AUDIO_COLUMNS:
             return _tones(rng, steps, width) * level**2
         case 2 if width >= _ONE_HOT_COLUMNS:

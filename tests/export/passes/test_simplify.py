@@ -60,6 +60,24 @@ def test_a_scaling_that_would_swamp_the_other_columns_stays_apart():
     assert count(result, g.Affine) == 1
 
 
+def test_an_uneven_scaling_after_a_relu_folds_into_the_rows_before_it():
+    b, x = Builder(), floats(3)
+    scaled = layers.affine(layers.activation(b.dense(x, 4), "relu"), [1, -2, 300, 1], b.weights(4))
+    assert count(simplified(x, b.gru(scaled, 8)), g.Affine) == 0
+
+
+def test_a_head_that_is_averaged_over_time_runs_once():
+    b, x = Builder(), floats(3)
+    result = simplified(x, layers.mean_over_time(b.dense(b.gru(x, 5), 2)))
+    assert [node.clock for node in result.nodes if node.name == "fc"] == [PER_SEQUENCE]
+
+
+def test_functions_of_an_embedding_fold_into_its_table():
+    b, x = Builder(), token_ids(12)
+    embedded = layers.activation(layers.layer_norm(b.embedding(x, 16), b.weights(16)), "relu")
+    assert [type(node) for node in simplified(x, b.gru(embedded, 8)).nodes] == [g.Input, g.Embedding, g.Gru]
+
+
 def test_a_last_step_head_runs_once():
     b, x = Builder(), floats(3)
     head = g.Softmax((b.dense(layers.activation(b.dense(b.gru(x, 5), 4, "fc1"), "relu"), 2, "fc2"),))
@@ -115,7 +133,7 @@ def random_layer(b, node, earlier):
     stepwise = [
         lambda: b.dense(node, pick(1, 3, 6)),
         lambda: layers.affine(node, b.weights(node.width), pick(0, b.weights(node.width))),
-        lambda: layers.activation(node, "tanh"),
+        lambda: layers.activation(node, pick("tanh", "relu")),
         lambda: layers.concat([node, partner]),
         lambda: layers.columns(node, node.width // 2, node.width),
         lambda: layers.combine(pick("add", "subtract", "multiply", "divide", "maximum"), node, constant),
@@ -128,6 +146,7 @@ def random_layer(b, node, earlier):
         lambda: g.Window((node,), 2, dilation=2, before=pick(2, 3), after=pick(0, -1), padding=padding),
         lambda: g.Window((node,), 2, stride=pick(1, 2), before=1, after=1, padding=padding),
         lambda: g.Reduce((node,), pick("last", "first", "sum", "max", "count")),
+        lambda: layers.mean_over_time(node),
     ]
     return pick(*stepwise, *([] if node.clock == PER_SEQUENCE else timed))()
 
