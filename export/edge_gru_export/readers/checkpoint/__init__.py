@@ -31,13 +31,14 @@ _KIND_NAMES = {"safetensors": "safetensors", "npz": "NumPy weights"}
 
 def read_checkpoint(path: Path, kind: Kind, options: ReadOptions) -> Source:
     with ExitStack() as opened:  # tensors are read from the archive only as they are used
-        sets, only = choose(find_weights(path, _open(path, kind, opened)), options.only)
+        root = _open(path, kind, opened)
+        sets, only = choose(find_weights(path, root), options.only)
         if options.model:
             from edge_gru_export.readers.checkpoint.loading import read_with_class
 
             if options.layers:
                 raise EdgeGruError("--model and --layers each give the forward pass. Leave one of them out.")
-            return read_with_class(path, sets, replace(options, only=only))
+            return read_with_class(path, root, sets, replace(options, only=only))
         weights = merged(sets)
         limits.check_limit(path, len(weights.tensors), limits.MAX_TENSORS, "tensors", "Save one model alone.")
         parts = find_parts(weights)

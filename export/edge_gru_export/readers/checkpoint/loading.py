@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,24 +15,74 @@ from torch import nn
 
 from edge_gru_export import limits
 from edge_gru_export.readers.checkpoint import keys
+from edge_gru_export.readers.checkpoint.pickles import Stub, items_of
 from edge_gru_export.readers.checkpoint.tensors import Tensor, require_floats, require_readable
 from edge_gru_export.readers.checkpoint.weights import Weights, merged
 from edge_gru_export.readers.torch_module import read_module
+from edge_gru_export.readers.torch_module.copies import kept_tensors
 from edge_gru_export.readers.torch_script import build_module
+from edge_gru_export.readers.torch_script.fitting import Shapes
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
-
-def read_with_class(path: Path, sets: Sequence[Weights], options: ReadOptions) -> Source:
-    module = build_module(options)
-    weights = _set_for(path, sets, {keys.unwrapped(key) for key in module.state_dict()})
-    _load(path, module, weights.tensors, str(options.model))
-    source = read_module(module.eval(), options)
-    return replace(source, notes=weights.notes + source.notes)
+_HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
 
 
-def _set_for(path: Path, sets: Sequence[Weights], wanted: set[str]) -> Weights:
+def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:
+    with build_module(options, _saved_settings(root), partial(_shapes, path, sets)) as built:
+        weights = _set_for(path, sets, built.module)
+        _load(path, built.module, weights.tensors, str(options.model))
+        lost = _spoil_unsaved(built.module, built.twin)
+        source = read_module(built.module.eval(), options)
+    arrays = [a for node in source.graph.nodes for a in vars(node).values() if isinstance(a, np.ndarray)]
+    if lost and any(np.isnan(array).any() for array in arrays):
+        raise EdgeGruError(
+            f"{options.model} draws {keys.listed(lost)} at random, and {path} does not hold what it was "
+            "trained with. Export the live module, or save it with register_buffer()."
+        )
+    return replace(source, notes=(*weights.notes, built.note, *source.notes))
+
+
+def _saved_settings(root: object) -> dict[str, Any]:
+    """The plain values beside the weights, and those under a key such as `args` or `hyper_parameters`."""
+    top = items_of(root)
+    groups = [top]
+    for key, value in top.items():
+        if isinstance(value, Stub) and _HYPERPARAMETERS.search(key):
+            groups.append(value.items or value.attributes)
+    return {
+        key: value for group in groups for key, value in group.items() if isinstance(value, int | float | str)
+    }
+
+
+def _shapes(path: Path, sets: Sequence[Weights], module: nn.Module) -> tuple[Shapes, Shapes]:
+    """The module's shapes, and those of the tensors that are meant for it."""
+    tensors = _set_for(path, sets, module).tensors
+    wanted = {key: tensor.shape for key, tensor in tensors.items() if not keys.is_bookkeeping(key)}
+    own = {
+        key: wanted.get(key, ()) if nn.parameter.is_lazy(slot) else tuple(slot.shape)
+        for name, slot in module.state_dict(keep_vars=True).items()
+        if not keys.is_bookkeeping(key := keys.unwrapped(name))
+    }
+    return own, wanted
+
+
+def _spoil_unsaved(module: nn.Module, twin: nn.Module) -> list[str]:
+    """Fills random tensors that no checkpoint holds with NaN, which shows if an output depends on them."""
+    saved, others, lost = module.state_dict(), kept_tensors(twin), []
+    for (owner, name), parts in kept_tensors(module).items():
+        key = keys.joined(owner, name)
+        is_weight = f"{key}_g" in saved or f"{key}_orig" in saved  # recomputed at each call
+        if key not in saved and not is_weight and not all(map(torch.equal, parts, others[owner, name])):
+            lost.append(key)
+            for part in parts:
+                part.detach().fill_(torch.nan)
+    return lost
+
+
+def _set_for(path: Path, sets: Sequence[Weights], module: nn.Module) -> Weights:
     """All the sets together, unless one alone is the module's."""
+    wanted = {keys.unwrapped(key) for key in module.state_dict()}
     together = _without_prefix(merged(sets), wanted)
     alone = [_without_prefix(weights, wanted) for weights in sets]
     whole = [weights for weights in alone if wanted <= weights.tensors.keys()]

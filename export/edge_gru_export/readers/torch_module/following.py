@@ -50,8 +50,12 @@ def run_copy(
     except Exception as error:  # forward() is the user's code
         raise DoesNotRun(f"{type(error).__name__}: {error}") from error
     after = kept_tensors(copy)
-    changed = [name for name in before if not all(map(torch.equal, before[name], after.get(name, [])))]
+    changed = [name for name in before if not all(map(_is_same, before[name], after.get(name, [])))]
     return [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)], tuple(changed)
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
 def follow(module: nn.Module, plan: Plan) -> Followed | Refused:

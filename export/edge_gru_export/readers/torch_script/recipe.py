@@ -1,0 +1,83 @@
+"""A call that builds a module, kept so that it can be made with other sizes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_gru_export.readers.torch_module.nested import mapped
+from edge_gru_export.readers.torch_script.unknown import Unknown
+
+KEEPS_MODULE = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")
+
+
+@dataclass(eq=False)
+class Recipe:
+    maker: Callable[..., Any]
+    arguments: dict[str, Any]  # by name, defaults included; any that the maker takes as **kwargs too
+    extra: tuple[Any, ...] = ()  # what it takes as *args
+    attributes: dict[str, Any] = field(default_factory=dict)  # set by the script afterwards
+
+    def build(self) -> Any:
+        arguments, extra, attributes = mapped(_built, (self.arguments, self.extra, self.attributes))
+        leading = [
+            arguments.pop(parameter.name)
+            for parameter in inspect.signature(self.maker).parameters.values()
+            if parameter.kind < parameter.VAR_POSITIONAL
+        ]
+        module = self.maker(*leading, *extra, **arguments)
+        for name, value in attributes.items():
+            setattr(module, name, value)
+        return module
+
+
+class Pending:
+    """What a script holds in place of a module that it would have built."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        vars(self)["recipe"] = recipe
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self if name in KEEPS_MODULE else Unknown()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.recipe.attributes[name] = value
+
+
+def recipe_for(maker: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
+    signature = inspect.signature(maker)
+    bound = signature.bind_partial(*args, **kwargs)
+    bound.apply_defaults()
+    recipe = Recipe(maker, {})
+    for name, parameter in signature.parameters.items():
+        value = bound.arguments.get(name, Unknown())
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            recipe.extra = value
+        else:
+            recipe.arguments |= value if parameter.kind is parameter.VAR_KEYWORD else {name: value}
+    return recipe
+
+
+def common(recipes: Sequence[Recipe]) -> Recipe:
+    """Where a script builds the class in several ways, the checkpoint has to tell which is meant."""
+    last = recipes[-1]
+    for name in last.arguments:
+        values = {_described(value): value for r in recipes for value in [r.arguments.get(name, Unknown())]}
+        if len(values) > 1:
+            known = tuple(value for value in values.values() if not isinstance(value, Unknown))
+            last.arguments[name] = Unknown(choices=known)
+    return last
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Pending):
+        return repr((value.recipe.maker, mapped(_described, value.recipe.arguments)))
+    return repr(vars(value) if type(value).__repr__ is object.__repr__ else value)
+
+
+def _built(value: Any) -> Any:
+    return value.recipe.build() if isinstance(value, Pending) else value

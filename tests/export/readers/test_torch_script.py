@@ -1,0 +1,351 @@
+"""--model FILE.py:NAME on scripts as people write them. Each script, really run, gives the expected values."""
+
+import json
+import os
+import runpy
+import sys
+import textwrap
+
+import pytest
+import torch
+
+from saved_networks import assert_computes, read_file, refusal, sequences
+
+HEAD = "import torch\nfrom torch import nn\n"
+NET = """
+class Net(nn.Module):
+    def __init__(self, inputs, hidden, outputs, layers=1, both=False, pool="last", dropout=0.1):
+        super().__init__()
+        self.gru = nn.GRU(inputs, hidden, layers, batch_first=True, bidirectional=both)
+        self.drop, self.pool = nn.Dropout(dropout), pool
+        self.fc = nn.Linear(hidden * (2 if both else 1), outputs)
+
+    def forward(self, x):
+        y = self.drop(self.gru(x)[0])
+        return self.fc(y.mean(1) if self.pool == "mean" else y[:, -1])
+"""
+TRAIN = """
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for epoch in range(2):
+    loss = model(torch.randn(5, 7, 4)).square().mean()
+    loss.backward()
+    optimizer.step()
+    print(epoch, loss.item())
+torch.save(model.state_dict(), "model.pth")
+"""
+SAVE = '\ntorch.save(model.state_dict(), "model.pth")\n'
+DATA = 'X = torch.load("data.pt")\n'  # (10, 7, 4), and gone by the time of the export
+SCRIPTS = {
+    "top level": NET + "HIDDEN = 2 * 3\nmodel = Net(4, HIDDEN, 3, pool='mean')" + TRAIN,
+    "sizes from data": NET + DATA + "model = Net(X.shape[2], len(X) + 1, X.size(1), pool='mean')" + TRAIN,
+    "never built": NET + "model = globals()['Net'](4, 9, 2, 3, True)" + TRAIN,
+    "missing packages": "try:\n    import no_such_plots as plt\nexcept ImportError:\n    plt = None\n"
+    + NET
+    + "model = Net(4, 5, 3)\nif plt:\n    import no_such_logger\n    plt.show()"
+    + SAVE,
+    "argparse": NET
+    + """
+import argparse
+def parse():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--log", type=argparse.FileType("w"), default="log.txt")
+    parser.add_argument("--hidden", type=int, default=64)
+    parser.add_argument("--layers", type=int, default=1)
+    parser.add_argument("--both", action="store_true")
+    parser.add_argument("--pool", default="mean")
+    return parser.parse_args()
+def main(args):
+    global model
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    model = Net(4, args.hidden, 3, args.layers, args.both, args.pool).to(device)
+    torch.save(model.state_dict(), "model.pth")
+if __name__ == "__main__":
+    main(parse())
+""",
+    "globals": DATA
+    + """
+device = "cuda" if torch.cuda.is_available() else "cpu"
+labels = {}
+for row in X[:3]:
+    labels[len(labels)] = row
+n_features = X.shape[-1]
+SCALE, hidden_size = 0.5, 6
+MEAN = torch.tensor([1.0, 2, 3, 4]).to(device)
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(n_features, hidden_size, batch_first=True).to(device)
+        self.fc = nn.Linear(hidden_size, len(labels))
+    def forward(self, x):
+        h = torch.zeros(1, x.size(0), hidden_size).to(device)
+        return self.fc(self.gru((x - MEAN) * SCALE, h)[0][:, -1])
+model = Net()"""
+    + TRAIN,
+    "config file": """
+import json
+class Net(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        sizes = config["model"]
+        self.gru = nn.GRU(sizes["inputs"], sizes["hidden"], sizes["layers"], batch_first=True)
+        self.drop = nn.Dropout(sizes["dropout"])
+        self.fc = nn.Linear(sizes["hidden"], config["classes"])
+    def forward(self, x):
+        return self.fc(self.drop(self.gru(x)[0]))
+with open("config.json") as file:
+    config = json.load(file)
+model = Net(config)"""
+    + TRAIN,
+    "config objects": NET
+    + """
+import os
+from dataclasses import dataclass, field
+@dataclass
+class Sizes:
+    hidden: int = 5
+    names: list = field(default_factory=list)
+    def __post_init__(self):
+        os.makedirs("runs", exist_ok=True)
+        self.outputs = self.hidden - 2
+class Config:
+    inputs = torch.load("data.pt").shape[2]
+    def __init__(self, pool):
+        self.pool, self.sizes = pool, Sizes(hidden=7)
+        open("log.txt", "w").close()
+config = Config("mean")
+model = Net(Config.inputs, config.sizes.hidden, config.sizes.outputs, pool=config.pool)"""
+    + TRAIN,
+    "parts": NET.replace("Net", "Part")
+    + DATA
+    + """
+class Net(nn.Module):
+    def __init__(self, part, head, activation=nn.Tanh):
+        super().__init__()
+        self.part, self.head, self.activation = part, head, activation()
+    def forward(self, x):
+        return self.head(self.activation(self.part(x)))
+part = Part(X.shape[2], 6, 5, pool="mean")
+model = nn.DataParallel(Net(part, nn.Linear(5, 2), activation=nn.ReLU))"""
+    + TRAIN,
+    "a search": NET
+    + """
+def trial(hidden):
+    for fold in range(2):
+        net = Net(4, hidden, 3, pool="mean")
+    return net
+for size in (5, 8):
+    model = trial(size)"""
+    + TRAIN,
+    "a builder": NET.replace("Net", "Inner")
+    + DATA
+    + """
+def Net(inputs, widths=(6, 5)):
+    layers = [Inner(inputs, 7, widths[0])]
+    for pair in zip(widths, widths[1:]):
+        layers += [nn.ReLU(), nn.Linear(*pair)]
+    return nn.Sequential(*layers)
+model = Net(X.shape[-1])"""
+    + TRAIN,
+    "two cells": """
+class Net(nn.Module):
+    def __init__(self, cell):
+        super().__init__()
+        self.rnn = getattr(nn, cell)(4, 6, batch_first=True)
+    def forward(self, x):
+        return self.rnn(x)[0]
+model, other = Net("GRU"), Net("LSTM")"""
+    + SAVE,
+    "scripted helper": """
+@torch.jit.script
+def squash(x):
+    return x * torch.sigmoid(x)
+"""
+    + NET.replace("self.gru(x)", "self.gru(squash(x))")
+    + "model = Net(4, 5, 3)\nmodel.pool = 'mean'"
+    + SAVE,
+}
+COMMAND_LINE = ["--data", "x", "--hidden", "7", "--layers", "3", "--both"]
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Writes the files, really runs train.py, and leaves only them and the checkpoint. Gives its model."""
+
+    def run(script, **others):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["train.py", *COMMAND_LINE])
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        for name, code in {"train.py": script, **others}.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(HEAD + textwrap.dedent(code))
+        torch.save(torch.zeros(10, 7, 4), "data.pt")
+        sizes = {"inputs": 4, "hidden": 6, "layers": 2, "dropout": 0.2}
+        (tmp_path / "config.json").write_text(json.dumps({"model": sizes, "classes": 3}))
+        torch.manual_seed(0)
+        model = runpy.run_path("train.py", run_name="__main__")["model"]
+        for name in others:
+            package, *_ = parts = name.removesuffix(".py").split("/")
+            for module in (package, ".".join(parts)):
+                sys.modules.pop(module, None)
+        for path in list(tmp_path.iterdir()):
+            if path.suffix in (".pt", ".json", ".txt") or path.name == "runs":
+                path.rmdir() if path.is_dir() else path.unlink()
+        return model.eval()
+
+    return run
+
+
+def contents(folder):
+    return {
+        path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")
+    }
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_gives_its_module_and_changes_nothing(name, train, tmp_path, capsys):
+    model = train(SCRIPTS[name])
+    before, modules = contents(tmp_path), set(sys.modules)
+    capsys.readouterr()
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
+    assert contents(tmp_path) == before and capsys.readouterr().out == ""
+    assert not [name for name in set(sys.modules) - modules if name.startswith("edge_gru_script")]
+
+
+def test_neighbouring_files_do_not_train_either(train, tmp_path):
+    files = {
+        "nets/rnn.py": "from .shared import *\n"
+        + NET.replace('"last"', "POOL")
+        + "model = Net(4, 2, 2)"
+        + SAVE,
+        "nets/shared.py": "POOL = 'mean'\n",
+        "settings.py": DATA + "inputs, hidden = X.shape[2], 6\nopen('log.txt', 'w').close()\n",
+    }
+    model = train(
+        "import settings\nfrom nets.rnn import Net\nmodel = Net(settings.inputs, 6, 3)" + SAVE, **files
+    )
+    before = contents(tmp_path)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
+    assert_computes(read_file("model.pth", model="nets/rnn.py:Net"), model)
+    assert contents(tmp_path) == before
+
+
+def test_a_variable_or_a_notebook_can_be_named(train, tmp_path):
+    model = train(SCRIPTS["top level"])
+    assert_computes(read_file("model.pth", model="train.py:model"), model)
+    cells = [{"cell_type": "code", "source": ["%matplotlib inline\n", "!pip install x\n", HEAD]}]
+    cells += [
+        {"cell_type": "markdown", "source": "It's here"},
+        {"cell_type": "code", "source": SCRIPTS["top level"]},
+    ]
+    (tmp_path / "train.ipynb").write_text(json.dumps({"cells": cells}))
+    assert_computes(read_file("model.pth", model="train.ipynb:Net"), model)
+
+
+def test_the_process_is_left_as_it_was(train, tmp_path):
+    model = train(SCRIPTS["top level"])
+    meddling = (
+        "import os, sys\nos.environ['MEDDLED'] = '1'\nsys.path.append('x')\nos.chdir('..')\nsys.exit()\n"
+    )
+    meddling += "torch.manual_seed(5)\ntorch.set_default_dtype(torch.float64)\nwhile True:\n    pass\n"
+    (tmp_path / "train.py").write_text(HEAD + meddling + SCRIPTS["top level"])
+    random, path = torch.get_rng_state(), list(sys.path)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
+    assert "MEDDLED" not in os.environ and sys.path == path and torch.equal(random, torch.get_rng_state())
+
+
+def test_the_note_shows_how_the_module_was_built(train):
+    train(SCRIPTS["argparse"])
+    (note,) = [note for note in read_file("model.pth", model="train.py:Net").notes if "Built" in note]
+    assert "hidden=7, outputs=3, layers=3, both=True, pool='mean'" in note and "gave hidden=7" in note
+
+
+def test_the_checkpoints_hyperparameters_come_before_the_scripts_and_the_users_before_both(train):
+    model = train(NET + "model = Net(4, 6, 3)" + SAVE)
+    torch.save({"state_dict": model.state_dict(), "hyper_parameters": {"pool": "mean"}}, "model.pth")
+    assert_computes(read_file("model.pth", model="train.py:Net", model_args={"pool": "last"}), model)
+    assert_computes(
+        read_file("model.pth", model="train.py:Net", model_args=[4, 6, 3, 1, False, "last"]), model
+    )
+    model.pool = "mean"
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
+
+
+SPLIT = """
+class Net(nn.Module):
+    def __init__(self, raw, squashed):
+        super().__init__()
+        self.raw, self.gru = raw, nn.GRU(raw + squashed, 6, batch_first=True)
+    def forward(self, x):
+        return self.gru(torch.cat([x[..., : self.raw], x[..., self.raw :].tanh()], -1))[0]
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "given"),
+    [
+        (NET + DATA + "model = Net(4, 6, 3, pool='mean' if len(X) > 5 else 'last')", {"pool": "mean"}),
+        (NET + "other, model = Net(4, 6, 3), Net(4, 6, 3, pool='mean')", {"pool": "mean"}),
+        (
+            DATA + "top = len(X)\n" + NET.replace("gru(x)", "gru(x / top)") + "model = Net(4, 6, 3)",
+            {"top": 10},
+        ),
+        (
+            NET + "import sys\nmodel = Net(4, 6, 3, pool='mean' if sys.argv[2] == 'x' else 'last')",
+            {"pool": "mean"},
+        ),
+        (NET + DATA + "model = Net(4, 6, 3, **{'pool': 'mean' for _ in X})", {"pool": "mean"}),
+        (SPLIT + DATA + "model = Net(len(X) - 9, X.shape[2] - 1)", {"raw": 1}),
+    ],
+    ids=[
+        "from data",
+        "built two ways",
+        "a global",
+        "from the command line",
+        "unpacked",
+        "only their sum shows",
+    ],
+)
+def test_a_value_that_nothing_tells_is_asked_for_and_never_guessed(train, script, given):
+    model = train(script + SAVE)
+    message = refusal("model.pth", model="train.py:Net")
+    assert "--model-args" in message and f"'{next(iter(given))}'" in message
+    assert_computes(read_file("model.pth", model="train.py:Net", model_args=given), model)
+
+
+def test_a_random_tensor_that_was_not_saved_is_refused(train):
+    net = NET.replace(
+        "self.drop, self.pool =", "self.mix = torch.randn(4, 4)\n        self.drop, self.pool ="
+    )
+    model = train(net + "model = Net(4, 6, 3)" + SAVE)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model, sequences())
+    train(net.replace("gru(x)", "gru(x @ self.mix)") + "model = Net(4, 6, 3)" + SAVE)
+    assert "draws mix at random" in refusal("model.pth", model="train.py:Net")
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "cause"),
+    [
+        ("train.py", {}, "as in train.py:Net"),
+        ("absent.py:Net", {}, "Cannot read"),
+        ("model.pth:Net", {}, "not valid Python"),
+        ("train.py:net", {}, "Give one of: Net"),
+        ("train.py:main", {}, "trains or saves"),
+        ("train.py:parse", {}, "gives a Namespace"),
+        ("train.py:Lit", {}, "No module named 'no_such_trainer'"),
+        ("train.py:Net", {"hiden": 3}, "has hiden, but"),
+        ("train.py:Net", [1] * 9, "has 9 values"),
+        ("train.py:Net", {"hidden": "many"}, "failed with TypeError"),
+    ],
+)
+def test_a_bad_request_is_named(train, tmp_path, model, arguments, cause):
+    train(NET + "model = Net(4, 6, 3)" + SAVE)
+    more = "import no_such_trainer as pl\nclass Lit(pl.Module):\n    pass\nimport argparse\n"
+    more += (
+        "def parse():\n    return argparse.Namespace()\ndef main():\n    model = Net(4, 6, 3)\n   " + SAVE[:1]
+    )
+    (tmp_path / "train.py").write_text(HEAD + NET + more + "    " + SAVE[1:])
+    before = contents(tmp_path)
+    assert cause in refusal("model.pth", model=model, model_args=arguments)
+    assert contents(tmp_path) == before
