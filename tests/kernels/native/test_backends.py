@@ -1,0 +1,46 @@
+"""Every backend gives scalar's bits, on every CPU that there is a compiler and an emulator for."""
+
+import platform
+from pathlib import Path
+
+import pytest
+
+from edge_gru_kernels.runtime import backends
+from kernels.native.programs import FUZZED, HERE, build, model_files, run_on_models
+from toolchains import lacking, require
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86-64 host")
+
+
+def check_backends(toolchain, program):
+    """The backends that were compared with scalar, and the models' digests."""
+    names, *digests = run_on_models(toolchain, program, model_files(3, 18))
+    assert len(set(digests)) == len(model_files(3, 18))
+    return names.split(), digests
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    gcc = require("gcc")
+    return check_backends(gcc, build(gcc, "check_backends", tmp_path_factory.mktemp("host")))
+
+
+def test_this_cpu_is_checked_on_all_its_backends(host):
+    assert host[0] == list(backends())
+
+
+def test_no_primitive_passes_the_end_of_a_buffer(host, tmp_path):
+    clang = require("clang")
+    assert check_backends(clang, build(clang, "check_backends", tmp_path, FUZZED)) == host
+
+
+@on_x86
+def test_avx512_in_emulation(host, tmp_path):
+    gcc = require("gcc")
+    if not Path("/usr/include/simde").exists():
+        lacking("SIMDe is not installed")
+    others = [file for file in gcc.runtime() if file.stem != "egru_avx512"]
+    emulated = gcc.compile([HERE / "emulated/avx512.c"], ["-O1", "-Wno-psabi", f"-I{HERE / 'emulated'}"])
+    names, digests = check_backends(gcc, build(gcc, "check_backends", tmp_path, runtime=others + emulated))
+    assert names[0] == "avx512-vnni"
+    assert digests == host[1]
