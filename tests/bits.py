@@ -3,6 +3,7 @@
 import numpy as np
 
 from networks import rows_for
+from reference_runtime import Runtime
 
 
 def as_tuple(result):
@@ -14,6 +15,13 @@ def assert_same_bits(actual, expected):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         words = f"u{ours.itemsize}"
         np.testing.assert_array_equal(ours.view(words), theirs.view(words))
+
+
+def assert_matches_reference(file, inputs, lengths, outputs):
+    """Checks a padded batch's rows against the runtime that follows docs/format.md."""
+    for index, length in enumerate(lengths):
+        expected = Runtime(file).run([inputs[0][index, :length], *(x[index] for x in inputs[1:])])
+        assert_same_bits([y[index, : len(e)] for y, e in zip(outputs, expected, strict=True)], expected)
 
 
 def harsh_rows(graph, rng, batch, steps):

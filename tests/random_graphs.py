@@ -107,3 +107,23 @@ def random_graph(seed, size=12):
         sequences = [node for node in wiring.nodes if node.clock != PER_SEQUENCE and node.width < 200]
         wiring.nodes.append(wiring.pick(*methods)(wiring.pick(*sequences[-4:])))
     return graph_of(wiring.inputs, [*wiring.nodes[-3:], wiring.pick(*wiring.nodes)])
+
+
+def extremes(rng, width):
+    """Operations straight on the input, so that tiny and huge numbers reach their limits and saturations."""
+    x = g.Input((), width)
+    narrow = layers.columns(x, 0, min(width, 2))
+    start = layers.affine(g.Reduce((layers.activation(narrow, "tanh"),), "first"), 1000)
+    outputs = [
+        x,
+        *(layers.activation(x, kind) for kind in ("sigmoid", "tanh", "exp", "elu")),
+        *(g.Normalize((x,), epsilon, centre) for epsilon, centre in ((0, True), (1e-5, True), (100, False))),
+        *(g.Softmax((x,), log) for log in (False, True)),
+        layers.combine("divide", layers.constant(1), x),
+        layers.combine("multiply", x, x),
+        dense(rng, x, 2),
+        gru(rng, x, narrow.width, start=start),
+        g.Window((narrow,), 1, 3, anchor="centre"),
+        g.Window((narrow,), 1, 9, before=8, padding="reflect"),
+    ]
+    return graph_of([x], outputs)

@@ -3,22 +3,19 @@
 import numpy as np
 import pytest
 
-from bits import as_tuple, assert_same_bits, given, harsh_rows
+from bits import as_tuple, assert_matches_reference, assert_same_bits, given, harsh_rows
 from edge_gru import backends, load
-from edge_gru_export import graph as g
-from edge_gru_export import layers
-from networks import FAMILIES, STREAMING, dense, file_of, graph_of, network
-from random_graphs import random_graph
+from networks import FAMILIES, STREAMING, file_of, network
+from random_graphs import extremes, random_graph
 from reference_runtime import Runtime
 
 
 def assert_both_runtimes_agree(graph, rng, lengths):
     file, rows = file_of(graph, rng), harsh_rows(graph, rng, len(lengths), max(lengths))
-    results = [load(file, backend).run_rows(rows, lengths) for backend in backends()]
-    for index, length in enumerate(lengths):
-        expected = Runtime(file).run([rows[0][index, :length], *(x[index] for x in rows[1:])])
-        for outputs in results:
-            assert_same_bits([y[index, : len(e)] for y, e in zip(outputs, expected, strict=True)], expected)
+    first, *others = (load(file, backend).run_rows(rows, lengths) for backend in backends())
+    assert_matches_reference(file, rows, lengths, first)
+    for other in others:
+        assert_same_bits(other, first)
 
 
 @pytest.mark.parametrize("hidden", [1, 20, 300])
@@ -34,17 +31,9 @@ def test_graphs_wired_at_random_are_as_documented(seed):
 
 
 @pytest.mark.parametrize("width", [1, 3, 1500])
-def test_functions_of_raw_inputs_are_as_documented(width):
-    rng, x = np.random.default_rng(width), g.Input((), width)
-    outputs = [
-        *(layers.activation(x, kind) for kind in ("sigmoid", "tanh", "exp", "elu")),
-        *(g.Normalize((x,), epsilon, centre) for epsilon in (0, 1e-5, 100) for centre in (False, True)),
-        *(g.Softmax((x,), log) for log in (False, True)),
-        layers.combine("divide", layers.constant(1), x),
-        layers.combine("multiply", x, x),
-        dense(rng, x, 2),
-    ]
-    assert_both_runtimes_agree(graph_of([x], outputs), rng, [40 if width > 3 else 300])
+def test_extreme_operands_are_as_documented(width):
+    rng = np.random.default_rng(width)
+    assert_both_runtimes_agree(extremes(rng, width), rng, [40 if width > 3 else 300, 1, 2])
 
 
 @pytest.mark.parametrize("family", STREAMING)
