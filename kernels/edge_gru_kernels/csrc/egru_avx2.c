@@ -18,7 +18,7 @@ typedef __m256i vec;
 #define AS_FLOATS _mm256_castsi256_ps
 #define AS_WORDS _mm256_castps_si256
 
-enum { GROUP_PANELS = 2, COLUMN_STEP = 2, TERMS = 2, TILE_VECTORS = 5 };
+enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CROSSINGS = 2, TERMS = 3, TABLE_PARTS = 2, TILE_VECTORS = 5 };
 
 #include "egru_x86.h"
 
@@ -34,7 +34,7 @@ INLINE vec first_lanes(uint32_t count)
 
 INLINE vec load_first(const void *from, uint32_t count)
 {
-    return count >= EGRU_LANES ? load(from) : _mm256_maskload_epi32(from, first_lanes(count));
+    return _mm256_maskload_epi32(from, first_lanes(count));
 }
 
 /* Masked stores are slow on AMD's cores. */
@@ -42,10 +42,6 @@ INLINE void store_first(void *to, uint32_t count, vec value)
 {
     int32_t *next = to;
     __m128i part = _mm256_castsi256_si128(value);
-    if (count >= EGRU_LANES) {
-        store(to, value);
-        return;
-    }
     if (count & 4) {
         _mm_storeu_si128((__m128i *)next, part);
         part = _mm256_extracti128_si256(value, 1);
@@ -87,140 +83,369 @@ INLINE vec join_halves(vec low_of, vec high_of)
     return _mm256_blend_epi16(low_of, high_of, 0xaa);
 }
 
-/* A shuffle reaches eight coefficients, and gives zero where its index has the top bit set. */
-INLINE vec coefficients(const int16_t *table, int power, vec segments)
+INLINE vec table_part(const int16_t *table, uint32_t part)
 {
-    const __m128i *halves = (const __m128i *)(table + power * EGRU_SEGMENTS);
-    vec doubled = _mm256_mullo_epi16(segments, _mm256_set1_epi16(0x0202));
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + part));
+}
+
+/* A shuffle reaches eight coefficients, and gives zero where its index has the top bit set. */
+INLINE vec coefficients(const vec *parts, vec segments)
+{
+    vec spread = _mm256_set1_epi16(0x0202);
+    PIN(spread); /* or GCC makes three instructions of the multiply */
+    vec doubled = _mm256_mullo_epi16(segments, spread);
     vec early = _mm256_add_epi8(doubled, _mm256_set1_epi16(0x7170));
     vec late = _mm256_sub_epi8(doubled, _mm256_set1_epi16(0x0f10));
-    return _mm256_or_si256(
-        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(halves)), early),
-        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(halves + 1)), late));
+    return _mm256_or_si256(_mm256_shuffle_epi8(parts[0], early), _mm256_shuffle_epi8(parts[1], late));
 }
 
-INLINE void store_narrowed(int16_t *to, const int32_t *from, vec half, vec shift)
+INLINE void store_narrowed(int16_t *to, const vec *row)
 {
-    vec first = _mm256_srav_epi32(_mm256_add_epi32(load(from), half), shift);
-    vec second = _mm256_srav_epi32(_mm256_add_epi32(load(from + EGRU_LANES), half), shift);
-    store(to, _mm256_permute4x64_epi64(_mm256_packs_epi32(first, second), 0xd8));
+    store(to, _mm256_permute4x64_epi64(_mm256_packs_epi32(row[0], row[1]), 0xd8));
 }
 
-/* A missing column is left as a zero word; `column_sum` leaves it out too. */
+enum { LINE = PANEL * COLUMN_STEP }; /* a panel's bytes for one step: a register for each pair of columns */
+
 static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)
 {
-    uint32_t is_high = lane % PANEL / EGRU_LANES, flip = is_high ? 0 : 0x80;
-    uint8_t *next =
-        start + (TERMS * panels * PANEL + lane / PANEL * EGRU_LANES + lane % EGRU_LANES) * 4 + is_high;
-    for (size_t column = 0; column < columns; column++)
-        next[column / 2 * panels * sizeof(vec) + column % 2 * 2] =
-            (uint8_t)((weights ? (uint8_t)weights[column] : 0) ^ flip);
+    uint32_t is_high = lane % PANEL / EGRU_LANES;
+    int32_t raise = is_high ? 0 : 128, crossing = 0;
+    uint8_t *next = start + (TERMS * panels * PANEL + lane / PANEL * PANEL + lane % EGRU_LANES) * 4 + is_high;
+    for (uint32_t first = 0; first < columns; first += COLUMN_STEP, next += panels * LINE) {
+        int32_t w[COLUMN_STEP];
+        EACH(i, COLUMN_STEP)
+        {
+            w[i] = (weights && first + i < columns ? weights[first + i] : 0) + raise;
+            next[i / 2 * sizeof(vec) + i % 2 * 2] = (uint8_t)w[i];
+        }
+        crossing = egru_subtract(crossing, w[0] * w[2] + w[1] * w[3]);
+    }
+    ((int32_t *)start)[CROSSINGS * panels * PANEL + lane] = crossing;
 }
 
-INLINE int32_t column_sum(const int16_t *x, uint32_t columns)
+/* GCC copies each sum to another register and back around the intrinsic, which halves the speed. */
+INLINE void accumulate(vec *sum, vec a, vec b)
 {
-    vec sums = all(0), places = _mm256_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-    for (; columns > 16; columns -= 16, x += 16)
-        sums = add_products(sums, load(x), _mm256_set1_epi16(-1));
-    sums = add_products(sums, load(x), _mm256_cmpgt_epi16(_mm256_set1_epi16((int16_t)columns), places));
-    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-    __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
-    return egru_subtract(0, _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64(two, 32))));
+#ifdef __GNUC__
+    __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*sum) : "x"(_mm256_madd_epi16(a, b)));
+#else
+    *sum = add_products(*sum, a, b);
+#endif
 }
 
-/* Some of a group's panels, for some of the vectors. */
-typedef struct part {
-    uint32_t first_panel;
-    uint32_t panels;
-    size_t first_vector;
-    uint32_t vectors;
-} part;
-
-/* Writes each vector's sums, two registers a panel. `raises` holds what the low rows' 128 adds. */
-INLINE void multiply(vec sums[][2 * GROUP_PANELS], const uint8_t *start, uint32_t group_panels, part at,
-                     const egru_operand *operand, const int32_t *raises)
+/* Turns the sums of whole words and of their high bytes into those of the low and high rows. */
+INLINE void recover_low(vec *sums)
 {
-    size_t stride = egru_padded(operand->width);
-    const int16_t *x = operand->data + at.first_vector * stride, *end = x + operand->width;
-    const uint8_t *next = term(start, group_panels, TERMS) + at.first_panel * sizeof(vec);
-    EACH(v, at.vectors) EACH(p, at.panels)
+    EACH(i, 2) PIN(sums[i]);
+    sums[0] = _mm256_sub_epi32(sums[0], _mm256_slli_epi32(sums[1], 8));
+}
+
+/* The sum of all lanes, in each. */
+INLINE vec total(vec parts)
+{
+    parts = _mm256_add_epi32(parts, _mm256_permute2x128_si256(parts, parts, 1));
+    parts = _mm256_add_epi32(parts, _mm256_shuffle_epi32(parts, 0x4e));
+    return _mm256_add_epi32(parts, _mm256_shuffle_epi32(parts, 0xb1));
+}
+
+/* Takes out what the low rows' 128 adds to their sums. */
+INLINE vec lowering(const int16_t *x, size_t width)
+{
+    vec parts = _mm256_madd_epi16(load(x), _mm256_set1_epi16(-128));
+    for (size_t i = EGRU_ROW_WORDS; i < width; i += EGRU_ROW_WORDS)
+        parts = add_products(parts, load(x + i), _mm256_set1_epi16(-128));
+    return total(parts);
+}
+
+/* ---- One vector ---- */
+
+enum { PREFETCH_BYTES = 1536 };
+
+INLINE void prefetch(const uint8_t *from, uintptr_t distance)
+{
+    _mm_prefetch((const char *)((uintptr_t)from + distance), _MM_HINT_T0);
+}
+
+INLINE void multiply_one(vec *sums, const uint8_t *start, uint32_t panels, const int16_t *x,
+                         const int16_t *end, vec lowered)
+{
+    const uint8_t *next = term(start, panels, TERMS);
+    EACH(i, 2 * panels)
     {
-        sums[v][2 * p] = all(egru_subtract(0, raises[at.first_vector + v]));
-        sums[v][2 * p + 1] = all(0);
+        sums[i] = i % 2 ? all(0) : lowered;
+        PIN(sums[i]);
     }
     do {
-        EACH(p, at.panels)
+        vec numbers[2] = {repeat_word(x), repeat_word(x + 2)};
+        EACH(p, panels)
         {
-            vec both = load(next + p * sizeof(vec));
-            PIN(both);
-            vec high = _mm256_srai_epi16(both, 8);
-            EACH(v, at.vectors)
+            prefetch(next, PREFETCH_BYTES);
+            EACH(pair, 2)
             {
-                vec pair = repeat_word(x + v * stride);
-                sums[v][2 * p] = add_products(sums[v][2 * p], both, pair);
-                sums[v][2 * p + 1] = add_products(sums[v][2 * p + 1], high, pair);
-                PIN(sums[v][2 * p]);
-                PIN(sums[v][2 * p + 1]);
+                vec both = load(next + pair * sizeof(vec));
+                PIN(both);
+                accumulate(sums + 2 * p + 1, _mm256_srai_epi16(both, 8), numbers[pair]);
+                accumulate(sums + 2 * p, both, numbers[pair]);
             }
+            next += LINE;
         }
-        next += group_panels * sizeof(vec);
         x += COLUMN_STEP;
     } while (x < end);
-    EACH(v, at.vectors)
-    EACH(p, at.panels) sums[v][2 * p] =
-        _mm256_sub_epi32(sums[v][2 * p], _mm256_slli_epi32(sums[v][2 * p + 1], 8));
+    EACH(p, panels) recover_low(sums + 2 * p);
 }
 
-INLINE void tile(const egru_product *product, const egru_operand *operand, const group *g,
-                 const int32_t *raises, part at)
+INLINE void add_residual(vec *sums, const vec *fine, uint32_t count)
 {
-    vec sums[TILE_VECTORS][2 * GROUP_PANELS], fine[TILE_VECTORS][2 * GROUP_PANELS];
-    multiply(sums, g->main, g->panels, at, operand, raises);
-    if (g->residual) {
-        multiply(fine, g->residual, g->panels, at, operand, raises);
-        EACH(v, at.vectors)
-        EACH(i, 2 * at.panels) sums[v][i] = _mm256_add_epi32(sums[v][i], _mm256_srai_epi32(fine[v][i], 8));
-    }
-    size_t row = at.first_panel * PANEL;
-    EACH(v, at.vectors)
-    finish(product, sums[v], 2 * at.panels, term(g->main, g->panels, FACTORS) + row * sizeof(int32_t),
-           term(g->main, g->panels, BIASES) + row * sizeof(int32_t),
-           product->out + (at.first_vector + v) * product->out_stride + g->row + row,
-           product->gap + operand->shifts[at.first_vector + v]);
+    EACH(i, count) sums[i] = _mm256_add_epi32(sums[i], _mm256_srai_epi32(fine[i], 8));
 }
 
-#define TILE(first_panel, panels, vectors)                                                                   \
-    tile(&p, &o, &g, raises, (part){first_panel, panels, first, vectors})
+INLINE void group_for_one(const egru_product *product, const int16_t *x, const int16_t *end, const group *g,
+                          uint32_t panels, vec lowered, int32_t fall)
+{
+    vec sums[2 * GROUP_PANELS], fine[2 * GROUP_PANELS];
+    const uint8_t *start = product->packed + g->main;
+    multiply_one(sums, start, panels, x, end, lowered);
+    if (g->residual) {
+        multiply_one(fine, product->packed + g->residual, panels, x, end, lowered);
+        add_residual(sums, fine, 2 * panels);
+    }
+    finisher to = finisher_of(product, start, panels, product->out + g->row, 2 * panels);
+    finish(product, &to, sums, 2 * panels, fall);
+}
 
-EGRU_TARGET static void linear(const egru_product *product, const egru_operand *operand)
+EGRU_TARGET NOINLINE static void linear_for_one(const egru_product *product, const egru_operand *operand)
+{
+    const int16_t *x = operand->data, *end = x + operand->width;
+    vec lowered = lowering(x, operand->width);
+    int32_t fall = fall_of(product, operand, 0);
+    EACH_GROUP(g, product)
+    {
+        if (g->panels == 4)
+            group_for_one(product, x, end, g, 4, lowered, fall);
+        else if (g->panels == 3)
+            group_for_one(product, x, end, g, 3, lowered, fall);
+        else if (g->panels == 2)
+            group_for_one(product, x, end, g, 2, lowered, fall);
+        else
+            group_for_one(product, x, end, g, 1, lowered, fall);
+    }
+}
+
+/* ---- Several vectors ----
+ * They go a panel at a time, in tiles of a few vectors. Each kind of tile has a function to itself: in a
+ * larger one, GCC runs out of registers. */
+
+/* What one vector adds to its products with any rows, and its sums for the panel at hand. */
+typedef struct tally {
+    vec sums[2]; /* of low and high rows */
+    int32_t lowered;
+    int32_t crossed[2];
+    int32_t fall;
+} tally;
+
+typedef struct panel {
+    const uint8_t *weights;
+    const uint8_t *crossings;
+    size_t pitch; /* from one step's line to the next */
+    size_t stride;
+    size_t width;
+} panel;
+
+INLINE void plain_tile(const panel *at, const int16_t *x, tally *tallies, uint32_t vectors)
+{
+    const uint8_t *next = at->weights;
+    const int16_t *end = x + at->width;
+    size_t stride = at->stride, pitch = at->pitch;
+    vec sums[TILE_VECTORS][2];
+    EACH(v, vectors) EACH(i, 2)
+    {
+        sums[v][i] = all(i ? 0 : tallies[v].lowered);
+        PIN(sums[v][i]);
+    }
+    do {
+        EACH(pair, 2)
+        {
+            vec both = load(next + pair * sizeof(vec));
+            PIN(both);
+            vec high = _mm256_srai_epi16(both, 8);
+            EACH(v, vectors)
+            {
+                vec numbers = repeat_word(x + v * stride + 2 * pair);
+                accumulate(sums[v] + 1, high, numbers);
+                accumulate(sums[v], both, numbers);
+            }
+        }
+        next += pitch;
+        x += COLUMN_STEP;
+    } while (x < end);
+    EACH(v, vectors)
+    {
+        recover_low(sums[v]);
+        EACH(i, 2) tallies[v].sums[i] = sums[v][i];
+    }
+}
+
+#define PLAIN_TILES(vectors)                                                                                 \
+    EGRU_TARGET NOINLINE static void plain_tiles_##vectors(const panel *at, const int16_t *x,                \
+                                                           tally *tallies, size_t count)                     \
+    {                                                                                                        \
+        for (; count--; x += vectors * at->stride, tallies += vectors)                                       \
+            plain_tile(at, x, tallies, vectors);                                                             \
+    }
+PLAIN_TILES(1)
+PLAIN_TILES(2)
+PLAIN_TILES(3)
+PLAIN_TILES(4)
+PLAIN_TILES(5)
+
+INLINE void multiply_plain(const panel *at, const int16_t *x, tally *tallies, size_t count)
+{
+    size_t tiles = count / TILE_VECTORS, rest = count % TILE_VECTORS;
+    if (rest == 1 && tiles) /* six vectors go as three and three, since a lone one is slow */
+        tiles--, rest = 6;
+    if (tiles)
+        plain_tiles_5(at, x, tallies, tiles);
+    x += (count - rest) * at->stride;
+    tallies += count - rest;
+    if (rest == 4)
+        plain_tiles_4(at, x, tallies, 1);
+    else if (rest >= 3)
+        plain_tiles_3(at, x, tallies, rest / 3);
+    else if (rest)
+        (rest == 2 ? plain_tiles_2 : plain_tiles_1)(at, x, tallies, 1);
+}
+
+/* Winograd's identity: x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1. It trades half the multiplies for
+ * additions, which AMD's cores have more ports for. The 16-bit sums need one bit of headroom. */
+enum {
+    CROSSED_VECTORS = 4,
+    CROSSED_LEAST_VECTORS = 16,
+    CROSSED_LEAST_COLUMNS = 32,
+    CROSSED_MOST_COLUMNS = 1024
+};
+
+/* Takes out the x0 x1. */
+INLINE int32_t crossing(const int16_t *x, size_t width)
+{
+    vec parts = all(0);
+    for (size_t i = 0; i < width; i += EGRU_ROW_WORDS)
+        parts = add_products(parts, load(x + i), _mm256_srli_epi64(load(x + i), 32));
+    return egru_subtract(0, _mm256_cvtsi256_si32(total(parts)));
+}
+
+/* A panel's first tile leaves its weights in `wide` as 16-bit numbers, for the others. */
+INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec *wide, int is_first)
+{
+    const uint8_t *next = at->weights;
+    const int16_t *end = x + at->width;
+    size_t stride = at->stride, pitch = at->pitch;
+    vec sums[CROSSED_VECTORS][2], w[2][2];
+    EACH(v, CROSSED_VECTORS) EACH(i, 2)
+    {
+        sums[v][i] = _mm256_add_epi32(all(tallies[v].crossed[i]), load(at->crossings + i * sizeof(vec)));
+        PIN(sums[v][i]);
+    }
+    do {
+        EACH(pair, 2)
+        {
+            if (is_first) {
+                vec both = load(next + pair * sizeof(vec));
+                PIN(both);
+                wide[2 * pair + 1] = w[pair][1] = _mm256_srai_epi16(both, 8);
+                wide[2 * pair] = w[pair][0] = _mm256_srli_epi16(_mm256_slli_epi16(both, 8), 8);
+            } else {
+                EACH(i, 2) w[pair][i] = wide[2 * pair + i];
+            }
+            EACH(i, 2) PIN(w[pair][i]);
+        }
+        EACH(v, CROSSED_VECTORS)
+        {
+            vec x0 = repeat_word(x + v * stride), x1 = repeat_word(x + v * stride + 2);
+            EACH(i, 2) accumulate(sums[v] + i, _mm256_add_epi16(x0, w[1][i]), _mm256_add_epi16(x1, w[0][i]));
+        }
+        next += pitch;
+        wide += 4;
+        x += COLUMN_STEP;
+    } while (x < end);
+    EACH(v, CROSSED_VECTORS) EACH(i, 2)
+    {
+        PIN(sums[v][i]);
+        tallies[v].sums[i] = sums[v][i];
+    }
+}
+
+EGRU_TARGET NOINLINE static void first_crossed_tile(const panel *at, const int16_t *x, tally *tallies,
+                                                    vec *wide)
+{
+    crossed_tile(at, x, tallies, wide, 1);
+}
+
+EGRU_TARGET NOINLINE static void later_crossed_tile(const panel *at, const int16_t *x, tally *tallies,
+                                                    vec *wide)
+{
+    crossed_tile(at, x, tallies, wide, 0);
+}
+
+EGRU_TARGET NOINLINE static void multiply_crossed(const panel *at, const int16_t *x, tally *tallies,
+                                                  size_t count)
+{
+    vec wide[CROSSED_MOST_COLUMNS];
+    size_t done = 0;
+    for (; done + CROSSED_VECTORS <= count; done += CROSSED_VECTORS)
+        (done ? later_crossed_tile : first_crossed_tile)(at, x + done * at->stride, tallies + done, wide);
+    multiply_plain(at, x + done * at->stride, tallies + done, count - done);
+}
+
+/* Fills in each vector's sums for one panel of the group at `start`. */
+INLINE void multiply(const egru_operand *operand, tally *tallies, const uint8_t *start, uint32_t panels,
+                     uint32_t index, int is_crossed)
+{
+    start += index * LINE;
+    panel at = {term(start, panels, TERMS), term(start, panels, CROSSINGS), panels * LINE,
+                egru_padded(operand->width), operand->width};
+    if (is_crossed)
+        multiply_crossed(&at, operand->data, tallies, operand->count);
+    else
+        multiply_plain(&at, operand->data, tallies, operand->count);
+}
+
+EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, const egru_operand *operand)
 {
     const egru_product p = *product;
     const egru_operand o = *operand;
-    int32_t raises[EGRU_BLOCK_ROWS];
-    for (size_t vector = 0; vector < o.count; vector++)
-        raises[vector] = egru_left(column_sum(o.data + vector * egru_padded(o.width), o.width), 7);
-    for (uint32_t done = 0, count = group_count(p.matrix); done < count; done++) {
-        group g = group_at(p.matrix, p.packed, p.backwards ? count - 1 - done : done);
-        size_t first = 0;
-        if (o.count == 1 && g.panels == GROUP_PANELS) {
-            TILE(0, GROUP_PANELS, 1);
-            continue;
-        }
-        for (size_t left; (left = o.count - first) > 0; first += left < TILE_VECTORS ? left : TILE_VECTORS) {
-            for (uint32_t panel = 0; panel < g.panels; panel++) {
-                if (left >= TILE_VECTORS)
-                    TILE(panel, 1, TILE_VECTORS);
-                else if (left == 4)
-                    TILE(panel, 1, 4);
-                else if (left == 3)
-                    TILE(panel, 1, 3);
-                else if (left == 2)
-                    TILE(panel, 1, 2);
-                else
-                    TILE(panel, 1, 1);
+    int is_crossed = o.bits < 15 && o.count >= CROSSED_LEAST_VECTORS && o.width >= CROSSED_LEAST_COLUMNS &&
+                     o.width <= CROSSED_MOST_COLUMNS;
+    tally tallies[EGRU_BLOCK_ROWS];
+    vec fine[EGRU_BLOCK_ROWS][2];
+    for (size_t v = 0; v < o.count; v++) {
+        const int16_t *x = o.data + v * egru_padded(o.width);
+        tallies[v].fall = fall_of(&p, &o, v);
+        tallies[v].lowered = _mm256_cvtsi256_si32(lowering(x, o.width));
+        tallies[v].crossed[1] = is_crossed ? crossing(x, o.width) : 0;
+        tallies[v].crossed[0] = egru_add(tallies[v].crossed[1], tallies[v].lowered);
+    }
+    EACH_GROUP(g, &p)
+    {
+        for (uint32_t index = 0; index < g->panels; index++) {
+            if (g->residual) {
+                multiply(&o, tallies, p.packed + g->residual, g->panels, index, is_crossed);
+                for (size_t v = 0; v < o.count; v++)
+                    EACH(i, 2) fine[v][i] = tallies[v].sums[i];
             }
+            multiply(&o, tallies, p.packed + g->main, g->panels, index, is_crossed);
+            for (size_t v = 0; g->residual && v < o.count; v++)
+                add_residual(tallies[v].sums, fine[v], 2);
+            finisher to = finisher_of(&p, p.packed + g->main + index * LINE, g->panels,
+                                      p.out + g->row + index * PANEL, 2);
+            for (const tally *next = tallies; next < tallies + o.count; next++)
+                finish(&p, &to, next->sums, 2, next->fall);
         }
     }
+}
+
+static void linear(const egru_product *product, const egru_operand *operand)
+{
+    (operand->count == 1 ? linear_for_one : linear_for_many)(product, operand);
 }
 
 const egru_backend egru_avx2_backend = X86_BACKEND("avx2");

@@ -22,7 +22,7 @@ typedef __m512i vec;
 #define AS_WORDS _mm512_castps_si512
 
 /* VNNI wants unsigned bytes, so activations are raised by 32768; CORRECTIONS takes that out again. */
-enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CORRECTIONS = 2, TERMS = 3, TILE_VECTORS = 3 };
+enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CORRECTIONS = 2, TERMS = 3, TABLE_PARTS = 1, TILE_VECTORS = 3 };
 
 #include "egru_x86.h"
 
@@ -34,7 +34,7 @@ static int runs_here(void)
 
 INLINE __mmask16 first_lanes(uint32_t count)
 {
-    return (__mmask16)_bzhi_u32(0xffff, count < EGRU_LANES ? count : EGRU_LANES);
+    return (__mmask16)_bzhi_u32(0xffff, count);
 }
 
 INLINE vec load_first(const void *from, uint32_t count)
@@ -44,10 +44,7 @@ INLINE vec load_first(const void *from, uint32_t count)
 
 INLINE void store_first(void *to, uint32_t count, vec value)
 {
-    if (count >= EGRU_LANES)
-        store(to, value);
-    else
-        _mm512_mask_storeu_epi32(to, first_lanes(count), value);
+    _mm512_mask_storeu_epi32(to, first_lanes(count), value);
 }
 
 INLINE uint32_t any_bits(vec value, uint32_t bits)
@@ -75,15 +72,19 @@ INLINE vec join_halves(vec low_of, vec high_of)
     return _mm512_ternarylogic_epi32(low_of, high_of, all(0xffff), 0xe4);
 }
 
-INLINE vec coefficients(const int16_t *table, int power, vec segments)
+INLINE vec table_part(const int16_t *table, uint32_t part)
 {
-    return _mm512_permutexvar_epi16(segments, _mm512_zextsi256_si512(_mm256_loadu_si256(
-                                                  (const __m256i *)(table + power * EGRU_SEGMENTS))));
+    return _mm512_zextsi256_si512(_mm256_loadu_si256((const __m256i *)table + part));
 }
 
-INLINE void store_narrowed(int16_t *to, const int32_t *from, vec half, vec shift)
+INLINE vec coefficients(const vec *parts, vec segments)
 {
-    __m256i words = _mm512_cvtsepi32_epi16(_mm512_srav_epi32(_mm512_add_epi32(load(from), half), shift));
+    return _mm512_permutexvar_epi16(segments, parts[0]);
+}
+
+INLINE void store_narrowed(int16_t *to, const vec *row)
+{
+    __m256i words = _mm512_cvtsepi32_epi16(row[0]);
     __m256i low_then_high =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
     _mm256_storeu_si256(
@@ -131,7 +132,11 @@ INLINE void accumulate(vec sums[][GROUP_PANELS], const uint8_t *start, uint32_t 
     const uint8_t *next = term(start, panels, TERMS);
     const int16_t *end = x + columns;
     do {
-        EACH(p, panels) weights[p] = load(next + p * sizeof(vec));
+        EACH(p, panels)
+        {
+            weights[p] = load(next + p * sizeof(vec));
+            PIN(weights[p]);
+        }
         EACH(v, vectors)
         {
             vec low_bytes = repeat_word(x + v * stride), high_bytes = repeat_word(x + v * stride + 2);
@@ -152,14 +157,13 @@ INLINE void tile(const egru_product *product, const egru_operand *operand, const
     vec sums[TILE_VECTORS][GROUP_PANELS];
     EACH(v, vectors) EACH(p, panels) sums[v][p] = all(0);
     if (g->residual) {
-        accumulate(sums, g->residual, panels, x, vectors, operand->width);
+        accumulate(sums, product->packed + g->residual, panels, x, vectors, operand->width);
         EACH(v, vectors) EACH(p, panels) sums[v][p] = _mm512_srai_epi32(sums[v][p], 8);
     }
-    accumulate(sums, g->main, panels, x, vectors, operand->width);
-    EACH(v, vectors)
-    finish(product, sums[v], panels, term(g->main, panels, FACTORS), term(g->main, panels, BIASES),
-           product->out + (first + v) * product->out_stride + g->row,
-           product->gap + operand->shifts[first + v]);
+    accumulate(sums, product->packed + g->main, panels, x, vectors, operand->width);
+    finisher to = finisher_of(product, product->packed + g->main, panels,
+                              product->out + first * product->out_stride + g->row, panels);
+    EACH(v, vectors) finish(product, &to, sums[v], panels, fall_of(product, operand, first + v));
 }
 
 INLINE void tiles(const egru_product *product, const egru_operand *operand, const group *g, uint32_t panels)
@@ -177,16 +181,16 @@ EGRU_TARGET static void linear(const egru_product *product, const egru_operand *
 {
     const egru_product p = *product;
     const egru_operand o = *operand;
-    for (uint32_t done = 0, count = group_count(p.matrix); done < count; done++) {
-        group g = group_at(p.matrix, p.packed, p.backwards ? count - 1 - done : done);
-        if (g.panels == 4)
-            tiles(&p, &o, &g, 4);
-        else if (g.panels == 3)
-            tiles(&p, &o, &g, 3);
-        else if (g.panels == 2)
-            tiles(&p, &o, &g, 2);
+    EACH_GROUP(g, &p)
+    {
+        if (g->panels == 4)
+            tiles(&p, &o, g, 4);
+        else if (g->panels == 3)
+            tiles(&p, &o, g, 3);
+        else if (g->panels == 2)
+            tiles(&p, &o, g, 2);
         else
-            tiles(&p, &o, &g, 1);
+            tiles(&p, &o, g, 1);
     }
 }
 

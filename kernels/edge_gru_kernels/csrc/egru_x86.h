@@ -1,21 +1,28 @@
 /* All that the x86 backends share, written over a vector of EGRU_LANES words.
  *
  * Before including this, a backend defines `vec`, V, VI, AS_FLOATS and AS_WORDS for its intrinsics,
- * GROUP_PANELS, COLUMN_STEP and TERMS. Afterwards it defines the functions that are declared here. */
+ * GROUP_PANELS, COLUMN_STEP, TERMS and TABLE_PARTS. Afterwards it defines the functions that are declared
+ * here. */
 #ifdef _MSC_VER
 #include <intrin.h>
 #else
 #include <cpuid.h>
 #endif
 
+#include <stddef.h>
+
 #include "egru_lanes.h"
 
 #ifdef __GNUC__
 #define INLINE EGRU_TARGET static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+#define LIKELY(test) __builtin_expect(test, 1)
 #define UNROLLED _Pragma("GCC unroll 8")
 #define PIN(vector) __asm__("" : "+v"(vector)) /* or GCC regroups the sums, and spills them */
 #else
 #define INLINE static __forceinline
+#define NOINLINE __declspec(noinline)
+#define LIKELY(test) (test)
 #define UNROLLED
 #define PIN(vector) (void)0
 #endif
@@ -23,15 +30,16 @@
 #define EACH(index, count) UNROLLED for (uint32_t index = 0; index < (count); index++)
 #define FLOATS(operation, a, b) AS_WORDS(V(operation)(AS_FLOATS(a), AS_FLOATS(b)))
 
-INLINE vec load_first(const void *from, uint32_t count); /* zeros after `count` words */
+INLINE vec load_first(const void *from, uint32_t count); /* fewer than EGRU_LANES words, then zeros */
 INLINE void store_first(void *to, uint32_t count, vec value);
 INLINE uint32_t any_bits(vec value, uint32_t bits);
 INLINE uint32_t largest_unsigned(vec value);
 INLINE vec select_negative(vec test, vec if_negative, vec otherwise);
 INLINE vec add_products(vec sum, vec a, vec b);  /* of 16-bit pairs */
 INLINE vec join_halves(vec low_of, vec high_of); /* the low 16 bits of one, and the high of the other */
-INLINE vec coefficients(const int16_t *table, int power, vec segments);
-INLINE void store_narrowed(int16_t *to, const int32_t *from, vec half, vec shift); /* 16 numbers */
+INLINE vec table_part(const int16_t *table, uint32_t part); /* one of 4 * TABLE_PARTS */
+INLINE vec coefficients(const vec *parts, vec segments);    /* from one power's TABLE_PARTS */
+INLINE void store_narrowed(int16_t *to, const vec *row);    /* EGRU_ROW_WORDS numbers, saturated */
 static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns);
 
 INLINE vec load(const void *from)
@@ -82,39 +90,51 @@ static int cpu_has(uint32_t ebx_bits, uint32_t ecx_bits, uint32_t saved_bits)
 
 /* ---- Packed weights ----
  * A panel is 16 rows, and a group is GROUP_PANELS panels (fewer at the end). A group holds TERMS words for
- * each row, term by term, then its panels' weights side by side, COLUMN_STEP columns at a time, so that it is
- * read strictly in sequence. The groups that a residual touches follow, in the same form. */
+ * each row, term by term, then its panels' weights side by side, so that it is read strictly in sequence.
+ * Columns are padded to COLUMN_STEP. A list of the groups comes first, and the residuals' groups last. */
 
 enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
 
 typedef struct group {
-    const uint8_t *main;
-    const uint8_t *residual; /* or NULL */
+    uint32_t main;     /* offsets in bytes */
+    uint32_t residual; /* or 0 */
     uint32_t panels;
     uint32_t row;
 } group;
-
-static inline size_t panel_bytes(const egru_matrix *matrix)
-{
-    return PANEL * (TERMS * sizeof(int32_t) + egru_round_up(matrix->columns, COLUMN_STEP));
-}
 
 static inline uint32_t group_count(const egru_matrix *matrix)
 {
     return (matrix->rows + GROUP - 1) / GROUP;
 }
 
-static inline group group_at(const egru_matrix *matrix, const uint8_t *packed, uint32_t index)
+/* Returns the size, and fills in `list` if it is given. */
+static uint64_t list_groups(const egru_matrix *matrix, group *list)
 {
-    uint32_t panels = egru_padded(matrix->rows) / PANEL, before = index * GROUP_PANELS;
-    group found = {packed + before * panel_bytes(matrix), NULL,
-                   (uint32_t)egru_min((int32_t)(panels - before), GROUP_PANELS), index * GROUP};
-    if (matrix->residual_rows && found.row < matrix->residual_start + matrix->residual_rows &&
-        found.row + GROUP > matrix->residual_start)
-        found.residual =
-            found.main + (panels - matrix->residual_start / GROUP * GROUP_PANELS) * panel_bytes(matrix);
-    return found;
+    uint64_t size = egru_round_up(group_count(matrix) * (uint32_t)sizeof(group), EGRU_BEST_ALIGNMENT);
+    uint64_t panel_bytes = PANEL * (TERMS * sizeof(int32_t) + egru_round_up(matrix->columns, COLUMN_STEP));
+    for (int is_residual = 0; is_residual < 1 + (matrix->residual_rows > 0); is_residual++) {
+        uint32_t end = is_residual ? matrix->residual_start + matrix->residual_rows : matrix->rows;
+        for (uint32_t row = is_residual ? matrix->residual_start / GROUP * GROUP : 0; row < end;
+             row += GROUP) {
+            group found = {(uint32_t)size, 0, 0, row};
+            found.panels =
+                (uint32_t)egru_min((int32_t)(egru_padded(matrix->rows - row) / PANEL), GROUP_PANELS);
+            if (list && is_residual)
+                list[row / GROUP].residual = found.main;
+            else if (list)
+                list[row / GROUP] = found;
+            size += found.panels * panel_bytes;
+        }
+    }
+    return size;
 }
+
+/* Walks a product's groups in its direction. */
+#define EACH_GROUP(g, product)                                                                               \
+    for (ptrdiff_t count_ = group_count((product)->matrix), step_ = (product)->backwards ? -1 : 1; count_;   \
+         count_ = 0)                                                                                         \
+        for (const group *g = (const group *)(product)->packed + ((product)->backwards ? count_ - 1 : 0); g; \
+             g = --count_ ? g + step_ : NULL)
 
 INLINE const uint8_t *term(const uint8_t *start, uint32_t panels, uint32_t index)
 {
@@ -123,25 +143,21 @@ INLINE const uint8_t *term(const uint8_t *start, uint32_t panels, uint32_t index
 
 static uint64_t packed_size(const egru_matrix *matrix)
 {
-    uint32_t rows = egru_padded(matrix->rows),
-             end = egru_round_up(matrix->residual_start + matrix->residual_rows, GROUP);
-    if (matrix->residual_rows)
-        rows += (end < rows ? end : rows) - matrix->residual_start / GROUP * GROUP;
-    return (uint64_t)(rows / PANEL) * panel_bytes(matrix);
+    return list_groups(matrix, NULL);
 }
 
 static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
 {
     memset(packed, 0, (size_t)packed_size(matrix));
+    list_groups(matrix, (group *)packed);
     for (uint32_t row = 0; row < matrix->rows; row++) {
-        group g = group_at(matrix, packed, row / GROUP);
-        uint8_t *start = packed + (g.main - packed);
-        int32_t *terms = (int32_t *)start + row % GROUP;
+        group g = ((const group *)packed)[row / GROUP];
+        int32_t *terms = (int32_t *)(packed + g.main) + row % GROUP;
         terms[FACTORS * g.panels * PANEL] = egru_left(egru_factor(matrix, data, row), 16);
         terms[BIASES * g.panels * PANEL] = egru_bias(matrix, data, row);
-        pack_row(start, g.panels, row % GROUP, egru_weight_row(matrix, data, row), matrix->columns);
+        pack_row(packed + g.main, g.panels, row % GROUP, egru_weight_row(matrix, data, row), matrix->columns);
         if (g.residual)
-            pack_row(packed + (g.residual - packed), g.panels, row % GROUP,
+            pack_row(packed + g.residual, g.panels, row % GROUP,
                      egru_has_residual(matrix, row) ? egru_residual_row(matrix, data, row) : NULL,
                      matrix->columns);
     }
@@ -153,61 +169,131 @@ INLINE vec mul_high(vec value, vec factor_low, vec factor_high)
     return add_products(V(mulhi_epu16)(value, factor_low), value, factor_high);
 }
 
-/* egru_finish for `count` vectors of one sequence's sums. */
-INLINE void finish(const egru_product *product, const vec *sums, uint32_t count, const uint8_t *factors,
-                   const uint8_t *biases, int32_t *out, int32_t rise)
+/* Some rows' share of egru_finish, and where the next vector's results go. */
+typedef struct finisher {
+    vec factor_low[GROUP / EGRU_LANES];
+    vec factor_high[GROUP / EGRU_LANES];
+    const int32_t *addends;
+    size_t addend_stride;
+    int32_t *out;
+} finisher;
+
+/* `terms` points at the rows' own, in a group of `panels`. */
+INLINE finisher finisher_of(const egru_product *product, const uint8_t *terms, uint32_t panels, int32_t *out,
+                            uint32_t count)
 {
-    const uint8_t *addends = product->mode == EGRU_ADDING ? (const uint8_t *)out : biases;
-#define FINISH(expression)                                                                                   \
-    UNROLLED for (uint32_t i = 0; i < count; i++)                                                            \
-    {                                                                                                        \
-        vec factor = load(factors + i * sizeof(vec)), addend = load(addends + i * sizeof(vec));              \
-        vec scaled = mul_high(sums[i], V(srli_epi32)(factor, 16), factor);                                   \
-        store(out + i * EGRU_LANES, expression);                                                             \
+    finisher found;
+    EACH(i, count)
+    {
+        found.factor_high[i] = load(term(terms, panels, FACTORS) + i * sizeof(vec));
+        found.factor_low[i] = V(srli_epi32)(found.factor_high[i], 16);
     }
-    if (rise <= 0) {
-        FINISH(V(add_epi32)(V(srav_epi32)(scaled, all(-rise)), addend))
+    found.addends = product->mode == EGRU_ADDING ? out : (const int32_t *)term(terms, panels, BIASES);
+    found.addend_stride = product->mode == EGRU_ADDING ? product->out_stride : 0;
+    found.out = out;
+    return found;
+}
+
+/* egru_finish for `count` vectors of one sequence's sums, where `fall` is minus its rise. */
+INLINE void finish(const egru_product *product, finisher *to, const vec *sums, uint32_t count, int32_t fall)
+{
+#define FINISH(expression)                                                                                   \
+    EACH(i, count)                                                                                           \
+    {                                                                                                        \
+        vec addend = load(to->addends + i * EGRU_LANES);                                                     \
+        vec scaled = mul_high(sums[i], to->factor_low[i], to->factor_high[i]);                               \
+        store(to->out + i * EGRU_LANES, expression);                                                         \
+    }
+    if (LIKELY(fall >= 0)) {
+        FINISH(V(add_epi32)(V(srav_epi32)(scaled, all(fall)), addend))
     } else if (product->mode == EGRU_FLOATING) {
-        FINISH(V(add_epi32)(scaled, V(srav_epi32)(addend, all(rise))))
+        FINISH(V(add_epi32)(scaled, V(srav_epi32)(addend, all(-fall))))
     } else {
-        int32_t shift = egru_min(rise, 29), limit = EGRU_SATURATION >> shift;
+        int32_t shift = egru_min(-fall, 29), limit = EGRU_SATURATION >> shift;
         FINISH(V(add_epi32)(V(sllv_epi32)(clamp(scaled, -limit, limit), all(shift)), addend))
     }
+    to->addends += to->addend_stride;
+    to->out += product->out_stride;
+}
+
+INLINE int32_t fall_of(const egru_product *product, const egru_operand *operand, size_t vector)
+{
+    return -(product->gap + operand->shifts[vector]);
 }
 
 /* ---- Narrowing ---- */
 
+enum { ROW_VECTORS = EGRU_ROW_WORDS / EGRU_LANES };
+
+/* EGRU_ROW_WORDS numbers. `inside` is NULL, or clears those past the width. */
+INLINE void load_row(vec *row, const int32_t *from, const vec *inside)
+{
+    EACH(i, ROW_VECTORS)
+    row[i] = inside ? VI (and)(load(from + i * EGRU_LANES), inside[i]) : load(from + i * EGRU_LANES);
+}
+
+INLINE vec with_magnitudes(vec bits, const int32_t *from, const vec *inside)
+{
+    vec row[ROW_VECTORS];
+    load_row(row, from, inside);
+    EACH(i, ROW_VECTORS) bits = VI(or)(bits, V(abs_epi32)(row[i]));
+    return bits;
+}
+
+INLINE void narrow_row(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
+{
+    vec row[ROW_VECTORS], half = all((int32_t)((UINT32_C(1) << shift) >> 1));
+    load_row(row, from, inside);
+    EACH(i, ROW_VECTORS) row[i] = V(srav_epi32)(V(add_epi32)(row[i], half), all(shift));
+    store_narrowed(to, row);
+}
+
+/* Leaves zeros past the width, so that products need no tail. */
 EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
+    static const int32_t edge[2 * EGRU_ROW_WORDS] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                                     -1, -1, -1, -1, -1, -1, -1, -1};
     const egru_operand o = *operand;
-    uint32_t last = (o.width - 1) / EGRU_LANES * EGRU_LANES, padded = egru_padded(o.width);
+    size_t padded = egru_padded(o.width), last = padded - EGRU_ROW_WORDS;
     uint32_t too_large = UINT32_MAX << egru_min(o.bits + o.least_shift, 31);
-    vec inside = all(-1);
-    inside = load_first(&inside, o.width - last);
-    for (size_t vector = 0; vector < o.count; vector++, in += stride) {
-        vec bits = VI (and)(V(abs_epi32)(load(in + last)), inside);
-        for (size_t i = 0; i < last; i += EGRU_LANES)
-            bits = VI(or)(bits, V(abs_epi32)(load(in + i)));
+    vec inside[ROW_VECTORS];
+    load_row(inside, edge + (padded - o.width), NULL);
+    int16_t *out = o.data;
+    for (size_t vector = 0; vector < o.count; vector++, in += stride, out += padded) {
+        vec bits = with_magnitudes(all(0), in + last, inside);
+        for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
+            bits = with_magnitudes(bits, in + i, NULL);
         /* As a branch, this lets the product start before the search has ended. */
         int32_t shift = o.least_shift;
         if (any_bits(bits, too_large))
             shift = egru_narrowing_shift(operand, largest_unsigned(bits));
         o.shifts[vector] = shift;
-        vec half = all((int32_t)((UINT32_C(1) << shift) >> 1)), by = all(shift);
-        for (size_t i = 0; i < padded; i += EGRU_ROW_WORDS)
-            store_narrowed(o.data + vector * padded + i, in + i, half, by);
+        for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
+            narrow_row(out + i, in + i, NULL, shift);
+        narrow_row(out + last, in + last, inside, shift);
     }
 }
 
 /* ---- Gates ----
  * They work on two vectors at a time, whose cubics are evaluated together in 16-bit lanes. */
 
+typedef struct cubics {
+    vec parts[4][TABLE_PARTS];
+} cubics;
+
+INLINE cubics cubics_of(const int16_t *table)
+{
+    cubics found;
+    EACH(i, 4 * TABLE_PARTS) found.parts[i / TABLE_PARTS][i % TABLE_PARTS] = table_part(table, i);
+    return found;
+}
+
 typedef struct tails {
-    vec mantissa[2];
+    vec mantissas; /* the first vector's in the low halves, and the second's in the high */
     vec shift[2];
 } tails;
 
-INLINE tails sigmoid_tails(const int16_t *table, const vec *p, int is_decay)
+INLINE tails sigmoid_tails(const cubics *table, const vec *p, int is_decay)
 {
     vec distance[2] = {V(abs_epi32)(p[0]), V(abs_epi32)(p[1])};
     tails found;
@@ -217,33 +303,49 @@ INLINE tails sigmoid_tails(const int16_t *table, const vec *p, int is_decay)
     vec t = VI(xor)(join_halves(distance[0], V(slli_epi32)(distance[1], 16)), V(set1_epi16)(INT16_MIN));
     if (is_decay)
         segments = V(set1_epi16)(EGRU_SEGMENTS - 1);
-    vec both = coefficients(table, 3, segments);
-    EACH(done, 3) both = V(add_epi16)(coefficients(table, 2 - (int)done, segments), V(mulhrs_epi16)(t, both));
-    found.mantissa[0] = VI (and)(both, all(0xffff));
-    found.mantissa[1] = V(srli_epi32)(both, 16);
+    found.mantissas = coefficients(table->parts[3], segments);
+    EACH(done, 3)
+    {
+        found.mantissas =
+            V(add_epi16)(coefficients(table->parts[2 - done], segments), V(mulhrs_epi16)(t, found.mantissas));
+    }
     return found;
 }
 
 INLINE vec times_tail(vec value, const tails *tail, int half, int left)
 {
-    vec factor = V(srli_epi32)(tail->mantissa[half], 1);
-    vec scaled = mul_high(value, factor, V(slli_epi32)(factor, 16));
+    vec factors = V(srli_epi16)(tail->mantissas, 1);
+    vec scaled = half ? mul_high(value, V(srli_epi32)(factors, 16), join_halves(all(0), factors))
+                      : mul_high(value, join_halves(factors, all(0)), V(slli_epi32)(factors, 16));
     return V(srav_epi32)(left == 1 ? V(add_epi32)(scaled, scaled) : V(slli_epi32)(scaled, 2),
                          tail->shift[half]);
 }
 
-INLINE vec tail_q30(const tails *tail, int half)
+/* mantissa << left >> shift */
+INLINE vec tail_shifted(const tails *tail, int half, int left)
 {
-    return V(srlv_epi32)(V(slli_epi32)(tail->mantissa[half], 14), tail->shift[half]);
+    vec raised = half ? V(srli_epi32)(join_halves(all(0), tail->mantissas), 16 - left)
+                      : V(slli_epi32)(join_halves(tail->mantissas, all(0)), left);
+    return V(srlv_epi32)(raised, tail->shift[half]);
 }
 
 INLINE vec tanh_q24(vec p, const tails *tail, int half)
 {
-    vec small = V(srlv_epi32)(V(slli_epi32)(tail->mantissa[half], 9), tail->shift[half]);
+    vec small = tail_shifted(tail, half, 9);
     return select_negative(p, V(sub_epi32)(small, all(EGRU_ONE_Q24)), V(sub_epi32)(all(EGRU_ONE_Q24), small));
 }
 
 #define EACH_HALF(half) UNROLLED for (int half = 0; half < halves; half++)
+
+/* Runs `statement` along a row, with `i` and `halves` set. A pair may be wider than the row's padding. */
+#define EACH_PAIR(width, statement)                                                                          \
+    do {                                                                                                     \
+        size_t i = 0, spare = 2 * EGRU_LANES > EGRU_ROW_WORDS ? EGRU_LANES : 0;                              \
+        for (const int halves = 2; i + spare < (width); i += 2 * EGRU_LANES)                                 \
+            statement;                                                                                       \
+        for (const int halves = 1; spare && i < (width); i += EGRU_LANES)                                    \
+            statement;                                                                                       \
+    } while (0)
 
 INLINE void load_pair(vec *pair, const int32_t *from, int halves)
 {
@@ -251,33 +353,43 @@ INLINE void load_pair(vec *pair, const int32_t *from, int halves)
     pair[1] = load(from + (halves - 1) * EGRU_LANES);
 }
 
-INLINE void update_units(const egru_cell *c, size_t gate, int32_t *out, int32_t *state, int halves,
-                         int is_clamped)
+/* The cell goes in three passes, each short enough for a core to overlap its turns. `out` holds the
+ * candidate's recurrent share, then the part of it that passes the reset gate, then the candidate. */
+
+INLINE void reset_units(const cubics *table, const int32_t *gate, int32_t *out, int halves)
 {
-    vec memory[2], p[2], z[2];
-    load_pair(memory, out, halves);
-    if (c->reset) {
-        load_pair(p, c->reset + gate, halves);
-        tails reset = sigmoid_tails(c->table, p, 0);
-        EACH_HALF(half)
-        {
-            vec small = times_tail(memory[half], &reset, half, 1);
-            memory[half] = select_negative(p[half], small, V(sub_epi32)(memory[half], small));
-        }
-    }
-    load_pair(p, c->candidate + gate, halves);
-    p[0] = V(add_epi32)(p[0], memory[0]);
-    p[1] = halves > 1 ? V(add_epi32)(p[1], memory[1]) : p[0];
-    tails candidate = sigmoid_tails(c->table, p, 0);
-    load_pair(z, c->update + gate, halves);
-    if (is_clamped) {
-        z[0] = clamp(z[0], c->least_update, c->most_update);
-        z[1] = clamp(z[1], c->least_update, c->most_update);
-    }
-    tails update = sigmoid_tails(c->table, z, 0);
+    vec p[2];
+    load_pair(p, gate, halves);
+    tails reset = sigmoid_tails(table, p, 0);
     EACH_HALF(half)
     {
-        vec fresh = tanh_q24(p[half], &candidate, half), old = load(state + half * EGRU_LANES);
+        vec memory = load(out + half * EGRU_LANES), small = times_tail(memory, &reset, half, 1);
+        store(out + half * EGRU_LANES, select_negative(p[half], small, V(sub_epi32)(memory, small)));
+    }
+}
+
+INLINE void candidate_units(const cubics *table, const int32_t *gate, int32_t *out, int halves)
+{
+    vec p[2], memory[2];
+    load_pair(p, gate, halves);
+    load_pair(memory, out, halves);
+    EACH(half, 2) p[half] = V(add_epi32)(p[half], memory[half]);
+    tails candidate = sigmoid_tails(table, p, 0);
+    EACH_HALF(half) store(out + half * EGRU_LANES, tanh_q24(p[half], &candidate, half));
+}
+
+/* `bounds` is NULL where the update gate has none. */
+INLINE void update_units(const cubics *table, const int32_t *gate, int32_t *out, int32_t *state,
+                         const egru_cell *bounds, int halves)
+{
+    vec z[2];
+    load_pair(z, gate, halves);
+    if (bounds)
+        EACH(half, 2) z[half] = clamp(z[half], bounds->least_update, bounds->most_update);
+    tails update = sigmoid_tails(table, z, 0);
+    EACH_HALF(half)
+    {
+        vec fresh = load(out + half * EGRU_LANES), old = load(state + half * EGRU_LANES);
         vec step =
             V(srai_epi32)(V(add_epi32)(times_tail(V(sub_epi32)(fresh, old), &update, half, 2), all(1)), 1);
         vec next = select_negative(z[half], V(sub_epi32)(fresh, step), V(add_epi32)(old, step));
@@ -286,29 +398,37 @@ INLINE void update_units(const egru_cell *c, size_t gate, int32_t *out, int32_t 
     }
 }
 
+#define PASS(gates, statement)                                                                               \
+    do {                                                                                                     \
+        const int32_t *gate = (gates);                                                                       \
+        int32_t *out = cell->out, *state = cell->state;                                                      \
+        for (uint32_t left = count; left--;                                                                  \
+             gate += cell->gate_stride, out += cell->out_stride, state += cell->state_stride)                \
+            EACH_PAIR(width, statement);                                                                     \
+    } while (0)
+
 EGRU_TARGET static void update(const egru_cell *cell, uint32_t count)
 {
-    egru_cell c = *cell;
-    int16_t table[4 * EGRU_SEGMENTS]; /* a copy that no store can alias stays in registers */
-    c.table = memcpy(table, cell->table, sizeof table);
-    int is_clamped = c.least_update != INT32_MIN || c.most_update != INT32_MAX;
-    for (size_t gate = 0; count--; gate += c.gate_stride, c.out += c.out_stride, c.state += c.state_stride) {
-        size_t i = 0;
-        for (; i + EGRU_LANES < c.width; i += 2 * EGRU_LANES)
-            update_units(&c, gate + i, c.out + i, c.state + i, 2, is_clamped);
-        if (i < c.width)
-            update_units(&c, gate + i, c.out + i, c.state + i, 1, is_clamped);
-    }
+    const cubics table = cubics_of(cell->table);
+    size_t width = cell->width;
+    if (cell->reset)
+        PASS(cell->reset, reset_units(&table, gate + i, out + i, halves));
+    PASS(cell->candidate, candidate_units(&table, gate + i, out + i, halves));
+    if (LIKELY(cell->least_update == INT32_MIN && cell->most_update == INT32_MAX))
+        PASS(cell->update, update_units(&table, gate + i, out + i, state + i, NULL, halves));
+    else
+        PASS(cell->update, update_units(&table, gate + i, out + i, state + i, cell, halves));
 }
 
-INLINE void activate_units(int32_t *values, const int16_t *table, egru_function function, int halves)
+INLINE void activate_units(int32_t *values, const cubics *table, egru_function function, int halves)
 {
     vec p[2];
     load_pair(p, values, halves);
     tails tail = sigmoid_tails(table, p, function == EGRU_DECAY_Q30);
     EACH_HALF(half)
     {
-        vec result = function == EGRU_TANH_Q24 ? tanh_q24(p[half], &tail, half) : tail_q30(&tail, half);
+        vec result =
+            function == EGRU_TANH_Q24 ? tanh_q24(p[half], &tail, half) : tail_shifted(&tail, half, 14);
         if (function == EGRU_SIGMOID_Q30)
             result = select_negative(p[half], result, V(sub_epi32)(all(EGRU_ONE_Q30), result));
         store(values + half * EGRU_LANES, result);
@@ -318,11 +438,13 @@ INLINE void activate_units(int32_t *values, const int16_t *table, egru_function 
 EGRU_TARGET static void activate(int32_t *values, uint32_t width, const int16_t *table,
                                  egru_function function)
 {
-    size_t i = 0;
-    for (; i + EGRU_LANES < width; i += 2 * EGRU_LANES)
-        activate_units(values + i, table, function, 2);
-    if (i < width)
-        activate_units(values + i, table, function, 1);
+    const cubics found = cubics_of(table);
+    if (function == EGRU_SIGMOID_Q30)
+        EACH_PAIR(width, activate_units(values + i, &found, EGRU_SIGMOID_Q30, halves));
+    else if (function == EGRU_TANH_Q24)
+        EACH_PAIR(width, activate_units(values + i, &found, EGRU_TANH_Q24, halves));
+    else
+        EACH_PAIR(width, activate_units(values + i, &found, EGRU_DECAY_Q30, halves));
 }
 
 /* ---- Floats ---- */
@@ -332,21 +454,35 @@ INLINE vec power_of_two(int32_t exponent)
     return all((exponent + 127) << 23);
 }
 
+/* Stores (in - offsets) * scales, and returns the larger of `largest` and their sizes. */
+INLINE vec scale_floats(int32_t *out, vec in, vec offsets, vec scales, vec largest)
+{
+    vec scaled = FLOATS(mul_ps, FLOATS(sub_ps, in, offsets), scales);
+    store(out, scaled);
+    return V(max_epu32)(largest, V(add_epi32)(scaled, scaled)); /* doubling drops the sign */
+}
+
 EGRU_TARGET static int32_t from_floats(int32_t *out, const void *in, const uint32_t *offsets,
                                        const uint32_t *scales, uint32_t width)
 {
+    const uint32_t *floats = in;
+    size_t i = 0;
+    uint32_t rest = width % EGRU_LANES;
     vec largest = all(0);
-    for (uint32_t i = 0; i < width; i += EGRU_LANES) {
-        vec centred = FLOATS(sub_ps, load_first((const uint32_t *)in + i, width - i),
-                             load_first(offsets + i, width - i));
-        vec scaled = FLOATS(mul_ps, centred, load_first(scales + i, width - i));
-        largest = V(max_epu32)(largest, VI (and)(scaled, all(INT32_MAX)));
-        store(out + i, scaled);
-    }
-    int32_t exponent = egru_input_exponent(largest_unsigned(largest));
-    for (uint32_t i = 0; i < width && exponent != EGRU_INFINITE; i += EGRU_LANES)
+    for (; i < width - rest; i += EGRU_LANES)
+        largest = scale_floats(out + i, load(floats + i), load(offsets + i), load(scales + i), largest);
+    if (rest)
+        largest = scale_floats(out + i, load_first(floats + i, rest), load_first(offsets + i, rest),
+                               load_first(scales + i, rest), largest);
+    int32_t exponent = egru_input_exponent(largest_unsigned(largest) >> 1);
+    for (i = 0; i < width && exponent != EGRU_INFINITE; i += EGRU_LANES)
         store(out + i, V(cvttps_epi32)(AS_FLOATS(FLOATS(mul_ps, load(out + i), power_of_two(-exponent)))));
     return exponent;
+}
+
+INLINE vec floats_of(const int32_t *in, int32_t exponent)
+{
+    return FLOATS(mul_ps, AS_WORDS(V(cvtepi32_ps)(load(in))), power_of_two(exponent));
 }
 
 EGRU_TARGET static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t exponent)
@@ -355,9 +491,12 @@ EGRU_TARGET static void to_floats(void *out, const int32_t *in, uint32_t width, 
         egru_to_floats_scalar(out, in, width, exponent);
         return;
     }
-    for (uint32_t i = 0; i < width; i += EGRU_LANES)
-        store_first((uint32_t *)out + i, width - i,
-                    FLOATS(mul_ps, AS_WORDS(V(cvtepi32_ps)(load(in + i))), power_of_two(exponent)));
+    size_t i = 0;
+    uint32_t rest = width % EGRU_LANES;
+    for (; i < width - rest; i += EGRU_LANES)
+        store((uint32_t *)out + i, floats_of(in + i, exponent));
+    if (rest)
+        store_first((uint32_t *)out + i, rest, floats_of(in + i, exponent));
 }
 
 #define X86_BACKEND(backend_name)                                                                            \
