@@ -96,7 +96,9 @@ static int32_t log_softmax(const job *j, egru_vector in)
 static int32_t curve(const job *j, egru_vector in, const int32_t *cubics)
 {
     enum { INPUT_BITS = 20, SEGMENT_BITS = 19, REACH = EGRU_CURVE_SEGMENTS / 2 << SEGMENT_BITS };
-    int32_t exponent = egru_max(egru_top(j->backend, in, j->width) - 29, -EGRU_CURVE_BITS);
+    int32_t largest = j->backend->lanes.largest(in.data, j->width), exponent = -EGRU_CURVE_BITS;
+    if (largest > 0) /* a large negative input gives a small output, and must not coarsen the others */
+        exponent = egru_max(in.exponent + egru_bit_length((uint32_t)largest) - 29, exponent);
     int32_t left = egru_clamp(in.exponent - exponent, 0, 31),
             right = egru_clamp(exponent - in.exponent, 0, 31);
     int32_t table_shift = egru_min(exponent + EGRU_CURVE_BITS, 31);

@@ -110,7 +110,7 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
 #define EGRU_EXPONENTIAL_OPS (EGRU_BIT(EXP) | EGRU_BIT(SOFTMAX) | EGRU_BIT(LOG_SOFTMAX))
 #define EGRU_LANES_TABLE                                                                                     \
     {egru_lanes_magnitude,                                                                                   \
-     EGRU_IF(EGRU_EXPONENTIAL_OPS, egru_lanes_largest),                                                      \
+     EGRU_IF(EGRU_EXPONENTIAL_OPS | EGRU_BIT(CURVE), egru_lanes_largest),                                    \
      EGRU_IF(EGRU_EXPONENTIAL_OPS | EGRU_BIT(NORMALIZE), egru_lanes_sum),                                    \
      egru_lanes_shift,                                                                                       \
      egru_lanes_scale,                                                                                       \
