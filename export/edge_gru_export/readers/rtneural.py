@@ -61,7 +61,7 @@ def _layers(entries: list[dict[str, Any]]) -> Iterator[Layer]:
             if config["activation"] not in (None, "tanh"):
                 raise layer.refuse(
                     f"was trained with {config['activation']}, but RTNeural runs it with tanh",
-                    "Give the Keras file that it was made from, or remove the activation to get RTNeural's result.",
+                    "Give the Keras file that it came from, or remove the activation to match RTNeural.",
                 )
             config |= {"return_sequences": True, "reset_after": kind == "GRU" and weights[-1].ndim == 2}
         elif kind == "Conv1D":

@@ -33,10 +33,10 @@ class Trial:
 
     def embedding(self, ids: s.Symbolic, table: Array, name: str) -> s.Symbolic:
         """The first look-up shows that an input holds ids, and the attempt starts again knowing that."""
-        if isinstance(ids.node, Input) and not 0 < ids.node.tokens <= len(table):
-            if ids.node.name and self.tokens.get(ids.node.name) != len(table):
-                self.tokens[ids.node.name] = len(table)
-                raise _TokensFound
+        is_news = isinstance(ids.node, Input) and ids.node.name and not 0 < ids.node.tokens <= len(table)
+        if is_news and self.tokens.get(ids.node.name) != len(table):
+            self.tokens[ids.node.name] = len(table)
+            raise _TokensFound
         return s.embedding(ids, table, name)
 
 

@@ -20,7 +20,8 @@ _KEEP = (
     *["Dense", "Activation", "ReLU", "LeakyReLU", "PReLU", "ELU", "BatchNormalization", "LayerNormalization"],
     *_OVER_TIME,
 )
-_END = ["Conv1D", "DepthwiseConv1D", "SeparableConv1D", "MaxPooling1D", "AveragePooling1D", "GlobalMaxPooling1D", "GlobalAveragePooling1D", "Flatten", "Reshape", "Permute", "ZeroPadding1D", "Cropping1D"]
+_END = """Conv1D DepthwiseConv1D SeparableConv1D MaxPooling1D AveragePooling1D GlobalMaxPooling1D
+    GlobalAveragePooling1D Flatten Reshape Permute ZeroPadding1D Cropping1D""".split()  # noqa: SIM905
 
 Masks = dict[s.Symbolic, s.Symbolic]
 

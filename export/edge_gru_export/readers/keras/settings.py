@@ -14,7 +14,10 @@ from edge_gru_export.readers.trials import Trial
 
 # These act in training only, choose between equal implementations, or repeat what the weights show.
 _HARMLESS = frozenset(
-    ["name", "trainable", "dtype", "autocast", "seed", "dropout", "recurrent_dropout", "unroll", "implementation", "use_cudnn", "unit_forget_bias", "stateful", "momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum", "rate", "noise_shape", "stddev", "l1", "l2", "batch_input_shape", "batch_shape", "input_length", "input_dim", "output_dim", "units", "filters", "use_bias", "build_input_shape"]
+    """name trainable dtype autocast seed dropout recurrent_dropout unroll implementation use_cudnn
+    unit_forget_bias stateful momentum synchronized renorm renorm_clipping renorm_momentum rate
+    noise_shape stddev l1 l2 batch_input_shape batch_shape input_length input_dim output_dim units
+    filters use_bias build_input_shape""".split()  # noqa: SIM905
 )
 _HARMLESS_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 _HARMLESS_WHEN_OFF = frozenset(["time_major", "sparse", "ragged", "optional", "training", "lora_rank"])

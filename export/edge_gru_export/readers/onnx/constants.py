@@ -1,0 +1,71 @@
+"""Computes the operators that depend on no data, such as those that rearrange weights or work out shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
+
+from edge_gru_export.readers.symbolic import Unsupported
+
+Constant = NDArray[Any]
+# Each gives the same result every time, and its size is known before it is computed.
+FOLDABLE = frozenset(
+    """Abs Add And ArgMax Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Exp
+    Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity Less
+    LessOrEqual Log MatMul Max Min Mod Mul Neg Not OneHot Or Pad Pow Range Reciprocal ReduceL2 ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Round ScatterElements ScatterND Shape Sigmoid Sign
+    Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile TopK Transpose Trilu Unsqueeze
+    Where""".split()  # noqa: SIM905
+)
+_SHAPE_SIZED = 4096  # larger constants do not decide a result's shape
+
+
+@dataclass
+class Budget:
+    """How many more numbers may be made. A small file can ask for any amount."""
+
+    left: int
+
+    def spend(self, count: int) -> None:
+        self.left -= count
+        if self.left < 0:
+            raise Unsupported(f"needs {count:,} more numbers, far beyond what the file holds")
+
+
+def fold(
+    node: onnx.NodeProto, inputs: Sequence[Constant | None], opset: int, budget: Budget
+) -> list[Constant]:
+    given = {name: value for name, value in zip(node.input, inputs, strict=True) if value is not None}
+    budget.spend(_result_size(node, given, opset))
+    if node.op_type == "Constant" and node.attribute[0].name == "value":
+        return [numpy_helper.to_array(node.attribute[0].t)]
+    ends = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (given, node.output))
+    graph = helper.make_graph([node], "folded", next(ends), next(ends))
+    return [np.asarray(result) for result in ReferenceEvaluator(graph, opsets={"": opset}).run(None, given)]
+
+
+def _result_size(node: onnx.NodeProto, given: Mapping[str, Constant], opset: int) -> int:
+    types = {
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in given.items()
+    }
+    data = {name: numpy_helper.from_array(v) for name, v in given.items() if v.size <= _SHAPE_SIZED}
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    results = shape_inference.infer_node_outputs(
+        schema, node, types | {"": onnx.TypeProto()}, data, opset_imports=[helper.make_opsetid("", opset)]
+    )
+    tensors = [result.tensor_type for result in results.values()]
+    if not tensors or not all(
+        tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+        for tensor in tensors
+    ):
+        raise Unsupported("gives a result whose size cannot be told in advance")
+    return sum(abs(math.prod(dim.dim_value for dim in tensor.shape.dim)) for tensor in tensors)

@@ -1,0 +1,183 @@
+"""The ways to read a file's inputs. ONNX does not say which axis is time, or which input is a state."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from edge_gru_export.clocks import Clock, InputClock
+from edge_gru_export.readers.onnx.program import Declared, Program, takes_time_first
+from edge_gru_export.source import Layout
+from edge_gru_kernels.ports import BATCH, TIME, Axes
+
+_STATE_NAME = re.compile(r"^[hc][\d_xn]*(_?(in|prev))?(?![a-z])|hidden|state|cache", re.IGNORECASE)
+_SHORT, _LONG = 101, 4001  # the long one outlasts a front end with a large stride
+_MAX_ROLES, _MAX_HIDDEN_LENGTHS = 16, 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: Mapping[str, Declared]  # the main one first
+    axes: Mapping[
+        str, Axes
+    ]  # without BATCH if an input has none; an input that is left out holds the lengths
+    batch: int
+    clocks: Mapping[str, InputClock]  # of the inputs that are sequences; empty if the file computes one step
+    steps: Mapping[Clock, int]
+    is_frozen: bool = False  # the file was written for these lengths
+    is_guess: bool = False  # it has a size that the file claims to leave open
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.inputs))
+
+    @property
+    def lengths(self) -> str | None:
+        return next((name for name in self.inputs if name not in self.axes), None)
+
+    @property
+    def is_fixed(self) -> bool:
+        return any(clock.required for clock in self.clocks.values())
+
+    def stated(self, axis: str, name: str | None = None) -> int:
+        """The size that the file gives an input's BATCH or TIME: 0 if it is open, and 1 if there is none."""
+        return _stated(self.inputs[name or self.main], self.axes[name or self.main], axis)
+
+
+def is_state_name(name: str) -> bool:
+    return bool(_STATE_NAME.search(name))
+
+
+def plans(program: Program, layout: Layout | None) -> Iterator[Plan]:
+    """The most general first, since each is checked and the first that holds is taken."""
+    ordered = sorted(program.inputs(), key=lambda entry: is_state_name(entry.name) or _may_be_lengths(entry))
+    inputs = {entry.name: entry for entry in ordered}
+    if not ordered:
+        return
+    main = ordered[0]
+    time_first = layout == "time-first" if layout else takes_time_first(program, main.name)
+    layouts = sorted(_layouts(main.dims), key=lambda axes: _unlikeliness(axes, time_first))
+    batch, *lengths = _unused_primes(program, ordered)
+    stepwise = [
+        Plan(inputs, axes, size, {}, {}, is_guess=size != batch and not _stated(main, first, BATCH))
+        for is_open in (True, False)
+        for first in layouts * (len(inputs) > 1)
+        for axes in _roles(ordered, first, is_step=True)
+        for size in _batches(ordered, axes, batch, is_open)
+    ]
+    yield from (plan for plan in stepwise if plan.stated(TIME) == 1)
+    hidden = _reshaped_sizes(program)
+    for attempt in range(2 + 2 * len(hidden)):
+        for is_open, first in itertools.product((True, False), (axes for axes in layouts if TIME in axes)):
+            for axes in _roles(ordered, first, is_step=False):
+                for size in _batches(ordered, axes, batch, is_open):
+                    is_guess = not (is_open or _stated(main, first, BATCH))
+                    yield from _timed(
+                        Plan(inputs, axes, size, {}, {}, False, is_guess), attempt, lengths, hidden
+                    )
+        if attempt == 1:
+            yield from (plan for plan in stepwise if plan.stated(TIME) != 1)
+
+
+def _timed(plan: Plan, attempt: int, primes: Sequence[int], hidden: Sequence[int]) -> Iterator[Plan]:
+    """Even attempts hold at any length. Odd ones hold at the one that the file was written for."""
+    stated = {name: plan.stated(TIME, name) for name, axes in plan.axes.items() if TIME in axes}
+    if attempt > 1 and all(stated.values()):
+        return
+    for one_clock in (False, True)[: 1 + (len(stated) > 1)]:
+        clocks, steps = {}, dict[Clock, int]()
+        for place, (name, size) in enumerate(stated.items()):
+            known = size or (hidden[attempt // 2 - 1] if attempt > 1 else 0)
+            clock = InputClock("time" if one_clock or not place else name, known * (attempt % 2))
+            spare = _LONG + place if attempt % 2 else primes[place % len(primes)]
+            clocks[name], steps[clock] = clock, clock.required or (known if known > 1 else spare)
+        is_frozen = attempt > 1 or any(size > 1 for size in stated.values())
+        is_guess = plan.is_guess or (attempt > 0 and not any(stated.values()))
+        yield Plan(plan.inputs, plan.axes, plan.batch, clocks, steps, is_frozen, is_guess)
+
+
+def _stated(entry: Declared, axes: Axes, axis: str) -> int:
+    return entry.dims[axes.index(axis)] if axis in axes else 1
+
+
+def _may_be_lengths(entry: Declared) -> bool:
+    return len(entry.dims) == 1 and entry.dtype.kind in "iu"
+
+
+def _layouts(dims: Sequence[int]) -> Iterator[Axes]:
+    """Each choice of a batch axis and a time axis, or of none, that leaves only features of a stated size."""
+    places = [None, *range(min(len(dims), 5))]
+    for batch, time in (*itertools.permutations(places, 2), (None, None)):
+        axes = tuple(
+            BATCH if place == batch else TIME if place == time else size for place, size in enumerate(dims)
+        )
+        if 0 not in axes:
+            yield axes
+
+
+def _unlikeliness(axes: Axes, time_first: bool) -> tuple[bool, ...]:
+    usual = (TIME, BATCH) if time_first else (BATCH, TIME)
+    ends_in_features = isinstance(axes[-1], int)
+    return BATCH not in axes, not ends_in_features, axes[:2] != usual, TIME not in axes, axes[0] != BATCH
+
+
+def _roles(inputs: Sequence[Declared], first: Axes, is_step: bool) -> Iterator[dict[str, Axes]]:
+    """The axes of all inputs, given the first one's. Inputs of one shape and type are read alike."""
+    main, *others = inputs
+    batch = _stated(main, first, BATCH)
+    kinds = {(entry.dims, entry.dtype): entry for entry in others}
+    choices = [_other_layouts(entry, first, batch, is_step) for entry in kinds.values()]
+    for choice in itertools.islice(itertools.product(*choices), _MAX_ROLES):
+        chosen = dict(zip(kinds, choice, strict=True))
+        axes = {entry.name: found for entry in others if (found := chosen[entry.dims, entry.dtype])}
+        if len(axes) >= len(others) - 1:
+            yield {main.name: first, **axes}
+
+
+def _other_layouts(entry: Declared, first: Axes, batch: int, is_step: bool) -> list[Axes]:
+    """No axes stand for the lengths. States are (layers, batch, hidden) more often than not."""
+    order = [axis for axis in first if isinstance(axis, str)]
+    fitting = [axes for axes in _layouts(entry.dims) if _stated(entry, axes, BATCH) in (0, batch or 1)]
+    vectors = sorted(
+        (axes for axes in fitting if TIME not in axes),
+        key=lambda axes: (BATCH not in axes, axes[-2:-1] != (BATCH,)),
+    )
+    if is_step:
+        return vectors[: 3 if len(entry.dims) > 2 else 2]
+    sequences = [
+        axes for axes in fitting if TIME in axes and [a for a in axes if isinstance(a, str)] == order
+    ]
+    sequences.sort(key=lambda axes: axes.index(TIME) != first.index(TIME))
+    return [()] * _may_be_lengths(entry) + vectors[:2] + sequences[:2]
+
+
+def _batches(inputs: Sequence[Declared], axes: Mapping[str, Axes], prime: int, is_open: bool) -> list[int]:
+    """A batch size of our own shows which axis is the batch's, even where the file states another."""
+    if is_open:
+        return [prime] if all(BATCH in each for each in axes.values()) else []
+    return [_stated(inputs[0], axes[inputs[0].name], BATCH) or 1]
+
+
+def _reshaped_sizes(program: Program) -> list[int]:
+    """An exporter may declare the length open, and still write the one that it saw into a Reshape."""
+    shapes = (program.constants.get(node.input[1]) for node in program.nodes if node.op_type == "Reshape")
+    sizes = (
+        int(size) for shape in shapes if shape is not None for size in shape.flat[:2] if 1 < size < _LONG
+    )
+    return list(dict.fromkeys(sizes))[:_MAX_HIDDEN_LENGTHS]
+
+
+def _unused_primes(program: Program, inputs: Sequence[Declared]) -> list[int]:
+    """A batch size and some lengths that the model has no other use for."""
+    used = {size for entry in inputs for size in entry.dims}
+    for value in program.constants.values():
+        used.update(value.shape, map(abs, value.reshape(-1)[:8].tolist()) if value.dtype.kind == "i" else ())
+
+    def primes(start: int) -> Iterator[int]:
+        odd = (size for size in itertools.count(start, 2) if size not in used)
+        return (size for size in odd if all(size % factor for factor in range(3, math.isqrt(size) + 1)))
+
+    return [next(primes(7)), *itertools.islice(primes(_SHORT), 4)]

@@ -1,0 +1,143 @@
+"""An ONNX model, ready to be followed: its inputs, its constants and the operators that its outputs need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.onnx.constants import FOLDABLE, Budget, Constant, fold
+from edge_gru_export.readers.onnx.files import all_nodes, subgraphs
+from edge_gru_export.readers.onnx.names import RECURRENT, layer_name, recurrent_layers
+from edge_gru_export.readers.onnx.patterns import fuse_layers
+from edge_gru_kernels.errors import EdgeGruError
+
+OLDEST_OPSET = 7
+_SPARE_NUMBERS, _COPIES_OF_WEIGHTS = 2**24, 12
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    dims: tuple[int, ...]  # 0 for a size that the file leaves open
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Program:
+    path: Path
+    model: onnx.ModelProto
+    opset: int
+    constants: Mapping[str, Constant]
+    nodes: Sequence[onnx.NodeProto]
+    recurrent: Mapping[str, onnx.NodeProto]  # by the name that --only takes
+    allowance: int  # for a Budget
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(dict.fromkeys(output.name for output in self.model.graph.output))
+
+    def inputs(self) -> list[Declared]:
+        read = {name for node in self.nodes for name in names_read(node)} - set(self.constants)
+        return [self._declared(entry) for entry in self.model.graph.input if entry.name in read]
+
+    def parameters(self) -> int:
+        inner = (graph for node in all_nodes(self.nodes) for graph in subgraphs(node))
+        read = {name for node in self.nodes for name in names_read(node)}
+        arrays = [value for name, value in self.constants.items() if name in read]
+        arrays += [value for graph in inner for value in initializers(graph).values()]
+        return sum(value.size for value in arrays if value.ndim and value.dtype.kind not in "iub")
+
+    def _declared(self, entry: onnx.ValueInfoProto) -> Declared:
+        tensor = entry.type.tensor_type
+        dims = tuple(max(dim.dim_value, 0) for dim in tensor.shape.dim)
+        for name, node in self.recurrent.items():
+            if entry.name in node.input[1:4]:
+                raise EdgeGruError(
+                    f"Layer '{name}' takes its weights from the input '{entry.name}', so {self.path} does not "
+                    "hold them. Save the model with its weights (in PyTorch, export_params=True)."
+                )
+            if entry.name == node.input[0] and node.input[1] in self.constants:
+                dims = (*(dims or (0, 0))[:2], self.constants[node.input[1]].shape[-1])
+        if not dims or tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+            raise EdgeGruError(
+                f"The input '{entry.name}' of {self.path} is not an array of numbers with a stated shape. "
+                f"Make it one, or fix its value in the model. {s.refusals.WAY_FORWARD}"
+            )
+        return Declared(entry.name, dims, np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)))
+
+
+def prepare(path: Path, model: onnx.ModelProto) -> Program:
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    if opset < OLDEST_OPSET:
+        raise EdgeGruError(f"{path} uses operator set {opset}. Export it with set {OLDEST_OPSET} or later.")
+    constants = initializers(model.graph)
+    for name, value in constants.items():
+        if value.ndim and value.dtype.kind == "f" and not np.isfinite(value).all():
+            raise EdgeGruError(
+                f"'{name}' has non-finite weights (NaN or infinity), so training probably diverged. "
+                "Export an earlier checkpoint."
+            )
+    allowance = _SPARE_NUMBERS + _COPIES_OF_WEIGHTS * (
+        sum(map(np.size, constants.values())) + _inline_size(model)
+    )
+    outputs, budget, nodes = [output.name for output in model.graph.output], Budget(allowance), []
+    for node in needed(model.graph.node, outputs):
+        if is_foldable(node) and all(name in constants for name in node.input if name):
+            with s.blame(layer_name(node)):
+                results = fold(node, [constants.get(name) for name in node.input], opset, budget)
+            constants.update(zip(node.output, results, strict=True))
+        else:
+            nodes.append(node)
+    nodes = needed(fuse_layers(nodes, constants), outputs)
+    return Program(path, model, opset, constants, nodes, recurrent_layers(nodes), allowance)
+
+
+def initializers(graph: onnx.GraphProto) -> dict[str, Constant]:
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+
+
+def is_foldable(node: onnx.NodeProto) -> bool:
+    return not node.domain and node.op_type in FOLDABLE
+
+
+def needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.output):
+            kept.append(node)
+            wanted.update(filter(None, names_read(node)))
+    return kept[::-1]
+
+
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """A subgraph may read any tensor around it."""
+    for inner in all_nodes([node]):
+        yield from inner.input
+        yield from (output.name for graph in subgraphs(inner) for output in graph.output)
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    def decoded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decoded(item) for item in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+    return {entry.name: decoded(helper.get_attribute_value(entry)) for entry in node.attribute}
+
+
+def takes_time_first(program: Program, name: str) -> bool:
+    """Whether an input goes straight into a recurrent operator that has time on its first axis."""
+    readers = (node for node in program.nodes if node.op_type in RECURRENT and node.input[0] == name)
+    return any(not attributes(node).get("layout") for node in readers)
+
+
+def _inline_size(model: onnx.ModelProto) -> int:
+    """At least how many numbers the operators themselves hold."""
+    return sum(node.ByteSize() for node in model.graph.node) // 4

@@ -1,0 +1,109 @@
+"""Turns a graph that computes one step, with its states as inputs and outputs, into a model over time."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+
+from edge_gru_export.clocks import InputClock
+from edge_gru_export.graph import Concat, Dense, Graph, Input, Node, Slice, Terminal
+from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.onnx.plans import Plan, is_state_name
+from edge_gru_export.readers.symbolic import Symbolic
+from edge_gru_export.readers.symbolic.vectors import ancestors
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import BATCH, TIME
+
+_PRODUCT = 1000  # counts as this many other operations, so that a distance tells whether one lies on the way
+_DIRECTION = re.compile(r"[\W_]|in(put)?|out(put)?|prev(ious)?|next|new|old|(?<=^[hc])[0n]$")
+
+
+def pair_states(
+    plan: Plan, inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]
+) -> dict[str, str]:
+    """The output that each state input takes its next value from. Nothing in the file records this.
+
+    Alike names decide. Otherwise it is the output of the same shape that the input reaches soonest.
+    """
+    others = {name: x for name, x in inputs.items() if name != plan.main}
+    distances = {name: _distances(y.vector()) for name, y in outputs.items()}
+    candidates = sorted(
+        (_stem(old) != _stem(new), distances[new].get(x.node, math.inf), abs(place - rank), old, new)
+        for place, (old, x) in enumerate(reversed(others.items()))
+        for rank, (new, y) in enumerate(reversed(outputs.items()))
+        if x.axes == y.axes
+    )
+    pairs: dict[str, str] = {}
+    for is_unlike, distance, _, old, new in candidates:
+        if old in pairs or new in pairs.values():
+            continue
+        # An LSTM's h reaches the next h only through a product, but its c does so directly.
+        is_direct = any(distances[new].get(x.node, math.inf) < _PRODUCT for x in others.values())
+        is_likely = (
+            is_direct or is_state_name(old) or len(others) == 1 or _starts_a_layer(others[old], outputs[new])
+        )
+        if is_unlike and any(_stem(a) == _stem(b) for a, b in pairs.items()) and not is_likely:
+            continue  # the file names its states, and this is none of them
+        if is_unlike and not (is_likely and distance < math.inf):
+            raise EdgeGruError(
+                f"The input '{old}' is shaped like the output '{new}', and the file does not show whether they "
+                "are a state. Name each state's input and output alike, as in h_in and h_out."
+            )
+        pairs[old] = new
+    return pairs
+
+
+def over_time(
+    plan: Plan,
+    inputs: Mapping[str, Symbolic],
+    outputs: Mapping[str, Symbolic],
+    states: Mapping[str, str],
+    time_first: bool,
+) -> Graph:
+    """The model takes and gives whole sequences, whatever axes of size 1 the step has."""
+    clock, leading = InputClock(), (TIME, BATCH) if time_first else (BATCH, TIME)
+
+    def terminal(name: str, node: Node, step: Symbolic) -> Terminal:
+        features = [size for size in step.columns.shape if size > 1]
+        is_ids = isinstance(node, Input) and node.tokens
+        return Terminal(name, node, (*leading, *(features or [1] * (not is_ids))))
+
+    data = {name: x for name, x in inputs.items() if name not in states}
+    sequences: dict[Node, Node] = {
+        x.node: replace(x.node, time=clock) for x in data.values() if isinstance(x.node, Input)
+    }
+    results = {name: y for name, y in outputs.items() if name not in states.values()} or outputs
+    carried = [s.Carried(inputs[old].node, outputs[new].vector()) for old, new in states.items()]
+    nodes = s.over_time([y.vector() for y in results.values()], sequences, carried, clock)
+    return Graph(
+        tuple(terminal(name, sequences[x.node], x) for name, x in data.items()),
+        tuple(terminal(name, node, y) for (name, y), node in zip(results.items(), nodes, strict=True)),
+    )
+
+
+def _stem(name: str) -> str:
+    return _DIRECTION.sub("", name.lower())
+
+
+def _starts_a_layer(old: Symbolic, new: Symbolic) -> bool:
+    """Whether the input is what a GRU, LSTM or RNN operator took as its state."""
+    products = (node for node in ancestors([new.node]) if node.name.endswith(".recurrent"))
+    return any(_distances(product.source).get(old.node) == 0 for product in products)
+
+
+def _distances(end: Node) -> dict[Node, float]:
+    """How many operations lie between each ancestor and the end, by the shortest way."""
+    found, pending = {end: 0.0}, deque([end])
+    while pending:
+        node = pending.popleft()
+        distance = found[node] + (
+            _PRODUCT if isinstance(node, Dense) else not isinstance(node, Slice | Concat)
+        )
+        for source in node.sources:
+            if distance < found.get(source, math.inf):
+                found[source] = distance
+                pending.append(source)
+    return found
