@@ -16,11 +16,18 @@ from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.timing import stream_windows
 from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, quantize_all
+from edge_gru_export.quantize.decisions import picks_a_class
 from edge_gru_export.quantize.guards import guard_inputs, inferred_centres, measured_centres
 from edge_gru_export.quantize.judge import Judge, make_judge, saturation_bounds
 from edge_gru_export.quantize.ladder import Ladder, Progress
 from edge_gru_export.quantize.moments import measure_moments
-from edge_gru_export.quantize.policy import choose_plan, explain_size, missed_floor
+from edge_gru_export.quantize.policy import (
+    explain_size,
+    fixed_plan,
+    missed_floor,
+    plan_with_data,
+    plan_without_data,
+)
 from edge_gru_export.quantize.probes import probe_sequences
 from edge_gru_export.quantize.trials import Split, has_outputs, split_samples
 from edge_gru_export.source import ReadOptions, Source
@@ -62,7 +69,7 @@ def convert(
     source, evidence = confirm_forward(source, samples, scaling)
     graph = _simplified(source.graph, scaling, options.gate_clamp)
     ladder, split = _set_up(graph, samples, progress)
-    plan = choose_plan(ladder, options.scales, options.min_snr, source.parameters, samples is not None)
+    plan = _choose_plan(ladder, source.parameters, samples, options)
 
     held = ladder.judges[0]
     snrs = [decibels(share) for share in held.noise(held.run(ladder.model(plan)))]
@@ -151,6 +158,15 @@ def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[
     if samples is None:
         ladder = Ladder(guarded, forms, [judges[0].where_stable(ladder.model(ladder.exact))], progress)
     return ladder, split
+
+
+def _choose_plan(ladder: Ladder, parameters: int, samples: Samples | None, options: Options) -> Plan:
+    if options.scales != "auto":
+        return fixed_plan(ladder, options.scales)
+    if samples is None:
+        return plan_without_data(ladder, options.min_snr, parameters)
+    classifies = picks_a_class(ladder.graph, samples, bool(options.classes))
+    return plan_with_data(ladder, options.min_snr, parameters, classifies)
 
 
 def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:

@@ -11,6 +11,7 @@ from edge_gru_export.graph import Affine, Array, Graph, Input, Node
 from edge_gru_export.layers import affine
 
 SHIFT_LIMIT = 40
+_SMALLEST_OFFSET = 2.0**-100  # a smaller one could leave a denormal, which only some CPUs flush to zero
 
 
 def conditioning(node: Input) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
@@ -27,6 +28,7 @@ def condition(node: Input, centre: Array, powers: Array) -> Node:
     with np.errstate(over="ignore"):
         offset = (old_offset + centre * 2.0**-old_shift).astype(np.float32)
     offset = np.where(np.isfinite(offset), offset, old_offset)
+    offset[np.abs(offset) < _SMALLEST_OFFSET] = 0
     shift = np.clip(old_shift + np.rint(powers), -SHIFT_LIMIT, SHIFT_LIMIT).astype(np.int64)
     moved = replace(node, offset=offset if offset.any() else None, shift=shift if shift.any() else None)
     return affine(

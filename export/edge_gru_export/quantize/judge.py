@@ -22,7 +22,7 @@ _BLOCKS = 32
 _STANDARD_ERRORS = 2
 _UNSTABLE_RATIO = 100
 _HARMLESS_NOISE = 1e-5
-_CERTAIN = 0.9
+_DOUBT = 0.9 * 0.1  # the variance of a choice that is 90% sure
 _FEWEST_CLOSE_CALLS = 8
 _BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}
 
@@ -48,10 +48,7 @@ class Judge:
     def lacks_close_calls(self) -> bool:
         """Whether a probability is nearly always 0 or 1 here, where it hides the error of its scores."""
         chances = (each.values[each.counted] for each in self.references if each.is_probability)
-        return any(
-            ((rows > 1 - _CERTAIN) & (rows < _CERTAIN)).any(-1).sum() < _FEWEST_CLOSE_CALLS
-            for rows in chances
-        )
+        return any(((p * (1 - p)).sum(-1) > _DOUBT).sum() < _FEWEST_CLOSE_CALLS for p in chances)
 
     def noise(self, outputs: Sequence[Array], cautious: bool = False) -> Array:
         """Each output's error, as a share of its signal.

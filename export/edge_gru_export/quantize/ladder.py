@@ -86,7 +86,7 @@ class Ladder:
                     plan = raised
         return plan
 
-    def climb(self, start: Plan, aim: float, budget: Budget) -> Plan:
+    def climb(self, start: Plan, aim: float | Array, budget: Budget) -> Plan:
         """Takes the steps predicted to gain most for their price, measures, and goes on if need be."""
         if (self.noise(start) <= aim).all():
             return start

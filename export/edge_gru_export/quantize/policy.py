@@ -7,6 +7,7 @@ from collections import Counter
 
 from edge_gru_export.graph import Graph, Node
 from edge_gru_export.quantize.choices import Choice, Forms, Plan
+from edge_gru_export.quantize.decisions import keep_choices
 from edge_gru_export.quantize.guards import float_inputs, readings
 from edge_gru_export.quantize.judge import weakest_layer
 from edge_gru_export.quantize.ladder import Budget, Ladder
@@ -23,21 +24,44 @@ _FEW_SEQUENCES = 8
 _FEW_SEQUENCES_MARGIN_DB = 6  # they show little of how a small model's error varies from one to the next
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4
+_CHANGED_CHOICES = 0.01
+_CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
 
-def choose_plan(ladder: Ladder, scales: Scales, min_snr: float, parameters: int, has_data: bool) -> Plan:
-    if scales != "auto":
-        return (Choice(by_row=scales == "row"),) * len(ladder.forms)
-    plan = (Choice(),) * len(ladder.forms)
+def fixed_plan(ladder: Ladder, scales: Scales) -> Plan:
+    return (Choice(by_row=scales == "row"),) * len(ladder.forms)
+
+
+def plan_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Plan:
+    plan = fixed_plan(ladder, "tensor")
     room, weights = _room(ladder, plan, parameters), _weights(ladder)
-    if has_data:
-        return _hold_floor(ladder, plan, min_snr, room)
     plan = _protect_raw_inputs(ladder, plan)
     protected = ladder.residual_weights(plan)
     budget = Budget(room + ladder.extra_bytes(plan), _RESIDUAL_SHARE * weights + protected)
     if weights < _SMALL_MODEL:
         budget, min_snr = Budget(), min_snr + _SMALL_MODEL_MARGIN_DB
     return ladder.climb(ladder.add_row_scales(plan, budget), _noise_share(min_snr), budget)
+
+
+def plan_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies: bool) -> Plan:
+    """Precautions must keep to a large model's size; only a measured shortfall may go past it."""
+    plan = fixed_plan(ladder, "tensor")
+    room, weights = _room(ladder, plan, parameters), _weights(ladder)
+    if ladder.judges[0].lacks_close_calls:  # an error that the data hides is mostly the head's
+        cautious = _with_residuals(ladder, plan, [form for form in ladder.forms if form.runs_once])
+        if ladder.fits(cautious, Budget(room, _RESIDUAL_SHARE * weights)):
+            plan = cautious
+    start, floor = ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr)
+    few = sum(len(judge.samples) for judge in ladder.judges) < _FEW_SEQUENCES
+    margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
+    plan = ladder.climb(start, _noise_share(min_snr + margin), Budget(room))
+    if room < math.inf and (ladder.noise(plan) > floor).any():
+        plan = ladder.climb(start, floor, Budget())
+    if classifies:
+        allowed = max(_CHANGED_CHOICES, math.sqrt(floor))  # a lower floor accepts more
+        plan = keep_choices(ladder, plan, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
+        plan = keep_choices(ladder, plan, allowed, Budget())
+    return plan
 
 
 def missed_floor(
@@ -83,21 +107,6 @@ def explain_size(ladder: Ladder, plan: Plan, fp32: int, size: int, names: int) -
     }
     shares = "; ".join(f"{part} {count / fp32:.1%}" for part, count in parts.items() if count)
     return f"The file is over {_SIZE_SHARE:.0%} of FP32: {shares}."
-
-
-def _hold_floor(ladder: Ladder, plan: Plan, min_snr: float, room: float) -> Plan:
-    """Precautions must fit in the `room`; only the floor itself may go past it."""
-    if ladder.judges[0].lacks_close_calls:  # an error that the data hides is mostly the head's
-        cautious = _with_residuals(ladder, plan, [form for form in ladder.forms if form.runs_once])
-        if ladder.fits(cautious, Budget(room, _RESIDUAL_SHARE * _weights(ladder))):
-            plan = cautious
-    start, floor = ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr)
-    few = sum(len(judge.samples) for judge in ladder.judges) < _FEW_SEQUENCES
-    margin = _FEW_SEQUENCES_MARGIN_DB if few and _weights(ladder) < _SMALL_MODEL else 0
-    plan = ladder.climb(start, _noise_share(min_snr + margin), Budget(room))
-    if room < math.inf and (ladder.noise(plan) > floor).any():
-        return ladder.climb(start, floor, Budget())
-    return plan
 
 
 def _noise_share(snr: float) -> float:

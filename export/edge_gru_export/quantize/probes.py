@@ -91,14 +91,14 @@ def _signal(rng: np.random.Generator, steps: int, width: int, kind: int) -> Arra
         case 0:  # standardised features
             return rng.normal(0, level, (steps, width))
         case 1:
-            return np.asarray(_wander(rng, steps, width) * level)
+            return _wander(rng, steps, width) * level
         case 2 | 3 if width <= _AUDIO_COLUMNS:
             return _tones(rng, steps, width) * level**2
         case 2 if width >= _ONE_HOT_COLUMNS:
-            return (np.arange(width) == rng.integers(width, size=(steps, 1))).astype(np.float64)
+            return np.asarray(np.arange(width) == rng.integers(width, size=(steps, 1)), np.float64)
         case 3:  # features that move together
             mixing = rng.standard_normal((3, width)) / np.sqrt(3)
-            return (_wander(rng, steps, 3) @ mixing + 0.2 * rng.standard_normal((steps, width))) * level
+            return np.asarray((_wander(rng, steps, 3) @ mixing + rng.normal(0, 0.2, (steps, width))) * level)
         case 4:  # features scaled to 0..1
             return np.asarray(np.clip(rng.random(width) + 0.25 * level * _wander(rng, steps, width), 0, 1))
     held = rng.standard_normal((4, width))[np.sort(rng.integers(4, size=steps))]  # steps between levels

@@ -157,3 +157,8 @@ def test_random_graphs_keep_their_function(seed):
     for _ in range(8):
         nodes.append(random_layer(b, nodes[-1], nodes))
     simplified(nodes[0], b.dense(nodes[-1], 2), *([nodes[4]] if seed % 3 == 0 else []))
+
+
+def test_an_offset_that_cpus_would_disagree_on_is_not_stored():
+    b, x = Builder(), floats(2)
+    assert simplified(x, b.gru(layers.affine(x, 1, [1e-35, 2]), 4)).inputs[0].node.offset.tolist() == [0, -2]
