@@ -56,7 +56,7 @@ INLINE void store_first(void *to, uint32_t count, vec value)
         memcpy(next, &part, sizeof *next);
 }
 
-INLINE uint32_t any_bits(vec value, uint32_t bits)
+INLINE uint32_t any_high_bits(vec value, uint32_t bits)
 {
     return !_mm256_testz_si256(value, all((int32_t)bits));
 }
@@ -448,5 +448,5 @@ static void linear(const egru_product *product, const egru_operand *operand)
     (operand->count == 1 ? linear_for_one : linear_for_many)(product, operand);
 }
 
-const egru_backend egru_avx2_backend = X86_BACKEND("avx2");
+const egru_backend egru_avx2_backend = SIMD_BACKEND("avx2", runs_here);
 #endif

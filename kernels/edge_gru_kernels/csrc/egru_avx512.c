@@ -47,7 +47,7 @@ INLINE void store_first(void *to, uint32_t count, vec value)
     _mm512_mask_storeu_epi32(to, first_lanes(count), value);
 }
 
-INLINE uint32_t any_bits(vec value, uint32_t bits)
+INLINE uint32_t any_high_bits(vec value, uint32_t bits)
 {
     return _mm512_test_epi32_mask(value, all((int32_t)bits));
 }
@@ -194,5 +194,5 @@ EGRU_TARGET static void linear(const egru_product *product, const egru_operand *
     }
 }
 
-const egru_backend egru_avx512_backend = X86_BACKEND("avx512-vnni");
+const egru_backend egru_avx512_backend = SIMD_BACKEND("avx512-vnni", runs_here);
 #endif

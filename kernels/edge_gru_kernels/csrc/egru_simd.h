@@ -1,0 +1,179 @@
+/* All that the packing vector backends share, written over a vector of EGRU_LANES words.
+ *
+ * Before including this, a backend defines EGRU_TARGET, the types `vec`, `multiplier`, `cubics` and `tails`,
+ * and FACTOR_SHIFT, GROUP_PANELS, COLUMN_STEP and TERMS. Afterwards it defines `linear` and the functions
+ * that are declared here. */
+#include <stddef.h>
+
+#include "egru_lanes.h"
+
+#ifdef __GNUC__
+#define INLINE EGRU_TARGET static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+#define LIKELY(test) __builtin_expect(test, 1)
+#define UNROLLED _Pragma("GCC unroll 8")
+#else
+#define INLINE static __forceinline
+#define NOINLINE __declspec(noinline)
+#define LIKELY(test) (test)
+#define UNROLLED
+#endif
+
+#define EACH(index, count) UNROLLED for (uint32_t index = 0; index < (count); index++)
+
+INLINE vec load(const void *from);
+INLINE void store(void *to, vec value);
+INLINE vec load_first(const void *from, uint32_t count); /* fewer than EGRU_LANES words, then zeros */
+INLINE void store_first(void *to, uint32_t count, vec value);
+INLINE vec all(int32_t value);
+INLINE vec add(vec a, vec b);
+INLINE vec subtract(vec a, vec b);
+INLINE vec absolute(vec value);
+INLINE vec bits_and(vec a, vec b);
+INLINE vec bits_or(vec a, vec b);
+INLINE vec shift_left(vec value, int32_t count);
+INLINE vec shift_right(vec value, int32_t count); /* keeps the sign; the count may pass 31 */
+INLINE vec half_rounded(vec value);
+INLINE vec clamp(vec value, int32_t least, int32_t most);
+INLINE vec max_unsigned(vec a, vec b);
+INLINE uint32_t largest_unsigned(vec value);
+INLINE uint32_t any_high_bits(vec value, uint32_t bits); /* which run down from the top one */
+INLINE vec select_negative(vec test, vec if_negative, vec otherwise);
+
+INLINE vec subtract_floats(vec a, vec b);
+INLINE vec multiply_floats(vec a, vec b);
+INLINE vec truncated(vec floats);
+INLINE vec nearest_floats(vec value);
+
+INLINE multiplier multiplier_of(vec factors);            /* which come shifted left by FACTOR_SHIFT */
+INLINE vec mul_high(vec value, multiplier by);           /* egru_mul_high */
+INLINE void store_narrowed(int16_t *to, const vec *row); /* EGRU_ROW_WORDS numbers, saturated */
+static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns);
+
+/* egru_sigmoid_tail for a pair of vectors, of which `half` then picks one. */
+INLINE cubics cubics_of(const int16_t *table);
+INLINE tails sigmoid_tails(const cubics *table, const vec *p, int is_decay);
+INLINE vec tail_shifted(const tails *tail, int half, int left); /* mantissa << left >> shift */
+/* egru_mul_high(value, mantissa / 2) << left >> shift */
+INLINE vec times_tail(vec value, const tails *tail, int half, int left);
+
+#include "egru_gates.h"
+#include "egru_panels.h"
+
+/* ---- Narrowing ---- */
+
+enum { ROW_VECTORS = EGRU_ROW_WORDS / EGRU_LANES };
+
+/* EGRU_ROW_WORDS numbers. `inside` is NULL, or clears those past the width. */
+INLINE void load_row(vec *row, const int32_t *from, const vec *inside)
+{
+    EACH(i, ROW_VECTORS)
+    row[i] = inside ? bits_and(load(from + i * EGRU_LANES), inside[i]) : load(from + i * EGRU_LANES);
+}
+
+INLINE vec with_magnitudes(vec bits, const int32_t *from, const vec *inside)
+{
+    vec row[ROW_VECTORS];
+    load_row(row, from, inside);
+    EACH(i, ROW_VECTORS) bits = bits_or(bits, absolute(row[i]));
+    return bits;
+}
+
+INLINE void narrow_row(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
+{
+    vec row[ROW_VECTORS], half = all((int32_t)((UINT32_C(1) << shift) >> 1));
+    load_row(row, from, inside);
+    EACH(i, ROW_VECTORS) row[i] = shift_right(add(row[i], half), shift);
+    store_narrowed(to, row);
+}
+
+/* Leaves zeros past the width, so that products need no tail. */
+EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
+{
+    static const int32_t edge[2 * EGRU_ROW_WORDS] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                                     -1, -1, -1, -1, -1, -1, -1, -1};
+    const egru_operand o = *operand;
+    size_t padded = egru_padded(o.width), last = padded - EGRU_ROW_WORDS;
+    uint32_t too_large = UINT32_MAX << egru_min(o.bits + o.least_shift, 31);
+    vec inside[ROW_VECTORS];
+    load_row(inside, edge + (padded - o.width), NULL);
+    int16_t *out = o.data;
+    for (size_t vector = 0; vector < o.count; vector++, in += stride, out += padded) {
+        vec bits = with_magnitudes(all(0), in + last, inside);
+        for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
+            bits = with_magnitudes(bits, in + i, NULL);
+        /* As a branch, this lets the product start before the search has ended. */
+        int32_t shift = o.least_shift;
+        if (any_high_bits(bits, too_large))
+            shift = egru_narrowing_shift(operand, largest_unsigned(bits));
+        o.shifts[vector] = shift;
+        for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
+            narrow_row(out + i, in + i, NULL, shift);
+        narrow_row(out + last, in + last, inside, shift);
+    }
+}
+
+/* ---- Floats ---- */
+
+INLINE vec power_of_two(int32_t exponent)
+{
+    return all((exponent + 127) << 23);
+}
+
+/* Stores (in - offsets) * scales, and returns the larger of `largest` and their sizes. */
+INLINE vec scale_floats(int32_t *out, vec in, vec offsets, vec scales, vec largest)
+{
+    vec scaled = multiply_floats(subtract_floats(in, offsets), scales);
+    store(out, scaled);
+    return max_unsigned(largest, add(scaled, scaled)); /* doubling drops the sign */
+}
+
+EGRU_TARGET static int32_t from_floats(int32_t *out, const void *in, const uint32_t *offsets,
+                                       const uint32_t *scales, uint32_t width)
+{
+    const uint32_t *floats = in;
+    size_t i = 0;
+    uint32_t rest = width % EGRU_LANES;
+    vec largest = all(0);
+    for (; i < width - rest; i += EGRU_LANES)
+        largest = scale_floats(out + i, load(floats + i), load(offsets + i), load(scales + i), largest);
+    if (rest)
+        largest = scale_floats(out + i, load_first(floats + i, rest), load_first(offsets + i, rest),
+                               load_first(scales + i, rest), largest);
+    int32_t exponent = egru_input_exponent(largest_unsigned(largest) >> 1);
+    for (i = 0; i < width && exponent != EGRU_INFINITE; i += EGRU_LANES)
+        store(out + i, truncated(multiply_floats(load(out + i), power_of_two(-exponent))));
+    return exponent;
+}
+
+INLINE vec floats_of(const int32_t *in, int32_t exponent)
+{
+    return multiply_floats(nearest_floats(load(in)), power_of_two(exponent));
+}
+
+EGRU_TARGET static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t exponent)
+{
+    if (!egru_is_plain_exponent(exponent)) {
+        egru_to_floats_scalar(out, in, width, exponent);
+        return;
+    }
+    size_t i = 0;
+    uint32_t rest = width % EGRU_LANES;
+    for (; i < width - rest; i += EGRU_LANES)
+        store((uint32_t *)out + i, floats_of(in + i, exponent));
+    if (rest)
+        store_first((uint32_t *)out + i, rest, floats_of(in + i, exponent));
+}
+
+#define SIMD_BACKEND(backend_name, cpu_test)                                                                 \
+    {.name = backend_name,                                                                                   \
+     .runs_here = cpu_test,                                                                                  \
+     .packed_size = packed_size,                                                                             \
+     .pack = pack,                                                                                           \
+     .narrow = narrow,                                                                                       \
+     .linear = linear,                                                                                       \
+     .update = update,                                                                                       \
+     .activate = activate,                                                                                   \
+     .from_floats = from_floats,                                                                             \
+     .to_floats = to_floats,                                                                                 \
+     .lanes = EGRU_LANES_TABLE}
