@@ -6,11 +6,18 @@
 
 static const egru_backend *const fastest_first[] = {
 #ifdef EGRU_X86
-    &egru_avx512_backend,
-    &egru_avx2_backend,
+    &egru_avx512_backend,   &egru_avx2_backend,
 #endif
-    &egru_scalar_backend,
-    NULL,
+#ifdef EGRU_NEON_DOT
+    &egru_neon_dot_backend,
+#endif
+#ifdef EGRU_NEON
+    &egru_neon_backend,
+#endif
+#ifdef EGRU_WASM
+    &egru_wasm_backend,
+#endif
+    &egru_scalar_backend,   NULL,
 };
 
 /* The first backend from `list` on that this CPU can run. */

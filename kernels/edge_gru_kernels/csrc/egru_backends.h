@@ -9,4 +9,27 @@
 extern const egru_backend egru_avx512_backend, egru_avx2_backend;
 #endif
 
+#if defined(__aarch64__) && defined(__ARM_NEON) || defined(_M_ARM64) || defined(_M_ARM64EC)
+#define EGRU_ARM64 1
+#endif
+
+/* Debian's 32-bit Arm leaves NEON out by default, but there GCC can add it to single functions. */
+#if defined(EGRU_ARM64) || defined(__ARM_NEON) ||                                                            \
+    (defined(__arm__) && defined(__linux__) && !defined(__clang__) && __GNUC__ >= 8 &&                       \
+     __ARM_ARCH_PROFILE == 'A' && __ARM_FP)
+#define EGRU_NEON 1
+extern const egru_backend egru_neon_backend;
+#endif
+
+#if defined(EGRU_ARM64) &&                                                                                   \
+    (defined(__ARM_FEATURE_DOTPROD) || defined(__linux__) || defined(__APPLE__) || defined(_WIN32))
+#define EGRU_NEON_DOT 1
+extern const egru_backend egru_neon_dot_backend;
+#endif
+
+#ifdef __wasm_simd128__
+#define EGRU_WASM 1
+extern const egru_backend egru_wasm_backend;
+#endif
+
 #endif

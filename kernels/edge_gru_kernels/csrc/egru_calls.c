@@ -16,7 +16,7 @@ egru_status egru_check_memory(const void *memory, size_t size, size_t needed)
 static int take_strides(size_t *room, uint32_t count, size_t stride)
 {
     /* Most calls are spared the division. */
-    if ((uint64_t)stride <= UINT32_MAX ? (uint64_t)count * (uint32_t)stride > *room : count > *room / stride)
+    if ((uint64_t)stride >> 32 == 0 ? (uint64_t)count * (uint32_t)stride > *room : count > *room / stride)
         return 0;
     *room -= count * stride;
     return 1;

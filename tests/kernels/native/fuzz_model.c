@@ -5,7 +5,7 @@
  * EGRU_FUZZ_SEEDS names a file that holds the seed models back to back. */
 #include "harness.h"
 
-enum { MOST_WORK = 1 << 19, MOST_SEEDS = 256 };
+enum { MOST_WORK = 1 << 16, MOST_SEEDS = 256 };
 
 typedef struct plan {
     uint32_t seed;

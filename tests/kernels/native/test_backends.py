@@ -1,13 +1,14 @@
 """Every backend gives scalar's bits, on every CPU that there is a compiler and an emulator for."""
 
 import platform
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from edge_gru_kernels.runtime import backends
 from kernels.native.programs import FUZZED, HERE, build, model_files, run_on_models
-from toolchains import lacking, require
+from toolchains import lacking, require, require_programs
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86-64 host")
 
@@ -43,4 +44,30 @@ def test_avx512_in_emulation(host, tmp_path):
     emulated = gcc.compile([HERE / "emulated/avx512.c"], ["-O1", "-Wno-psabi", f"-I{HERE / 'emulated'}"])
     names, digests = check_backends(gcc, build(gcc, "check_backends", tmp_path, runtime=others + emulated))
     assert names[0] == "avx512-vnni"
+    assert digests == host[1]
+
+
+CLANG = {"compiler": "clang", "cflags": "--target=aarch64-linux-gnu"}
+EMULATED = {
+    "aarch64": ("aarch64", {}, ["neon-dot", "neon"]),
+    "aarch64-no-dot": ("aarch64-no-dot", {}, ["neon"]),
+    "aarch64-clang": (
+        "aarch64",
+        CLANG,
+        ["neon-dot", "neon"],
+    ),
+    "armv7": ("armv7", {}, ["neon"]),
+    "armv7-detected": ("armv7", {"cflags": ""}, ["neon"]),
+    "armv7-no-neon": ("armv7", {"cflags": "", "launcher": "qemu-arm -cpu cortex-a9,neon=off"}, []),
+    "wasm": ("wasm", {}, ["wasm-simd"]),
+}
+
+
+@pytest.mark.parametrize("case", EMULATED)
+def test_other_cpus_choose_their_backends_and_give_the_same_bits(case, host, tmp_path):
+    name, changes, expected = EMULATED[case]
+    toolchain = replace(require(name), **changes)
+    require_programs(toolchain.compiler)
+    names, digests = check_backends(toolchain, build(toolchain, "check_backends", tmp_path))
+    assert names == [*expected, "scalar"]
     assert digests == host[1]
