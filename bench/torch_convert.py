@@ -53,9 +53,7 @@ def microseconds(layers: list[nn.Module], arguments: tuple[Any, ...]) -> list[fl
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    print(
-        "| Layer | Call | edge-gru, µs | Lead over FP32 | Lead over `quantize_dynamic` |\n|---|---|--:|--:|--:|"
-    )
+    print("| Layer | Call | edge-gru, µs | Lead over FP32 | Over `quantize_dynamic` |\n|---|---|--:|--:|--:|")
     for layer, calls in cases():
         contenders = [convert(layer), layer.eval(), quantized_by_pytorch(layer)]
         for call, arguments in calls.items():

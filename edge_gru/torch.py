@@ -77,7 +77,7 @@ def _layers(module: nn.Module) -> dict[str, Layer]:
                 and "super" not in forward.__code__.co_names
             ):
                 raise EdgeGruError(
-                    f"Layer '{name}' replaces the GRU's forward() without calling super().forward(), so it may "
+                    f"Layer '{name}' has a forward() that does not call super().forward(), so it may "
                     "be another kind of cell. Export it with edge_gru.export(), which follows its code."
                 )
             found[name] = child

@@ -16,49 +16,93 @@ from edge_gru_kernels.arrays import FLOAT
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model, load
 from edge_gru_kernels.plans import Runner
-from edge_gru_kernels.ports import BATCH, TIME, Axes
+from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.states import padded
 
 Floats = NDArray[np.float32]
 _ONE = np.array(2.0**lib.EGRU_STATE_BITS, FLOAT)
 _UNIT = 1 / _ONE
 _SQUARED_LIMIT = lib.EGRU_STATE_LIMIT**2
 _WORK_PER_THREAD = 20_000_000  # multiply-adds; starting a thread takes as long as a quarter of these
+_KEPT_BATCHES = 16
 _is_tracing = torch._C._is_tracing
+
+
+class Batch:
+    """The runtime's state for a number of sequences, kept between calls since making it is slow."""
+
+    def __init__(self, model: Model, size: int) -> None:
+        stream = None if model.stream_obstacle or not size else model.stream(size)
+        self.step = stream.step if stream else None
+        self.words = stream._words if stream else model.runtime.start_state(size)
+        (entry,) = model.runtime.manifest["states"]
+        stack, width, first = len(entry["offsets"]), entry["width"], entry["offsets"][0]
+        layers = self.words[:, first : first + stack * padded(width)].reshape(size, stack, padded(width))
+        self.states = layers[..., :width].swapaxes(0, 1)
+
+    def start(self, states: Floats | None) -> None:
+        if states is None:
+            self.states.fill(0)
+            return
+        if states.shape != self.states.shape:
+            raise EdgeGruError(
+                f"hx amounts to shape {states.shape}, but must be (layers * directions, batch, hidden) = "
+                f"{self.states.shape}."
+            )
+        # The sum of squares settles most calls, in a third of the time. NaN fails both tests.
+        if not (np.vdot(states, states) <= _SQUARED_LIMIT or np.abs(states).max() <= lib.EGRU_STATE_LIMIT):
+            raise EdgeGruError(
+                f"hx must be finite and within ±{lib.EGRU_STATE_LIMIT} (a GRU's own state stays within ±1). "
+                "Check where it came from."
+            )
+        self.states[...] = states * _ONE
 
 
 class Kernel:
     """Runs a stack of GRUs from and to PyTorch's states, which keep all 24 bits of the runtime's."""
 
-    def __init__(self, model: Model, leading: Axes) -> None:
-        (given,), (result,), runtime = model.inputs, model.outputs, model.runtime
-        (state,) = runtime.manifest["states"]
-        self.model, self._leading, self._hidden = model, leading, state["width"]
-        self._columns = [np.s_[:, offset : offset + self._hidden] for offset in state["offsets"]]
+    def __init__(self, model: Model, batch_first: bool) -> None:
+        self.model, self._batch_first = model, batch_first
+        leading = (BATCH, TIME) if batch_first else (TIME, BATCH)
+        given, result = (port._replace(axes=(*leading, port.width)) for port in model.inputs + model.outputs)
+        self._runner = Runner(model.runtime, (given,), (result,), False)
+        self._width = given.width
         self._work = model.record["fp32_bytes"] // 4 // given.width  # for each number of the input
-        ends = [(port._replace(axes=(*leading, port.width)),) for port in (given, result)]
-        self._runner = Runner(runtime, ends[0], ends[1], False)
+        self._idle: dict[int, Batch] = {}  # a thread takes one out while it uses it
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.model, self._leading)
+        return Kernel, (self.model, self._batch_first)
 
-    def run(self, x: Floats, batch: int, start: Floats | None, lengths: Any = None) -> tuple[Floats, Floats]:
+    def run(self, x: Floats, size: int, start: Floats | None, lengths: Any = None) -> tuple[Floats, Floats]:
         """States are (layers * directions, batch, hidden)."""
-        shape = (len(self._columns), batch, self._hidden)
-        words = self.model.runtime.start_state(batch)
-        if start is not None:
-            _check_start(start, shape)
-            scaled = start * _ONE
-            for place, columns in enumerate(self._columns):
-                words[columns] = scaled[place]
+        batch = self._idle.pop(size, None) or self._batch(size)
+        batch.start(start)
         shares = x.size * self._work // _WORK_PER_THREAD
-        (y,) = self._runner.run(
-            [x], lengths, min(shares, torch.get_num_threads()) if shares > 1 else 1, words
-        )
-        final = np.empty(shape, FLOAT)
-        for place, columns in enumerate(self._columns):
-            final[place] = words[columns]
-        final *= _UNIT
+        is_step = x.ndim == 3 and x.shape[self._batch_first] == 1 and x.shape[2] == self._width
+        if is_step and batch.step and shares < 2:
+            y = batch.step(x[:, 0])[:, None] if self._batch_first else batch.step(x[0])[None]
+        else:
+            threads = min(shares, torch.get_num_threads()) if shares > 1 else 1
+            (y,) = self._runner.run([np.ascontiguousarray(x)], lengths, threads, batch.words)
+        final = batch.states.astype(FLOAT, "C") * _UNIT
+        self._idle[size] = batch
         return y, final
+
+    def step(self, x: Floats, start: Floats | None) -> Floats:
+        """For a single layer, whose output is its state."""
+        size = len(x)
+        if not size or x.size * self._work >= 2 * _WORK_PER_THREAD or x.shape[1:] != (self._width,):
+            return self.run(x[:, None], size, start)[0][:, 0]
+        batch: Any = self._idle.pop(size, None) or self._batch(size)
+        batch.start(start)
+        y: Floats = batch.step(x)
+        self._idle[size] = batch
+        return y
+
+    def _batch(self, size: int) -> Batch:
+        if len(self._idle) >= _KEPT_BATCHES:
+            self._idle.clear()
+        return Batch(self.model, size)
 
 
 class Int8Layer(nn.Module):
@@ -75,7 +119,7 @@ class Int8Layer(nn.Module):
         for name, weight in list(self.named_parameters(recurse=False)):
             if name.startswith(("weight_ih", "weight_hh", "bias_ih", "bias_hh")):
                 setattr(self, name, nn.Parameter(weight.new_empty(0), requires_grad=False))
-        self._kernel = Kernel(model, (BATCH, TIME) if getattr(self, "batch_first", True) else (TIME, BATCH))
+        self._kernel = Kernel(model, bool(getattr(self, "batch_first", True)))
 
     def get_extra_state(self) -> Tensor:
         return torch.frombuffer(bytearray(self.model.data), dtype=torch.uint8)
@@ -134,10 +178,11 @@ class GRU(Int8Layer, nn.GRU):
 class GRUCell(Int8Layer, nn.GRUCell):
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         x = self._input(input)
-        is_batched = x.ndim > 1
-        start = None if hx is None else _floats(hx)[None] if is_batched else _floats(hx)[None, None]
-        _, final = self._kernel.run(x[:, None] if is_batched else x[None], len(x) if is_batched else 1, start)
-        result = from_numpy(final[0] if is_batched else final[0, 0])
+        start = None if hx is None else _floats(hx)[None]
+        if x.ndim > 1:
+            result = from_numpy(self._kernel.step(x, start))
+        else:
+            result = from_numpy(self._kernel.step(x[None], None if start is None else start[None])[0])
         return result if input.dtype is torch.float32 else result.to(input.dtype)
 
 
@@ -161,17 +206,4 @@ def _floats(tensor: Tensor) -> Floats:
         if not tensor.is_floating_point():
             raise EdgeGruError(f"A GRU takes floats, not {tensor.dtype}. Convert the input with float().")
         tensor = tensor.float()
-    return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
-
-
-def _check_start(start: Floats, shape: tuple[int, ...]) -> None:
-    if start.shape != shape:
-        raise EdgeGruError(
-            f"hx amounts to shape {start.shape}, but must be (layers * directions, batch, hidden) = {shape}."
-        )
-    # The sum of squares settles nearly every call, in a third of the time. NaN fails both tests.
-    if not (np.vdot(start, start) <= _SQUARED_LIMIT or np.abs(start).max() <= lib.EGRU_STATE_LIMIT):
-        raise EdgeGruError(
-            f"hx must be finite and within ±{lib.EGRU_STATE_LIMIT} (a GRU's own state stays within ±1). "
-            "Check where it came from."
-        )
+    return tensor.numpy(force=True)

@@ -81,3 +81,11 @@ def test_the_demos_training_script_writes_a_checkpoint_like_the_one_that_ships(e
     example("demo/train.py", "--steps", "5", "--output", "motor.pth")
     fresh, shipped = (torch.load(folder / "motor.pth") for folder in (tmp_path, EXAMPLES / "demo"))
     assert {key: value.shape for key, value in fresh.items()} == {k: v.shape for k, v in shipped.items()}
+
+
+def test_the_transformer_example_keeps_its_accuracy_and_counts_its_work(example):
+    text = example("transformer_decoder.py", "--steps", "200")
+    fp32, int8 = row(text, "Whole dates right, %")
+    assert fp32 > 60 and abs(fp32 - int8) <= 0.5 and len(row(text, "Encoder, one date, ms")) == 2
+    gru, transformer = 2 * 3 * 64 * (128 + 64), 12 * 128**2 + 2 * 300 * 128
+    assert row(text, "300 steps") == pytest.approx([300e-6 * gru, 300e-6 * transformer], abs=0.05)

@@ -1,4 +1,4 @@
-"""--model FILE.py:NAME on scripts as people write them. Each script, really run, gives the expected values."""
+"""--model FILE.py:NAME on scripts as people write them. Really running each gives the expected values."""
 
 import json
 import os

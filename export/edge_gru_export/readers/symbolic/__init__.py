@@ -43,6 +43,7 @@ from edge_gru_export.readers.symbolic.states import (
     is_final_state,
     over_time,
 )
+from edge_gru_export.readers.symbolic.statistics import cumulative_sum, logarithm, square_root, variance
 from edge_gru_export.readers.symbolic.tensor import Operand, Run, Symbolic
 from edge_gru_export.readers.symbolic.windows import conv1d, pad, pool1d
 
@@ -61,6 +62,7 @@ __all__ = [
     "blame",
     "cat",
     "conv1d",
+    "cumulative_sum",
     "einsum",
     "elementwise",
     "embedding",
@@ -73,6 +75,7 @@ __all__ = [
     "is_final_state",
     "layer_norm",
     "linear",
+    "logarithm",
     "matmul",
     "narrow",
     "over_features",
@@ -87,6 +90,8 @@ __all__ = [
     "select",
     "softmax",
     "split",
+    "square_root",
     "stack",
     "tile",
+    "variance",
 ]

@@ -199,10 +199,18 @@ def _last_real_step(x: Symbolic, items: list[Any], arrays: Sequence[int]) -> lis
     return [plain[str(x.axes[place])] if place in arrays else item for place, item in enumerate(items)]
 
 
+def _with_first_step_twice(head: Symbolic, x: Symbolic, axis: int) -> Symbolic | None:
+    is_first = isinstance(head.node, Reduce) and head.node.kind == "first" and head.node.source is x.node
+    is_whole = x.axes[axis] == TIME and np.array_equal(head.columns, x.columns)
+    return pad_time(x, 1, 0, "replicate") if is_first and is_whole else None
+
+
 def _cat_in_time(parts: Sequence[Operand], tensors: Sequence[Symbolic], axis: int) -> Symbolic:
     x = tensors[0]
     if any(BATCH in str(tensor.axes[axis]) for tensor in tensors):
         raise Unsupported(f"joins along the batch axis, and so {MIXES_BATCH}")
+    if len(parts) == len(tensors) == 2 and (sequence := _with_first_step_twice(*tensors, axis)):
+        return sequence
     values = [getattr(p.node, "value", 1) if isinstance(p, Symbolic) else p for p in parts if p is not x]
     if any(np.any(value) for value in values):
         raise Unsupported("joins sequences end to end")

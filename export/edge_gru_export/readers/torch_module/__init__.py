@@ -109,6 +109,8 @@ def _notes(module: nn.Module, followed: Followed, graph: Graph, inferred: bool) 
         yield f"forward() computes one step. The model runs it over time{fed}."
     if plan.fixed_length:
         yield f"forward() only holds at {plan.steps[0]} steps, so the model takes no other length."
+    if followed.has_whole_numbers:
+        yield "forward() also returns whole numbers, such as classes or lengths. The model leaves those out."
     if followed.cleared:
         names = ", ".join(".".join(filter(None, attribute)) for attribute in followed.cleared)
         yield f"forward() keeps {names} between calls. The model starts from zeros there."

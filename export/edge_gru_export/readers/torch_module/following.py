@@ -35,6 +35,7 @@ class Followed:
     cleared: tuple[Attribute, ...]  # states that the module keeps between calls
     state_inputs: int  # how many of the graph's inputs are state arguments that do more than start a layer
     used: Mapping[str, int]
+    has_whole_numbers: bool  # among its results, which the graph leaves out
 
 
 def run_copy(
@@ -77,6 +78,7 @@ def follow(module: nn.Module, plan: Plan) -> Followed | Refused:
     except Exception as error:
         raise DoesNotRun(f"{type(error).__name__}: {error}") from error
 
+    tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
     outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), type(module).__name__)
     if isinstance(outputs, Refused):
         return outputs
@@ -96,7 +98,11 @@ def follow(module: nn.Module, plan: Plan) -> Followed | Refused:
     if plan.states and not plan.feedback and not state_inputs:
         kept = {place: end for place, end in kept.items() if not s.is_final_state(graph, end.node)} or kept
     graph = Graph(graph.inputs, tuple(kept.values()))
-    return Followed(graph, plan, tuple(kept), cleared, state_inputs, tracer.used)
+    has_whole_numbers = any(
+        isinstance(leaf, Tensor) and not leaf.is_floating_point() and place not in kept
+        for place, leaf in enumerate(tensors)
+    )
+    return Followed(graph, plan, tuple(kept), cleared, state_inputs, tracer.used, has_whole_numbers)
 
 
 def _clocks(plan: Plan) -> dict[int, Clock]:
@@ -143,7 +149,9 @@ def _outputs(tracer: Tracer, result: Any, batch_position: int, owner: str) -> di
     for place, (name, tensor) in enumerate(tensors):
         value = tracer.result(tensor)
         if isinstance(value, Refused):
-            return value
+            if tensor.is_floating_point() or not any(other.is_floating_point() for _, other in tensors):
+                return value
+            continue  # such as the predicted class, beside its scores
         if value and value.node.clock is not None:
             taken = [terminal.name for terminal in outputs.values()]
             name = name or "output"

@@ -21,7 +21,7 @@ from edge_gru_export.source import Layout
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
-MAX_WIDTHS = 12
+MAX_WIDTHS = 14
 MAX_GUESSES = 600  # at each choice of sizes
 _STATE = re.compile(
     r"(?i)hid|state|memory|carry|cache|^(prev|last|init)?_?[hc][xnst]?_?(\d|prev|tm1|in|init)?$"
@@ -107,7 +107,7 @@ class Guesser:
             if not is_first and _MASK.search(name):
                 return [Mask("pad" in name.lower()), Mask("pad" not in name.lower())]
             states = [*self._default_starts(optional or value is None), *self._layer_starts()]
-            return [*states] if is_state else [*self._inferred_data(), *([] if is_first else states)]
+            return [*states] if is_state else [*self._inferred_data(is_first), *([] if is_first else states)]
         parts = leaves(value)
         if isinstance(value, list) and all(isinstance(part, int) for part in parts):
             return [Lengths(as_list=True), Fixed(value)]
@@ -150,7 +150,7 @@ class Guesser:
         numbers = [Data(form, self.dtype) for form in forms]
         return [*numbers, *found] if example.is_floating_point() else [*found, *numbers]
 
-    def _inferred_data(self) -> list[Data]:
+    def _inferred_data(self, is_first: bool) -> list[Data]:
         id_forms = self._by_layout([(BATCH, TIME), (TIME, BATCH), (BATCH,), (TIME,)])
         found = [Data(form, torch.int64, size) for size in self._tables for form in id_forms]
         for width in self._widths:
@@ -158,8 +158,12 @@ class Guesser:
             forms += [(BATCH, TIME), (TIME, BATCH)] if width == 1 else []
             forms += [(BATCH, width), (1, BATCH, width), (TIME, width)]
             found += [Data(form, self.dtype) for form in self._by_layout(forms)]
+        # Several inputs seldom share a width, so each of the later ones tries the likely widths first.
+        usual = [(*lead, w) for lead in ((BATCH, TIME), (BATCH,), (TIME, BATCH)) for w in self._widths[:4]]
+        tokens = len(self._tables) * len(id_forms)
+        found[tokens:tokens] = [] if is_first else [Data(form, self.dtype) for form in self._by_layout(usual)]
         one_hot = [Data(form, torch.int64, self._widths[0]) for form in id_forms[:2] if self._widths]
-        return [*found, *one_hot]
+        return list(dict.fromkeys([*found, *one_hot]))
 
     def _by_layout(self, forms: Iterable[Axes]) -> list[Axes]:
         forms = list(dict.fromkeys(forms))
@@ -186,7 +190,12 @@ class Guesser:
             columns - rows // gates for rows, columns in sides for gates in (1, 2, 3, 4) if not rows % gates
         ]
         sums = [first + second for first, second in itertools.combinations(widths[:3], 2)]
-        likely = [*widths[:4], *(side[1] for side in sides), *shares, *widths, *sums]
+        embedded = sum(child.embedding_dim for child in children if isinstance(child, nn.Embedding))
+        rests = [width - embedded for width in widths[:1] if embedded]
+        halves = [width // 2 for width in widths[:1] if not width % 2]
+        spans = [child.kernel_size[-1] for child in children[:2] if isinstance(child, nn.Conv2d)]
+        likely = [*spans, *widths[:2], *rests, *widths[:4], *(side[1] for side in sides), *shares]
+        likely += [*halves, *widths, *sums]
         return [width for width in dict.fromkeys(likely) if width > 0][:MAX_WIDTHS]
 
     def _default_starts(self, optional: bool) -> list[State]:

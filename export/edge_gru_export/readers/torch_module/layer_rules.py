@@ -14,6 +14,7 @@ from edge_gru_export.cells import Cell
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.symbolic import Operand, Recurrence, Symbolic, Unsupported
 from edge_gru_export.readers.torch_module.call import Call, Rules, spread
+from edge_gru_kernels.ports import TIME
 
 rules = Rules()
 Weight = NDArray[Any]
@@ -94,6 +95,27 @@ def _conv1d(
     total = _one(dilation) * (weight.shape[-1] - 1) * (padding == "same")
     before, after = (total // 2, total - total // 2) if isinstance(padding, str) else (_one(padding),) * 2
     return s.conv1d(input, weight, bias, _one(stride), _one(dilation), before, after, call.layer)
+
+
+@rules("conv2d")
+def _conv2d(
+    call: Call,
+    input: Symbolic,
+    weight: Weight,
+    bias: Weight | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Symbolic:
+    """A kernel that spans all the features is a Conv1d."""
+    time, across = (0, 1) if input.axes[2] == TIME else (1, 0)
+    strides, pads, dilations = (np.broadcast_to(size, 2).tolist() for size in (stride, padding, dilation))
+    if groups > 1 or pads[across] or input.axes[2 + across] != weight.shape[2 + across]:
+        raise Unsupported("is a Conv2d that slides along the features")
+    x, kernel = input.move(2 + time, 3), np.moveaxis(weight, 2 + time, 3)
+    x, kernel = x.reshape((x.shape[0], -1, x.shape[3])), kernel.reshape(len(kernel), -1, kernel.shape[3])
+    return _conv1d(call, x, kernel, bias, strides[time], pads[time], dilations[time]).unsqueeze(2 + across)
 
 
 @rules("max_pool1d")

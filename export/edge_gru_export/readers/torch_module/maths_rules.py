@@ -69,7 +69,56 @@ def _reciprocal(call: Call, input: Symbolic) -> Symbolic:
 
 @rules("pow", "square")
 def _power(call: Call, input: Symbolic, exponent: float = 2) -> Symbolic:
-    return s.power(input, float(exponent))
+    if exponent < 0:
+        return _reciprocal(call, _power(call, input, -exponent))
+    return s.square_root(input) if exponent == 0.5 else s.power(input, float(exponent))
+
+
+@rules("sqrt", "rsqrt")
+def _root(call: Call, input: Symbolic) -> Symbolic:
+    return _power(call, input, 0.5 if call.function == "sqrt" else -0.5)
+
+
+@rules("log")
+def _logarithm(call: Call, input: Symbolic) -> Symbolic:
+    return s.logarithm(input)
+
+
+@rules("var", "std")
+def _spread_of(
+    call: Call,
+    input: Symbolic,
+    dim: Any,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> Symbolic:
+    variance = s.variance(input, spread((dim,)), unbiased if correction is None else correction, keepdim)
+    return variance if call.function == "var" else s.square_root(variance)
+
+
+@rules("norm", "linalg_norm", "linalg_vector_norm")
+def _length(
+    call: Call, input: Symbolic, p: Any = None, dim: Any = None, keepdim: bool = False, **options: Any
+) -> Symbolic:
+    order = options.get("ord", p)
+    if order not in (None, "fro", 1, 2):
+        raise Unsupported(f"takes the {order}-norm")
+    total = s.reduce(
+        s.activation(input, "abs") if order == 1 else s.power(input, 2), "sum", spread((dim,)), keepdim
+    )
+    return total if order == 1 else s.square_root(total)
+
+
+@rules("cumsum")
+def _cumulative_sum(call: Call, input: Symbolic, dim: int) -> Symbolic:
+    return s.cumulative_sum(input, dim)
+
+
+@rules("diff")
+def _difference(call: Call, input: Symbolic, dim: int = -1, prepend: Operand | None = None) -> Symbolic:
+    x = input if prepend is None else s.cat([prepend, input], dim)
+    return s.elementwise("subtract", s.narrow(x, dim, slice(1, None)), s.narrow(x, dim, slice(-1)))
 
 
 @rules("lerp")

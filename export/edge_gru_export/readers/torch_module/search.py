@@ -79,7 +79,7 @@ def _explanation(guesser: Guesser, failures: _Failures) -> EdgeGruError:
     module, owner = guesser.module, type(guesser.module).__name__
     if failures.refusals:
         batch = failures.refusals[0][0].batch
-        _, refused = max(
+        plan, refused = max(
             failures.refusals,
             key=lambda pair: (
                 pair[0].batch == batch,
@@ -91,7 +91,9 @@ def _explanation(guesser: Guesser, failures: _Failures) -> EdgeGruError:
         if isinstance(refused.error, LengthRequired):
             remedy = "Export the live module with example= of the length that it is meant for."
             return EdgeGruError(f"{refused.error}. {remedy if guesser.example is None else WAY_FORWARD}")
-        return EdgeGruError(str(refused.error))
+        shapes = " and ".join(plan.port(name).describe() for name in plan.data)
+        doubt = f" The input was taken to be {shapes}; if it is not, export the live module with example=."
+        return EdgeGruError(str(refused.error) + doubt * (guesser.example is None))
     for name, child in module.named_modules():
         if isinstance(child, _NEVER_SUPPORTED):
             return refusal(name or owner, f"is a {type(child).__name__}")

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from edge_gru_export.graph import Node
 from edge_gru_export.readers.symbolic import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.readers.symbolic.broadcast import name_axes
+from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_export.readers.symbolic.rolling import Roller
 from edge_gru_export.readers.symbolic.tensor import MERGED, constant_tensor
 from edge_gru_export.readers.symbolic.vectors import is_sequence
@@ -33,6 +34,10 @@ _READS_VALUES = {"item", "bool", "int", "float", "index", "tolist", "numpy", "ar
 _CHECKS_FINITE = {"isnan", "isinf", "isfinite"}  # always the same, as the runtime refuses such inputs
 _MAKES_STATE = {"zeros", "ones", "full", "empty", "expand", "repeat", "tile", "expand_as", "FloatTensor"}
 _JOINS = {"stack", "cat", "concat", "concatenate", "hstack", "vstack"}
+_LENGTHS_FROM_DATA = (
+    "uses lengths that were counted from the input's padding. Let forward() take them as a `lengths` "
+    "argument, which becomes the model's."
+)
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -52,6 +57,7 @@ class Tracer(TorchFunctionMode):
         self.fatal: Refused | None = None
         self.used: dict[str, int] = {}  # the size of each parameter that forward() touched
         self._roller = Roller(run)
+        self._counts_padding = False
         self._values: dict[
             int, tuple[Tensor, Symbolic | Refused]
         ] = {}  # holding a tensor keeps its id its own
@@ -105,6 +111,8 @@ class Tracer(TorchFunctionMode):
         if produced and not makes_new:
             self.used |= owned
         live = [value for value in followed if isinstance(value, Refused) or value.node.clock is not None]
+        if live and function in ("sum", "count_nonzero") and not tensors[0].is_floating_point():
+            self._counts_padding = True
         layer = _owner(next(iter(owned))) if owned else self._running[-1]
         if given is None:
             if function.removeprefix("new_").removesuffix("_like") in _MAKES_STATE:
@@ -185,6 +193,8 @@ class Tracer(TorchFunctionMode):
         name = layer or f"{self._root}.forward"
         if isinstance(problem, LengthRequired):
             return Refused(LengthRequired(f"Layer '{name}' treats the steps as features"), self.progress)
+        if self._counts_padding and "values" in str(problem):
+            return Refused(EdgeGruError(f"Layer '{name}' {_LENGTHS_FROM_DATA} {WAY_FORWARD}"), self.progress)
         return Refused(
             problem if isinstance(problem, EdgeGruError) else refusal(name, problem), self.progress
         )

@@ -157,7 +157,7 @@ def _build(settings: Settings, values: dict[str, Any], options: ReadOptions) -> 
         ) from error
     if not isinstance(module, nn.Module):
         raise EdgeGruError(
-            f"{options.model} gives a {type(module).__name__}. Name a class or function that gives an nn.Module."
+            f"{options.model} gives a {type(module).__name__}. Name one that gives an nn.Module."
         )
     return module
 

@@ -35,7 +35,7 @@ class _Unfilled(TorchFunctionMode):
 
 class Fitter:
     def __init__(self, settings: Settings, shapes_of: Callable[[Any], tuple[Shapes, Shapes]]) -> None:
-        """`shapes_of` gives a module's shapes, and those of the checkpoint's tensors that are meant for it."""
+        """`shapes_of` gives a module's shapes, and those of the checkpoint's tensors for it."""
         self._settings, self._shapes_of = settings, shapes_of
 
     def fit(self) -> Values:
