@@ -83,6 +83,8 @@ static egru_status find_sections(egru_model *model, uint32_t *data_size)
         while (known < KNOWN_SECTIONS && known_tags[known] != section->tag)
             known++;
         if (known < KNOWN_SECTIONS) {
+            if (starts[known])
+                return EGRU_MALFORMED;
             starts[known] = (const uint8_t *)model->header + section->offset;
             sizes[known] = section->size;
         } else if (section->required) {

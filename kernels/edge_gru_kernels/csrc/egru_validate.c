@@ -1,4 +1,5 @@
-/* Proves, once, that no operation of a model can reach outside the file, the state or the scratch. */
+/* Proves, once, that no operation of a model can reach outside the file, the state or the scratch, and that
+ * its scales are ones that every backend reads alike. */
 #include "egru_frame.h"
 
 #define MAX_STRIDE 65536 /* for a clock's growth too; with EGRU_MAX_STEPS, no length can overflow */
@@ -64,6 +65,14 @@ static int valid_value(const context *c, uint32_t index)
            value->width <= value->stride && value->column <= value->stride - value->width;
 }
 
+static int has_no_negative_factor(const context *c, const egru_matrix *m)
+{
+    for (uint32_t row = 0; row < (m->factor_step ? m->rows : 1); row++)
+        if (egru_factor(m, c->model->data, row) < 0)
+            return 0;
+    return 1;
+}
+
 static int valid_matrix(const context *c, uint32_t index)
 {
     const egru_matrix *m = c->model->matrices + index;
@@ -73,7 +82,7 @@ static int valid_matrix(const context *c, uint32_t index)
            holds(c, m->residual, m->residual_rows, m->columns) && m->factor_step <= 1 &&
            holds(c, m->factors, m->factor_step ? m->rows : 1, 2) &&
            (m->bias == EGRU_ABSENT || holds(c, m->bias, m->rows, 4)) && is_exponent(m->exponent) &&
-           is_exponent(m->bias_exponent) && m->headroom < 15;
+           is_exponent(m->bias_exponent) && m->headroom < 15 && has_no_negative_factor(c, m);
 }
 
 /* A value's width if it lives in `region`, and otherwise 0. */
@@ -102,6 +111,23 @@ static int is_port(const context *c, uint32_t first, uint32_t count, uint32_t in
 {
     return index < count && c->model->ports[first + index].clock == c->clock &&
            c->model->ports[first + index].width == width;
+}
+
+/* Within these limits no denormal can reach a result, so CPUs that flush them give the same bits. */
+static int valid_input_tables(const context *c, const uint32_t *arg, uint32_t width)
+{
+    enum { BIAS = 127, LEAST_OFFSET = BIAS - 100, MOST_SHIFT = 40 };
+    if (!holds(c, arg[1], width, 4) || !holds(c, arg[2], width, 4))
+        return 0;
+    const uint32_t *offsets = (const uint32_t *)(c->model->data + arg[1]);
+    const uint32_t *scales = (const uint32_t *)(c->model->data + arg[2]);
+    for (uint32_t i = 0; i < width; i++) {
+        uint32_t size = offsets[i] << 1;
+        if ((size && (size >> 24) - LEAST_OFFSET >= 255 - LEAST_OFFSET) || scales[i] << 9 ||
+            (scales[i] >> 23) - (BIAS - MOST_SHIFT) > 2 * MOST_SHIFT)
+            return 0;
+    }
+    return 1;
 }
 
 static int valid_concat(const context *c, const uint32_t *arg, uint32_t width)
@@ -140,8 +166,8 @@ static int valid_op(const context *c, const egru_op *op)
             : !out || model->values[op->out].column)
         return 0;
     if (code & EGRU_BIT(INPUT))
-        return !c->in_loop && is_port(c, 0, summary->input_count, arg[0], out) && holds(c, arg[1], out, 4) &&
-               holds(c, arg[2], out, 4);
+        return !c->in_loop && is_port(c, 0, summary->input_count, arg[0], out) &&
+               valid_input_tables(c, arg, out);
     if (code & EGRU_BIT(OUTPUT))
         return is_port(c, summary->input_count, summary->output_count, arg[0], a);
     if (code & EGRU_BIT(EMBEDDING))

@@ -1,7 +1,7 @@
 /* A libFuzzer target: loads a file, its checksum repaired, and runs whatever the loader accepts.
  *
  * An input is a `plan`, then the file. Any accepted file must run without undefined behaviour. One whose
- * program is a seed's, and whose numbers keep the format's rules, must also give the same bits in every way.
+ * program is a seed's, whatever its tensors hold, must also give the same bits in every way.
  * EGRU_FUZZ_SEEDS names a file that holds the seed models back to back. */
 #include "harness.h"
 
@@ -32,26 +32,8 @@ static uint32_t program_digest(const egru_model *model)
     return hash;
 }
 
-static int has_plain_input_tables(const egru_model *model, const egru_op *op)
-{
-    const uint32_t *offsets = (const uint32_t *)(model->data + op->arg[1]);
-    const uint32_t *scales = (const uint32_t *)(model->data + op->arg[2]);
-    for (uint32_t i = 0; i < model->values[op->out].width; i++)
-        if (!is_plain_offset(offsets[i]) || scales[i] & 0x7fffff ||
-            abs((int)(scales[i] >> 23) - 127) > MOST_INPUT_SHIFT)
-            return 0;
-    return 1;
-}
-
 static int promises_equal_bits(const egru_model *model)
 {
-    for (const egru_matrix *m = model->matrices; m != model->matrices + model->summary->matrix_count; m++)
-        for (uint32_t row = 0; row < m->rows; row++)
-            if (egru_factor(m, model->data, row) < 0)
-                return 0;
-    for (const egru_op *op = model->ops; op < model->ops + model->summary->op_count; op++)
-        if (op->code == EGRU_OP_INPUT && !has_plain_input_tables(model, op))
-            return 0;
     for (uint32_t index = 0, digest = program_digest(model); index < seed_count; index++)
         if (seed_programs[index] == digest)
             return 1;
