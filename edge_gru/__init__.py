@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from edge_gru import torch as torch
     from edge_gru.accuracy.comparison import check
     from edge_gru.accuracy.results import Comparison
+    from edge_gru.bundling import bundle
     from edge_gru.exporting import AssumedForwardWarning, export
     from edge_gru.footprint import memory
     from edge_gru.page.render import report
@@ -30,6 +31,7 @@ else:
         "Comparison": "accuracy.results",
         "Reference": "sources",
         "bench": "timing",
+        "bundle": "bundling",
         "check": "accuracy.comparison",
         "export": "exporting",
         "memory": "footprint",
@@ -57,6 +59,7 @@ __all__ = [
     "Stream",
     "backends",
     "bench",
+    "bundle",
     "check",
     "export",
     "load",

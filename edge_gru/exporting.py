@@ -12,8 +12,8 @@ from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.extras import export_extra
-from edge_gru.models import DEFAULT_MIN_SNR, Progress, record_of
+from edge_gru.extras import export_extra, require_a_framework
+from edge_gru.models import DEFAULT_MIN_SNR, Progress
 from edge_gru.paths import PathLike, check_output, model_script
 from edge_gru.sources import parse_model_args
 from edge_gru_export.source import Layout, ReadOptions
@@ -58,6 +58,7 @@ def export(
     Raises AccuracyError, and writes nothing, if the model cannot reach `min_snr` dB on `data`.
     Warns with AssumedForwardWarning if a state dict's forward pass had to be assumed.
     """
+    require_a_framework()
     chosen = Selection(**selection)
     if data is None and (chosen.columns or chosen.window):
         raise EdgeGruError("--columns and --window choose from the data. Give --data FILE too.")
@@ -94,12 +95,15 @@ def export(
             classes=None if classes is None else load_names(classes, max(last.width, 2), "--classes"),
         )
         signature = Signature(inputs, outputs, options.vocab, options.classes, found.layout_assumed)
-        samples = None if data is None else load_samples(data, signature, chosen)
+        samples = None
+        if data is not None:
+            loaded = load_samples(data, signature, chosen)
+            samples, options = loaded.samples, replace(options, columns=loaded.columns)
         exported = load(pipeline.convert(found, read_options, samples, options, progress))
 
     if output is not None:
         write_atomically(output, exported.data)
-    if assumption := wording.assumption(record_of(exported), wording.python_remedies):
+    if assumption := wording.assumption(exported.record, wording.python_remedies):
         warnings.warn(assumption, AssumedForwardWarning, stacklevel=2)
     return exported
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -18,3 +19,10 @@ def export_extra(purpose: str) -> Iterator[None]:
             f"{purpose} needs packages that the base install leaves out ({error}).\n"
             '  Install them:  pip install "edge-gru[export]"'
         ) from error
+
+
+def require_a_framework() -> None:
+    """The base install is for running models. Export is refused there at once, whatever the kind of file."""
+    with export_extra("Exporting"):
+        if not any(map(find_spec, ("torch", "onnx", "h5py"))):
+            raise ModuleNotFoundError("none of torch, onnx and h5py is installed")

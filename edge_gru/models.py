@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru.data.samples import Signature
 from edge_gru.paths import PathLike
+from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model, load
-from edge_gru_kernels.record import Record
 from edge_gru_kernels.samples import Samples
 
 DEFAULT_MIN_SNR = 40.0
+BATCHES = (1, 16, 32, 64, 128)
+_USUAL_LENGTH = 100
 
 ModelLike = Model | PathLike | bytes
-Progress = Callable[[str, int, int], None]  # what is being done, how much is done, and of how much
+Progress = Callable[[str, float, int], None]  # what is being done, how much is done, and of how much
 
 
-def no_progress(what: str, done: int, total: int) -> None:
+def no_progress(what: str, done: float, total: int) -> None:
     """The default for functions that report progress."""
 
 
@@ -28,23 +30,32 @@ def as_model(model: ModelLike) -> Model:
     return model if isinstance(model, Model) else load(model)
 
 
-def record_of(model: Model) -> Record:
-    """The record's section is optional, so read its keys with `get`."""
-    return cast(Record, model.record)
-
-
 def floor_of(model: Model) -> float:
     """The SNR that the export was asked to hold."""
-    return record_of(model).get("min_snr", DEFAULT_MIN_SNR)
+    return model.record.get("min_snr", DEFAULT_MIN_SNR)
 
 
 def usual_length(model: Model) -> int:
-    return 100
+    """The steps to time or to size a call for, where the user names none."""
+    return model.runtime.required_steps(0) or _USUAL_LENGTH
+
+
+def as_counts(name: str, given: int | Sequence[int]) -> list[int]:
+    counts = np.atleast_1d(given)
+    if not counts.size or counts.dtype.kind not in "iu" or counts.min() < 1:
+        raise EdgeGruError(f"`{name}` is {given!r}. Give whole numbers from 1.")
+    return [int(count) for count in counts]
+
+
+def as_argument(inputs: Sequence[NDArray[Any]]) -> Any:
+    """One array, or a tuple of several, as `Model.run` takes them."""
+    return inputs[0] if len(inputs) == 1 else tuple(inputs)
 
 
 def signature_of(model: Model) -> Signature:
-    layout_assumed = record_of(model).get("layout_assumed", False)
-    return Signature(model.inputs, model.outputs, model.vocab, model.classes, layout_assumed)
+    record = model.record
+    layout_assumed, columns = record.get("layout_assumed", False), record.get("columns")
+    return Signature(model.inputs, model.outputs, model.vocab, model.classes, layout_assumed, columns)
 
 
 def output_names(model: Model) -> tuple[str, ...] | None:
@@ -62,4 +73,4 @@ def real_output_steps(rows: NDArray[Any], is_sequence: bool, samples: Samples) -
     if rows.shape[1] == samples.inputs[0].shape[1]:
         return np.arange(rows.shape[1]) < samples.lengths[:, None]
     # After a stride or a crop, the padding shows as the zeros that end a sequence.
-    return np.logical_or.accumulate(rows.any(-1)[:, ::-1], axis=1)[:, ::-1]
+    return np.logical_or.accumulate(rows[:, ::-1].any(-1), axis=1)[:, ::-1]

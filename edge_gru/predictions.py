@@ -1,10 +1,13 @@
-"""Runs a model over a whole data file, and writes out the results."""
+"""A model's results for a data file, as arrays, CSV or audio."""
 
 from __future__ import annotations
 
 import csv
 import io
+import itertools
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,9 +15,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.data.samples import Inputs, chunks, numbered
+from edge_gru.data.samples import Inputs, numbered
 from edge_gru.extras import export_extra
 from edge_gru.models import Progress, real_output_steps
+from edge_gru.running import run_samples
 from edge_gru_kernels import metrics
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import open_atomically
@@ -23,7 +27,6 @@ from edge_gru_kernels.ports import Port
 
 Ranking = list[tuple[str, float]]  # names with their probabilities, likeliest first
 
-_CHUNK_VALUES = 1 << 22  # of input in one call, so that a mapped or windowed file is never copied whole
 _TEXT_VALUES = 1 << 16  # formatted at a time
 
 
@@ -50,27 +53,18 @@ class Output:
 
 def predict(model: Model, inputs: Inputs, threads: int, progress: Progress) -> list[Output]:
     samples = inputs.samples
-    size = max(_CHUNK_VALUES // samples.inputs[0][0].size, 8 * threads)
-    results: list[NDArray[np.float32]] = []
-    for start, part in chunks(samples, size):
-        rows = model.run_rows(part.inputs, part.lengths, threads)
-        if len(part) == len(samples):
-            results = rows
-            break
-        results = results or [np.empty((len(samples), *first.shape[1:]), np.float32) for first in rows]
-        for result, values in zip(results, rows, strict=True):
-            result[start : start + len(part)] = values
-        progress("Running", start + len(part), len(samples))
+    results = run_samples(model, samples, threads, lambda done: progress("Running", done, len(samples)))
     return [Output(port, rows, inputs) for port, rows in zip(model.outputs, results, strict=True)]
 
 
 def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[list[int], Ranking]]:
     """Each prediction's place, and its `top` names. A single output is the second name's share."""
-    form = metrics.output_form(output.rows[output.rows.any(-1)])
+    forms = {metrics.output_form(values) for _, values in output.predictions()}
+    form: metrics.Form = "logits" if "logits" in forms else "probabilities"
     for places, values in output.predictions():
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
-        probabilities = np.exp(metrics.log_probabilities(scores, form))
-        order = np.argsort(-scores, axis=1, kind="stable")[:, :top]
+        probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores
+        order = scores.argmax(1)[:, None] if top == 1 else np.argsort(-scores, axis=1, kind="stable")[:, :top]
         shares = np.take_along_axis(probabilities, order, 1)
         for place, best, share in zip(places.tolist(), order.tolist(), shares.tolist(), strict=True):
             yield place, [(names[index], chance) for index, chance in zip(best, share, strict=True)]
@@ -85,7 +79,7 @@ def plain_csv(output: Output) -> Iterator[str]:
 def indexed_csv(output: Output) -> Iterator[str]:
     """A header, and each line's sequence and step. Padding is left out."""
     columns = [f"{output.port.name}_{index}" for index in range(output.port.width)]
-    yield _text_line(output.place_names + [_inert(name) for name in columns])
+    yield ",".join(output.place_names + [_text_cell(name) for name in columns]) + "\n"
     for places, values in output.predictions():
         yield _lines(np.column_stack([places, values]))
 
@@ -93,9 +87,13 @@ def indexed_csv(output: Output) -> Iterator[str]:
 def named_csv(output: Output, names: Sequence[str], top: int) -> Iterator[str]:
     top = min(top, len(names))
     columns = [numbered(word, rank) for rank in range(top) for word in ("class", "probability")]
-    yield _text_line(output.place_names + columns)
-    for place, ranking in rankings(output, [_inert(name) for name in names], top):
-        yield _text_line([*place, *(cell for name, share in ranking for cell in (name, f"{share:.6g}"))])
+    yield ",".join(output.place_names + columns) + "\n"
+    lines = (
+        ",".join([*map(str, place), *(f"{name},{share:.6g}" for name, share in ranking)]) + "\n"
+        for place, ranking in rankings(output, [_text_cell(name) for name in names], top)
+    )
+    while block := "".join(itertools.islice(lines, _TEXT_VALUES // top + 1)):
+        yield block
 
 
 def output_paths(path: Path, count: int) -> list[Path]:
@@ -109,12 +107,11 @@ def output_paths(path: Path, count: int) -> list[Path]:
 def save(path: Path, outputs: Sequence[Output], tables: Sequence[Iterator[str]]) -> None:
     """`tables` are the outputs as CSV, which is made only if it is needed."""
     kind = path.suffix.lower()
-    for target, output, table in zip(output_paths(path, len(outputs)), outputs, tables, strict=False):
-        with open_atomically(target) as file:
+    with ExitStack() as drafts:  # no file is replaced until all are written
+        for target, output, table in zip(output_paths(path, len(outputs)), outputs, tables, strict=False):
+            file = drafts.enter_context(open_atomically(target))
             if kind == ".npz":
-                arrays: dict[str, Any] = {
-                    numbered("y", index): each.array for index, each in enumerate(outputs)
-                }
+                arrays: dict[str, Any] = {numbered("y", at): each.array for at, each in enumerate(outputs)}
                 np.savez(file, **arrays)
             elif kind == ".npy":
                 np.save(file, output.array)
@@ -122,12 +119,15 @@ def save(path: Path, outputs: Sequence[Output], tables: Sequence[Iterator[str]])
                 _write_audio(file, output)
             else:
                 file.writelines(text.encode() for text in table)
+            file.flush()
 
 
 def _write_audio(file: BinaryIO, output: Output) -> None:
     rate = output.inputs.sample_rate
     if rate is None or output.rows.shape[1] != output.inputs.samples.inputs[0].shape[1]:
-        raise EdgeGruError("A .wav output needs audio as input, and an output at every step. Save as .npy.")
+        raise EdgeGruError(
+            "A .wav output needs audio as input, without --window, and an output at every step. Save as .npy."
+        )
     with export_extra("Writing audio"):
         import soundfile
     sound = io.BytesIO()  # libsndfile would swallow the error of a full disk
@@ -146,12 +146,9 @@ def _lines(block: NDArray[Any]) -> str:
     return line * len(block) % tuple(block.ravel().tolist())
 
 
-def _text_line(cells: Sequence[object]) -> str:
+def _text_cell(name: str) -> str:
+    """Quoted as CSV needs. An apostrophe stops a spreadsheet from taking the name for a formula."""
+    is_formula = re.match(r"\s*[=+@-].|[\t\r]", name, re.DOTALL) and not re.fullmatch(r"[-+][0-9.]+", name)
     text = io.StringIO()
-    csv.writer(text).writerow(cells)
-    return text.getvalue().removesuffix("\r\n") + "\n"
-
-
-def _inert(name: str) -> str:
-    """A spreadsheet would take these for formulas; an apostrophe keeps them text."""
-    return f"'{name}" if len(name) > 1 and name[0] in "=+-@\t\r" else name
+    csv.writer(text).writerow([f"'{name}" if is_formula else name])
+    return text.getvalue().removesuffix("\r\n")

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edge_gru.extras import export_extra
-from edge_gru.models import record_of
 from edge_gru.paths import PathLike
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
@@ -41,7 +40,7 @@ def as_reference(given: ReferenceLike) -> Reference:
 
 def read_reference(exported: Model, given: ReferenceLike) -> Source:
     reference = as_reference(given)
-    recorded = record_of(exported).get("read")
+    recorded = exported.record.get("read")
     if recorded is None:
         raise EdgeGruError("The model file does not record how it was exported. Export it again.")
     is_file = isinstance(reference.source, str | os.PathLike)

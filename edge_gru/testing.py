@@ -10,7 +10,7 @@ from edge_gru.accuracy.describe import describe
 from edge_gru.accuracy.results import Comparison
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
-from edge_gru.models import ModelLike, as_model, floor_of, record_of
+from edge_gru.models import ModelLike, as_model, floor_of
 from edge_gru.sources import ReferenceLike
 from edge_gru_kernels.metrics import Metric
 
@@ -38,6 +38,6 @@ def assert_accuracy(
         min_snr = floor_of(loaded)
     found = check(loaded, data, reference, min_snr=min_snr, max_drop=max_drop, metric=metric, **selection)
     if not found.passed:
-        assumption = wording.assumption(record_of(loaded), wording.python_remedies)
+        assumption = wording.assumption(loaded.record, wording.python_remedies)
         raise AssertionError("\n\n".join(filter(None, [found.failures[0], assumption, describe(found)])))
     return found

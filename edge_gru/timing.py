@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import time
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,18 +14,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru.extras import export_extra
-from edge_gru.footprint import BATCHES
-from edge_gru.models import ModelLike, Progress, as_model, no_progress, usual_length
+from edge_gru.models import (
+    BATCHES,
+    ModelLike,
+    Progress,
+    as_argument,
+    as_counts,
+    as_model,
+    no_progress,
+    usual_length,
+)
 from edge_gru.sources import ReferenceLike, read_reference
 from edge_gru.wording import count, duration, significant
-from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
 if TYPE_CHECKING:
     from edge_gru.float_session import FloatSession
 
 SECONDS = 0.2
-_FEWEST_CALLS = 3
+_TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ def bench(
     model: ModelLike,
     reference: ReferenceLike | None = None,
     *,
-    batch: Sequence[int] = BATCHES,
+    batch: int | Sequence[int] | None = None,
     length: int | None = None,
     threads: int = 1,
     seconds: float = SECONDS,
@@ -68,9 +76,10 @@ def bench(
 ) -> Timing:
     """Time a model on random inputs, for `seconds` a figure; with `reference`, FP32 on ONNX Runtime too."""
     loaded = as_model(model)
-    steps = usual_length(loaded) if length is None else length
-    if min(steps, threads, *batch) < 1:
-        raise EdgeGruError("Batch sizes, the length and threads are counts. Give at least 1.")
+    batch, (steps,) = (
+        as_counts("batch", BATCHES if batch is None else batch),
+        as_counts("length", usual_length(loaded) if length is None else length),
+    )
     session, notes = (None, ()) if reference is None else _float_session(loaded, reference, threads)
 
     def whole_call(inputs: list[NDArray[Any]]) -> Callable[[], object]:
@@ -78,12 +87,13 @@ def bench(
             np.ascontiguousarray(port.from_rows(rows))
             for port, rows in zip(loaded.inputs, inputs, strict=True)
         ]
-        return partial(loaded.run, _as_argument(shaped), threads=threads)
+        return partial(loaded.run, as_argument(shaped), threads=threads)
 
     def timed(call: Callable[[], object], inputs: list[NDArray[Any]]) -> tuple[Latency, Latency | None]:
-        return _latency(call, seconds), session and _latency(
-            partial(session.run, session.feed(inputs)), seconds
-        )
+        if session is None:
+            return _latencies([call], seconds)[0], None
+        ours, theirs = _latencies([call, partial(session.run, session.feed(inputs))], seconds)
+        return ours, theirs
 
     progress("Timing", 0, len(batch) + 1)
     streams = loaded.stream_obstacle is None
@@ -92,9 +102,9 @@ def bench(
         rows.reshape(port.features) for port, rows in zip(loaded.inputs, single, strict=True) if streams
     ]
     latencies = timed(
-        partial(loaded.stream().step, _as_argument(frames)) if streams else whole_call(single), single
+        partial(loaded.stream().step, as_argument(frames)) if streams else whole_call(single), single
     )
-    rows = []
+    rows: list[Throughput] = []
     for size in batch:
         progress("Timing", len(rows) + 1, len(batch) + 1)
         inputs = _random_inputs(loaded, size, steps)
@@ -130,7 +140,14 @@ def _float_session(
 
 def _random_inputs(model: Model, batch: int, steps: int) -> list[NDArray[Any]]:
     generator = np.random.default_rng(0)
-    shapes = [(batch, steps if port.is_sequence else 1, port.width) for port in model.inputs]
+    shapes = [
+        (
+            batch,
+            ((index and model.runtime.required_steps(index)) or steps) if port.is_sequence else 1,
+            port.width,
+        )
+        for index, port in enumerate(model.inputs)
+    ]
     return [
         generator.integers(port.tokens, size=shape, dtype=np.int32)
         if port.tokens
@@ -139,20 +156,21 @@ def _random_inputs(model: Model, batch: int, steps: int) -> list[NDArray[Any]]:
     ]
 
 
-def _as_argument(arrays: Sequence[NDArray[Any]]) -> Any:
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
-
-
-def _latency(call: Callable[[], object], seconds: float) -> Latency:
-    call()  # the first call allocates buffers and fills caches
+def _latencies(calls: Sequence[Callable[[], object]], seconds: float) -> list[Latency]:
+    """The calls take turns, so that a busy spell of the machine falls on all alike."""
     clock = time.perf_counter_ns
-    times: list[int] = []
-    deadline = clock() + seconds * 1e9
-    while len(times) < _FEWEST_CALLS or clock() < deadline:
-        start = clock()
-        call()
-        times.append(max(clock() - start, 1))
-    return Latency(*(np.percentile(times, [50, 99]) / 1000).tolist())
+    times = [array("q") for _ in calls]
+    for _ in range(_TURNS):
+        for call, taken in zip(calls, times, strict=True):
+            deadline = clock() + seconds * 1e9 / _TURNS
+            call()  # allocates buffers and fills caches
+            while True:
+                start = clock()
+                call()
+                taken.append(max((end := clock()) - start, 1))
+                if end > deadline:
+                    break
+    return [Latency(*(np.percentile(taken, [50, 99]) / 1000).tolist()) for taken in times]
 
 
 def caption(found: Timing) -> str:

@@ -9,14 +9,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
-from edge_gru_kernels.record import Record
+from edge_gru_kernels.record import Record, TensorRecord, Treatment
 
 # Given an option's name and value, the command or call that exports with it.
 Remedy = Callable[[str, str], str]
 Fields = list[tuple[str, str]]
 
 METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
-TREATMENTS = {"tensor": "one scale", "row": "a scale per row", "residual": "a scale per row and a residual"}
+TREATMENTS: dict[Treatment, str] = {
+    "tensor": "one scale",
+    "row": "a scale per row",
+    "residual": "a scale per row and a residual",
+}
 
 
 def command_remedies(source: str = "MODEL", extra: Sequence[str] = ()) -> Remedy:
@@ -47,8 +51,9 @@ def assumption(record: Record, remedy: Remedy) -> str | None:
     )
 
 
-def overview(model: Model, record: Record) -> Fields:
+def overview(model: Model) -> Fields:
     """What a model is, and what its export cost."""
+    record = model.record
     layout = ", batch first assumed (change with --layout)" if record.get("layout_assumed") else ""
     lines = [("Input", ports(model.inputs) + layout), ("Output", ports(model.outputs))]
     if "forward" not in record:
@@ -68,6 +73,8 @@ def overview(model: Model, record: Record) -> Fields:
         *([count(len(model.vocab), "token")] if model.vocab else []),
         *([count(len(model.classes), "class name")] if model.classes else []),
     ]
+    if columns := record.get("columns"):
+        lines.append(("Columns", ", ".join(columns)))
     if stored:
         lines.append(("Stored", ", ".join(stored)))
     return lines + [("Note", note) for note in [record["size_note"], *record["notes"]] if note]
@@ -90,10 +97,15 @@ def treatments(record: Record) -> str:
 
 def tensor_table(record: Record) -> list[list[str]]:
     rows = (
-        [tensor["name"], " x ".join(map(str, tensor["shape"])), TREATMENTS[tensor["treatment"]]]
+        [tensor["name"], " x ".join(map(str, tensor["shape"])), _treatment(tensor)]
         for tensor in record["tensors"]
     )
     return [["Tensor", "Shape", "INT8 with"], *rows]
+
+
+def _treatment(tensor: TensorRecord) -> str:
+    rows = tensor.get("residual_rows")
+    return TREATMENTS[tensor["treatment"]] + (f" for {count(rows, 'row')}" if rows else "")
 
 
 def ports(listed: Iterable[Port]) -> str:

@@ -69,12 +69,14 @@ def layer_tallies(model: Model, graph: g.Graph, samples: Samples) -> list[Tally]
     return tallies
 
 
-def expected_rows(model: Model, samples: Samples, first: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], ...]:
-    """`expected` as rows. `first` is the model's output for some of the sequences."""
+def expected_rows(
+    model: Model, samples: Samples, shapes: Sequence[tuple[int, int, int]]
+) -> tuple[NDArray[Any], ...]:
+    """`expected` as rows. `shapes` are those of the model's outputs, as rows."""
     fitted = []
-    for index, (array, port, rows) in enumerate(zip(samples.expected, model.outputs, first, strict=False)):
-        batch, steps, width = len(samples), *rows.shape[1:]
-        shape = port.from_rows(np.broadcast_to(rows[:1], (batch, steps, width))).shape
+    for index, (array, port, rows) in enumerate(zip(samples.expected, model.outputs, shapes, strict=False)):
+        batch, steps, width = rows
+        shape = port.from_rows(np.broadcast_to(0, rows)).shape
         if _squeezed(array.shape) == _squeezed(shape):
             fitted.append(port.to_rows(array.reshape(shape)))
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from edge_gru import wording
 from edge_gru.accuracy import baseline
+from edge_gru.accuracy.describe import contradiction
 from edge_gru.accuracy.paired import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError, MetricChange
-from edge_gru.accuracy.tally import Tally
+from edge_gru.accuracy.tally import Tally, time_blocks
 from edge_gru.data.samples import Data, chunks, load_samples, numbered
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.models import (
@@ -21,21 +23,18 @@ from edge_gru.models import (
     as_model,
     no_progress,
     real_output_steps,
-    record_of,
     signature_of,
 )
+from edge_gru.running import output_shapes, run_samples
 from edge_gru.sources import ReferenceLike, read_reference
 from edge_gru_export.graph import Graph
 from edge_gru_kernels import metrics
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.samples import Samples
-from edge_gru_kernels.snr import SnrMeter
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better, even in half precision
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def check(
     A missed `min_snr` (dB) or `max_drop` (percent of the metric) is listed in the result's `failures`.
     """
     loaded = as_model(model)
-    samples = load_samples(data, signature_of(loaded), Selection(**selection))
+    samples = load_samples(data, signature_of(loaded), Selection(**selection)).samples
     if reference is None and not samples.expected:
         raise EdgeGruError(
             "There is nothing to compare with. Give the FP32 model with --reference, "
@@ -71,25 +70,28 @@ def check(
         raise EdgeGruError("--max-drop and --metric need labels. Save them as `labels` beside `x`.")
     graphs = None if reference is None else _graphs(loaded, reference)
 
-    first = samples.take(slice(1))
-    shapes = loaded.run_rows(first.inputs, first.lengths)
-    if not all(rows.size for rows in shapes):
+    shapes = output_shapes(loaded, samples)
+    if not all(steps for _, steps, _ in shapes):
         raise EdgeGruError("The sequences are too short to give any output. Give longer ones.")
     samples = replace(samples, expected=baseline.expected_rows(loaded, samples, shapes))
-    held = sum(rows[0].size for rows in (*samples.inputs, *shapes)) * 8
+    held = 8 * (
+        sum(rows[0].size for rows in samples.inputs) + sum(steps * width for _, steps, width in shapes)
+    )
     if graphs:
         held += samples.inputs[0].shape[1] * baseline.step_values(graphs.exported)
     totals = _Totals(loaded, samples, graphs, metric)
+
+    def report(start: int, done: float) -> None:
+        progress("Comparing", start + done, len(samples))
+
     for start, part in chunks(samples, baseline.CHUNK_VALUES // held):
-        progress("Comparing", start, len(samples))
-        totals.add(part, loaded.run_rows(part.inputs, part.lengths, threads))
+        totals.add(part, run_samples(loaded, part, threads, partial(report, start)))
     layers = baseline.layer_tallies(loaded, graphs.exported, samples) if graphs else []
-    progress("Comparing", len(samples), len(samples))
-    return _judged(totals.comparison(layers), totals.contradiction(), min_snr, max_drop)
+    return _judged(totals.comparison(layers), min_snr, max_drop)
 
 
 def _graphs(model: Model, reference: ReferenceLike) -> _Graphs:
-    source, record = read_reference(model, reference), record_of(model)
+    source, record = read_reference(model, reference), model.record
     from edge_gru_export.pipeline import reference_graph
 
     unclamped = reference_graph(source, {**record, "gate_clamp": None}) if record["gate_clamp"] else None
@@ -103,13 +105,15 @@ class _Totals:
         self, model: Model, samples: Samples, graphs: _Graphs | None, metric: metrics.Metric | None
     ) -> None:
         self.model, self.samples, self.graphs, self.metric = model, samples, graphs, metric
-        self.record = record_of(model)
+        self.record = model.record
         self.bounds = [output["bounds"] for output in self.record.get("outputs", [])]
         self.bounds = self.bounds or [None] * len(model.outputs)
         compared = model.outputs if graphs else model.outputs[: len(samples.expected)]
         self.tallies = [Tally(port.name, bounds) for port, bounds in zip(compared, self.bounds, strict=False)]
         # Each against the source's own outputs: clamped FP32, INT8, and the data's `expected`.
-        self.clamped, self.total, self.expected = ([SnrMeter(each) for each in self.bounds] for _ in range(3))
+        self.clamped, self.total, self.expected = (
+            [Tally("", each) for each in self.bounds] for _ in range(3)
+        )
         self.task: metrics.Task | None = None
         self.form: metrics.Form | None = None
         self.paired: list[PairedMetric] = []
@@ -122,7 +126,9 @@ class _Totals:
         for index, tally in enumerate(self.tallies):
             port = self.model.outputs[index]
             real = real_output_steps(int8[index], port.is_sequence, part)
-            if fp32[index].shape != int8[index].shape or not np.isfinite(fp32[index][real]).all():
+            if fp32[index].shape != int8[index].shape or not np.isfinite(fp32[index]).all(
+                where=real[..., None]
+            ):
                 owner = "The reference's output" if self.graphs else f"`{numbered('expected', index)}`"
                 raise EdgeGruError(
                     f"{owner} holds NaN or infinity, or has other lengths. Check the FP32 model."
@@ -133,15 +139,18 @@ class _Totals:
                 self.total[index].add(source[index], int8[index], real)
             if self.graphs and index < len(part.expected):
                 self.expected[index].add(part.expected[index], source[index], real)
-            if not index and real.any():
+            if not index and real.any() and (part.labels is not None or self._could_be_classes()):
                 self._add_predictions(source[0], int8[0], part.labels, real)
 
     def _add_predictions(
         self, fp32: NDArray[Any], int8: NDArray[Any], labels: NDArray[Any] | None, real: NDArray[np.bool_]
     ) -> None:
-        self.form = self.form or metrics.output_form(fp32[real])
-        self.agreed += int((metrics.top1(fp32, self.form) == metrics.top1(int8, self.form))[real].sum())
-        self.predictions += int(real.sum())
+        for span in time_blocks(fp32):
+            theirs, ours = fp32[:, span][real[:, span]], int8[:, span][real[:, span]]
+            if len(theirs):
+                self.form = self.form or metrics.output_form(theirs)
+                self.agreed += int((metrics.top1(theirs, self.form) == metrics.top1(ours, self.form)).sum())
+                self.predictions += len(theirs)
         if labels is None or self.samples.labels is None:
             return
         if self.task is None:
@@ -161,25 +170,13 @@ class _Totals:
         rest = [name for name in task.metrics if name != first]
         return [first, *(rest if task.kind == "values" or task.each_step or is_language_model else [])]
 
-    def contradiction(self) -> str | None:
-        """Whether the reference and the data's `expected` cannot both be the FP32 model."""
-        agreement = min((meter.db for meter in self.expected if meter.count), default=_SAME_MODEL_DB)
-        if agreement >= _SAME_MODEL_DB:
-            return None
-        cause = (
-            "The assumed forward pass is probably wrong: export again with this file as --data."
-            if self.record.get("forward_assumed")
-            else "They come from different weights or forward passes; the figures are against the reference."
-        )
-        return f"The reference matches the data's `expected` to {agreement:.1f} dB only. {cause}"
-
     def comparison(self, layers: list[Tally]) -> Comparison:
         outputs = tuple(tally.error() for tally in self.tallies)
         in_turn = [*sorted(self.tallies, key=lambda tally: tally.meter.db), *reversed(layers)]
         lengths, rows = self.samples.lengths, self.samples.inputs[0]
         clamp, cost, notes = self.record.get("gate_clamp"), None, []
         if clamp and self.graphs:
-            worst = (min(meter.db for meter in meters) for meters in (self.clamped, self.total))
+            worst = (min(tally.meter.db for tally in tallies) for tallies in (self.clamped, self.total))
             cost = ClampCost(clamp["low"], clamp["high"], *worst)
         elif clamp:
             notes.append(
@@ -199,6 +196,7 @@ class _Totals:
             sequences=len(rows),
             steps=rows.shape[0] * rows.shape[1] if lengths is None else int(lengths.sum()),
             forward_assumed=self.record.get("forward_assumed", False),
+            reference_snr_db=min((each.meter.db for each in self.expected if each.meter.count), default=None),
             outputs=outputs,
             layers=tuple(LayerError(tally.name, tally.meter.db) for tally in layers),
             along_time=next(filter(None, (tally.along_time() for tally in in_turn)), None),
@@ -211,12 +209,13 @@ class _Totals:
     def _picks_classes(self) -> bool:
         if self.task or not self.predictions:
             return self.task is not None and self.task.kind != "values"
+        return self._could_be_classes()
+
+    def _could_be_classes(self) -> bool:
         return self.model.outputs[0].width > 1 or self.bounds[0] == [0, 1] or bool(self.model.classes)
 
 
-def _judged(
-    found: Comparison, contradiction: str | None, min_snr: float | None, max_drop: float | None
-) -> Comparison:
+def _judged(found: Comparison, min_snr: float | None, max_drop: float | None) -> Comparison:
     notes, failures = list(found.notes), []
     if min_snr is not None:
         failures += [
@@ -229,10 +228,10 @@ def _judged(
             failures.append(f"{_worsening(change)}, more than the {max_drop:g}% allowed.")
         else:
             notes.append(f"{_worsening(change)}, but this data cannot tell that from noise. Give more of it.")
-    if contradiction:
+    if found.reference_contradicts_data:
         # A reference read with the same guess would otherwise pass a wrong model.
         is_gate = min_snr is not None or max_drop is not None
-        (failures if is_gate and found.forward_assumed else notes).append(contradiction)
+        (failures if is_gate and found.forward_assumed else notes).append(contradiction(found))
     return replace(found, min_snr=min_snr, max_drop=max_drop, notes=tuple(notes), failures=tuple(failures))
 
 

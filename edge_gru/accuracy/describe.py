@@ -6,6 +6,8 @@ from edge_gru import wording
 from edge_gru.accuracy.results import Comparison, MetricChange, TimeError
 from edge_gru.wording import Fields, significant
 
+_NEAR_DB = 3
+
 
 def describe(found: Comparison) -> str:
     parts = [f"INT8 against {basis(found)}\n{wording.fields(findings(found))}"]
@@ -31,7 +33,7 @@ def findings(found: Comparison) -> Fields:
         (
             "Error" if len(found.outputs) == 1 else f"Error of {output.name}",
             f"{wording.snr(output.snr_db)}; "
-            f"at most {significant(output.max_error)}, in sequence {output.worst_sequence}",
+            f"largest {significant(output.max_error)}, in sequence {output.worst_sequence}",
         )
         for output in found.outputs
     ]
@@ -87,9 +89,18 @@ def along_time(error: TimeError) -> str:
     )
 
 
+def contradiction(found: Comparison) -> str:
+    cause = (
+        "The assumed forward pass is probably wrong: export again with this file as --data."
+        if found.forward_assumed
+        else "They come from different weights or forward passes; the figures are against the reference."
+    )
+    return f"The reference matches the data's `expected` to {found.reference_snr_db:.1f} dB only. {cause}"
+
+
 def advice(found: Comparison) -> str:
     """What is likeliest to cure a failure."""
-    if found.forward_assumed:
+    if found.forward_is_in_doubt:
         return "Confirm or correct the forward pass first: export again with --data, --layers or --model."
     if found.snr_db < 10:
         return (
@@ -99,5 +110,7 @@ def advice(found: Comparison) -> str:
     remedy = "Export again with this data as --data, or with a higher --min-snr."
     if not found.layers:
         return f"{remedy} Give --reference to see which layer is at fault."
-    weakest = min(found.layers, key=lambda layer: layer.snr_db)
-    return f"The error is largest at layer '{weakest.name}' ({weakest.snr_db:.1f} dB). {remedy}"
+    # Later layers inherit an error, so the one at fault is the first that comes near the worst.
+    lowest = min(layer.snr_db for layer in found.layers)
+    weakest = next(layer for layer in found.layers if layer.snr_db <= lowest + _NEAR_DB)
+    return f"Most of the error arises at layer '{weakest.name}' ({weakest.snr_db:.1f} dB). {remedy}"

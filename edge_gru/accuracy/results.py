@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels.metrics import Metric
 
+_SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better, even in half precision
+
 
 @dataclass(frozen=True)
 class Excerpt:
@@ -80,6 +82,7 @@ class Comparison:
     sequences: int
     steps: int
     forward_assumed: bool
+    reference_snr_db: float | None  # the reference against the data's `expected`, where there are both
     outputs: tuple[OutputError, ...]
     layers: tuple[LayerError, ...]  # these need a reference
     along_time: TimeError | None
@@ -94,6 +97,16 @@ class Comparison:
     @property
     def passed(self) -> bool:
         return not self.failures
+
+    @property
+    def reference_contradicts_data(self) -> bool:
+        return self.reference_snr_db is not None and self.reference_snr_db < _SAME_MODEL_DB
+
+    @property
+    def forward_is_in_doubt(self) -> bool:
+        """Whether it was assumed, and the data's `expected` does not bear it out."""
+        evidence = self.snr_db if self.against == "expected" else self.reference_snr_db
+        return self.forward_assumed and (evidence is None or evidence < _SAME_MODEL_DB)
 
     @property
     def metric(self) -> Metric | None:

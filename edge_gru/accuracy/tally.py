@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,16 @@ from edge_gru.accuracy.paired import span_starts
 from edge_gru.accuracy.results import Excerpt, OutputError, TimeError
 from edge_gru_kernels.snr import SnrMeter, decibels
 
+_BLOCK_VALUES = 1 << 16  # so that the float64 copies stay in the cache
+_TIME_BINS = 4096
 _TIME_SPANS = 48
 _EXCERPT_STEPS = 400
 _EXCERPT_SEQUENCES = 100
+
+
+def time_blocks(rows: NDArray[Any]) -> Iterator[slice]:
+    size = max(_BLOCK_VALUES // (len(rows) * rows.shape[2]), 1)
+    return (slice(start, start + size) for start in range(0, rows.shape[1], size))
 
 
 class Tally:
@@ -22,30 +30,32 @@ class Tally:
         self.name = name
         self.meter = SnrMeter(bounds)
         self.excerpt = Excerpt(None, 0, 0, np.empty(0), np.empty(0))
-        self._sequences = self._worst_sequence = 0
-        self._step_noise: Any = 0.0
-        self._step_counts: Any = 0
+        self._sequences = self._worst_sequence = self._longest = 0
+        self._bin_steps = 1
+        self._noise, self._counts = np.zeros(_TIME_BINS), np.zeros(_TIME_BINS)
 
     def add(self, fp32: NDArray[Any], int8: NDArray[Any], real: NDArray[np.bool_]) -> None:
-        errors = np.where(real[..., None], np.abs(int8 - fp32.astype(np.float64)), 0)
-        if real.any() and (not self.meter.count or errors.max() > self.meter.max_error):
-            sequence, step, entry = map(int, np.unravel_index(errors.argmax(), errors.shape))
-            self._worst_sequence = self._sequences + sequence
-            if fp32.shape[1] > 1:
-                start = max(step - _EXCERPT_STEPS // 2, 0)
-                shown: Any = (
-                    sequence,
-                    slice(start, min(start + _EXCERPT_STEPS, int(real[sequence].sum()))),
-                    entry,
+        """Every chunk is padded to the same length."""
+        self._bin_steps = max(math.ceil(fp32.shape[1] / _TIME_BINS), 1)
+        for span in time_blocks(fp32):
+            theirs, ours, counted = fp32[:, span], int8[:, span], real[:, span]
+            if not counted.any():
+                continue
+            errors = np.abs(np.subtract(ours, theirs, dtype=np.float64))
+            errors[~counted] = 0
+            if not self.meter.count or errors.max() > self.meter.max_error:
+                sequence, step, entry = map(int, np.unravel_index(errors.argmax(), errors.shape))
+                self._keep_excerpt(
+                    fp32[..., entry], int8[..., entry], real, (sequence, span.start + step, entry)
                 )
-                self.excerpt = Excerpt(self._worst_sequence, start, entry, *_copies(shown, fp32, int8))
-            else:
-                start = max(sequence - _EXCERPT_SEQUENCES // 2, 0)
-                shown = slice(start, start + _EXCERPT_SEQUENCES), 0, entry
-                self.excerpt = Excerpt(None, self._sequences + start, entry, *_copies(shown, fp32, int8))
-        self.meter.add(fp32, int8, real)
-        self._step_noise += np.square(errors).mean(2).sum(0)
-        self._step_counts += real.sum(0)
+            self.meter.add(theirs, ours, None if counted.all() else counted)
+            counts = counted.sum(0)
+            bins = (span.start + np.arange(len(counts))) // self._bin_steps
+            self._noise += np.bincount(
+                bins, np.einsum("btw,btw->t", errors, errors) / fp32.shape[2], _TIME_BINS
+            )
+            self._counts += np.bincount(bins, counts, _TIME_BINS)
+            self._longest = max(self._longest, span.start + int(np.count_nonzero(counts)))
         self._sequences += len(fp32)
 
     def error(self) -> OutputError:
@@ -53,14 +63,30 @@ class Tally:
 
     def along_time(self) -> TimeError | None:
         """Each span's noise against the whole output's spread, so that a quiet span does not look bad."""
-        steps = int(np.count_nonzero(self._step_counts))
-        if steps < 2:
+        if self._longest < 2:
             return None
-        starts = span_starts(steps, _TIME_SPANS)
-        noise = np.add.reduceat(self._step_noise, starts) / np.add.reduceat(self._step_counts, starts)
+        starts = span_starts(math.ceil(self._longest / self._bin_steps), _TIME_SPANS)
+        noise = np.add.reduceat(self._noise, starts) / np.add.reduceat(self._counts, starts)
         levels = tuple(decibels(share) for share in (noise / self.meter.signal).tolist())
-        return TimeError(self.name, tuple(starts.tolist()), levels, steps)
+        return TimeError(self.name, tuple((starts * self._bin_steps).tolist()), levels, self._longest)
+
+    def _keep_excerpt(
+        self, fp32: NDArray[Any], int8: NDArray[Any], real: NDArray[np.bool_], worst: tuple[int, int, int]
+    ) -> None:
+        sequence, step, entry = worst
+        self._worst_sequence = self._sequences + sequence
+        shown: tuple[int | slice, int | slice]
+        if fp32.shape[1] > 1:
+            start = _start_around(step, _EXCERPT_STEPS, length := int(np.count_nonzero(real[sequence])))
+            shown = sequence, slice(start, min(start + _EXCERPT_STEPS, length))
+            self.excerpt = Excerpt(self._worst_sequence, start, entry, fp32[shown].copy(), int8[shown].copy())
+        else:
+            start = _start_around(sequence, _EXCERPT_SEQUENCES, len(fp32))
+            shown = slice(start, start + _EXCERPT_SEQUENCES), 0
+            self.excerpt = Excerpt(
+                None, self._sequences + start, entry, fp32[shown].copy(), int8[shown].copy()
+            )
 
 
-def _copies(index: Any, fp32: NDArray[Any], int8: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    return fp32[index].copy(), int8[index].copy()
+def _start_around(middle: int, size: int, total: int) -> int:
+    return max(min(middle - size // 2, total - size), 0)

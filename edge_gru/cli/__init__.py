@@ -5,21 +5,16 @@ from __future__ import annotations
 import io
 import os
 import sys
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from edge_gru import __version__
 from edge_gru.cli import console
-from edge_gru.cli.bench import bench
-from edge_gru.cli.check import check
-from edge_gru.cli.export import export
-from edge_gru.cli.inspect import inspect
-from edge_gru.cli.memory import memory
-from edge_gru.cli.report import report
-from edge_gru.cli.run import run
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 
+_COMMANDS = ("export", "run", "inspect", "check", "memory", "bench", "report", "bundle")
 _REFUSED, _INTERRUPTED = 2, 130
 _DEBUG = "EDGE_GRU_DEBUG"
 
@@ -28,12 +23,15 @@ class _Commands(click.Group):
     """Turns every failure into one message and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Each command is imported only when it is used, so that none slows another's start."""
+        return getattr(import_module(f"edge_gru.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(
-            sys.stdout, io.TextIOWrapper
-        ):  # a name must not fail on a console that lacks its letters
+        # A name must not fail on a console that lacks its letters.
+        if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
@@ -64,7 +62,6 @@ def _stop(message: str, status: int) -> NoReturn:
 
 @click.group(
     cls=_Commands,
-    commands=[export, run, inspect, check, memory, bench, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=console.examples(
         "edge-gru export model.pth",

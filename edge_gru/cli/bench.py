@@ -8,7 +8,6 @@ import click
 
 from edge_gru import timing, wording
 from edge_gru.cli import console, options
-from edge_gru.models import record_of
 from edge_gru_kernels.model import load
 
 
@@ -52,9 +51,7 @@ def bench(
     with console.progress_bars() as progress:
         found = timing.bench(loaded, source, progress=progress, **keywords)
     if as_json:
-        console.say_json(
-            {**asdict(found), "forward_assumed": record_of(loaded).get("forward_assumed", False)}
-        )
+        console.say_json({**asdict(found), "forward_assumed": loaded.record.get("forward_assumed", False)})
     else:
         latency = f"Latency of one {found.latency_of}\n{wording.table(timing.latency_table(found), left=1)}"
         table = wording.table(timing.throughput_table(found))

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from edge_gru import wording
-from edge_gru.models import Progress, no_progress, record_of
+from edge_gru.models import Progress, no_progress
 from edge_gru_kernels.model import Model
 
 MISSED = 1  # the exit status of a missed threshold
@@ -26,11 +26,11 @@ def say(text: str = "", err: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
-    click.echo(json.dumps(_finite(value), indent=2))
+    click.echo(json.dumps(_finite(value), indent=2, default=str))
 
 
 def say_assumption(model: Model, err: bool = False, remedy: wording.Remedy | None = None) -> None:
-    if text := wording.assumption(record_of(model), remedy or wording.command_remedies()):
+    if text := wording.assumption(model.record, remedy or wording.command_remedies()):
         say(text + "\n", err)
 
 
@@ -53,13 +53,13 @@ def progress_bars() -> Iterator[Progress]:
     phase, bar = None, None
     with ExitStack() as shown:
 
-        def progress(what: str, done: int, total: int) -> None:
+        def progress(what: str, done: float, total: int) -> None:
             nonlocal phase, bar
             if bar is None or what != phase:
                 shown.close()
                 fresh = click.progressbar(length=_BAR_STEPS, label=f"{what:<24}", file=sys.stderr)
                 phase, bar = what, shown.enter_context(fresh)
-            bar.update(_BAR_STEPS * done // max(total, 1) - bar.pos)
+            bar.update(int(_BAR_STEPS * done / max(total, 1)) - bar.pos)
 
         yield progress
 

@@ -9,7 +9,7 @@ import click
 from edge_gru import wording
 from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
-from edge_gru.models import DEFAULT_MIN_SNR, record_of
+from edge_gru.models import DEFAULT_MIN_SNR
 
 
 @click.command(
@@ -68,7 +68,7 @@ def export(source: Path, output: Path | None, as_json: bool, **keywords: Any) ->
     if as_json:
         console.say_json({"output": str(output), **description(model)})
     else:
-        console.say(f"Wrote {output}\n{wording.fields(wording.overview(model, record_of(model)))}")
+        console.say(f"Wrote {output}\n{wording.fields(wording.overview(model))}")
 
 
 def _kept_options() -> list[str]:

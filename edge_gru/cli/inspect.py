@@ -7,7 +7,6 @@ import click
 
 from edge_gru import wording
 from edge_gru.cli import console, options
-from edge_gru.models import record_of
 from edge_gru_kernels.model import Model, load
 
 
@@ -21,10 +20,10 @@ def inspect(path: Path, as_json: bool) -> None:
     if as_json:
         console.say_json(description(model))
         return
-    record = record_of(model)
+    record = model.record
     streams = f"no: {model.stream_obstacle}" if model.stream_obstacle else "yes"
     source = [("Source", record["source"])] if "source" in record else []
-    lines = [*source, *wording.overview(model, record), ("Streams", streams), ("Backend", model.backend)]
+    lines = [*source, *wording.overview(model), ("Streams", streams), ("Backend", model.backend)]
     for label, names in (("Classes", model.classes), ("Tokens", model.vocab)):
         if names:
             lines.append((label, ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")))

@@ -3,13 +3,14 @@ from __future__ import annotations
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from edge_gru import footprint, wording
 from edge_gru.cli import console, options
 from edge_gru.footprint import Footprint
-from edge_gru.models import record_of
+from edge_gru_export.bundle import TARGETS
 from edge_gru_kernels.model import load
 
 
@@ -18,6 +19,7 @@ from edge_gru_kernels.model import load
         "edge-gru memory model.egru",
         "edge-gru memory model.egru --batch 1,8 --length 100",
         "edge-gru memory model.egru --budget 256KiB",
+        "edge-gru memory model.egru --target cortex-m4",
     )
 )
 @options.model_file
@@ -26,32 +28,38 @@ from edge_gru_kernels.model import load
     "--length", type=options.COUNT, metavar="T", help="Steps in one call.  [default: 1, if it streams]"
 )
 @click.option("--budget", metavar="SIZE", help="Find the largest batch that fits; exit 1 if none does.")
+@click.option("--target", type=click.Choice(list(TARGETS)), help="Show a bundle's flash and RAM on this CPU.")
 @options.backend
 @options.as_json
-def memory(
-    path: Path, batch: list[int], length: int | None, budget: str | None, backend: str | None, as_json: bool
-) -> None:
-    """Show the bytes needed at each batch size, beside FP32."""
+def memory(path: Path, backend: str | None, as_json: bool, **keywords: Any) -> None:
+    """Show the bytes needed at each batch size, beside FP32.
+
+    With --target, a batch is that many streams of a bundle, and --budget is for their RAM.
+    """
+    if backend and keywords["target"]:
+        raise click.UsageError("--backend is for this machine, and --target for another. Give one of them.")
     model = load(path, backend)
-    found = footprint.memory(model, batch, length, budget)
+    found = footprint.memory(model, **keywords)
     console.say_assumption(model, err=as_json)
     if as_json:
-        console.say_json({**asdict(found), "forward_assumed": record_of(model).get("forward_assumed", False)})
+        console.say_json({**asdict(found), "forward_assumed": model.record.get("forward_assumed", False)})
     else:
-        console.say(_describe(found))
+        console.say("\n\n".join(_describe(found)))
     sys.exit(console.MISSED if found.largest_batch == 0 else 0)
 
 
-def _describe(found: Footprint) -> str:
-    parts = [footprint.caption(found), wording.table(footprint.table(found)), footprint.legend(found)]
-    if found.budget is not None and found.largest_batch is not None:
-        budget = wording.size(found.budget)
-        remedy = (
-            " The scalar backend needs no packed copy: try --backend scalar." if found.rows[0].packed else ""
-        )
-        parts.append(
-            f"The largest batch that fits in {budget} is {found.largest_batch:,}."
-            if found.largest_batch
-            else f"FAILED: not even one sequence fits in {budget}.{remedy}"
-        )
-    return "\n\n".join(parts)
+def _describe(found: Footprint) -> list[str]:
+    table = wording.table(footprint.table(found))
+    if found.target:
+        parts = [f"{footprint.caption(found)}\n{wording.fields(footprint.target_fields(found.target))}"]
+        parts += [table] if any(row.batch > 1 for row in found.rows) else []
+    else:
+        parts = [footprint.caption(found), table, footprint.legend(found)]
+    if found.budget is None:
+        return parts
+    budget = wording.size(found.budget) + (" of RAM" if found.target else "")
+    if found.largest_batch:
+        return [*parts, f"The largest batch that fits in {budget} is {found.largest_batch:,}."]
+    remedy = " To do without the packed copy, use --backend scalar; for a microcontroller, name its --target."
+    has_remedy = found.rows[0].packed and not found.target
+    return [*parts, f"FAILED: not even one sequence fits in {budget}.{remedy if has_remedy else ''}"]

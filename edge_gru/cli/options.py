@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from edge_gru.footprint import BATCHES
+from edge_gru.models import BATCHES
 from edge_gru.sources import Reference
 from edge_gru_kernels.metrics import Metric
 
@@ -34,14 +34,14 @@ def finite(context: click.Context, parameter: click.Parameter, value: float | No
     return value
 
 
-def batch_sizes(context: click.Context, parameter: click.Parameter, value: str) -> list[int]:
-    return [COUNT.convert(size, parameter, context) for size in value.split(",")]
+def batch_sizes(context: click.Context, parameter: click.Parameter, value: str | None) -> list[int] | None:
+    return None if value is None else [COUNT(size, parameter, context) for size in value.split(",")]
 
 
 def reference_from(source: Path | None, model: str | None, model_args: str | None) -> Reference | None:
     if source is None and (model or model_args):
         raise click.UsageError("--model and --model-args describe the reference. Give --reference MODEL too.")
-    return source and Reference(source, model, model_args)
+    return None if source is None else Reference(source, model, model_args)
 
 
 model_file = click.argument("path", metavar="MODEL.egru", type=FILE)
@@ -75,11 +75,9 @@ gates = together(
 )
 batch = click.option(
     "--batch",
-    default=",".join(map(str, BATCHES)),
-    show_default=True,
     callback=batch_sizes,
     metavar="N,N",
-    help="Batch sizes.",
+    help=f"Batch sizes.  [default: {','.join(map(str, BATCHES))}]",
 )
 selection = together(
     click.option("--columns", metavar="A,B,2-5", help="The data's columns to use: names, or numbers from 1."),

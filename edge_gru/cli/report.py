@@ -9,6 +9,8 @@ import click
 import edge_gru
 from edge_gru import wording
 from edge_gru.cli import console, options
+from edge_gru.models import floor_of
+from edge_gru.page.verdict import verdict
 
 
 @click.command(
@@ -38,12 +40,14 @@ def report(
 ) -> None:
     """Write accuracy, memory and speed as one self-contained HTML page."""
     source = options.reference_from(reference, model, model_args)
-    console.say_assumption(edge_gru.load(path), err=as_json)
+    loaded = edge_gru.load(path)
+    console.say_assumption(loaded, err=as_json)
     with console.progress_bars() as progress:
         found = edge_gru.report(path, data, source, output=output, progress=progress, **keywords)
     if as_json:
         console.say_json({"output": str(output), **found.as_dict()})
     else:
         failures = [f"FAILED: {failure}" for failure in found.failures]
-        console.say("\n".join([f"Wrote {output}: {wording.snr(found.snr_db)}", *failures]))
+        headline = verdict(found, floor_of(loaded)).headline
+        console.say("\n".join([f"Wrote {output}: {headline}; {wording.snr(found.snr_db)}", *failures]))
     sys.exit(0 if found.passed else console.MISSED)

@@ -37,6 +37,8 @@ _NOT_DATA = {
 
 
 def file_kind(path: Path) -> Kind:
+    if path.is_fifo() or path.is_char_device():  # what is read here would be missing later
+        raise EdgeGruError(f"{path} is a pipe or a device. Save the data as a file, and name that.")
     with reading(path), path.open("rb") as file:
         start = file.read(32)
     for signature, problem in _NOT_DATA.items():
@@ -92,8 +94,10 @@ def read_text(path: Path, limit: int, errors: Literal["strict", "replace"] = "st
     return text
 
 
-def is_json(text: str) -> bool:
+def is_json(text: str, path: Path) -> bool:
     """A vocabulary may start with [PAD] or a lone bracket, so the first character alone does not tell."""
+    if path.suffix.lower() == ".json":
+        return True
     return bool(re.match(r"""\s*[\[{]\s*("[^\n]|'[^\n]|[-\d\[{])""", text)) and text.rstrip()[-1] in "]}"
 
 

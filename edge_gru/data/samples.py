@@ -23,6 +23,8 @@ from edge_gru_kernels.samples import Samples
 Data = PathLike | Mapping[str, Any] | ArrayLike
 Arrays = Mapping[str, NDArray[Any]]
 
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -33,6 +35,7 @@ class Signature:
     vocab: Sequence[str] | None = None
     classes: Sequence[str] | None = None
     layout_assumed: bool = False
+    columns: Sequence[str] | None = None  # the names that the inputs had in the export's CSV file
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Inputs:
     samples: Samples
     batched: bool  # false for one sequence that came without a batch axis
     sample_rate: int | None = None
+    columns: list[str] | None = None  # where a CSV file named them all
 
 
 def numbered(name: str, index: int) -> str:
@@ -52,12 +56,11 @@ def load_inputs(data: Data, signature: Signature, selection: Selection) -> Input
     return _load(data, signature, selection, [])[0]
 
 
-def load_samples(data: Data, signature: Signature, selection: Selection) -> Samples:
+def load_samples(data: Data, signature: Signature, selection: Selection) -> Inputs:
     """Inputs with their labels. `expected` stays in its own shape, as an export may change the outputs'."""
     outputs = [numbered("expected", index) for index in range(len(signature.outputs))]
     inputs, arrays = _load(data, signature, selection, ["labels", *outputs])
     samples = inputs.samples
-    _check_values(samples, signature.inputs)
     given = [name for name in outputs if name in arrays]
     if given != outputs[: len(given)]:
         raise EdgeGruError(f"The data has {given[-1]} but not all before it. Save {', '.join(outputs)}.")
@@ -68,7 +71,7 @@ def load_samples(data: Data, signature: Signature, selection: Selection) -> Samp
         )
     expected = tuple(_numeric(name, arrays[name]) for name in given)
     labels = _labels(arrays["labels"], inputs, signature) if "labels" in arrays else None
-    return replace(samples, expected=expected, labels=labels)
+    return replace(inputs, samples=replace(samples, expected=expected, labels=labels))
 
 
 def has_expected(data: Data) -> bool:
@@ -110,6 +113,12 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 
 def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
+    inputs, arrays = _read(data, signature, selection, extras)
+    _check_values(inputs.samples, signature.inputs)
+    return inputs, arrays
+
+
+def _read(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
     names = [numbered("x", index) for index in range(len(signature.inputs))]
     wanted = {*names, *(port.name for port in signature.inputs), "lengths", *extras}
     if isinstance(data, str | os.PathLike):
@@ -134,7 +143,7 @@ def _load(data: Data, signature: Signature, selection: Selection, extras: list[s
 
 def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selection) -> Inputs:
     """A file with a step on each row."""
-    port, rate = signature.inputs[0], None
+    port, rate, columns = signature.inputs[0], None, None
     if len(signature.inputs) > 1:
         raise EdgeGruError(f"The model has several inputs, and {path} holds one. Save x, x_1, ... as .npz.")
     if kind == "text" and signature.vocab and path.suffix.lower() not in (".csv", ".tsv"):
@@ -145,8 +154,9 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
         values = _chosen(values, selection)
         found = f"{values.shape[1]} channel(s)"
     else:
-        table = read_table(path, selection, port.width)
+        table = read_table(path, selection, port.width, signature.columns or ())
         values = table.values
+        columns = table.names if table.is_named and len(table.names) == port.width else None
         found = f"{len(table.names)} column(s) of numbers ({', '.join(table.names[:24])})"
     if port.tokens and port.width == 1 and values.shape[1] > 1:  # a sequence of ids on each row
         rows = values[..., None]
@@ -158,11 +168,11 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
             remedy += ", or give --decimal , if it is one column with decimal commas"
         raise EdgeGruError(f"{path} has {found}, and the model takes {port.width} at each step. {remedy}.")
     samples = Samples((_typed("x", rows, port),))
-    return _windowed(Inputs(samples, len(rows) > 1, rate), selection)
+    return _windowed(Inputs(samples, len(rows) > 1, rate, columns), selection)
 
 
 def _from_arrays(arrays: Arrays, names: list[str], signature: Signature, selection: Selection) -> Inputs:
-    found = []
+    found: list[tuple[NDArray[Any], bool]] = []
     for name, port in zip(names, signature.inputs, strict=True):
         key = name if name in arrays else port.name
         if key not in arrays:
@@ -200,7 +210,7 @@ def _windowed(inputs: Inputs, selection: Selection) -> Inputs:
         return inputs
     if inputs.samples.lengths is not None or len(inputs.samples.inputs) > 1:
         raise EdgeGruError("--window cuts one input whose sequences are equally long. Leave it out here.")
-    return Inputs(Samples((selection.windows(inputs.samples.inputs[0]),)), batched=True)
+    return Inputs(Samples((selection.windows(inputs.samples.inputs[0]),)), True, columns=inputs.columns)
 
 
 def _numeric(name: str, array: NDArray[Any]) -> NDArray[Any]:
@@ -268,7 +278,10 @@ def _check_values(samples: Samples, ports: Sequence[Port]) -> None:
         raise EdgeGruError("Every sequence in the data has length 0. Give some real steps.")
     for start, part in chunks(samples, (1 << 20) // samples.inputs[0][0].size):
         for index, (rows, port) in enumerate(zip(part.inputs, ports, strict=True)):
-            valid = (rows >= 0) & (rows < port.tokens) if port.tokens else abs(rows) <= np.finfo("f4").max
+            low, high = (0, port.tokens - 1) if port.tokens else (-_LARGEST_FLOAT, _LARGEST_FLOAT)
+            if low <= float(rows.min()) and float(rows.max()) <= high:
+                continue
+            valid = (rows >= np.float64(low)) & (rows <= np.float64(high)) & np.isfinite(rows)
             wrong = ~valid.all(-1)
             if part.lengths is not None and not index:
                 wrong &= np.arange(rows.shape[1]) < part.lengths[:, None]

@@ -57,7 +57,7 @@ def _read(path: Path, decimal: Decimal | None) -> object:
     if kind == "npy":
         return files.read_npy(path)
     text = files.read_text(path, limits.NAMES_BYTES, "replace")
-    return files.parse_json(text, path) if files.is_json(text) else _table(text, path, decimal)
+    return files.parse_json(text, path) if files.is_json(text, path) else _table(text, path, decimal)
 
 
 def _table(text: str, path: Path, decimal: Decimal | None) -> object:
@@ -67,26 +67,25 @@ def _table(text: str, path: Path, decimal: Decimal | None) -> object:
     rows = [row for _, row in split_rows(lines, delimiter) if row]
     mark = decimal or decimal_mark((cell for row in rows for cell in row), delimiter == ";", path)
 
-    def numbers(cells: Sequence[str]) -> list[float | None]:
+    def numbers(name: str, cells: Sequence[str]) -> list[float | None]:
         values = [parse_number(cell, mark) for cell in cells]
         if None in values:
-            raise EdgeGruError(
-                f"{path} has '{cells[values.index(None)]}' where a number belongs. Correct it."
-            )
+            cell = cells[values.index(None)]
+            found = f"'{cell}', which is not a plain number," if cell else "an empty cell"
+            raise EdgeGruError(f"{path} has {found} among its values of {name}. Correct it.")
         return values
 
     for index, row in enumerate(rows):
         if len(named := [place for place, cell in enumerate(row) if _statistic(cell)]) > 1:
             below = [other + [""] * len(row) for other in rows[index + 1 :]]
-            return {row[place]: numbers([other[place] for other in below]) for place in named}
-    values = [[cell for cell in row if is_meant_as_number(cell)] for row in rows]
-    by_row = {
-        name: numbers(cells)
-        for row, cells in zip(rows, values, strict=True)
-        for name in row
-        if _statistic(name)
-    }
-    return by_row or [numbers(cells) for cells in values if cells]
+            return {row[place]: numbers(row[place], [other[place] for other in below]) for place in named}
+    padding = [""] * max(map(len, rows), default=0)
+    by_name = {name: row + padding for row in rows for name in row if _statistic(name)}
+    if not by_name:
+        values = ([cell for cell in row if is_meant_as_number(cell)] for row in rows)
+        return [numbers("mean and std", cells) for cells in values if cells]
+    places = {at for row in by_name.values() for at, cell in enumerate(row) if is_meant_as_number(cell)}
+    return {name: numbers(name, [row[at] for at in sorted(places)]) for name, row in by_name.items()}
 
 
 def _scaler(scaler: Any) -> tuple[Any, Any]:
@@ -107,7 +106,11 @@ def _named(given: Mapping[Any, Any], source: str) -> tuple[Vector, Vector]:
         and not any(map(_statistic, given))
     ):
         given = {key: [entry.get(key) for entry in given.values()] for key in next(iter(given.values()))}
-    found = {name: _vector(value) for key, value in given.items() if (name := _statistic(key))}
+    found: dict[str, Vector] = {}
+    for key in filter(_statistic, given):
+        name, vector = str(_statistic(key)), _vector(given[key])
+        if not np.array_equal(found.setdefault(name, vector), vector, equal_nan=True):
+            raise EdgeGruError(f"{source} gives the {name} twice, differently ('{key}'). {_REMEDY}")
     if "mean" in found:
         for name in ("std", "scale", "variance"):
             if name in found:

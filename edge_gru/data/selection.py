@@ -6,7 +6,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -39,12 +39,27 @@ class Selection:
             raise EdgeGruError("--stride is the step between windows. Give --window too.")
         if any(size is not None and size < 1 for size in (self.window, self.stride)):
             raise EdgeGruError("--window and --stride count steps. Give at least 1.")
+        if self.decimal not in (None, ".", ","):
+            raise EdgeGruError(f"--decimal is '{self.decimal}'. Give a point or a comma.")
 
     def places(self, count: int, headers: Sequence[Sequence[str]] = ()) -> list[int]:
         """The chosen columns, from 0, of a table with `count` columns under these header rows."""
         given = self.columns or ()
         chosen = next(csv.reader([given], skipinitialspace=True)) if isinstance(given, str) else given
         return [place for column in chosen for place in _find(str(column).strip(), count, headers)]
+
+    def or_known(self, known: Sequence[str], headers: Sequence[Sequence[str]]) -> Selection:
+        """Where no columns were chosen, the `known` names, unless the table has none of them."""
+        present = {_loosely(name) for header in headers for name in header}
+        missing = [name for name in known if _loosely(name) not in present]
+        if self.columns or len(missing) == len(known):
+            return self
+        if missing:
+            raise EdgeGruError(
+                f"The model was exported with the columns {', '.join(known)}, and the data has no "
+                f"'{missing[0]}'. Rename its column, or choose them in that order with --columns."
+            )
+        return replace(self, columns=known)
 
     def windows(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Each sequence's whole windows, in order. For one sequence this copies nothing."""

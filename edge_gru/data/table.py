@@ -25,6 +25,7 @@ Row = tuple[int, list[str]]  # a line's number, from 1, and its cells
 _HEAD_ROWS = 200  # that the layout is worked out from
 _BLOCK_LINES = 8192
 _TIME = re.compile(r"(date|time|date[ _]?time|time[ _]?stamp|index|step)([ _]*[(\[_].*)?", re.IGNORECASE)
+_QUOTED = re.compile(r'"[^"]*"')
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 
 
@@ -32,6 +33,10 @@ _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECAS
 class Table:
     values: NDArray[np.float64]  # (rows, columns)
     names: list[str]  # each column's, or its number from 1
+
+    @property
+    def is_named(self) -> bool:
+        return len(set(self.names)) == len(self.names) and not any(map(str.isdigit, self.names))
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,11 @@ class _Layout:
     numeric: list[int]  # the columns that hold numbers
 
 
-def read_table(path: Path, selection: Selection, width: int) -> Table:
-    """The chosen columns; or else all that hold numbers, less any times that a `width` has no room for."""
+def read_table(path: Path, selection: Selection, width: int, known: Sequence[str] = ()) -> Table:
+    """The chosen columns; or those with the `known` names; or all that hold numbers.
+
+    Columns of times are left out where `width` has no room for them.
+    """
     # Only numbers matter here, so a header in a legacy encoding need not stop the reading.
     lines = read_text(path, limits.TABLE_BYTES, "replace").split("\n")
     delimiter = find_delimiter(lines, selection.decimal)
@@ -51,7 +59,7 @@ def read_table(path: Path, selection: Selection, width: int) -> Table:
     header = layout.headers[0] if layout.headers else []
     timeless = [place for place in layout.numeric if not _TIME.fullmatch(_cell(header, place))]
     usual = timeless if len(timeless) == width else layout.numeric
-    places = selection.places(layout.count, layout.headers) or usual
+    places = selection.or_known(known, layout.headers).places(layout.count, layout.headers) or usual
     names = [_cell(header, place) or str(place + 1) for place in places]
 
     start, body = layout.first_line, _without_summary(lines[layout.first_line - 1 :], delimiter)
@@ -70,7 +78,7 @@ def read_table(path: Path, selection: Selection, width: int) -> Table:
 def find_delimiter(lines: Sequence[str], decimal: Decimal | None = None) -> str:
     """The separator that most lines have. Commas come late, as they may be decimal marks."""
     filled = list(itertools.islice((line for line in lines if line.strip()), _HEAD_ROWS))
-    bare = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in filled]
+    bare = [_QUOTED.sub("x", line).strip(" ") for line in filled]
     bare = [line for line in bare if re.search(r"\d", line)] or bare
     for delimiter in ";\t|" if decimal == "," else ";\t|,":
         if 2 * sum(delimiter in line for line in bare) > len(bare):
@@ -185,7 +193,9 @@ class _Parser:
 
     def _plain(self, lines: list[str]) -> NDArray[np.float64]:
         """NumPy's parser, which is many times faster, for lines with nothing unusual in them."""
-        if any(line.count(self.delimiter) != self.count - 1 for line in lines) or not any(lines):
+        lines = [stripped for line in lines if (stripped := line.strip(" "))]
+        bare = (_QUOTED.sub("", line) if '"' in line else line for line in lines)
+        if not lines or any(line.count(self.delimiter) != self.count - 1 for line in bare):
             raise ValueError("ragged")
         if self.decimal == "," and self.delimiter != ",":
             swapped = str.maketrans(",.", ".,")

@@ -33,7 +33,7 @@ def encode(lines: Sequence[str], vocab: Sequence[str], port: Port) -> tuple[NDAr
                 f"'{missing[0]}', in '{line[:40]}', is not in the model's vocabulary. Use only its tokens"
                 + ("." if by_character else ", with spaces between them.")
             )
-        sequences.append([ids.get(token, unknown) for token in tokens])
+        sequences.append([ids.get(token, unknown or 0) for token in tokens])
     if all(index == unknown for sequence in sequences for index in sequence):
         raise EdgeGruError("The text has none of the model's tokens. Give one sequence on each line.")
 

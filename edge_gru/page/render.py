@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from edge_gru import __version__, footprint, timing, wording
 from edge_gru.accuracy import describe
@@ -13,7 +12,8 @@ from edge_gru.accuracy.results import Comparison
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
 from edge_gru.extras import export_extra
-from edge_gru.models import ModelLike, Progress, as_model, floor_of, no_progress, output_names, record_of
+from edge_gru.models import ModelLike, Progress, as_model, floor_of, no_progress, output_names
+from edge_gru.page.verdict import verdict
 from edge_gru.paths import PathLike, check_output, model_script
 from edge_gru.sources import ReferenceLike, as_reference
 from edge_gru_kernels.files import write_atomically
@@ -24,15 +24,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _SECONDS = 0.1  # for each speed figure
-_SAMPLING_DB = 2  # how far under the export's floor other data may fall by chance
-_NOTABLE_DROP = 0.5  # percent
-
-
-@dataclass(frozen=True)
-class Verdict:
-    level: Literal["good", "doubtful", "bad"]
-    headline: str
-    detail: str
 
 
 def report(
@@ -66,11 +57,9 @@ def report(
         progress=progress,
         **selection,
     )
-    memory, speed = (
-        footprint.memory(loaded),
-        timing.bench(loaded, source, seconds=_SECONDS, progress=progress),
-    )
-    record, floor = record_of(loaded), floor_of(loaded) if min_snr is None else min_snr
+    memory = footprint.memory(loaded)
+    speed = timing.bench(loaded, source, seconds=_SECONDS, progress=progress)
+    record, floor = loaded.record, floor_of(loaded) if min_snr is None else min_snr
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("edge_gru.page"),
         autoescape=True,
@@ -78,13 +67,14 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pages.filters["transposed"] = lambda rows: list(zip(*rows, strict=True))
     pages.globals.update(
         charts=charts, describe=describe, footprint=footprint, timing=timing, wording=wording
     )
     with charts.style():
         page = pages.get_template("report.html").render(
             title="INT8 model" if isinstance(model, Model | bytes) else Path(model).name,
-            verdict=verdict(found, floor),
+            verdict=verdict(found, floor_of(loaded)),
             assumption=wording.assumption(record, wording.command_remedies()),
             model=loaded,
             record=record,
@@ -97,22 +87,3 @@ def report(
         )
     write_atomically(output, page.encode(errors="replace"))
     return found
-
-
-def verdict(found: Comparison, floor: float) -> Verdict:
-    """Without thresholds from the user, the export's own floor is the standard."""
-    error = f"The error is {wording.snr(found.snr_db)}"
-    if found.failures:
-        return Verdict("bad", "A threshold was missed", " ".join([*found.failures, describe.advice(found)]))
-    if found.snr_db < floor - _SAMPLING_DB:
-        detail = f"{error}, under the export's floor of {floor:g} dB. {describe.advice(found)}"
-        return Verdict("bad" if found.snr_db < floor / 2 else "doubtful", "INT8 strays from FP32", detail)
-    detail = f"{error}, {'above' if found.snr_db >= floor else 'close to'} the floor of {floor:g} dB."
-    if found.forward_assumed and found.against == "reference":
-        caveat = "But the reference was read with the same assumed forward pass, so it cannot confirm it."
-        return Verdict("doubtful", "The forward pass is not confirmed", f"{detail} {caveat}")
-    if found.metrics and found.max_drop is None and found.metrics[0].is_real_drop:
-        detail += f" {wording.METRICS[found.metrics[0].metric]} is {describe.drop(found.metrics[0])}."
-        if found.metrics[0].drop_percent > _NOTABLE_DROP:
-            return Verdict("doubtful", "INT8 is close to FP32, but does the task less well", detail)
-    return Verdict("good", "INT8 matches FP32", detail)

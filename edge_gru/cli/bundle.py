@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edge_gru import bundling, footprint, wording
+from edge_gru.cli import console, options
+from edge_gru_export.bundle import TARGETS
+
+
+@click.command(
+    epilog=console.examples(
+        "edge-gru bundle model.egru -o firmware/gru",
+        "edge-gru bundle wake.egru -o firmware/gru --name wake --target cortex-m4",
+    )
+)
+@options.model_file
+@click.option("-o", "--output", type=options.FILE, required=True, metavar="DIR", help="The folder to write.")
+@click.option("--name", metavar="NAME", help="The model's name in C.  [default: the file's stem]")
+@click.option("--target", type=click.Choice(list(TARGETS)), help="The CPU that it is for.")
+@click.option("--all-ops", is_flag=True, help="Keep every operation, to load other models at run time.")
+@click.option(
+    "--max-steps", type=options.COUNT, metavar="T", help="The longest sequence, if the model cannot stream."
+)
+@options.as_json
+def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywords: Any) -> None:
+    """Write a folder of C sources for firmware.
+
+    A second model with another name can go in the same folder, and shares its runtime.
+    """
+    made = bundling.bundle(path, output, target=target, **keywords)
+    if as_json:
+        console.say_json(asdict(made))
+        return
+    steps = wording.count(made.max_steps, "step")
+    lines = [("Model", f"{made.name}, {'a step at a time' if made.can_stream else f'up to {steps} a call'}")]
+    if others := [name for name in made.models if name != made.name]:
+        lines.append(("Beside", ", ".join(others)))
+    if made.memory:
+        lines += footprint.target_fields(made.memory)
+    test = ["make", "-C", str(output), "test", *([f"TARGET={target}"] if target else [])]
+    lines += [("Test it", shlex.join(test)), ("Use it", f"see {output / 'README.md'}")]
+    console.say(f"Wrote {wording.count(len(made.files), 'file')} to {output}\n{wording.fields(lines)}")

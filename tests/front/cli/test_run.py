@@ -1,0 +1,95 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import edge_gru
+from front_door import AWKWARD_NAMES, cli, cli_json, refused
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def table(text):
+    return list(csv.reader(io.StringIO(text)))
+
+
+def test_every_kind_of_output_holds_the_same_bits():
+    y = edge_gru.load("series.egru").run(np.load("x.npy"))
+    for name in ("y.npy", "y.npz", "y.csv"):
+        cli("run", "series.egru", "x.npy", "-o", name)
+    printed = io.StringIO(cli("run", "series.egru", "x.npy", "--threads", 2).stdout)
+    np.testing.assert_array_equal(np.load("y.npy"), y)
+    np.testing.assert_array_equal(np.load("y.npz")["y"], y)
+    for text in ("y.csv", printed):
+        np.testing.assert_array_equal(np.loadtxt(text, np.float32, delimiter=","), y.reshape(-1, 3))
+    np.testing.assert_array_equal(cli_json("run", "series.egru", "x.npy")["outputs"][0]["values"], y)
+
+
+def test_indexed_csv_leaves_padding_out():
+    np.savez("ragged.npz", x=np.load("x.npy")[:3], lengths=[2, 0, 1])
+    header, *rows = table(cli("run", "series.egru", "ragged.npz", "--index").stdout)
+    assert header == ["sequence", "step", "y_0", "y_1", "y_2"]
+    assert [row[:2] for row in rows] == [["0", "0"], ["0", "1"], ["2", "0"]]
+
+
+def test_class_names_come_out_as_text_with_their_probabilities():
+    scores = np.exp(edge_gru.load("classifier.egru").run(np.load("x.npy")))
+    cli("run", "classifier.egru", "x.npy", "--top", 9, "-o", "y.csv")
+    _, *rows = table(Path("y.csv").read_text("utf-8"))
+    names = np.array(["'" + AWKWARD_NAMES[0], *AWKWARD_NAMES[1:]])
+    assert [row[1::2] for row in rows] == names[np.argsort(-scores)].tolist()
+    shares = -np.sort(-scores / scores.sum(1, keepdims=True))
+    np.testing.assert_allclose(np.array([row[2::2] for row in rows], float), shares, atol=1e-5)
+
+
+def test_text_goes_through_the_vocabulary():
+    model = edge_gru.load("words.egru")
+    predictions = cli_json("run", "words.egru", "--text", "我 学习 =x")["predictions"]
+    best = [model.vocab[index] for index in model.run([0, 2, 4]).argmax(-1)]
+    assert [each["top"][0]["class"] for each in predictions] == best
+    assert "'nope'" in refused("run", "words.egru", "--text", "我 nope")
+
+
+def test_audio_in_gives_audio_out():
+    sound = np.load("amp.npz")["x"][0]
+    soundfile.write("dry.wav", sound, 22050, subtype="FLOAT")
+    cli("run", "amp.egru", "dry.wav", "-o", "wet.wav")
+    wet, rate = soundfile.read("wet.wav", dtype="float32", always_2d=True)
+    assert rate == 22050
+    np.testing.assert_array_equal(wet, edge_gru.load("amp.egru").run(sound))
+
+
+def test_further_outputs_go_to_numbered_files():
+    cli("run", "heads.egru", "x.npy", "-o", "y.npy")
+    for name, y in zip(["y.npy", "y_1.npy"], edge_gru.load("heads.egru").run(np.load("x.npy")), strict=True):
+        np.testing.assert_array_equal(np.load(name), y)
+
+
+def test_an_assumed_forward_pass_is_repeated_without_spoiling_the_results():
+    result = cli("run", "assumed.egru", "x.npy")
+    assert "assumed" in result.stderr
+    assert np.loadtxt(io.StringIO(result.stdout), delimiter=",").shape == (720, 3)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["series.egru"], "either an INPUT"),
+        (["series.pth", "x.npy"], "edge-gru export"),
+        (["amp.egru", "x.npy"], "(60, 12, 4)"),
+        (["series.egru", "x.npy", "-o", "y.txt"], "End it in .npy"),
+        (["series.egru", "x.npy", "-o", "y.wav"], "needs audio"),
+        (["series.egru", "x.npy", "--backend", "abacus"], "scalar"),
+        (["series.egru", "nan.npy"], "nan at step 5 of sequence 7"),
+    ],
+)
+def test_bad_input_names_its_cause_and_writes_nothing(here, words, cause):
+    x = np.load("x.npy")
+    x[7, 5, 2] = np.nan
+    np.save("nan.npy", x)
+    before = set(here.iterdir())
+    assert cause in refused("run", *words)
+    assert set(here.iterdir()) == before

@@ -1,0 +1,64 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from edge_gru import EdgeGruError
+from edge_gru.data.scaling import load_scaling
+
+MEAN, STD = [0.25, -12.5, 1000.0], [2.0, 0.5, 4.0]
+SAVED = {
+    "json": json.dumps({"mean": MEAN, "std": STD}),
+    "variance": json.dumps({"mean_": MEAN, "var_": [4, 0.25, 16]}),
+    "range": json.dumps({"min": MEAN, "max": [2.25, -12, 1004]}),
+    "by feature": json.dumps(
+        {name: {"mean": a, "std": b} for name, a, b in zip("abc", MEAN, STD, strict=True)}
+    ),
+    "rows": ",a,b,c\ncount,9,9,9\nmean,0.25,-12.5,1000\nstd,2,0.5,4\n",
+    "columns": "Feature;Std;Mean\r\na;2;0,25\r\nb;0,5;-12,5\r\nc;4;1000\r\n",
+    "bare": "0.25 -12.5 1000\n2 0.5 4\n",
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, width=3):
+        (tmp_path / "scaling").write_text(text)
+        return load_scaling(tmp_path / "scaling", width)
+
+    return read
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_scaling(read, way):
+    np.testing.assert_array_equal(read(SAVED[way]), [MEAN, STD])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        (MEAN, STD),
+        {"mean": np.array([[MEAN]]), "std": STD},
+        SimpleNamespace(with_mean=True, mean_=np.array(MEAN), scale_=np.array(STD)),
+        SimpleNamespace(min_=-np.divide(MEAN, STD), scale_=1 / np.array(STD)),
+    ],
+)
+def test_values_and_fitted_scalers(given):
+    np.testing.assert_array_equal(load_scaling(given, 3), [MEAN, STD])
+
+
+@pytest.mark.parametrize(
+    ("text", "width", "cause"),
+    [
+        (SAVED["json"], 4, "model has 4 inputs"),
+        ("1,2\n3,4\n", 2, "rows or its columns"),
+        ("mean,,5.5\nstd,1.5,2.5\n", 2, "an empty cell among its values of mean"),
+        ("mean,about 1,5.5\nstd,1.5,2.5\n", 2, "'about 1'"),
+        ('{"data_min_": [2], "min_": [-1], "data_max_": [4]}', 1, "twice"),
+        ('{"offset": [1]}', 1, "it has: offset"),
+    ],
+)
+def test_refusals(read, text, width, cause):
+    with pytest.raises(EdgeGruError, match=cause):
+        read(text, width)
