@@ -73,16 +73,17 @@ def task_scores(
     return metric, task.score(metric, before, labels), task.score(metric, after, labels)
 
 
-def whole_word_accuracy(models: Path, with_data: bool) -> float:
-    """Of g2p_en, with the INT8 decoder started by the INT8 encoder and fed its own choices."""
-    words, phonemes = PUBLIC["g2p_en encoder"](models), PUBLIC["g2p_en decoder"](models)
-    encoder, decoder = (case.halves()[0].export(with_data) for case in (words, phonemes))
-    start = encoder.run(words.x, lengths=words.lengths)
+def whole_word_accuracy(models: Path) -> tuple[float, float]:
+    """Of g2p_en in FP32, and with the INT8 decoder started by the INT8 encoder and fed its own choices."""
+    seen, unseen = PUBLIC["g2p_en encoder"](models).halves()
+    encoder, decoder = seen.export(True), PUBLIC["g2p_en decoder"](models).halves()[0].export(True)
+    start = encoder.run(unseen.x, lengths=unseen.lengths)
     spelled = public_models.spell_out(
         lambda ids, state: decoder.run(ids, state=state, return_state=True), start
     )
     with np.load(models / "g2p_en" / "sample.npz") as sample:
-        return float((spelled == sample["labels"]).all(1).mean())
+        labels, in_fp32 = sample["labels"][len(seen.x) :], sample["pred_fp32"][len(seen.x) :]
+    return float((in_fp32 == labels).all(1).mean()), float((spelled == labels).all(1).mean())
 
 
 def _public_results(models: Path) -> Iterator[tuple[str, Result]]:
@@ -114,8 +115,7 @@ def _print_table(results: Iterable[tuple[str, Result]]) -> None:
 def main(folder: Path | None) -> None:
     if folder:
         _print_table(_public_results(folder / "models"))
-        with_data, without = (whole_word_accuracy(folder / "models", data) for data in (True, False))
-        print(f"g2p_en whole-word accuracy: {with_data:.4f} with data, {without:.4f} without\n")
+        print("g2p_en whole-word accuracy: {:.3f} → {:.3f}\n".format(*whole_word_accuracy(folder / "models")))
     _print_table((name, measure(build())) for name, build in AWKWARD.items())
 
 

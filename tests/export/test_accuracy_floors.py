@@ -19,9 +19,10 @@ def check_floors(case):
     if case.labels is not None:
         _, before, after = accuracy.task_scores(expected[0], outputs[0], unseen.labels)
         assert after == pytest.approx(before, rel=0.005)
+    blind = seen.export(with_data=False)
+    assert worst_snr(expected, unseen.run_int8(blind)) >= 30
     if model.record["fp32_bytes"] >= 400_000:
-        assert len(model.data) <= 0.3 * model.record["fp32_bytes"]
-    assert worst_snr(expected, unseen.run_int8(seen.export(with_data=False))) >= 30
+        assert max(len(model.data), len(blind.data)) <= 0.3 * model.record["fp32_bytes"]
 
 
 @pytest.mark.parametrize("name", AWKWARD)
@@ -47,6 +48,7 @@ def test_the_reference_modules_give_the_published_outputs(name, shared):
     assert worst_snr([expected], PUBLIC[name](shared / "models").run_torch()) > 80
 
 
-@pytest.mark.parametrize("with_data", [True, False])
-def test_g2p_spells_as_many_whole_words(with_data, shared):
-    assert accuracy.whole_word_accuracy(shared / "models", with_data) == pytest.approx(0.670, abs=0.005)
+def test_g2p_spells_as_many_whole_words(shared):
+    before, after = accuracy.whole_word_accuracy(shared / "models")
+    assert before > 0.6
+    assert after == pytest.approx(before, rel=0.005)

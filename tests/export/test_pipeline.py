@@ -237,7 +237,18 @@ def test_a_small_model_aims_higher_on_few_sequences():
     many = rows_for(graph, sequences=64)
     floor = export(graph, many).record["snr_db"] - 3
     assert not with_residual(export(graph, many, min_snr=floor))
-    assert export(graph, many.reshape(2, -1, 4), min_snr=floor).record["snr_db"] > floor + 6
+    assert export(graph, many.reshape(2, -1, 4), min_snr=floor).record["snr_db"] > floor + 4
+
+
+@pytest.mark.parametrize("with_data", [True, False])
+@pytest.mark.parametrize(("tokens", "treatment"), [(20, "residual"), (60, "row")])
+def test_a_folded_table_gets_a_residual_only_from_the_weights_that_folding_saved(
+    tokens, treatment, with_data
+):
+    b, x = Builder(), token_ids(tokens)
+    graph = graph_of(x, b.gru(b.embedding(x, 64), 80))
+    model = export(graph, b.rng.integers(tokens, size=(16, 20, 1)) if with_data else None, min_snr=30)
+    assert treatments(model)["gru.input"] == treatment
 
 
 def test_data_too_short_for_a_convolution_is_refused():

@@ -21,7 +21,7 @@ _RECORD_BYTES = 1200, 90  # room for the record, and for each tensor in it
 _SMALL_MODEL = 20_000
 _SMALL_MODEL_MARGIN_DB = 10  # probes can flatter a sensitive model, and a small one's residuals are cheap
 _FEW_SEQUENCES = 8
-_FEW_SEQUENCES_MARGIN_DB = 6  # they show little of how a small model's error varies from one to the next
+_FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error varies from one to the next
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4
 _CHANGED_CHOICES = 0.01
@@ -35,7 +35,7 @@ def fixed_plan(ladder: Ladder, scales: Scales) -> Plan:
 def plan_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Plan:
     plan = fixed_plan(ladder, "tensor")
     room, weights = _room(ladder, plan, parameters), _weights(ladder)
-    plan = _protect_raw_inputs(ladder, plan)
+    plan = _protect_raw_inputs(ladder, _refine_tables(ladder, plan, parameters))
     protected = ladder.residual_weights(plan)
     budget = Budget(room + ladder.extra_bytes(plan), _RESIDUAL_SHARE * weights + protected)
     if weights < _SMALL_MODEL:
@@ -47,9 +47,10 @@ def plan_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies: 
     """Precautions must keep to a large model's size; only a measured shortfall may go past it."""
     plan = fixed_plan(ladder, "tensor")
     room, weights = _room(ladder, plan, parameters), _weights(ladder)
+    plan = _refine_tables(ladder, plan, parameters)
     if ladder.judges[0].lacks_close_calls:  # an error that the data hides is mostly the head's
         cautious = _with_residuals(ladder, plan, [form for form in ladder.forms if form.runs_once])
-        if ladder.fits(cautious, Budget(room, _RESIDUAL_SHARE * weights)):
+        if ladder.fits(cautious, Budget(room, _RESIDUAL_SHARE * weights + ladder.residual_weights(plan))):
             plan = cautious
     start, floor = ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr)
     few = sum(len(judge.samples) for judge in ladder.judges) < _FEW_SEQUENCES
@@ -125,6 +126,14 @@ def _room(ladder: Ladder, plan: Plan, parameters: int) -> float:
     used = len(ladder.model(plan).data) + _RECORD_BYTES[0] + _RECORD_BYTES[1] * tensors
     room = _SIZE_SHARE * 4 * parameters - used
     return room if room >= 0 else math.inf
+
+
+def _refine_tables(ladder: Ladder, plan: Plan, parameters: int) -> Plan:
+    """Weights that folding saved go to a table's residual, which takes no time. A folded table needs it
+    most: each entry is a whole sum, with no other column to cancel its error."""
+    tables = [form for form in ladder.forms if form.matrix.role == "embedding"]
+    refined = _with_residuals(ladder, plan, tables)
+    return refined if ladder.extra_bytes(refined) <= parameters - _weights(ladder) else plan
 
 
 def _protect_raw_inputs(ladder: Ladder, plan: Plan) -> Plan:
