@@ -57,7 +57,7 @@ class _Run:
         self.batch = len(inputs[0])
         self.given = {terminal.node: rows for terminal, rows in zip(graph.inputs, inputs, strict=True)}
         self.input_steps = {node.clock: rows.shape[1] for node, rows in self.given.items()}
-        self.ragged = {} if lengths is None else {graph.inputs[0].node.clock: np.asarray(lengths)}
+        self.ragged = {} if lengths is None else {graph.inputs[0].node.clock: np.asarray(lengths, np.int64)}
         self.values: dict[Node, Array] = {}
 
     def lengths(self, clock: Clock | None, padded: bool = False) -> Lengths:

@@ -34,7 +34,7 @@ def assert_each_sequence(build, expected_of):
 def test_padding_changes_nothing_whatever_it_holds(family):
     rng = np.random.default_rng(0)
     graph = network(family, rng, hidden=6)
-    (first, *others), lengths = rows_for(graph, rng, 4, 9), np.array([9, 0, 1, 5])
+    (first, *others), lengths = rows_for(graph, rng, 4, 9), np.array([9, 0, 1, 5], np.uint8)
     first[np.arange(9) >= lengths[:, None]] = 999 if family == "tokens" else np.nan
     padded = evaluate(graph, [first, *others], lengths)
     for index, length in enumerate(lengths):
