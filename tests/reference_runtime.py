@@ -114,7 +114,7 @@ def product(matrix, v, e, least, addend, fixed):
 
 
 def curve(v, e, table):
-    f = max(top(v, e) - 29, -26)
+    f = max(top(np.maximum(v, 0), e) - 29, -26)
     q = fit(v, e, -20).clip(-(2**24), 2**24 - 1) + 2**24
     c, t = table[q >> 19].T, q & (2**19 - 1)
     y = c[3]

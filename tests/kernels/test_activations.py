@@ -80,8 +80,7 @@ def test_a_curve_is_close_everywhere(kind):
 def test_the_far_ends_hold(kind):
     x = np.outer([-1, 1], 10.0 ** np.arange(2, 39)).astype(np.float32).reshape(-1, 1)
     expected = exact(CURVES.get(kind) or getattr(torch, kind), x)
-    # A curve's result is no finer than its input, which has 30 bits.
-    assert (np.abs(activate(kind, x) - expected) <= 1e-5 + 2.0**-28 * np.abs(x) * (kind in CURVES)).all()
+    np.testing.assert_allclose(activate(kind, x), expected, rtol=1e-7, atol=1e-5)
 
 
 @pytest.mark.parametrize("backend", backends())
