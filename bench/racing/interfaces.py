@@ -57,7 +57,7 @@ def step(cache: Cache, rounds: int) -> Figures:
             stream.step(frame, out)
 
     # The struct holds bare pointers, so all that it points at stays in scope here.
-    state, scratch = model.runtime.start_state(1), aligned_bytes(model.runtime.scratch_size(1, 1))
+    state, scratch = model.runtime.states(1).words, aligned_bytes(model.runtime.scratch_size(1, 1))
     ends = [(ffi.from_buffer(array), array.nbytes, array.size, array.size, 1) for array in (frame, out)]
     buffers = ffi.new("egru_buffer[]", ends)
     call = ffi.new("egru_call *", (model.runtime.handle, buffers, buffers + 1, 1, 1, 1))

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_kernels._native import lib
+from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Port
 
 FLOAT = np.dtype(np.float32)
 WORD = np.dtype(np.int32)
-_LARGEST_WORD = np.uint64(2**31 - 1)
+_LONG, _UNSIGNED = np.dtype(np.int64), np.dtype(np.uint64)
+_LARGEST_WORD = np.array(2**31 - 1, _UNSIGNED)
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
@@ -21,9 +22,10 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
         memory = np.empty(size + lib.EGRU_BEST_ALIGNMENT, np.uint8)
     except MemoryError:
         raise EdgeGruError(
-            f"This needs {size:,} bytes of memory, more than is free. Use a smaller batch or shorter sequences."
+            f"This needs {size:,} bytes of memory, more than is free. "
+            "Use a smaller batch or shorter sequences."
         ) from None
-    start = -memory.__array_interface__["data"][0] % lib.EGRU_BEST_ALIGNMENT
+    start = -int(ffi.cast("uintptr_t", ffi.from_buffer(memory))) % lib.EGRU_BEST_ALIGNMENT
     return memory[start : start + size]
 
 
@@ -46,12 +48,14 @@ def as_numbers(given: Any, name: str) -> NDArray[Any]:
 
 def as_whole_numbers(given: Any, name: str, meaning: str) -> NDArray[np.int32]:
     """Numbers that are negative or too large for 32 bits become one that the runtime will refuse."""
+    if type(given) is np.ndarray and given.dtype is _LONG and given.ndim:
+        return np.minimum(given.view(_UNSIGNED), _LARGEST_WORD).astype(WORD, "C")
     array = as_numbers(given, name)
     if array.dtype.kind not in "iu" and array.size:
         raise EdgeGruError(
             f"'{name}' must hold {meaning} as integers, not {array.dtype}. Convert it with astype(int)."
         )
-    return np.asarray(np.minimum(array.astype(np.uint64), _LARGEST_WORD), WORD, order="C")
+    return np.asarray(np.minimum(array.astype(_UNSIGNED), _LARGEST_WORD), WORD, order="C")
 
 
 def as_input(given: Any, port: Port) -> NDArray[Any]:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_kernels.arrays import FLOAT, as_input, as_inputs
+from edge_gru_kernels.arrays import FLOAT, as_input
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.plans import Runner
-from edge_gru_kernels.ports import BATCH, TIME, Port
+from edge_gru_kernels.plans import Plans
+from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.runner import Runner
 from edge_gru_kernels.runtime import Runtime, backends
-from edge_gru_kernels.states import State, read_state, write_state
+from edge_gru_kernels.states import State
 from edge_gru_kernels.stream import Stream
 
 if TYPE_CHECKING:
@@ -48,8 +49,9 @@ def load(source: str | os.PathLike[str] | bytes, backend: str | None = None) -> 
         with open(source, "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
             # Another kind of file may be huge, and is refused on its first bytes.
             data = file.read() if file.peek(4).startswith(b"EGRU") else file.read(4)
-    except OSError as error:
-        raise EdgeGruError(f"Cannot read {os.fspath(source)}: {error.strerror}. Check the path.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise EdgeGruError(f"Cannot read {os.fspath(source)}: {cause}. Check the path.") from None
     return Model(data, backend, os.fspath(source))
 
 
@@ -62,10 +64,12 @@ class Model:
         self.inputs, self.outputs = runtime.inputs, runtime.outputs
         self.layers = tuple(runtime.manifest["layers"])
         self.stream_obstacle = runtime.manifest["stream_obstacle"]
-        self._runner = Runner(runtime, self.inputs, self.outputs, runtime.manifest["layout_assumed"])
-        self._row_runner = Runner(
-            runtime, _as_rows(self.inputs), _as_rows(self.outputs), layout_assumed=False
-        )
+        ports = self.inputs + self.outputs
+        self._runner = Runner(runtime, ports, runtime.manifest["layout_assumed"])
+        self._row_ports = [
+            port._replace(axes=(BATCH, TIME if port.is_sequence else 1, port.width)) for port in ports
+        ]
+        self._row_runner = Runner(runtime, self._row_ports)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.data, self._asked_backend, self.runtime.origin)
@@ -101,18 +105,10 @@ class Model:
         Returns float32, with zeros at padded steps: a tuple where there are several outputs, and
         (outputs, state) with `return_state`. `threads` splits the batch over cores.
         """
-        inputs = as_inputs(x, self.inputs)
         if state is None and not return_state:
-            outputs = self._runner.run(inputs, lengths, threads)
-            return outputs[0] if len(outputs) == 1 else tuple(outputs)
-        port, entries = self.inputs[0], self.runtime.manifest["states"]
-        batched = port.is_batched(inputs[0])
-        words = self.runtime.start_state(inputs[0].shape[port.axes.index(BATCH)] if batched else 1)
-        if state is not None:
-            write_state(words, entries, state)
-        outputs = self._runner.run(inputs, lengths, threads, words)
-        result = outputs[0] if len(outputs) == 1 else tuple(outputs)
-        return (result, read_state(words, entries, batched)) if return_state else result
+            return self._runner.run(x, lengths, threads)
+        both = self._runner.resume(x, lengths, threads, state)
+        return both if return_state else both[0]
 
     def stream(self, batch: int | None = None) -> Stream:
         return Stream(self, batch)
@@ -121,7 +117,8 @@ class Model:
         self, inputs: Sequence[NDArray[Any]], lengths: Any = None, threads: int = 1
     ) -> list[NDArray[np.float32]]:
         """`run`, with every array as (batch, time, width) whatever the source's layout."""
-        return self._row_runner.run(self._rows(inputs), lengths, threads)
+        found = self._row_runner.run(inputs[0] if len(inputs) == 1 else tuple(inputs), lengths, threads)
+        return list(found) if isinstance(found, tuple) else [found]
 
     def layer_rows(
         self, name: str, inputs: Sequence[NDArray[Any]], lengths: Any = None
@@ -129,16 +126,19 @@ class Model:
         """What one of `layers` gives inside the runtime, as (batch, time, width)."""
         if name not in self.layers:
             raise EdgeGruError(f"The model has no layer {name!r}. It has: {', '.join(self.layers)}.")
-        layer, arrays = self.runtime.manifest["layers"][name], self._rows(inputs)
+        layer = self.runtime.manifest["layers"][name]
+        arrays = [as_input(rows, port) for rows, port in zip(inputs, self.inputs, strict=True)]
         steps = self.runtime.clock_steps(layer["clock"], arrays[layer["follows"]].shape[1])
         rows = np.zeros((len(arrays[0]), steps, layer["width"]), FLOAT)
-        self._row_runner.run(arrays, lengths, tap=(layer["value"], rows))
+        Plans(self.runtime, self._row_ports).find(arrays, 1).tap(arrays, lengths, layer["value"], rows)
         return rows
 
     def memory(self, batch: int = 1, steps: int = 1) -> Memory:
         """What a C program needs to run `batch` sequences, `steps` at a call."""
-        if batch < 1 or steps < 1:
-            raise EdgeGruError(f"The batch and the length must be at least 1, not {batch} and {steps}.")
+        if not all(isinstance(count, int | np.integer) and count >= 1 for count in (batch, steps)):
+            raise EdgeGruError(
+                f"The batch and the length must be whole numbers of at least 1, not {batch!r} and {steps!r}."
+            )
         runtime = self.runtime
         inputs = sum(port.width * (steps if port.is_sequence else 1) for port in self.inputs)
         outputs = sum(
@@ -148,13 +148,6 @@ class Model:
         step = batch * FLOAT.itemsize
         return Memory(len(self.data), len(runtime.packed), state, scratch, inputs * step, outputs * step)
 
-    def _rows(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        return [as_input(rows, port) for rows, port in zip(inputs, self.inputs, strict=True)]
-
     def _names(self, tag: str) -> tuple[str, ...] | None:
         section = self.runtime.section(tag)
         return None if section is None else tuple(section.decode(errors="replace").split("\0")[:-1])
-
-
-def _as_rows(ports: tuple[Port, ...]) -> tuple[Port, ...]:
-    return tuple(port._replace(axes=(BATCH, TIME if port.is_sequence else 1, port.width)) for port in ports)

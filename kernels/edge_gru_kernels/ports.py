@@ -50,20 +50,24 @@ class Port(NamedTuple):
     def is_batched(self, array: NDArray[Any]) -> bool:
         return array.ndim == len(self.axes)
 
-    def to_rows(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Rearrange an array in this port's shape, or one unbatched sequence, as rows."""
-        given = array.shape
-        if array.ndim == len(self.axes) - 1:
-            array = np.expand_dims(array, self.axes.index(BATCH))
-        if array.ndim != len(self.axes) or any(
-            isinstance(axis, int) and axis != size for axis, size in zip(self.axes, array.shape, strict=True)
-        ):
+    def sizes(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """The batch and the length of an array in this port's shape, or of one unbatched sequence."""
+        axes = self.axes if len(shape) == len(self.axes) else [axis for axis in self.axes if axis != BATCH]
+        sizes = list(zip(axes, shape, strict=False))
+        if len(shape) != len(axes) or any(isinstance(axis, int) and axis != size for axis, size in sizes):
             raise EdgeGruError(
-                f"'{self.name}' has shape {given}, but the model's is {self.describe()}. "
+                f"'{self.name}' has shape {shape}, but the model's is {self.describe()}. "
                 "Reshape it to that, or leave out the batch axis for one sequence."
             )
-        array = array.transpose(self._row_order())
-        return array.reshape(len(array), array.shape[1] if self.is_sequence else 1, self.width)
+        named = dict(sizes)
+        return named.get(BATCH, 1), named.get(TIME, 1)
+
+    def to_rows(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Rearrange an array in this port's shape, or one unbatched sequence, as rows."""
+        batch, steps = self.sizes(array.shape)
+        if not self.is_batched(array):
+            array = np.expand_dims(array, self.axes.index(BATCH))
+        return array.transpose(self._row_order()).reshape(batch, steps, self.width)
 
     def from_rows(self, rows: NDArray[Any], batched: bool = True) -> NDArray[Any]:
         """The inverse of `to_rows`."""

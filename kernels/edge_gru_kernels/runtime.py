@@ -12,7 +12,7 @@ from edge_gru_kernels.arrays import WORD, aligned_bytes
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.manifest import Manifest, PortEntry
 from edge_gru_kernels.ports import BATCH, TIME, Port
-from edge_gru_kernels.states import Words, state_words
+from edge_gru_kernels.states import States, state_words
 
 
 def backends() -> tuple[str, ...]:
@@ -67,10 +67,12 @@ class Runtime:
     def clock_steps(self, clock: int, steps: int) -> int:
         return self._size(lib.egru_clock_steps, clock, steps, result="uint32_t *")
 
-    def start_state(self, batch: int) -> Words:
+    def states(self, batch: int) -> States:
+        """A batch at its start."""
         memory = aligned_bytes(self.state_size(batch))
         lib.egru_reset(self.handle, batch, ffi.from_buffer(memory), len(memory))
-        return np.ndarray((batch, self.handle.summary.state_words), WORD, memory)
+        words = np.ndarray((batch, self.handle.summary.state_words), WORD, memory)
+        return States(words, self.manifest["states"])
 
     def required_steps(self, index: int) -> int:
         """The one length that an input may have, or 0."""

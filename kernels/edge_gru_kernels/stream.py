@@ -9,16 +9,31 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs
+from edge_gru_kernels.calls import Call, Edge, refusal
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.plans import Call, Edge, Runner, Workspace, refusal
+from edge_gru_kernels.plans import Plans, as_lengths
 from edge_gru_kernels.ports import Port
-from edge_gru_kernels.states import State, read_state, write_state
+from edge_gru_kernels.states import State, States
 
 if TYPE_CHECKING:
     from edge_gru_kernels.model import Model
 
-_run = lib.egru_run
+_run, _ALL = lib.egru_run, slice(None)
 _BUSY = "Another thread is using this stream. Give each thread its own, from model.stream()."
+
+
+class _Continuing(Plans):
+    def __init__(self, model: Model, states: States) -> None:
+        super().__init__(model.runtime, model.inputs + model.outputs)
+        self._states = states
+
+    def states_for(self, batch: int) -> States:
+        if batch != len(self._states.words):
+            raise EdgeGruError(
+                f"The input holds {batch} sequences, but the stream {len(self._states.words)}. Check the "
+                f"order of its axes, {self._ports[0].describe()}, or use model.stream(batch={batch})."
+            )
+        return self._states
 
 
 class Stream:
@@ -37,28 +52,40 @@ class Stream:
             raise EdgeGruError(f"batch must be a whole number from 1, not {batch!r}.")
         self.model, self.batch = model, batch
         runtime, count = model.runtime, int(batch or 1)
-        self._runner = Runner(runtime, model.inputs, model.outputs, layout_assumed=False)
-        self._words = runtime.start_state(count)
-        self._start = self._words[0].copy()
-        # One step's call is built once, over buffers of its own: copying a frame is cheaper than pointing at it.
+        self._states = runtime.states(count)
+        self._plans = _Continuing(model, self._states)
+        # One step's call is built once, over buffers of its own: to copy a frame costs less than to point.
         self._frames = [np.zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in model.inputs]
         self._results = [np.zeros(self._shape(port), FLOAT) for port in model.outputs]
         edges = [Edge((count, port.width), 1, port.width, 0, None) for port in model.inputs + model.outputs]
         self._call = Call(runtime, edges, 0, count)
-        self._workspace = Workspace(self._call.scratch_size)
-        self._call.point(self._frames + self._results, self._workspace, None, self._words)
-        # Holds the call while no thread is using the stream. A list's pop is atomic, and cheaper than a lock.
+        self._call.settle(self._states.words)
+        self._call.point(self._frames + self._results)
+        # The latest of each output that comes once for a sequence, as (batch, width); NaN until there is one.
+        self._answers = {
+            index: self._results[index].reshape(count, port.width)
+            for index, port in enumerate(model.outputs)
+            if not port.is_sequence
+        }
+        self._forget_answers()
+        # Holds the call while no thread is using the stream.
         self._idle = [self._call.c]
         # Assigning to a memoryview checks type and shape as it copies. Only a vector of floats can use it.
         is_plain = len(self._frames) == 1 and self._frames[0].ndim == 1 and not model.inputs[0].tokens
-        self._vector: Any = memoryview(self._frames[0]) if is_plain else None
+        self._vector: Any = self._frames[0].data if is_plain else None
         self._copy_results: Any = self._results[0].copy if len(self._results) == 1 else self._copy_all
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stream, (self.model, self.batch), self._words.copy()
+        call = self._claim()
+        try:
+            held = [array.copy() for array in (self._states.words, *self._results)]
+        finally:
+            self._idle.append(call)
+        return Stream, (self.model, self.batch), held
 
-    def __setstate__(self, words: NDArray[np.int32]) -> None:
-        self._words[...] = words
+    def __setstate__(self, held: list[NDArray[Any]]) -> None:
+        for array, values in zip((self._states.words, *self._results), held, strict=True):
+            array[...] = values
 
     def step(self, frame: Any, out: Any = None) -> Any:
         """One step: (features,) in and out, or (batch, features). The result is a fresh array, or `out`."""
@@ -71,7 +98,7 @@ class Stream:
                 self._take(frame)
             else:
                 try:
-                    self._vector[:] = frame
+                    self._vector[_ALL] = frame
                 except (TypeError, ValueError, BufferError, NotImplementedError):
                     self._take(frame)
             if out is not None:
@@ -87,16 +114,23 @@ class Stream:
         inputs = as_inputs(chunk, self.model.inputs)
         call = self._claim()
         try:
-            outputs = self._runner.run(inputs, lengths, 1, self._words)
+            plan = self._plans.find(inputs, 1)
+            outputs = plan.run(inputs, lengths)
+            if self._answers:
+                self._share_answers(
+                    outputs, plan.steps if lengths is None else as_lengths(lengths, plan.batch)
+                )
+            return outputs
         finally:
             self._idle.append(call)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def reset(self, rows: Any = None) -> None:
         """Returns to the start state: all sequences, or those that `rows` lists or masks."""
         call = self._claim()
         try:
-            self._words[... if rows is None else self._rows(rows)] = self._start
+            chosen = ... if rows is None else self._rows(rows)
+            self._states.reset(chosen)
+            self._forget_answers(chosen)
         finally:
             self._idle.append(call)
 
@@ -105,7 +139,7 @@ class Stream:
         """A copy of the state, as `Model.run` returns it. Assigning one back resumes with the same bits."""
         call = self._claim()
         try:
-            return read_state(self._words, self.model.runtime.manifest["states"], self.batch is not None)
+            return self._states.read(self.batch is not None)
         finally:
             self._idle.append(call)
 
@@ -113,11 +147,24 @@ class Stream:
     def state(self, state: State) -> None:
         call = self._claim()
         try:
-            words = self._words.copy()
-            write_state(words, self.model.runtime.manifest["states"], state)
-            self._words[...] = words
+            self._states.write(state)
+            self._forget_answers()
         finally:
             self._idle.append(call)
+
+    def _forget_answers(self, rows: Any = ...) -> None:
+        for answers in self._answers.values():
+            answers[rows] = np.nan
+
+    def _share_answers(self, outputs: Any, lengths: Any) -> None:
+        """A sequence that got no steps repeats its latest answer."""
+        for index, answers in self._answers.items():
+            port, y = self.model.outputs[index], outputs[index] if isinstance(outputs, tuple) else outputs
+            rows = port.to_rows(y)[:, 0]
+            repeats = (np.asarray(lengths) == 0) & ~np.isnan(answers[:, 0])
+            np.copyto(answers, rows, where=~repeats[:, None])
+            if repeats.any():
+                y[...] = port.from_rows(answers[:, None], port.is_batched(y))
 
     def _claim(self) -> Any:
         try:
@@ -130,12 +177,14 @@ class Stream:
         return features if self.batch is None else (self.batch, *features)
 
     def _rows(self, rows: Any) -> NDArray[np.intp]:
+        count = len(self._states.words)
         try:
-            chosen: NDArray[np.intp] = np.arange(len(self._words))[rows]
+            listed = list(rows) if isinstance(rows, tuple | set | frozenset) else rows
+            if isinstance(listed, bool | np.bool_):
+                listed = [listed]
+            chosen: NDArray[np.intp] = np.arange(count)[listed]
         except (IndexError, TypeError, ValueError):
-            raise EdgeGruError(
-                f"rows must list sequences from 0 to {len(self._words) - 1}, or mask them."
-            ) from None
+            raise EdgeGruError(f"rows must list sequences from 0 to {count - 1}, or mask them.") from None
         return chosen
 
     def _take(self, frame: Any) -> None:

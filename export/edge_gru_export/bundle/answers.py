@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.bundle.text import Fields, hexadecimal, initializer
 from edge_gru_kernels._native import ffi, lib
+from edge_gru_kernels.calls import Call, edge_of, refusal
 from edge_gru_kernels.model import Model
-from edge_gru_kernels.plans import Call, Workspace, edge_of, refusal
 from edge_gru_kernels.ports import BATCH, TIME, Port
 
 _STEPS = 12
@@ -76,8 +76,8 @@ def _run_fixed(model: Model, ports: list[tuple[NDArray[np.int32], int]]) -> None
     arrays = [integers for integers, _ in ports]
     edges = [edge_of(Port("", (BATCH, TIME, rows.shape[2])), 1, rows.shape[1], True) for rows in arrays]
     call = Call(model.runtime, edges, 0, 1)
-    workspace = Workspace(call.size)
-    call.point(arrays, workspace, None, None)
+    call.settle(None)
+    call.point(arrays)
     for buffer, (_, exponent) in zip(call.buffers, ports, strict=True):
         buffer.number, buffer.exponent = lib.EGRU_FIXED, exponent
     if status := lib.egru_run(call.c):
