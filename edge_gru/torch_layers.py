@@ -11,51 +11,17 @@ from numpy.typing import NDArray
 from torch import Tensor, from_numpy, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model, load
-from edge_gru_kernels.plans import Runner
 from edge_gru_kernels.ports import BATCH, TIME
-from edge_gru_kernels.states import padded
+from edge_gru_kernels.runner import Runner
+from edge_gru_kernels.stream import Stream
 
 Floats = NDArray[np.float32]
-_ONE = np.array(2.0**lib.EGRU_STATE_BITS, FLOAT)
-_UNIT = 1 / _ONE
-_SQUARED_LIMIT = lib.EGRU_STATE_LIMIT**2
 _WORK_PER_THREAD = 20_000_000  # multiply-adds; starting a thread takes as long as a quarter of these
-_KEPT_BATCHES = 16
+_KEPT_STREAMS = 16
 _is_tracing = torch._C._is_tracing
-
-
-class Batch:
-    """The runtime's state for a number of sequences, kept between calls since making it is slow."""
-
-    def __init__(self, model: Model, size: int) -> None:
-        stream = None if model.stream_obstacle or not size else model.stream(size)
-        self.step = stream.step if stream else None
-        self.words = stream._words if stream else model.runtime.start_state(size)
-        (entry,) = model.runtime.manifest["states"]
-        stack, width, first = len(entry["offsets"]), entry["width"], entry["offsets"][0]
-        layers = self.words[:, first : first + stack * padded(width)].reshape(size, stack, padded(width))
-        self.states = layers[..., :width].swapaxes(0, 1)
-
-    def start(self, states: Floats | None) -> None:
-        if states is None:
-            self.states.fill(0)
-            return
-        if states.shape != self.states.shape:
-            raise EdgeGruError(
-                f"hx amounts to shape {states.shape}, but must be (layers * directions, batch, hidden) = "
-                f"{self.states.shape}."
-            )
-        # The sum of squares settles most calls, in a third of the time. NaN fails both tests.
-        if not (np.vdot(states, states) <= _SQUARED_LIMIT or np.abs(states).max() <= lib.EGRU_STATE_LIMIT):
-            raise EdgeGruError(
-                f"hx must be finite and within ±{lib.EGRU_STATE_LIMIT} (a GRU's own state stays within ±1). "
-                "Check where it came from."
-            )
-        self.states[...] = states * _ONE
 
 
 class Kernel:
@@ -64,45 +30,39 @@ class Kernel:
     def __init__(self, model: Model, batch_first: bool) -> None:
         self.model, self._batch_first = model, batch_first
         leading = (BATCH, TIME) if batch_first else (TIME, BATCH)
-        given, result = (port._replace(axes=(*leading, port.width)) for port in model.inputs + model.outputs)
-        self._runner = Runner(model.runtime, (given,), (result,), False)
-        self._width = given.width
-        self._work = model.record["fp32_bytes"] // 4 // given.width  # for each number of the input
-        self._idle: dict[int, Batch] = {}  # a thread takes one out while it uses it
+        ports = [port._replace(axes=(*leading, port.width)) for port in model.inputs + model.outputs]
+        self._runner = Runner(model.runtime, ports)
+        self._width = ports[0].width
+        self._work = model.record["fp32_bytes"] // 4 // self._width  # for each number of the input
+        self._idle: dict[int, Stream] = {}  # a thread takes one out while it uses it
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.model, self._batch_first)
 
-    def run(self, x: Floats, size: int, start: Floats | None, lengths: Any = None) -> tuple[Floats, Floats]:
-        """States are (layers * directions, batch, hidden)."""
-        batch = self._idle.pop(size, None) or self._batch(size)
-        batch.start(start)
+    def run(self, x: Floats, start: Floats | None, lengths: Any = None) -> tuple[Floats, Floats]:
+        """States are (layers * directions, batch, hidden), or without the batch where `x` has none."""
         shares = x.size * self._work // _WORK_PER_THREAD
-        is_step = x.ndim == 3 and x.shape[self._batch_first] == 1 and x.shape[2] == self._width
-        if is_step and batch.step and shares < 2:
-            y = batch.step(x[:, 0])[:, None] if self._batch_first else batch.step(x[0])[None]
-        else:
-            threads = min(shares, torch.get_num_threads()) if shares > 1 else 1
-            (y,) = self._runner.run([np.ascontiguousarray(x)], lengths, threads, batch.words)
-        final = batch.states.astype(FLOAT, "C") * _UNIT
-        self._idle[size] = batch
-        return y, final
+        threads = min(shares, torch.get_num_threads()) if shares > 1 else 1
+        return self._runner.resume(x, lengths, threads, start, exact=False)
 
     def step(self, x: Floats, start: Floats | None) -> Floats:
         """For a single layer, whose output is its state."""
         size = len(x)
         if not size or x.size * self._work >= 2 * _WORK_PER_THREAD or x.shape[1:] != (self._width,):
-            return self.run(x[:, None], size, start)[0][:, 0]
-        batch: Any = self._idle.pop(size, None) or self._batch(size)
-        batch.start(start)
-        y: Floats = batch.step(x)
-        self._idle[size] = batch
+            return self.run(x[:, None], start)[0][:, 0]
+        stream = self._idle.pop(size, None) or self._stream(size)
+        if start is None:
+            stream.reset()
+        else:
+            stream.state = start
+        y: Floats = stream.step(x)
+        self._idle[size] = stream
         return y
 
-    def _batch(self, size: int) -> Batch:
-        if len(self._idle) >= _KEPT_BATCHES:
+    def _stream(self, size: int) -> Stream:
+        if len(self._idle) >= _KEPT_STREAMS:
             self._idle.clear()
-        return Batch(self.model, size)
+        return self.model.stream(size)
 
 
 class Int8Layer(nn.Module):
@@ -151,12 +111,12 @@ class GRU(Int8Layer, nn.GRU):
     def forward(self, input: Any, hx: Tensor | None = None) -> Any:  # type: ignore[override]
         if isinstance(input, PackedSequence):
             return self._packed(input, hx)
-        x, start = self._input(input), None if hx is None else _floats(hx)
-        if x.ndim == 3:
-            y, final = self._kernel.run(x, x.shape[0 if self.batch_first else 1], start)
-        else:
-            y, final = self._kernel.run(x, 1, None if start is None else start[:, None])
-            final = final[:, 0]
+        if hx is not None and hx.ndim != input.ndim:
+            raise EdgeGruError(
+                f"hx has shape {tuple(hx.shape)}, but must be (layers * directions, batch, hidden), "
+                "without the batch if the input has none."
+            )
+        y, final = self._kernel.run(self._input(input), None if hx is None else _floats(hx))
         if input.dtype is torch.float32:
             return from_numpy(y), from_numpy(final)
         return from_numpy(y).to(input.dtype), from_numpy(final).to(input.dtype)
@@ -171,7 +131,7 @@ class GRU(Int8Layer, nn.GRU):
         leading = (batch, len(sizes)) if self.batch_first else (len(sizes), batch)
         x = np.zeros((*leading, *data.shape[1:]), FLOAT)
         x[real] = data
-        y, final = self._kernel.run(x, batch, None if hx is None else _floats(hx), np.bincount(rows))
+        y, final = self._kernel.run(x, None if hx is None else _floats(hx), np.bincount(rows))
         return PackedSequence(from_numpy(y[real]).to(dtype), *packed[1:]), from_numpy(final).to(dtype)
 
 
