@@ -19,7 +19,7 @@ def read_graph(path, **options):
 
 def run_graph(graph, *inputs, lengths=None):
     rows = [terminal.port.to_rows(np.asarray(x)) for terminal, x in zip(graph.inputs, inputs, strict=True)]
-    results = evaluate(graph, rows, lengths)
+    results = evaluate(graph, rows, None if lengths is None else lengths.astype(np.int64))
     return [terminal.port.from_rows(y) for terminal, y in zip(graph.outputs, results, strict=True)]
 
 
@@ -41,3 +41,9 @@ def unpack_fixture(name, folder):
     with np.load(FIXTURES / "outputs.npz") as arrays:
         outputs = [arrays[key] for key in sorted(arrays) if key.startswith(f"{path.stem}.y")]
         return path, arrays[f"{path.stem}.x"], outputs
+
+
+def snr(expected, actual):
+    """Against the variance, as the floors are stated."""
+    assert actual.shape == expected.shape
+    return 10 * np.log10(expected.var() / np.mean((expected - actual) ** 2))

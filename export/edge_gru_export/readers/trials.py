@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 MAX_PLANS = 256
 
 
-class _TokensFound(Exception):
+class _TokensFound(EdgeGruError):
     pass
 
 
@@ -43,7 +43,8 @@ class Trial:
 def first_that_holds(path: Path, plans: Iterable[Plan], follow: Callable[[Plan, Trial], Result]) -> Result:
     """Follows each plan in turn. If none holds, the refusal is that of the one that came furthest."""
     tokens: dict[str, int] = {}
-    failures: list[tuple[int, EdgeGruError]] = []
+    furthest: EdgeGruError | None = None
+    best = 0, False
     for plan in islice(plans, MAX_PLANS):
         while True:
             trial = Trial(tokens)
@@ -52,9 +53,11 @@ def first_that_holds(path: Path, plans: Iterable[Plan], follow: Callable[[Plan, 
             except _TokensFound:
                 continue
             except EdgeGruError as error:
-                failures.append((trial.progress, error))
+                rank = trial.progress, not isinstance(error, s.LengthRequired)
+                if furthest is None or rank > best:  # each error holds all that its attempt built
+                    furthest, best = error, rank
                 break
-    _, furthest = max(failures, key=lambda pair: (pair[0], not isinstance(pair[1], s.LengthRequired)))
+    assert furthest is not None
     if isinstance(furthest, s.LengthRequired):
         raise EdgeGruError(
             f"{path} treats steps as features, so it holds at one length only, but it does not say which. "

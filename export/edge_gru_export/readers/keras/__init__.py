@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from edge_gru_export import limits
 from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph import Graph, Input, Terminal
 from edge_gru_export.readers import symbolic as s
@@ -117,6 +118,7 @@ def _follow(path: Path, model: Layer, shapes: Shapes, plan: _Plan, trial: trials
             clock = InputClock("time" if plan.one_clock or not steps else name, required)
             axes, steps[clock] = (BATCH, TIME, *shape[1:]), required or _STEPS
         width = Terminal(name, Input((), 1), axes).port.width
+        limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
         tokens = trial.tokens.get(name, 0) if width == 1 else 0
         inputs.append(Terminal(name, Input((), width, clock, tokens, name=name), axes))
     run = s.Run(_BATCH, steps)

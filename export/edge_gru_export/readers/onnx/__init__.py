@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export.clocks import PER_SEQUENCE
-from edge_gru_export.graph import Affine, Graph, Input, Terminal, Window
+from edge_gru_export.graph import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers import trials
 from edge_gru_export.readers.onnx import streaming
@@ -24,6 +24,8 @@ from edge_gru_export.readers.onnx.plans import Plan, plans
 from edge_gru_export.readers.onnx.program import Program, prepare
 from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_export.readers.symbolic.summary import describe_graph
+from edge_gru_export.readers.symbolic.tensor import MERGED
+from edge_gru_export.readers.symbolic.vectors import origins
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Port
@@ -137,6 +139,9 @@ def _whole_sequences(
     plan: Plan, follower: Follower, inputs: Mapping[str, s.Symbolic], outputs: Mapping[str, s.Symbolic]
 ) -> _Followed:
     program = follower.program
+    if plan.stated(BATCH) not in (0, plan.batch) and any(MERGED in str(y.axes) for y in outputs.values()):
+        follower.trial.progress = 0
+        raise EdgeGruError(f"{program.path} has its batch size written into it.")
     starts = tuple(
         Terminal(name, x.node, plan.axes[name] if BATCH in plan.axes[name] else (BATCH, *plan.axes[name]))
         for name, x in inputs.items()
@@ -153,14 +158,14 @@ def _whole_sequences(
         notes.append(f"Give a padded batch's lengths with lengths=, in place of the input {plan.lengths}.")
     if plan.is_fixed:
         notes.append(
-            f"The file only holds at {plan.steps[plan.clocks[plan.main]]} steps, so the model takes no other length."
+            f"The file only holds at {plan.clocks[plan.main].required} steps, so the model takes no others."
         )
     return _Followed(graph, tuple(notes))
 
 
 def _batch_position(y: s.Symbolic, main: Port) -> int:
     """Where an output most likely has its batch, for a file that only runs on one sequence."""
-    is_state = TIME not in y.axes and y.ndim == 3
+    is_state = y.ndim == 3 and all(isinstance(part, Reduce) for part, _ in origins(y.node, y.columns.ravel()))
     return y.ndim - 2 if is_state or main.is_time_first else 0
 
 

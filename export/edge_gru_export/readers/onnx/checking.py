@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.clocks import Clock, FixedClock
+from edge_gru_export.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.evaluate import evaluate, real_steps
 from edge_gru_export.graph import Graph, Terminal
 from edge_gru_export.readers import symbolic as s
@@ -38,11 +38,13 @@ class Checker:
         followed = dict(plan.steps)
         others = [{clock: size // 2 * 2 + 38 for clock, size in followed.items()}]
         others.append({clock: SHORT + place for place, clock in enumerate(followed)})
-        stated = {clock: plan.stated(TIME, name) or followed[clock] for name, clock in plan.clocks.items()}
+        stated: dict[Clock, int] = {
+            clock: plan.stated(TIME, name) or followed[clock] for name, clock in plan.clocks.items()
+        }
         turns = [node.clock.steps for node in self.graph.nodes if isinstance(node.clock, FixedClock)]
         session = self._session(thawed, 2 * max(*others[0].values(), *turns, 0))
         try:
-            self._compare(session, thawed, stated)  # type: ignore[arg-type]
+            self._compare(session, thawed, stated)
         except DoesNotRun as error:
             raise self._does_not_run(error) from None
         if plan.is_fixed and not plan.is_guess:
@@ -62,7 +64,7 @@ class Checker:
         plan, session = self.plan, self._session({}, SHORT)
         batch = plan.stated(BATCH) or min(plan.batch, 2)
         chunk = plan.stated(TIME) or SHORT
-        rows = self._random_rows(batch, {self.graph.inputs[0].node.clock: max(chunk, SHORT)})
+        rows = self._random_rows(batch, {InputClock(): max(chunk, SHORT)})
         shapes = {name: replace(x, run=s.Run(batch, {})).shape for name, x in start.items()}
         state = {name: np.zeros(shapes[name]) for name in states}
         history = []
@@ -137,16 +139,15 @@ class Checker:
                 self._require_equal(rows, lengths, expected)
                 return
 
-    def _random_rows(
-        self, batch: int, steps: Mapping[Clock | None, int] | Mapping[Clock, int]
-    ) -> list[Constant]:
-        size = batch * max(steps.values()) * max(node.width for node in self.graph.nodes)
+    def _random_rows(self, batch: int, steps: Mapping[Clock, int]) -> list[Constant]:
+        run = s.Run(batch, steps)
+        size = batch * max(run.steps(node.clock) * node.width for node in self.graph.nodes)
         remedy = "Export it with a smaller or an open batch size and length."
         limits.check_limit(f"One run of {self.program.path}", size, MAX_VALUES, "values in a tensor", remedy)
-        random, rows = np.random.default_rng(size), []
+        random, rows = np.random.default_rng(size), list[Constant]()
         for end in self.graph.inputs:
             port, kind = end.port, self.plan.inputs[end.name].dtype.kind
-            shape = (batch, steps[end.node.clock] if port.is_sequence and end.node.clock else 1, port.width)
+            shape = (batch, run.steps(end.node.clock), port.width)
             if port.tokens or kind in "iub":
                 rows.append(random.integers(port.tokens or 2, size=shape))
             else:
@@ -184,14 +185,15 @@ class Checker:
 
     def _mismatch(self, problem: str) -> EdgeGruError:
         return EdgeGruError(
-            f"{self.program.path} could not be followed exactly: {problem}, against ONNX Runtime. It may depend "
-            f"on the length, on padding or on other sequences of the batch. {WAY_FORWARD}"
+            f"{self.program.path} could not be followed exactly: {problem}, against ONNX Runtime. "
+            f"It may depend on the length, on padding or on other sequences of the batch. {WAY_FORWARD}"
         )
 
     def _does_not_run(self, error: Exception) -> EdgeGruError:
         reason = " ".join(str(error).split())[:300]
         return EdgeGruError(
-            f"{self.program.path} does not run on ONNX Runtime, so it cannot be checked ({reason}). Export it again."
+            f"{self.program.path} does not run on ONNX Runtime, so it cannot be checked ({reason}). "
+            "Export it again."
         )
 
 

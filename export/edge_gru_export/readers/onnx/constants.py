@@ -25,6 +25,7 @@ FOLDABLE = frozenset(
     Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile TopK Transpose Trilu Unsqueeze
     Where""".split()  # noqa: SIM905
 )
+NODE_SIZE = 256  # what one part of the graph counts for in a Budget
 _SHAPE_SIZED = 4096  # larger constants do not decide a result's shape
 
 

@@ -84,7 +84,7 @@ class Follower:
             return list(fold(node, inputs, self.program.opset, self.budget))
         if any(word in node.op_type for word in _ON_INTEGERS):
             raise EdgeGruError(
-                f"Layer '{call.layer}' ({node.op_type}) shows that the weights were already cast to integers. "
+                f"Layer '{call.layer}' ({node.op_type}) shows that weights were already cast to integers. "
                 "Export the model as it was before quantization."
             )
         if node.domain not in ("", "ai.onnx") or node.op_type not in RULES:

@@ -10,9 +10,9 @@ import numpy as np
 
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
+from edge_gru_export.readers.onnx.constants import NODE_SIZE
 from edge_gru_export.readers.onnx.patterns import NORMALIZE
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_kernels.ports import TIME
 
 
 def _sliding(
@@ -80,8 +80,12 @@ def _pool(
     size = max(kernel_shape)
     if size > max(x.shape[2:]) + sum(geometry.get("pads", ())) and "SAME" not in geometry.get("auto_pad", ""):
         raise Unsupported("pools more steps than there are")
-    call.follower.budget.spend(size * x.columns.size)
-    settings = {"ceil_mode": bool(ceil_mode), "count_padding": bool(count_include_pad), "name": call.layer}
+    call.follower.budget.spend(size * (x.columns.size + NODE_SIZE))
+    settings: dict[str, Any] = {
+        "ceil_mode": bool(ceil_mode),
+        "count_padding": bool(count_include_pad),
+        "name": call.layer,
+    }
     return _sliding(x, partial(s.pool1d, kind=kind, kernel=size, **settings), kernel_shape, **geometry)
 
 

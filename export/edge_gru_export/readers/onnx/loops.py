@@ -109,7 +109,7 @@ def _over_time(
     clock: Clock,
     reverse: bool,
 ) -> list[Operand]:
-    """What the loop carries, as it is after the last turn, and then what it collects, in the order of the turns."""
+    """What the loop carries, after its last turn, and then what it collects, turn by turn."""
     finals, states = list(starts), {}
     for place, (start, old, new) in enumerate(zip(starts, olds, results, strict=False)):
         if isinstance(old, Symbolic) and old is not start:

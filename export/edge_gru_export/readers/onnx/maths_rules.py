@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import itertools
+import math
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -36,10 +38,10 @@ _SOFTMAX_ALONG_ONE_AXIS = 13  # the operator set; earlier ones take all axes fro
 
 def _activation(call: Call, x: Symbolic, alpha: float | None = None, beta: float | None = None) -> Symbolic:
     kind, defaults = ACTIVATIONS[call.node.op_type]
-    settings = [
-        usual if given is None else given for given, usual in zip((alpha, beta), defaults, strict=False)
-    ]
-    return s.pointwise(x, lambda node: layers.activation(node, kind, *settings, name=call.layer))  # type: ignore[misc]
+    usual_alpha, usual_beta, *_ = *defaults, None, None
+    return s.activation(
+        x, kind, usual_alpha if alpha is None else alpha, usual_beta if beta is None else beta, call.layer
+    )
 
 
 def _gelu(call: Call, x: Symbolic, approximate: str = "none") -> Symbolic:
@@ -63,7 +65,21 @@ def _scaled(x: Symbolic, factor: float) -> Symbolic:
     return s.elementwise("multiply", x, np.array(factor))
 
 
+def _spend_on_broadcast(call: Call, operands: Sequence[Operand]) -> None:
+    shapes = (x.columns.shape if isinstance(x, Symbolic) else x.shape for x in operands)
+    sizes = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    call.follower.budget.spend(math.prod(map(max, sizes)))
+
+
+def _spend_on_product(call: Call, operands: Sequence[Operand]) -> None:
+    """At most one number for each pair of elements, apart from the axis that the operands share."""
+    shapes = [x.columns.shape if isinstance(x, Symbolic) else x.shape for x in operands]
+    shared = max(set(shapes[0]).intersection(*shapes[1:]), default=1)
+    call.follower.budget.spend(math.prod(map(math.prod, shapes)) // shared)
+
+
 def _combine(kind: CombineKind, call: Call, *operands: Operand) -> Operand:
+    _spend_on_broadcast(call, operands)
     ordered = operands if len(operands) == 2 else sorted(operands, key=lambda x: not isinstance(x, Symbolic))
     return reduce(lambda a, b: s.elementwise(kind, a, b, call.layer), ordered)
 
@@ -73,6 +89,7 @@ def _divide(call: Call, x: Operand, divisor: Operand) -> Symbolic:
         count = step_count(x)
         if count and divisor.size == 1 and divisor.item() == call.run.steps(count.source.clock):
             divisor = call.run.tensor(count, ())
+    _spend_on_broadcast(call, (x, divisor))
     return s.elementwise("divide", x, divisor, call.layer)
 
 
@@ -87,7 +104,13 @@ def _clip(call: Call, x: Symbolic, min: Any = None, max: Any = None) -> Symbolic
     return s.pointwise(x, lambda node: layers.clip(node, low, high, call.layer))
 
 
+def _einsum(call: Call, *operands: Operand, equation: str) -> Symbolic:
+    _spend_on_product(call, operands)
+    return s.einsum(equation, operands, call.layer)
+
+
 def _matmul(call: Call, left: Operand, right: Operand) -> Symbolic:
+    _spend_on_product(call, (left, right))
     if isinstance(left, Symbolic) and not isinstance(right, Symbolic) and right.ndim == 2:
         return s.linear(left, right.T, None, call.layer)
     return s.matmul(left, right, call.layer)
@@ -128,6 +151,18 @@ def _sum_of_squares(call: Call, x: Symbolic, *inputs: Any, **settings: Any) -> S
     return _reduce("sum", call, s.power(x, 2), *inputs, **settings)
 
 
+def _length(call: Call, x: Symbolic, *inputs: Any, **settings: Any) -> Symbolic:
+    return s.square_root(_sum_of_squares(call, x, *inputs, **settings))
+
+
+def _cumulative_sum(
+    call: Call, x: Symbolic, axis: Integers, exclusive: int = 0, reverse: int = 0
+) -> Symbolic:
+    if exclusive or reverse:
+        raise Unsupported("is exclusive or reversed")
+    return s.cumulative_sum(x, integers(axis)[0])
+
+
 def _softmax(log: bool, call: Call, x: Symbolic, axis: int | None = None) -> Symbolic:
     if call.follower.program.opset >= _SOFTMAX_ALONG_ONE_AXIS:
         return s.softmax(x, -1 if axis is None else axis, log, call.layer)
@@ -141,7 +176,11 @@ RULES: Rules = {
     "Celu": _celu,
     "Clip": _clip,
     "Div": _divide,
-    "Einsum": lambda call, *operands, equation: s.einsum(equation, operands, call.layer),
+    "Einsum": _einsum,
+    "CumSum": _cumulative_sum,
+    "Log": lambda call, x: s.logarithm(x),
+    "ReduceL2": _length,
+    "Sqrt": lambda call, x: s.square_root(x),
     "Gelu": _gelu,
     "Gemm": _gemm,
     "LogSoftmax": partial(_softmax, True),

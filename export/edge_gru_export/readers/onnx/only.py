@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
@@ -46,7 +47,7 @@ def cut_out(program: Program, name: str, layout: Layout | None) -> tuple[onnx.Mo
         ]
         if any(start and start not in program.constants for start in node.input[5:7]):
             notes.append(f"The file computes the start state of {key}. Here it is zero; state= sets it.")
-        settings = attributes(node) | ({} if keeps_shapes else {"layout": 0})
+        settings: dict[str, Any] = attributes(node) | ({} if keeps_shapes else {"layout": 0})
         nodes.append(helper.make_node(node.op_type, inputs, [f"{key}/y"], key, **settings))
         nodes[-1].metadata_props.extend(e for e in node.metadata_props if not e.key.endswith("name_scopes"))
         if not keeps_shapes:

@@ -40,7 +40,6 @@ _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
     ("Gelu", {"approximate": "tanh"}, [form for curve in _TANH_CURVES for form in _gelu(curve)]),
     ("Swish", {}, [("Mul", "x", ("Sigmoid", "x"))]),
     ("Mish", {}, [("Mul", "x", ("Tanh", ("Softplus", "x")))]),
-    ("LogSoftmax", {}, [("Log", ("Softmax", "x"))]),
 ]
 
 
@@ -61,11 +60,9 @@ class _Matcher:
                 inputs = [found["x"], *([found["epsilon"]] if operator == NORMALIZE else [])]
                 fused = helper.make_node(operator, inputs, node.output, node.name, **settings)
                 fused.metadata_props.extend(node.metadata_props)
-                if inner := self.producers.get(found.get("ReduceMean") or found.get("Softmax", "")):
+                if inner := self.producers.get(found.get("ReduceMean", "")):
                     fused.input.extend(inner.input[1:])
-                    fused.attribute.extend(
-                        entry for entry in inner.attribute if entry.name in ("axes", "axis")
-                    )
+                    fused.attribute.extend(entry for entry in inner.attribute if entry.name == "axes")
                 return fused
         return None
 

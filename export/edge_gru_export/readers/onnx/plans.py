@@ -9,16 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from edge_gru_export.clocks import Clock, InputClock
-from edge_gru_export.readers.onnx.program import Declared, Program, takes_time_first
+from edge_gru_export.readers.onnx.program import Declared, Program, attributes, takes_time_first
 from edge_gru_export.source import Layout
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 _STATE_NAME = re.compile(r"^[hc][\d_xn]*(_?(in|prev))?(?![a-z])|hidden|state|cache", re.IGNORECASE)
-_SHORT, _LONG = 101, 4001  # the long one outlasts a front end with a large stride
+_SHORTEST, _LONGEST = 101, 30_000  # of the lengths at which a file is followed, if it states none
 _MAX_ROLES, _MAX_HIDDEN_LENGTHS = 16, 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     inputs: Mapping[str, Declared]  # the main one first
     axes: Mapping[
@@ -68,7 +68,9 @@ def plans(program: Program, layout: Layout | None) -> Iterator[Plan]:
         for axes in _roles(ordered, first, is_step=True)
         for size in _batches(ordered, axes, batch, is_open)
     ]
-    yield from (plan for plan in stepwise if plan.stated(TIME) == 1)
+    stepwise.sort(key=lambda plan: plan.is_guess)
+    likeliest = [plan for plan in stepwise if plan.stated(TIME) == 1 and not plan.is_guess]
+    yield from likeliest
     hidden = _reshaped_sizes(program)
     for attempt in range(2 + 2 * len(hidden)):
         for is_open, first in itertools.product((True, False), (axes for axes in layouts if TIME in axes)):
@@ -78,21 +80,21 @@ def plans(program: Program, layout: Layout | None) -> Iterator[Plan]:
                     yield from _timed(
                         Plan(inputs, axes, size, {}, {}, False, is_guess), attempt, lengths, hidden
                     )
-        if attempt == 1:
-            yield from (plan for plan in stepwise if plan.stated(TIME) != 1)
+        if attempt == 0:
+            yield from (plan for plan in stepwise if plan not in likeliest)
 
 
 def _timed(plan: Plan, attempt: int, primes: Sequence[int], hidden: Sequence[int]) -> Iterator[Plan]:
     """Even attempts hold at any length. Odd ones hold at the one that the file was written for."""
     stated = {name: plan.stated(TIME, name) for name, axes in plan.axes.items() if TIME in axes}
-    if attempt > 1 and all(stated.values()):
+    if all(stated.values()) if attempt > 1 else attempt == 1 and not any(stated.values()):
         return
     for one_clock in (False, True)[: 1 + (len(stated) > 1)]:
         clocks, steps = {}, dict[Clock, int]()
         for place, (name, size) in enumerate(stated.items()):
             known = size or (hidden[attempt // 2 - 1] if attempt > 1 else 0)
             clock = InputClock("time" if one_clock or not place else name, known * (attempt % 2))
-            spare = _LONG + place if attempt % 2 else primes[place % len(primes)]
+            spare = primes[place % len(primes)]
             clocks[name], steps[clock] = clock, clock.required or (known if known > 1 else spare)
         is_frozen = attempt > 1 or any(size > 1 for size in stated.values())
         is_guess = plan.is_guess or (attempt > 0 and not any(stated.values()))
@@ -151,7 +153,8 @@ def _other_layouts(entry: Declared, first: Axes, batch: int, is_step: bool) -> l
         axes for axes in fitting if TIME in axes and [a for a in axes if isinstance(a, str)] == order
     ]
     sequences.sort(key=lambda axes: axes.index(TIME) != first.index(TIME))
-    return [()] * _may_be_lengths(entry) + vectors[:2] + sequences[:2]
+    is_state = bool(vectors) and is_state_name(entry.name)
+    return [()] * _may_be_lengths(entry) + vectors[:2] + sequences[: not is_state]
 
 
 def _batches(inputs: Sequence[Declared], axes: Mapping[str, Axes], prime: int, is_open: bool) -> list[int]:
@@ -165,7 +168,7 @@ def _reshaped_sizes(program: Program) -> list[int]:
     """An exporter may declare the length open, and still write the one that it saw into a Reshape."""
     shapes = (program.constants.get(node.input[1]) for node in program.nodes if node.op_type == "Reshape")
     sizes = (
-        int(size) for shape in shapes if shape is not None for size in shape.flat[:2] if 1 < size < _LONG
+        int(size) for shape in shapes if shape is not None for size in shape.flat[:2] if 1 < size < _LONGEST
     )
     return list(dict.fromkeys(sizes))[:_MAX_HIDDEN_LENGTHS]
 
@@ -180,4 +183,17 @@ def _unused_primes(program: Program, inputs: Sequence[Declared]) -> list[int]:
         odd = (size for size in itertools.count(start, 2) if size not in used)
         return (size for size in odd if all(size % factor for factor in range(3, math.isqrt(size) + 1)))
 
-    return [next(primes(7)), *itertools.islice(primes(_SHORT), 4)]
+    return [next(primes(7)), *itertools.islice(primes(_long_enough(program) | 1), 4)]
+
+
+def _long_enough(program: Program) -> int:
+    """A length of which several steps are left after all convolutions and pools."""
+    reach = jump = 1
+    for node in program.nodes:
+        if node.op_type in ("Conv", "MaxPool", "AveragePool"):
+            settings = attributes(node)
+            kernel, dilation, stride = (
+                max(settings.get(key, [1])) for key in ("kernel_shape", "dilations", "strides")
+            )
+            reach, jump = reach + (kernel - 1) * dilation * jump, min(jump * stride, _LONGEST)
+    return min(max(reach + 8 * jump, _SHORTEST), _LONGEST)

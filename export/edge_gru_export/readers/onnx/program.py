@@ -60,8 +60,8 @@ class Program:
         for name, node in self.recurrent.items():
             if entry.name in node.input[1:4]:
                 raise EdgeGruError(
-                    f"Layer '{name}' takes its weights from the input '{entry.name}', so {self.path} does not "
-                    "hold them. Save the model with its weights (in PyTorch, export_params=True)."
+                    f"Layer '{name}' takes its weights from the input '{entry.name}', so {self.path} does "
+                    "not hold them. Save the model with its weights (in PyTorch, export_params=True)."
                 )
             if entry.name == node.input[0] and node.input[1] in self.constants:
                 dims = (*(dims or (0, 0))[:2], self.constants[node.input[1]].shape[-1])

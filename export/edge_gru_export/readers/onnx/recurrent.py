@@ -12,6 +12,7 @@ from edge_gru_export.cells import Function
 from edge_gru_export.graph import Node
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.call import Call, Rules, stored
+from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.maths_rules import ACTIVATIONS
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
 from edge_gru_export.readers.symbolic.broadcast import name_axes
@@ -64,8 +65,9 @@ def _recurrent(
     is_from_torch = any(entry.key.startswith("pkg.torch.onnx") for entry in call.node.metadata_props)
     if is_from_torch and call.node.op_type == "GRU" and not linear_before_reset:
         raise EdgeGruError(
-            f"Layer '{call.layer}' lacks linear_before_reset, which some releases of PyTorch's exporter drop, so "
-            "the file does not compute what was trained. Export the checkpoint itself, or update onnxscript."
+            f"Layer '{call.layer}' lacks linear_before_reset, which some releases of PyTorch's exporter "
+            "drop, so the file does not compute what was trained. Export the checkpoint itself, or update "
+            "torch and onnxscript."
         )
     kind, sides = _KINDS[call.node.op_type], _REVERSED[direction]
     steps = _time_first(call, x, layout)
@@ -79,11 +81,10 @@ def _recurrent(
     for side, reverse in enumerate(sides):
         tensors = [stored(weight)[side], stored(recurrent_weight)[side]]
         tensors += [] if bias is None else np.split(stored(bias)[side], 2)
-        first, second, *biases = (
-            cells.reorder_gates(layers.floats(part), kind.gate_order) for part in tensors
-        )
+        tensors = [cells.reorder_gates(layers.floats(part), kind.gate_order) for part in tensors]
+        input_bias, recurrent_bias, *_ = *tensors[2:], None, None
         name = call.layer + ".reverse" * side
-        cell = cells.Cell(name, first, second, *(biases or (None, None)), reverse=reverse)  # type: ignore[misc, arg-type]
+        cell = cells.Cell(name, tensors[0], tensors[1], input_bias, recurrent_bias, reverse)
         chosen = [None] * (kind.name == "rnn") + [next(functions) for _ in kind.activations]
         recurrence = s.Recurrence(kind.name, "after" if linear_before_reset else "before", *chosen)
         starts = [_start(state, layout, side) for state in (initial_h, initial_c)]
@@ -94,11 +95,9 @@ def _recurrent(
 
 
 def _time_first(call: Call, x: Operand, layout: int) -> Symbolic:
-    x = x.transpose(1, 0, 2) if layout and not isinstance(x, Symbolic) else x
-    if isinstance(x, Symbolic):
-        return x.transpose(0, 1) if layout else x
-    constant = constant_tensor(x, call.run)  # as a decoder that is fed zeros has
-    return name_axes(constant, {1: BATCH}) if call.run.batch > 1 else constant
+    if not isinstance(x, Symbolic):  # a decoder may be fed zeros
+        x = name_axes(constant_tensor(x, call.run), {1 - layout: BATCH} if call.run.batch > 1 else {})
+    return x.transpose(0, 1) if layout else x
 
 
 def _start(state: Operand | None, layout: int, side: int) -> Operand | None:
@@ -106,14 +105,14 @@ def _start(state: Operand | None, layout: int, side: int) -> Operand | None:
         return s.select(state, layout, side)
     if state is None:
         return None
-    rows = state.take(side, layout)
+    rows: Constant = state.take(side, layout)
     return rows[:1] if (rows == rows[:1]).all() else rows  # the batch size may be frozen in it
 
 
 def _functions(
     kind: _Kind, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
 ) -> Iterator[Function | None]:
-    """None for the usual ones, which keeps a GRU fused. Each takes the next alpha and beta if it has a use for them."""
+    """None for the usual ones, which keeps a GRU fused. Only those that use an alpha or a beta take one."""
     given = iter(alphas), iter(betas)
     for place, name in enumerate(names):
         if name.lower() not in _ACTIVATIONS:
@@ -132,7 +131,7 @@ def _function(kind: str, settings: Sequence[float], clip: float | None) -> Funct
     def apply(x: Node) -> Node:
         x = x if clip is None else layers.clip(x, -clip, clip)
         if kind == "affine":
-            return layers.affine(x, *settings)  # type: ignore[arg-type]
+            return layers.affine(x, settings[0], settings[1])
         if kind == "scaled_tanh":
             return layers.affine(layers.activation(layers.affine(x, settings[1]), "tanh"), settings[0])
         return layers.activation(x, kind, alpha, beta)

@@ -28,7 +28,7 @@ class Session:
     def __init__(self, program: Program, thawed: Collection[str], max_turns: int) -> None:
         """The operators that give `thawed` take their shape from the caller. No Loop outlasts `max_turns`."""
         self._model = _runnable(program, thawed)
-        self._max_turns, self._outputs = max_turns, program.outputs
+        self._outputs = program.outputs
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4

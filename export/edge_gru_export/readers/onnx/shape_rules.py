@@ -12,7 +12,7 @@ from onnx import helper
 from edge_gru_export.graph import Input, Padding
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import NODE_SIZE, Constant
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
 from edge_gru_export.readers.symbolic.broadcast import on_real_steps
 from edge_gru_export.readers.symbolic.indexing import is_last_step
@@ -56,6 +56,11 @@ def _dropout(call: Call, x: Operand, ratio: Any = 0.5, training: Any = False, se
 def _reshape(call: Call, x: Symbolic, shape: Integers, allowzero: int = 0) -> Symbolic:
     sizes = [size if size or allowzero else x.shape[place] for place, size in enumerate(integers(shape))]
     return x.reshape(sizes)
+
+
+def _concatenate(call: Call, *parts: Operand, axis: int) -> Symbolic:
+    call.follower.budget.spend(NODE_SIZE * sum(len(x.node.sources) for x in parts if isinstance(x, Symbolic)))
+    return s.cat(parts, axis)
 
 
 def _flatten(call: Call, x: Symbolic, axis: int = 1) -> Symbolic:
@@ -201,7 +206,7 @@ def _where(call: Call, condition: Operand, chosen: Operand, other: Operand) -> O
 RULES: Rules = {
     "Cast": _cast,
     "CastLike": _cast_like,
-    "Concat": lambda call, *parts, axis: s.cat(parts, axis),
+    "Concat": _concatenate,
     "Dropout": _dropout,
     "Expand": _expand,
     "Flatten": _flatten,

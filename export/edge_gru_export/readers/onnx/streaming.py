@@ -33,7 +33,7 @@ def pair_states(
     candidates = sorted(
         (_stem(old) != _stem(new), distances[new].get(x.node, math.inf), abs(place - rank), old, new)
         for place, (old, x) in enumerate(reversed(others.items()))
-        for rank, (new, y) in enumerate(reversed(outputs.items()))
+        for rank, (new, y) in enumerate(reversed([*outputs.items()]))
         if x.axes == y.axes
     )
     pairs: dict[str, str] = {}
@@ -49,8 +49,8 @@ def pair_states(
             continue  # the file names its states, and this is none of them
         if is_unlike and not (is_likely and distance < math.inf):
             raise EdgeGruError(
-                f"The input '{old}' is shaped like the output '{new}', and the file does not show whether they "
-                "are a state. Name each state's input and output alike, as in h_in and h_out."
+                f"The input '{old}' is shaped like the output '{new}', and the file does not show whether "
+                "they are a state. Name each state's input and output alike, as in h_in and h_out."
             )
         pairs[old] = new
     return pairs
