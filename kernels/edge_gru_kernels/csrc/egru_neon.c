@@ -19,8 +19,10 @@ static int runs_here(void)
 
 #ifdef EGRU_ARM64
 enum { TILE_VECTORS = 4, ROW_RUN = 1, PLANES = 1 };
+#define ADD_HIGH_PRODUCTS vmlal_high_lane_s16
 #else
 enum { TILE_VECTORS = 2, ROW_RUN = 1, PLANES = 1 };
+#define ADD_HIGH_PRODUCTS(sum, wide, x, lane) vmlal_lane_s16(sum, vget_high_s16(wide), x, lane)
 #endif
 #define numbers int16x4_t
 
@@ -43,11 +45,11 @@ INLINE numbers load_numbers(const int16_t *x)
         EACH(half, 2)                                                                                        \
         {                                                                                                    \
             int16x8_t wide = vmovl_s8(half ? vget_high_s8(bytes) : vget_low_s8(bytes));                      \
-            EACH(v, vectors)                                                                                 \
+            EACH_VECTOR(v, vectors)                                                                          \
             {                                                                                                \
                 vec *first = sums[v][2 * half], *second = sums[v][2 * half + 1];                             \
                 *first = vmlal_lane_s16(*first, vget_low_s16(wide), x[v], lane);                             \
-                *second = vmlal_lane_s16(*second, vget_high_s16(wide), x[v], lane);                          \
+                *second = ADD_HIGH_PRODUCTS(*second, wide, x[v], lane);                                      \
             }                                                                                                \
         }                                                                                                    \
     } while (0)

@@ -13,7 +13,7 @@ typedef struct cubics {
 #ifdef EGRU_ARM64
     uint8x16x2_t powers[4];
 #else
-    const uint8_t *bytes; /* there are too few registers to hold them */
+    uint8x8x4_t powers[4];
 #endif
 } cubics;
 
@@ -173,7 +173,7 @@ INLINE int16x8_t saturated(const vec *pair)
 INLINE cubics cubics_of(const int16_t *table)
 {
     cubics found;
-    EACH(i, 8) found.powers[i / 2].val[i % 2] = vld1q_u8((const uint8_t *)table + 16 * i);
+    EACH(power, 4) found.powers[power] = vld1q_u8_x2((const uint8_t *)table + 32 * power);
     return found;
 }
 
@@ -184,13 +184,15 @@ INLINE int16x8_t coefficients(const cubics *table, uint32_t power, uint8x16_t pl
 #else
 INLINE cubics cubics_of(const int16_t *table)
 {
-    return (cubics){(const uint8_t *)table};
+    cubics found;
+    EACH(power, 4)
+    EACH(i, 4) found.powers[power].val[i] = vld1_u8((const uint8_t *)table + 32 * power + 8 * i);
+    return found;
 }
 
 INLINE int16x8_t coefficients(const cubics *table, uint32_t power, uint8x16_t places)
 {
-    uint8x8x4_t bytes;
-    EACH(i, 4) bytes.val[i] = vld1_u8(table->bytes + 32 * power + 8 * i);
+    uint8x8x4_t bytes = table->powers[power];
     return vreinterpretq_s16_u8(
         vcombine_u8(vtbl4_u8(bytes, vget_low_u8(places)), vtbl4_u8(bytes, vget_high_u8(places))));
 }

@@ -70,13 +70,13 @@ INLINE numbers load_numbers(const int16_t *x)
 
 INLINE void add_step(panel_sums *sums, const int8_t *weights, const numbers *x, uint32_t vectors)
 {
+    int8x16x4_t rows = vld1q_s8_x4(weights);
     EACH(q, QUADS)
     {
-        int8x16_t rows = vld1q_s8(weights + q * sizeof rows);
-        EACH(v, vectors)
+        EACH_VECTOR(v, vectors)
         {
-            ADD_DOTS(sums[v][q][0], rows, x[v], 0);
-            ADD_DOTS(sums[v][q][1], rows, x[v], 1);
+            ADD_DOTS(sums[v][q][0], rows.val[q], x[v], 0);
+            ADD_DOTS(sums[v][q][1], rows.val[q], x[v], 1);
         }
     }
 }

@@ -11,11 +11,17 @@
 #define INLINE EGRU_TARGET static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define LIKELY(test) __builtin_expect(test, 1)
-#define UNROLLED _Pragma("GCC unroll 8")
 #else
 #define INLINE static __forceinline
 #define NOINLINE __declspec(noinline)
 #define LIKELY(test) (test)
+#endif
+
+#if defined(__clang__) /* which, given a count, leaves loops rolled and their sums in memory */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#elif defined(__GNUC__)
+#define UNROLLED _Pragma("GCC unroll 8")
+#else
 #define UNROLLED
 #endif
 

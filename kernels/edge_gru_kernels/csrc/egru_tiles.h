@@ -7,6 +7,10 @@
 
 enum { QUADS = PANEL / EGRU_LANES, STEP_BYTES = PANEL * COLUMN_STEP, CORRECTIONS = 2 };
 
+/* Clang keeps sums in registers only where it can unroll their loops before it inlines them. */
+#define EACH_PANEL(p, count) EACH(p, GROUP_PANELS) if (p < (count))
+#define EACH_VECTOR(v, count) EACH(v, TILE_VECTORS) if (v < (count))
+
 typedef vec panel_sums[QUADS][PLANES];
 
 INLINE numbers load_numbers(const int16_t *x); /* COLUMN_STEP of them */
@@ -40,7 +44,7 @@ typedef struct tile {
     uint32_t vectors;
 } tile;
 
-#define EACH_SUM(at) EACH(p, (at).panels) EACH(v, (at).vectors) EACH(q, QUADS)
+#define EACH_SUM(at) EACH_PANEL(p, (at).panels) EACH_VECTOR(v, (at).vectors) EACH(q, QUADS)
 
 /* Adds the products to each sum's first plane. */
 INLINE void multiply(panel_sums sums[][TILE_VECTORS], const uint8_t *start, uint32_t group_panels, tile at,
@@ -60,8 +64,8 @@ INLINE void multiply(panel_sums sums[][TILE_VECTORS], const uint8_t *start, uint
     }
     do {
         numbers step[TILE_VECTORS];
-        EACH(v, at.vectors) step[v] = load_numbers(x + v * stride);
-        EACH(p, at.panels) add_step(sums[p], weights + p * STEP_BYTES, step, at.vectors);
+        EACH_VECTOR(v, at.vectors) step[v] = load_numbers(x + v * stride);
+        EACH_PANEL(p, at.panels) add_step(sums[p], weights + p * STEP_BYTES, step, at.vectors);
         weights += group_panels * STEP_BYTES;
         x += COLUMN_STEP;
     } while (x < end);
@@ -82,10 +86,10 @@ INLINE void run_tile(const egru_product *product, const egru_operand *operand, c
     finisher to =
         finisher_of(product, product->packed + g->main + row * sizeof(int32_t), g->panels,
                     product->out + at.first_vector * product->out_stride + g->row + row, at.panels * QUADS);
-    EACH(v, at.vectors)
+    EACH_VECTOR(v, at.vectors)
     {
         vec results[GROUP_PANELS * QUADS];
-        EACH(p, at.panels) EACH(q, QUADS) results[p * QUADS + q] = sums[p][v][q][0];
+        EACH_PANEL(p, at.panels) EACH(q, QUADS) results[p * QUADS + q] = sums[p][v][q][0];
         finish(product, &to, results, at.panels * QUADS, fall_of(product, operand, at.first_vector + v));
     }
 }

@@ -179,7 +179,7 @@ INLINE void add_step(panel_sums *sums, const int8_t *weights, const numbers *x, 
     EACH(q, QUADS)
     {
         vec rows = wasm_i16x8_load8x8(weights + q * EGRU_LANES * COLUMN_STEP);
-        EACH(v, vectors) sums[v][q][0] = add(sums[v][q][0], wasm_i32x4_dot_i16x8(rows, x[v]));
+        EACH_VECTOR(v, vectors) sums[v][q][0] = add(sums[v][q][0], wasm_i32x4_dot_i16x8(rows, x[v]));
     }
 }
 
