@@ -6,8 +6,8 @@
 #define EGRU_TARGET
 #elif defined(__clang__)
 #define EGRU_TARGET __attribute__((target("dotprod")))
-#else /* GCC inlines only from a subset of these, and many builds have +crypto */
-#define EGRU_TARGET __attribute__((target("arch=armv8.2-a+dotprod+crypto")))
+#else /* GCC inlines only from a subset of these, so they include what builds commonly add */
+#define EGRU_TARGET __attribute__((target("arch=armv8.2-a+dotprod+crypto+fp16")))
 #endif
 
 #if defined(__clang__) && !defined(__ARM_FEATURE_DOTPROD) /* which hides the intrinsic before release 16 */

@@ -1,9 +1,11 @@
 """Builds the native test programs, and the models that they run."""
 
 import functools
+import platform
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from networks import FAMILIES, file_of, network, plain_gru
 
@@ -11,6 +13,8 @@ HERE = Path(__file__).parent
 # Optimised, the instrumented vector backends take most of a minute to compile.
 SANITIZED = ("-O0", "-gline-tables-only", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 FUZZED = (*SANITIZED, "-fsanitize=fuzzer-no-link")
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86-64 host")
 
 
 @functools.cache

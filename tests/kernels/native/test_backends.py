@@ -1,16 +1,13 @@
 """Every backend gives scalar's bits, on every CPU that there is a compiler and an emulator for."""
 
-import platform
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from edge_gru_kernels.runtime import backends
-from kernels.native.programs import FUZZED, HERE, build, model_files, run_on_models
+from kernels.native.programs import FUZZED, HERE, build, model_files, on_x86, run_on_models
 from toolchains import lacking, require, require_programs
-
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86-64 host")
 
 
 def check_backends(toolchain, program):
