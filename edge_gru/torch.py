@@ -56,7 +56,8 @@ def convert(
             )
         except EdgeGruError as error:
             raise type(error)(f"Layer '{name}': {error}") from error
-        layer.__class__ = int8_class(type(layer))
+        own: type = type(layer)
+        layer.__class__ = int8_class(own)
         assert isinstance(layer, Int8Layer)
         layer.adopt(model)
     return copy
@@ -98,7 +99,7 @@ def _record(module: nn.Module, layers: Sequence[Layer], example: Any) -> dict[nn
         if isinstance(x, PackedSequence):
             parts = unpack_sequence(x)
         elif isinstance(layer, nn.GRUCell) or x.ndim < 3:
-            parts = [torch.atleast_2d(x)]
+            parts = [x.reshape(-1, x.shape[-1])]
         else:
             parts = x.unbind(0 if layer.batch_first else 1)
         seen[original] += [part.float().clone() for part in parts]

@@ -97,7 +97,7 @@ class Int8Layer(nn.Module):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         own = type(self).__bases__[0] if type(self) not in (GRU, GRUCell) else type(self).__bases__[1]
-        return _blank, (own,), self.__getstate__()
+        return _blank, (own,), self.__getstate__()  # type: ignore[no-untyped-call]
 
     def _input(self, x: Tensor) -> Floats:
         if self.training and x.requires_grad and torch.is_grad_enabled():
@@ -108,7 +108,7 @@ class Int8Layer(nn.Module):
 
 
 class GRU(Int8Layer, nn.GRU):
-    def forward(self, input: Any, hx: Tensor | None = None) -> Any:  # type: ignore[override]
+    def forward(self, input: Any, hx: Tensor | None = None) -> Any:
         if isinstance(input, PackedSequence):
             return self._packed(input, hx)
         if hx is not None and hx.ndim != input.ndim:
@@ -147,13 +147,13 @@ class GRUCell(Int8Layer, nn.GRUCell):
 
 
 @cache
-def int8_class(own: type[nn.Module]) -> Any:
+def int8_class(own: type) -> Any:
     """A user's subclass stays in front, so that its `super().forward()` reaches the kernels."""
     ours = GRU if issubclass(own, nn.GRU) else GRUCell
     return ours if own in (nn.GRU, nn.GRUCell) else type(own.__name__, (own, ours), {})
 
 
-def _blank(own: type[nn.Module]) -> Any:
+def _blank(own: type) -> Any:
     return object.__new__(int8_class(own))
 
 

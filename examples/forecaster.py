@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("build/examples"), help="folder for the models")
     args = parser.parse_args()
     try:
-        table = read_table(args.csv, Selection(args.columns)) if args.csv else generated()
+        table = read_table(args.csv, Selection(args.columns), width=0) if args.csv else generated()
     except edge_gru.EdgeGruError as error:
         parser.error(str(error))
     if len(table.values) < 2 * WINDOW:

@@ -68,7 +68,7 @@ def train(net: Classifier, examples: list[Example], epochs: int) -> None:
     x, lengths = one_hot([name for name, _ in examples])
     labels = torch.tensor([language for _, language in examples])
     optimizer = torch.optim.Adam(net.parameters())
-    batches = [batch for _ in range(epochs) for batch in torch.randperm(len(labels)).split(64)]
+    batches = [batch for _ in range(epochs) for batch in torch.split(torch.randperm(len(labels)), 64)]
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, total_steps=len(batches))
     for batch in batches:
         optimizer.zero_grad()

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 import torch
 
-from saved_networks import assert_computes, read_file, refusal, sequences
+from saved_networks import assert_computes, read_file, refusal, sequences, token_ids
 
 HEAD = "import torch\nfrom torch import nn\n"
 NET = """
@@ -147,6 +147,23 @@ def Net(inputs, widths=(6, 5)):
     return nn.Sequential(*layers)
 model = Net(X.shape[-1])"""
     + TRAIN,
+    "a launcher": NET
+    + """
+import click
+def synthetic(count):
+    return [noisy(index) for index in range(count)]
+def noisy(index):
+    return index + torch.rand(1)
+data = synthetic(3000)
+@click.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+@click.option("--hidden", default=64)
+@click.option("--layers", default=1)
+def main(hidden, layers):
+    global model
+    model = Net(4, hidden, 3, layers, pool="mean")
+if __name__ == "__main__":
+    main(standalone_mode=False)"""
+    + SAVE,
     "two cells": """
 class Net(nn.Module):
     def __init__(self, cell):
@@ -211,6 +228,35 @@ def test_a_script_gives_its_module_and_changes_nothing(name, train, tmp_path, ca
     assert_computes(read_file("model.pth", model="train.py:Net"), model)
     assert contents(tmp_path) == before and capsys.readouterr().out == ""
     assert not [name for name in set(sys.modules) - modules if name.startswith("edge_gru_script")]
+
+
+TEXT = """
+class Net(nn.Module):
+    def __init__(self, embedding_matrix, hidden, pad_idx, batch_size):
+        super().__init__()
+        self.embedding = nn.Embedding(*embedding_matrix.shape, padding_idx=pad_idx)
+        FILL
+        self.gru = nn.GRU(embedding_matrix.shape[1], hidden, batch_first=True)
+        self.start = torch.zeros(1, batch_size, hidden)
+    def forward(self, ids):
+        return self.gru(self.embedding(ids), self.start)[0]
+model = Net(VECTORS, len(X) - 3, len(X) - 9, len(X) - 8)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fill", "vectors"),
+    [
+        (
+            "self.embedding.weight.data.copy_(torch.from_numpy(embedding_matrix))",
+            "torch.randn(30, 5).numpy()",
+        ),
+        ("self.embedding = nn.Embedding.from_pretrained(embedding_matrix)", "torch.randn(30, 5)"),
+    ],
+)
+def test_pretrained_embeddings_and_a_padding_id_need_not_be_given(train, fill, vectors):
+    model = train(DATA + TEXT.replace("FILL", fill).replace("VECTORS", vectors) + SAVE)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model, token_ids(30))
 
 
 def test_neighbouring_files_do_not_train_either(train, tmp_path):

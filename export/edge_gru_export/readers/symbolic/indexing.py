@@ -209,7 +209,7 @@ def _cat_in_time(parts: Sequence[Operand], tensors: Sequence[Symbolic], axis: in
     x = tensors[0]
     if any(BATCH in str(tensor.axes[axis]) for tensor in tensors):
         raise Unsupported(f"joins along the batch axis, and so {MIXES_BATCH}")
-    if len(parts) == len(tensors) == 2 and (sequence := _with_first_step_twice(*tensors, axis)):
+    if len(parts) == len(tensors) == 2 and (sequence := _with_first_step_twice(x, tensors[1], axis)):
         return sequence
     values = [getattr(p.node, "value", 1) if isinstance(p, Symbolic) else p for p in parts if p is not x]
     if any(np.any(value) for value in values):

@@ -47,9 +47,12 @@ class _Options(dict[str, Any]):
 
 @contextmanager
 def build_module(
-    options: ReadOptions, saved: Mapping[str, Any], shapes_of: Callable[[nn.Module], tuple[Shapes, Shapes]]
+    options: ReadOptions,
+    saved: Mapping[str, Any],
+    shapes_of: Callable[[nn.Module], tuple[Shapes, Shapes]],
+    table: tuple[int, ...] | None,
 ) -> Iterator[Built]:
-    """`saved` has the checkpoint's hyperparameters. The module can run until the block ends."""
+    """`saved` has the checkpoint's hyperparameters; see Fitter for the rest. The module runs until exit."""
     file, _, name = str(options.model).rpartition(":")
     if not file or not name.isidentifier():
         raise EdgeGruError(
@@ -62,7 +65,7 @@ def build_module(
             with _contained():
                 recipe = _recipe(skimmer, skimmer.load(script), file, name)
                 settings = _settings(skimmer, recipe, options, saved)
-                values = Fitter(settings, shapes_of).fit()
+                values = Fitter(settings, shapes_of).fit(table)
                 module, twin = (_build(settings, values, options) for _ in range(2))
             yield Built(module, twin, _note(name, recipe, settings, values))
         except Needed as needed:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch.overrides import TorchFunctionMode
 
 from edge_gru_export.readers.torch_script.settings import Settings, name_of
@@ -38,10 +40,17 @@ class Fitter:
         """`shapes_of` gives a module's shapes, and those of the checkpoint's tensors for it."""
         self._settings, self._shapes_of = settings, shapes_of
 
-    def fit(self) -> Values:
-        """The script's values where they fit. Others only where nothing else would give the same shapes."""
-        values = dict(self._settings.values)
-        current = self._shapes(values)
+    def fit(self, table: tuple[int, ...] | None) -> Values:
+        """The script's values where they fit. Others only where nothing else would give the same shapes.
+
+        `table` is the shape of the checkpoint's embedding, if it has one.
+        """
+        blanks = [np.full(table, np.nan, np.float32), torch.full(table, torch.nan)] if table else []
+        for blank in (*blanks, None):
+            self._settings.use_table(blank)
+            values = dict(self._settings.values)
+            if current := self._shapes(values):
+                break
         if current is None:
             return dict(self._settings.values)
         for _ in range(MAX_ROUNDS):

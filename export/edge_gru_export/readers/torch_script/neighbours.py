@@ -24,7 +24,7 @@ class Neighbours:
     def is_at_hand(self, name: str) -> bool:
         """Whether importing this costs next to nothing."""
         top = name.partition(".")[0]
-        return top in sys.modules or top in sys.stdlib_module_names or bool(self._find(top))
+        return name in sys.modules or top in sys.stdlib_module_names or bool(self._find(top))
 
     def import_(
         self,

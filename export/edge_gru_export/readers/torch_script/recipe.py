@@ -76,7 +76,7 @@ def common(recipes: Sequence[Recipe]) -> Recipe:
 def _described(value: Any) -> str:
     if isinstance(value, Pending):
         return repr((value.recipe.maker, mapped(_described, value.recipe.arguments)))
-    return repr(vars(value) if type(value).__repr__ is object.__repr__ else value)
+    return repr(getattr(value, "__dict__", value) if " object at " in repr(value) else value)
 
 
 def _built(value: Any) -> Any:

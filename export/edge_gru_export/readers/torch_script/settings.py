@@ -10,14 +10,23 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from edge_gru_export.readers.torch_script import syntax
 from edge_gru_export.readers.torch_script.recipe import Pending, Recipe
 from edge_gru_export.readers.torch_script.skimming import Skimmer
 from edge_gru_export.readers.torch_script.unknown import Unknown, guess
 
 _PLAIN = (int, float, str, type(None), type, Unknown)
 # What inference does not depend on, by name.
-_IDLE = {r"drop|^p$": 0.0, r"device": "cpu", r"cuda|gpu": False, r"^lr$|learning_rate|weight_decay": 0.001}
-_FIRST_GUESSES = {r"layers|depth|blocks|stacks|directions|batch|heads?$": 1, r"bidir|^bi$|idx|index": 0}
+_IDLE = {
+    r"dropout|drop_?(p|prob|rate)$": 0.1,
+    r"(^|_)device$": "cpu",
+    r"cuda|gpu": False,
+    r"^lr$|learning_rate|weight_decay": 0.001,
+    r"^batch_?size$": 1,
+}
+_PADDING_ID = r"pad.*(id|ind|tok)"
+_PRETRAINED = r"(emb.*|weights?_)matrix|emb.*(weights?|vectors)|pretrain|glove|^vectors$"
+_FIRST_GUESSES = {r"layers|depth|blocks|stacks|directions|heads?$": 1, r"bidir|^bi$": 0}
 _FIRST_SIZE = 24  # has many divisors
 
 
@@ -44,6 +53,15 @@ class Settings:
         self.values = {path: s.value for path, s in self.slots.items() if not isinstance(s.value, Unknown)}
         self.fixed: dict[str, Any] = {}  # by name: the user's word
         self.saved: Mapping[str, Any] = {}  # by name: what the checkpoint records
+        self.idle: dict[str, Any] = dict(_IDLE)
+        if not any(
+            re.search(_PADDING_ID, word.lower()) for word in syntax.run_time_words(skimmer.definitions)
+        ):
+            self.idle[_PADDING_ID] = 0  # it only keeps a row of an embedding from being trained
+
+    def use_table(self, table: Any) -> None:
+        """Stands in for pretrained embeddings, which the checkpoint then overwrites."""
+        self.idle[_PRETRAINED] = table
 
     def build(self, values: dict[str, Any], guessing: bool = False) -> Any:
         """When guessing, each unknown that is met is added to `values`."""
@@ -61,7 +79,7 @@ class Settings:
         if name in self.fixed:
             return self.fixed[name]
         if path not in values:
-            idle = _by_name(_IDLE, name)
+            idle = _by_name(self.idle, name)
             if name in self.saved or idle is not None:
                 return self.saved.get(name, idle)
             if not guessing:

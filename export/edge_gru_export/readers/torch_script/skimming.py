@@ -10,8 +10,10 @@ import __future__
 import argparse
 import ast
 import builtins
+import copy
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import partial
@@ -30,7 +32,7 @@ from edge_gru_export.readers.torch_script.recipe import Pending, Recipe, recipe_
 from edge_gru_export.readers.torch_script.unknown import Needed, Unknown
 
 MAX_DEPTH = 8
-MAX_CALLS = 2000
+MAX_CALLS = 50  # of one function
 _COMPILERS = (torch.jit.script, torch.compile)
 _WRAPPERS = (*_COMPILERS, nn.DataParallel, nn.parallel.DistributedDataParallel)
 _PREFIX = "edge_gru_script."
@@ -51,13 +53,16 @@ class Skimmer:
     def __init__(self, script: Path, target: str, settings: Mapping[str, Any]) -> None:
         self.modules: dict[Path, ModuleType] = {}
         self.recipes: list[Recipe] = []
-        self.needed = {target}  # the words that the networks' code uses
+        self.needed = {target, "*"}  # the words that the networks' code uses
         self.words: set[str] = set()  # all that the files use
         self.callees: set[str] = set()
         self._script, self._target, self._settings = script, target, settings
         self._neighbours = Neighbours(script, self.load)
         self._functions: dict[tuple[str, int], ast.FunctionDef] = {}
-        self._depth = self._calls = 0
+        self.definitions: list[syntax.Definition] = []  # classes, and functions outside them
+        self._left_out: list[tuple[str, ast.stmt, Scope]] = []
+        self._calls: Counter[ast.FunctionDef] = Counter()
+        self._depth = 0
 
     def load(self, place: Path) -> ModuleType:
         """A file, or a package's folder."""
@@ -80,10 +85,15 @@ class Skimmer:
         definitions = [node for node in ast.walk(tree) if isinstance(node, syntax.Definition)]
         for node in definitions:
             if isinstance(node, ast.FunctionDef):
-                self._functions[str(path), min(n.lineno for n in (node, *node.decorator_list))] = node
+                self._functions[str(path), (node.decorator_list or [node])[0].lineno] = node
         networks = {node.name for node in definitions if syntax.is_network(node)}
-        outer = [node for node in definitions if not node.col_offset or isinstance(node, ast.ClassDef)]
-        self.needed |= syntax.reached(self.needed | networks, outer)
+        self.definitions += [
+            node for node in definitions if not node.col_offset or isinstance(node, ast.ClassDef)
+        ]
+        self.needed |= syntax.reached(self.needed | networks, self.definitions)
+        for left_out in [each for each in self._left_out if each[0] in self.needed]:  # by an earlier file
+            self._left_out.remove(left_out)
+            _import(*left_out)
         self._block(tree.body, Scope(vars(module), place == self._script))
         return module
 
@@ -148,8 +158,8 @@ class Skimmer:
         return made
 
     def _skim_call(self, function: FunctionType, definition: ast.FunctionDef, call: Recipe) -> Any:
-        self._calls += 1
-        if self._depth >= MAX_DEPTH or self._calls > MAX_CALLS:
+        self._calls[definition] += 1
+        if self._depth >= MAX_DEPTH or self._calls[definition] > MAX_CALLS:
             return Unknown()
         names, given = dict(function.__globals__), dict(call.arguments)
         for name, parameter in inspect.signature(function).parameters.items():
@@ -248,15 +258,20 @@ class Skimmer:
         for alias in statement.names:
             name = alias.asname or alias.name.partition(".")[0]
             source = alias.name if isinstance(statement, ast.Import) else statement.module or ""
-            is_near = getattr(statement, "level", 0) or self._neighbours.is_at_hand(source)
-            single = ast.copy_location(type(statement)(**vars(statement) | {"names": [alias]}), statement)
-            try:
-                if is_near or name in self.needed:
-                    _execute(single, scope)
-                else:
-                    scope.names.setdefault(name, Unknown(name))
-            except (Exception, Needed, SystemExit) as error:
-                scope.names[name] = Unknown(name, f"importing it failed: {error}")
+            single = copy.copy(statement)
+            single.names = [alias]
+            if getattr(statement, "level", 0) or self._neighbours.is_at_hand(source) or name in self.needed:
+                _import(name, single, scope)
+            elif name not in scope.names:
+                scope.names[name] = Unknown(name)
+                self._left_out.append((name, single, scope))
+
+
+def _import(name: str, statement: ast.stmt, scope: Scope) -> None:
+    try:
+        _execute(statement, scope)
+    except (Exception, Needed, SystemExit) as error:
+        scope.names[name] = Unknown(name, f"importing it failed: {error}")
 
 
 def _execute(statement: Any, scope: Scope) -> None:

@@ -54,6 +54,12 @@ def is_network(definition: Definition) -> bool:
     return any(isinstance(part, ast.FunctionDef) and part.name == "forward" for part in definition.body)
 
 
+def run_time_words(definitions: Iterable[Definition]) -> set[str]:
+    """The words of the networks' methods, other than their constructors."""
+    methods = (part for each in definitions if is_network(each) for part in each.body)
+    return set().union(*(words(part) for part in methods if getattr(part, "name", "") != "__init__"))
+
+
 def callees(node: ast.AST) -> set[str]:
     calls = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
     return {getattr(function, "id", None) or getattr(function, "attr", "") for function in calls}
