@@ -83,6 +83,11 @@ INLINE vec join_halves(vec low_of, vec high_of)
     return _mm256_blend_epi16(low_of, high_of, 0xaa);
 }
 
+INLINE vec join_words(vec even_of, vec odd_of)
+{
+    return _mm256_blend_epi32(even_of, odd_of, 0xaa);
+}
+
 INLINE vec table_part(const int16_t *table, uint32_t part)
 {
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + part));

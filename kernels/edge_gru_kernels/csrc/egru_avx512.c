@@ -72,6 +72,11 @@ INLINE vec join_halves(vec low_of, vec high_of)
     return _mm512_ternarylogic_epi32(low_of, high_of, all(0xffff), 0xe4);
 }
 
+INLINE vec join_words(vec even_of, vec odd_of)
+{
+    return _mm512_mask_mov_epi32(even_of, 0xaaaa, odd_of);
+}
+
 INLINE vec table_part(const int16_t *table, uint32_t part)
 {
     return _mm512_zextsi256_si512(_mm256_loadu_si256((const __m256i *)table + part));

@@ -42,6 +42,7 @@ static inline int32_t egru_shifted(int32_t value, egru_shifter shifter)
     return egru_add(egru_left(value, shifter.left), shifter.half) >> shifter.right;
 }
 
+#ifndef EGRU_OWN_LANES
 EGRU_TARGET static uint32_t egru_lanes_magnitude(const int32_t *in, uint32_t width)
 {
     uint32_t bits = 0;
@@ -59,6 +60,7 @@ EGRU_TARGET static int32_t egru_lanes_largest(const int32_t *in, uint32_t width)
     return largest;
 }
 
+#endif
 EGRU_TARGET static int64_t egru_lanes_sum(const int32_t *in, uint32_t width)
 {
     int64_t sum = 0;
@@ -67,6 +69,7 @@ EGRU_TARGET static int64_t egru_lanes_sum(const int32_t *in, uint32_t width)
     return sum;
 }
 
+#ifndef EGRU_OWN_LANES
 EGRU_TARGET static void egru_lanes_shift(int32_t *out, const int32_t *in, uint32_t width, int32_t addend,
                                          int32_t least, int32_t most, int32_t shift)
 {
@@ -96,6 +99,7 @@ EGRU_TARGET static void egru_lanes_combine(int32_t *out, const int32_t *a, int32
     }
 }
 
+#endif
 EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *restrict weights,
                                          const int8_t *restrict residual, uint32_t width, int32_t factor)
 {

@@ -102,9 +102,20 @@ INLINE vec half_rounded(vec value)
     return vrshrq_n_s32(value, 1);
 }
 
-INLINE vec clamp(vec value, int32_t least, int32_t most)
+INLINE vec larger(vec a, vec b)
 {
-    return vminq_s32(vmaxq_s32(value, all(least)), all(most));
+    return vmaxq_s32(a, b);
+}
+
+INLINE vec smaller(vec a, vec b)
+{
+    return vminq_s32(a, b);
+}
+
+INLINE vec mul_q30(vec a, vec b)
+{
+    return vcombine_s32(vrshrn_n_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), 30),
+                        vrshrn_n_s64(vmull_s32(vget_high_s32(a), vget_high_s32(b)), 30));
 }
 
 INLINE vec max_unsigned(vec a, vec b)

@@ -5,6 +5,7 @@
  * that are declared here. */
 #include <stddef.h>
 
+#define EGRU_OWN_LANES
 #include "egru_lanes.h"
 
 #ifdef __GNUC__
@@ -40,7 +41,9 @@ INLINE vec bits_or(vec a, vec b);
 INLINE vec shift_left(vec value, int32_t count);
 INLINE vec shift_right(vec value, int32_t count); /* keeps the sign; the count may pass 31 */
 INLINE vec half_rounded(vec value);
-INLINE vec clamp(vec value, int32_t least, int32_t most);
+INLINE vec larger(vec a, vec b);
+INLINE vec smaller(vec a, vec b);
+INLINE vec mul_q30(vec a, vec b); /* egru_mul_q30 */
 INLINE vec max_unsigned(vec a, vec b);
 INLINE uint32_t largest_unsigned(vec value);
 INLINE uint32_t any_high_bits(vec value, uint32_t bits); /* which run down from the top one */
@@ -63,32 +66,21 @@ INLINE vec tail_shifted(const tails *tail, int half, int left); /* mantissa << l
 /* egru_mul_high(value, mantissa / 2) << left >> shift */
 INLINE vec times_tail(vec value, const tails *tail, int half, int left);
 
+INLINE vec clamp(vec value, int32_t least, int32_t most)
+{
+    return smaller(larger(value, all(least)), all(most));
+}
+
 #include "egru_gates.h"
 #include "egru_panels.h"
+#include "egru_rows.h"
 
 /* ---- Narrowing ---- */
-
-enum { ROW_VECTORS = EGRU_ROW_WORDS / EGRU_LANES };
-
-/* EGRU_ROW_WORDS numbers. `inside` is NULL, or clears those past the width. */
-INLINE void load_row(vec *row, const int32_t *from, const vec *inside)
-{
-    EACH(i, ROW_VECTORS)
-    row[i] = inside ? bits_and(load(from + i * EGRU_LANES), inside[i]) : load(from + i * EGRU_LANES);
-}
-
-INLINE vec with_magnitudes(vec bits, const int32_t *from, const vec *inside)
-{
-    vec row[ROW_VECTORS];
-    load_row(row, from, inside);
-    EACH(i, ROW_VECTORS) bits = bits_or(bits, absolute(row[i]));
-    return bits;
-}
 
 INLINE void narrow_row(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
 {
     vec row[ROW_VECTORS], half = all((int32_t)((UINT32_C(1) << shift) >> 1));
-    load_row(row, from, inside);
+    load_words(row, from, inside);
     EACH(i, ROW_VECTORS) row[i] = shift_right(add(row[i], half), shift);
     store_narrowed(to, row);
 }
@@ -96,18 +88,13 @@ INLINE void narrow_row(int16_t *to, const int32_t *from, const vec *inside, int3
 /* Leaves zeros past the width, so that products need no tail. */
 EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
-    static const int32_t edge[2 * EGRU_ROW_WORDS] = {-1, -1, -1, -1, -1, -1, -1, -1,
-                                                     -1, -1, -1, -1, -1, -1, -1, -1};
     const egru_operand o = *operand;
-    size_t padded = egru_padded(o.width), last = padded - EGRU_ROW_WORDS;
     uint32_t too_large = UINT32_MAX << egru_min(o.bits + o.least_shift, 31);
     vec inside[ROW_VECTORS];
-    load_row(inside, edge + (padded - o.width), NULL);
+    size_t last = last_words(o.width, inside), padded = egru_padded(o.width);
     int16_t *out = o.data;
     for (size_t vector = 0; vector < o.count; vector++, in += stride, out += padded) {
-        vec bits = with_magnitudes(all(0), in + last, inside);
-        for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
-            bits = with_magnitudes(bits, in + i, NULL);
+        vec bits = magnitude_bits(in, last, inside);
         /* As a branch, this lets the product start before the search has ended. */
         int32_t shift = o.least_shift;
         if (any_high_bits(bits, too_large))

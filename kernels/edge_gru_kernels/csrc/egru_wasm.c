@@ -105,9 +105,22 @@ INLINE vec half_rounded(vec value)
     return shift_right(add(value, all(1)), 1);
 }
 
-INLINE vec clamp(vec value, int32_t least, int32_t most)
+INLINE vec larger(vec a, vec b)
 {
-    return wasm_i32x4_min(wasm_i32x4_max(value, all(least)), all(most));
+    return wasm_i32x4_max(a, b);
+}
+
+INLINE vec smaller(vec a, vec b)
+{
+    return wasm_i32x4_min(a, b);
+}
+
+INLINE vec mul_q30(vec a, vec b)
+{
+    vec half = wasm_i64x2_splat(1 << 29);
+    vec low = wasm_i64x2_shl(wasm_i64x2_add(wasm_i64x2_extmul_low_i32x4(a, b), half), 2);
+    vec high = wasm_i64x2_shl(wasm_i64x2_add(wasm_i64x2_extmul_high_i32x4(a, b), half), 2);
+    return wasm_i32x4_shuffle(low, high, 1, 3, 5, 7);
 }
 
 INLINE vec max_unsigned(vec a, vec b)

@@ -35,6 +35,7 @@ typedef struct tails {
 
 INLINE vec add_products(vec sum, vec a, vec b);  /* of 16-bit pairs */
 INLINE vec join_halves(vec low_of, vec high_of); /* the low 16 bits of one, and the high of the other */
+INLINE vec join_words(vec even_of, vec odd_of);
 INLINE vec table_part(const int16_t *table, uint32_t part); /* one of 4 * TABLE_PARTS */
 INLINE vec coefficients(const vec *parts, vec segments);    /* from one power's TABLE_PARTS */
 
@@ -79,9 +80,22 @@ INLINE vec repeat_word(const int16_t *from)
     return all(word);
 }
 
-INLINE vec clamp(vec value, int32_t least, int32_t most)
+INLINE vec larger(vec a, vec b)
 {
-    return V(min_epi32)(V(max_epi32)(value, all(least)), all(most));
+    return V(max_epi32)(a, b);
+}
+
+INLINE vec smaller(vec a, vec b)
+{
+    return V(min_epi32)(a, b);
+}
+
+INLINE vec mul_q30(vec a, vec b)
+{
+    vec half = V(srli_epi64)(all(1 << 29), 32);
+    vec even = V(add_epi64)(V(mul_epi32)(a, b), half);
+    vec odd = V(add_epi64)(V(mul_epi32)(V(srli_epi64)(a, 32), V(srli_epi64)(b, 32)), half);
+    return join_words(V(srli_epi64)(even, 30), V(slli_epi64)(odd, 2));
 }
 
 INLINE vec add(vec a, vec b)
