@@ -73,8 +73,11 @@ def task_scores(
     return metric, task.score(metric, before, labels), task.score(metric, after, labels)
 
 
-def whole_word_accuracy(models: Path) -> tuple[float, float]:
-    """Of g2p_en in FP32, and with the INT8 decoder started by the INT8 encoder and fed its own choices."""
+def whole_word_accuracy(models: Path) -> tuple[float, float, float]:
+    """Of g2p_en in FP32 and in INT8, and the share of words that the two spell alike.
+
+    The INT8 decoder is started by the INT8 encoder and fed its own choices.
+    """
     seen, unseen = PUBLIC["g2p_en encoder"](models).halves()
     encoder, decoder = seen.export(True), PUBLIC["g2p_en decoder"](models).halves()[0].export(True)
     start = encoder.run(unseen.x, lengths=unseen.lengths)
@@ -83,7 +86,9 @@ def whole_word_accuracy(models: Path) -> tuple[float, float]:
     )
     with np.load(models / "g2p_en" / "sample.npz") as sample:
         labels, in_fp32 = sample["labels"][len(seen.x) :], sample["pred_fp32"][len(seen.x) :]
-    return float((in_fp32 == labels).all(1).mean()), float((spelled == labels).all(1).mean())
+    pairs = (in_fp32, labels), (spelled, labels), (spelled, in_fp32)
+    before, after, alike = (float((left == right).all(1).mean()) for left, right in pairs)
+    return before, after, alike
 
 
 def _public_results(models: Path) -> Iterator[tuple[str, Result]]:
@@ -115,7 +120,8 @@ def _print_table(results: Iterable[tuple[str, Result]]) -> None:
 def main(folder: Path | None) -> None:
     if folder:
         _print_table(_public_results(folder / "models"))
-        print("g2p_en whole-word accuracy: {:.3f} → {:.3f}\n".format(*whole_word_accuracy(folder / "models")))
+        before, after, alike = whole_word_accuracy(folder / "models")
+        print(f"g2p_en whole-word accuracy: {before:.3f} → {after:.3f}, with {alike:.1%} of words alike\n")
     _print_table((name, measure(build())) for name, build in AWKWARD.items())
 
 

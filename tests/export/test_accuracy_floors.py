@@ -49,6 +49,7 @@ def test_the_reference_modules_give_the_published_outputs(name, shared):
 
 
 def test_g2p_spells_as_many_whole_words(shared):
-    before, after = accuracy.whole_word_accuracy(shared / "models")
+    before, after, alike = accuracy.whole_word_accuracy(shared / "models")
     assert before > 0.6
-    assert after == pytest.approx(before, rel=0.005)
+    assert after >= 0.995 * before
+    assert alike >= 0.98

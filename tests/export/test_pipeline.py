@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -54,12 +57,19 @@ def fragile_head():
     return graph_of(x, b.dense(states, 3, "large"), layers.dense(padded, weight, name="small"))
 
 
+def climbed(with_data):
+    graph = fragile_head()
+    return export(graph, rows_for(graph) if with_data else None).data
+
+
 @pytest.mark.parametrize("with_data", [True, False])
-def test_the_same_source_gives_the_same_bytes(with_data):
-    first, second = (
-        export(graph, rows_for(graph) if with_data else None) for graph in (regressor(), regressor())
+def test_the_same_source_gives_the_same_bytes_in_another_process(with_data):
+    script = (
+        f"import runpy, sys; sys.stdout.buffer.write(runpy.run_path({__file__!r})['climbed']({with_data}))"
     )
-    assert first.data == second.data
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "2"}
+    other = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    assert other.stdout == climbed(with_data)
 
 
 @pytest.mark.parametrize("floor", [40, 56, 70])
