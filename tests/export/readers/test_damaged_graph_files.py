@@ -181,6 +181,7 @@ UNUSABLE = {
         sketch.Relu(sketch.input("x", list("abc")))
     ),
     r"\(Run\) is a kind of operator": lambda sketch: sketch.Run(sketch.gru(), domain="own"),
+    "before ONNX Runtime optimised it": lambda sketch: sketch.FastGelu(sketch.gru(), domain="com.microsoft"),
     "training mode": lambda sketch: sketch.Dropout(sketch.gru(), 0.5, np.array(True)),
 }
 

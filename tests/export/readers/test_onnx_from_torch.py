@@ -156,7 +156,9 @@ def test_stated_sizes_do_not_freeze_the_model(name, opset, batch, tmp_path):
     assert_any_size(module, read_graph(path))
 
 
-@pytest.mark.parametrize(("name", "batch"), [("attention", 1), ("front end", 2), ("learned start", 3)])
+@pytest.mark.parametrize(
+    ("name", "batch"), [("attention", 1), ("front end", 2), ("learned start", 3), ("activations", 1)]
+)
 def test_networks_from_the_dynamo_exporter_are_thawed(name, batch, tmp_path):
     module = NETWORKS[name]()
     path = from_torch(module, [noise(batch, 9, 3)], tmp_path, dynamo=True, optimize=name != "learned start")

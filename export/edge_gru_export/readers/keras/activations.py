@@ -14,7 +14,19 @@ from edge_gru_export.readers.keras.config import parse_layer
 from edge_gru_export.readers.keras.settings import Use
 
 SAME_NAME = (
-    ["relu", "relu6", "sigmoid", "tanh", "elu", "selu", "gelu", "mish", "silu", "softplus", "softsign", "log_sigmoid", "hard_swish"]
+    "relu",
+    "relu6",
+    "sigmoid",
+    "tanh",
+    "elu",
+    "selu",
+    "gelu",
+    "mish",
+    "silu",
+    "softplus",
+    "softsign",
+    "log_sigmoid",
+    "hard_swish",
 )
 _KINDS = {name: name for name in (*SAME_NAME, "hard_sigmoid", "leaky_relu")} | {
     "linear": "identity",

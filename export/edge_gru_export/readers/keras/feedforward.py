@@ -14,7 +14,15 @@ from edge_gru_export.readers.keras.activations import activate
 from edge_gru_export.readers.keras.settings import Use
 from edge_gru_kernels.ports import TIME
 
-INERT = """Dropout SpatialDropout1D GaussianDropout GaussianNoise AlphaDropout ActivityRegularization Identity""".split()  # noqa: SIM905
+INERT = (
+    "Dropout",
+    "SpatialDropout1D",
+    "GaussianDropout",
+    "GaussianNoise",
+    "AlphaDropout",
+    "ActivityRegularization",
+    "Identity",
+)
 _SMALLEST_DEVIATION = 1e-7  # Keras's epsilon
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,8 @@ from edge_gru_kernels.ports import BATCH, TIME
 
 TOLERANCE = 1e-3  # of an output's spread; FP32 rounding stays far below, and INT8 rounding above
 ROUNDING = 2e-5  # of an output's size, for one that hardly varies
-SHORT = 6
+SHORT, MEDIUM = 6, 131
+MAX_COMPARED = 3  # sequences of a batch
 MAX_VALUES = 2**27  # in the widest tensor of a run at the sizes that the file states
 
 
@@ -35,28 +37,32 @@ class Checker:
     def check_sequences(self, thawed: Mapping[str, tuple[Constant, s.Symbolic]]) -> None:
         """`thawed` holds the shapes that are frozen in the file, each with the tensor that it gives."""
         plan = self.plan
-        followed = dict(plan.steps)
-        others = [{clock: size // 2 * 2 + 38 for clock, size in followed.items()}]
-        others.append({clock: SHORT + place for place, clock in enumerate(followed)})
         stated: dict[Clock, int] = {
-            clock: plan.stated(TIME, name) or followed[clock] for name, clock in plan.clocks.items()
+            clock: plan.stated(TIME, name) or plan.steps[clock] for name, clock in plan.clocks.items()
         }
+        longer = {clock: size // 2 * 2 + 38 for clock, size in plan.steps.items()}
+        short, medium = (
+            {clock: size + place for place, clock in enumerate(stated)} for size in (SHORT, MEDIUM)
+        )
         turns = [node.clock.steps for node in self.graph.nodes if isinstance(node.clock, FixedClock)]
-        session = self._session(thawed, 2 * max(*others[0].values(), *turns, 0))
+        session = self._session(thawed, 2 * max(*longer.values(), *turns, MEDIUM))
+
+        def holds(steps: Mapping[Clock, int]) -> bool:
+            try:
+                return self._compare(session, thawed, steps)
+            except DoesNotRun:
+                return False
+
+        is_long = max(stated.values()) > 2 * MEDIUM
+        if is_long and not plan.is_fixed and holds(short) and holds(medium):
+            return
         try:
             self._compare(session, thawed, stated)
         except DoesNotRun as error:
             raise self._does_not_run(error) from None
         if plan.is_fixed and not plan.is_guess:
             return
-        held = 0
-        for steps in others:
-            try:
-                self._compare(session, thawed, steps)
-            except DoesNotRun:
-                continue
-            held += 1
-        if not held and not plan.is_fixed:
+        if not (holds(longer) | holds(short) or plan.is_fixed):
             raise s.LengthRequired(f"{self.program.path} only runs at one length")
 
     def check_steps(self, states: Mapping[str, str], start: Mapping[str, s.Symbolic]) -> None:
@@ -110,8 +116,8 @@ class Checker:
 
     def _compare(
         self, session: Session, thawed: Mapping[str, tuple[Constant, s.Symbolic]], steps: Mapping[Clock, int]
-    ) -> None:
-        """At the batch size that the file states, or else the first at which it runs."""
+    ) -> bool:
+        """At the file's batch size, or else the first at which it runs. False if there are too few steps."""
         plan = self.plan
         batches = [plan.stated(BATCH)] if plan.stated(BATCH) else [3, 1]
         for batch in batches:
@@ -137,7 +143,8 @@ class Checker:
                     raise
             else:
                 self._require_equal(rows, lengths, expected)
-                return
+                break
+        return all(result.size for result in expected.values())
 
     def _random_rows(self, batch: int, steps: Mapping[Clock, int]) -> list[Constant]:
         run = s.Run(batch, steps)
@@ -164,19 +171,21 @@ class Checker:
     def _require_equal(
         self, rows: Sequence[Constant], lengths: Constant | None, expected: Mapping[str, Constant]
     ) -> None:
-        graph, rough = self.graph, None
+        graph, rough, batch = self.graph, None, len(rows[0])
         where = f"on {rows[0].shape[1]} steps"
+        rows, lengths = [x[:MAX_COMPARED] for x in rows], None if lengths is None else lengths[:MAX_COMPARED]
         for place, (end, result) in enumerate(
             zip(graph.outputs, evaluate(graph, rows, lengths), strict=True)
         ):
-            wanted = expected[end.name].reshape(-1)
-            if wanted.size != result.size:
-                raise self._mismatch(
-                    f"{where}, '{end.name}' has {wanted.size} values where {result.size} were expected"
-                )
-            real = np.broadcast_to(real_steps(graph, end.node, rows, lengths)[..., None], result.shape)
-            counted = end.port.from_rows(real).reshape(-1) & np.isfinite(wanted)
-            ours, wanted = end.port.from_rows(result).reshape(-1)[counted], wanted[counted]
+            shape = [
+                {BATCH: batch, TIME: result.shape[1]}[axis] if isinstance(axis, str) else axis
+                for axis in end.axes
+            ]
+            if expected[end.name].size != math.prod(shape):
+                raise self._mismatch(f"{where}, '{end.name}' has the shape {expected[end.name].shape}")
+            wanted = end.port.to_rows(expected[end.name].reshape(shape))[:MAX_COMPARED]
+            counted = real_steps(graph, end.node, rows, lengths)[..., None] & np.isfinite(wanted)
+            ours, wanted = result[counted], wanted[counted]
             if (error := _error(ours, wanted)) > _allowed(wanted):
                 # A sensitive model amplifies FP32 rounding, in our evaluation as in theirs.
                 rough = rough or evaluate(graph, rows, lengths, dtype=np.float32)

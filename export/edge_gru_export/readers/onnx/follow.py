@@ -87,6 +87,11 @@ class Follower:
                 f"Layer '{call.layer}' ({node.op_type}) shows that weights were already cast to integers. "
                 "Export the model as it was before quantization."
             )
+        if node.domain.startswith("com.microsoft"):
+            raise EdgeGruError(
+                f"Layer '{call.layer}' ({node.op_type}) is one of ONNX Runtime's own operators. "
+                "Give the file as it was before ONNX Runtime optimised it."
+            )
         if node.domain not in ("", "ai.onnx") or node.op_type not in RULES:
             raise Unsupported("is a kind of operator")
         rule, settings = RULES[node.op_type], attributes(node)
@@ -123,7 +128,7 @@ class Follower:
                 f"Layer '{self._picked[1]}' takes a sequence apart step by step: a loop was unrolled when "
                 f"{self.program.path} was written, so the file is wrong at any other length. Export the "
                 "PyTorch checkpoint with --model FILE.py:NAME, which follows the loop itself, or write "
-                "one step to ONNX, with its state as an input and an output."
+                "one step to ONNX, with its state as an input and an output. For nn.RNN, dynamo=False will do."
             )
 
 

@@ -39,6 +39,7 @@ _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
     ("Gelu", {}, [form for curve in _ERF_CURVES for form in _gelu(curve)]),
     ("Gelu", {"approximate": "tanh"}, [form for curve in _TANH_CURVES for form in _gelu(curve)]),
     ("Swish", {}, [("Mul", "x", ("Sigmoid", "x"))]),
+    ("Softplus", {}, [("Where", ("Greater", "x", 20.0), "x", ("Softplus", "x"))]),
     ("Mish", {}, [("Mul", "x", ("Tanh", ("Softplus", "x")))]),
 ]
 

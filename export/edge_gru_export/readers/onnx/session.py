@@ -16,7 +16,7 @@ from edge_gru_export.readers.onnx.names import RECURRENT
 from edge_gru_export.readers.onnx.program import Program, attributes, needed
 
 _OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_IR_VERSION, _OPSET = 10, 23  # ONNX Runtime lags behind what the onnx package writes by default
+_IR_VERSION, _OPSET = 10, 24  # ONNX Runtime lags behind what the onnx package writes by default
 _PREFIX = "edge_gru/"
 
 
