@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 import edge_gru_kernels
-from edge_gru_export.bundle.targets import TARGETS, TEMPLATES, Target
+from edge_gru_export.bundle.targets import TARGETS, Target, words
 
 RUNTIME = Path(edge_gru_kernels.__file__).with_name("csrc")
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
@@ -47,10 +47,6 @@ def _workshop():
     return tempfile.TemporaryDirectory(prefix="edge-gru-objects-")
 
 
-def _words(flags):
-    return [word.format(boards=TEMPLATES) for word in flags.split()]
-
-
 @dataclass(frozen=True)
 class Toolchain:
     compiler: str
@@ -61,7 +57,7 @@ class Toolchain:
     pointer_bytes: int = 4
 
     def command(self, flags=(), include=RUNTIME):
-        return [self.compiler, *STRICT, "-O2", *_words(self.cflags), f"-I{include}", *flags]
+        return [self.compiler, *STRICT, "-O2", *words(self.cflags), f"-I{include}", *flags]
 
     def compile(self, sources, flags=(), include=RUNTIME):
         """An object file for each source."""
@@ -75,12 +71,12 @@ class Toolchain:
 
     def link(self, inputs, program, flags=(), include=RUNTIME):
         """Builds a program from C sources and object files."""
-        check([*self.command(flags, include), *inputs, *_words(self.ldflags), "-o", program])
+        check([*self.command(flags, include), *inputs, *words(self.ldflags), "-o", program])
         return program
 
     def run(self, program, *arguments, **options):
         """A microcontroller's program takes no arguments."""
-        command = [*_words(self.launcher), program, *arguments]
+        command = [*words(self.launcher), program, *arguments]
         return subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT, **options)
 
 
@@ -107,7 +103,7 @@ TOOLCHAINS = {
 @functools.cache
 def _can_link(toolchain):
     """A compiler may be installed without its C library or linker."""
-    command = [toolchain.compiler, *_words(toolchain.cflags), *_words(toolchain.ldflags), "-x", "c", "-"]
+    command = [toolchain.compiler, *words(toolchain.cflags), *words(toolchain.ldflags), "-x", "c", "-"]
     source = b"#include <stdio.h>\nint main(void) { return 0; }\n"
     with tempfile.TemporaryDirectory() as folder:
         return not subprocess.run(command, input=source, cwd=folder, capture_output=True).returncode

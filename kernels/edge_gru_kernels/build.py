@@ -13,7 +13,7 @@ HEADERS = ("egru.h", "egru_format.h")
 
 def declarations(header: str) -> str:
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", (SOURCES / header).read_text(), flags=re.DOTALL)
-    return re.sub(r"^#(?!define \w+ \d).*", "", text, flags=re.MULTILINE)
+    return re.sub(r"^#(?!define \w+ \d)(.*\\\n)*.*", "", text, flags=re.MULTILINE)
 
 
 builder = FFI()

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from edge_gru_export.writer.container import container
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.writer.container import container, with_checksum
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.model import Model
 
 ALL_OPERATIONS = 0xFFFFFFFF
 _FOR_PYTHON = ("META", "RCRD")
+_DATA_ARGUMENTS = {
+    lib.EGRU_OP_INPUT: (1, 2),
+    lib.EGRU_OP_CONSTANT: (0,),
+    lib.EGRU_OP_CONCAT: (1,),
+    lib.EGRU_OP_CURVE: (0,),
+}
 
 
 def flash_image(model: Model) -> bytes:
@@ -22,13 +36,45 @@ def flash_image(model: Model) -> bytes:
 
 
 def paired(image: bytes) -> bytes:
-    return image
+    """The same file with EGRU_PAIRED weights, where a matrix allows them."""
+    file = np.frombuffer(image, np.uint8).copy()
+    model = ffi.new("egru_model *")
+    lib.egru_load(model, ffi.from_buffer(file), len(file))
+    data = file[model.data - ffi.cast("uint8_t *", model.header) :]
+    matrices = model.matrices[0 : model.summary.matrix_count]
+    # Equal bytes are stored once, so a matrix keeps its order if anything else reads them.
+    readers = Counter(_data_offsets(model))
+    for matrix in matrices:
+        start, end = matrix.residual_start, matrix.residual_start + matrix.residual_rows
+        on_words = all(row % 2 == 0 and row * matrix.columns % 4 == 0 for row in {start, end} - {matrix.rows})
+        is_shared = readers[matrix.weights] > 1 or (end > start and readers[matrix.residual] > 1)
+        if matrix.layout == lib.EGRU_ROW_MAJOR and on_words and start < matrix.rows and not is_shared:
+            matrix.layout = lib.EGRU_PAIRED
+            for first, last in pairwise((0, start, end, matrix.rows)):
+                _pair(data[matrix.weights + first * matrix.columns :], last - first, matrix.columns)
+            _pair(data[matrix.residual :], end - start, matrix.columns)
+    return with_checksum(file.tobytes())
 
 
-def operations_of(model: Model) -> int:
-    """Bit n stands for the egru_code n."""
-    handle = model.runtime.handle
-    return sum({1 << op.code for op in handle.ops[0 : handle.summary.op_count]})
+def _data_offsets(model: Any) -> Iterator[int]:
+    """Where each thing that the model reads from DATA begins."""
+    yield from (model.summary.start_state, model.summary.sigmoid_table)
+    for matrix in model.matrices[0 : model.summary.matrix_count]:
+        yield from (matrix.weights, matrix.factors, matrix.bias)
+        if matrix.residual_rows:
+            yield matrix.residual
+    for op in model.ops[0 : model.summary.op_count]:
+        yield from (op.arg[index] for index in _DATA_ARGUMENTS.get(op.code, ()))
+
+
+def _pair(weights: NDArray[np.uint8], rows: int, columns: int) -> None:
+    """Reorders each whole group of four rows in place. A 16-bit word is 256 * odd row + (even row + 128)."""
+    groups, blocked = rows // 4, columns - columns % 4
+    span = weights[: groups * 4 * columns].reshape(groups, 4 * columns)
+    pairs = span.reshape(groups, 2, 2, columns) ^ np.array([[0x80], [0]], np.uint8)
+    blocks = pairs[..., :blocked].reshape(groups, 2, 2, blocked // 2, 2).transpose(0, 3, 1, 4, 2)
+    span[:, : 4 * blocked] = blocks.reshape(groups, 4 * blocked)
+    span[:, 4 * blocked :] = pairs[..., blocked:].transpose(0, 3, 1, 2).reshape(groups, 4 * (columns % 4))
 
 
 def operation_names(operations: int) -> list[str]:

@@ -43,7 +43,9 @@ def buffers_of(model: Model, steps: int) -> Buffers:
     scratch = runtime.scratch_size(1, steps)
     if scratch > _MOST_BYTES:
         raise EdgeGruError(f"{steps:,} steps need {scratch:,} bytes of scratch. Give a smaller --max-steps.")
-    return Buffers(runtime.state_size(1), scratch, scratch, _packed_bound(model))
+    lean = ffi.new("size_t *")
+    lib.egru_lean_scratch_size(runtime.handle, steps, lean)
+    return Buffers(runtime.state_size(1), scratch, lean[0], _packed_bound(model))
 
 
 def _packed_bound(model: Model) -> int:

@@ -10,10 +10,11 @@ from pathlib import Path
 import edge_gru_kernels
 from edge_gru_export.bundle.answers import with_known_answers
 from edge_gru_export.bundle.folder import Folder
-from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, operations_of, paired
+from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, paired
 from edge_gru_export.bundle.interface import describe, longest_call
 from edge_gru_export.bundle.targets import TARGETS, TEMPLATES
 from edge_gru_export.bundle.text import Fields, c_name, hexadecimal, render
+from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
@@ -68,7 +69,7 @@ def write_sources(
         raise EdgeGruError(f"{folder} holds a model named {twin}. Give --name {twin}, or a different name.")
 
     steps = longest_call(model, max_steps)
-    models = {**others, name: ALL_OPERATIONS if all_ops else operations_of(model)}
+    models = {**others, name: ALL_OPERATIONS if all_ops else lib.egru_operations(model.runtime.handle)}
     fields = _model_fields(model, name, steps, all_ops)
     files = {**_model_files(fields), **_runtime_files(models), **_build_files(models, fields)}
     target.write(files, models, {path.format(other) for other in others for path in _MODEL_FILES})

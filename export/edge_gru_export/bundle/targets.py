@@ -20,6 +20,11 @@ class Target:
     pointer_bytes: int = 4
 
 
+def words(flags: str) -> list[str]:
+    """A target's flags as arguments, for use outside a bundle."""
+    return [word.format(boards=TEMPLATES) for word in flags.split()]
+
+
 def _cortex_m(
     cpu: str, floats: str, board: str, vectors: int = 0, flash: int = 0, ram: int = 0x20000000
 ) -> Target:

@@ -18,6 +18,17 @@ extern "C" {
 #define EGRU_BLOCK_ROWS 64        /* steps of all those sequences that are in scratch at once */
 #define EGRU_MAX_STEPS 1073741824 /* in one call */
 
+/* A lean build, which is a microcontroller's, takes one step of one sequence at a time. It gives the same
+ * bits with less code, scratch and stack. */
+#ifndef EGRU_LEAN
+#if defined(__unix__) || defined(__APPLE__) || defined(_WIN32) || defined(__wasm__) ||                       \
+    defined(__x86_64__) || defined(__aarch64__) || defined(__ARM_NEON)
+#define EGRU_LEAN (0)
+#else
+#define EGRU_LEAN (1)
+#endif
+#endif
+
 typedef enum egru_status {
     EGRU_OK,
     EGRU_BAD_ARGUMENT,
@@ -101,6 +112,10 @@ typedef struct egru_call {
  * The model gets the fastest backend that needs no memory of its own. */
 egru_status egru_load(egru_model *model, const void *file, size_t size);
 
+/* The same without the checksum and validation, or their code: only for a file that is part of the program.
+ */
+egru_status egru_load_trusted(egru_model *model, const void *file);
+
 /* The backends that this CPU can run, fastest first; NULL after the last. */
 const char *egru_backend_name(uint32_t index);
 
@@ -111,6 +126,11 @@ egru_status egru_use_backend(egru_model *model, const char *backend, void *packe
 /* `steps` is the longest input's. Scratch for a model that can stream stops growing at EGRU_BLOCK_ROWS. */
 egru_status egru_state_size(const egru_model *model, uint32_t batch, size_t *size);
 egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps, size_t *size);
+egru_status egru_lean_scratch_size(const egru_model *model, uint32_t steps,
+                                   size_t *size); /* in a lean build */
+
+/* The bits of EGRU_OPS that a build must have to run this model. */
+uint32_t egru_operations(const egru_model *model);
 
 /* EGRU_NOT_FOUND after the last one. */
 egru_status egru_input(const egru_model *model, uint32_t index, egru_port *port);
@@ -131,6 +151,7 @@ egru_status egru_feed(const egru_call *call);
 
 /* Class names and tokens, where the file has them. A name is UTF-8 and lives in the file. */
 egru_status egru_class_name(const egru_model *model, uint32_t index, const char **name);
+egru_status egru_token_name(const egru_model *model, int32_t id, const char **token);
 egru_status egru_token_id(const egru_model *model, const char *token, int32_t *id);
 
 /* A section by its four-letter tag. Works once egru_load has accepted the checksum. */

@@ -2,7 +2,8 @@
  *
  * Rows in scratch and state are padded to EGRU_ROW_WORDS. A primitive may read that far past any row's width,
  * and write up to its padded width; what lies there must not affect a result. The file and the caller's
- * inputs and outputs are not padded. */
+ * inputs and outputs are not padded. In a lean build there is one vector, and `to_floats` reads no padding.
+ */
 #ifndef EGRU_BACKEND_H
 #define EGRU_BACKEND_H
 
@@ -12,6 +13,36 @@
 
 #define EGRU_BIT(name) (UINT32_C(1) << EGRU_OP_##name)
 #define EGRU_HAS(name) ((EGRU_OPS & EGRU_BIT(name)) != 0)
+
+/* Variants of an operation that cost enough code to have bits of their own. */
+#define EGRU_OP_RESET_BEFORE 31
+#define EGRU_OP_POOLING 30 /* a reduction that is neither the first step nor the last */
+
+/* A count of a tile's sequences or a block's rows, of which a lean build has just one. */
+#define EGRU_MANY(count) (EGRU_LEAN ? 1 : (count))
+
+/* For a short loop that a microcontroller's compiler might unroll, at a cost in flash and no gain. */
+#if EGRU_LEAN && defined(__GNUC__) && (__GNUC__ >= 8 || __clang_major__ >= 14)
+#define EGRU_ROLLED _Pragma("GCC unroll 1")
+#else
+#define EGRU_ROLLED
+#endif
+
+/* For a function that only directs the work, which a microcontroller wants small at any optimisation level.
+ */
+#if EGRU_LEAN && defined(__GNUC__)
+#define EGRU_SMALL __attribute__((cold))
+#else
+#define EGRU_SMALL
+#endif
+
+/* For an inner loop, which needs all the registers, and whose stack should not add to its callers' other
+ * work. */
+#if EGRU_LEAN && defined(__GNUC__)
+#define EGRU_APART __attribute__((noinline, hot))
+#else
+#define EGRU_APART
+#endif
 
 #define EGRU_LEAST_INPUT_EXPONENT (-80) /* so that no denormal matters, whether or not the CPU flushes it */
 #define EGRU_INFINITE INT32_MAX
@@ -117,6 +148,12 @@ static inline int egru_is_plain_exponent(int32_t exponent)
     return exponent >= -126 && exponent <= 96;
 }
 
+/* The bits of a float32, for an exponent from -126 to 127. */
+static inline uint32_t egru_power_of_two(int32_t exponent)
+{
+    return (uint32_t)(exponent + 127) << 23;
+}
+
 /* The exponent that puts floats up to `largest` (as bits, without sign) below 2^30. */
 static inline int32_t egru_input_exponent(uint32_t largest)
 {
@@ -154,10 +191,10 @@ static inline int32_t egru_bias(const egru_matrix *matrix, const uint8_t *data, 
     return matrix->bias == EGRU_ABSENT ? 0 : ((const int32_t *)(data + matrix->bias))[row];
 }
 
-/* One output from its row's sum. `rise` is the product's gap plus the vector's shift. */
-static inline int32_t egru_finish(int32_t sum, int16_t factor, int32_t addend, int32_t rise, egru_mode mode)
+/* One output, from egru_mul_high of its row's sum and factor. `rise` is the product's gap plus the vector's
+ * shift. */
+static inline int32_t egru_finish(int32_t scaled, int32_t addend, int32_t rise, egru_mode mode)
 {
-    int32_t scaled = egru_mul_high(sum, factor);
     if (rise <= 0)
         return egru_add(scaled >> egru_min(-rise, 31), addend);
     if (mode == EGRU_FLOATING)

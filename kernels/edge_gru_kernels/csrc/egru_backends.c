@@ -6,7 +6,8 @@
 
 static const egru_backend *const fastest_first[] = {
 #ifdef EGRU_X86
-    &egru_avx512_backend,   &egru_avx2_backend,
+    &egru_avx512_backend,
+    &egru_avx2_backend,
 #endif
 #ifdef EGRU_NEON_DOT
     &egru_neon_dot_backend,
@@ -17,7 +18,14 @@ static const egru_backend *const fastest_first[] = {
 #ifdef EGRU_WASM
     &egru_wasm_backend,
 #endif
-    &egru_scalar_backend,   NULL,
+#if defined(EGRU_HELIUM) /* which always runs, so that scalar would only waste flash */
+    &egru_helium_backend,
+#elif defined(EGRU_DSP)
+    &egru_dsp_backend,
+#else
+    &egru_scalar_backend,
+#endif
+    NULL,
 };
 
 /* The first backend from `list` on that this CPU can run. */

@@ -32,4 +32,14 @@ extern const egru_backend egru_neon_dot_backend;
 extern const egru_backend egru_wasm_backend;
 #endif
 
+#if defined(__GNUC__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M' && EGRU_LEAN
+#if defined(__ARM_FEATURE_MVE)
+#define EGRU_HELIUM 1
+extern const egru_backend egru_helium_backend;
+#elif defined(__ARM_FEATURE_DSP)
+#define EGRU_DSP 1
+extern const egru_backend egru_dsp_backend;
+#endif
+#endif
+
 #endif

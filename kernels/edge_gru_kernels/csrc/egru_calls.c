@@ -84,7 +84,7 @@ static egru_status check_state(const egru_call *call)
     return status;
 }
 
-egru_status egru_check_call(const egru_call *call, uint32_t *longest)
+EGRU_SMALL egru_status egru_check_call(const egru_call *call, uint32_t *longest)
 {
     if (!call || !egru_is_loaded(call->model) || !call->inputs || !call->outputs ||
         call->input_count != call->model->summary->input_count ||
@@ -101,7 +101,7 @@ egru_status egru_check_call(const egru_call *call, uint32_t *longest)
     return status ? status : egru_check_memory(call->scratch, call->scratch_size, needed);
 }
 
-egru_status egru_reset(const egru_model *model, uint32_t batch, void *state, size_t size)
+EGRU_SMALL egru_status egru_reset(const egru_model *model, uint32_t batch, void *state, size_t size)
 {
     size_t needed = 0;
     egru_status status = egru_state_size(model, batch, &needed);

@@ -47,12 +47,22 @@ static egru_status find_name(const egru_model *model, const char *tag, uint32_t 
     return EGRU_NOT_FOUND;
 }
 
-egru_status egru_class_name(const egru_model *model, uint32_t index, const char **name)
+static egru_status name_at(const egru_model *model, const char *tag, uint32_t index, const char **name)
 {
     if (!name)
         return EGRU_BAD_ARGUMENT;
     *name = NULL;
-    return find_name(model, "CLAS", &index, name);
+    return find_name(model, tag, &index, name);
+}
+
+egru_status egru_class_name(const egru_model *model, uint32_t index, const char **name)
+{
+    return name_at(model, "CLAS", index, name);
+}
+
+egru_status egru_token_name(const egru_model *model, int32_t id, const char **token)
+{
+    return name_at(model, "VOCB", (uint32_t)id, token);
 }
 
 egru_status egru_token_id(const egru_model *model, const char *token, int32_t *id)

@@ -22,7 +22,8 @@ egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
             int32_t *row = egru_row(&out, at.row + sequence);
             /* Integers go by way of float32's bits, so that both entries give the same results. */
             if (buffer->number == EGRU_FIXED) {
-                egru_to_floats_scalar(row, in, out.width, buffer->exponent);
+                (EGRU_LEAN ? frame->backend->to_floats : egru_to_floats_scalar)(row, in, out.width,
+                                                                                buffer->exponent);
                 in = row;
             }
             int32_t exponent = frame->backend->from_floats(row, in, offsets, scales, out.width);
@@ -62,8 +63,13 @@ egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
 static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t shift)
 {
     int32_t left = egru_clamp(shift, 0, 31), right = egru_clamp(-shift, 0, 31);
+    if (shift <= 0 && right < 31) {
+        for (const int32_t *end = in + width; in != end; in++)
+            *out++ = egru_right_rounded(*in, right);
+        return;
+    }
     for (uint32_t i = 0; i < width; i++) {
-        int32_t value = right == 31 ? 0 : egru_right_rounded(in[i], right), shifted = egru_left(value, left);
+        int32_t value = right ? 0 : in[i], shifted = egru_left(value, left);
         out[i] = shifted >> left == value ? shifted : value < 0 ? INT32_MIN : INT32_MAX;
     }
 }
@@ -87,8 +93,8 @@ void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffe
 void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
                         uint32_t steps)
 {
-    const uint32_t *lengths = frame->all_lengths + port->clock * frame->count;
-    for (uint32_t sequence = 0; sequence < frame->count; sequence++)
+    const uint32_t *lengths = frame->all_lengths + port->clock * egru_sequences(frame);
+    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++)
         for (uint32_t step = lengths[sequence]; step < steps; step++)
             memset(element(frame, buffer, sequence, step), 0, port->width * sizeof(int32_t));
 }

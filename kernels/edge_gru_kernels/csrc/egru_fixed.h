@@ -81,7 +81,15 @@ static inline int32_t egru_left_saturated(int32_t value, int32_t shift)
 /* The top 32 bits of a 32 x 16-bit product, rounded down: one instruction on Arm and two on x86. */
 static inline int32_t egru_mul_high(int32_t value, int16_t factor)
 {
-    return (int32_t)(((int64_t)value * factor) >> 16);
+#if defined(__GNUC__) && defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+    int32_t high;
+    __asm__("smulwb %0, %1, %2" : "=r"(high) : "r"(value), "r"((int32_t)factor));
+    return high;
+#elif defined(__thumb__) && !defined(__thumb2__) /* Cortex-M0 has no long multiply */
+    return (value >> 16) * factor + ((value & 0xffff) * factor >> 16);
+#else
+    return (int32_t)((int64_t)value * (factor * 65536) >> 32);
+#endif
 }
 
 static inline int32_t egru_mul_q30(int32_t value, int32_t factor_q30)

@@ -80,8 +80,11 @@ typedef struct egru_value {
     uint32_t slot; /* which of the region's exponents are its own */
 } egru_value;
 
-/* Both are row after row. A backend may repack the first for its products; the second is an embedding. */
-typedef enum egru_layout { EGRU_ROW_MAJOR, EGRU_LOOKUP } egru_layout;
+typedef enum egru_layout {
+    EGRU_ROW_MAJOR, /* which a backend may repack for its products */
+    EGRU_LOOKUP,    /* an embedding, row after row too */
+    EGRU_PAIRED /* two rows in each 16-bit word; only bundles write it, and only the DSP backend reads it */
+} egru_layout;
 
 /* Row r stands for (weights + residual / 256) * factors[r * factor_step] * 2^exponent. */
 typedef struct egru_matrix {

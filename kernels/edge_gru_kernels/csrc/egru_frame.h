@@ -61,6 +61,16 @@ typedef struct egru_cursor {
     uint32_t left;
 } egru_cursor;
 
+static inline uint32_t egru_sequences(const egru_frame *frame)
+{
+    return EGRU_MANY(frame->count);
+}
+
+static inline uint32_t egru_row_count(const egru_frame *frame)
+{
+    return EGRU_MANY(frame->span.rows);
+}
+
 static inline egru_rows egru_rows_from(const egru_frame *frame, uint32_t number, size_t row)
 {
     const egru_value *value = frame->model->values + number;
@@ -78,7 +88,10 @@ static inline egru_rows egru_rows_from(const egru_frame *frame, uint32_t number,
 static inline egru_rows egru_span_rows(const egru_frame *frame, uint32_t number)
 {
     int is_kept = frame->model->values[number].region != EGRU_BLOCK;
-    return egru_rows_from(frame, number, is_kept ? frame->span.kept_row : frame->span.block_row);
+    return egru_rows_from(frame, number,
+                          is_kept     ? frame->span.kept_row
+                          : EGRU_LEAN ? 0
+                                      : frame->span.block_row);
 }
 
 static inline int32_t *egru_row(const egru_rows *rows, size_t row)
@@ -111,6 +124,8 @@ static inline const int16_t *egru_sigmoid_table(const egru_frame *frame)
 static inline uint32_t egru_rows_before(const uint32_t *lengths, uint32_t count, uint32_t step)
 {
     uint32_t rows = 0;
+    if (EGRU_LEAN)
+        return step;
     while (count && lengths[count - 1] < step)
         rows += lengths[--count];
     return rows + count * step;
@@ -119,8 +134,8 @@ static inline uint32_t egru_rows_before(const uint32_t *lengths, uint32_t count,
 static inline egru_cursor egru_first_step(const egru_frame *frame)
 {
     const egru_span *span = &frame->span;
-    egru_cursor cursor = {span->first_step - 1, 0, 0, span->steps};
-    if (frame->reverse) {
+    egru_cursor cursor = {span->first_step - 1, 0, 0, EGRU_MANY(span->steps)};
+    if (!EGRU_LEAN && frame->reverse) {
         cursor.step = span->first_step + span->steps;
         cursor.row = span->rows;
     }
@@ -133,8 +148,13 @@ static inline int egru_next_step(const egru_frame *frame, egru_cursor *cursor)
     if (!cursor->left)
         return 0;
     cursor->left--;
+    if (EGRU_LEAN) {
+        cursor->step++;
+        cursor->count = 1;
+        return 1;
+    }
     cursor->step = frame->reverse ? cursor->step - 1 : cursor->step + 1;
-    uint32_t count = frame->count;
+    uint32_t count = egru_sequences(frame);
     while (frame->lengths[count - 1] <= cursor->step)
         count--;
     cursor->row = frame->reverse ? cursor->row - count : cursor->row + cursor->count;
@@ -184,7 +204,8 @@ void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, c
 uint32_t egru_tick(const egru_clock *clock, uint32_t parent_steps);
 uint32_t egru_steps_on(const egru_model *model, uint32_t clock, uint32_t root_steps);
 uint32_t egru_call_steps(const egru_call *call, uint32_t clock);
-uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, egru_frame *frame);
+uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
+                      egru_frame *frame);
 
 /* egru_calls.c */
 egru_status egru_check_memory(const void *memory, size_t size, size_t needed);
@@ -193,6 +214,15 @@ egru_status egru_check_call(const egru_call *call, uint32_t *longest);
 
 /* egru_validate.c */
 egru_status egru_validate(egru_model *model, uint32_t data_size);
+
+/* The bits of EGRU_OPS that an operation with a known code needs. */
+static inline uint32_t egru_bits_of(const egru_op *op)
+{
+    int resets_before = op->code == EGRU_OP_GRU && op->arg[2] == EGRU_RESET_BEFORE;
+    int pools = op->code == EGRU_OP_REDUCE && op->arg[0] > EGRU_REDUCE_FIRST;
+    return UINT32_C(1) << op->code | (resets_before ? EGRU_BIT(RESET_BEFORE) : 0) |
+           (pools ? EGRU_BIT(POOLING) : 0);
+}
 
 static inline int egru_is_loaded(const egru_model *model)
 {

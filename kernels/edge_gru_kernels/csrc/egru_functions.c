@@ -193,6 +193,6 @@ void egru_op_function(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     job j = {frame->backend, egru_sigmoid_table(frame), out.data, out.width};
-    for (uint32_t row = 0; row < frame->span.rows; row++, j.out += out.stride)
+    for (uint32_t row = 0; row < egru_row_count(frame); row++, j.out += out.stride)
         out.exponents[row] = egru_exponent(apply(frame, op, &j, egru_vector_at(&in, row)));
 }

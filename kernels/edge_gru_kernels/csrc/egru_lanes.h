@@ -20,7 +20,8 @@
     }
 
 /* All ones for a lane that lies within the width. */
-#define EGRU_INSIDE(start, lane, width) (-(int32_t)((int32_t)(lane) < (int32_t)((width) - (start))))
+#define EGRU_INSIDE(start, lane, width)                                                                      \
+    (-(int32_t)(EGRU_LANES == 1 || (int32_t)(lane) < (int32_t)((width) - (start))))
 
 /* A shift of either direction, without a branch for each number. */
 typedef struct egru_shifter {
@@ -112,11 +113,14 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
 /* Entries that no compiled operation calls are left empty, so that their code is dropped. */
 #define EGRU_IF(ops, function) ((EGRU_OPS & (ops)) ? function : 0)
 #define EGRU_EXPONENTIAL_OPS (EGRU_BIT(EXP) | EGRU_BIT(SOFTMAX) | EGRU_BIT(LOG_SOFTMAX))
+#define EGRU_ACTIVATING_OPS                                                                                  \
+    (EGRU_EXPONENTIAL_OPS | EGRU_BIT(SIGMOID) | EGRU_BIT(TANH) | EGRU_BIT(RESET_BEFORE))
+#define EGRU_PLAIN_OPS (EGRU_BIT(SCAN) | EGRU_BIT(INPUT) | EGRU_BIT(OUTPUT) | EGRU_BIT(DENSE) | EGRU_BIT(GRU))
 #define EGRU_LANES_TABLE                                                                                     \
     {egru_lanes_magnitude,                                                                                   \
      EGRU_IF(EGRU_EXPONENTIAL_OPS | EGRU_BIT(CURVE), egru_lanes_largest),                                    \
      EGRU_IF(EGRU_EXPONENTIAL_OPS | EGRU_BIT(NORMALIZE), egru_lanes_sum),                                    \
-     egru_lanes_shift,                                                                                       \
-     egru_lanes_scale,                                                                                       \
-     egru_lanes_combine,                                                                                     \
+     EGRU_IF(~(EGRU_PLAIN_OPS | EGRU_BIT(REDUCE)), egru_lanes_shift),                                        \
+     EGRU_IF(EGRU_ACTIVATING_OPS | EGRU_BIT(NORMALIZE), egru_lanes_scale),                                   \
+     EGRU_IF(EGRU_BIT(COMBINE) | EGRU_BIT(POOLING) | EGRU_BIT(RESET_BEFORE), egru_lanes_combine),            \
      EGRU_IF(EGRU_BIT(EMBEDDING), egru_lanes_widen)}

@@ -73,10 +73,9 @@ static egru_status open_container(egru_model *model, const egru_header *header, 
     return EGRU_OK;
 }
 
-static egru_status find_sections(egru_model *model, uint32_t *data_size)
+static egru_status find_sections(egru_model *model, uint32_t sizes[KNOWN_SECTIONS])
 {
     const void *starts[KNOWN_SECTIONS] = {0};
-    uint32_t sizes[KNOWN_SECTIONS] = {0};
     for (uint32_t index = 0; index < model->header->section_count; index++) {
         const egru_section_record *section = sections_of(model->header) + index;
         int known = 0;
@@ -92,14 +91,19 @@ static egru_status find_sections(egru_model *model, uint32_t *data_size)
             return EGRU_UNKNOWN_SECTION;
         }
     }
-    const egru_summary *summary = model->summary = starts[SUMMARY];
+    model->summary = starts[SUMMARY];
     model->ports = starts[PORTS];
     model->clocks = starts[CLOCKS];
     model->values = starts[VALUES];
     model->matrices = starts[MATRICES];
     model->ops = starts[OPS];
     model->data = starts[DATA];
-    *data_size = sizes[DATA];
+    return EGRU_OK;
+}
+
+static egru_status check_counts(const egru_model *model, const uint32_t sizes[KNOWN_SECTIONS])
+{
+    const egru_summary *summary = model->summary;
     uint32_t ports = sizes[PORTS] / sizeof *model->ports;
     int fits = sizes[SUMMARY] >= sizeof *summary && summary->input_count <= ports &&
                summary->output_count <= ports - summary->input_count &&
@@ -110,7 +114,7 @@ static egru_status find_sections(egru_model *model, uint32_t *data_size)
     return fits ? EGRU_OK : EGRU_MALFORMED;
 }
 
-egru_status egru_load(egru_model *model, const void *file, size_t size)
+EGRU_SMALL egru_status egru_load(egru_model *model, const void *file, size_t size)
 {
     if (!model)
         return EGRU_BAD_ARGUMENT;
@@ -119,15 +123,43 @@ egru_status egru_load(egru_model *model, const void *file, size_t size)
         return EGRU_BAD_ARGUMENT;
     if ((uintptr_t)file % sizeof(uint32_t))
         return EGRU_MISALIGNED;
-    uint32_t data_size = 0;
+    uint32_t sizes[KNOWN_SECTIONS] = {0};
     egru_status status = open_container(model, file, size);
     if (!status)
-        status = find_sections(model, &data_size);
+        status = find_sections(model, sizes);
     if (!status)
-        status = egru_validate(model, data_size);
+        status = check_counts(model, sizes);
+    if (!status)
+        status = egru_validate(model, sizes[DATA]);
     if (!status)
         model->backend = egru_default_backend();
     return status;
+}
+
+EGRU_SMALL egru_status egru_load_trusted(egru_model *model, const void *file)
+{
+    if (!model || !file)
+        return EGRU_BAD_ARGUMENT;
+    uint32_t sizes[KNOWN_SECTIONS];
+    model->header = file;
+    model->backend = NULL;
+    model->packed = NULL;
+    /* The runtime may be another bundle's. */
+    egru_status status =
+        model->header->version == EGRU_FORMAT_VERSION ? find_sections(model, sizes) : EGRU_NEWER_FORMAT;
+    if (!status && egru_operations(model) & ~EGRU_OPS)
+        status = EGRU_UNKNOWN_OPERATION;
+    if (!status)
+        model->backend = egru_default_backend();
+    return status;
+}
+
+EGRU_SMALL uint32_t egru_operations(const egru_model *model)
+{
+    uint32_t bits = 0;
+    for (uint32_t index = 0; index < model->summary->op_count; index++)
+        bits |= egru_bits_of(model->ops + index);
+    return bits;
 }
 
 egru_status egru_section(const egru_model *model, const char *tag, const void **data, size_t *size)

@@ -6,7 +6,7 @@ static egru_operand operand_for(const egru_frame *frame, const egru_matrix *matr
     egru_operand operand;
     operand.data = frame->operand;
     operand.shifts = frame->operand_shifts;
-    operand.count = frame->span.rows;
+    operand.count = egru_row_count(frame);
     operand.width = matrix->columns;
     operand.least_shift = (int32_t)(least_shift + matrix->headroom);
     operand.bits = 15 - (int32_t)matrix->headroom;
@@ -33,7 +33,7 @@ void egru_op_dense(const egru_frame *frame, const egru_op *op)
     product.out = out.data;
     egru_operand operand = operand_for(frame, product.matrix, op->arg[2]);
     frame->backend->narrow(&operand, in.data, in.stride);
-    for (uint32_t row = 0; row < operand.count; row++) {
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
         operand.shifts[row] += in.exponents[row];
         int32_t rise = op->arg[1] ? 0 : egru_max(product.gap + operand.shifts[row], 0);
         out.exponents[row] = egru_exponent(product.matrix->bias_exponent + rise);
@@ -45,7 +45,7 @@ void egru_op_dense(const egru_frame *frame, const egru_op *op)
 static void reset_state(const egru_backend *backend, const egru_cell *cell, int32_t *gates,
                         const egru_operand *operand)
 {
-    for (size_t row = 0; row < operand->count; row++) {
+    for (size_t row = 0; row < EGRU_MANY(operand->count); row++) {
         int32_t *out = cell->out + row * cell->out_stride;
         backend->lanes.shift(out, gates + row * cell->gate_stride, cell->width, 0, INT32_MIN, INT32_MAX, 0);
         backend->activate(out, cell->width, cell->table, EGRU_SIGMOID_Q30);
@@ -83,24 +83,24 @@ void egru_op_gru(const egru_frame *frame, const egru_op *op)
         cell.update = cell.candidate - cell.width;
         operand.count = at.count;
         /* Going to and fro over the weights starts each step on those that are still in the cache. */
-        gates.backwards = candidate.backwards = at.step & 1;
+        gates.backwards = candidate.backwards = !EGRU_LEAN && at.step & 1;
         int candidate_first = candidate.backwards && reset != EGRU_RESET_BEFORE;
 
         backend->narrow(&operand, cell.state, cell.state_stride);
         backend->linear(candidate_first ? &candidate : &gates, &operand);
-        if (reset == EGRU_RESET_BEFORE)
+        if (EGRU_HAS(RESET_BEFORE) && reset == EGRU_RESET_BEFORE)
             reset_state(backend, &cell, gates.out, &operand);
         backend->linear(candidate_first ? &gates : &candidate, &operand);
         backend->update(&cell, at.count);
     }
-    for (uint32_t row = 0; row < frame->span.rows; row++)
+    for (uint32_t row = 0; row < egru_row_count(frame); row++)
         out.exponents[row] = -EGRU_STATE_BITS;
 }
 
 void egru_op_seed_gru(const egru_frame *frame, const egru_op *op)
 {
     egru_rows in = egru_span_rows(frame, op->a);
-    for (uint32_t row = 0; row < frame->count; row++) {
+    for (uint32_t row = 0; row < egru_sequences(frame); row++) {
         int32_t shift = egru_min(in.exponents[row] + EGRU_STATE_BITS, 29);
         int32_t limit = shift < 0 ? EGRU_ONE_Q30 : EGRU_STATE_LIMIT * EGRU_ONE_Q24 >> shift;
         frame->backend->lanes.shift(egru_state_of(frame, row) + op->arg[0], egru_row(&in, row), in.width, 0,

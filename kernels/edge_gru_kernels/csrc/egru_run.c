@@ -80,6 +80,8 @@ static egru_status run_block(const egru_frame *frame, const egru_op *scan, uint3
         if (!(wanted >> op->code & 1))
             continue;
         if (EGRU_HAS(LOOP) && op->code == EGRU_OP_LOOP) {
+            if (EGRU_LEAN) /* whose blocks are single steps already */
+                continue;
             status = run_loop(frame, op, scan->arg[1]);
             op += op->arg[0];
         } else {
@@ -92,7 +94,7 @@ static egru_status run_block(const egru_frame *frame, const egru_op *scan, uint3
 
 static egru_status run_scan(egru_frame *frame, const egru_op *scan, uint32_t wanted, uint32_t block_rows)
 {
-    const uint32_t *lengths = frame->lengths = frame->all_lengths + scan->arg[1] * frame->count;
+    const uint32_t *lengths = frame->lengths = frame->all_lengths + scan->arg[1] * egru_sequences(frame);
     frame->reverse = scan->arg[2];
     for (const egru_op *op = scan + 1; EGRU_HAS(REDUCE) && op <= scan + scan->arg[0]; op++)
         if (op->code == EGRU_OP_REDUCE)
@@ -100,12 +102,13 @@ static egru_status run_scan(egru_frame *frame, const egru_op *scan, uint32_t wan
 
     egru_status status = EGRU_OK;
     egru_span *span = &frame->span;
-    uint32_t most = lengths[0] > 1 ? block_rows / frame->count : 1;
+    uint32_t most = lengths[0] > 1 ? block_rows / egru_sequences(frame) : 1;
     for (uint32_t done = 0; done < lengths[0] && !status; done += span->steps) {
-        span->steps = lengths[0] - done < most ? lengths[0] - done : most;
+        span->steps = EGRU_MANY(lengths[0] - done < most ? lengths[0] - done : most);
         span->first_step = frame->reverse ? lengths[0] - done - span->steps : done;
-        span->kept_row = egru_rows_before(lengths, frame->count, span->first_step);
-        span->rows = egru_rows_before(lengths, frame->count, span->first_step + span->steps) - span->kept_row;
+        span->kept_row = egru_rows_before(lengths, egru_sequences(frame), span->first_step);
+        span->rows =
+            egru_rows_before(lengths, egru_sequences(frame), span->first_step + span->steps) - span->kept_row;
         span->block_row = 0;
         status = run_block(frame, scan, wanted);
     }
@@ -133,9 +136,9 @@ static void swap_sequences(const egru_frame *frame, uint32_t a, uint32_t b)
 static void sort_longest_first(const egru_frame *frame)
 {
     const uint32_t *lengths = frame->call->lengths, *order = frame->order;
-    for (uint32_t place = 0; place < frame->count; place++) {
+    for (uint32_t place = 0; place < egru_sequences(frame); place++) {
         uint32_t longest = place;
-        for (uint32_t other = place + 1; other < frame->count; other++)
+        for (uint32_t other = place + 1; other < egru_sequences(frame); other++)
             longest = lengths[order[other]] > lengths[order[longest]] ? other : longest;
         if (longest != place)
             swap_sequences(frame, place, longest);
@@ -147,15 +150,15 @@ static void measure_sequences(const egru_frame *frame)
     const egru_call *call = frame->call;
     for (uint32_t index = EGRU_PER_SEQUENCE; index < frame->model->summary->clock_count; index++) {
         const egru_clock *clock = frame->model->clocks + index;
-        for (uint32_t sequence = 0; sequence < frame->count; sequence++) {
+        for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
             uint32_t parent = 0;
-            if (clock->kind == EGRU_CLOCK_RESAMPLED)
-                parent = frame->all_lengths[clock->parent * frame->count + sequence];
+            if (EGRU_HAS(WINDOW) && clock->kind == EGRU_CLOCK_RESAMPLED)
+                parent = frame->all_lengths[clock->parent * egru_sequences(frame) + sequence];
             else if (clock->kind == EGRU_CLOCK_INPUT)
                 parent = call->lengths && index == frame->model->ports[0].clock
                              ? call->lengths[frame->order[sequence]]
                              : call->inputs[clock->parent].steps;
-            frame->all_lengths[index * frame->count + sequence] = egru_tick(clock, parent);
+            frame->all_lengths[index * egru_sequences(frame) + sequence] = egru_tick(clock, parent);
         }
     }
 }
@@ -168,10 +171,10 @@ static egru_status run_tile(egru_frame *frame, uint32_t first, uint32_t wanted)
     frame->state =
         (int32_t *)call->state + (call->from_start ? 0 : (size_t)first * model->summary->state_words);
     if (call->from_start)
-        egru_reset(model, frame->count, call->state, call->state_size);
-    for (uint32_t sequence = 0; sequence < frame->count; sequence++)
+        egru_reset(model, egru_sequences(frame), call->state, call->state_size);
+    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++)
         frame->order[sequence] = first + sequence;
-    if (call->lengths)
+    if (!EGRU_LEAN && call->lengths)
         sort_longest_first(frame);
     measure_sequences(frame);
 
@@ -185,7 +188,7 @@ static egru_status run_tile(egru_frame *frame, uint32_t first, uint32_t wanted)
             const egru_port_record *port = model->ports + call->input_count + index;
             egru_clear_padding(frame, port, call->outputs + index, egru_call_steps(call, port->clock));
         }
-        for (uint32_t place = 0; place < frame->count; place++)
+        for (uint32_t place = 0; !EGRU_LEAN && place < egru_sequences(frame); place++)
             while (frame->order[place] != first + place)
                 swap_sequences(frame, place, frame->order[place] - first);
     }
@@ -197,10 +200,10 @@ static int reads_input_first(const egru_call *call, uint32_t steps)
 {
     const egru_op *ops = call->model->ops;
     return call->input_count == 1 && call->batch <= EGRU_TILE && steps <= EGRU_BLOCK_ROWS &&
-           call->batch * steps <= EGRU_BLOCK_ROWS && (INPUT_OPS >> ops[1].code & 1);
+           call->batch * steps <= EGRU_MANY(EGRU_BLOCK_ROWS) && (INPUT_OPS >> ops[1].code & 1);
 }
 
-egru_status egru_run(const egru_call *call)
+EGRU_SMALL egru_status egru_run(const egru_call *call)
 {
     uint32_t steps;
     egru_status status = egru_check_call(call, &steps);
@@ -211,14 +214,14 @@ egru_status egru_run(const egru_call *call)
     frame.model = call->model;
     frame.backend = call->model->backend;
     frame.scratch = (int32_t *)call->scratch;
-    egru_lay_out(call->model, call->batch, steps, &frame);
+    egru_lay_out(call->model, call->batch, steps, 0, &frame);
 
     /* A first pass reads only the inputs, so that a bad one is refused while the state is whole. */
     for (int pass = call->from_start || reads_input_first(call, steps); pass < 2; pass++) {
         for (uint32_t first = 0; first < call->batch && !status; first += frame.count) {
             uint32_t left = call->batch - first;
             /* The last two tiles share their sequences evenly, since a small tile is slow. */
-            frame.count = left <= EGRU_TILE ? left : left < 2 * EGRU_TILE ? left / 2 : EGRU_TILE;
+            frame.count = EGRU_MANY(left <= EGRU_TILE ? left : left < 2 * EGRU_TILE ? left / 2 : EGRU_TILE);
             status = run_tile(&frame, first, pass ? UINT32_MAX : INPUT_OPS);
         }
     }

@@ -13,7 +13,7 @@ uint32_t egru_tick(const egru_clock *clock, uint32_t parent_steps)
 
 static const egru_clock *root_of(const egru_model *model, uint32_t clock)
 {
-    while (model->clocks[clock].kind == EGRU_CLOCK_RESAMPLED)
+    while (EGRU_HAS(WINDOW) && model->clocks[clock].kind == EGRU_CLOCK_RESAMPLED)
         clock = model->clocks[clock].parent;
     return model->clocks + clock;
 }
@@ -23,7 +23,7 @@ uint32_t egru_steps_on(const egru_model *model, uint32_t clock, uint32_t root_st
     const egru_clock *target = model->clocks + clock, *reached = root_of(model, clock);
     uint32_t steps = egru_tick(reached, root_steps);
     /* Parents are walked afresh for each link, which keeps the stack small and fixed. */
-    while (reached != target) {
+    while (EGRU_HAS(WINDOW) && reached != target) {
         const egru_clock *next = target;
         while (model->clocks + next->parent != reached)
             next = model->clocks + next->parent;
@@ -40,11 +40,14 @@ uint32_t egru_call_steps(const egru_call *call, uint32_t clock)
 }
 
 /* Returns the words of scratch needed. Given a frame whose scratch is that large, points it at the parts. */
-uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, egru_frame *frame)
+EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
+                                 egru_frame *frame)
 {
     const egru_summary *summary = model->summary;
     uint32_t tile = batch < EGRU_TILE ? batch : EGRU_TILE;
     uint32_t block_steps = steps && steps < EGRU_BLOCK_ROWS ? steps : steps ? EGRU_BLOCK_ROWS : 1;
+    if (EGRU_LEAN || is_lean)
+        tile = block_steps = 1;
     uint32_t block = (uint32_t)egru_min((int32_t)(tile * block_steps), EGRU_BLOCK_ROWS);
 
     uint32_t lengths = summary->clock_count * (uint32_t)(sizeof(egru_region) / sizeof(uint32_t));
@@ -92,11 +95,23 @@ egru_status egru_state_size(const egru_model *model, uint32_t batch, size_t *siz
     return to_bytes((uint64_t)batch * model->summary->state_words, size);
 }
 
-egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps, size_t *size)
+static egru_status scratch_size(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
+                                size_t *size)
 {
     if (!egru_is_loaded(model) || !size)
         return EGRU_BAD_ARGUMENT;
-    return to_bytes(steps > EGRU_MAX_STEPS ? UINT64_MAX : egru_lay_out(model, batch, steps, NULL), size);
+    return to_bytes(steps > EGRU_MAX_STEPS ? UINT64_MAX : egru_lay_out(model, batch, steps, is_lean, NULL),
+                    size);
+}
+
+egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps, size_t *size)
+{
+    return scratch_size(model, batch, steps, 0, size);
+}
+
+egru_status egru_lean_scratch_size(const egru_model *model, uint32_t steps, size_t *size)
+{
+    return scratch_size(model, 1, steps, 1, size);
 }
 
 egru_status egru_clock_steps(const egru_model *model, uint32_t clock, uint32_t steps, uint32_t *result)

@@ -23,7 +23,11 @@ static ring ring_of(const egru_frame *frame, const egru_op *op, uint32_t sequenc
 
 static void copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
 {
-    egru_align(frame->backend, egru_row(out, row), in, out->width, in.exponent);
+    if (EGRU_LEAN)
+        for (uint32_t i = 0, width = out->width; i < width; i++)
+            egru_row(out, row)[i] = in.data[i];
+    else
+        egru_align(frame->backend, egru_row(out, row), in, out->width, in.exponent);
     out->exponents[row] = egru_exponent(in.exponent);
 }
 
@@ -31,7 +35,7 @@ static void copy(const egru_frame *frame, const egru_rows *out, uint32_t row, eg
 void egru_op_recall(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
-    for (uint32_t row = 0; row < frame->span.rows; row++) {
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
         ring delay = ring_of(frame, op, row, out.width);
         egru_vector oldest = {delay.row,
                               egru_clamp(*delay.exponent, 0, 2 * EGRU_MAX_EXPONENT) - EGRU_MAX_EXPONENT};
@@ -43,7 +47,7 @@ void egru_op_recall(const egru_frame *frame, const egru_op *op)
 void egru_op_remember(const egru_frame *frame, const egru_op *op)
 {
     egru_rows in = egru_span_rows(frame, op->a);
-    for (uint32_t row = 0; row < frame->span.rows; row++) {
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
         ring delay = ring_of(frame, op, row, in.width);
         egru_vector newest = egru_vector_at(&in, row);
         int32_t exponent = egru_top(frame->backend, newest, in.width) - 30;
@@ -56,10 +60,10 @@ void egru_op_remember(const egru_frame *frame, const egru_op *op)
 void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_rows_from(frame, op->out, 0);
-    for (uint32_t sequence = 0; sequence < frame->count; sequence++) {
+    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
         memset(egru_row(&out, sequence), 0, out.width * sizeof *out.data);
         out.exponents[sequence] = -EGRU_MAX_EXPONENT;
-        if (op->arg[0] == EGRU_REDUCE_COUNT) {
+        if (EGRU_HAS(POOLING) && op->arg[0] == EGRU_REDUCE_COUNT) {
             int32_t count = egru_max((int32_t)frame->lengths[sequence], 1);
             int32_t spare = egru_max(30 - egru_bit_length((uint32_t)count), 0);
             *egru_row(&out, sequence) = count << spare;
@@ -74,7 +78,7 @@ void egru_op_reduce(const egru_frame *frame, const egru_op *op)
     uint32_t kind = op->arg[0];
     if (kind == EGRU_REDUCE_COUNT)
         return;
-    int is_pick = kind == EGRU_REDUCE_LAST || kind == EGRU_REDUCE_FIRST;
+    int is_pick = !EGRU_HAS(POOLING) || kind == EGRU_REDUCE_LAST || kind == EGRU_REDUCE_FIRST;
     int copies_last = is_pick ? kind == EGRU_REDUCE_LAST : frame->reverse != 0;
     EGRU_EACH_STEP(frame, at)
     {
@@ -133,7 +137,7 @@ void egru_op_window(const egru_frame *frame, const egru_op *op)
 {
     const egru_backend *backend = frame->backend;
     egru_rows out = egru_span_rows(frame, op->out), in = egru_rows_from(frame, op->a, 0);
-    const uint32_t *lengths = frame->all_lengths + frame->model->values[op->a].region * frame->count;
+    const uint32_t *lengths = frame->all_lengths + frame->model->values[op->a].region * egru_sequences(frame);
     uint32_t taps = out.width / in.width;
     EGRU_EACH_STEP(frame, at)
     {
@@ -150,7 +154,7 @@ void egru_op_window(const egru_frame *frame, const egru_op *op)
                         continue;
                     }
                     egru_vector source = egru_vector_at(
-                        &in, egru_rows_before(lengths, frame->count, (uint32_t)step) + sequence);
+                        &in, egru_rows_before(lengths, egru_sequences(frame), (uint32_t)step) + sequence);
                     if (pass)
                         egru_join(backend, row, tap * in.width, source, in.width, exponent);
                     else

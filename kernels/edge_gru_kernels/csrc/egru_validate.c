@@ -1,8 +1,14 @@
 /* Proves, once, that no operation of a model can reach outside the file, the state or the scratch, and that
  * its scales are ones that every backend reads alike. */
+#include "egru_backends.h"
 #include "egru_frame.h"
 
 #define MAX_STRIDE 65536 /* for a clock's growth too; with EGRU_MAX_STEPS, no length can overflow */
+#ifdef EGRU_DSP
+#define LAST_LAYOUT EGRU_PAIRED
+#else
+#define LAST_LAYOUT EGRU_LOOKUP
+#endif
 
 typedef struct context {
     const egru_model *model;
@@ -73,16 +79,25 @@ static int has_no_negative_factor(const context *c, const egru_matrix *m)
     return 1;
 }
 
+/* Whether a row's weights and its factor both do. */
+static int starts_word(const egru_matrix *matrix, uint32_t row)
+{
+    return row % 2 == 0 && row * matrix->columns % 4 == 0;
+}
+
 static int valid_matrix(const context *c, uint32_t index)
 {
     const egru_matrix *m = c->model->matrices + index;
+    uint32_t end = m->residual_start + m->residual_rows;
     return m->rows - 1 < EGRU_MAX_WORDS && m->columns - 1 < EGRU_MAX_COLUMNS &&
            holds(c, m->weights, m->rows, m->columns) && m->residual_start <= m->rows &&
            m->residual_rows <= m->rows - m->residual_start &&
            holds(c, m->residual, m->residual_rows, m->columns) && m->factor_step <= 1 &&
            holds(c, m->factors, m->factor_step ? m->rows : 1, 2) &&
            (m->bias == EGRU_ABSENT || holds(c, m->bias, m->rows, 4)) && is_exponent(m->exponent) &&
-           is_exponent(m->bias_exponent) && m->headroom < 15 && has_no_negative_factor(c, m);
+           is_exponent(m->bias_exponent) && m->headroom < 15 && has_no_negative_factor(c, m) &&
+           (m->layout != EGRU_PAIRED ||
+            (starts_word(m, m->residual_start) && (end == m->rows || starts_word(m, end))));
 }
 
 /* A value's width if it lives in `region`, and otherwise 0. */
@@ -102,7 +117,7 @@ static uint32_t width_here(const context *c, uint32_t number)
 static int is_product(const context *c, uint32_t number, uint32_t rows, uint32_t columns)
 {
     const egru_model *model = c->model;
-    return number < model->summary->matrix_count && model->matrices[number].layout == EGRU_ROW_MAJOR &&
+    return number < model->summary->matrix_count && model->matrices[number].layout != EGRU_LOOKUP &&
            model->matrices[number].rows == rows && model->matrices[number].columns == columns &&
            columns <= model->summary->operand_width;
 }
@@ -208,7 +223,7 @@ static egru_status validate_ops(context *c, egru_model *model)
     for (uint32_t index = 0, count = model->summary->op_count; index < count; index++) {
         const egru_op *op = model->ops + index;
         model->detail = op->code;
-        if (op->code >= EGRU_OP_COUNT || !(EGRU_OPS >> op->code & 1))
+        if (op->code >= EGRU_OP_COUNT || egru_bits_of(op) & ~EGRU_OPS)
             return EGRU_UNKNOWN_OPERATION;
         c->in_loop = loop_left > 0;
         int valid;
@@ -239,12 +254,12 @@ static int all(const context *c, uint32_t count, int (*valid)(const context *, u
     return 1;
 }
 
-egru_status egru_validate(egru_model *model, uint32_t data_size)
+EGRU_SMALL egru_status egru_validate(egru_model *model, uint32_t data_size)
 {
     const egru_summary *summary = model->summary;
     context c = {model, data_size, 0, 0};
     for (uint32_t index = 0; index < summary->matrix_count; index++)
-        if ((model->detail = model->matrices[index].layout) > EGRU_LOOKUP)
+        if ((model->detail = model->matrices[index].layout) > LAST_LAYOUT)
             return EGRU_UNKNOWN_LAYOUT;
     int valid =
         summary->input_count && summary->output_count && summary->op_count >= 2 &&

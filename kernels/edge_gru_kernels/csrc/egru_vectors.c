@@ -55,7 +55,7 @@ void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_
 void egru_op_constant(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
-    for (uint32_t row = 0; row < frame->span.rows; row++) {
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
         memcpy(egru_row(&out, row), frame->model->data + op->arg[0], out.width * sizeof *out.data);
         out.exponents[row] = egru_exponent((int32_t)op->arg[1]);
     }
@@ -65,7 +65,7 @@ void egru_op_combine(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
     egru_rows a = egru_span_rows(frame, op->a), b = egru_span_rows(frame, op->b);
-    for (uint32_t row = 0; row < frame->span.rows; row++)
+    for (uint32_t row = 0; row < egru_row_count(frame); row++)
         out.exponents[row] =
             egru_exponent(egru_combine(frame->backend, egru_row(&out, row), egru_vector_at(&a, row),
                                        egru_vector_at(&b, row), out.width, (egru_combination)op->arg[0]));
@@ -75,7 +75,7 @@ void egru_op_concat(const egru_frame *frame, const egru_op *op)
 {
     const uint32_t *parts = (const uint32_t *)(frame->model->data + op->arg[1]);
     egru_rows out = egru_span_rows(frame, op->out);
-    uint32_t rows = frame->span.rows;
+    uint32_t rows = egru_row_count(frame);
     for (uint32_t row = 0; row < rows; row++)
         out.exponents[row] = -EGRU_MAX_EXPONENT;
     for (uint32_t part = 0; part < op->arg[0]; part++) {

@@ -1,0 +1,125 @@
+"""Prints emulated instruction counts for one GRU step on Cortex-M, and what models take of flash and RAM.
+
+    python bench/device.py
+    python bench/device.py --shape 20x50 --target cortex-m33
+
+It needs the `export` extra, arm-none-eabi-gcc with newlib, and qemu-system-arm.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import edge_gru
+from edge_gru import wording
+from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
+from edge_gru_export.bundle.targets import words
+
+# A GRU assembled from CMSIS-NN's 16x8 kernels, counted in the same way with GCC 12 and -Ofast.
+CMSIS_NN = {
+    ("cortex-m4", 8, 32): 23_272,
+    ("cortex-m4", 57, 128): 226_604,
+    ("cortex-m55", 8, 32): 15_830,
+    ("cortex-m55", 57, 128): 108_003,
+}
+MICROCONTROLLERS = [name for name, target in TARGETS.items() if target.is_microcontroller]
+_COUNTER = Path(__file__).with_name("device_count.c")
+
+
+def exported(
+    inputs: int, hidden: int, outputs: int = 0, last: bool = False, **options: Any
+) -> edge_gru.Model:
+    """A GRU as PyTorch initialises one, and a Linear if it has `outputs`."""
+    shapes = {
+        "gru.weight_ih_l0": (3 * hidden, inputs),
+        "gru.weight_hh_l0": (3 * hidden, hidden),
+        "gru.bias_ih_l0": (3 * hidden,),
+        "gru.bias_hh_l0": (3 * hidden,),
+        **({"fc.weight": (outputs, hidden), "fc.bias": (outputs,)} if outputs else {}),
+    }
+    random = np.random.default_rng(0)
+    weights: dict[str, Any] = {
+        key: random.uniform(-1, 1, shape) / hidden**0.5 for key, shape in shapes.items()
+    }
+    layers = ["gru", *["last"] * last, *["fc"] * bool(outputs)]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "weights.npz"), **weights)
+        return edge_gru.export(Path(folder, "weights.npz"), layers=layers, layout="batch-first", **options)
+
+
+def instructions(model: edge_gru.Model, target: str, flags: Sequence[str] = ("-Ofast",)) -> int:
+    """In one call of the integer entry point, with all its checks and conversions."""
+    cpu = TARGETS[target]
+    with tempfile.TemporaryDirectory() as folder:
+        write_bundle(model, folder, "model")
+        sources = [str(_COUNTER), "model.c", *map(str, Path(folder).glob("runtime/*.c"))]
+        build = [
+            cpu.compiler,
+            *words(cpu.cflags),
+            *flags,
+            "-I.",
+            *sources,
+            *words(cpu.ldflags),
+            "-o",
+            "count",
+        ]
+        subprocess.run(build, cwd=folder, check=True)
+        return int(subprocess.check_output([*words(cpu.run), "count"], cwd=folder))
+
+
+def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[list[str]]:
+    rows = [["Input x hidden", "Target", "Instructions", "CMSIS-NN", "Ratio", "Default export"]]
+    for inputs, hidden in shapes:
+        models = exported(inputs, hidden, scales="tensor"), exported(inputs, hidden)
+        for target in targets:
+            ours, default = (instructions(model, target) for model in models)
+            theirs = CMSIS_NN.get((target, inputs, hidden))
+            compared = [f"{theirs:,}", f"{ours / theirs:.2f}"] if theirs else ["", ""]
+            rows.append([f"{inputs} x {hidden}", target, f"{ours:,}", *compared, f"{default:,}"])
+    return rows
+
+
+def _sizes(targets: Sequence[str]) -> list[list[str]]:
+    models = {
+        "GRU 8 x 32, Linear 3": exported(8, 32, 3),
+        "GRU 57 x 128, last step, Linear 18": exported(57, 128, 18, last=True),
+    }
+    columns = "code", "weights", "ram", "stack"
+    rows = [["Model", "Target", "Code", "Weights", "RAM", "Stack"]]
+    for name, model in models.items():
+        for target in targets:
+            need = target_memory(model, target)
+            rows.append([name, target, *(f"{getattr(need, column):,}" for column in columns)])
+    return rows
+
+
+def _shape(text: str) -> tuple[int, int]:
+    inputs, hidden = map(int, text.split("x"))
+    return inputs, hidden
+
+
+@click.command(help=__doc__)
+@click.option("--shape", "shapes", type=_shape, multiple=True, default=["8x32", "57x128"], metavar="IxH")
+@click.option(
+    "--target",
+    "targets",
+    type=click.Choice(MICROCONTROLLERS),
+    multiple=True,
+    default=["cortex-m3", "cortex-m4", "cortex-m55"],
+)
+def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> None:
+    click.echo("Emulated instructions in one step, at -Ofast, with --scales tensor. They are not cycles.\n")
+    click.echo(wording.table(_counts(shapes, targets)))
+    click.echo("\nBytes, at -O2.\n")
+    click.echo(wording.table(_sizes(targets)))
+
+
+if __name__ == "__main__":
+    main()
