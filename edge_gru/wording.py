@@ -15,6 +15,8 @@ from edge_gru_kernels.record import Record, TensorRecord, Treatment
 Remedy = Callable[[str, str], str]
 Fields = list[tuple[str, str]]
 
+ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
+CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
 METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 TREATMENTS: dict[Treatment, str] = {
     "tensor": "one scale",
@@ -35,6 +37,11 @@ def assumption(record: Record, remedy: Remedy) -> str | None:
     """The forward pass that was assumed, and how to confirm or correct it."""
     if not record.get("forward_assumed"):
         return None
+    code = textwrap.indent(record["forward"], "    ")
+    return f"{ASSUMED}\n\n{code}\n\n{CONFIRM}\n{fields(confirmations(record, remedy))}"
+
+
+def confirmations(record: Record, remedy: Remedy) -> Fields:
     ways = []
     if layers := record["read"]["layers"]:
         *body, head = layers.split(",")
@@ -43,12 +50,7 @@ def assumption(record: Record, remedy: Remedy) -> str | None:
             ways.append(("For the last step only:", remedy("layers", ",".join([*body, "last", head]))))
     ways.append(("Or give the class:", remedy("model", "train.py:Net")))
     ways.append(("Or your x and expected:", remedy("data", "sample.npz")))
-    return (
-        "This forward pass is assumed, as a state dict does not record one:\n\n"
-        f"{textwrap.indent(record['forward'], '    ')}\n\n"
-        "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:\n"
-        f"{fields(ways)}"
-    )
+    return ways
 
 
 def overview(model: Model) -> Fields:
@@ -64,6 +66,8 @@ def overview(model: Model) -> Fields:
         lines.insert(0, ("Forward", record["forward"] + confirmed))
     share = len(model.data) / max(record["fp32_bytes"], 1)
     lines.append(("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))} INT8 ({share:.0%})"))
+    if share > 1 and not record["size_note"]:
+        lines.append(("", "(in so small a model, the tables and this record outweigh the weights)"))
     lines.append(("Error", f"{snr(record['snr_db'])} on {measured_on(record)}"))
     if clamp := record["gate_clamp"]:
         cost = f"which alone takes FP32 to {snr(clamp['snr_db'])}; the error above is against clamped FP32"

@@ -50,7 +50,7 @@ def overlay(excerpt: Excerpt, width: float) -> Markup:
         errors.axhline(0, color=_FP32, linewidth=0.8)
         errors.vlines(at, 0, excerpt.int8 - excerpt.fp32, color=_ERROR)
     else:
-        values.plot(at, excerpt.fp32, color=_FP32, linewidth=1.5 + width / 4, label="FP32")
+        values.plot(at, excerpt.fp32, color=_FP32, alpha=0.6, linewidth=2 + width / 3, label="FP32")
         values.plot(at, excerpt.int8, color=_INT8, linewidth=0.5 + width / 16, label="INT8")
         errors.plot(at, excerpt.int8 - excerpt.fp32, color=_ERROR, linewidth=1)
     values.set_ylabel("Output")

@@ -75,7 +75,6 @@ def report(
         page = pages.get_template("report.html").render(
             title="INT8 model" if isinstance(model, Model | bytes) else Path(model).name,
             verdict=verdict(found, floor_of(loaded)),
-            assumption=wording.assumption(record, wording.command_remedies()),
             model=loaded,
             record=record,
             names=output_names(loaded),
