@@ -19,7 +19,7 @@ def read_graph(path, **options):
 
 def run_graph(graph, *inputs, lengths=None):
     rows = [terminal.port.to_rows(np.asarray(x)) for terminal, x in zip(graph.inputs, inputs, strict=True)]
-    results = evaluate(graph, rows, None if lengths is None else lengths.astype(np.int64))
+    results = evaluate(graph, rows, lengths)
     return [terminal.port.from_rows(y) for terminal, y in zip(graph.outputs, results, strict=True)]
 
 
@@ -35,12 +35,12 @@ def count_states(graph):
 
 
 def unpack_fixture(name, folder):
-    """A file that Keras 2 or tf2onnx wrote, with an input and the outputs that TensorFlow gave for it."""
+    """A file that Keras or tf2onnx wrote, with any input and outputs that TensorFlow left for it."""
     path = folder / name
     path.write_bytes(gzip.decompress((FIXTURES / f"{name}.gz").read_bytes()))
     with np.load(FIXTURES / "outputs.npz") as arrays:
         outputs = [arrays[key] for key in sorted(arrays) if key.startswith(f"{path.stem}.y")]
-        return path, arrays[f"{path.stem}.x"], outputs
+        return path, arrays.get(f"{path.stem}.x"), outputs
 
 
 def snr(expected, actual):

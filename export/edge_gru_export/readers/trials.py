@@ -12,6 +12,7 @@ from typing import TypeVar
 from edge_gru_export import limits
 from edge_gru_export.graph import Array, Delay, Graph, Gru, Input
 from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.mirrors import drop_mirrors
 from edge_gru_export.source import Layout
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -67,7 +68,7 @@ def first_that_holds(path: Path, plans: Iterable[Plan], follow: Callable[[Plan, 
 
 
 def finish(path: Path, graph: Graph) -> Graph:
-    graph = s.fuse_grus(s.fold_constants(graph))
+    graph = drop_mirrors(s.fuse_grus(s.fold_constants(graph)))
     if not any(isinstance(node, Gru | Delay) for node in graph.nodes):
         raise EdgeGruError(
             f"{path} has no GRU, LSTM or other recurrent layer. Check that it is the model that you meant."

@@ -258,6 +258,33 @@ def test_a_model_that_lets_padding_leak_in_is_refused(tmp_path):
         read_graph(from_torch(module, [IDS[:2, :4], np.array([4, 2])], tmp_path))
 
 
+def attend_where(m, y, is_padding):
+    return (y[..., 0].masked_fill(is_padding, -torch.inf).softmax(1)[..., None] * y).sum(1)
+
+
+ON_IDS = {
+    "padding id": lambda m, ids: attend_where(m, m.steps(m.embed(ids)), ids == 0),
+    "mask first": lambda m, ids: ((ids > 0) & (ids != 3)).float()[..., None] * m.steps(m.embed(ids)),
+    "shifted and cropped": lambda m, ids: (
+        m.steps(m.embed((ids - 1).clamp(min=0))) + m.steps(m.embed(ids[:, :1]))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ON_IDS)
+def test_functions_of_ids_become_tables(name, tmp_path):
+    module = Net(ON_IDS[name], embed=nn.Embedding(7, 3))
+    path = from_torch(module, [IDS[:2, :4]], tmp_path)
+    assert_outputs(run_graph(read_graph(path), IDS), expected(module, IDS))
+    assert snr(expected(module, IDS)[0], edge_gru.export(path, tmp_path / "model.egru").run(IDS)) > 35
+
+
+def test_a_boolean_mask_stays_an_input(tmp_path):
+    module, inputs = Net(lambda m, x, mask: attend_where(m, m.steps(x), ~mask)), [noise(4, 11, 3), IDS > 1]
+    path = from_torch(module, inputs, tmp_path, dynamic_axes={"x": [0, 1], "second": [0, 1]})
+    assert_outputs(run_graph(read_graph(path), *inputs), expected(module, *inputs))
+
+
 def test_several_inputs_keep_their_roles(tmp_path):
     def run(m, ids, x, static):
         context = m.encoder(F.one_hot(ids, 7).float())[1]

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import edge_gru
+from edge_gru_export.graph import Normalize, Window
 from edge_gru_kernels.errors import EdgeGruError
-from graph_runs import assert_outputs, count_states, read_graph, run_graph, unpack_fixture
+from graph_runs import assert_outputs, count_states, read_graph, run_graph, snr, unpack_fixture
 from onnx_models import Sketch, noise, run_onnx
 
 
@@ -28,6 +30,17 @@ def test_files_from_tf2onnx_match_tensorflow(name, states, tmp_path):
     if name != "classifier":  # which states its length
         longer = np.concatenate([x, x[::-1, :5]], 1)
         assert_outputs(run_graph(graph, longer.astype(kind)), run_onnx(path, longer))
+
+
+@pytest.mark.parametrize("name", ["keras3_bidirectional", "keras3_masked"])
+def test_files_from_keras_3_match_onnx_runtime(name, tmp_path):
+    path, _, _ = unpack_fixture(f"{name}.onnx", tmp_path)
+    x = np.arange(65).reshape(5, 13) ** 2 % 7 if "masked" in name else noise(5, 13, 3)
+    graph, expected = read_graph(path), run_onnx(path, x.astype(np.float32))
+    assert_outputs(run_graph(graph, x), expected)
+    assert not any(isinstance(node, Window) and node.anchor == "mirror" for node in graph.nodes)
+    assert any(isinstance(node, Normalize) for node in graph.nodes) == ("masked" not in name)
+    assert snr(expected[0], edge_gru.export(path, tmp_path / "model.egru").run(x)) > 35
 
 
 def gru_step(body, x, h):

@@ -99,7 +99,8 @@ def _input(plan: Plan, name: str, follower: Follower) -> s.Symbolic:
     axes = plan.axes[name] if plan.clocks else tuple(1 if axis == TIME else axis for axis in plan.axes[name])
     width = Port(name, axes).width
     limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
-    tokens = follower.trial.tokens.get(name, 0) if width == 1 else 0
+    tokens = follower.program.vocabularies.get(name, 0) if width == 1 else 0
+    limits.check_limit(f"The input '{name}'", tokens, limits.MAX_WEIGHTS // 8, "ids")
     return follower.run.tensor(Input((), width, plan.clocks.get(name, PER_SEQUENCE), tokens, name=name), axes)
 
 

@@ -13,7 +13,7 @@ import onnx
 
 from edge_gru_export import limits
 from edge_gru_export.readers import symbolic as s
-from edge_gru_export.readers.onnx import layer_rules, loops, maths_rules, recurrent, shape_rules
+from edge_gru_export.readers.onnx import ids, layer_rules, loops, maths_rules, recurrent, shape_rules
 from edge_gru_export.readers.onnx.call import Call
 from edge_gru_export.readers.onnx.constants import Budget, fold
 from edge_gru_export.readers.onnx.names import layer_name
@@ -82,6 +82,8 @@ class Follower:
         node = call.node
         if is_foldable(node) and not any(isinstance(x, Symbolic) for x in inputs):
             return list(fold(node, inputs, self.program.opset, self.budget))
+        if not node.domain and node.op_type in ids.ELEMENTWISE and (tabulated := ids.tabulate(inputs)):
+            return [ids.apply(node, *tabulated, self.program.opset, self.budget)]
         if any(word in node.op_type for word in _ON_INTEGERS):
             raise EdgeGruError(
                 f"Layer '{call.layer}' ({node.op_type}) shows that weights were already cast to integers. "
@@ -128,7 +130,7 @@ class Follower:
                 f"Layer '{self._picked[1]}' takes a sequence apart step by step: a loop was unrolled when "
                 f"{self.program.path} was written, so the file is wrong at any other length. Export the "
                 "PyTorch checkpoint with --model FILE.py:NAME, which follows the loop itself, or write "
-                "one step to ONNX, with its state as an input and an output. For nn.RNN, dynamo=False will do."
+                "one step to ONNX, with its state as an input and an output. For nn.RNN, use dynamo=False."
             )
 
 

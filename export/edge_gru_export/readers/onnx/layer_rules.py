@@ -93,16 +93,18 @@ def _global_pool(kind: Literal["max", "mean"], call: Call, x: Symbolic) -> Symbo
     return s.reduce(x, kind, range(2, x.ndim), True, call.layer)
 
 
-def _normalize(call: Call, x: Symbolic, epsilon: Any, axes: Integers = (), centre: int = 1) -> Symbolic:
+def _normalize(
+    call: Call, x: Symbolic, epsilon: Any, scale: Operand | None = None, axes: Integers = (), centre: int = 1
+) -> Symbolic:
     places = sorted(axis % x.ndim for axis in integers(axes) or range(x.ndim))
     order = [place for place in range(x.ndim) if place not in places] + places
     floor = np.asarray(stored(epsilon, "epsilon")).item()
     y = s.layer_norm(x.permute(order), len(places), None, None, floor, bool(centre), call.layer)
-    return y.permute(np.argsort(order).tolist())
+    y = y.permute(np.argsort(order).tolist())
+    return y if scale is None else s.elementwise("multiply", y, scale, call.layer)
 
 
-def _scaled_and_shifted(call: Call, x: Symbolic, scale: Operand, bias: Operand | None) -> Symbolic:
-    x = s.elementwise("multiply", x, scale, call.layer)
+def _shifted(call: Call, x: Symbolic, bias: Operand | None) -> Symbolic:
     return x if bias is None else s.elementwise("add", x, bias, call.layer)
 
 
@@ -116,7 +118,7 @@ def _layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Symbolic:
-    return _scaled_and_shifted(call, _normalize(call, x, epsilon, range(x.ndim)[axis:], centre), scale, bias)
+    return _shifted(call, _normalize(call, x, epsilon, scale, range(x.ndim)[axis:], centre), bias)
 
 
 def _batch_norm(
@@ -136,9 +138,8 @@ def _batch_norm(
     if not isinstance(mean, Symbolic):
         return s.batch_norm(x, mean, stored(variance), stored(scale), stored(bias), epsilon, call.layer)
     # TensorFlow's LayerNormalization makes each step a channel, with statistics of its own.
-    y = _normalize(call, x, epsilon, [axis for axis in range(x.ndim) if axis != 1])
-    shape = [-1] + [1] * (x.ndim - 2)
-    return _scaled_and_shifted(call, y, scale.reshape(shape), bias.reshape(shape))
+    shape, others = [-1] + [1] * (x.ndim - 2), [0, *range(2, x.ndim)]
+    return _shifted(call, _normalize(call, x, epsilon, scale.reshape(shape), others), bias.reshape(shape))
 
 
 RULES: Rules = {

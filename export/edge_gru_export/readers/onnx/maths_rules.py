@@ -14,8 +14,9 @@ from edge_gru_export import layers
 from edge_gru_export.graph import CombineKind
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
+from edge_gru_export.readers.onnx.ids import moderate
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.broadcast import step_count
+from edge_gru_export.readers.symbolic.broadcast import on_real_steps, step_count
 from edge_gru_export.readers.symbolic.maths import Reduction
 
 # ONNX's name for each, with ours and the default alpha and beta of those that have them.
@@ -95,6 +96,27 @@ def _divide(call: Call, x: Operand, divisor: Operand) -> Symbolic:
 
 def _mean(call: Call, *operands: Operand) -> Symbolic:
     return s.elementwise("divide", _combine("add", call, *operands), np.array(len(operands)))
+
+
+def _where(call: Call, condition: Operand, chosen: Operand, other: Operand) -> Operand:
+    like = chosen if isinstance(chosen, Symbolic) else other
+    if not isinstance(condition, Symbolic) and isinstance(like, Symbolic):
+        real = on_real_steps(
+            condition, like
+        )  # a mask that is made from the lengths is the same on all of them
+        if real.any() != real.all():
+            raise Unsupported("masks some values and not others")
+        return chosen if real.all() else other
+    assert isinstance(condition, Symbolic)
+    parts = [
+        _combine("multiply", call, weight, x if isinstance(x, Symbolic) else moderate(x))
+        for weight, x in ((condition, chosen), (_not(call, condition), other))
+    ]
+    return _combine("add", call, *parts)
+
+
+def _not(call: Call, mask: Symbolic) -> Symbolic:
+    return s.elementwise("subtract", np.array(1.0), mask)
 
 
 def _clip(call: Call, x: Symbolic, min: Any = None, max: Any = None) -> Symbolic:
@@ -203,4 +225,8 @@ RULES: Rules = {
     "Sub": partial(_combine, "subtract"),
     "Sum": partial(_combine, "add"),
     "Swish": _swish,
+    "Where": _where,
+    "Not": _not,
+    "And": partial(_combine, "multiply"),
+    "Or": partial(_combine, "maximum"),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +12,18 @@ from onnx import helper
 
 from edge_gru_export.readers.onnx.constants import Constant
 
-NORMALIZE = "edge_gru.Normalize"  # takes x, epsilon and the axes
+NORMALIZE = "edge_gru.Normalize"  # takes x, epsilon, any scale and the axes
 # An operator and patterns for its first inputs; a name, for one tensor wherever it stands; or a number.
 Pattern = tuple[Any, ...] | str | float
 _Found = dict[str, str]
 
 
-def _normalized(x: Pattern) -> list[Pattern]:
-    roots = [
-        ("Sqrt", ("Add", ("ReduceMean", square), "epsilon")) for square in (("Pow", x, 2.0), ("Mul", x, x))
-    ]
-    return [form for root in roots for form in (("Div", x, root), ("Mul", x, ("Reciprocal", root)))]
+def _normalized(x: Pattern, mean: str) -> Iterator[Pattern]:
+    for square in (("Pow", x, 2.0), ("Mul", x, x)):
+        root = ("Sqrt", ("Add", (mean, square), "epsilon"))
+        yield ("Div", x, root)
+        yield ("Mul", x, ("Reciprocal", root))
+        yield ("Mul", x, ("Mul", ("Reciprocal", root), "scale"))
 
 
 def _gelu(curve: Pattern) -> list[Pattern]:
@@ -34,8 +35,13 @@ _CUBES = (("Pow", "x", 3.0), ("Mul", "x", ("Mul", "x", "x")))
 _TANH_CURVES = [("Tanh", ("Mul", math.sqrt(2 / math.pi), ("Add", "x", ("Mul", 0.044715, c)))) for c in _CUBES]
 _ERF_CURVES = [("Erf", ("Div", "x", math.sqrt(2))), ("Erf", ("Mul", "x", math.sqrt(0.5)))]
 _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
-    (NORMALIZE, {"centre": 1}, _normalized(("Sub", "x", ("ReduceMean", "x")))),
-    (NORMALIZE, {"centre": 0}, _normalized("x")),
+    (NORMALIZE, {}, [*_normalized(("Sub", "x", ("ReduceMean", "x")), "ReduceMean")]),
+    (
+        NORMALIZE,
+        {"axes": [-1]},
+        [*_normalized(("Sub", "x", ("GlobalAveragePool", "x")), "GlobalAveragePool")],
+    ),
+    (NORMALIZE, {"centre": 0}, [*_normalized("x", "ReduceMean")]),
     ("Gelu", {}, [form for curve in _ERF_CURVES for form in _gelu(curve)]),
     ("Gelu", {"approximate": "tanh"}, [form for curve in _TANH_CURVES for form in _gelu(curve)]),
     ("Swish", {}, [("Mul", "x", ("Sigmoid", "x"))]),
@@ -58,7 +64,10 @@ class _Matcher:
     def fused(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
         for operator, settings, forms in _LAYERS:
             if found := next(filter(None, (self._match(form, node.output[0], {}) for form in forms)), None):
-                inputs = [found["x"], *([found["epsilon"]] if operator == NORMALIZE else [])]
+                inputs = [
+                    found["x"],
+                    *([found["epsilon"], found.get("scale", "")] if operator == NORMALIZE else []),
+                ]
                 fused = helper.make_node(operator, inputs, node.output, node.name, **settings)
                 fused.metadata_props.extend(node.metadata_props)
                 if inner := self.producers.get(found.get("ReduceMean", "")):

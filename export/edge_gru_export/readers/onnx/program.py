@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.constants import FOLDABLE, Budget, Constant, fold
 from edge_gru_export.readers.onnx.files import all_nodes, subgraphs
+from edge_gru_export.readers.onnx.ids import vocabularies
 from edge_gru_export.readers.onnx.names import RECURRENT, layer_name, recurrent_layers
 from edge_gru_export.readers.onnx.patterns import fuse_layers
 from edge_gru_kernels.errors import EdgeGruError
@@ -37,6 +38,7 @@ class Program:
     constants: Mapping[str, Constant]
     nodes: Sequence[onnx.NodeProto]
     recurrent: Mapping[str, onnx.NodeProto]  # by the name that --only takes
+    vocabularies: Mapping[str, int]  # how many ids there are, for each tensor that holds some
     allowance: int  # for a Budget
 
     @property
@@ -96,7 +98,16 @@ def prepare(path: Path, model: onnx.ModelProto) -> Program:
         else:
             nodes.append(node)
     nodes = needed(fuse_layers(nodes, constants), outputs)
-    return Program(path, model, opset, constants, nodes, recurrent_layers(nodes), allowance)
+    return Program(
+        path,
+        model,
+        opset,
+        constants,
+        nodes,
+        recurrent_layers(nodes),
+        vocabularies(nodes, constants),
+        allowance,
+    )
 
 
 def initializers(graph: onnx.GraphProto) -> dict[str, Constant]:

@@ -9,15 +9,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from edge_gru_export.graph import Input, Padding
+from edge_gru_export.graph import Dense, Padding
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
 from edge_gru_export.readers.onnx.constants import NODE_SIZE, Constant
+from edge_gru_export.readers.onnx.ids import tabulate
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.broadcast import on_real_steps
 from edge_gru_export.readers.symbolic.indexing import is_last_step
-from edge_gru_export.readers.symbolic.maths import vocabulary
 from edge_gru_export.readers.symbolic.tensor import factors
+from edge_gru_export.readers.symbolic.vectors import ancestors
 from edge_gru_kernels.ports import BATCH, TIME
 
 _PADDINGS: dict[str, Padding] = {
@@ -34,8 +34,9 @@ def _shape(call: Call, x: Symbolic, start: int = 0, end: int | None = None) -> C
 
 def _cast(call: Call, x: Symbolic, to: int, saturate: int = 1, round_mode: str = "up") -> Symbolic:
     kind = onnx.TensorProto.DataType.Name(to)
-    may_be_ids = isinstance(x.node, Input) or vocabulary(x.node)
-    if kind not in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16") and not (may_be_ids and "INT" in kind):
+    # Ids and masks are whole numbers already. The check against ONNX Runtime finds any others.
+    is_float = kind in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16")
+    if not is_float and any(isinstance(node, Dense) for node in ancestors([x.node])):
         raise Unsupported(f"casts values to {kind}")
     return x
 
@@ -116,12 +117,19 @@ def _split(
     return [_narrow(x, axis, slice(edges[part], edges[part + 1])) for part in range(count)]
 
 
+def _look_up(call: Call, ids: Symbolic, table: Constant) -> Symbolic:
+    if tabulated := tabulate([ids]):
+        ids, (rows,) = tabulated
+        table = table[np.asarray(rows, np.int64)]
+    return s.embedding(ids, table, call.layer)
+
+
 def _gather(call: Call, x: Operand, indices: Operand, axis: int = 0) -> Symbolic:
     if isinstance(indices, Symbolic):
         table = stored(x, "table")
         if axis or table.ndim > 2:
             raise Unsupported("looks up ids in a table that is not a list of vectors")
-        rows = call.follower.trial.embedding(indices, table.reshape(len(table), -1), call.layer)
+        rows = _look_up(call, indices, table.reshape(len(table), -1))
         return rows.reshape(indices.shape + table.shape[1:])
     assert isinstance(x, Symbolic)
     if axis == 0 and len(names := factors(x.axes[0])) == 2:  # how x[rows, lengths - 1] is exported
@@ -149,7 +157,7 @@ def _gather_nd(call: Call, x: Symbolic, indices: Operand, batch_dims: int = 0) -
 def _one_hot(call: Call, ids: Symbolic, depth: Constant, values: Constant, axis: int = -1) -> Symbolic:
     call.follower.budget.spend(int(depth.item()) ** 2)
     table = np.where(np.eye(int(depth.item())), values[1], values[0])
-    return call.follower.trial.embedding(ids, table, call.layer).move(-1, axis)
+    return _look_up(call, ids, table).move(-1, axis)
 
 
 def _expand(call: Call, x: Symbolic, shape: Integers) -> Symbolic:
@@ -192,17 +200,6 @@ def _reverse_sequence(
     return s.flip(x, time_axis)
 
 
-def _where(call: Call, condition: Operand, chosen: Operand, other: Operand) -> Operand:
-    """A mask that is made from the lengths picks the same side on every real step."""
-    like = chosen if isinstance(chosen, Symbolic) else other
-    if isinstance(condition, Symbolic) or not isinstance(like, Symbolic):
-        raise Unsupported("chooses between values by a condition on the data")
-    real = on_real_steps(condition, like)
-    if real.any() != real.all():
-        raise Unsupported("masks some values and not others")
-    return chosen if real.all() else other
-
-
 RULES: Rules = {
     "Cast": _cast,
     "CastLike": _cast_like,
@@ -226,5 +223,4 @@ RULES: Rules = {
     "Tile": _tile,
     "Transpose": lambda call, x, perm=None: x.permute(perm or range(x.ndim)[::-1]),
     "Unsqueeze": _unsqueeze,
-    "Where": _where,
 }

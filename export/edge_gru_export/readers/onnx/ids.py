@@ -1,0 +1,80 @@
+"""Token ids. What is computed from one id alone, such as a test for padding, is a table over all ids."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from edge_gru_export.graph import Embedding, Input
+from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.onnx.constants import Budget, Constant, fold
+from edge_gru_export.readers.symbolic import Operand, Symbolic
+
+ELEMENTWISE = frozenset(
+    "Abs Add And Cast Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Not Or Sub Where".split()  # noqa: SIM905
+)
+_HUGE, _SILENT = 9e3, 1e3
+_REARRANGING = ("Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+
+
+def vocabularies(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Constant]) -> dict[str, int]:
+    """For each tensor that ends up as an index into stored tables, the length of the shortest."""
+    sizes: dict[str, int] = {}
+    for node in reversed(nodes):
+        size, sources = (
+            sizes.get(node.output[0]),
+            node.input if node.op_type in ELEMENTWISE else node.input[:1],
+        )
+        if node.op_type == "Gather" and node.input[0] in constants and constants[node.input[0]].ndim:
+            size, sources = len(constants[node.input[0]]), node.input[1:]
+        elif node.op_type == "OneHot" and node.input[1] in constants:
+            size = int(constants[node.input[1]].item())
+        elif node.op_type not in (*ELEMENTWISE, *_REARRANGING):
+            continue
+        sizes.update((name, min(size, sizes.get(name, size))) for name in sources if size)
+    return sizes
+
+
+def tabulate(operands: Sequence[Operand | None]) -> tuple[Symbolic, list[Constant | None]] | None:
+    """The ids, and each operand's value for every id, if all are numbers or functions of the same ids."""
+    tensors = [x for x in operands if isinstance(x, Symbolic)]
+    source = tensors[0].node.source if isinstance(tensors[0].node, Embedding) else tensors[0].node
+    if not (isinstance(source, Input) and source.tokens and len({x.axes for x in tensors}) == 1):
+        return None
+    tables: list[Constant | None] = []
+    for x in operands:
+        if not isinstance(x, Symbolic):
+            if x is not None and (x.size != 1 or x.ndim > tensors[0].ndim):
+                return None
+            tables.append(None if x is None else x.reshape(()))
+        elif x.node is source:
+            tables.append(np.arange(source.tokens))
+        elif (
+            isinstance(x.node, Embedding) and x.node.source is source and x.node.width == x.columns.size == 1
+        ):
+            tables.append(x.node.table[:, 0])
+        else:
+            return None
+    return (tensors[0].holding(source), tables) if tensors[0].columns.size == 1 else None
+
+
+def apply(
+    node: onnx.NodeProto, ids: Symbolic, tables: Sequence[Constant | None], opset: int, budget: Budget
+) -> Symbolic:
+    """The graph keeps no types, so each table gets one that the operator takes."""
+    conditions = {"And": 2, "Or": 2, "Not": 1, "Where": 1}.get(node.op_type, 0)
+    typed = [
+        None if table is None else table.astype(bool if place < conditions else np.float64)
+        for place, table in enumerate(tables)
+    ]
+    (table,) = fold(node, typed, opset, budget)
+    if np.array_equal(table, np.arange(len(table))):
+        return ids
+    return s.embedding(ids, moderate(table)[:, None], "mask").reshape(ids.shape)
+
+
+def moderate(values: Constant) -> Constant:
+    """Minus infinity, or -1e9, only has to make a softmax give zero."""
+    return np.where(values < -_HUGE, -_SILENT, values)
