@@ -28,11 +28,12 @@ static int runs_here(void)
     return 1;
 }
 #elif defined(_WIN32)
-#include <windows.h>
+/* As windows.h has it, without the thousands of other names. */
+__declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long feature);
 
 static int runs_here(void)
 {
-    return IsProcessorFeaturePresent(43); /* PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, which older SDKs lack */
+    return IsProcessorFeaturePresent(43); /* PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE */
 }
 #elif defined(__APPLE__)
 #include <sys/sysctl.h>
