@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from edge_gru.extras import export_extra
 
@@ -19,6 +21,7 @@ from edge_gru.exporting import export
 from edge_gru.models import DEFAULT_MIN_SNR
 from edge_gru.torch_layers import GRU, GRUCell, Int8Layer, int8_class
 from edge_gru_export.readers.torch_module.copies import OnCpu, copy_module
+from edge_gru_export.readers.torch_module.nested import mapped
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import Scales
 
@@ -109,12 +112,26 @@ def _record(module: nn.Module, layers: Sequence[Layer], example: Any) -> dict[nn
         # A subclass may reshape its input, which then says nothing of what the GRU gets.
         if original in layers and type(layer).forward in (nn.GRU.forward, nn.GRUCell.forward):
             layer.register_forward_pre_hook(partial(keep, original), with_kwargs=True)
-    is_arguments = isinstance(example, tuple) and not isinstance(example, PackedSequence)
-    run: Callable[[nn.Module], object] = (
-        example if callable(example) else lambda net: net(*example) if is_arguments else net(example)
-    )
-    with torch.no_grad(), OnCpu():
-        run(trial)
+    given = mapped(lambda leaf: torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, example)
+    try:
+        with torch.no_grad(), OnCpu():
+            if callable(given):
+                given(trial)
+            elif isinstance(given, dict):
+                trial(**given)
+            else:
+                trial(
+                    *(
+                        given
+                        if isinstance(given, tuple) and not isinstance(given, PackedSequence)
+                        else [given]
+                    )
+                )
+    except Exception as error:  # forward() is the user's code
+        raise EdgeGruError(
+            f"{type(module).__name__} does not run on the example ({type(error).__name__}: {error}). Give "
+            "what forward() takes, a tuple of its arguments, or a function that calls the module."
+        ) from error
     return seen
 
 

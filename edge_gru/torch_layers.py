@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, from_numpy, nn
+from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from edge_gru_kernels.arrays import FLOAT
@@ -21,6 +22,7 @@ from edge_gru_kernels.stream import Stream
 Floats = NDArray[np.float32]
 _WORK_PER_THREAD = 20_000_000  # multiply-adds; starting a thread takes as long as a quarter of these
 _KEPT_STREAMS = 16
+_NOT_TRACEABLE = "An INT8 GRU cannot be traced. Trace or export the original module."
 _is_tracing = torch._C._is_tracing
 
 
@@ -103,12 +105,14 @@ class Int8Layer(nn.Module):
         if self.training and x.requires_grad and torch.is_grad_enabled():
             raise EdgeGruError("An INT8 GRU has no gradients. Call eval(), or train the original module.")
         if _is_tracing():
-            raise EdgeGruError("An INT8 GRU cannot be traced. Trace or export the original module.")
+            raise EdgeGruError(_NOT_TRACEABLE)
         return _floats(x)
 
 
 class GRU(Int8Layer, nn.GRU):
     def forward(self, input: Any, hx: Tensor | None = None) -> Any:
+        if is_compiling():
+            return _uncompiled(GRU.forward)(self, input, hx)
         if isinstance(input, PackedSequence):
             return self._packed(input, hx)
         if hx is not None and hx.ndim != input.ndim:
@@ -136,7 +140,9 @@ class GRU(Int8Layer, nn.GRU):
 
 
 class GRUCell(Int8Layer, nn.GRUCell):
-    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Any:
+        if is_compiling():
+            return _uncompiled(GRUCell.forward)(self, input, hx)
         x = self._input(input)
         start = None if hx is None else _floats(hx)[None]
         if x.ndim > 1:
@@ -151,6 +157,13 @@ def int8_class(own: type) -> Any:
     """A user's subclass stays in front, so that its `super().forward()` reaches the kernels."""
     ours = GRU if issubclass(own, nn.GRU) else GRUCell
     return ours if own in (nn.GRU, nn.GRUCell) else type(own.__name__, (own, ours), {})
+
+
+def _uncompiled(forward: Any) -> Any:
+    """torch.compile goes round the kernels. As a decorator, this would slow every call."""
+    if torch.compiler.is_exporting():
+        raise EdgeGruError(_NOT_TRACEABLE)
+    return torch.compiler.disable(forward)  # type: ignore[no-untyped-call]
 
 
 def _blank(own: type) -> Any:

@@ -164,6 +164,20 @@ def test_computed_weights_are_converted_as_they_stand(change):
     assert_close(converted(noise(9, 2, 5)), layer(noise(9, 2, 5)))
 
 
+def test_torch_compile_goes_round_the_kernels(small):
+    x = noise(9, 2, 5)
+    assert torch.equal(torch.compile(small[1], backend="eager")(x)[0], small[1](x)[0])
+
+
+def test_an_example_may_be_arrays_or_keywords_and_a_wrong_one_is_named(small):
+    layer, x = small[0], noise(9, 2, 5)
+    assert (
+        convert(layer, x.numpy()).model.data == convert(layer, {"input": x}).model.data != small[1].model.data
+    )
+    with pytest.raises(EdgeGruError, match="does not run on the example"):
+        convert(layer, noise(9, 2, 6))
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_outputs_have_the_inputs_type(dtype):
     layer, x = randomised(nn.GRU(5, 7)).to(dtype), noise(9, 2, 5).to(dtype)
@@ -196,6 +210,8 @@ def test_what_would_silently_go_wrong_is_refused(small):
         copy.deepcopy(converted).train()(noise(9, 2, 5).requires_grad_())
     with pytest.raises(EdgeGruError, match="cannot be traced"):
         torch.jit.trace(converted, noise(9, 2, 5))
+    with pytest.raises(EdgeGruError, match="cannot be traced"):
+        torch.export.export(converted, (noise(9, 2, 5),))
     with pytest.raises(EdgeGruError, match="does not fit"):
         copy.deepcopy(converted).load_state_dict(convert(nn.GRU(5, 8)).state_dict())
     with pytest.raises(AccuracyError, match="Layer '0'"):

@@ -88,9 +88,10 @@ class Net(nn.Module):
     def __init__(self, config):
         super().__init__()
         sizes = config["model"]
-        self.gru = nn.GRU(sizes["inputs"], sizes["hidden"], sizes["layers"], batch_first=True)
+        self.gru = nn.GRU(sizes["inputs"], sizes["hidden"], sizes["layers"], batch_first=True,
+                          bidirectional=sizes["bidirectional"])
         self.drop = nn.Dropout(sizes["dropout"])
-        self.fc = nn.Linear(sizes["hidden"], config["classes"])
+        self.fc = nn.Linear(sizes["hidden"] * (1 + sizes["bidirectional"]), config["classes"])
     def forward(self, x):
         return self.fc(self.drop(self.gru(x)[0]))
 with open("config.json") as file:
@@ -147,6 +148,21 @@ def Net(inputs, widths=(6, 5)):
     return nn.Sequential(*layers)
 model = Net(X.shape[-1])"""
     + TRAIN,
+    "a list of classes": NET
+    + "for name, kind in {'gru': Net}.items():\n    model = kind(4, 6, 3, pool='mean')"
+    + SAVE,
+    "statistics of the data": DATA
+    + """
+class Net(nn.Module):
+    def __init__(self, data_mean, class_weights):
+        super().__init__()
+        self.register_buffer("mean", data_mean)
+        self.gru = nn.GRU(len(data_mean), 6, batch_first=True)
+        self.criterion = nn.CrossEntropyLoss(class_weights)
+    def forward(self, x):
+        return self.gru(x - self.mean)[0]
+model = Net(X.mean((0, 1)) + torch.randn(4), torch.rand(6))"""
+    + SAVE,
     "a launcher": NET
     + """
 import click
@@ -198,7 +214,7 @@ def train(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(HEAD + textwrap.dedent(code))
         torch.save(torch.zeros(10, 7, 4), "data.pt")
-        sizes = {"inputs": 4, "hidden": 6, "layers": 2, "dropout": 0.2}
+        sizes = {"inputs": 4, "hidden": 6, "layers": 2, "dropout": 0.2, "bidirectional": True}
         (tmp_path / "config.json").write_text(json.dumps({"model": sizes, "classes": 3}))
         torch.manual_seed(0)
         model = runpy.run_path("train.py", run_name="__main__")["model"]
@@ -342,6 +358,7 @@ class Net(nn.Module):
             {"pool": "mean"},
         ),
         (NET + DATA + "model = Net(4, 6, 3, **{'pool': 'mean' for _ in X})", {"pool": "mean"}),
+        (NET + DATA + "model = [Net][len(X) - 10](4, 6, 3, pool='mean')", {"pool": "mean"}),
         (SPLIT + DATA + "model = Net(len(X) - 9, X.shape[2] - 1)", {"raw": 1}),
     ],
     ids=[
@@ -350,6 +367,7 @@ class Net(nn.Module):
         "a global",
         "from the command line",
         "unpacked",
+        "looked up",
         "only their sum shows",
     ],
 )

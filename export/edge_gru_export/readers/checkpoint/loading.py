@@ -29,12 +29,9 @@ _HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
 
 
 def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:
-    tables = (
-        t.shape for key, t in merged(sets).tensors.items() if "emb" in key.lower() and len(t.shape) == 2
-    )
-    with build_module(
-        options, _saved_settings(root), partial(_shapes, path, sets), next(tables, None)
-    ) as built:
+    stored = {key: tensor.shape for key, tensor in merged(sets).tensors.items()}
+    limits.check_weights(path, max(tensor.size for part in sets for tensor in part.tensors.values()))
+    with build_module(options, _saved_settings(root), partial(_shapes, path, sets), stored) as built:
         weights = _set_for(path, sets, built.module)
         _load(path, built.module, weights.tensors, str(options.model))
         lost = _spoil_unsaved(built.module, built.twin)

@@ -50,7 +50,7 @@ def build_module(
     options: ReadOptions,
     saved: Mapping[str, Any],
     shapes_of: Callable[[nn.Module], tuple[Shapes, Shapes]],
-    table: tuple[int, ...] | None,
+    stored: Shapes,
 ) -> Iterator[Built]:
     """`saved` has the checkpoint's hyperparameters; see Fitter for the rest. The module runs until exit."""
     file, _, name = str(options.model).rpartition(":")
@@ -65,7 +65,7 @@ def build_module(
             with _contained():
                 recipe = _recipe(skimmer, skimmer.load(script), file, name)
                 settings = _settings(skimmer, recipe, options, saved)
-                values = Fitter(settings, shapes_of).fit(table)
+                values = Fitter(settings, shapes_of).fit(stored)
                 module, twin = (_build(settings, values, options) for _ in range(2))
             yield Built(module, twin, _note(name, recipe, settings, values))
         except Needed as needed:
@@ -117,7 +117,7 @@ def _recipe(skimmer: Skimmer, script: ModuleType, file: str, name: str) -> Recip
     if recipes:
         return common(recipes)
     recipe = recipe_for(target, (), {})
-    if name in skimmer.callees:  # as in Net(**config): the defaults may not be what it was given
+    if skimmer.uses_target:  # as in Net(**config): the defaults may not be what it was given
         for key, value in recipe.arguments.items():
             if isinstance(value, int | float | str):
                 recipe.arguments[key] = Unknown(choices=(value,))

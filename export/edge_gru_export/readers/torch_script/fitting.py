@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,14 +41,13 @@ class Fitter:
         """`shapes_of` gives a module's shapes, and those of the checkpoint's tensors for it."""
         self._settings, self._shapes_of = settings, shapes_of
 
-    def fit(self, table: tuple[int, ...] | None) -> Values:
+    def fit(self, stored: Shapes) -> Values:
         """The script's values where they fit. Others only where nothing else would give the same shapes.
 
-        `table` is the shape of the checkpoint's embedding, if it has one.
+        `stored` has the shapes of all the checkpoint's tensors.
         """
-        blanks = [np.full(table, np.nan, np.float32), torch.full(table, torch.nan)] if table else []
-        for blank in (*blanks, None):
-            self._settings.use_table(blank)
+        for library in (np, torch):
+            self._settings.use_blanks(stored, partial(library.full, fill_value=np.nan, dtype=library.float32))
             values = dict(self._settings.values)
             if current := self._shapes(values):
                 break

@@ -26,7 +26,11 @@ _IDLE = {
 }
 _PADDING_ID = r"pad.*(id|ind|tok)"
 _PRETRAINED = r"(emb.*|weights?_)matrix|emb.*(weights?|vectors)|pretrain|glove|^vectors$"
-_FIRST_GUESSES = {r"layers|depth|blocks|stacks|directions|heads?$": 1, r"bidir|^bi$": 0}
+_LOSS_WEIGHTS = r"(class|pos|loss)_?weight|^weights?$"
+_FIRST_GUESSES = {
+    r"layers|depth|blocks|stacks|directions|heads?$": 1,
+    r"bidir|(^|_)bi(_|$)|^(use|is|has)_|^bias$": False,
+}
 _FIRST_SIZE = 24  # has many divisors
 
 
@@ -59,9 +63,18 @@ class Settings:
         ):
             self.idle[_PADDING_ID] = 0  # it only keeps a row of an embedding from being trained
 
-    def use_table(self, table: Any) -> None:
-        """Stands in for pretrained embeddings, which the checkpoint then overwrites."""
-        self.idle[_PRETRAINED] = table
+    def use_blanks(
+        self, stored: Mapping[str, tuple[int, ...]], blank: Callable[[tuple[int, ...]], Any]
+    ) -> None:
+        """Stands in for arrays from the data that the checkpoint then overwrites, such as a `mean`."""
+        for key, shape in reversed(list(stored.items())):
+            layer, _, own = key.lower().rpartition(".")
+            if re.search("loss|criterion", layer):
+                self.idle[_LOSS_WEIGHTS] = blank(shape)
+            elif "emb" in layer and len(shape) == 2:
+                self.idle[_PRETRAINED] = blank(shape)
+            elif shape and not own.startswith(("weight", "bias", "running_")):
+                self.idle[f"(^|_){re.escape(own.strip('_'))}$"] = blank(shape)
 
     def build(self, values: dict[str, Any], guessing: bool = False) -> Any:
         """When guessing, each unknown that is met is added to `values`."""

@@ -13,8 +13,9 @@ import builtins
 import copy
 import inspect
 import sys
+from abc import ABC
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,8 @@ from edge_gru_export.readers.torch_script.unknown import Needed, Unknown
 
 MAX_DEPTH = 8
 MAX_CALLS = 50  # of one function
+MAX_ITEMS = 12
+_ITEM = "__item__"
 _COMPILERS = (torch.jit.script, torch.compile)
 _WRAPPERS = (*_COMPILERS, nn.DataParallel, nn.parallel.DistributedDataParallel)
 _PREFIX = "edge_gru_script."
@@ -55,7 +58,7 @@ class Skimmer:
         self.recipes: list[Recipe] = []
         self.needed = {target, "*"}  # the words that the networks' code uses
         self.words: set[str] = set()  # all that the files use
-        self.callees: set[str] = set()
+        self.uses_target = False
         self._script, self._target, self._settings = script, target, settings
         self._neighbours = Neighbours(script, self.load)
         self._functions: dict[tuple[str, int], ast.FunctionDef] = {}
@@ -81,11 +84,12 @@ class Skimmer:
         own_builtins = vars(builtins) | helpers | {"__import__": self._neighbours.import_}
         vars(module).update(__file__=str(path), __builtins__=own_builtins)
         self.words |= syntax.words(tree)
-        self.callees |= syntax.callees(tree) if place == self._script else set()
+        self.uses_target |= place == self._script and syntax.is_used(self._target, tree)
         definitions = [node for node in ast.walk(tree) if isinstance(node, syntax.Definition)]
         for node in definitions:
             if isinstance(node, ast.FunctionDef):
-                self._functions[str(path), (node.decorator_list or [node])[0].lineno] = node
+                first = node.decorator_list[0] if node.decorator_list else node
+                self._functions[str(path), first.lineno] = node
         networks = {node.name for node in definitions if syntax.is_network(node)}
         self.definitions += [
             node for node in definitions if not node.col_offset or isinstance(node, ast.ClassDef)
@@ -144,7 +148,7 @@ class Skimmer:
 
     def _instance(self, kind: type[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An object that holds a configuration."""
-        if not all(self.is_own(base) or base in (object, dict, tuple) for base in kind.__mro__):
+        if not all(self.is_own(base) or base in (object, dict, tuple, ABC) for base in kind.__mro__):
             return Unknown()
         if issubclass(kind, dict | tuple):
             return Unknown() if self.definition(kind.__init__) else kind(*args, **kwargs)
@@ -201,6 +205,11 @@ class Skimmer:
                     self._perhaps(statement, scope)
                 else:
                     self._block(taken, scope)
+            case ast.For() if items := _few(self._value(statement.iter, scope)):
+                binding = syntax.guarded(ast.Assign([statement.target], ast.Name(_ITEM, ast.Load())))
+                for scope.names[_ITEM] in items:
+                    _execute(binding, scope)
+                    self._perhaps(statement, scope)
             case ast.For() | ast.While():
                 self._forget(statement, scope)
                 self._perhaps(statement, scope)
@@ -265,6 +274,11 @@ class Skimmer:
             elif name not in scope.names:
                 scope.names[name] = Unknown(name)
                 self._left_out.append((name, single, scope))
+
+
+def _few(value: object) -> list[Any]:
+    """The items of a short list, such as of the kinds of model to train."""
+    return list(value) if isinstance(value, list | tuple | ItemsView) and len(value) <= MAX_ITEMS else []
 
 
 def _import(name: str, statement: ast.stmt, scope: Scope) -> None:

@@ -60,9 +60,12 @@ def run_time_words(definitions: Iterable[Definition]) -> set[str]:
     return set().union(*(words(part) for part in methods if getattr(part, "name", "") != "__init__"))
 
 
-def callees(node: ast.AST) -> set[str]:
-    calls = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
-    return {getattr(function, "id", None) or getattr(function, "attr", "") for function in calls}
+def is_used(name: str, node: ast.AST) -> bool:
+    """Whether code outside a class's or function's own definition does something with it."""
+    if isinstance(node, Definition):
+        return node.name != name and any(is_used(name, part) for part in node.body)
+    mentions = name in (getattr(node, "id", None), getattr(node, "attr", None))
+    return mentions or any(is_used(name, child) for child in ast.iter_child_nodes(node))
 
 
 def is_main_test(test: ast.expr) -> bool:
