@@ -90,15 +90,16 @@ def export(
             min_snr=min_snr,
             scales=scales,
             gate_clamp=_bounds(gate_clamp),
-            normalize=None if normalize is None else load_scaling(normalize, first.width, chosen.decimal),
             vocab=None if vocab is None else load_names(vocab, first.tokens or first.width, "--vocab"),
             classes=None if classes is None else load_names(classes, max(last.width, 2), "--classes"),
         )
         signature = Signature(inputs, outputs, options.vocab, options.classes, found.layout_assumed)
-        samples = None
-        if data is not None:
-            loaded = load_samples(data, signature, chosen)
-            samples, options = loaded.samples, replace(options, columns=loaded.columns)
+        loaded = None if data is None else load_samples(data, signature, chosen)
+        samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
+        scaling = (
+            None if normalize is None else load_scaling(normalize, first.width, chosen.decimal, columns or ())
+        )
+        options = replace(options, normalize=scaling, columns=columns)
         exported = load(pipeline.convert(found, read_options, samples, options, progress))
 
     if output is not None:

@@ -67,7 +67,7 @@ def overview(model: Model) -> Fields:
     share = len(model.data) / max(record["fp32_bytes"], 1)
     lines.append(("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))} INT8 ({share:.0%})"))
     if share > 1 and not record["size_note"]:
-        lines.append(("", "(in so small a model, the tables and this record outweigh the weights)"))
+        lines.append(("", "(in so small a model, its tables, names and record outweigh the weights)"))
     lines.append(("Error", f"{snr(record['snr_db'])} on {measured_on(record)}"))
     if clamp := record["gate_clamp"]:
         cost = f"which alone takes FP32 to {snr(clamp['snr_db'])}; the error above is against clamped FP32"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,16 @@ _STATISTICS = {spelling: name for name, spellings in _SPELLINGS.items() for spel
 _REMEDY = 'Give {"mean": [...], "std": [...]} as JSON or .npz, or a CSV file with rows named mean and std.'
 
 
-def load_scaling(given: object, width: int, decimal: Decimal | None = None) -> tuple[Vector, Vector]:
-    """The mean and std of each input, from a file, a pair, a mapping or a fitted scikit-learn scaler."""
+def load_scaling(
+    given: object, width: int, decimal: Decimal | None = None, columns: Sequence[str] = ()
+) -> tuple[Vector, Vector]:
+    """The mean and std of each input, from a file, a pair, a mapping or a fitted scikit-learn scaler.
+
+    `columns` are the inputs' names, where the data gives them.
+    """
     source = str(given) if isinstance(given, str | os.PathLike) else "normalize"
     if isinstance(given, str | os.PathLike):
-        given = _read(Path(given), decimal)
+        given = _read(Path(given), decimal, columns)
     elif hasattr(given, "scale_"):
         given = _scaler(given)
     try:
@@ -50,13 +56,21 @@ def load_scaling(given: object, width: int, decimal: Decimal | None = None) -> t
     return np.resize(mean, width), np.resize(std, width)
 
 
-def _read(path: Path, decimal: Decimal | None) -> object:
+def _read(path: Path, decimal: Decimal | None, columns: Sequence[str]) -> object:
     kind = files.file_kind(path)
     if kind == "npz":
         return files.read_npz(path)
     if kind == "npy":
         return files.read_npy(path)
     text = files.read_text(path, limits.NAMES_BYTES, "replace")
+    # Where each name last stands as a whole cell or key, since a title above may hold it too.
+    cells = (re.finditer(rf'(?<![^\n\t,;|"]) *{re.escape(name)} *(?![^\n\t,;|"])', text) for name in columns)
+    places = [max((cell.start() for cell in found), default=-1) for found in cells]
+    if -1 not in places and places != sorted(places):
+        raise EdgeGruError(
+            f"{path} lists the features in another order than the data's ({', '.join(columns)}). "
+            "Put both in the order of the model's inputs; --columns does that for the data."
+        )
     return files.parse_json(text, path) if files.is_json(text, path) else _table(text, path, decimal)
 
 

@@ -62,3 +62,12 @@ def test_values_and_fitted_scalers(given):
 def test_refusals(read, text, width, cause):
     with pytest.raises(EdgeGruError, match=cause):
         read(text, width)
+
+
+@pytest.mark.parametrize("way", ["by feature", "rows", "columns"])
+def test_features_in_another_order_than_the_datas_are_refused(tmp_path, way):
+    (tmp_path / "scaling").write_text(SAVED[way])
+    for columns in (["a", "b", "c"], ["z", "y", "x"]):
+        np.testing.assert_array_equal(load_scaling(tmp_path / "scaling", 3, columns=columns), [MEAN, STD])
+    with pytest.raises(EdgeGruError, match="another order"):
+        load_scaling(tmp_path / "scaling", 3, columns=["b", "a", "c"])
