@@ -15,8 +15,8 @@ from edge_gru_kernels.stream import Stream
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from edge_gru import testing as testing
-    from edge_gru import torch as torch
+    import edge_gru.testing
+    import edge_gru.torch  # noqa: F401
     from edge_gru.accuracy.comparison import check
     from edge_gru.accuracy.results import Comparison
     from edge_gru.bundling import bundle
