@@ -45,7 +45,8 @@ def read_rtneural(path: Path, options: ReadOptions) -> Source:
                 "Remove it from the file, and apply it in your own code."
             )
         limits.check_limit(path, len(model["layers"]), limits.MAX_LAYERS, "layers")
-        entry = Layer("InputLayer", "x", {"batch_shape": [None, None, model["in_shape"][-1]]}, _AS_KERAS)
+        shape = [None, None, int(model["in_shape"][-1])]
+        entry = Layer("InputLayer", "x", {"batch_shape": shape}, _AS_KERAS)
         chain = Layer("Sequential", path.stem, {}, _AS_KERAS, (entry, *_layers(model["layers"])))
         return read_layers(path, chain, "RTNeural JSON", options)
 

@@ -146,11 +146,11 @@ def test_a_small_onnx_file_that_asks_for_much_is_refused(name, tmp_path):
     )
 
 
-def test_stated_sizes_beyond_the_limit_are_refused(tmp_path):
+def test_a_huge_stated_length_is_refused_only_where_the_model_is_tied_to_it(tmp_path):
     sketch = Sketch()
-    assert_refused_cheaply(
-        sketch.save(tmp_path, sketch.gru(sketch.input("x", [2**31, 2**10, 3]))), "the limit is"
-    )
+    y = sketch.gru(sketch.input("x", [2**31, 1, 3]))
+    assert run_graph(read_graph(sketch.save(tmp_path, y)), noise(7, 2, 3))[0].shape == (7, 2, 4)
+    assert_refused_cheaply(sketch.save(tmp_path, sketch.Slice(y, [5], [2**62], [0])), "the limit is")
 
 
 def test_functions_that_multiply_are_refused(tmp_path):

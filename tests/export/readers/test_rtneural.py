@@ -12,6 +12,9 @@ from graph_runs import assert_outputs, read_graph, run_graph
 from onnx_models import noise
 
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
 def amplifier():
     """A Keras model, and the entries that RTNeural's exporter writes for it."""
     parts = [
@@ -33,7 +36,7 @@ def amplifier():
     ]
     entries[0] |= {"kernel_size": [3], "dilation": [2], "groups": 1}
     entries[1] |= {"epsilon": 1e-3}
-    return model, {"in_shape": [None, None, 1], "layers": entries}
+    return model, {"in_shape": [None, None, 1.0], "layers": entries}  # some writers have floats alone
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

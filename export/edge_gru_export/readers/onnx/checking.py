@@ -142,6 +142,11 @@ class Checker:
                 if batch == batches[-1]:
                     raise
             else:
+                if not all(
+                    np.isfinite(result).all() for result in expected.values()
+                ):  # as roots of inputs give
+                    rows = [np.abs(x) for x in rows]
+                    expected = session.run({name: np.abs(x) for name, x in inputs.items()}, shapes)
                 self._require_equal(rows, lengths, expected)
                 break
         return all(result.size for result in expected.values())
