@@ -147,6 +147,19 @@ def test_a_random_pytorch_layer_matches_pytorch_with_any_start_state(seed, tmp_p
     assert_outputs(run_graph(read_graph(path), x), [layer(torch.tensor(x))[0].detach().numpy()])
 
 
+def test_an_lstms_two_states_keep_their_order(tmp_path):
+    sketch = Sketch()
+    x, *starts = (
+        sketch.input("x", ["time", "batch", 3]),
+        *(sketch.input(name, [2, "batch", 4]) for name in "ab"),
+    )
+    settings = {"hidden_size": 4, "direction": "bidirectional", "outputs": 3}
+    path = sketch.save(tmp_path, *sketch.LSTM(x, *sketch.cell("LSTM", 3, 4, 2), "", *starts, **settings))
+    x, state = noise(7, 5, 3), tuple(noise(2, 2, 5, 4))
+    y, (h, c) = edge_gru.export(path, tmp_path / "model.egru").run(x, state=state, return_state=True)
+    assert min(map(snr, run_onnx(path, x, *state), (y, h, c))) > 35
+
+
 @pytest.mark.parametrize("after", [0, 1])
 def test_a_usual_gru_is_a_product_and_the_fused_node(after, tmp_path):
     sketch = Sketch()

@@ -11,7 +11,6 @@ from edge_gru_kernels.errors import EdgeGruError
 from graph_runs import assert_outputs, read_graph, run_graph
 from onnx_models import noise
 
-
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
