@@ -4,6 +4,8 @@
 
 #include "egru_backend.h"
 
+/* These pack their weights and read rows' padding, neither of which a lean build allows. */
+#if !EGRU_LEAN
 #if (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)
 #define EGRU_X86 1
 extern const egru_backend egru_avx512_backend, egru_avx2_backend;
@@ -30,6 +32,7 @@ extern const egru_backend egru_neon_dot_backend;
 #ifdef __wasm_simd128__
 #define EGRU_WASM 1
 extern const egru_backend egru_wasm_backend;
+#endif
 #endif
 
 #if defined(__GNUC__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M' && EGRU_LEAN

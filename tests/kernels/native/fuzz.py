@@ -44,17 +44,17 @@ def build_target(program, runtime_flags, flags):
 def fuzz(folder, *options, flags=()):
     """Returns how many inputs ran. A failure raises, with the sanitizer's report."""
     environment = write_seeds(folder)
-    target = build_target(folder / "fuzz_model", (*FUZZED, *flags), (*SANITIZED, "-O1"))
+    target = build_target(folder / "fuzz_model", (*FUZZED, *flags), (*SANITIZED, *flags, "-O1"))
     command = [target, "corpus", "-print_final_stats=1", "-verbosity=0", "-reload=0", *options]
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return int(re.search(r"number_of_executed_units: (\d+)", result.stderr)[1])
 
 
-def coverage(folder):
+def coverage(folder, flags):
     """llvm-cov's table for the corpus."""
     require_programs("llvm-profdata", "llvm-cov")
-    target = build_target(folder / "covered", COVERED, COVERED)
+    target = build_target(folder / "covered", (*COVERED, *flags), (*COVERED, *flags))
     environment = {**write_seeds(folder), "LLVM_PROFILE_FILE": "corpus.profraw"}
     check([target, "corpus", "-runs=0"], cwd=folder, env=environment)
     check(["llvm-profdata", "merge", "corpus.profraw", "-o", "corpus.profdata"], cwd=folder)
@@ -66,7 +66,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=lambda name: Path(name).resolve())
     parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--lean", action="store_true", help="build as for a microcontroller")
     arguments = parser.parse_args()
-    runs = fuzz(arguments.folder, f"-max_total_time={arguments.seconds}", flags=["-O1"])
+    build = ["-DEGRU_LEAN=1"] * arguments.lean
+    options = f"-max_total_time={arguments.seconds}", "-entropic_scale_per_exec_time=1"
+    runs = fuzz(arguments.folder, *options, flags=[*build, "-O1"])
     print(f"{runs:,} runs in {arguments.seconds} s, with no failure\n")
-    print(coverage(arguments.folder))
+    print(coverage(arguments.folder, build))

@@ -74,7 +74,10 @@ static void describe(const egru_model *model, uint32_t index)
     CHECK(!egru_output(model, index, &port) == (index < model->summary->output_count));
     CHECK(!egru_output_steps(model, index, EGRU_MAX_STEPS, &steps) == (index < model->summary->output_count));
     egru_scratch_size(model, UINT32_MAX, EGRU_MAX_STEPS, &size);
+    egru_lean_scratch_size(model, EGRU_MAX_STEPS, &size);
     egru_state_size(model, UINT32_MAX, &size);
+    egru_token_name(model, (int32_t)index - 1, &name);
+    CHECK(egru_operations(model) & EGRU_BIT(SCAN));
     egru_token_id(model, egru_class_name(model, index, &name) ? "b" : name, &id);
 }
 
@@ -149,10 +152,17 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned
     uint8_t *file = data + sizeof(plan);
     size_t file_size = size - sizeof(plan);
     memcpy(&header, file, sizeof header);
-    size_t record = sizeof header + mix(seed, 1) % (header.section_count % 16 + 1) * sizeof section;
-    if (record + sizeof section > file_size)
-        return LLVMFuzzerMutate(data, size, most);
-    memcpy(&section, file + record, sizeof section);
+    size_t record = 0;
+    /* Values and operations have the most fields, so they get two more chances to be picked. */
+    for (uint32_t chance = 0; chance < 3; chance++) {
+        record = sizeof header +
+                 mix(seed, 3 + chance) % (header.section_count ? header.section_count : 1) * sizeof section;
+        if (record + sizeof section > file_size)
+            return LLVMFuzzerMutate(data, size, most);
+        memcpy(&section, file + record, sizeof section);
+        if (!memcmp(&section.tag, "VALU", 4) || !memcmp(&section.tag, "OPER", 4))
+            break;
+    }
     if (section.size < 4 || (uint64_t)section.offset + section.size > file_size)
         change_word(file, (uint32_t)((record + sizeof section) / 4), mix(seed, 2));
     else if (choice < 12)

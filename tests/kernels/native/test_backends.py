@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from edge_gru_kernels.runtime import backends
-from kernels.native.programs import FUZZED, HERE, build, model_files, on_x86, run_on_models
+from kernels.native.programs import FUZZED, HERE, SANITIZED, build, model_files, on_x86, run_on_models
 from toolchains import lacking, require, require_programs
 
 
@@ -30,6 +30,12 @@ def test_this_cpu_is_checked_on_all_its_backends(host):
 def test_no_primitive_passes_the_end_of_a_buffer(host, tmp_path):
     clang = require("clang")
     assert check_backends(clang, build(clang, "check_backends", tmp_path, FUZZED)) == host
+
+
+def test_a_lean_build_gives_the_same_bits_within_its_smaller_scratch(host, tmp_path):
+    clang = require("clang")
+    program = build(clang, "check_backends", tmp_path, (*SANITIZED, "-DEGRU_LEAN=1"))
+    assert check_backends(clang, program) == (["scalar"], host[1])
 
 
 @on_x86
