@@ -19,6 +19,8 @@ from edge_gru_kernels.model import Model
 
 SIZE_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
 _LIBRARY_STACK = 16  # for memcpy, memset and the compiler's helpers, which come compiled
+# What assembly pushes, unseen by the compiler.
+_ASSEMBLY_STACK = {"egru_dsp.c:multiply_paired": 44, "egru_dsp.c:update": 16, "egru_helium.c:take_groups": 4}
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,11 @@ def _measure(model: Model, cpu: Target, max_steps: int | None) -> tuple[int, int
 def _deepest_stack(graphs: str, entries: list[str], linked: set[str]) -> int:
     """From GCC's call graphs. A call through a pointer may reach any function of a backend's table."""
     sizes = re.findall(r'node: \{ title: "([^"]+)" label: "[^"]*?\\n(\d+) bytes', graphs)
-    frames = {name: int(size) for name, size in sizes if name.rpartition(":")[2] in linked}
+    frames = {
+        name: int(size) + _ASSEMBLY_STACK.get(Path(name).name, 0)
+        for name, size in sizes
+        if name.rpartition(":")[2] in linked
+    }
     callees = defaultdict(set)
     for caller, callee in re.findall(r'sourcename: "([^"]+)" targetname: "([^"]+)"', graphs):
         if caller in frames:

@@ -31,7 +31,7 @@
 /* For a function that only directs the work, which a microcontroller wants small at any optimisation level.
  */
 #if EGRU_LEAN && defined(__GNUC__)
-#define EGRU_SMALL __attribute__((cold))
+#define EGRU_SMALL __attribute__((cold, noinline))
 #else
 #define EGRU_SMALL
 #endif
@@ -74,7 +74,7 @@ typedef struct egru_product {
     uint32_t backwards; /* a hint to go from the last row to the first, which the cache still holds */
 } egru_product;
 
-/* The end of a GRU's step, for several sequences. */
+/* The end of a GRU's step, for several sequences. Assembly reads these fields by their offsets. */
 typedef struct egru_cell {
     const int16_t *table;
     const int32_t *reset; /* pre-activations; NULL where the reset gate has no say here */

@@ -212,57 +212,133 @@ static void take_groups(row_run *run, const egru_matrix *matrix)
         multiply_paired(run);
 }
 
-/* egru_sigmoid_tail, with junk above the mantissa's 16 bits. */
-static inline egru_tail sigmoid_tail(const int16_t *table, int32_t p)
+/* egru_abs, without the branch that compilers give it. */
+static inline uint32_t size_of(int32_t value)
 {
-    egru_tail tail;
-    int32_t t, term;
-    __asm__("eor %[t], %[p], %[p], asr #31\n\t"
-            "sub %[t], %[t], %[p], asr #31\n\t"
-            "lsr %[shift], %[t], #16\n\t"
-            "eor %[t], %[t], #0x8000\n\t"
-            "usat %[term], #4, %[shift]\n\t"
-            "usat %[shift], #5, %[shift]"
-            : [t] "=&r"(t), [term] "=r"(term), [shift] "=r"(tail.shift)
-            : [p] "r"(p));
-    const int16_t *terms = table + term;
-    int32_t sum = terms[2 * EGRU_SEGMENTS] + (__smlabb(t, terms[3 * EGRU_SEGMENTS], 1 << 14) >> 15);
-    sum = terms[EGRU_SEGMENTS] + (__smlabb(t, sum, 1 << 14) >> 15);
-    tail.mantissa = (uint32_t)(terms[0] + (__smlabb(t, sum, 1 << 14) >> 15));
-    return tail;
+    uint32_t size;
+    __asm__("eor %0, %1, %1, asr #31\n\tsub %0, %0, %1, asr #31" : "=&r"(size) : "r"(value));
+    return size;
 }
 
-static inline int32_t times_tail(int32_t value, egru_tail tail, int left)
+static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
-    return egru_left(egru_mul_high(value, (int16_t)(tail.mantissa << 16 >> 17)), left) >> tail.shift;
+    const int32_t *end = in + operand->width, *next = in;
+    uint32_t magnitude = operand->width & 1 ? size_of(*next++) : 0;
+    (void)stride; /* a lean build has one vector */
+    for (; next != end; next += 2)
+        magnitude |= size_of(next[0]) | size_of(next[1]);
+    int32_t shift = *operand->shifts = egru_narrowing_shift(operand, magnitude);
+    for (int16_t *out = operand->data; in < end; in += 2, out += 2) {
+        int32_t first = egru_right_rounded(in[0], shift), second = egru_right_rounded(in[1], shift);
+        __asm__("ssat %0, #16, %0\n\tssat %1, #16, %1" : "+r"(first), "+r"(second));
+        out[0] = (int16_t)first;
+        out[1] = (int16_t)second;
+    }
 }
 
-/* In two loops, so that nothing leaves the registers. */
-static void update(const egru_cell *cell, uint32_t count)
+/* clang-format off */
+/* egru_sigmoid_tail of r0, whose sign is in the flags and stays there. The mantissa is the low half of r0, and
+ * the shift is r1. r8 is the table, and r9 a half for rounding. */
+#define SIGMOID_TAIL                                                                                         \
+    "it mi\n\t"                                                                                              \
+    "negmi r0, r0\n\t"                                                                                       \
+    "lsr r1, r0, #16\n\t"                                                                                    \
+    "eor r0, r0, #0x8000\n\t"                                                                                \
+    "usat r2, #4, r1\n\t"                                                                                    \
+    "usat r1, #5, r1\n\t"                                                                                    \
+    "add r2, r8, r2, lsl #1\n\t"                                                                             \
+    "ldrh r3, [r2, #96]\n\t"                                                                                 \
+    "ldrh r4, [r2, #64]\n\t"                                                                                 \
+    "smlabb r3, r0, r3, r9\n\t"                                                                              \
+    "add r3, r4, r3, asr #15\n\t"                                                                            \
+    "ldrh r4, [r2, #32]\n\t"                                                                                 \
+    "ldrh r2, [r2]\n\t"                                                                                      \
+    "smlabb r3, r0, r3, r9\n\t"                                                                              \
+    "add r3, r4, r3, asr #15\n\t"                                                                            \
+    "smlabb r3, r0, r3, r9\n\t"                                                                              \
+    "add r0, r2, r3, asr #15\n\t"
+
+/* egru_update_scalar, which compilers cannot keep in the registers. r5 carries a unit's value from gate to gate;
+ * r6, r7 and r10 walk the three gates, r11 the output and r12 the state, up to lr. */
+EGRU_APART static void update(const egru_cell *cell, uint32_t count)
 {
-    const int16_t *table = cell->table;
-    const int32_t *gate = cell->reset, *end = cell->out + cell->width;
+    register const egru_cell *fields __asm__("r0") = cell;
     (void)count; /* a lean build has one sequence */
-    const int32_t *candidate = cell->candidate;
-    for (int32_t *out = cell->out; out != end; out++) {
-        int32_t memory = *out;
-        if (gate) {
-            int32_t p = *gate++, small = times_tail(memory, sigmoid_tail(table, p), 1);
-            memory = p < 0 ? small : egru_subtract(memory, small);
-        }
-        int32_t p = egru_add(*candidate++, memory);
-        egru_tail tail = sigmoid_tail(table, p);
-        int32_t size = EGRU_ONE_Q24 - (int32_t)((tail.mantissa & 0xffff) << 9 >> tail.shift);
-        *out = (size ^ p >> 31) - (p >> 31);
-    }
-    gate = cell->update;
-    int32_t least = cell->least_update, most = cell->most_update;
-    for (int32_t *out = cell->out, *state = cell->state; out != end; out++, state++) {
-        int32_t p = egru_clamp(*gate++, least, most);
-        int32_t step = egru_add(times_tail(egru_subtract(*out, *state), sigmoid_tail(table, p), 2), 1) >> 1;
-        *out = *state = p < 0 ? egru_subtract(*out, step) : egru_add(*state, step);
-    }
+    __asm__ volatile(
+        "ldrd r1, r2, [r0, #40]\n\t"  /* the update gate's bounds, after a word that is 0 if there are none */
+        "ldr lr, [r0, #36]\n\t"
+        "ldr r12, [r0, #28]\n\t"
+        "ldr r11, [r0, #20]\n\t"
+        "ldrd r8, r6, [r0]\n\t"
+        "mov r3, r7\n\t"
+        "ldrd r7, r10, [r0, #8]\n\t"
+        "mov r9, #0x4000\n\t"
+        "add lr, r12, lr, lsl #2\n\t"
+        "mvn r0, #0x80000000\n\t"
+        "eor r4, r1, #0x80000000\n\t"
+        "eor r0, r0, r2\n\t"
+        "orr r0, r0, r4\n\t"
+        "push {r0-r3}\n"
+        "1:\n\t"
+        "ldr r5, [r11]\n\t"
+        "cbz r6, 2f\n\t"
+        "ldr r0, [r6], #4\n\t"
+        "cmp r0, #0\n\t"
+        SIGMOID_TAIL
+        "ubfx r0, r0, #1, #15\n\t"
+        "smulwb r0, r5, r0\n\t"
+        "lsl r0, r0, #1\n\t"
+        "asr r0, r0, r1\n\t"
+        "ite mi\n\t"
+        "movmi r5, r0\n\t"
+        "subpl r5, r5, r0\n"
+        "2:\n\t"
+        "ldr r0, [r10], #4\n\t"
+        "adds r0, r0, r5\n\t"
+        SIGMOID_TAIL
+        "uxth r0, r0\n\t"
+        "lsl r0, r0, #9\n\t"
+        "lsr r0, r0, r1\n\t"
+        "rsb r5, r0, #0x1000000\n\t"
+        "it mi\n\t"
+        "negmi r5, r5\n\t"
+        "ldr r0, [r7], #4\n\t"
+        "ldr r1, [sp]\n\t"
+        "cbnz r1, 4f\n"
+        "3:\n\t"
+        "cmp r0, #0\n\t"
+        SIGMOID_TAIL
+        "ldr r2, [r12]\n\t"
+        "ubfx r0, r0, #1, #15\n\t"
+        "sub r3, r5, r2\n\t"
+        "smulwb r0, r3, r0\n\t"
+        "lsl r0, r0, #2\n\t"
+        "asr r0, r0, r1\n\t"
+        "add r0, r0, #1\n\t"
+        "ite mi\n\t"
+        "submi r5, r5, r0, asr #1\n\t"
+        "addpl r5, r2, r0, asr #1\n\t"
+        "str r5, [r11], #4\n\t"
+        "str r5, [r12], #4\n\t"
+        "cmp r12, lr\n\t"
+        "bne 1b\n\t"
+        "b 5f\n"
+        "4:\n\t"
+        "ldrd r1, r2, [sp, #4]\n\t"
+        "cmp r0, r1\n\t"
+        "it lt\n\t"
+        "movlt r0, r1\n\t"
+        "cmp r0, r2\n\t"
+        "it gt\n\t"
+        "movgt r0, r2\n\t"
+        "b 3b\n"
+        "5:\n\t"
+        "pop {r0-r2, r7}"
+        : "+r"(fields)
+        :
+        : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
 }
+/* clang-format on */
 
 #if defined(__ARM_FP) && __ARM_FP & 4
 typedef union single {
@@ -312,7 +388,7 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
 
 const egru_backend egru_dsp_backend = {
     .name = "dsp",
-    .narrow = egru_narrow_scalar,
+    .narrow = narrow,
     .linear = linear,
     .update = update,
     .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),

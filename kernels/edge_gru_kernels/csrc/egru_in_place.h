@@ -32,10 +32,10 @@ static void take_groups(row_run *run, const egru_matrix *matrix);
 EGRU_APART static void take_rest(row_run *run)
 {
     for (;;) {
-        size_t count = (size_t)(run->end - run->out), columns = run->columns;
         int32_t sums[GROUP] = {0};
         EGRU_ROLLED
         for (int passes = run->residual ? 2 : 1; passes; passes--) {
+            size_t count = (size_t)(run->end - run->out), columns = run->columns;
             const int8_t *rows[GROUP];
             rows[0] = passes == 2 ? run->residual : run->weights;
             rows[1] = count > 1 ? rows[0] + columns : rows[0];
@@ -43,10 +43,13 @@ EGRU_APART static void take_rest(row_run *run)
             rows[3] = count > 3 ? rows[2] + columns : rows[2];
             sums[0] >>= 8, sums[1] >>= 8, sums[2] >>= 8, sums[3] >>= 8;
             add_dots(sums, rows, run->x, columns);
+#if EGRU_LEAN && defined(__GNUC__)
+            __asm__("" ::: "memory"); /* the run is read again, rather than copied onto the stack */
+#endif
         }
         const int32_t *sum = sums, *addend = run->addends;
         const int16_t *factor = run->factors;
-        int32_t *out = run->out, *end = count < GROUP ? run->end : out + GROUP, shift = run->shift;
+        int32_t *out = run->out, *end = run->end - out < GROUP ? run->end : out + GROUP, shift = run->shift;
         EGRU_ROLLED
         while (out != end)
             *out++ = egru_add(egru_mul_high(*sum++, *factor++) >> shift, *addend++);

@@ -13,8 +13,8 @@ static egru_operand operand_for(const egru_frame *frame, const egru_matrix *matr
     return operand;
 }
 
-static void prepare(egru_product *product, const egru_model *model, uint32_t number, size_t out_stride,
-                    int32_t in_exponent, egru_mode mode)
+static inline void prepare(egru_product *product, const egru_model *model, uint32_t number, size_t out_stride,
+                           int32_t in_exponent, egru_mode mode)
 {
     product->matrix = model->matrices + number;
     product->data = model->data;
@@ -42,59 +42,105 @@ void egru_op_dense(const egru_frame *frame, const egru_op *op)
 }
 
 /* Narrows r * h in place of h. The r gate's pre-activations are spent. */
-static void reset_state(const egru_backend *backend, const egru_cell *cell, int32_t *gates,
+static void reset_state(const egru_frame *frame, const egru_op *op, const int32_t *gates, int32_t *out,
                         const egru_operand *operand)
 {
+    const egru_backend *backend = frame->backend;
+    size_t gate_stride = frame->model->values[op->a].stride,
+           out_stride = frame->model->values[op->out].stride;
     for (size_t row = 0; row < EGRU_MANY(operand->count); row++) {
-        int32_t *out = cell->out + row * cell->out_stride;
-        backend->lanes.shift(out, gates + row * cell->gate_stride, cell->width, 0, INT32_MIN, INT32_MAX, 0);
-        backend->activate(out, cell->width, cell->table, EGRU_SIGMOID_Q30);
-        backend->lanes.combine(out, out, 0, cell->state + row * cell->state_stride, 0, cell->width,
+        int32_t *kept = out + row * out_stride;
+        backend->lanes.shift(kept, gates + row * gate_stride, operand->width, 0, INT32_MIN, INT32_MAX, 0);
+        backend->activate(kept, operand->width, egru_sigmoid_table(frame), EGRU_SIGMOID_Q30);
+        backend->lanes.combine(kept, kept, 0, egru_state_of(frame, row) + op->arg[1], 0, operand->width,
                                EGRU_MULTIPLY);
     }
-    backend->narrow(operand, cell->out, cell->out_stride);
+    backend->narrow(operand, out, out_stride);
 }
 
-void egru_op_gru(const egru_frame *frame, const egru_op *op)
+static inline void describe_cell(egru_cell *cell, const egru_frame *frame, const egru_op *op)
+{
+    const egru_value *values = frame->model->values;
+    cell->table = egru_sigmoid_table(frame);
+    cell->gate_stride = values[op->a].stride;
+    cell->out_stride = values[op->out].stride;
+    cell->state = frame->state + op->arg[1];
+    cell->state_stride = frame->model->summary->state_words;
+    cell->width = values[op->out].width;
+    cell->least_update = (int32_t)op->arg[3];
+    cell->most_update = (int32_t)op->arg[4];
+}
+
+static inline void point_cell(egru_cell *cell, uint32_t reset, const int32_t *gates, int32_t *out)
+{
+    cell->out = out;
+    cell->reset = reset == EGRU_RESET_AFTER ? gates : NULL;
+    cell->update = reset == EGRU_RESET_NONE ? gates : gates + cell->width;
+    cell->candidate = cell->update + cell->width;
+}
+
+static void run_steps(const egru_frame *frame, const egru_op *op, int32_t *in, int32_t *out)
 {
     const egru_backend *backend = frame->backend;
-    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     uint32_t reset = op->arg[2];
-    egru_product gates, candidate;
-    prepare(&gates, frame->model, op->arg[0], in.stride, -EGRU_STATE_BITS, EGRU_ADDING);
-    prepare(&candidate, frame->model, op->arg[0] + 1, out.stride, -EGRU_STATE_BITS, EGRU_SATURATING);
-    egru_operand operand = operand_for(frame, gates.matrix, EGRU_STATE_BITS - 15);
     egru_cell cell;
-    cell.table = egru_sigmoid_table(frame);
-    cell.gate_stride = in.stride;
-    cell.out_stride = out.stride;
-    cell.state = frame->state + op->arg[1];
-    cell.state_stride = frame->model->summary->state_words;
-    cell.width = out.width;
-    cell.least_update = (int32_t)op->arg[3];
-    cell.most_update = (int32_t)op->arg[4];
+    describe_cell(&cell, frame, op);
+    egru_product gates, candidate;
+    prepare(&gates, frame->model, op->arg[0], cell.gate_stride, -EGRU_STATE_BITS, EGRU_ADDING);
+    prepare(&candidate, frame->model, op->arg[0] + 1, cell.out_stride, -EGRU_STATE_BITS, EGRU_SATURATING);
+    egru_operand operand = operand_for(frame, gates.matrix, EGRU_STATE_BITS - 15);
 
     EGRU_EACH_STEP(frame, at)
     {
-        gates.out = egru_row(&in, at.row);
-        cell.out = candidate.out = egru_row(&out, at.row);
-        cell.reset = reset == EGRU_RESET_AFTER ? gates.out : NULL;
-        cell.candidate = gates.out + gates.matrix->rows;
-        cell.update = cell.candidate - cell.width;
+        gates.out = in + at.row * cell.gate_stride;
+        candidate.out = out + at.row * cell.out_stride;
+        point_cell(&cell, reset, gates.out, candidate.out);
         operand.count = at.count;
         /* Going to and fro over the weights starts each step on those that are still in the cache. */
-        gates.backwards = candidate.backwards = !EGRU_LEAN && at.step & 1;
+        gates.backwards = candidate.backwards = at.step & 1;
         int candidate_first = candidate.backwards && reset != EGRU_RESET_BEFORE;
 
         backend->narrow(&operand, cell.state, cell.state_stride);
         backend->linear(candidate_first ? &candidate : &gates, &operand);
         if (EGRU_HAS(RESET_BEFORE) && reset == EGRU_RESET_BEFORE)
-            reset_state(backend, &cell, gates.out, &operand);
+            reset_state(frame, op, gates.out, candidate.out, &operand);
         backend->linear(candidate_first ? &gates : &candidate, &operand);
         backend->update(&cell, at.count);
     }
+}
+
+/* A lean build's one step. Nothing is prepared ahead, so that its parts share their stack. */
+static void run_step(const egru_frame *frame, const egru_op *op, int32_t *gates, int32_t *out)
+{
+    {
+        egru_product product;
+        prepare(&product, frame->model, op->arg[0], 0, -EGRU_STATE_BITS, EGRU_ADDING);
+        product.out = gates;
+        egru_operand operand = operand_for(frame, product.matrix, EGRU_STATE_BITS - 15);
+        frame->backend->narrow(&operand, frame->state + op->arg[1], 0);
+        frame->backend->linear(&product, &operand);
+        if (EGRU_HAS(RESET_BEFORE) && op->arg[2] == EGRU_RESET_BEFORE)
+            reset_state(frame, op, gates, out, &operand);
+        prepare(&product, frame->model, op->arg[0] + 1, 0, -EGRU_STATE_BITS, EGRU_SATURATING);
+        product.out = out;
+        frame->backend->linear(&product, &operand);
+    }
+    egru_cell cell;
+    describe_cell(&cell, frame, op);
+    point_cell(&cell, op->arg[2], gates, out);
+    frame->backend->update(&cell, 1);
+}
+
+void egru_op_gru(const egru_frame *frame, const egru_op *op)
+{
+    int32_t *gates = egru_span_rows(frame, op->a).data, *out = egru_span_rows(frame, op->out).data;
+    int16_t *exponents = egru_span_rows(frame, op->out).exponents;
     for (uint32_t row = 0; row < egru_row_count(frame); row++)
-        out.exponents[row] = -EGRU_STATE_BITS;
+        exponents[row] = -EGRU_STATE_BITS;
+    if (EGRU_LEAN)
+        run_step(frame, op, gates, out);
+    else
+        run_steps(frame, op, gates, out);
 }
 
 void egru_op_seed_gru(const egru_frame *frame, const egru_op *op)

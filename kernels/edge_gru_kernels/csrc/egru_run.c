@@ -163,31 +163,40 @@ static void measure_sequences(const egru_frame *frame)
     }
 }
 
-static egru_status run_tile(egru_frame *frame, uint32_t first, uint32_t wanted)
+EGRU_SMALL static void begin_tile(egru_frame *frame, uint32_t first)
 {
     const egru_call *call = frame->call;
-    const egru_model *model = frame->model;
-    egru_status status = EGRU_OK;
     frame->state =
-        (int32_t *)call->state + (call->from_start ? 0 : (size_t)first * model->summary->state_words);
+        (int32_t *)call->state + (call->from_start ? 0 : (size_t)first * frame->model->summary->state_words);
     if (call->from_start)
-        egru_reset(model, egru_sequences(frame), call->state, call->state_size);
+        egru_reset(frame->model, egru_sequences(frame), call->state, call->state_size);
     for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++)
         frame->order[sequence] = first + sequence;
     if (!EGRU_LEAN && call->lengths)
         sort_longest_first(frame);
     measure_sequences(frame);
+}
 
-    const egru_op *end = model->ops + model->summary->op_count;
-    for (const egru_op *scan = model->ops; scan < end && !status; scan += 1 + scan->arg[0])
+EGRU_SMALL static void clear_padding(const egru_frame *frame)
+{
+    const egru_call *call = frame->call;
+    for (uint32_t index = 0; index < call->output_count; index++) {
+        const egru_port_record *port = frame->model->ports + call->input_count + index;
+        egru_clear_padding(frame, port, call->outputs + index, egru_call_steps(call, port->clock));
+    }
+}
+
+static egru_status run_tile(egru_frame *frame, uint32_t first, uint32_t wanted)
+{
+    egru_status status = EGRU_OK;
+    begin_tile(frame, first);
+    for (const egru_op *scan = frame->model->ops;
+         scan < frame->model->ops + frame->model->summary->op_count && !status; scan += 1 + scan->arg[0])
         status = run_scan(frame, scan, wanted, frame->regions[EGRU_BLOCK].capacity);
 
-    if (call->lengths) {
-        for (uint32_t index = 0; index < call->output_count && !status && (wanted & EGRU_BIT(OUTPUT));
-             index++) {
-            const egru_port_record *port = model->ports + call->input_count + index;
-            egru_clear_padding(frame, port, call->outputs + index, egru_call_steps(call, port->clock));
-        }
+    if (frame->call->lengths) {
+        if (!status && (wanted & EGRU_BIT(OUTPUT)))
+            clear_padding(frame);
         for (uint32_t place = 0; !EGRU_LEAN && place < egru_sequences(frame); place++)
             while (frame->order[place] != first + place)
                 swap_sequences(frame, place, frame->order[place] - first);
