@@ -34,9 +34,9 @@ _COUNTER = Path(__file__).with_name("device_count.c")
 
 
 def exported(
-    inputs: int, hidden: int, outputs: int = 0, last: bool = False, **options: Any
+    inputs: int, hidden: int, head: Sequence[str] = (), outputs: int = 0, **options: Any
 ) -> edge_gru.Model:
-    """A GRU as PyTorch initialises one, and a Linear if it has `outputs`."""
+    """A GRU as PyTorch initialises one, and the layers of `head`, whose Linear is "fc"."""
     shapes = {
         "gru.weight_ih_l0": (3 * hidden, inputs),
         "gru.weight_hh_l0": (3 * hidden, hidden),
@@ -48,7 +48,7 @@ def exported(
     weights: dict[str, Any] = {
         key: random.uniform(-1, 1, shape) / hidden**0.5 for key, shape in shapes.items()
     }
-    layers = ["gru", *["last"] * last, *["fc"] * bool(outputs)]
+    layers = ["gru", *head]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "weights.npz"), **weights)
         return edge_gru.export(Path(folder, "weights.npz"), layers=layers, layout="batch-first", **options)
@@ -88,8 +88,8 @@ def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[l
 
 def _sizes(targets: Sequence[str]) -> list[list[str]]:
     models = {
-        "GRU 8 x 32, Linear 3": exported(8, 32, 3),
-        "GRU 57 x 128, last step, Linear 18": exported(57, 128, 18, last=True),
+        "GRU 8 x 32, Linear 3": exported(8, 32, ["fc"], 3),
+        "Surname classifier, 57 x 128": exported(57, 128, ["last", "fc", "log_softmax"], 18),
     }
     columns = "code", "weights", "ram", "stack"
     rows = [["Model", "Target", "Code", "Weights", "RAM", "Stack"]]

@@ -40,12 +40,11 @@ def longest_call(model: Model, asked: int | None) -> int:
 
 def buffers_of(model: Model, steps: int) -> Buffers:
     runtime = model.runtime
-    scratch = runtime.scratch_size(1, steps)
-    if scratch > _MOST_BYTES:
-        raise EdgeGruError(f"{steps:,} steps need {scratch:,} bytes of scratch. Give a smaller --max-steps.")
-    lean = ffi.new("size_t *")
+    scratch, lean = ffi.new("size_t *"), ffi.new("size_t *")
+    if lib.egru_scratch_size(runtime.handle, 1, steps, scratch) or scratch[0] > _MOST_BYTES:
+        raise EdgeGruError(f"{steps:,} steps need more than 1 GiB of scratch. Give a smaller --max-steps.")
     lib.egru_lean_scratch_size(runtime.handle, steps, lean)
-    return Buffers(runtime.state_size(1), scratch, lean[0], _packed_bound(model))
+    return Buffers(runtime.state_size(1), scratch[0], lean[0], _packed_bound(model))
 
 
 def _packed_bound(model: Model) -> int:
@@ -82,7 +81,14 @@ def describe(model: Model, name: str, steps: int) -> Fields:
             fields["count"] = "steps" if fields["count"] != 1 else 1
     for index, fields in enumerate(outputs):
         fields["most_steps"] = runtime.output_steps(index, steps)
+    grus = [
+        (start, entry["width"])
+        for entry in runtime.manifest["states"]
+        for start in entry["offsets"]
+        if not entry["delay"]
+    ]
     return {
+        "grus": [{"number": n, "start": start, "width": width} for n, (start, width) in enumerate(grus)],
         "name": name,
         "NAME": name.upper(),
         "inputs": inputs,

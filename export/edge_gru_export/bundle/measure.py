@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -97,29 +98,36 @@ def _measure(model: Model, cpu: Target, max_steps: int | None) -> tuple[int, int
         text, data = map(int, run(f"{tools}size", "image").splitlines()[1].split()[:2])
         linked = set(run(f"{tools}nm", "image").split())
         graphs = "".join(path.read_text() for path in folder.glob("*.ci"))
-    return text + data, _deepest_stack(graphs, entries, linked)
+        return text + data, _deepest_stack(graphs, entries, linked)
 
 
 def _deepest_stack(graphs: str, entries: list[str], linked: set[str]) -> int:
-    """From GCC's call graphs. A call through a pointer may reach any function of a backend's table."""
+    """From GCC's call graphs, in which a static function's name follows its file's."""
     sizes = re.findall(r'node: \{ title: "([^"]+)" label: "[^"]*?\\n(\d+) bytes', graphs)
     frames = {
         name: int(size) + _ASSEMBLY_STACK.get(Path(name).name, 0)
         for name, size in sizes
         if name.rpartition(":")[2] in linked
     }
-    callees = defaultdict(set)
-    for caller, callee in re.findall(r'sourcename: "([^"]+)" targetname: "([^"]+)"', graphs):
-        if caller in frames:
-            callees[caller].add(callee)
-    tabled = frames.keys() - {*entries, *(callee for called in callees.values() for callee in called)}
+    callees: dict[str, set[str]] = defaultdict(set)
+    edges = r'sourcename: "([^"]+)" targetname: "([^"]+)"(?: label: "([^"]+):(\d+):\d+")?'
+    for caller, callee, file, line in re.findall(edges, graphs):
+        is_indirect = callee == "__indirect_call"
+        callees[caller] |= _primitives(Path(file), int(line), frames) if is_indirect else {callee}
 
     @cache
-    def depth(function: str, in_backend: bool = False) -> int:
-        if function == "__indirect_call":
-            return 0 if in_backend else max(depth(name, True) for name in tabled)
+    def depth(function: str) -> int:
         if function not in frames:
             return _LIBRARY_STACK
-        return frames[function] + max((depth(name, in_backend) for name in callees[function]), default=0)
+        return frames[function] + max(map(depth, callees[function]), default=0)
 
     return max(map(depth, entries))
+
+
+def _primitives(file: Path, line: int, functions: Iterable[str]) -> set[str]:
+    """What a call through a backend's table may reach. A primitive is named after its member there."""
+    statement = " ".join(file.read_text("utf-8").splitlines()[max(line - 2, 0) : line + 1])
+    members = "|".join(re.findall(r"(?:backend->|lanes\.|lanes->)(\w+)", statement))
+    return {
+        name for name in functions if re.fullmatch(rf"(.*:)?(egru_)?(lanes_)?({members})(_scalar)?", name)
+    }

@@ -28,20 +28,17 @@
 #define EGRU_ROLLED
 #endif
 
-/* For a function that only directs the work, which a microcontroller wants small at any optimisation level.
- */
+/* These keep a microcontroller's code and stack small at any optimisation level. SMALL is for a function that
+ * only directs the work, APART for an inner loop that needs all the registers, and MERGED for a helper whose
+ * result would otherwise lie on the stack. */
 #if EGRU_LEAN && defined(__GNUC__)
 #define EGRU_SMALL __attribute__((cold, noinline))
+#define EGRU_APART __attribute__((hot, noinline))
+#define EGRU_MERGED __attribute__((always_inline))
 #else
 #define EGRU_SMALL
-#endif
-
-/* For an inner loop, which needs all the registers, and whose stack should not add to its callers' other
- * work. */
-#if EGRU_LEAN && defined(__GNUC__)
-#define EGRU_APART __attribute__((noinline, hot))
-#else
 #define EGRU_APART
+#define EGRU_MERGED
 #endif
 
 #define EGRU_LEAST_INPUT_EXPONENT (-80) /* so that no denormal matters, whether or not the CPU flushes it */

@@ -71,7 +71,7 @@ static inline uint32_t egru_row_count(const egru_frame *frame)
     return EGRU_MANY(frame->span.rows);
 }
 
-static inline egru_rows egru_rows_from(const egru_frame *frame, uint32_t number, size_t row)
+EGRU_MERGED static inline egru_rows egru_rows_from(const egru_frame *frame, uint32_t number, size_t row)
 {
     const egru_value *value = frame->model->values + number;
     const egru_region *region = frame->regions + value->region;
@@ -85,7 +85,7 @@ static inline egru_rows egru_rows_from(const egru_frame *frame, uint32_t number,
     return rows;
 }
 
-static inline egru_rows egru_span_rows(const egru_frame *frame, uint32_t number)
+EGRU_MERGED static inline egru_rows egru_span_rows(const egru_frame *frame, uint32_t number)
 {
     int is_kept = frame->model->values[number].region != EGRU_BLOCK;
     return egru_rows_from(frame, number,

@@ -1,0 +1,96 @@
+"""A bundle's Makefile and CMakeLists.txt, as a user runs them."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from bundles import family_model, small_model
+from edge_gru_export.bundle import write_bundle
+from edge_gru_export.bundle.targets import words
+from toolchains import STRICT, check, require, require_programs
+
+QUICK = f"CFLAGS=-O0 {' '.join(STRICT)}"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    require_programs("make")
+    return write_bundle(small_model(classes=["same"] * 3), tmp_path / "a folder's name", "net").folder
+
+
+def make(folder, *arguments):
+    return check(["make", "-s", "-C", folder, *arguments])
+
+
+def test_make_tests_every_model_and_runs_its_example(folder):
+    require("gcc")
+    write_bundle(family_model("decoder"), folder, "whole", max_steps=9)
+    printed = make(folder, "test", "example", QUICK)
+    assert "PASS net" in printed and "PASS whole" in printed
+    assert printed.count("(same)") == 3 and "y1[" in printed
+    make(folder, "clean")
+    assert not [path for path in (folder / "build").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(("target", "backend"), [("cortex-m55", "helium"), ("wasm", "wasm-simd")])
+def test_a_target_brings_its_compiler_and_emulator(folder, target, backend):
+    require(target)
+    printed = make(folder, "test", "example", f"TARGET={target}", QUICK)
+    assert f"on the backend {backend}" in printed and "(same)" in printed
+
+
+def test_make_honours_the_users_toolchain_and_fails_with_the_test(folder):
+    m4 = require("cortex-m4")
+    flags = [
+        f"CC={m4.compiler}",
+        f"CFLAGS={m4.cflags}",
+        f"LDFLAGS={shlex.join(words(m4.ldflags))}",
+        f"RUN={m4.launcher}",
+    ]
+    assert "on the backend dsp" in make(folder, "test", *flags)
+    test = folder / "tests/net_test.c"
+    test.write_text(test.read_text().replace("y_exponent = -", "y_exponent = -1"))
+    result = subprocess.run(["make", "-C", folder, "test", *flags], capture_output=True, text=True)
+    assert result.returncode and "FAIL net" in result.stdout
+
+
+def test_mingw_names_its_program(folder):
+    make(folder, "test", f"CC={require('mingw').compiler}", "RUN=test -f", QUICK)
+
+
+def test_an_unknown_target_is_refused(folder):
+    result = subprocess.run(["make", "-C", folder, "test", "TARGET=m4"], capture_output=True, text=True)
+    assert result.returncode and "cortex-m4" in result.stderr
+
+
+def cmake(source, build):
+    require_programs("cmake", "make")
+    check(
+        [
+            "cmake",
+            "-S",
+            source,
+            "-B",
+            build,
+            "-DCMAKE_BUILD_TYPE=Debug",
+            f"-DCMAKE_C_COMPILER={require('gcc').compiler}",
+        ]
+    )
+    check(["cmake", "--build", build])
+
+
+def test_cmake_builds_a_bundle_on_its_own(folder, tmp_path):
+    cmake(folder, tmp_path / "build")
+    assert "0 tests failed out of 1" in check(["ctest"], cwd=tmp_path / "build")
+
+
+def test_two_folders_in_a_cmake_project_share_one_runtime(tmp_path):
+    write_bundle(small_model(), tmp_path / "first", "first")
+    write_bundle(family_model("loops"), tmp_path / "second", "second")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nadd_subdirectory(first)\nadd_subdirectory(second)\n"
+        "add_executable(app second/tests/second_test.c)\ntarget_link_libraries(app egru::first egru::second)\n"
+    )
+    cmake(tmp_path, tmp_path / "build")
+    assert check([tmp_path / "build/app"]).startswith("PASS second")

@@ -1,0 +1,205 @@
+"""Bundles give Python's bits on every target. All models share one folder, so each target builds one runtime."""
+
+import re
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bundles import family_model, runtime_objects
+from edge_gru_export import graph as g
+from edge_gru_export import layers
+from edge_gru_export.bundle import write_bundle
+from edge_gru_export.matrices import Quantized, matrices, representable
+from edge_gru_export.writer import serialize
+from edge_gru_kernels.model import load
+from edge_gru_kernels.runtime import backends
+from networks import FAMILIES, file_of, graph_of, gru
+from random_graphs import extremes, random_graph
+from toolchains import Toolchain, check, require
+
+BACKENDS = {
+    "gcc": backends()[0],
+    "clang": backends()[0],
+    "aarch64": "neon-dot",
+    "aarch64-no-dot": "neon",
+    "armv7": "neon",
+    "cortex-m0": "scalar",
+    "cortex-m3": "scalar",
+    "cortex-m4": "dsp",
+    "cortex-m7": "dsp",
+    "cortex-m33": "dsp",
+    "cortex-m55": "helium",
+    "wasm": "wasm-simd",
+}
+NATIVE = Path(__file__).parents[2] / "kernels/native"
+
+
+def awkward_products():
+    """Every way into the unrolled loops, short groups, and residuals that begin and end anywhere."""
+    rng, x = np.random.default_rng(0), g.Input((), 35)
+    outputs = []
+    for columns in range(1, 36):
+        rows = rng.integers(1, 23)
+        bias = None if columns % 3 == 0 else rng.normal(0, 100.0 ** (columns % 2), rows)
+        outputs.append(
+            layers.dense(layers.columns(x, 0, columns), rng.normal(0, 1, (rows, columns)), bias, "fc")
+        )
+    graph, quantized = graph_of([x], outputs), []
+    for matrix in matrices(graph):
+        rows, columns = matrix.weight.shape
+        weights, residual = rng.integers(-128, 128, (2, rows, columns), np.int8)
+        start, stop = sorted(np.minimum(rng.integers(0, 24, 2) // rng.choice([1, 4]) * 4 // 2, rows))
+        scales = representable(np.broadcast_to(rng.uniform(0.01, 0.02, rng.choice([1, rows])), rows))
+        fine = residual[start:stop] if stop > start else None
+        quantized.append(Quantized(weights, scales, fine, int(start)))
+    return load(serialize(graph, quantized))
+
+
+def loud_gru():
+    """Its products rise above the gates' exponent."""
+    rng, x = np.random.default_rng(0), g.Input((), 6)
+    return load(file_of(graph_of([x], [gru(rng, x, 18, scale=400.0)])))
+
+
+def bundle_all(models, folder):
+    for name, model in models.items():
+        write_bundle(model, folder, name, all_ops=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    models = {family: family_model(family) for family in FAMILIES}
+    models |= {f"random{seed}": load(file_of(random_graph(seed), rng)) for seed in range(3)}
+    models |= {
+        "extremes": load(file_of(extremes(rng, 7))),
+        "products": awkward_products(),
+        "loud": loud_gru(),
+    }
+    return bundle_all(models, tmp_path_factory.mktemp("generated"))
+
+
+def exported(cases):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return {re.sub(r"\W+", "_", name): case().export(with_data=False) for name, case in cases}
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    from racing.networks import networks
+
+    cases = [(name, case) for name, case in networks(None) if name.startswith("example")]
+    return bundle_all(exported(cases), tmp_path_factory.mktemp("examples"))
+
+
+@pytest.fixture(scope="module")
+def public(shared, tmp_path_factory):
+    from accuracy_cases import PUBLIC, gtcrn_cases
+
+    cases = [(name, lambda load=load: load(shared / "models")) for name, load in PUBLIC.items()]
+    cases += [
+        (f"gtcrn {name}", lambda c=case: c)
+        for name, case in list(gtcrn_cases(shared / "models").items())[::5]
+    ]
+    return bundle_all(exported(cases), tmp_path_factory.mktemp("public"))
+
+
+def build_tests(toolchain, folder, program, runtime):
+    """One program that runs every model's test. Only the runtime is optimised, for time."""
+    names = sorted(path.stem for path in folder.glob("*.c"))
+    sources = [program.with_name(f"{name}_renamed.c") for name in names]
+    for name, source in zip(names, sources, strict=True):
+        source.write_text(f'#define main {name}_main\n#include "tests/{name}_test.c"\n#include "{name}.c"\n')
+    main = program.with_name("main.c")
+    calls = " | ".join(f"{name}_main()" for name in names)
+    main.write_text(
+        "".join(f"int {name}_main(void);\n" for name in names) + f"int main(void) {{ return {calls}; }}\n"
+    )
+    return names, toolchain.link([main, *sources, *runtime], program, ["-O0"], folder)
+
+
+def check_answers(toolchain, folder, program, backend, runtime=None):
+    names, program = build_tests(toolchain, folder, program, runtime or toolchain.runtime())
+    result = toolchain.run(program)
+    expected = [f"PASS {name}: the same bits as Python, on the backend {backend}" for name in names]
+    assert sorted(result.stdout.splitlines()) == sorted(expected), result.stderr
+    assert result.returncode == 0
+
+
+@pytest.mark.parametrize("target", BACKENDS)
+def test_every_operation(generated, target, tmp_path):
+    check_answers(require(target), generated, tmp_path / "tests", BACKENDS[target])
+
+
+@pytest.mark.parametrize("models", ["examples", "public"])
+@pytest.mark.parametrize(
+    "target", [name for name in BACKENDS if name not in ("cortex-m0", "cortex-m7", "cortex-m33")]
+)
+def test_real_networks(models, target, request, tmp_path):
+    check_answers(require(target), request.getfixturevalue(models), tmp_path / "tests", BACKENDS[target])
+
+
+def test_mingw_builds(generated, tmp_path):
+    mingw = require("mingw")
+    _, program = build_tests(mingw, generated, tmp_path / "tests.exe", mingw.runtime())
+    assert program.read_bytes().startswith(b"MZ")
+
+
+@pytest.mark.parametrize(
+    ("target", "flags"),
+    [
+        ("cortex-m4", "-O0"),
+        ("cortex-m4", "-Ofast -mfloat-abi=soft"),
+        ("cortex-m4", "-Os -mno-unaligned-access"),
+        ("cortex-m55", "-O0"),
+        ("cortex-m55", "-Ofast"),
+        ("cortex-m55", "-Os -mcpu=cortex-m55+nofp -mfloat-abi=softfp"),
+    ],
+)
+def test_other_compiler_flags(generated, target, flags, tmp_path):
+    toolchain = require(target)
+    toolchain = replace(toolchain, cflags=f"{toolchain.cflags} {flags}")
+    runtime = toolchain.runtime(flags.split()[0])
+    check_answers(toolchain, generated, tmp_path / "tests", BACKENDS[target], runtime)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_clang_builds_the_assembly_too(generated, target, tmp_path):
+    gcc = require(target)
+    require("clang")
+    headers = Path(check([gcc.compiler, "-print-file-name=libc.a"]).strip()).resolve().parents[1] / "include"
+    clang = Toolchain("clang", f"--target=arm-none-eabi {gcc.cflags} -fshort-enums -isystem {headers}")
+    check_answers(gcc, generated, tmp_path / "tests", BACKENDS[target], clang.runtime())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_runtime_of_only_the_operations_in_use(family, tmp_path):
+    write_bundle(family_model(family), tmp_path / "bundle", family)
+    toolchain = require("cortex-m4")
+    runtime = runtime_objects(toolchain, tmp_path / "bundle", ["-O0"])
+    check_answers(toolchain, tmp_path / "bundle", tmp_path / "tests", "dsp", runtime)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_each_primitive_equals_scalar_at_the_extremes(target, tmp_path):
+    toolchain, source = require(target), tmp_path / "sweep.c"
+    source.write_text(
+        '#define main reads_models\n#include "check_backends.c"\n#undef main\n'
+        "int main(void) { backends[0] = &egru_scalar_backend, backends[1] = egru_default_backend();\n"
+        "check_primitives(); return puts(backends[1]->name) < 0; }\n"
+    )
+    inputs = [source, NATIVE / "harness.c", *toolchain.runtime()]
+    result = toolchain.run(toolchain.link(inputs, tmp_path / "sweep", [f"-I{NATIVE}", "-Wno-format"]))
+    assert (result.returncode, result.stdout.strip()) == (0, BACKENDS[target]), result.stderr
+
+
+def test_a_lean_build_stays_inside_its_exact_buffers(generated, tmp_path):
+    clang = replace(
+        require("clang"), cflags="-DEGRU_LEAN=1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    )
+    check_answers(clang, generated, tmp_path / "tests", "scalar", clang.runtime("-O0"))
