@@ -250,8 +250,8 @@ typedef struct tally {
 
 typedef struct panel {
     const uint8_t *weights;
-    const uint8_t *crossings;
-    size_t pitch; /* from one step's line to the next */
+    const uint8_t *crossings; /* NULL to go on from the sums so far */
+    size_t pitch;             /* from one step's line to the next */
     size_t stride;
     size_t width;
 } panel;
@@ -324,9 +324,9 @@ INLINE void multiply_plain(const panel *at, const int16_t *x, tally *tallies, si
  * additions, which AMD's cores have more ports for. The 16-bit sums need one bit of headroom. */
 enum {
     CROSSED_VECTORS = 4,
-    CROSSED_LEAST_VECTORS = 16,
+    CROSSED_LEAST_VECTORS = 8,
     CROSSED_LEAST_COLUMNS = 32,
-    CROSSED_MOST_COLUMNS = 1024
+    CROSSED_BLOCK = 512 /* columns, whose widened weights fill half the first cache */
 };
 
 /* Takes out the x0 x1. */
@@ -347,7 +347,8 @@ INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec 
     vec sums[CROSSED_VECTORS][2], w[2][2];
     EACH(v, CROSSED_VECTORS) EACH(i, 2)
     {
-        sums[v][i] = _mm256_add_epi32(all(tallies[v].crossed[i]), load(at->crossings + i * sizeof(vec)));
+        sums[v][i] = at->crossings ? add(all(tallies[v].crossed[i]), load(at->crossings + i * sizeof(vec)))
+                                   : tallies[v].sums[i];
         PIN(sums[v][i]);
     }
     do {
@@ -385,19 +386,29 @@ EGRU_TARGET NOINLINE static void first_crossed_tile(const panel *at, const int16
     crossed_tile(at, x, tallies, wide, 1);
 }
 
-EGRU_TARGET NOINLINE static void later_crossed_tile(const panel *at, const int16_t *x, tally *tallies,
-                                                    vec *wide)
+EGRU_TARGET NOINLINE static void later_crossed_tiles(const panel *at, const int16_t *x, tally *tallies,
+                                                     vec *wide, size_t count)
 {
-    crossed_tile(at, x, tallies, wide, 0);
+    while (--count) {
+        x += CROSSED_VECTORS * at->stride;
+        tallies += CROSSED_VECTORS;
+        crossed_tile(at, x, tallies, wide, 0);
+    }
 }
 
 EGRU_TARGET NOINLINE static void multiply_crossed(const panel *at, const int16_t *x, tally *tallies,
                                                   size_t count)
 {
-    vec wide[CROSSED_MOST_COLUMNS];
-    size_t done = 0;
-    for (; done + CROSSED_VECTORS <= count; done += CROSSED_VECTORS)
-        (done ? later_crossed_tile : first_crossed_tile)(at, x + done * at->stride, tallies + done, wide);
+    vec wide[CROSSED_BLOCK];
+    size_t tiles = count / CROSSED_VECTORS, done = tiles * CROSSED_VECTORS;
+    panel block = *at;
+    for (size_t column = 0; column < at->width; column += CROSSED_BLOCK) {
+        block.weights = at->weights + column / COLUMN_STEP * at->pitch;
+        block.width = at->width - column < CROSSED_BLOCK ? at->width - column : CROSSED_BLOCK;
+        first_crossed_tile(&block, x + column, tallies, wide);
+        later_crossed_tiles(&block, x + column, tallies, wide, tiles);
+        block.crossings = NULL;
+    }
     multiply_plain(at, x + done * at->stride, tallies + done, count - done);
 }
 
@@ -418,8 +429,7 @@ EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, co
 {
     const egru_product p = *product;
     const egru_operand o = *operand;
-    int is_crossed = o.bits < 15 && o.count >= CROSSED_LEAST_VECTORS && o.width >= CROSSED_LEAST_COLUMNS &&
-                     o.width <= CROSSED_MOST_COLUMNS;
+    int is_crossed = o.bits < 15 && o.count >= CROSSED_LEAST_VECTORS && o.width >= CROSSED_LEAST_COLUMNS;
     tally tallies[EGRU_BLOCK_ROWS];
     vec fine[EGRU_BLOCK_ROWS][2];
     for (size_t v = 0; v < o.count; v++) {
