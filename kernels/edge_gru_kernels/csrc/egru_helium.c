@@ -230,9 +230,9 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
         vstrwq_p_u32((uint32_t *)out + i, vreinterpretq_u32_f32(value), inside);
     }
 }
+#define WITH_FPU(own, scalar) own
 #else
-#define from_floats egru_from_floats_scalar
-#define to_floats egru_to_floats_scalar
+#define WITH_FPU(own, scalar) scalar
 #endif
 
 const egru_backend egru_helium_backend = {
@@ -241,8 +241,8 @@ const egru_backend egru_helium_backend = {
     .linear = linear,
     .update = update,
     .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),
-    .from_floats = EGRU_IF(EGRU_BIT(INPUT), from_floats),
-    .to_floats = to_floats,
+    .from_floats = EGRU_IF(EGRU_BIT(INPUT), WITH_FPU(from_floats, egru_from_floats_scalar)),
+    .to_floats = WITH_FPU(to_floats, egru_to_floats_scalar),
     .lanes = EGRU_LANES_TABLE,
 };
 #endif

@@ -89,8 +89,10 @@ def test_two_folders_in_a_cmake_project_share_one_runtime(tmp_path):
     write_bundle(small_model(), tmp_path / "first", "first")
     write_bundle(family_model("loops"), tmp_path / "second", "second")
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nadd_subdirectory(first)\nadd_subdirectory(second)\n"
-        "add_executable(app second/tests/second_test.c)\ntarget_link_libraries(app egru::first egru::second)\n"
+        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\n"
+        "add_subdirectory(first)\nadd_subdirectory(second)\n"
+        "add_executable(app second/tests/second_test.c)\n"
+        "target_link_libraries(app egru::first egru::second)\n"
     )
     cmake(tmp_path, tmp_path / "build")
     assert check([tmp_path / "build/app"]).startswith("PASS second")

@@ -54,7 +54,8 @@ def test_a_refused_step_keeps_the_state_and_a_copy_goes_its_own_way(gcc, tmp_pat
         step(&moved.context);
         net_reset(&moved.context);
         step(&moved.context);
-        return !net_init(NULL) || !net_reset(NULL) || !net_step(NULL, x, y) || !net_step(&moved.context, NULL, y);
+        return !net_init(NULL) || !net_reset(NULL) || !net_step(NULL, x, y) ||
+               !net_step(&moved.context, NULL, y);
     }"""
     unready, first, refused, *rest = run_program(gcc, folder, PRELUDE + main, gcc.runtime())
     expected = steps_of(small_model(), 2)
@@ -129,7 +130,8 @@ def test_a_sequence_past_the_compiled_length_is_refused(gcc, tmp_path):
     static float x[5 * 5], y[5 * 3];
     int main(void) {
         net_init(&context);
-        printf("%d %d\\n", net_run(&context, x, NET_MAX_STEPS, y), net_run(&context, x, 5, y) == EGRU_TOO_LARGE);
+        printf("%d ", net_run(&context, x, NET_MAX_STEPS, y));
+        printf("%d\\n", net_run(&context, x, 5, y) == EGRU_TOO_LARGE);
         return 0; }"""
     assert run_program(gcc, folder, main, gcc.runtime()) == ["0 1"]
 

@@ -120,7 +120,8 @@ def test_a_hosts_ram_is_as_reported_without_its_compiler(target, tmp_path, monke
     need = target_memory(model, target, 30)
     assert (need.code, need.stack, need.flash) == (None, None, need.weights) and "absent-gcc" in need.note
     folder = write_bundle(model, tmp_path / "gru", "net", max_steps=30).folder
-    main = '#include "net.h"\nint main(void) { printf("%d %d", (int)sizeof(net_context), (int)sizeof net_file); return 0; }'
+    main = """#include "net.h"
+    int main(void) { return printf("%d %d", (int)sizeof(net_context), (int)sizeof net_file) < 0; }"""
     assert run_program(toolchain, folder, main, toolchain.runtime()) == [f"{need.ram} {need.weights}"]
 
 

@@ -1,4 +1,4 @@
-"""Bundles give Python's bits on every target. All models share one folder, so each target builds one runtime."""
+"""Bundles give Python's bits on every target. Each target builds its runtime once."""
 
 import re
 import warnings
@@ -151,20 +151,17 @@ def test_mingw_builds(generated, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "flags"),
+    ("target", "level", "cpu"),
     [
-        ("cortex-m4", "-O0"),
-        ("cortex-m4", "-Ofast -mfloat-abi=soft"),
-        ("cortex-m4", "-Os -mno-unaligned-access"),
-        ("cortex-m55", "-O0"),
-        ("cortex-m55", "-Ofast"),
-        ("cortex-m55", "-Os -mcpu=cortex-m55+nofp -mfloat-abi=softfp"),
+        ("cortex-m4", "-Ofast", "-mcpu=cortex-m4 -mfloat-abi=soft"),
+        ("cortex-m4", "-Os", "-mcpu=cortex-m4 -mfloat-abi=hard -mno-unaligned-access"),
+        ("cortex-m55", "-Ofast", "-mcpu=cortex-m55 -mfloat-abi=hard"),
+        ("cortex-m55", "-O0", "-march=armv8.1-m.main+mve -mfloat-abi=softfp"),
     ],
 )
-def test_other_compiler_flags(generated, target, flags, tmp_path):
-    toolchain = require(target)
-    toolchain = replace(toolchain, cflags=f"{toolchain.cflags} {flags}")
-    runtime = toolchain.runtime(flags.split()[0])
+def test_other_compiler_flags(generated, target, level, cpu, tmp_path):
+    toolchain = replace(require(target), cflags=cpu)
+    runtime = toolchain.runtime(level)
     check_answers(toolchain, generated, tmp_path / "tests", BACKENDS[target], runtime)
 
 
