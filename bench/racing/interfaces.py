@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
@@ -115,7 +116,8 @@ def threads(cache: Cache, rounds: int) -> Figures:
 def start_up(cache: Cache, rounds: int) -> Figures:
     """In fresh processes, after one that fills the file and bytecode caches."""
     command = [sys.executable, "-c", _START_UP, str(exported(_MEDIUM, cache))]
-    runs = [subprocess.check_output(command).split() for _ in range(rounds + 1)][1:]
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    runs = [subprocess.check_output(command, env=settings).split() for _ in range(rounds + 1)][1:]
     importing, loading = (1e3 * statistics.median(map(float, column)) for column in zip(*runs, strict=True))
     return {"import beyond NumPy, ms": importing, f"{_MEDIUM} load, ms": loading}
 

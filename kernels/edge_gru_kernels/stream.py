@@ -50,8 +50,8 @@ class Stream:
             )
         if batch is not None and (not isinstance(batch, int | np.integer) or batch < 1):
             raise EdgeGruError(f"batch must be a whole number from 1, not {batch!r}.")
-        self.model, self.batch = model, batch
         runtime, count = model.runtime, int(batch or 1)
+        self.model, self.batch = model, None if batch is None else count
         self._states = runtime.states(count)
         self._plans = _Continuing(model, self._states)
         # One step's call is built once, over buffers of its own: to copy a frame costs less than to point.
@@ -214,24 +214,31 @@ class Stream:
             target[...] = given.reshape(target.shape)
 
     def _step_into(self, call: Any, out: Any) -> Any:
-        targets = (out,) if len(self._results) == 1 or not isinstance(out, tuple) else out
-        fits = len(targets) == len(self._results)
-        for target, result in zip(targets, self._results):  # noqa: B905
-            fits = (
-                fits
-                and isinstance(target, np.ndarray)
-                and target.shape == result.shape
-                and target.dtype == FLOAT
-                and target.flags.writeable
-            )
+        results = self._results
+        if len(results) == 1:
+            fits = _fits(out, results[0])
+        else:
+            fits = isinstance(out, tuple) and len(out) == len(results) and all(map(_fits, out, results))
         if not fits:
-            shapes = " and ".join(str(result.shape) for result in self._results)
+            shapes = " and ".join(str(result.shape) for result in results)
             raise EdgeGruError(f"`out` must be writable float32, of shape {shapes}.")
         if status := _run(call):
             raise refusal(self.model.runtime, status, 1)
-        for target, result in zip(targets, self._results):  # noqa: B905
-            target[...] = result
+        if len(results) == 1:
+            out[...] = results[0]
+        else:
+            for target, result in zip(out, results, strict=True):
+                target[...] = result
         return out
 
     def _copy_all(self) -> tuple[NDArray[np.float32], ...]:
         return tuple([result.copy() for result in self._results])
+
+
+def _fits(out: Any, result: NDArray[np.float32]) -> bool:
+    return (
+        isinstance(out, np.ndarray)
+        and out.shape == result.shape
+        and out.dtype == FLOAT
+        and out.flags.writeable
+    )

@@ -171,10 +171,36 @@ INLINE void prefetch(const uint8_t *from, uintptr_t distance)
     _mm_prefetch((const char *)((uintptr_t)from + distance), _MM_HINT_T0);
 }
 
-INLINE void multiply_one(vec *sums, const uint8_t *start, uint32_t panels, const int16_t *x,
-                         const int16_t *end, vec lowered)
+/* A vector without its leading and trailing steps of zeros: of a one-hot input or a fresh state, one step. */
+typedef struct span {
+    const int16_t *first;
+    const int16_t *last;
+    size_t skipped; /* columns before the first step */
+} span;
+
+static inline int is_zero_step(const int16_t *x)
 {
-    const uint8_t *next = term(start, panels, TERMS);
+    uint64_t step;
+    memcpy(&step, x, sizeof step);
+    return !step;
+}
+
+static inline span span_of(const egru_operand *operand, size_t vector)
+{
+    const int16_t *x = operand->data + vector * egru_padded(operand->width);
+    span found = {x, x + (operand->width - 1) / COLUMN_STEP * COLUMN_STEP, 0};
+    while (is_zero_step(found.last) && found.last > x)
+        found.last -= COLUMN_STEP;
+    while (is_zero_step(found.first) && found.first < found.last)
+        found.first += COLUMN_STEP;
+    found.skipped = (size_t)(found.first - x);
+    return found;
+}
+
+INLINE void multiply_one(vec *sums, const uint8_t *start, uint32_t panels, const span *over, vec lowered)
+{
+    const uint8_t *next = term(start, panels, TERMS) + over->skipped * panels * PANEL;
+    const int16_t *x = over->first;
     EACH(i, 2 * panels)
     {
         sums[i] = i % 2 ? all(0) : lowered;
@@ -195,7 +221,7 @@ INLINE void multiply_one(vec *sums, const uint8_t *start, uint32_t panels, const
             next += LINE;
         }
         x += COLUMN_STEP;
-    } while (x < end);
+    } while (x <= over->last);
     EACH(p, panels) recover_low(sums + 2 * p);
 }
 
@@ -204,35 +230,36 @@ INLINE void add_residual(vec *sums, const vec *fine, uint32_t count)
     EACH(i, count) sums[i] = _mm256_add_epi32(sums[i], _mm256_srai_epi32(fine[i], 8));
 }
 
-INLINE void group_for_one(const egru_product *product, const int16_t *x, const int16_t *end, const group *g,
-                          uint32_t panels, vec lowered, int32_t fall)
+INLINE void group_for_one(const egru_product *product, const span *x, const group *g, uint32_t panels,
+                          vec lowered, int32_t *out, int32_t fall)
 {
     vec sums[2 * GROUP_PANELS], fine[2 * GROUP_PANELS];
     const uint8_t *start = product->packed + g->main;
-    multiply_one(sums, start, panels, x, end, lowered);
+    multiply_one(sums, start, panels, x, lowered);
     if (g->residual) {
-        multiply_one(fine, product->packed + g->residual, panels, x, end, lowered);
+        multiply_one(fine, product->packed + g->residual, panels, x, lowered);
         add_residual(sums, fine, 2 * panels);
     }
-    finisher to = finisher_of(product, start, panels, product->out + g->row, 2 * panels);
+    finisher to = finisher_of(product, start, panels, out + g->row, 2 * panels);
     finish(product, &to, sums, 2 * panels, fall);
 }
 
-EGRU_TARGET NOINLINE static void linear_for_one(const egru_product *product, const egru_operand *operand)
+EGRU_TARGET NOINLINE static void linear_for_one(const egru_product *product, const egru_operand *operand,
+                                                size_t vector)
 {
-    const int16_t *x = operand->data, *end = x + operand->width;
-    vec lowered = lowering(x, operand->width);
-    int32_t fall = fall_of(product, operand, 0);
+    const span x = span_of(operand, vector);
+    vec lowered = lowering(x.first - x.skipped, operand->width);
+    int32_t fall = fall_of(product, operand, vector), *out = product->out + vector * product->out_stride;
     EACH_GROUP(g, product)
     {
         if (g->panels == 4)
-            group_for_one(product, x, end, g, 4, lowered, fall);
+            group_for_one(product, &x, g, 4, lowered, out, fall);
         else if (g->panels == 3)
-            group_for_one(product, x, end, g, 3, lowered, fall);
+            group_for_one(product, &x, g, 3, lowered, out, fall);
         else if (g->panels == 2)
-            group_for_one(product, x, end, g, 2, lowered, fall);
+            group_for_one(product, &x, g, 2, lowered, out, fall);
         else
-            group_for_one(product, x, end, g, 1, lowered, fall);
+            group_for_one(product, &x, g, 1, lowered, out, fall);
     }
 }
 
@@ -344,6 +371,9 @@ INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec 
     const uint8_t *next = at->weights;
     const int16_t *end = x + at->width;
     size_t stride = at->stride, pitch = at->pitch;
+    static const int16_t bytes[] = {255, 255, 255, 255, 255, 255, 255, 255,
+                                    255, 255, 255, 255, 255, 255, 255, 255};
+    const int16_t *low_bytes = bytes;
     vec sums[CROSSED_VECTORS][2], w[2][2];
     EACH(v, CROSSED_VECTORS) EACH(i, 2)
     {
@@ -358,7 +388,7 @@ INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec 
                 vec both = load(next + pair * sizeof(vec));
                 PIN(both);
                 wide[2 * pair + 1] = w[pair][1] = _mm256_srai_epi16(both, 8);
-                wide[2 * pair] = w[pair][0] = _mm256_srli_epi16(_mm256_slli_epi16(both, 8), 8);
+                wide[2 * pair] = w[pair][0] = bits_and(both, load(low_bytes));
             } else {
                 EACH(i, 2) w[pair][i] = wide[2 * pair + i];
             }
@@ -458,9 +488,26 @@ EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, co
     }
 }
 
+/* Whether the vectors' spans are so short that they are quicker one by one. */
+static int is_sparse(const egru_operand *operand)
+{
+    for (size_t vector = 0; vector < operand->count; vector++) {
+        span x = span_of(operand, vector);
+        if ((size_t)(x.last - x.first + COLUMN_STEP) > operand->width / 4)
+            return 0;
+    }
+    return 1;
+}
+
 static void linear(const egru_product *product, const egru_operand *operand)
 {
-    (operand->count == 1 ? linear_for_one : linear_for_many)(product, operand);
+    if (operand->count == 1)
+        linear_for_one(product, operand, 0);
+    else if (is_sparse(operand))
+        for (size_t vector = 0; vector < operand->count; vector++)
+            linear_for_one(product, operand, vector);
+    else
+        linear_for_many(product, operand);
 }
 
 const egru_backend egru_avx2_backend = SIMD_BACKEND("avx2", runs_here);

@@ -4,10 +4,8 @@
 #ifdef EGRU_DSP
 #include <arm_acle.h>
 
-#define EGRU_LANES 1
-#define EGRU_TARGET
 #include "egru_in_place.h"
-#include "egru_lanes.h"
+#include "egru_plain_lanes.h"
 
 static inline int32_t word_at(const void *address)
 {

@@ -4,10 +4,8 @@
 #ifdef EGRU_HELIUM
 #include <arm_mve.h>
 
-#define EGRU_LANES 1
-#define EGRU_TARGET
 #include "egru_in_place.h"
-#include "egru_lanes.h"
+#include "egru_plain_lanes.h"
 
 enum { WORDS = 4, HALVES = 8 }; /* in a vector */
 

@@ -1,10 +1,8 @@
 /* The portable backend, which defines every result. */
 #include "egru_backend.h"
 
-#define EGRU_LANES 1
-#define EGRU_TARGET
 #include "egru_in_place.h"
-#include "egru_lanes.h"
+#include "egru_plain_lanes.h"
 
 void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride)
 {

@@ -5,7 +5,6 @@
  * that are declared here. */
 #include <stddef.h>
 
-#define EGRU_OWN_LANES
 #include "egru_lanes.h"
 
 #ifdef __GNUC__

@@ -1,0 +1,59 @@
+/* The egru_lanes loops, a number at a time. These define the results. */
+#define EGRU_TARGET
+#include "egru_lanes.h"
+
+#define EGRU_MAP(out, width, expression)                                                                     \
+    for (size_t i = 0; i < (width); i++)                                                                     \
+    (out)[i] = (expression)
+
+static inline int32_t egru_shifted(int32_t value, egru_shifter shifter)
+{
+    return egru_add(egru_left(value, shifter.left), shifter.half) >> shifter.right;
+}
+
+static uint32_t egru_lanes_magnitude(const int32_t *in, uint32_t width)
+{
+    uint32_t bits = 0;
+    for (size_t i = 0; i < width; i++)
+        bits |= egru_abs(in[i]);
+    return bits;
+}
+
+static int32_t egru_lanes_largest(const int32_t *in, uint32_t width)
+{
+    int32_t largest = INT32_MIN;
+    for (size_t i = 0; i < width; i++)
+        largest = egru_max(largest, in[i]);
+    return largest;
+}
+
+static void egru_lanes_shift(int32_t *out, const int32_t *in, uint32_t width, int32_t addend, int32_t least,
+                             int32_t most, int32_t shift)
+{
+    egru_shifter by = egru_make_shifter(shift);
+    EGRU_MAP(out, width, egru_shifted(egru_clamp(egru_add(in[i], addend), least, most), by));
+}
+
+static void egru_lanes_scale(int32_t *out, const int32_t *in, uint32_t width, int32_t factor_q30)
+{
+    EGRU_MAP(out, width, egru_mul_q30(in[i], factor_q30));
+}
+
+static void egru_lanes_combine(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b,
+                               int32_t b_shift, uint32_t width, egru_combination kind)
+{
+    egru_shifter a_by = egru_make_shifter(a_shift), b_by = egru_make_shifter(b_shift);
+#define EGRU_COMBINE(operation)                                                                              \
+    EGRU_MAP(out, width, operation(egru_shifted(a[i], a_by), egru_shifted(b[i], b_by)))
+    if (kind == EGRU_ADD) {
+        EGRU_COMBINE(egru_add);
+    } else if (kind == EGRU_MULTIPLY) {
+        EGRU_COMBINE(egru_mul_q30);
+    } else if (kind == EGRU_SUBTRACT) {
+        EGRU_COMBINE(egru_subtract);
+    } else if (kind == EGRU_MAXIMUM) {
+        EGRU_COMBINE(egru_max);
+    } else {
+        EGRU_COMBINE(egru_min);
+    }
+}
