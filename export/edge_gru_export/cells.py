@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_gru_export import layers
 from edge_gru_export.clocks import PER_SEQUENCE
@@ -169,7 +170,9 @@ def _mask_as_input(x: Node, cell: Cell, mask: Node, update_keeps_state: bool) ->
     return widened, replace(cell, input_weight=np.hstack([cell.input_weight, column]))
 
 
-def _summed(x: Node, state: Node, cell: Cell, order: slice | Array, gates: tuple[str, ...]) -> Node:
+def _summed(
+    x: Node, state: Node, cell: Cell, order: slice | NDArray[np.intp], gates: tuple[str, ...]
+) -> Node:
     bias = np.add(*cell.biases())[order]
     projected = dense(x, cell.input_weight[order], bias, f"{cell.name}.input", gates)
     return combine(

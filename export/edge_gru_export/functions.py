@@ -11,7 +11,8 @@ from edge_gru_export.graph import ActivationKind, Array
 
 
 def sigmoid(x: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    swing: Array = np.tanh(0.5 * x)
+    return 0.5 + 0.5 * swing
 
 
 def _softplus(x: Array) -> Array:

@@ -278,12 +278,11 @@ class Window(Node):
         assert parent is not None
         grow = self.before + self.after - self.span + self.stride
         # Padding and then convolving, or convolving and then cropping, is one change of length.
-        if (
-            isinstance(parent, ResampledClock)
-            and (parent.stride, parent.limit) == (1, 0)
-            and (parent.grow >= 0 or grow < self.stride)
-        ):
-            parent, grow = parent.parent, grow + parent.grow
+        match parent:
+            case ResampledClock(parent=earlier, grow=grown, stride=1, limit=0) if (
+                grown >= 0 or grow < self.stride
+            ):
+                parent, grow = earlier, grow + grown
         if (grow, self.stride, self.limit) == (0, 1, 0):
             return parent
         return ResampledClock(parent, grow, self.stride, self.limit)
