@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
 from edge_gru_export.graph import Delay, Graph, Gru, Node, Reduce, Window, needs
@@ -13,18 +13,20 @@ Unit = tuple[Node, ...]
 
 def units(graph: Graph) -> list[Unit]:
     """The graph as loops and single nodes, each after all that it needs. A loop holds a Delay."""
-    unit_of: dict[Node, Unit] = {node: (node,) for node in graph.nodes}
-    for delay in graph.nodes:
-        if isinstance(delay, Delay) and len(unit_of[delay]) == 1:
-            members = _reach(delay, needs) & _reach(delay, graph.users.__getitem__)
-            loop = tuple(node for node in graph.nodes if node in members)
-            _check_loop(loop)
-            unit_of.update(dict.fromkeys(loop, loop))
+    heads = _component_heads(graph)
+    members: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        members[heads[node]].append(node)
+    found = [tuple(nodes) for nodes in members.values()]
+    for unit in found:
+        if len(unit) > 1:
+            _check_loop(unit)
+    place = {head: index for index, head in enumerate(members)}
     before = {
-        unit: [unit_of[needed] for node in unit for needed in needs(node) if unit_of[needed] is not unit]
-        for unit in dict.fromkeys(unit_of.values())
+        index: [place[heads[needed]] for node in unit for needed in needs(node) if heads[needed] is not head]
+        for index, (head, unit) in enumerate(members.items())
     }
-    return list(TopologicalSorter(before).static_order())
+    return [found[index] for index in TopologicalSorter(before).static_order()]
 
 
 def directions(unit: Unit) -> set[bool]:
@@ -32,13 +34,30 @@ def directions(unit: Unit) -> set[bool]:
     return {node.reverse for node in unit if isinstance(node, Gru | Delay)}
 
 
-def _reach(start: Node, neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    seen, pending = {start}, [start]
+def _component_heads(graph: Graph) -> dict[Node, Node]:
+    """For each node, one that stands for all that it both needs and feeds (Kosaraju's algorithm)."""
+    heads: dict[Node, Node] = {}
+    for head in reversed(_needs_first(graph)):
+        pending = [head]
+        while pending:
+            if (node := pending.pop()) not in heads:
+                heads[node] = head
+                pending += graph.users[node]
+    return heads
+
+
+def _needs_first(graph: Graph) -> list[Node]:
+    """The order in which a depth-first search through each node's needs finishes with them."""
+    order, seen = [], set()
+    pending = [(node, False) for node in graph.nodes]
     while pending:
-        fresh = set(neighbours(pending.pop())) - seen
-        seen |= fresh
-        pending += fresh
-    return seen
+        node, is_finished = pending.pop()
+        if is_finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending += [(node, True), *((needed, False) for needed in needs(node))]
+    return order
 
 
 def _check_loop(loop: Unit) -> None:

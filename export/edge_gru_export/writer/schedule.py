@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 
 from edge_gru_export.clocks import PER_SEQUENCE, Clock
 from edge_gru_export.graph import Delay, Graph, Gru, Node, Reduce, Repeat, Window, needs, start_state
@@ -19,30 +21,49 @@ class Scan:
 
 def schedule(graph: Graph) -> list[Scan]:
     """Each scan takes all the work that is ready for it. Constants are left to the scans that use them."""
-    waiting = _with_projections([unit for unit in units(graph) if unit[0].clock is not None])
+    work = _with_projections([unit for unit in units(graph) if unit[0].clock is not None])
+    order = TopologicalSorter(_needed_places(work))
+    order.prepare()
+    ready = sorted(order.get_ready())
     outputs = dict(enumerate(terminal.node for terminal in graph.outputs))
     whole: set[Node] = {node for node in graph.nodes if node.clock is None}
     scans = []
-    while waiting or outputs:
+    while ready or outputs:
         # Values per sequence go first, since a scan over time that lacked them would have to be split.
-        ready = [_clock(unit) for unit in waiting if _is_ready(unit, whole, whole)]
-        ready += [node.clock or PER_SEQUENCE for node in outputs.values() if node in whole]
-        scan = Scan(PER_SEQUENCE if PER_SEQUENCE in ready else ready[0])
-        stepwise = set(whole)
-        for unit in waiting:
+        clocks = [_clock(work[place]) for place in ready]
+        clocks += [node.clock or PER_SEQUENCE for node in outputs.values() if node in whole]
+        scan = Scan(PER_SEQUENCE if PER_SEQUENCE in clocks else clocks[0])
+        inside: set[Node] = set()
+        postponed = []
+        while ready:
+            unit = work[place := heappop(ready)]
             turns = directions(unit) | {scan.reverse} - {None}
-            if _clock(unit) == scan.clock and len(turns) < 2 and _is_ready(unit, whole, stepwise):
-                scan.units.append(unit)
-                scan.reverse = next(iter(turns), None)
-                stepwise.update(node for node in unit if not isinstance(node, Reduce))
+            if _clock(unit) != scan.clock or len(turns) > 1 or _awaits_the_end(unit, inside):
+                postponed.append(place)
+                continue
+            scan.units.append(unit)
+            scan.reverse = next(iter(turns), None)
+            inside.update(unit)
+            order.done(place)
+            for freed in order.get_ready():
+                heappush(ready, freed)
         for index, node in list(outputs.items()):
-            if node in stepwise and (node.clock or PER_SEQUENCE) == scan.clock:
+            is_known = node in whole or (node in inside and not isinstance(node, Reduce))
+            if is_known and (node.clock or PER_SEQUENCE) == scan.clock:
                 scan.outputs.append(index)
                 del outputs[index]
-        whole.update(node for unit in scan.units for node in unit)
-        waiting = [unit for unit in waiting if unit[0] not in whole]
+        whole |= inside
+        ready = postponed
         scans.append(scan)
     return scans
+
+
+def _needed_places(work: list[Unit]) -> dict[int, set[int]]:
+    places = {node: place for place, unit in enumerate(work) for node in unit}
+    return {
+        place: {places[needed] for node in unit for needed in needs(node) if needed in places} - {place}
+        for place, unit in enumerate(work)
+    }
 
 
 def _with_projections(found: list[Unit]) -> list[Unit]:
@@ -62,12 +83,11 @@ def _clock(unit: Unit) -> Clock:
     return clock
 
 
-def _is_ready(unit: Unit, whole: set[Node], stepwise: set[Node]) -> bool:
-    """`whole` values are complete; `stepwise` ones are at least computed up to the step at hand."""
+def _awaits_the_end(unit: Unit, inside: set[Node]) -> bool:
+    """Whether the unit needs more of a value `inside` the scan than its steps so far."""
     for node in unit:
         start = start_state(node) if isinstance(node, Gru | Delay) else None
-        for needed in needs(node):
-            available = whole if isinstance(node, Window | Repeat) or needed is start else stepwise
-            if needed not in available and needed not in unit:
-                return False
-    return True
+        for needed in inside.intersection(needs(node)):
+            if isinstance(node, Window | Repeat) or isinstance(needed, Reduce) or needed is start:
+                return True
+    return False

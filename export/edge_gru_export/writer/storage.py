@@ -13,6 +13,8 @@ from edge_gru_kernels.states import padded
 Lifetime = tuple[int, int]  # the first and last operations that touch a value
 Region = Clock | None  # None for values that live for one block
 
+_STRETCH = 64  # operations
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -54,14 +56,17 @@ def _lifetimes(operations: Sequence[Operation]) -> dict[Value, Lifetime]:
 
 def _place(lifetimes: dict[Value, Lifetime], sizes: dict[Value, int], offsets: dict[Value, int]) -> int:
     """Largest first, each in the lowest gap that it fits. Returns the room needed."""
-    placed: list[Value] = []
+    placed: dict[int, list[Value]] = defaultdict(list)  # by the stretches of the program that they live in
     for value in sorted(lifetimes, key=lambda value: -sizes[value]):
         first, last = lifetimes[value]
-        rivals = [other for other in placed if lifetimes[other][0] <= last and first <= lifetimes[other][1]]
+        stretches = [placed[at] for at in range(first // _STRETCH, last // _STRETCH + 1)]
+        near = set[Value]().union(*stretches)
+        rivals = [other for other in near if lifetimes[other][0] <= last and first <= lifetimes[other][1]]
         offset = 0
         for other in sorted(rivals, key=offsets.__getitem__):
             if offsets[other] < offset + sizes[value]:
                 offset = max(offset, offsets[other] + sizes[other])
         offsets[value] = offset
-        placed.append(value)
-    return max(offsets[value] + sizes[value] for value in placed)
+        for stretch in stretches:
+            stretch.append(value)
+    return max(offsets[value] + sizes[value] for value in lifetimes)
