@@ -186,3 +186,18 @@ def test_a_step_may_write_over_its_own_input(rng):
 def test_a_model_that_needs_the_whole_sequence_refuses_to_stream(family, cause, rng):
     with pytest.raises(EdgeGruError, match=f"layer '.+' .*{cause}"):
         model_of(network(family, rng)).stream()
+
+
+@pytest.mark.parametrize("kind", [torch.nn.GRU, torch.nn.LSTM])
+@pytest.mark.parametrize("lengths", [None, [8, 3, 6], [8, 0, 1]])
+def test_the_last_step_of_a_bidirectional_stack_is_the_same_with_and_without_its_state(kind, lengths, x):
+    module = seeded(kind, 5, 7, num_layers=2, bidirectional=True, batch_first=True)
+    whole = twin(module)
+    picks = [g.Reduce((half,), "last") for half in whole.outputs[0].node.sources]
+    model = model_of(graph_of([whole.inputs[0].node], [g.Concat(tuple(picks))]))
+    y, state = model.run(x, lengths, return_state=True)
+    assert_same_bits(model.run(x, lengths), y)
+    if lengths is None:
+        expected, expected_state = forward(module, x)
+        np.testing.assert_allclose(y, expected[:, -1], atol=1e-3)
+        np.testing.assert_allclose(state, expected_state, atol=1e-3)

@@ -27,6 +27,7 @@ def schedule(graph: Graph) -> list[Scan]:
     ready = sorted(order.get_ready())
     outputs = dict(enumerate(terminal.node for terminal in graph.outputs))
     whole: set[Node] = {node for node in graph.nodes if node.clock is None}
+    brief = {unit for unit in work if _is_brief(graph, unit)}
     scans = []
     while ready or outputs:
         # Values per sequence go first, since a scan over time that lacked them would have to be split.
@@ -34,16 +35,18 @@ def schedule(graph: Graph) -> list[Scan]:
         clocks += [node.clock or PER_SEQUENCE for node in outputs.values() if node in whole]
         scan = Scan(PER_SEQUENCE if PER_SEQUENCE in clocks else clocks[0])
         inside: set[Node] = set()
-        postponed = []
+        postponed, runs_to_the_end = [], False
         while ready:
             unit = work[place := heappop(ready)]
             turns = directions(unit) | {scan.reverse} - {None}
-            if _clock(unit) != scan.clock or len(turns) > 1 or _awaits_the_end(unit, inside):
+            fits = _clock(unit) == scan.clock and len(turns) < 2 and not _awaits_the_end(unit, inside)
+            if not fits or (unit in brief and runs_to_the_end):
                 postponed.append(place)
                 continue
             scan.units.append(unit)
             scan.reverse = next(iter(turns), None)
             inside.update(unit)
+            runs_to_the_end |= bool(directions(unit)) and unit not in brief
             order.done(place)
             for freed in order.get_ready():
                 heappush(ready, freed)
@@ -74,6 +77,14 @@ def _with_projections(found: list[Unit]) -> list[Unit]:
         for unit in found
         if unit[0] not in alone
     ]
+
+
+def _is_brief(graph: Graph, unit: Unit) -> bool:
+    """Whether it runs in reverse and only its last step is read, so that a scan of its own stops early."""
+    users = [user for node in unit for user in graph.users[node] if user not in unit]
+    is_output = any(output.node in unit for output in graph.outputs)
+    picks = all(isinstance(user, Reduce) and user.kind == "last" for user in users)
+    return picks and not is_output and directions(unit) == {True}
 
 
 def _clock(unit: Unit) -> Clock:

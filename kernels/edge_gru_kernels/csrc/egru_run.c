@@ -92,6 +92,23 @@ static egru_status run_block(const egru_frame *frame, const egru_op *scan, uint3
     return status;
 }
 
+/* A reverse scan that leaves nothing behind but each sequence's last step, as in `out[:, -1]` of a
+ * bidirectional layer, can stop once it has passed the end of the shortest. */
+EGRU_SMALL static uint32_t steps_needed(const egru_frame *frame, const egru_op *scan)
+{
+    uint32_t longest = frame->lengths[0], shortest = frame->lengths[egru_sequences(frame) - 1];
+    if (!EGRU_HAS(REDUCE) || !frame->reverse || !shortest || !frame->call->from_start || frame->call->tap)
+        return longest;
+    for (const egru_op *op = scan + 1; op <= scan + scan->arg[0]; op++) {
+        if (op->code == EGRU_OP_REDUCE ? op->arg[0] != EGRU_REDUCE_LAST
+            : op->out == EGRU_ABSENT
+                ? op->code == EGRU_OP_OUTPUT
+                : op->code == EGRU_OP_INPUT || frame->model->values[op->out].region != EGRU_BLOCK)
+            return longest;
+    }
+    return longest - shortest + 1;
+}
+
 static egru_status run_scan(egru_frame *frame, const egru_op *scan, uint32_t wanted, uint32_t block_rows)
 {
     const uint32_t *lengths = frame->lengths = frame->all_lengths + scan->arg[1] * egru_sequences(frame);
@@ -103,8 +120,8 @@ static egru_status run_scan(egru_frame *frame, const egru_op *scan, uint32_t wan
     egru_status status = EGRU_OK;
     egru_span *span = &frame->span;
     uint32_t most = lengths[0] > 1 ? block_rows / egru_sequences(frame) : 1;
-    for (uint32_t done = 0; done < lengths[0] && !status; done += span->steps) {
-        span->steps = EGRU_MANY(lengths[0] - done < most ? lengths[0] - done : most);
+    for (uint32_t done = 0, end = steps_needed(frame, scan); done < end && !status; done += span->steps) {
+        span->steps = EGRU_MANY(end - done < most ? end - done : most);
         span->first_step = frame->reverse ? lengths[0] - done - span->steps : done;
         span->kept_row = egru_rows_before(lengths, egru_sequences(frame), span->first_step);
         span->rows =
