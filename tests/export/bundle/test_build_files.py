@@ -1,8 +1,11 @@
 """A bundle's Makefile and CMakeLists.txt, as a user runs them."""
 
+import re
 import shlex
 import subprocess
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bundles import family_model, small_model
@@ -53,6 +56,18 @@ def test_make_honours_the_users_toolchain_and_fails_with_the_test(folder):
     test.write_text(test.read_text().replace("y_exponent = -", "y_exponent = -1"))
     result = subprocess.run(["make", "-C", folder, "test", *flags], capture_output=True, text=True)
     assert result.returncode and "FAIL net" in result.stdout
+
+
+def test_the_manuals_program_runs_on_an_emulated_board(tmp_path):
+    require("cortex-m4")
+    page = (Path(__file__).parents[3] / "docs/firmware.md").read_text("utf-8")
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
+    model = small_model(inputs=4)
+    printed = make(
+        write_bundle(model, tmp_path / "gru").folder, "run", "MAIN=../main.c", "TARGET=cortex-m4", QUICK
+    )
+    x = np.outer([0, 0.25, 0.5], [1, 0, 0, 0])
+    assert printed.split() == [f"{y:.4f}" for y in model.run(x)[:, 0]]
 
 
 def test_mingw_names_its_program(folder):
