@@ -54,7 +54,7 @@ def exported(
         return edge_gru.export(Path(folder, "weights.npz"), layers=layers, layout="batch-first", **options)
 
 
-def instructions(model: edge_gru.Model, target: str, flags: Sequence[str] = ("-Ofast",)) -> int:
+def instructions(model: edge_gru.Model, target: str, one_hot: bool = False) -> int:
     """In one call of the integer entry point, with all its checks and conversions."""
     cpu = TARGETS[target]
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +63,8 @@ def instructions(model: edge_gru.Model, target: str, flags: Sequence[str] = ("-O
         build = [
             cpu.compiler,
             *words(cpu.cflags),
-            *flags,
+            "-Ofast",
+            f"-DONE_HOT={one_hot:d}",
             "-I.",
             *sources,
             *words(cpu.ldflags),
@@ -75,14 +76,14 @@ def instructions(model: edge_gru.Model, target: str, flags: Sequence[str] = ("-O
 
 
 def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[list[str]]:
-    rows = [["Input x hidden", "Target", "Instructions", "CMSIS-NN", "Ratio", "Default export"]]
+    rows = [["Input x hidden", "Target", "Instructions", "CMSIS-NN", "Ratio", "One-hot input"]]
     for inputs, hidden in shapes:
-        models = exported(inputs, hidden, scales="tensor"), exported(inputs, hidden)
+        model = exported(inputs, hidden, scales="tensor")
         for target in targets:
-            ours, default = (instructions(model, target) for model in models)
+            ours, sparse = (instructions(model, target, one_hot) for one_hot in (False, True))
             theirs = CMSIS_NN.get((target, inputs, hidden))
             compared = [f"{theirs:,}", f"{ours / theirs:.2f}"] if theirs else ["", ""]
-            rows.append([f"{inputs} x {hidden}", target, f"{ours:,}", *compared, f"{default:,}"])
+            rows.append([f"{inputs} x {hidden}", target, f"{ours:,}", *compared, f"{sparse:,}"])
     return rows
 
 

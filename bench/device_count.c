@@ -19,9 +19,13 @@ static uint32_t ticks_since(uint32_t start)
 int main(void)
 {
     uint32_t random = 1, turns = TURNS;
-    for (int step = 0; step < STEPS; step++)
-        for (int i = 0; i < MODEL_INPUT_WIDTH; i++)
-            x[step][i] = (int32_t)(random = random * 1664525 + 1013904223) >> (31 - INPUT_BITS);
+    for (int step = 0; step < STEPS; step++) {
+        for (int i = 0; i < MODEL_INPUT_WIDTH; i++) {
+            random = random * 1664525 + 1013904223;
+            int32_t hot = (i == step * 7 % MODEL_INPUT_WIDTH) << INPUT_BITS;
+            x[step][i] = ONE_HOT ? hot : (int32_t)random >> (31 - INPUT_BITS);
+        }
+    }
     SYSTICK[RELOAD] = MOST_TICKS;
     SYSTICK[CONTROL] = ON_PROCESSOR_CLOCK;
     egru_status status = model_init(&context);

@@ -21,7 +21,7 @@ from edge_gru_kernels.model import Model
 SIZE_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
 _LIBRARY_STACK = 16  # for memcpy, memset and the compiler's helpers, which come compiled
 # What assembly pushes, unseen by the compiler.
-_ASSEMBLY_STACK = {"egru_dsp.c:multiply_paired": 44, "egru_dsp.c:update": 16, "egru_helium.c:take_groups": 4}
+_ASSEMBLY_STACK = {"egru_dsp.c:multiply_paired": 48, "egru_dsp.c:update": 16, "egru_helium.c:take_groups": 4}
 
 
 @dataclass(frozen=True)

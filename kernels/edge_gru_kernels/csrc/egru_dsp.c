@@ -65,7 +65,8 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
  *
  * The loop needs every register: r0-r3 the sums, r7 the run, r11 the end of x, r12 x, lr the weights. The stack
  * holds what a group starts from: the four sums, the end of x's whole blocks, x, and where to enter the unrolled
- * loop. Above those are where to go after that loop, the end of x, and whether this pass is the residual's. */
+ * loop. Above those are where to go after that loop, the end of x, whether this pass is the residual's, and how
+ * many columns are left out. */
 EGRU_APART static void multiply_paired(row_run *run)
 {
     register row_run *fields __asm__("r0") = run;
@@ -98,8 +99,13 @@ EGRU_APART static void multiply_paired(row_run *run)
         "negs r0, r0\n\t"
         "lsls r0, r0, #7\n\t"
 
-        "adr.w r8, 3f\n\t"
+        "ldr r11, [r7, #44]\n\t"      /* the columns that are left out */
         "adr.w r1, 4f\n\t"
+        "adr.w r8, 9f\n\t"
+        "subs r11, r11, r2\n\t"
+        "it ne\n\t"
+        "movne r1, r8\n\t"
+        "adr.w r8, 3f\n\t"
         "cmp r4, r9\n\t"
         "it eq\n\t"
         "moveq r8, r1\n\t"
@@ -117,7 +123,7 @@ EGRU_APART static void multiply_paired(row_run *run)
         "mov r2, r0\n\t"
         "movs r3, #0\n\t"
         "mov r10, #1\n\t"
-        "push {r0-r6, r8-r10, r12}\n\t"
+        "push {r0-r6, r8-r12}\n\t"
 
         "ldrd lr, r4, [r7, #28]\n\t"  /* a residual goes first, and its field holds the weights meanwhile */
         "cbz r4, 1f\n\t"
@@ -141,6 +147,9 @@ EGRU_APART static void multiply_paired(row_run *run)
         "ldr r5, [sp, #32]\n\t"
         "cmp r12, r5\n\t"
         "bne 3b\n"
+        "9:\n\t"
+        "ldr r4, [sp, #40]\n\t"
+        "add lr, lr, r4, lsl #2\n"
         "4:\n\t"
         "sub r0, r0, r1, lsl #8\n\t"
         "sub r2, r2, r3, lsl #8\n\t"
@@ -196,7 +205,7 @@ EGRU_APART static void multiply_paired(row_run *run)
         "mov lr, r4\n"
         "8:\n\t"
         "str lr, [r7, #28]\n\t"
-        "add sp, #40\n\t"
+        "add sp, #44\n\t"
         "pop {r7}"
         : "+r"(fields)
         :
@@ -204,10 +213,19 @@ EGRU_APART static void multiply_paired(row_run *run)
 }
 /* clang-format on */
 
-static void take_groups(row_run *run, const egru_matrix *matrix)
+static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
-    if (matrix->layout == EGRU_PAIRED)
-        multiply_paired(run);
+    if (matrix->layout != EGRU_PAIRED)
+        return;
+    /* Here a column takes GROUP bytes, where in the rows that are left over it takes one. */
+    size_t more = (GROUP - 1) * first;
+    run->weights += more;
+    if (run->residual)
+        run->residual += more;
+    multiply_paired(run);
+    run->weights -= more;
+    if (run->residual)
+        run->residual -= more;
 }
 
 /* egru_abs, without the branch that compilers give it. */

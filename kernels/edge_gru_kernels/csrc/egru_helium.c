@@ -7,7 +7,7 @@
 #include "egru_in_place.h"
 #include "egru_plain_lanes.h"
 
-enum { WORDS = 4, HALVES = 8 }; /* in a vector */
+enum { WORDS = 4 }; /* in a vector */
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -31,21 +31,30 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
                             size_t columns)
 {
     EGRU_ROLLED
-    for (int row = 0; row < GROUP; row++)
-        for (uint32_t i = 0; i < columns; i += HALVES)
-            sums[row] = vmladavaq_s16(sums[row], vldrhq_s16(x + i),
-                                      vldrbq_z_s16(rows[row] + i, vctp16q(columns - i)));
+    for (int row = 0; row < GROUP; row++) {
+        const int8_t *weight = rows[row];
+        const int16_t *next = x;
+        __asm__("dlstp.16 lr, %3\n"
+                "1:\n\t"
+                "vldrh.u16 q0, [%2], #16\n\t"
+                "vldrb.s16 q1, [%1], #8\n\t"
+                "vmlava.s16 %0, q0, q1\n\t"
+                "letp lr, 1b"
+                : "+Te"(sums[row]), "+l"(weight), "+r"(next)
+                : "r"(columns)
+                : "q0", "q1", "lr", "memory");
+    }
 }
 
 /* clang-format off */
 /* Adds four rows from r0 to the sums r6, r8, r10 and r12, in a loop that masks its own tail, which compilers
- * do not yet make. It leaves r0 at the next group. r5 holds the columns, and r7 the run. */
+ * do not yet make. It leaves r0 at the next group. r5 holds the stride, and r7 the run. */
 #define ADD_DOTS                                                                                             \
     "adds r1, r0, r5\n\t"                                                                                    \
     "adds r2, r1, r5\n\t"                                                                                    \
     "adds r3, r2, r5\n\t"                                                                                    \
-    "ldr r4, [r7, #36]\n\t"                                                                                  \
-    "dlstp.16 lr, r5\n"                                                                                      \
+    "ldrd r4, lr, [r7, #36]\n\t"                                                                             \
+    "dlstp.16 lr, lr\n"                                                                                      \
     "9:\n\t"                                                                                                 \
     "vldrh.u16 q0, [r4], #16\n\t"                                                                            \
     "vldrb.s16 q1, [r0], #8\n\t"                                                                             \
@@ -59,10 +68,10 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
     "letp lr, 9b\n\t"                                                                                        \
     "sub r0, r3, r9\n\t"
 
-EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix)
+EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
     register row_run *fields __asm__("r0") = run;
-    (void)matrix;
+    (void)matrix, (void)first;
     __asm__ volatile(
         "push {r7}\n\t"
         "mov r7, r0\n\t"
@@ -71,9 +80,10 @@ EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix)
         "vdup.32 q3, r0\n\t"
         "ldr r11, [r7, #8]\n\t"       /* out */
         "ldr r0, [r7, #28]\n\t"
-        "ldr r5, [r7, #40]\n\t"
-        "negs r1, r5\n\t"
-        "and r9, r1, #7\n"            /* by how much the loop passes a row's end */
+        "ldrd r1, r5, [r7, #40]\n\t"
+        "adds r1, #7\n\t"
+        "bic r1, r1, #7\n\t"
+        "sub r9, r1, r5\n"            /* by how much the loop passes the next row's start */
         "1:\n\t"
         "ldr r6, [r7, #32]\n\t"
         "cbnz r6, 4f\n\t"

@@ -17,16 +17,18 @@ typedef struct row_run {
     const int8_t *weights;
     const int8_t *residual; /* or NULL */
     const int16_t *x;
-    size_t columns;
+    size_t columns; /* that are multiplied; `weights`, `residual` and `x` point at the first */
+    size_t stride;  /* all of a row's columns */
 } row_run;
 
 /* Adds each row's product with x to its sum. */
 static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
                             size_t columns);
 
-/* May compute the run, which is of whole groups, in a faster way. It then moves the run's pointers past them.
+/* May compute the run, which is of whole groups from the column `first`, in a faster way. It then moves the
+ * run's pointers past them.
  */
-static void take_groups(row_run *run, const egru_matrix *matrix);
+static void take_groups(row_run *run, const egru_matrix *matrix, size_t first);
 
 /* Computes what is left of a run. In a short group, the last row stands in for those that are missing. */
 EGRU_APART static void take_rest(row_run *run)
@@ -35,14 +37,14 @@ EGRU_APART static void take_rest(row_run *run)
         int32_t sums[GROUP] = {0};
         EGRU_ROLLED
         for (int passes = run->residual ? 2 : 1; passes; passes--) {
-            size_t count = (size_t)(run->end - run->out), columns = run->columns;
+            size_t count = (size_t)(run->end - run->out), stride = run->stride;
             const int8_t *rows[GROUP];
             rows[0] = passes == 2 ? run->residual : run->weights;
-            rows[1] = count > 1 ? rows[0] + columns : rows[0];
-            rows[2] = count > 2 ? rows[1] + columns : rows[1];
-            rows[3] = count > 3 ? rows[2] + columns : rows[2];
+            rows[1] = count > 1 ? rows[0] + stride : rows[0];
+            rows[2] = count > 2 ? rows[1] + stride : rows[1];
+            rows[3] = count > 3 ? rows[2] + stride : rows[2];
             sums[0] >>= 8, sums[1] >>= 8, sums[2] >>= 8, sums[3] >>= 8;
-            add_dots(sums, rows, run->x, columns);
+            add_dots(sums, rows, run->x, run->columns);
 #if EGRU_LEAN && defined(__GNUC__)
             __asm__("" ::: "memory"); /* the run is read again, rather than copied onto the stack */
 #endif
@@ -58,9 +60,9 @@ EGRU_APART static void take_rest(row_run *run)
         run->out = end;
         run->factors += run->factor_step / sizeof *factor;
         run->addends += run->addend_step / sizeof *addend;
-        run->weights += GROUP * run->columns;
+        run->weights += GROUP * run->stride;
         if (run->residual)
-            run->residual += GROUP * run->columns;
+            run->residual += GROUP * run->stride;
     }
 }
 
@@ -81,6 +83,20 @@ static inline const int32_t *addends_of(const egru_product *product, const int32
                                         : (const int32_t *)(product->data + bias) + row;
 }
 
+/* Leaves out the zeros at both ends of x, in blocks of four columns. Of a one-hot input, one block is left.
+ */
+static inline void trim(row_run *run, const int16_t *x, size_t columns)
+{
+    size_t first = 0, last = columns - 1;
+    while (last && !x[last])
+        last--;
+    while (first < last && !x[first])
+        first++;
+    run->x = x + first / 4 * 4;
+    run->columns = ((last | 3) < columns ? (last | 3) + 1 : columns) - first / 4 * 4;
+    run->stride = columns;
+}
+
 static inline void multiply_vector(const egru_product *product, const int16_t *x, int32_t *out, int32_t rise)
 {
     static const int32_t zeros[GROUP] = {0};
@@ -90,8 +106,7 @@ static inline void multiply_vector(const egru_product *product, const int16_t *x
         int32_t aligned;
     } shared;
     row_run run;
-    run.x = x;
-    run.columns = product->matrix->columns;
+    trim(&run, x, product->matrix->columns);
     run.shift = egru_clamp(-rise, 0, 31);
     for (uint32_t row = 0, count; row < product->matrix->rows; row += count) {
         const egru_matrix *matrix = product->matrix;
@@ -111,11 +126,13 @@ static inline void multiply_vector(const egru_product *product, const int16_t *x
             shared.factors[0] = shared.factors[1] = shared.factors[2] = shared.factors[3] = *run.factors;
             run.factors = shared.factors;
         }
-        run.weights = egru_weight_row(matrix, product->data, row);
-        run.residual = egru_has_residual(matrix, row) ? egru_residual_row(matrix, product->data, row) : NULL;
+        run.weights = egru_weight_row(matrix, product->data, row) + (run.x - x);
+        run.residual = egru_has_residual(matrix, row)
+                           ? egru_residual_row(matrix, product->data, row) + (run.x - x)
+                           : NULL;
         run.end = run.out + count / GROUP * GROUP;
         if (count >= GROUP)
-            take_groups(&run, matrix);
+            take_groups(&run, matrix, (size_t)(run.x - x));
         run.end += count % GROUP;
         if (run.out != run.end)
             take_rest(&run);

@@ -35,9 +35,9 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
     sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
 }
 
-static void take_groups(row_run *run, const egru_matrix *matrix)
+static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
-    (void)run, (void)matrix;
+    (void)run, (void)matrix, (void)first;
 }
 
 void egru_update_scalar(const egru_cell *cell, uint32_t count)

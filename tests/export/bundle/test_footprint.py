@@ -69,6 +69,14 @@ def test_a_step_takes_at_most_half_the_instructions_of_cmsis_nn(target, inputs, 
     assert multiplies / 8 < count <= device.CMSIS_NN[target, inputs, hidden] / 2
 
 
+def test_the_zeros_of_a_one_hot_input_cost_no_multiplies():
+    require("cortex-m4")
+    dense, one_hot = (
+        device.instructions(surname_classifier(), "cortex-m4", one_hot=hot) for hot in (False, True)
+    )
+    assert dense - one_hot > 3 * 128 * 50 * 14 / 16
+
+
 @pytest.mark.parametrize("level", ["-Os", "-O2", "-Ofast"])
 def test_a_gru_and_a_linear_fit_8_kib_of_code_and_512_bytes_of_stack(level, tmp_path):
     m4, folder = require("cortex-m4"), write_bundle(gru_and_linear(), tmp_path / "gru", "net").folder

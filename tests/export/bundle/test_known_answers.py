@@ -38,15 +38,17 @@ NATIVE = Path(__file__).parents[2] / "kernels/native"
 
 
 def awkward_products():
-    """Every way into the unrolled loops, short groups, and residuals that begin and end anywhere."""
+    """Every way into the unrolled loops, short groups, zeros at an input's ends, and residuals anywhere."""
     rng, x = np.random.default_rng(0), g.Input((), 35)
     outputs = []
     for columns in range(1, 36):
         rows = rng.integers(1, 23)
+        first, last = sorted(rng.integers(0, columns, 2))
+        inside = (first <= np.arange(columns)) & (np.arange(columns) <= last)
+        whole = layers.columns(x, 0, columns)
         bias = None if columns % 3 == 0 else rng.normal(0, 100.0 ** (columns % 2), rows)
-        outputs.append(
-            layers.dense(layers.columns(x, 0, columns), rng.normal(0, 1, (rows, columns)), bias, "fc")
-        )
+        for source in whole, layers.combine("multiply", whole, layers.constant(inside * 1.0)):
+            outputs.append(layers.dense(source, rng.normal(0, 1, (rows, columns)), bias, "fc"))
     graph, quantized = graph_of([x], outputs), []
     for matrix in matrices(graph):
         rows, columns = matrix.weight.shape
