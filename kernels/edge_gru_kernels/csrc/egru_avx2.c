@@ -267,31 +267,27 @@ EGRU_TARGET NOINLINE static void linear_for_one(const egru_product *product, con
  * They go a panel at a time, in tiles of a few vectors. Each kind of tile has a function to itself: in a
  * larger one, GCC runs out of registers. */
 
-/* What one vector adds to its products with any rows, and its sums for the panel at hand. */
-typedef struct tally {
-    vec sums[2]; /* of low and high rows */
-    int32_t lowered;
-    int32_t crossed[2];
-    int32_t fall;
-} tally;
-
-typedef struct panel {
-    const uint8_t *weights;
-    const uint8_t *crossings; /* NULL to go on from the sums so far */
-    size_t pitch;             /* from one step's line to the next */
+typedef struct batch {
+    vec sums[EGRU_BLOCK_ROWS][2];        /* each vector's, for the low and high rows of the panel at hand */
+    int32_t lowered[EGRU_BLOCK_ROWS];    /* where its first sum starts, in a plain tile */
+    int32_t crossed[2][EGRU_BLOCK_ROWS]; /* and both, in a crossed one */
+    const int16_t *x;
     size_t stride;
     size_t width;
-} panel;
+    const uint8_t *weights;   /* the panel's */
+    const uint8_t *crossings; /* NULL to go on from the sums so far */
+    size_t pitch;             /* from one step's line to the next */
+} batch;
 
-INLINE void plain_tile(const panel *at, const int16_t *x, tally *tallies, uint32_t vectors)
+INLINE void plain_tile(batch *b, size_t first, uint32_t vectors)
 {
-    const uint8_t *next = at->weights;
-    const int16_t *end = x + at->width;
-    size_t stride = at->stride, pitch = at->pitch;
+    const uint8_t *next = b->weights;
+    size_t stride = b->stride, pitch = b->pitch;
+    const int16_t *x = b->x + first * stride, *end = x + b->width;
     vec sums[TILE_VECTORS][2];
     EACH(v, vectors) EACH(i, 2)
     {
-        sums[v][i] = all(i ? 0 : tallies[v].lowered);
+        sums[v][i] = all(i ? 0 : b->lowered[first + v]);
         PIN(sums[v][i]);
     }
     do {
@@ -313,16 +309,15 @@ INLINE void plain_tile(const panel *at, const int16_t *x, tally *tallies, uint32
     EACH(v, vectors)
     {
         recover_low(sums[v]);
-        EACH(i, 2) tallies[v].sums[i] = sums[v][i];
+        EACH(i, 2) b->sums[first + v][i] = sums[v][i];
     }
 }
 
 #define PLAIN_TILES(vectors)                                                                                 \
-    EGRU_TARGET NOINLINE static void plain_tiles_##vectors(const panel *at, const int16_t *x,                \
-                                                           tally *tallies, size_t count)                     \
+    EGRU_TARGET NOINLINE static void plain_tiles_##vectors(batch *b, size_t first, size_t end)               \
     {                                                                                                        \
-        for (; count--; x += vectors * at->stride, tallies += vectors)                                       \
-            plain_tile(at, x, tallies, vectors);                                                             \
+        for (; first < end; first += vectors)                                                                \
+            plain_tile(b, first, vectors);                                                                   \
     }
 PLAIN_TILES(1)
 PLAIN_TILES(2)
@@ -330,21 +325,19 @@ PLAIN_TILES(3)
 PLAIN_TILES(4)
 PLAIN_TILES(5)
 
-INLINE void multiply_plain(const panel *at, const int16_t *x, tally *tallies, size_t count)
+INLINE void multiply_plain(batch *b, size_t first, size_t end)
 {
-    size_t tiles = count / TILE_VECTORS, rest = count % TILE_VECTORS;
-    if (rest == 1 && tiles) /* six vectors go as three and three, since a lone one is slow */
-        tiles--, rest = 6;
-    if (tiles)
-        plain_tiles_5(at, x, tallies, tiles);
-    x += (count - rest) * at->stride;
-    tallies += count - rest;
+    size_t rest = (end - first) % TILE_VECTORS;
+    if (rest == 1 && end - first > 1) /* six vectors go as three and three, since a lone one is slow */
+        rest = 6;
+    if (end - rest > first)
+        plain_tiles_5(b, first, end - rest);
     if (rest == 4)
-        plain_tiles_4(at, x, tallies, 1);
+        plain_tiles_4(b, end - rest, end);
     else if (rest >= 3)
-        plain_tiles_3(at, x, tallies, rest / 3);
+        plain_tiles_3(b, end - rest, end);
     else if (rest)
-        (rest == 2 ? plain_tiles_2 : plain_tiles_1)(at, x, tallies, 1);
+        (rest == 2 ? plain_tiles_2 : plain_tiles_1)(b, end - rest, end);
 }
 
 /* Winograd's identity: x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1. It trades half the multiplies for
@@ -356,29 +349,18 @@ enum {
     CROSSED_BLOCK = 512 /* columns, whose widened weights fill half the first cache */
 };
 
-/* Takes out the x0 x1. */
-INLINE int32_t crossing(const int16_t *x, size_t width)
-{
-    vec parts = all(0);
-    for (size_t i = 0; i < width; i += EGRU_ROW_WORDS)
-        parts = add_products(parts, load(x + i), _mm256_srli_epi64(load(x + i), 32));
-    return egru_subtract(0, _mm256_cvtsi256_si32(total(parts)));
-}
-
 /* A panel's first tile leaves its weights in `wide` as 16-bit numbers, for the others. */
-INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec *wide, int is_first)
+INLINE void crossed_tile(batch *b, size_t first, vec *wide, int is_first)
 {
-    const uint8_t *next = at->weights;
-    const int16_t *end = x + at->width;
-    size_t stride = at->stride, pitch = at->pitch;
-    static const int16_t bytes[] = {255, 255, 255, 255, 255, 255, 255, 255,
-                                    255, 255, 255, 255, 255, 255, 255, 255};
-    const int16_t *low_bytes = bytes;
+    const uint8_t *next = b->weights;
+    size_t stride = b->stride, pitch = b->pitch;
+    const int16_t *x = b->x + first * stride, *end = x + b->width;
     vec sums[CROSSED_VECTORS][2], w[2][2];
     EACH(v, CROSSED_VECTORS) EACH(i, 2)
     {
-        sums[v][i] = at->crossings ? add(all(tallies[v].crossed[i]), load(at->crossings + i * sizeof(vec)))
-                                   : tallies[v].sums[i];
+        sums[v][i] = LIKELY(b->crossings != NULL)
+                         ? add(all(b->crossed[i][first + v]), load(b->crossings + i * sizeof(vec)))
+                         : b->sums[first + v][i];
         PIN(sums[v][i]);
     }
     do {
@@ -388,7 +370,7 @@ INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec 
                 vec both = load(next + pair * sizeof(vec));
                 PIN(both);
                 wide[2 * pair + 1] = w[pair][1] = _mm256_srai_epi16(both, 8);
-                wide[2 * pair] = w[pair][0] = bits_and(both, load(low_bytes));
+                wide[2 * pair] = w[pair][0] = bits_and(both, all(0x00ff00ff));
             } else {
                 EACH(i, 2) w[pair][i] = wide[2 * pair + i];
             }
@@ -406,84 +388,122 @@ INLINE void crossed_tile(const panel *at, const int16_t *x, tally *tallies, vec 
     EACH(v, CROSSED_VECTORS) EACH(i, 2)
     {
         PIN(sums[v][i]);
-        tallies[v].sums[i] = sums[v][i];
+        b->sums[first + v][i] = sums[v][i];
     }
 }
 
-EGRU_TARGET NOINLINE static void first_crossed_tile(const panel *at, const int16_t *x, tally *tallies,
-                                                    vec *wide)
+EGRU_TARGET NOINLINE static void first_crossed_tile(batch *b, vec *wide)
 {
-    crossed_tile(at, x, tallies, wide, 1);
+    crossed_tile(b, 0, wide, 1);
 }
 
-EGRU_TARGET NOINLINE static void later_crossed_tiles(const panel *at, const int16_t *x, tally *tallies,
-                                                     vec *wide, size_t count)
+EGRU_TARGET NOINLINE static void later_crossed_tiles(batch *b, size_t end, vec *wide)
 {
-    while (--count) {
-        x += CROSSED_VECTORS * at->stride;
-        tallies += CROSSED_VECTORS;
-        crossed_tile(at, x, tallies, wide, 0);
-    }
+    for (size_t first = CROSSED_VECTORS; first < end; first += CROSSED_VECTORS)
+        crossed_tile(b, first, wide, 0);
 }
 
-EGRU_TARGET NOINLINE static void multiply_crossed(const panel *at, const int16_t *x, tally *tallies,
-                                                  size_t count)
+EGRU_TARGET NOINLINE static void multiply_crossed(batch *b, size_t end)
 {
     vec wide[CROSSED_BLOCK];
-    size_t tiles = count / CROSSED_VECTORS, done = tiles * CROSSED_VECTORS;
-    panel block = *at;
-    for (size_t column = 0; column < at->width; column += CROSSED_BLOCK) {
-        block.weights = at->weights + column / COLUMN_STEP * at->pitch;
-        block.width = at->width - column < CROSSED_BLOCK ? at->width - column : CROSSED_BLOCK;
-        first_crossed_tile(&block, x + column, tallies, wide);
-        later_crossed_tiles(&block, x + column, tallies, wide, tiles);
-        block.crossings = NULL;
+    const int16_t *x = b->x;
+    size_t width = b->width;
+    for (size_t column = 0; column < width; column += CROSSED_BLOCK) {
+        b->x = x + column;
+        b->width = width - column < CROSSED_BLOCK ? width - column : CROSSED_BLOCK;
+        first_crossed_tile(b, wide);
+        later_crossed_tiles(b, end, wide);
+        b->weights += b->width / COLUMN_STEP * b->pitch;
+        b->crossings = NULL;
     }
-    multiply_plain(at, x + done * at->stride, tallies + done, count - done);
+    b->x = x;
+    b->width = width;
 }
 
-/* Fills in each vector's sums for one panel of the group at `start`. */
-INLINE void multiply(const egru_operand *operand, tally *tallies, const uint8_t *start, uint32_t panels,
-                     uint32_t index, int is_crossed)
+/* Fills in the sums for one panel of the group at `start`. The first `crossed` vectors go in such tiles. */
+INLINE void multiply(batch *b, size_t crossed, size_t count, const uint8_t *start, uint32_t panels,
+                     uint32_t index)
 {
-    start += index * LINE;
-    panel at = {term(start, panels, TERMS), term(start, panels, CROSSINGS), panels * LINE,
-                egru_padded(operand->width), operand->width};
-    if (is_crossed)
-        multiply_crossed(&at, operand->data, tallies, operand->count);
-    else
-        multiply_plain(&at, operand->data, tallies, operand->count);
+    b->weights = term(start + index * LINE, panels, TERMS);
+    b->crossings = term(start + index * LINE, panels, CROSSINGS);
+    b->pitch = panels * LINE;
+    if (crossed < count)
+        multiply_plain(b, crossed, count);
+    if (crossed)
+        multiply_crossed(b, crossed);
+}
+
+/* Each of four vectors' sum of lanes. */
+INLINE __m128i totals(const vec *parts)
+{
+    vec sums =
+        _mm256_hadd_epi32(_mm256_hadd_epi32(parts[0], parts[1]), _mm256_hadd_epi32(parts[2], parts[3]));
+    return _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+}
+
+/* Works out where four vectors' sums start: at their lowerings and, in crossed tiles, less their x0 x1. */
+INLINE void find_starts(batch *b, size_t first, int is_crossed)
+{
+    const int16_t *x = b->x + first * b->stride;
+    vec lowered[4], crossed[4];
+    EACH(v, 4) lowered[v] = crossed[v] = all(0);
+    size_t i = 0;
+    do {
+        EACH(v, 4)
+        {
+            vec numbers = load(x + v * b->stride + i);
+            accumulate(lowered + v, numbers, _mm256_set1_epi16(-128));
+            if (is_crossed)
+                accumulate(crossed + v, numbers, _mm256_srli_epi64(numbers, 32));
+        }
+    } while ((i += EGRU_ROW_WORDS) < b->stride);
+    if (is_crossed) {
+        _mm_storeu_si128((__m128i *)(b->crossed[0] + first), _mm_sub_epi32(totals(lowered), totals(crossed)));
+        _mm_storeu_si128((__m128i *)(b->crossed[1] + first),
+                         _mm_sub_epi32(_mm_setzero_si128(), totals(crossed)));
+    } else {
+        _mm_storeu_si128((__m128i *)(b->lowered + first), totals(lowered));
+    }
 }
 
 EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, const egru_operand *operand)
 {
     const egru_product p = *product;
-    const egru_operand o = *operand;
-    int is_crossed = o.bits < 15 && o.count >= CROSSED_LEAST_VECTORS && o.width >= CROSSED_LEAST_COLUMNS;
-    tally tallies[EGRU_BLOCK_ROWS];
+    size_t count = operand->count, fours = count / 4 * 4;
+    int gains =
+        operand->bits < 15 && count >= CROSSED_LEAST_VECTORS && operand->width >= CROSSED_LEAST_COLUMNS;
+    size_t crossed = gains ? fours : 0;
+    batch b;
+    b.x = operand->data;
+    b.stride = egru_padded(operand->width);
+    b.width = operand->width;
+    for (size_t first = 0; first < crossed; first += 4)
+        find_starts(&b, first, 1);
+    for (size_t first = crossed; first < fours; first += 4)
+        find_starts(&b, first, 0);
+    for (size_t v = fours; v < count; v++)
+        b.lowered[v] = _mm256_cvtsi256_si32(lowering(b.x + v * b.stride, b.width));
+    int32_t falls[EGRU_BLOCK_ROWS], signs = 0;
+    for (size_t v = 0; v < count; v++)
+        signs |= falls[v] = fall_of(&p, operand, v);
+
     vec fine[EGRU_BLOCK_ROWS][2];
-    for (size_t v = 0; v < o.count; v++) {
-        const int16_t *x = o.data + v * egru_padded(o.width);
-        tallies[v].fall = fall_of(&p, &o, v);
-        tallies[v].lowered = _mm256_cvtsi256_si32(lowering(x, o.width));
-        tallies[v].crossed[1] = is_crossed ? crossing(x, o.width) : 0;
-        tallies[v].crossed[0] = egru_add(tallies[v].crossed[1], tallies[v].lowered);
-    }
     EACH_GROUP(g, &p)
     {
         for (uint32_t index = 0; index < g->panels; index++) {
             if (g->residual) {
-                multiply(&o, tallies, p.packed + g->residual, g->panels, index, is_crossed);
-                for (size_t v = 0; v < o.count; v++)
-                    EACH(i, 2) fine[v][i] = tallies[v].sums[i];
+                multiply(&b, crossed, count, p.packed + g->residual, g->panels, index);
+                memcpy(fine, b.sums, count * sizeof *fine);
             }
-            multiply(&o, tallies, p.packed + g->main, g->panels, index, is_crossed);
-            for (size_t v = 0; g->residual && v < o.count; v++)
-                add_residual(tallies[v].sums, fine[v], 2);
+            multiply(&b, crossed, count, p.packed + g->main, g->panels, index);
+            for (size_t v = 0; g->residual && v < count; v++)
+                add_residual(b.sums[v], fine[v], 2);
             finisher to = finisher_of(&p, p.packed + g->main + index * LINE, g->panels,
                                       p.out + g->row + index * PANEL, 2);
-            for (const tally *next = tallies; next < tallies + o.count; next++)
-                finish(&p, &to, next->sums, 2, next->fall);
+            for (size_t v = 0; signs >= 0 && v < count; v++)
+                finish_falling(&p, &to, b.sums[v], 2, falls[v]);
+            for (size_t v = 0; signs < 0 && v < count; v++)
+                finish(&p, &to, b.sums[v], 2, falls[v]);
         }
     }
 }

@@ -87,6 +87,19 @@ typedef struct egru_cell {
     int32_t most_update;
 } egru_cell;
 
+/* Rows in scratch, and their places among a caller's floats: `count` sequences at each of `steps` steps. */
+typedef struct egru_grid {
+    int32_t *rows;
+    int16_t *exponents;
+    size_t stride;
+    uint32_t width;
+    uint32_t steps;
+    uint32_t count;
+    uint32_t *floats;
+    size_t step_stride;
+    size_t batch_stride;
+} egru_grid;
+
 typedef enum egru_function { EGRU_SIGMOID_Q30, EGRU_TANH_Q24, EGRU_DECAY_Q30 } egru_function;
 
 /* Plain loops, which egru_lanes.h writes once and each backend compiles for its own instruction set. Shifts
@@ -121,6 +134,12 @@ typedef struct egru_backend {
                            uint32_t width);
     void (*to_floats)(void *out, const int32_t *in, uint32_t width, int32_t exponent);
     egru_lanes lanes;
+#if !EGRU_LEAN
+    /* Those two for many rows, which small models gain from; or NULL. The first tells whether all are finite.
+     */
+    int (*from_grid)(const egru_grid *grid, const uint32_t *offsets, const uint32_t *scales);
+    void (*to_grid)(const egru_grid *grid);
+#endif
 } egru_backend;
 
 extern const egru_backend egru_scalar_backend;

@@ -9,12 +9,38 @@ static int32_t *element(const egru_frame *frame, const egru_buffer *buffer, uint
            step * buffer->step_stride;
 }
 
+#if !EGRU_LEAN
+/* Whether the span has several rows, which lie at regular places among the caller's floats. If so, fills in
+ * `grid`. */
+static int is_grid(egru_grid *grid, const egru_frame *frame, const egru_rows *rows, const egru_buffer *buffer)
+{
+    if (frame->span.rows == 1 || !frame->backend->from_grid || frame->call->lengths ||
+        buffer->number != EGRU_FLOAT)
+        return 0;
+    *grid = (egru_grid){rows->data,
+                        rows->exponents,
+                        rows->stride,
+                        rows->width,
+                        frame->span.steps,
+                        frame->count,
+                        (uint32_t *)element(frame, buffer, 0, frame->span.first_step),
+                        buffer->step_stride,
+                        buffer->batch_stride};
+    return 1;
+}
+#endif
+
 egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
 {
     const egru_buffer *buffer = frame->call->inputs + op->arg[0];
     const uint32_t *offsets = (const uint32_t *)(frame->model->data + op->arg[1]);
     const uint32_t *scales = (const uint32_t *)(frame->model->data + op->arg[2]);
     egru_rows out = egru_span_rows(frame, op->out);
+#if !EGRU_LEAN
+    egru_grid grid;
+    if (is_grid(&grid, frame, &out, buffer))
+        return frame->backend->from_grid(&grid, offsets, scales) ? EGRU_OK : EGRU_NOT_FINITE;
+#endif
     EGRU_EACH_STEP(frame, at)
     {
         for (uint32_t sequence = 0; sequence < at.count; sequence++) {
@@ -77,6 +103,13 @@ static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t sh
 void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer)
 {
     egru_rows in = egru_span_rows(frame, value);
+#if !EGRU_LEAN
+    egru_grid grid;
+    if (is_grid(&grid, frame, &in, buffer)) {
+        frame->backend->to_grid(&grid);
+        return;
+    }
+#endif
     EGRU_EACH_STEP(frame, at)
     {
         for (uint32_t sequence = 0; sequence < at.count; sequence++) {

@@ -8,96 +8,104 @@ INLINE vec tanh_q24(vec p, const tails *tail, int half)
     return select_negative(p, subtract(small, all(EGRU_ONE_Q24)), subtract(all(EGRU_ONE_Q24), small));
 }
 
-#define EACH_HALF(half) UNROLLED for (int half = 0; half < halves; half++)
+/* The two vectors of a pair: neighbours in a row, or the last of two rows. If `halves` is 1, the first alone.
+ */
+typedef struct pair {
+    const int32_t *gate[2];
+    int32_t *out[2];
+    int32_t *state[2];
+    int halves;
+} pair;
 
-/* Runs `statement` along a row, with `i` and `halves` set. A pair may be wider than the row's padding. */
-#define EACH_PAIR(width, statement)                                                                          \
-    do {                                                                                                     \
-        size_t i = 0, spare = 2 * EGRU_LANES > EGRU_ROW_WORDS ? EGRU_LANES : 0;                              \
-        for (const int halves = 2; i + spare < (width); i += 2 * EGRU_LANES)                                 \
-            statement;                                                                                       \
-        for (const int halves = 1; spare && i < (width); i += EGRU_LANES)                                    \
-            statement;                                                                                       \
-    } while (0)
+#define EACH_HALF(half) UNROLLED for (int half = 0; half < 2; half++) if (half < at.halves)
 
-INLINE void load_pair(vec *pair, const int32_t *from, int halves)
-{
-    pair[0] = load(from);
-    pair[1] = load(from + (halves - 1) * EGRU_LANES);
-}
+typedef enum pass { RESETTING, PROPOSING, UPDATING, UPDATING_WITHIN_BOUNDS } pass;
 
 /* The cell goes in three passes, each short enough for a core to overlap its turns. `out` holds the
  * candidate's recurrent share, then the part of it that passes the reset gate, then the candidate. */
-
-INLINE void reset_units(const cubics *table, const int32_t *gate, int32_t *out, int halves)
+INLINE void pass_pair(pass kind, const egru_cell *cell, const cubics *table, pair at)
 {
     vec p[2];
-    load_pair(p, gate, halves);
-    tails reset = sigmoid_tails(table, p, 0);
     EACH_HALF(half)
     {
-        vec memory = load(out + half * EGRU_LANES), small = times_tail(memory, &reset, half, 1);
-        store(out + half * EGRU_LANES, select_negative(p[half], small, subtract(memory, small)));
+        p[half] = load(at.gate[half]);
+        if (kind == PROPOSING)
+            p[half] = add(p[half], load(at.out[half]));
+        if (kind == UPDATING_WITHIN_BOUNDS)
+            p[half] = clamp(p[half], cell->least_update, cell->most_update);
+    }
+    p[1] = p[at.halves - 1];
+    tails tail = sigmoid_tails(table, p, 0);
+    EACH_HALF(half)
+    {
+        vec result;
+        if (kind == RESETTING) {
+            vec memory = load(at.out[half]), small = times_tail(memory, &tail, half, 1);
+            result = select_negative(p[half], small, subtract(memory, small));
+        } else if (kind == PROPOSING) {
+            result = tanh_q24(p[half], &tail, half);
+        } else {
+            vec fresh = load(at.out[half]), old = load(at.state[half]);
+            vec step = half_rounded(times_tail(subtract(fresh, old), &tail, half, 2));
+            result = select_negative(p[half], subtract(fresh, step), add(old, step));
+            store(at.state[half], result);
+        }
+        store(at.out[half], result);
     }
 }
 
-INLINE void candidate_units(const cubics *table, const int32_t *gate, int32_t *out, int halves)
+/* How much of a row whole pairs cover. What is left is one vector at most. */
+INLINE size_t paired_width(uint32_t width)
 {
-    vec p[2], memory[2];
-    load_pair(p, gate, halves);
-    load_pair(memory, out, halves);
-    EACH(half, 2) p[half] = add(p[half], memory[half]);
-    tails candidate = sigmoid_tails(table, p, 0);
-    EACH_HALF(half) store(out + half * EGRU_LANES, tanh_q24(p[half], &candidate, half));
+    return (width + EGRU_LANES - 1) / (2 * EGRU_LANES) * (2 * EGRU_LANES);
 }
 
-/* `bounds` is NULL where the update gate has none. */
-INLINE void update_units(const cubics *table, const int32_t *gate, int32_t *out, int32_t *state,
-                         const egru_cell *bounds, int halves)
+INLINE void pass_rows(pass kind, const egru_cell *cell, const cubics *table, const int32_t *gates,
+                      uint32_t count)
 {
-    vec z[2];
-    load_pair(z, gate, halves);
-    if (bounds)
-        EACH(half, 2) z[half] = clamp(z[half], bounds->least_update, bounds->most_update);
-    tails update = sigmoid_tails(table, z, 0);
-    EACH_HALF(half)
-    {
-        vec fresh = load(out + half * EGRU_LANES), old = load(state + half * EGRU_LANES);
-        vec step = half_rounded(times_tail(subtract(fresh, old), &update, half, 2));
-        vec next = select_negative(z[half], subtract(fresh, step), add(old, step));
-        store(state + half * EGRU_LANES, next);
-        store(out + half * EGRU_LANES, next);
+    size_t paired = paired_width(cell->width);
+    const int32_t *gate = gates;
+    int32_t *out = cell->out, *state = cell->state;
+    for (uint32_t left = paired ? count : 0; left--;) {
+        for (size_t i = 0, j = EGRU_LANES; i < paired; i += 2 * EGRU_LANES, j += 2 * EGRU_LANES)
+            pass_pair(kind, cell, table,
+                      (pair){{gate + i, gate + j}, {out + i, out + j}, {state + i, state + j}, 2});
+        gate += cell->gate_stride, out += cell->out_stride, state += cell->state_stride;
     }
+    if (paired >= cell->width)
+        return;
+    pair at = {{gates + paired}, {cell->out + paired}, {cell->state + paired}, 2};
+    for (; count >= 2; count -= 2) {
+        at.gate[1] = at.gate[0] + cell->gate_stride;
+        at.out[1] = at.out[0] + cell->out_stride;
+        at.state[1] = at.state[0] + cell->state_stride;
+        pass_pair(kind, cell, table, at);
+        at.gate[0] = at.gate[1] + cell->gate_stride;
+        at.out[0] = at.out[1] + cell->out_stride;
+        at.state[0] = at.state[1] + cell->state_stride;
+    }
+    at.halves = 1;
+    if (count)
+        pass_pair(kind, cell, table, at);
 }
-
-#define PASS(gates, statement)                                                                               \
-    do {                                                                                                     \
-        const int32_t *gate = (gates);                                                                       \
-        int32_t *out = cell->out, *state = cell->state;                                                      \
-        for (uint32_t left = count; left--;                                                                  \
-             gate += cell->gate_stride, out += cell->out_stride, state += cell->state_stride)                \
-            EACH_PAIR(width, statement);                                                                     \
-    } while (0)
 
 EGRU_TARGET static void update(const egru_cell *cell, uint32_t count)
 {
     const cubics table = cubics_of(cell->table);
-    size_t width = cell->width;
     if (cell->reset)
-        PASS(cell->reset, reset_units(&table, gate + i, out + i, halves));
-    PASS(cell->candidate, candidate_units(&table, gate + i, out + i, halves));
+        pass_rows(RESETTING, cell, &table, cell->reset, count);
+    pass_rows(PROPOSING, cell, &table, cell->candidate, count);
     if (LIKELY(cell->least_update == INT32_MIN && cell->most_update == INT32_MAX))
-        PASS(cell->update, update_units(&table, gate + i, out + i, state + i, NULL, halves));
+        pass_rows(UPDATING, cell, &table, cell->update, count);
     else
-        PASS(cell->update, update_units(&table, gate + i, out + i, state + i, cell, halves));
+        pass_rows(UPDATING_WITHIN_BOUNDS, cell, &table, cell->update, count);
 }
 
-INLINE void activate_units(int32_t *values, const cubics *table, egru_function function, int halves)
+INLINE void activate_pair(int32_t *values, const cubics *table, egru_function function, int halves)
 {
-    vec p[2];
-    load_pair(p, values, halves);
+    vec p[2] = {load(values), load(values + (halves - 1) * EGRU_LANES)};
     tails tail = sigmoid_tails(table, p, function == EGRU_DECAY_Q30);
-    EACH_HALF(half)
+    UNROLLED for (int half = 0; half < halves; half++)
     {
         vec result =
             function == EGRU_TANH_Q24 ? tanh_q24(p[half], &tail, half) : tail_shifted(&tail, half, 14);
@@ -107,14 +115,23 @@ INLINE void activate_units(int32_t *values, const cubics *table, egru_function f
     }
 }
 
+INLINE void activate_row(int32_t *values, uint32_t width, const cubics *table, egru_function function)
+{
+    size_t paired = paired_width(width);
+    for (size_t i = 0; i < paired; i += 2 * EGRU_LANES)
+        activate_pair(values + i, table, function, 2);
+    if (paired < width)
+        activate_pair(values + paired, table, function, 1);
+}
+
 EGRU_TARGET static void activate(int32_t *values, uint32_t width, const int16_t *table,
                                  egru_function function)
 {
     const cubics found = cubics_of(table);
     if (function == EGRU_SIGMOID_Q30)
-        EACH_PAIR(width, activate_units(values + i, &found, EGRU_SIGMOID_Q30, halves));
+        activate_row(values, width, &found, EGRU_SIGMOID_Q30);
     else if (function == EGRU_TANH_Q24)
-        EACH_PAIR(width, activate_units(values + i, &found, EGRU_TANH_Q24, halves));
+        activate_row(values, width, &found, EGRU_TANH_Q24);
     else
-        EACH_PAIR(width, activate_units(values + i, &found, EGRU_DECAY_Q30, halves));
+        activate_row(values, width, &found, EGRU_DECAY_Q30);
 }

@@ -94,26 +94,35 @@ INLINE finisher finisher_of(const egru_product *product, const uint8_t *terms, u
     return found;
 }
 
+#define FINISH(expression)                                                                                   \
+    do {                                                                                                     \
+        EACH(i, count)                                                                                       \
+        {                                                                                                    \
+            vec addend = load(to->addends + i * EGRU_LANES), scaled = mul_high(sums[i], to->factors[i]);     \
+            store(to->out + i * EGRU_LANES, expression);                                                     \
+        }                                                                                                    \
+        to->addends += to->addend_stride;                                                                    \
+        to->out += product->out_stride;                                                                      \
+    } while (0)
+
+/* `finish`, where `fall` is not negative. */
+INLINE void finish_falling(const egru_product *product, finisher *to, const vec *sums, uint32_t count,
+                           int32_t fall)
+{
+    FINISH(add(shift_right(scaled, fall), addend));
+}
+
 /* egru_finish for `count` vectors of one sequence's sums, where `fall` is minus its rise. */
 INLINE void finish(const egru_product *product, finisher *to, const vec *sums, uint32_t count, int32_t fall)
 {
-#define FINISH(expression)                                                                                   \
-    EACH(i, count)                                                                                           \
-    {                                                                                                        \
-        vec addend = load(to->addends + i * EGRU_LANES);                                                     \
-        vec scaled = mul_high(sums[i], to->factors[i]);                                                      \
-        store(to->out + i * EGRU_LANES, expression);                                                         \
-    }
     if (LIKELY(fall >= 0)) {
-        FINISH(add(shift_right(scaled, fall), addend))
+        finish_falling(product, to, sums, count, fall);
     } else if (product->mode == EGRU_FLOATING) {
-        FINISH(add(scaled, shift_right(addend, -fall)))
+        FINISH(add(scaled, shift_right(addend, -fall)));
     } else {
         int32_t shift = egru_min(-fall, 29), limit = EGRU_SATURATION >> shift;
-        FINISH(add(shift_left(clamp(scaled, -limit, limit), shift), addend))
+        FINISH(add(shift_left(clamp(scaled, -limit, limit), shift), addend));
     }
-    to->addends += to->addend_stride;
-    to->out += product->out_stride;
 }
 
 INLINE int32_t fall_of(const egru_product *product, const egru_operand *operand, size_t vector)

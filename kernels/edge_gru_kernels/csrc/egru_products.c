@@ -33,10 +33,11 @@ void egru_op_dense(const egru_frame *frame, const egru_op *op)
     product.out = out.data;
     egru_operand operand = operand_for(frame, product.matrix, op->arg[2]);
     frame->backend->narrow(&operand, in.data, in.stride);
-    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
-        operand.shifts[row] += in.exponents[row];
-        int32_t rise = op->arg[1] ? 0 : egru_max(product.gap + operand.shifts[row], 0);
-        out.exponents[row] = egru_exponent(product.matrix->bias_exponent + rise);
+    int32_t *shifts = operand.shifts, gap = product.gap, least = product.matrix->bias_exponent;
+    int32_t most_rise = op->arg[1] ? 0 : INT32_MAX;
+    for (size_t row = 0, rows = egru_row_count(frame); row < rows; row++) {
+        shifts[row] += in.exponents[row];
+        out.exponents[row] = egru_exponent(least + egru_clamp(gap + shifts[row], 0, most_rise));
     }
     frame->backend->linear(&product, &operand);
 }

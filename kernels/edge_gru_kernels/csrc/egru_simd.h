@@ -9,7 +9,7 @@
 
 #ifdef __GNUC__
 #define INLINE EGRU_TARGET static inline __attribute__((always_inline))
-#define NOINLINE __attribute__((noinline))
+#define NOINLINE __attribute__((noinline, aligned(64))) /* or its speed varies with what is linked before */
 #define LIKELY(test) __builtin_expect(test, 1)
 #else
 #define INLINE static __forceinline
@@ -70,13 +70,12 @@ INLINE vec clamp(vec value, int32_t least, int32_t most)
     return smaller(larger(value, all(least)), all(most));
 }
 
+#include "egru_floats.h"
 #include "egru_gates.h"
 #include "egru_panels.h"
 #include "egru_rows.h"
 
-/* ---- Narrowing ---- */
-
-INLINE void narrow_row(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
+INLINE void narrow_words(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
 {
     vec row[ROW_VECTORS], half = all((int32_t)((UINT32_C(1) << shift) >> 1));
     load_words(row, from, inside);
@@ -84,77 +83,43 @@ INLINE void narrow_row(int16_t *to, const int32_t *from, const vec *inside, int3
     store_narrowed(to, row);
 }
 
+INLINE int32_t narrow_row(int16_t *to, const int32_t *from, size_t last, const vec *inside, int32_t shift)
+{
+    for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
+        narrow_words(to + i, from + i, NULL, shift);
+    narrow_words(to + last, from + last, inside, shift);
+    return shift;
+}
+
 /* Leaves zeros past the width, so that products need no tail. */
-EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
+INLINE void narrow_rows(const egru_operand *operand, const int32_t *in, size_t stride, size_t padded)
 {
     const egru_operand o = *operand;
     uint32_t too_large = UINT32_MAX << egru_min(o.bits + o.least_shift, 31);
     vec inside[ROW_VECTORS];
-    size_t last = last_words(o.width, inside), padded = egru_padded(o.width);
+    size_t last = padded - EGRU_ROW_WORDS;
+    last_words(o.width, inside);
     int16_t *out = o.data;
     for (size_t vector = 0; vector < o.count; vector++, in += stride, out += padded) {
         vec bits = magnitude_bits(in, last, inside);
         /* As a branch, this lets the product start before the search has ended. */
-        int32_t shift = o.least_shift;
-        if (any_high_bits(bits, too_large))
-            shift = egru_narrowing_shift(operand, largest_unsigned(bits));
-        o.shifts[vector] = shift;
-        for (size_t i = 0; i < last; i += EGRU_ROW_WORDS)
-            narrow_row(out + i, in + i, NULL, shift);
-        narrow_row(out + last, in + last, inside, shift);
+        if (LIKELY(!any_high_bits(bits, too_large)))
+            o.shifts[vector] = narrow_row(out, in, last, inside, o.least_shift);
+        else
+            o.shifts[vector] =
+                narrow_row(out, in, last, inside, egru_narrowing_shift(operand, largest_unsigned(bits)));
     }
 }
 
-/* ---- Floats ---- */
-
-INLINE vec power_of_two(int32_t exponent)
+/* Short rows get loops of their own, with nothing in them to count. */
+EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
-    return all((exponent + 127) << 23);
-}
-
-/* Stores (in - offsets) * scales, and returns the larger of `largest` and their sizes. */
-INLINE vec scale_floats(int32_t *out, vec in, vec offsets, vec scales, vec largest)
-{
-    vec scaled = multiply_floats(subtract_floats(in, offsets), scales);
-    store(out, scaled);
-    return max_unsigned(largest, add(scaled, scaled)); /* doubling drops the sign */
-}
-
-EGRU_TARGET static int32_t from_floats(int32_t *out, const void *in, const uint32_t *offsets,
-                                       const uint32_t *scales, uint32_t width)
-{
-    const uint32_t *floats = in;
-    size_t i = 0;
-    uint32_t rest = width % EGRU_LANES;
-    vec largest = all(0);
-    for (; i < width - rest; i += EGRU_LANES)
-        largest = scale_floats(out + i, load(floats + i), load(offsets + i), load(scales + i), largest);
-    if (rest)
-        largest = scale_floats(out + i, load_first(floats + i, rest), load_first(offsets + i, rest),
-                               load_first(scales + i, rest), largest);
-    int32_t exponent = egru_input_exponent(largest_unsigned(largest) >> 1);
-    for (i = 0; i < width && exponent != EGRU_INFINITE; i += EGRU_LANES)
-        store(out + i, truncated(multiply_floats(load(out + i), power_of_two(-exponent))));
-    return exponent;
-}
-
-INLINE vec floats_of(const int32_t *in, int32_t exponent)
-{
-    return multiply_floats(nearest_floats(load(in)), power_of_two(exponent));
-}
-
-EGRU_TARGET static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t exponent)
-{
-    if (!egru_is_plain_exponent(exponent)) {
-        egru_to_floats_scalar(out, in, width, exponent);
-        return;
-    }
-    size_t i = 0;
-    uint32_t rest = width % EGRU_LANES;
-    for (; i < width - rest; i += EGRU_LANES)
-        store((uint32_t *)out + i, floats_of(in + i, exponent));
-    if (rest)
-        store_first((uint32_t *)out + i, rest, floats_of(in + i, exponent));
+    if (operand->width <= EGRU_ROW_WORDS)
+        narrow_rows(operand, in, stride, EGRU_ROW_WORDS);
+    else if (operand->width <= 2 * EGRU_ROW_WORDS)
+        narrow_rows(operand, in, stride, 2 * EGRU_ROW_WORDS);
+    else
+        narrow_rows(operand, in, stride, egru_padded(operand->width));
 }
 
 #define SIMD_BACKEND(backend_name, cpu_test)                                                                 \
@@ -168,4 +133,6 @@ EGRU_TARGET static void to_floats(void *out, const int32_t *in, uint32_t width, 
      .activate = activate,                                                                                   \
      .from_floats = from_floats,                                                                             \
      .to_floats = to_floats,                                                                                 \
-     .lanes = EGRU_LANES_TABLE}
+     .lanes = EGRU_LANES_TABLE,                                                                              \
+     .from_grid = from_grid,                                                                                 \
+     .to_grid = to_grid}
