@@ -49,11 +49,11 @@ def write_bundle(
 ) -> Bundle:
     """Writes a model as C. Others that the folder holds stay there, and share its runtime."""
     if model.record.get("forward_assumed"):
+        layers = model.record["read"]["layers"]
+        confirm = f"If it is right, export again with --layers {layers}. " if layers else ""
         raise EdgeGruError(
             f"The forward pass of {model.runtime.origin} is a guess, which must not reach firmware:\n\n"
-            f"{model.record['forward']}\n\n"
-            f"If it is right, export again with --layers {model.record['read']['layers']}. "
-            "If not, give --layers, --model, or --data with your own `expected` outputs."
+            f"{model.record['forward']}\n\n{confirm}`edge-gru inspect` shows how to confirm or correct it."
         )
     return write_sources(model, Path(folder), name, all_ops, max_steps)
 

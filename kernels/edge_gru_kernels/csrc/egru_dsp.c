@@ -397,19 +397,10 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
         memcpy(__builtin_assume_aligned((uint32_t *)out + i, 4), &number.bits, sizeof number);
     }
 }
-#define WITH_FPU(own, scalar) own
-#else
-#define WITH_FPU(own, scalar) scalar
-#endif
 
-const egru_backend egru_dsp_backend = {
-    .name = "dsp",
-    .narrow = narrow,
-    .linear = linear,
-    .update = update,
-    .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),
-    .from_floats = EGRU_IF(EGRU_BIT(INPUT), WITH_FPU(from_floats, egru_from_floats_scalar)),
-    .to_floats = WITH_FPU(to_floats, egru_to_floats_scalar),
-    .lanes = EGRU_LANES_TABLE,
-};
+const egru_backend egru_dsp_backend = IN_PLACE_BACKEND("dsp", narrow, update, from_floats, to_floats);
+#else
+const egru_backend egru_dsp_backend =
+    IN_PLACE_BACKEND("dsp", narrow, update, egru_from_floats_scalar, egru_to_floats_scalar);
+#endif
 #endif

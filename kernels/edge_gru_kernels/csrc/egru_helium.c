@@ -27,23 +27,26 @@ static void narrow(const egru_operand *operand, const int32_t *in, size_t stride
     }
 }
 
+/* For the three rows, at most, that whole groups leave over. */
+static inline void add_dot(int32_t *sum, const int8_t *weights, const int16_t *x, size_t columns)
+{
+    __asm__("dlstp.16 lr, %3\n"
+            "1:\n\t"
+            "vldrh.u16 q0, [%2], #16\n\t"
+            "vldrb.s16 q1, [%1], #8\n\t"
+            "vmlava.s16 %0, q0, q1\n\t"
+            "letp lr, 1b"
+            : "+Te"(*sum), "+l"(weights), "+r"(x)
+            : "r"(columns)
+            : "q0", "q1", "lr", "memory");
+}
+
 static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
                             size_t columns)
 {
-    EGRU_ROLLED
-    for (int row = 0; row < GROUP; row++) {
-        const int8_t *weight = rows[row];
-        const int16_t *next = x;
-        __asm__("dlstp.16 lr, %3\n"
-                "1:\n\t"
-                "vldrh.u16 q0, [%2], #16\n\t"
-                "vldrb.s16 q1, [%1], #8\n\t"
-                "vmlava.s16 %0, q0, q1\n\t"
-                "letp lr, 1b"
-                : "+Te"(sums[row]), "+l"(weight), "+r"(next)
-                : "r"(columns)
-                : "q0", "q1", "lr", "memory");
-    }
+    add_dot(sums, rows[0], x, columns);
+    add_dot(sums + 1, rows[1], x, columns);
+    add_dot(sums + 2, rows[2], x, columns);
 }
 
 /* clang-format off */
@@ -238,19 +241,10 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
         vstrwq_p_u32((uint32_t *)out + i, vreinterpretq_u32_f32(value), inside);
     }
 }
-#define WITH_FPU(own, scalar) own
-#else
-#define WITH_FPU(own, scalar) scalar
-#endif
 
-const egru_backend egru_helium_backend = {
-    .name = "helium",
-    .narrow = narrow,
-    .linear = linear,
-    .update = update,
-    .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),
-    .from_floats = EGRU_IF(EGRU_BIT(INPUT), WITH_FPU(from_floats, egru_from_floats_scalar)),
-    .to_floats = WITH_FPU(to_floats, egru_to_floats_scalar),
-    .lanes = EGRU_LANES_TABLE,
-};
+const egru_backend egru_helium_backend = IN_PLACE_BACKEND("helium", narrow, update, from_floats, to_floats);
+#else
+const egru_backend egru_helium_backend =
+    IN_PLACE_BACKEND("helium", narrow, update, egru_from_floats_scalar, egru_to_floats_scalar);
+#endif
 #endif

@@ -1,5 +1,5 @@
 /* Products that read their weights in place, four rows at a time. A backend includes this file, defines the
- * two functions that it declares, and puts `linear` in its table. */
+ * two functions that it declares, and makes its table with IN_PLACE_BACKEND. */
 #include "egru_backend.h"
 
 enum { GROUP = 4 }; /* rows, for which each activation is loaded once */
@@ -151,3 +151,13 @@ EGRU_SMALL static void linear(const egru_product *product, const egru_operand *o
         multiply_vector(product, operand->data + vector * egru_padded(operand->width),
                         product->out + vector * product->out_stride, product->gap + operand->shifts[vector]);
 }
+
+#define IN_PLACE_BACKEND(its_name, its_narrow, its_update, its_from_floats, its_to_floats)                   \
+    {.name = its_name,                                                                                       \
+     .narrow = its_narrow,                                                                                   \
+     .linear = linear,                                                                                       \
+     .update = its_update,                                                                                   \
+     .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),                                         \
+     .from_floats = EGRU_IF(EGRU_BIT(INPUT), its_from_floats),                                               \
+     .to_floats = its_to_floats,                                                                             \
+     .lanes = EGRU_LANES_TABLE}

@@ -62,13 +62,5 @@ void egru_activate_scalar(int32_t *values, uint32_t width, const int16_t *table,
                                                  : egru_decay_q30(table, values[i]);
 }
 
-const egru_backend egru_scalar_backend = {
-    .name = "scalar",
-    .narrow = egru_narrow_scalar,
-    .linear = linear,
-    .update = egru_update_scalar,
-    .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),
-    .from_floats = EGRU_IF(EGRU_BIT(INPUT), egru_from_floats_scalar),
-    .to_floats = egru_to_floats_scalar,
-    .lanes = EGRU_LANES_TABLE,
-};
+const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, egru_update_scalar,
+                                                          egru_from_floats_scalar, egru_to_floats_scalar);
