@@ -133,7 +133,7 @@ class _Builder:
             case g.Window(anchor="start", limit=0):
                 return self._window(node, x)
         raise NoFairBaselineError(
-            f"No FP32 timing: layer '{node.name or type(node).__name__}' has no standard ONNX form here, and "
+            f"No FP32 timing: layer '{node.label}' has no standard ONNX form here, and "
             "a rebuilt one would be unfairly slow. Time it in its own framework."
         )
 

@@ -22,10 +22,6 @@ CHUNK_VALUES = 1 << 23  # held at a time, in all layers
 _LAYER_SEQUENCES = 256
 
 
-def step_values(graph: g.Graph) -> int:
-    return sum(node.width for node in graph.nodes)
-
-
 def float_outputs(graph: g.Graph, samples: Samples) -> list[NDArray[Any]]:
     """A lone long sequence goes in pieces, where the graph can carry its state from one to the next."""
     piece = _piece_steps(graph)
@@ -100,7 +96,7 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 
 
 def _piece_steps(graph: g.Graph) -> int:
-    return max(CHUNK_VALUES // step_values(graph), 1)
+    return max(CHUNK_VALUES // graph.total_width, 1)
 
 
 def _can_resume(graph: g.Graph) -> bool:

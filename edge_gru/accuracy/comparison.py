@@ -78,7 +78,7 @@ def check(
         sum(rows[0].size for rows in samples.inputs) + sum(steps * width for _, steps, width in shapes)
     )
     if graphs:
-        held += samples.inputs[0].shape[1] * baseline.step_values(graphs.exported)
+        held += samples.inputs[0].shape[1] * graphs.exported.total_width
     totals = _Totals(loaded, samples, graphs, metric)
 
     def report(start: int, done: float) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export import layers
-from edge_gru_export.clocks import PER_SEQUENCE
+from edge_gru_export.clocks import is_sequence
 from edge_gru_export.graph import Array, Delay, Gru, Node, Reduce, Reset
 from edge_gru_export.layers import combine, dense, split
 from edge_gru_kernels.errors import EdgeGruError
@@ -181,7 +181,7 @@ def _summed(
 
 
 def _check(x: Node, cell: Cell, gates: int) -> None:
-    if x.clock in (None, PER_SEQUENCE):
+    if not is_sequence(x.clock):
         raise EdgeGruError(
             f"Layer '{cell.name}' needs a sequence but gets one vector. Check the order of the layers."
         )

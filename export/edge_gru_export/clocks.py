@@ -35,3 +35,7 @@ class SequenceClock:
 
 Clock = InputClock | FixedClock | ResampledClock | SequenceClock
 PER_SEQUENCE = SequenceClock()
+
+
+def is_sequence(clock: Clock | None) -> bool:
+    return clock not in (None, PER_SEQUENCE)

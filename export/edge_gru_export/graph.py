@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock, ResampledClock
+from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock, ResampledClock, is_sequence
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Axes, Port
 
@@ -28,6 +28,8 @@ ReduceKind = Literal["last", "first", "sum", "max", "count"]
 Reset = Literal["after", "before", "none"]
 Padding = Literal["zeros", "replicate", "reflect", "circular"]
 Anchor = Literal["start", "end", "centre", "mirror"]
+
+SMALLEST_OFFSET = 2.0**-100  # a smaller one could leave a denormal, which only some CPUs flush to zero
 
 _serials = itertools.count()
 
@@ -51,6 +53,10 @@ class Node:
     def source(self) -> Node:
         return self.sources[0]
 
+    @property
+    def label(self) -> str:
+        return self.name or type(self).__name__
+
     def _width(self) -> int:
         return self.source.width
 
@@ -61,8 +67,7 @@ class Node:
 
     def _require(self, holds: bool, problem: str) -> None:
         if not holds:
-            layer = self.name or type(self).__name__
-            raise EdgeGruError(f"Layer '{layer}' {problem}. Check the order of the model's layers.")
+            raise EdgeGruError(f"Layer '{self.label}' {problem}. Check the order of the model's layers.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +79,13 @@ class Input(Node):
     tokens: int = 0
     offset: NDArray[np.float32] | None = None
     shift: NDArray[np.int64] | None = None
+
+    def conditioning(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The offset and the shift, with the zeros written out."""
+        return (
+            np.zeros(self.width, np.float32) if self.offset is None else self.offset,
+            np.zeros(self.width, np.int64) if self.shift is None else self.shift,
+        )
 
     def _width(self) -> int:
         return self.columns
@@ -233,7 +245,7 @@ class Reduce(Node):
         return 1 if self.kind == "count" else self.source.width
 
     def _clock(self) -> Clock:
-        self._require(self.source.clock not in (None, PER_SEQUENCE), "needs a sequence but gets one vector")
+        self._require(is_sequence(self.source.clock), "needs a sequence but gets one vector")
         return PER_SEQUENCE
 
 
@@ -269,12 +281,26 @@ class Window(Node):
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether padding and stride alone place the windows."""
+        return self.anchor == "start" and not self.limit
+
+    @property
+    def only_pads(self) -> bool:
+        """Whether it does no more than lengthen or shorten the sequence."""
+        return self.is_plain and self.kernel == self.stride == 1
+
+    @property
+    def only_crops(self) -> bool:
+        return self.only_pads and max(self.before, self.after) <= 0
+
     def _width(self) -> int:
         return self.kernel * self.source.width
 
     def _clock(self) -> Clock:
         parent = self.source.clock
-        self._require(parent not in (None, PER_SEQUENCE), "needs a sequence but gets one vector")
+        self._require(is_sequence(parent), "needs a sequence but gets one vector")
         assert parent is not None
         grow = self.before + self.after - self.span + self.stride
         # Padding and then convolving, or convolving and then cropping, is one change of length.
@@ -320,6 +346,11 @@ class Graph:
                 if isinstance(node, Delay):
                     pending.insert(0, node.feed)
         return tuple(ordered)
+
+    @cached_property
+    def total_width(self) -> int:
+        """How many values all the nodes hold for one step."""
+        return sum(node.width for node in self.nodes)
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:

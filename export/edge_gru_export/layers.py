@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_gru_export.clocks import PER_SEQUENCE
+from edge_gru_export.clocks import PER_SEQUENCE, is_sequence
 from edge_gru_export.functions import ACTIVATIONS
 from edge_gru_export.graph import (
     Activation,
@@ -187,7 +187,7 @@ def softmax_over_time(x: Node, name: str = "") -> Node:
 
 def _on_one_clock(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """Repeats values per sequence at every step of the sequences beside them."""
-    clock = next((node.clock for node in nodes if node.clock not in (None, PER_SEQUENCE)), None)
+    clock = next((node.clock for node in nodes if is_sequence(node.clock)), None)
     if clock is None:
         return tuple(nodes)
     return tuple(Repeat((node,), clock) if node.clock == PER_SEQUENCE else node for node in nodes)

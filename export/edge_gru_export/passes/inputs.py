@@ -5,30 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_gru_export.graph import Affine, Array, Graph, Input, Node
+from edge_gru_export.graph import SMALLEST_OFFSET, Affine, Array, Graph, Input, Node
 from edge_gru_export.layers import affine
 
 SHIFT_LIMIT = 40
-_SMALLEST_OFFSET = 2.0**-100  # a smaller one could leave a denormal, which only some CPUs flush to zero
-
-
-def conditioning(node: Input) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """An input's offset and shift, with the zeros written out."""
-    return (
-        np.zeros(node.width, np.float32) if node.offset is None else node.offset,
-        np.zeros(node.width, np.int64) if node.shift is None else node.shift,
-    )
 
 
 def condition(node: Input, centre: Array, powers: Array) -> Node:
     """The same value, from an input that is less `centre` and times about 2**`powers`, and its undoing."""
-    old_offset, old_shift = conditioning(node)
+    old_offset, old_shift = node.conditioning()
     with np.errstate(over="ignore"):
         offset = (old_offset + centre * 2.0**-old_shift).astype(np.float32)
     offset = np.where(np.isfinite(offset), offset, old_offset)
-    offset[np.abs(offset) < _SMALLEST_OFFSET] = 0
+    offset[np.abs(offset) < SMALLEST_OFFSET] = 0
     shift = np.clip(old_shift + np.rint(powers), -SHIFT_LIMIT, SHIFT_LIMIT).astype(np.int64)
     moved = replace(node, offset=offset if offset.any() else None, shift=shift if shift.any() else None)
     return affine(

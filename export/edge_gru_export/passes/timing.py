@@ -48,9 +48,8 @@ def average_first(node: Node, readers: Readers) -> Node | None:
 
 def merge_windows(node: Node, readers: Readers) -> Node | None:
     """A pad before a window, or a crop after its convolution, becomes that window's own padding."""
-    if not _is_plain(node):
+    if not (isinstance(node, g.Window) and node.is_plain):
         return None
-    assert isinstance(node, g.Window)
     merged = _absorb_pad(node) or _absorb_crop(node, node.source, readers)
     return merged if merged and merged.clock == node.clock else None
 
@@ -67,18 +66,9 @@ def stream_windows(graph: Graph) -> Graph:
     return graph if stream_obstacle(delayed) else delayed
 
 
-def _is_plain(node: Node) -> bool:
-    return isinstance(node, g.Window) and node.anchor == "start" and not node.limit
-
-
-def _only_pads(window: g.Window) -> bool:
-    """Whether it does no more than lengthen or shorten the sequence."""
-    return _is_plain(window) and window.kernel == window.stride == 1
-
-
 def _absorb_pad(window: g.Window) -> Node | None:
     pad = window.source
-    if not isinstance(pad, g.Window) or not _only_pads(pad):
+    if not isinstance(pad, g.Window) or not pad.only_pads:
         return None
     if max(window.before, window.after) > 0:  # two paddings add up only if they go on in the same way
         same = pad.padding == window.padding and pad.padding in ("zeros", "replicate")
@@ -89,9 +79,9 @@ def _absorb_pad(window: g.Window) -> Node | None:
 
 
 def _absorb_crop(crop: g.Window, node: Node, readers: Readers) -> Node | None:
-    if not _only_pads(crop) or max(crop.before, crop.after) > 0 or len(readers(node)) != 1:
+    if not crop.only_crops or len(readers(node)) != 1:
         return None
-    if isinstance(node, g.Window) and _is_plain(node):
+    if isinstance(node, g.Window) and node.is_plain:
         before, after = node.before + crop.before * node.stride, node.after + crop.after * node.stride
         return replace(node, before=before, after=after)
     if isinstance(node, _Stepwise) and len(node.sources) == 1:
@@ -102,7 +92,7 @@ def _absorb_crop(crop: g.Window, node: Node, readers: Readers) -> Node | None:
 
 def _is_causal(window: g.Window) -> bool:
     keeps_pace = window.stride == 1 and window.before + window.after == window.span - 1
-    return _is_plain(window) and keeps_pace and window.after <= 0 and window.padding == "zeros"
+    return window.is_plain and keeps_pace and window.after <= 0 and window.padding == "zeros"
 
 
 def _delays(window: g.Window, group: str) -> Node:

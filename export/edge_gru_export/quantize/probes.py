@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from edge_gru_export.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.graph import Array, Graph, Input, Node
-from edge_gru_export.passes.inputs import conditioning
 from edge_gru_export.quantize.guards import float_inputs, readings
 from edge_gru_export.quantize.trials import Split, has_outputs, step_budget
 from edge_gru_kernels.errors import EdgeGruError
@@ -51,7 +50,7 @@ def _generate(graph: Graph, centres: Mapping[Node, Array], count: int, length: i
             inputs.append(np.stack([_tokens(rng, steps, node.tokens, kind) for kind in range(count)]))
             continue
         signals = np.stack([_signal(rng, steps, node.width, kind) for kind in range(count)])
-        offset, shift = conditioning(node)
+        offset, shift = node.conditioning()
         inputs.append(((signals * spreads[node] + centres[node]) * 2.0**-shift + offset).astype(np.float32))
     return Samples(tuple(inputs))
 

@@ -49,7 +49,7 @@ def step_budget(graph: Graph, work: float = _DATA_WORK) -> int:
 
 def longest_run(graph: Graph) -> int:
     """How many steps of one sequence are worth the time and memory."""
-    return max(min(step_budget(graph), _SEQUENCE_VALUES // _total_width(graph)), 64)
+    return max(min(step_budget(graph), _SEQUENCE_VALUES // graph.total_width), 64)
 
 
 def real_lengths(samples: Samples) -> NDArray[np.int64]:
@@ -86,7 +86,7 @@ def has_outputs(graph: Graph, samples: Samples) -> bool:
 def observe(graph: Graph, samples: Samples, nodes: Sequence[Node]) -> Iterator[list[tuple[Array, Mask]]]:
     """The float value of each node, and which of its steps are real, a few sequences at a time."""
     steps = max(rows.shape[1] for rows in samples.inputs)
-    size = max(_CHUNK_VALUES // (max(steps, 1) * _total_width(graph)), 1)
+    size = max(_CHUNK_VALUES // (max(steps, 1) * graph.total_width), 1)
     for start in range(0, len(samples), size):
         chunk = samples.take(slice(start, start + size))
         masks = [real_steps(graph, node, chunk.inputs, chunk.lengths) for node in nodes]
@@ -107,10 +107,6 @@ def first_steps(graph: Graph, samples: Samples, steps: int) -> Samples:
         for terminal, rows in zip(graph.inputs, samples.inputs, strict=True)
     )
     return Samples(inputs, None if samples.lengths is None else np.minimum(samples.lengths, steps))
-
-
-def _total_width(graph: Graph) -> int:
-    return sum(node.width for node in graph.nodes)
 
 
 def _choose_spans(lengths: NDArray[np.int64], budget: int, longest: int | None) -> list[Span]:

@@ -72,7 +72,7 @@ def _check_graph(graph: Graph) -> None:
     limits.check_limit("The model", len(graph.nodes), limits.MAX_NODES, "operations")
     weights = 0
     for node in graph.nodes:
-        layer = f"Layer '{node.name or type(node).__name__}'"
+        layer = f"Layer '{node.label}'"
         limits.check_limit(layer, node.width, limits.MAX_WIDTH, "features")
         limits.check_limit(layer, _matrix_columns(node), limits.MAX_COLUMNS, "inputs")
         for value in (getattr(node, field.name) for field in fields(node)):

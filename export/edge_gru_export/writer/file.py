@@ -100,7 +100,7 @@ def serialize(
 def _check_time_limits(graph: Graph) -> None:
     """The runtime would refuse such a file as inconsistent, which names no cause."""
     for node in graph.nodes:
-        layer, remedy = f"Layer '{node.name or type(node).__name__}'", "Do that step outside the model."
+        layer, remedy = f"Layer '{node.label}'", "Do that step outside the model."
         match node.clock:
             case InputClock(required=steps) | FixedClock(steps=steps) | ResampledClock(limit=steps):
                 check_limit(layer, steps, lib.EGRU_MAX_WIDTH, "steps as its set length", remedy)

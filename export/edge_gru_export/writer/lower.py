@@ -22,7 +22,6 @@ from edge_gru_kernels.states import state_words
 _FROM_Q24, _FROM_30_BITS = 9, 15
 _OWN_OPERATION = ("relu", "sigmoid", "tanh", "exp")
 _FAR_BOUND = 64
-_LEAST_OFFSET = 2.0**-100  # beside a smaller one, results would depend on whether the CPU flushes denormals
 
 
 class Lowering:
@@ -87,10 +86,9 @@ class Lowering:
     def _node(self, node: Node) -> Value:
         match node:
             case g.Input():
-                offsets = np.zeros(node.width) if node.offset is None else node.offset
-                scales = np.exp2(np.zeros(node.width) if node.shift is None else node.shift)
-                offsets = np.where(np.abs(offsets) < _LEAST_OFFSET, 0, offsets)
-                tables = [vector.astype("<f4").tobytes() for vector in (offsets, scales)]
+                offsets, shifts = node.conditioning()
+                offsets = np.where(np.abs(offsets) < g.SMALLEST_OFFSET, 0, offsets)
+                tables = [vector.astype("<f4").tobytes() for vector in (offsets, np.exp2(shifts))]
                 return self._make(
                     "INPUT", node.width, (), self._ports[node], *tables, least_shift=_FROM_30_BITS
                 )

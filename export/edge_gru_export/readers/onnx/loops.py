@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from edge_gru_export import cells, layers
-from edge_gru_export.clocks import PER_SEQUENCE, Clock
+from edge_gru_export.clocks import PER_SEQUENCE, Clock, is_sequence
 from edge_gru_export.graph import Input, Node, Window
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.onnx.call import Call, Rules, stored
@@ -16,7 +16,7 @@ from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
 from edge_gru_export.readers.symbolic.broadcast import align, name_axes
 from edge_gru_export.readers.symbolic.rolling import picked_step
 from edge_gru_export.readers.symbolic.tensor import constant_tensor
-from edge_gru_export.readers.symbolic.vectors import ancestors, is_sequence
+from edge_gru_export.readers.symbolic.vectors import ancestors
 from edge_gru_kernels.ports import BATCH, TIME
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce as fold
 from typing import Any, Literal
@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_gru_export import layers
+from edge_gru_export.cells import Function
+from edge_gru_export.clocks import is_sequence
 from edge_gru_export.graph import CombineKind, Constant, Embedding, Input, Node, Reduce, Softmax, Window
 from edge_gru_export.readers.symbolic.broadcast import align
 from edge_gru_export.readers.symbolic.refusals import Unsupported
 from edge_gru_export.readers.symbolic.tensor import Operand, Symbolic, along_features
-from edge_gru_export.readers.symbolic.vectors import is_sequence, take
+from edge_gru_export.readers.symbolic.vectors import take
 from edge_gru_kernels.ports import TIME
 
-Function = Callable[[Node], Node]
 Reduction = Literal["sum", "mean", "max", "min"]
 MAX_COPIES = 64  # of a layer that is applied to several vectors in each step
 MAX_POWER = 4

@@ -11,12 +11,13 @@ import numpy as np
 
 from edge_gru_export import cells, layers
 from edge_gru_export.cells import Cell, Function
+from edge_gru_export.clocks import is_sequence
 from edge_gru_export.graph import Node, Reset
 from edge_gru_export.layers import combine, dense, split
 from edge_gru_export.readers.symbolic.broadcast import align, name_axes
 from edge_gru_export.readers.symbolic.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.readers.symbolic.tensor import Operand, Symbolic
-from edge_gru_export.readers.symbolic.vectors import is_sequence, on_clock
+from edge_gru_export.readers.symbolic.vectors import on_clock
 from edge_gru_kernels.ports import BATCH, TIME
 
 CELL_STATE = " cell state"  # ends the name of an LSTM's c

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_gru_export.clocks import Clock, FixedClock
+from edge_gru_export.clocks import Clock, FixedClock, is_sequence
 from edge_gru_export.graph import Delay, Gru, Input, Node, Reduce, Repeat, Window
 from edge_gru_export.readers.symbolic.indexing import select
 from edge_gru_export.readers.symbolic.states import delay_for, rebuilt
 from edge_gru_export.readers.symbolic.tensor import Run, Symbolic
-from edge_gru_export.readers.symbolic.vectors import ancestors, is_sequence, on_clock
+from edge_gru_export.readers.symbolic.vectors import ancestors, on_clock
 from edge_gru_kernels.ports import TIME
 
 MIN_STEPS = 3  # fewer do not show which member of a family is the odd one
@@ -41,7 +41,7 @@ def picked_step(node: Node, run: Run) -> tuple[Node, int] | None:
     if not isinstance(node, Reduce) or node.kind not in ("first", "last"):
         return None
     source, before, after = node.source, 0, 0
-    if isinstance(source, Window) and _only_crops(source):
+    if isinstance(source, Window) and source.only_crops:
         before, after, source = source.before, source.after, source.source
     return source, -before if node.kind == "first" else run.steps(source.clock) - 1 + after
 
@@ -193,8 +193,3 @@ class Roller:
         if view not in self._digests:
             self._digests[view] = hash(setting.tobytes())
         return setting.shape, self._digests[view]
-
-
-def _only_crops(window: Window) -> bool:
-    geometry = (window.kernel, window.stride, window.anchor, window.limit)
-    return geometry == (1, 1, "start", 0) and max(window.before, window.after) <= 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_gru_export import layers
-from edge_gru_export.clocks import Clock
+from edge_gru_export.clocks import Clock, is_sequence
 from edge_gru_export.graph import (
     Concat,
     Constant,
@@ -22,13 +22,7 @@ from edge_gru_export.graph import (
     start_state,
 )
 from edge_gru_export.readers.symbolic.recurrence import CELL_STATE
-from edge_gru_export.readers.symbolic.vectors import (
-    constant_value,
-    is_sequence,
-    on_clock,
-    origins,
-    take,
-)
+from edge_gru_export.readers.symbolic.vectors import constant_value, on_clock, origins, take
 
 
 @dataclass(frozen=True)

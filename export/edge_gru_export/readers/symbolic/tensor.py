@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export import layers
-from edge_gru_export.clocks import Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.clocks import Clock, FixedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph import Node, Reduce, Terminal, Window
 from edge_gru_export.readers.symbolic.refusals import MIXES_BATCH, LengthRequired, Unsupported
-from edge_gru_export.readers.symbolic.vectors import Columns, is_sequence, take
+from edge_gru_export.readers.symbolic.vectors import Columns, take
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export import layers
-from edge_gru_export.clocks import PER_SEQUENCE, Clock
+from edge_gru_export.clocks import Clock, is_sequence
 from edge_gru_export.evaluate import evaluate
 from edge_gru_export.graph import Array, Concat, Constant, Graph, Input, Node, Repeat, Slice, Terminal
 
@@ -42,10 +42,6 @@ def origins(node: Node, columns: Columns) -> Iterator[tuple[Node, Columns]]:
             yield from origins(node.sources[owner], columns[run] - starts[owner])
     else:
         yield node, columns
-
-
-def is_sequence(clock: Clock | None) -> bool:
-    return clock not in (None, PER_SEQUENCE)
 
 
 def on_clock(node: Node, clock: Clock | None) -> Node:

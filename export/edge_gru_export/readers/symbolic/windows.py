@@ -34,8 +34,7 @@ def window(
         return Window((x,), kernel, stride, dilation, before, after, padding, "centre")
     if (
         isinstance(x, Window)
-        and _is_plain(x)
-        and x.kernel == 1
+        and x.only_pads
         and min(x.before, x.after, before, after) >= 0
         and (not (before or after) or x.padding == padding == "zeros")
     ):
@@ -135,13 +134,15 @@ def pad(x: Symbolic, axis: int, before: int, after: int, padding: Padding = "zer
     return with_zero.rearranged(np.pad(x.columns, widths, constant_values=x.node.width))
 
 
-def _is_plain(x: Window) -> bool:
-    return (x.stride, x.anchor, x.limit) == (1, "start", 0)
-
-
 def _unpadded(x: Node, before: int, after: int) -> Node | None:
     """Crops by padding less: padding both ends and cutting one off is how many spell a causal layer."""
-    if isinstance(x, Window) and _is_plain(x) and -x.before <= before <= 0 and -x.after <= after <= 0:
+    if (
+        isinstance(x, Window)
+        and x.is_plain
+        and x.stride == 1
+        and -x.before <= before <= 0
+        and -x.after <= after <= 0
+    ):
         return replace(x, before=x.before + before, after=x.after + after)
     if isinstance(x, Dense | Affine | Activation) and (source := _unpadded(x.source, before, after)):
         return replace(x, sources=(source,))

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from edge_gru_export.clocks import is_sequence
 from edge_gru_export.graph import Node
 from edge_gru_export.readers.symbolic import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.readers.symbolic.broadcast import name_axes
 from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_export.readers.symbolic.rolling import Roller
 from edge_gru_export.readers.symbolic.tensor import MERGED, constant_tensor
-from edge_gru_export.readers.symbolic.vectors import is_sequence
 from edge_gru_export.readers.torch_module import layer_rules, maths_rules, shape_rules
 from edge_gru_export.readers.torch_module.call import Call
 from edge_gru_export.readers.torch_module.nested import leaves, mapped
