@@ -6,7 +6,6 @@ python bench/torch_convert.py
 from __future__ import annotations
 
 import timeit
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
+from accuracy_peers import pytorch_dynamic
 from edge_gru.torch import convert
 
 ROUNDS = 5
@@ -36,12 +36,6 @@ def cases() -> Iterator[tuple[nn.Module, dict[str, tuple[Any, ...]]]]:
     yield nn.GRU(50, 100, 2, bidirectional=True), {"packed, batch 16": (packed,)}
 
 
-def quantized_by_pytorch(layer: nn.Module) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it is deprecated
-        return torch.ao.quantization.quantize_dynamic(nn.Sequential(layer))[0]  # type: ignore[no-untyped-call]
-
-
 def microseconds(layers: list[nn.Module], arguments: tuple[Any, ...]) -> list[float]:
     timers = [timeit.Timer(partial(layer, *arguments)) for layer in layers]
     counts = [int(SECONDS / min(timer.repeat(3, 1))) + 1 for timer in timers]
@@ -55,7 +49,7 @@ def main() -> None:
     torch.manual_seed(0)
     print("| Layer | Call | edge-gru, µs | Lead over FP32 | Over `quantize_dynamic` |\n|---|---|--:|--:|--:|")
     for layer, calls in cases():
-        contenders = [convert(layer), layer.eval(), quantized_by_pytorch(layer)]
+        contenders = [convert(layer), layer.eval(), *pytorch_dynamic(nn.Sequential(layer)).children()]
         for call, arguments in calls.items():
             ours, fp32, dynamic = microseconds(contenders, arguments)
             print(

@@ -13,14 +13,15 @@ from edge_gru.data.samples import Data, Signature, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.extras import export_extra, require_a_framework
-from edge_gru.models import DEFAULT_MIN_SNR, Progress
 from edge_gru.paths import PathLike, check_output, model_script
 from edge_gru.sources import parse_model_args
+from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.source import Layout, ReadOptions
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.model import Model, load
 from edge_gru_kernels.record import Scales
+from edge_gru_kernels.snr import DEFAULT_MIN_SNR
 
 if TYPE_CHECKING:
     from torch import nn
@@ -49,7 +50,7 @@ def export(
     vocab: Names | None = None,
     classes: Names | None = None,
     ask: Callable[[str, Sequence[str]], int] | None = None,
-    progress: Progress | None = None,
+    progress: Progress = no_progress,
     **selection: Unpack[SelectionKeywords],
 ) -> Model:
     """Quantize a model file or a live module, save it as `output` if that is given, and return it loaded.

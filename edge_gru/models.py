@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,12 @@ from edge_gru.paths import PathLike
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model, load
 from edge_gru_kernels.samples import Samples
+from edge_gru_kernels.snr import DEFAULT_MIN_SNR
 
-DEFAULT_MIN_SNR = 40.0
 BATCHES = (1, 16, 32, 64, 128)
 _USUAL_LENGTH = 100
 
 ModelLike = Model | PathLike | bytes
-Progress = Callable[[str, float, int], None]  # what is being done, how much is done, and of how much
-
-
-def no_progress(what: str, done: float, total: int) -> None:
-    """The default for functions that report progress."""
 
 
 def as_model(model: ModelLike) -> Model:

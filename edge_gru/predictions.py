@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from edge_gru.data.samples import Inputs, numbered
 from edge_gru.extras import export_extra
-from edge_gru.models import Progress, real_output_steps
+from edge_gru.models import real_output_steps
 from edge_gru.running import run_samples
+from edge_gru_export.progress import Progress
 from edge_gru_kernels import metrics
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import open_atomically

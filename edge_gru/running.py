@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.data.samples import chunks
 from edge_gru.models import as_argument
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.samples import Samples
@@ -34,7 +33,7 @@ def run_samples(model: Model, samples: Samples, threads: int, report: Callable[[
     steps = samples.inputs[0].shape[1]
     step_values = sum(rows[0].size for rows in (*samples.inputs, *results)) // steps + 1
     piece_steps = min(_PIECE_VALUES // step_values, _PIECE_WORK // len(model.data))
-    for start, part in chunks(samples, max(piece_steps // steps, _FEWEST_SEQUENCES * threads)):
+    for start, part in samples.chunks(max(piece_steps // steps, _FEWEST_SEQUENCES * threads)):
         count = (
             1 if model.stream_obstacle or part.lengths is not None else len(part) * steps // (piece_steps + 1)
         )

@@ -14,18 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru.extras import export_extra
-from edge_gru.models import (
-    BATCHES,
-    ModelLike,
-    Progress,
-    as_argument,
-    as_counts,
-    as_model,
-    no_progress,
-    usual_length,
-)
+from edge_gru.models import BATCHES, ModelLike, as_argument, as_counts, as_model, usual_length
 from edge_gru.sources import ReferenceLike, read_reference
 from edge_gru.wording import count, duration, significant
+from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
 
 if TYPE_CHECKING:

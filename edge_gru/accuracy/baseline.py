@@ -16,6 +16,7 @@ from edge_gru_export.evaluate import evaluate, real_steps
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
+from edge_gru_kernels.ports import same_but_for_ones
 from edge_gru_kernels.samples import Samples
 
 CHUNK_VALUES = 1 << 23  # held at a time, in all layers
@@ -72,11 +73,11 @@ def expected_rows(
     fitted = []
     for index, (array, port, rows) in enumerate(zip(samples.expected, model.outputs, shapes, strict=False)):
         batch, steps, width = rows
-        shape = port.from_rows(np.broadcast_to(0, rows)).shape
-        if _squeezed(array.shape) == _squeezed(shape):
+        shape = port.shape(batch, steps)
+        if same_but_for_ones(array.shape, shape):
             fitted.append(port.to_rows(array.reshape(shape)))
             continue
-        if steps > 1 and _squeezed(array.shape) == _squeezed((batch, width)):
+        if steps > 1 and same_but_for_ones(array.shape, (batch, width)):
             remedy = (
                 "It has one result for each sequence, and the model gives one at every step. "
                 "Export again with this file as --data, which finds the forward pass."
@@ -89,10 +90,6 @@ def expected_rows(
             f"`{numbered('expected', index)}` has shape {array.shape}, and the model gives {shape}. {remedy}"
         )
     return tuple(fitted)
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _piece_steps(graph: g.Graph) -> int:

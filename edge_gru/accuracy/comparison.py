@@ -15,19 +15,13 @@ from edge_gru.accuracy.describe import contradiction
 from edge_gru.accuracy.paired import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError, MetricChange
 from edge_gru.accuracy.tally import Tally, time_blocks
-from edge_gru.data.samples import Data, chunks, load_samples, numbered
+from edge_gru.data.samples import Data, load_samples, numbered
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.models import (
-    ModelLike,
-    Progress,
-    as_model,
-    no_progress,
-    real_output_steps,
-    signature_of,
-)
+from edge_gru.models import ModelLike, as_model, real_output_steps, signature_of
 from edge_gru.running import output_shapes, run_samples
 from edge_gru.sources import ReferenceLike, read_reference
 from edge_gru_export.graph import Graph
+from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels import metrics
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
@@ -84,7 +78,7 @@ def check(
     def report(start: int, done: float) -> None:
         progress("Comparing", start + done, len(samples))
 
-    for start, part in chunks(samples, baseline.CHUNK_VALUES // held):
+    for start, part in samples.chunks(baseline.CHUNK_VALUES // held):
         totals.add(part, run_samples(loaded, part, threads, partial(report, start)))
     layers = baseline.layer_tallies(loaded, graphs.exported, samples) if graphs else []
     return _judged(totals.comparison(layers), min_snr, max_drop)

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from edge_gru import wording
-from edge_gru.models import Progress, no_progress
+from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
 
 MISSED = 1  # the exit status of a missed threshold

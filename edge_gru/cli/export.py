@@ -9,7 +9,7 @@ import click
 from edge_gru import wording
 from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
-from edge_gru.models import DEFAULT_MIN_SNR
+from edge_gru_kernels.snr import DEFAULT_MIN_SNR
 
 
 @click.command(

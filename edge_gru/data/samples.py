@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,12 +86,6 @@ def text_inputs(lines: Sequence[str], signature: Signature, selection: Selection
     rows, lengths = encode(lines, signature.vocab, signature.inputs[0])
     ragged = lengths if (lengths < rows.shape[1]).any() else None
     return _windowed(Inputs(Samples((rows,), ragged), len(rows) > 1), selection)
-
-
-def chunks(samples: Samples, size: int) -> Iterator[tuple[int, Samples]]:
-    """Runs of `size` sequences, each with its start."""
-    size = max(size, 1)
-    return ((start, samples.take(slice(start, start + size))) for start in range(0, len(samples), size))
 
 
 def layout_hint(port: Port) -> str:
@@ -276,7 +270,7 @@ def _labels(labels: NDArray[Any], inputs: Inputs, signature: Signature) -> NDArr
 def _check_values(samples: Samples, ports: Sequence[Port]) -> None:
     if samples.lengths is not None and not samples.lengths.any():
         raise EdgeGruError("Every sequence in the data has length 0. Give some real steps.")
-    for start, part in chunks(samples, (1 << 20) // samples.inputs[0][0].size):
+    for start, part in samples.chunks((1 << 20) // samples.inputs[0][0].size):
         for index, (rows, port) in enumerate(zip(part.inputs, ports, strict=True)):
             low, high = (0, port.tokens - 1) if port.tokens else (-_LARGEST_FLOAT, _LARGEST_FLOAT)
             if low <= float(rows.min()) and float(rows.max()) <= high:

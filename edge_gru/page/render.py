@@ -12,10 +12,11 @@ from edge_gru.accuracy.results import Comparison
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
 from edge_gru.extras import export_extra
-from edge_gru.models import ModelLike, Progress, as_model, floor_of, no_progress, output_names
+from edge_gru.models import ModelLike, as_model, floor_of, output_names
 from edge_gru.page.verdict import verdict
 from edge_gru.paths import PathLike, check_output, model_script
 from edge_gru.sources import ReferenceLike, as_reference
+from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.metrics import Metric
 from edge_gru_kernels.model import Model

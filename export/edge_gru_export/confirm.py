@@ -16,16 +16,11 @@ from edge_gru_export.graph import Array, Graph, Reduce, Terminal, Window
 from edge_gru_export.loops import directions
 from edge_gru_export.passes.requested import normalize_input
 from edge_gru_export.quantize.judge import saturation_bounds
-from edge_gru_export.quantize.trials import (
-    Mask,
-    first_steps,
-    longest_run,
-    observe_whole,
-    step_budget,
-)
+from edge_gru_export.quantize.trials import first_steps, longest_run, observe_whole, step_budget
 from edge_gru_export.source import Source
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.metrics import identify_task
+from edge_gru_kernels.metrics import Mask, identify_task
+from edge_gru_kernels.ports import same_but_for_ones
 from edge_gru_kernels.record import NormalizeRecord
 from edge_gru_kernels.samples import Samples
 from edge_gru_kernels.snr import LIMIT_DB, snr_db
@@ -223,14 +218,10 @@ def _as_rows(graph: Graph, output: Terminal, given: NDArray[Any], samples: Sampl
     one = _inputs_of(samples, np.zeros(1, np.intp))
     steps = real_steps(graph, output.node, one.inputs).shape[1]
     shape = (len(samples), steps, output.node.width)
-    own = output.port.from_rows(np.broadcast_to(0, shape)).shape
+    own = output.port.shape(len(samples), steps)
     readings = []
-    if _without_ones(given.shape) == _without_ones(own):
+    if same_but_for_ones(given.shape, own):
         readings.append(output.port.to_rows(given.reshape(own)))
-    if _without_ones(given.shape) == _without_ones(shape):
+    if same_but_for_ones(given.shape, shape):
         readings.append(given.reshape(shape))
     return readings
-
-
-def _without_ones(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]

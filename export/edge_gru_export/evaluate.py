@@ -14,6 +14,7 @@ from edge_gru_export.clocks import Clock, FixedClock, InputClock, ResampledClock
 from edge_gru_export.functions import ACTIVATIONS, sigmoid
 from edge_gru_export.graph import Array, Graph, Node
 from edge_gru_export.loops import Unit, directions, units
+from edge_gru_kernels.metrics import log_softmax
 
 Lengths = NDArray[np.int64]
 Step = Callable[..., Array]
@@ -210,7 +211,7 @@ def _pointwise(node: Node, dtype: DTypeLike) -> Step:
         case g.Normalize():
             return lambda x: _normalize(x - x.mean(-1, keepdims=True) if node.centre else x, node.epsilon)
         case g.Softmax():
-            return _log_softmax if node.log else lambda x: np.exp(_log_softmax(x))
+            return log_softmax if node.log else lambda x: np.exp(log_softmax(x))
     assert isinstance(node, g.Repeat)
     return lambda x: x
 
@@ -222,8 +223,3 @@ def _concat(*parts: Array) -> Array:
 
 def _normalize(x: Array, epsilon: float) -> Array:
     return np.asarray(x / np.sqrt(np.mean(x * x, -1, keepdims=True) + epsilon))
-
-
-def _log_softmax(x: Array) -> Array:
-    x = x - x.max(-1, keepdims=True)
-    return np.asarray(x - np.log(np.exp(x).sum(-1, keepdims=True)))

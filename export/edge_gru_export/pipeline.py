@@ -15,11 +15,12 @@ from edge_gru_export.matrices import matrices
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.timing import stream_windows
+from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, quantize_all
 from edge_gru_export.quantize.decisions import picks_a_class
 from edge_gru_export.quantize.guards import guard_inputs, inferred_centres, measured_centres
 from edge_gru_export.quantize.judge import Judge, make_judge, saturation_bounds
-from edge_gru_export.quantize.ladder import Ladder, Progress
+from edge_gru_export.quantize.ladder import Ladder
 from edge_gru_export.quantize.moments import measure_moments
 from edge_gru_export.quantize.policy import (
     explain_size,
@@ -35,12 +36,12 @@ from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import ClampRecord, NormalizeRecord, ReadRecord, Record, Scales
 from edge_gru_kernels.samples import Samples
-from edge_gru_kernels.snr import decibels
+from edge_gru_kernels.snr import DEFAULT_MIN_SNR, decibels
 
 
 @dataclass(frozen=True)
 class Options:
-    min_snr: float = 40.0
+    min_snr: float = DEFAULT_MIN_SNR
     scales: Scales = "auto"
     gate_clamp: tuple[float, float] | None = None
     normalize: tuple[ArrayLike, ArrayLike] | None = None  # mean and standard deviation
@@ -60,10 +61,9 @@ def convert(
     read_options: ReadOptions,
     samples: Samples | None,
     options: Options,
-    progress: Progress | None = None,
+    progress: Progress = no_progress,
 ) -> bytes:
     """With `samples`, an output that misses `min_snr` raises AccuracyError. Without, the best is written."""
-    progress = progress or (lambda what, done, total: None)
     progress("Running the float model", 0, 1)
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
     source, evidence = confirm_forward(source, samples, scaling)

@@ -142,7 +142,11 @@ def two_classes(outputs: NDArray[Any], form: Form) -> NDArray[Any]:
 def log_probabilities(outputs: NDArray[Any], form: Form) -> Floats:
     if form == "probabilities":
         return np.asarray(np.log(np.maximum(outputs, _SMALLEST_PROBABILITY)))
-    shifted = outputs - outputs.max(-1, keepdims=True)
+    return log_softmax(outputs)
+
+
+def log_softmax(scores: NDArray[Any]) -> NDArray[Any]:
+    shifted = scores - scores.max(-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 

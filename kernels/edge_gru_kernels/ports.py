@@ -76,6 +76,14 @@ class Port(NamedTuple):
         array = array.transpose([order.index(axis) for axis in range(len(order))])
         return array if batched else array.squeeze(self.axes.index(BATCH))
 
+    def shape(self, batch: int, steps: int) -> tuple[int, ...]:
+        return tuple(batch if axis == BATCH else steps if axis == TIME else int(axis) for axis in self.axes)
+
     def _row_order(self) -> list[int]:
         leading = [self.axes.index(axis) for axis in (BATCH, TIME) if axis in self.axes]
         return leading + [place for place, axis in enumerate(self.axes) if isinstance(axis, int)]
+
+
+def same_but_for_ones(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether two shapes differ only by axes of size 1."""
+    return [size for size in first if size != 1] == [size for size in second if size != 1]

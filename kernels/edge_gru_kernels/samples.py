@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,3 +29,8 @@ class Samples:
             tuple(rows[sequences] for rows in self.expected),
             None if self.labels is None else self.labels[sequences],
         )
+
+    def chunks(self, size: int) -> Iterator[tuple[int, Samples]]:
+        """Runs of `size` sequences, or of one at least, each with its start."""
+        size = max(size, 1)
+        return ((start, self.take(slice(start, start + size))) for start in range(0, len(self), size))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+DEFAULT_MIN_SNR = 40.0
 LIMIT_DB = 150.0  # beyond float32; it keeps an exact match, and an overflow, finite for JSON
 _CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
 _SATURATED_SPREAD = 0.03  # of a bounded output's range

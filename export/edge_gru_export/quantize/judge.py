@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE
 from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce, Softmax
-from edge_gru_export.quantize.trials import Mask, observe_whole, real_lengths
+from edge_gru_export.quantize.trials import observe_whole, real_lengths
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.metrics import Mask
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.samples import Samples
 from edge_gru_kernels.snr import SnrMeter, snr_db

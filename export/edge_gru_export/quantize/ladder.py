@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,13 +12,12 @@ import numpy as np
 
 from edge_gru_export.graph import Array, Graph
 from edge_gru_export.matrices import Quantized
+from edge_gru_export.progress import Progress
 from edge_gru_export.quantize.choices import Choice, Forms, Plan, correct_biases, quantize_all
 from edge_gru_export.quantize.judge import Judge
 from edge_gru_export.quantize.trials import multiply_adds
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.model import Model, load
-
-Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and the total
 
 _ROW_GAIN = 1.2  # row scales must cut some tensor's expected error by this factor
 _PIECES = 48  # about how many pieces of the model have their error measured apart

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from edge_gru_export.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.evaluate import evaluate, real_steps
 from edge_gru_export.graph import Array, Dense, Graph, Gru, Node
+from edge_gru_kernels.metrics import Mask
 from edge_gru_kernels.samples import Samples
 
-Mask = NDArray[np.bool_]
 Span = tuple[int, int, int]  # a sequence, and a start and stop within it
 
 _DATA_WORK = 1e10  # multiply-adds in one pass over either part
@@ -86,9 +86,7 @@ def has_outputs(graph: Graph, samples: Samples) -> bool:
 def observe(graph: Graph, samples: Samples, nodes: Sequence[Node]) -> Iterator[list[tuple[Array, Mask]]]:
     """The float value of each node, and which of its steps are real, a few sequences at a time."""
     steps = max(rows.shape[1] for rows in samples.inputs)
-    size = max(_CHUNK_VALUES // (max(steps, 1) * graph.total_width), 1)
-    for start in range(0, len(samples), size):
-        chunk = samples.take(slice(start, start + size))
+    for _, chunk in samples.chunks(_CHUNK_VALUES // (max(steps, 1) * graph.total_width)):
         masks = [real_steps(graph, node, chunk.inputs, chunk.lengths) for node in nodes]
         yield list(zip(evaluate(graph, chunk.inputs, chunk.lengths, nodes), masks, strict=True))
 

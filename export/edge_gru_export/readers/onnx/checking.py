@@ -182,10 +182,7 @@ class Checker:
         for place, (end, result) in enumerate(
             zip(graph.outputs, evaluate(graph, rows, lengths), strict=True)
         ):
-            shape = [
-                {BATCH: batch, TIME: result.shape[1]}[axis] if isinstance(axis, str) else axis
-                for axis in end.axes
-            ]
+            shape = end.port.shape(batch, result.shape[1])
             if expected[end.name].size != math.prod(shape):
                 raise self._mismatch(f"{where}, '{end.name}' has the shape {expected[end.name].shape}")
             wanted = end.port.to_rows(expected[end.name].reshape(shape))[:MAX_COMPARED]
