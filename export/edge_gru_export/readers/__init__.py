@@ -11,6 +11,7 @@ import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export.graph import Dense, Graph, Gru, Node
+from edge_gru_export.readers.damage import diverged
 from edge_gru_export.readers.recognise import recognise
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
@@ -80,10 +81,7 @@ def _check_graph(graph: Graph) -> None:
                 weights += value.size
                 # NaN fails this comparison too.
                 if not np.abs(value).max(initial=0) <= np.finfo(np.float32).max:
-                    raise EdgeGruError(
-                        f"{layer} has non-finite weights (NaN or infinity), so training probably diverged. "
-                        "Export an earlier checkpoint."
-                    )
+                    raise diverged(layer)
     limits.check_weights("The model", weights)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from edge_gru_export import limits
+from edge_gru_export.readers.archives import open_archive
 from edge_gru_kernels.errors import EdgeGruError
 
 Kind = Literal["torch", "pickle", "safetensors", "npz", "onnx", "keras", "rtneural"]
@@ -74,7 +75,7 @@ def _head(path: Path) -> bytes:
 
 
 def _recognise_archive(path: Path) -> Kind:
-    with limits.open_archive(path) as archive:
+    with open_archive(path) as archive:
         entries = archive.namelist()
     names = {PurePosixPath(entry).name for entry in entries}
     if "constants.pkl" in names:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.readers import trials
+from edge_gru_export.readers.damage import refusing_damage
 from edge_gru_export.readers.keras import read_layers
 from edge_gru_export.readers.keras.config import Layer
 from edge_gru_export.source import ReadOptions, Source
@@ -32,7 +32,7 @@ _PLUG_IN_SETTINGS = ("in_skip", "in_gain", "out_gain")
 
 
 def read_rtneural(path: Path, options: ReadOptions) -> Source:
-    with trials.refusing_damage(path):
+    with refusing_damage(path):
         model = json.loads(path.read_bytes())
         if not {"in_shape", "layers"} <= model.keys():
             raise EdgeGruError(

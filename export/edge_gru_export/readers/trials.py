@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from edge_gru_export import limits
 from edge_gru_export.graph import Array, Delay, Graph, Gru, Input
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.mirrors import drop_mirrors
@@ -100,14 +98,3 @@ def state_notes(inputs: Sequence[str], graph: Graph) -> list[str]:
     if states := ", ".join(name for name in inputs if name not in kept):
         return [f"The model keeps its own state in place of {states}. It starts at zero; state= sets it."]
     return []
-
-
-@contextmanager
-def refusing_damage(path: Path) -> Iterator[None]:
-    """A file whose parts contradict each other fails in whichever library first meets that."""
-    try:
-        yield
-    except (EdgeGruError, MemoryError):
-        raise
-    except Exception as error:
-        raise limits.damaged(path, f"{type(error).__name__}: {str(error)[:200]}") from error

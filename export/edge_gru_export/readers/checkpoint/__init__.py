@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edge_gru_export import limits
+from edge_gru_export.readers.archives import open_archive
 from edge_gru_export.readers.checkpoint import keys
 from edge_gru_export.readers.checkpoint.forward import Forward
 from edge_gru_export.readers.checkpoint.outline import Outline
@@ -56,7 +57,7 @@ def _open(path: Path, kind: Kind, opened: ExitStack) -> object:
         return open_pickle(path)
     if kind == "safetensors":
         return Stub("builtins.dict", items=read_safetensors(path))
-    archive = opened.enter_context(limits.open_archive(path))
+    archive = opened.enter_context(open_archive(path))
     return Stub("builtins.dict", items=read_npz(path, archive)) if kind == "npz" else open_zip(path, archive)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export import limits
+from edge_gru_export.readers.archives import read_entry
 from edge_gru_export.readers.checkpoint.pickles import Stub, unpickle
 from edge_gru_export.readers.checkpoint.tensors import (
     ByteOrder,
@@ -66,7 +66,7 @@ class _Storage:
 def open_zip(path: Path, archive: zipfile.ZipFile) -> object:
     entries = archive.namelist()
     folder = min((name for name in entries if name.endswith("data.pkl")), key=len).removesuffix("data.pkl")
-    entry = cache(lambda name: limits.read_entry(archive, folder + name))
+    entry = cache(lambda name: read_entry(archive, folder + name))
     with reading(path):
         order: ByteOrder = ">" if f"{folder}byteorder" in entries and entry("byteorder") == b"big" else "<"
 

@@ -18,8 +18,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export import limits
 from edge_gru_export.graph import Array
+from edge_gru_export.readers.archives import read_entry
+from edge_gru_export.readers.damage import damaged
 from edge_gru_kernels.errors import EdgeGruError
 
 ByteOrder = Literal["<", ">"]
@@ -90,7 +91,7 @@ def reading(path: Path) -> Iterator[None]:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise limits.damaged(path, str(error)[:100] or "it ends early") from error
+        raise damaged(path, str(error)[:100] or "it ends early") from error
 
 
 def read_safetensors(path: Path) -> dict[str, Tensor]:
@@ -100,7 +101,7 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
     try:
         entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
-        raise limits.damaged(path, error) from error
+        raise damaged(path, error) from error
 
     def tensor(entry: dict[str, Any]) -> Tensor:
         kind = entry["dtype"].rstrip("0123456789")
@@ -118,7 +119,7 @@ def read_npz(path: Path, archive: zipfile.ZipFile) -> dict[str, Tensor]:
 
     def load(entry: str) -> NDArray[Any]:
         with reading(path):
-            return np.lib.format.read_array(io.BytesIO(limits.read_entry(archive, entry)), allow_pickle=False)
+            return np.lib.format.read_array(io.BytesIO(read_entry(archive, entry)), allow_pickle=False)
 
     tensors = {}
     for entry in archive.infolist():

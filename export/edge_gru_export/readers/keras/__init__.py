@@ -13,6 +13,7 @@ from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph import Graph, Input, Terminal
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers import trials
+from edge_gru_export.readers.damage import refusing_damage
 from edge_gru_export.readers.keras import recurrent
 from edge_gru_export.readers.keras.config import MODELS, Layer, flatten
 from edge_gru_export.readers.keras.feedforward import INERT
@@ -35,7 +36,7 @@ class _Plan:
 
 
 def read_keras(path: Path, options: ReadOptions) -> Source:
-    with trials.refusing_damage(path):
+    with refusing_damage(path):
         model = open_model(path)
         return read_layers(path, model, f"Keras {model.version[0]} model", options)
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export.graph import Array
+from edge_gru_export.readers.archives import open_archive, read_entry
 from edge_gru_export.readers.keras.config import MODELS, Layer, parse_layer
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -51,11 +52,11 @@ def weight_counts(layer: Layer) -> tuple[int, int] | None:
 
 
 def _open_archive(path: Path) -> Layer:
-    with limits.open_archive(path) as archive:
+    with open_archive(path) as archive:
         if "model.weights.h5" not in archive.namelist():
             raise EdgeGruError(f"{path} does not keep its weights in one HDF5 file. {_SAVE_AGAIN}")
         metadata, config, weights = (
-            limits.read_entry(archive, name) for name in ("metadata.json", "config.json", "model.weights.h5")
+            read_entry(archive, name) for name in ("metadata.json", "config.json", "model.weights.h5")
         )
     model = _parse_model(path, config, json.loads(metadata)["keras_version"])
     with h5py.File(io.BytesIO(weights), "r") as file:

@@ -14,6 +14,7 @@ from edge_gru_export.clocks import PER_SEQUENCE
 from edge_gru_export.graph import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers import trials
+from edge_gru_export.readers.damage import refusing_damage
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.checking import Checker
 from edge_gru_export.readers.onnx.constants import Budget, Constant
@@ -40,7 +41,7 @@ class _Followed:
 
 
 def read_onnx(path: Path, options: ReadOptions) -> Source:
-    with trials.refusing_damage(path):
+    with refusing_damage(path):
         program, notes = prepare(path, open_model(path)), list[str]()
         if options.only:
             model, notes = cut_out(program, options.only, options.layout)

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import inliner
 
 from edge_gru_export import limits
+from edge_gru_export.readers.damage import damaged
 from edge_gru_kernels.errors import EdgeGruError
 
 
@@ -18,9 +19,9 @@ def open_model(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError as error:
-        raise limits.damaged(path, "it does not parse as ONNX") from error
+        raise damaged(path, "it does not parse as ONNX") from error
     if not (model.graph.output and model.opset_import):
-        raise limits.damaged(path, "its graph is incomplete")
+        raise damaged(path, "its graph is incomplete")
     limits.check_limit(path, _inlined_size(model), limits.MAX_NODES, "operations")
     if model.functions:
         model = inliner.inline_local_functions(model)
@@ -90,7 +91,7 @@ def _load_external(path: Path, tensor: onnx.TensorProto) -> None:
     offset = int(fields.get("offset", 0))
     length = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     if min(offset, length) < 0 or offset + length > data.stat().st_size:
-        raise limits.damaged(data, f"it ends before '{tensor.name}' does")
+        raise damaged(data, f"it ends before '{tensor.name}' does")
     with data.open("rb") as file:
         file.seek(offset)
         tensor.raw_data = file.read(length)

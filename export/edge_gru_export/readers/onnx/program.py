@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.damage import diverged
 from edge_gru_export.readers.onnx.constants import FOLDABLE, Budget, Constant, fold
 from edge_gru_export.readers.onnx.files import all_nodes, subgraphs
 from edge_gru_export.readers.onnx.ids import vocabularies
@@ -82,10 +83,7 @@ def prepare(path: Path, model: onnx.ModelProto) -> Program:
     constants = initializers(model.graph)
     for name, value in constants.items():
         if value.ndim and value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise EdgeGruError(
-                f"'{name}' has non-finite weights (NaN or infinity), so training probably diverged. "
-                "Export an earlier checkpoint."
-            )
+            raise diverged(f"'{name}'")
     allowance = _SPARE_NUMBERS + _COPIES_OF_WEIGHTS * (
         sum(map(np.size, constants.values())) + _inline_size(model)
     )

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from edge_gru_export.graph import Graph, Terminal
+from edge_gru_export.readers.damage import diverged
 from edge_gru_export.readers.symbolic.summary import describe_graph
 from edge_gru_export.readers.torch_module.copies import OnCpu, copy_module
 from edge_gru_export.readers.torch_module.following import Followed
@@ -74,10 +75,7 @@ def _private_copy(module: nn.Module) -> nn.Module:
         if nn.parameter.is_lazy(weight) or weight.is_meta:
             raise EdgeGruError(f"'{name}' has no values yet. Load the trained weights into the module first.")
         if not weight.isfinite().all():
-            raise EdgeGruError(
-                f"'{name}' has non-finite weights (NaN or infinity), so training probably diverged. "
-                "Export an earlier checkpoint."
-            )
+            raise diverged(f"'{name}'")
     private = copy_module(module).cpu()
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in private.parameters()):
         private.float()
