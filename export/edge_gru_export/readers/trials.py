@@ -87,10 +87,10 @@ def own_states(graph: Graph) -> Graph:
     return Graph(graph.inputs, results or graph.outputs[:1])
 
 
-def check_layout(path: Path, graph: Graph, layout: Layout | None) -> None:
+def check_layout(owner: object, graph: Graph, layout: Layout | None) -> None:
     port = graph.inputs[0].port
     if layout and port.is_sequence and port.is_time_first != (layout == "time-first"):
-        raise EdgeGruError(f"{path} takes {port.describe()}, which is not {layout}. Leave out --layout.")
+        raise EdgeGruError(f"{owner} takes {port.describe()}, which is not {layout}. Leave out --layout.")
 
 
 def state_notes(inputs: Sequence[str], graph: Graph) -> list[str]:

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import Array
 from edge_gru_export.readers.archives import read_entry
+from edge_gru_export.readers.bfloat16 import from_bfloat16
 from edge_gru_export.readers.damage import damaged
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -71,7 +72,7 @@ def raw_type(dtype: str, order: ByteOrder = "<") -> np.dtype[Any]:
 
 
 def widened(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
-    return np.asarray(raw.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else raw
+    return from_bfloat16(raw) if dtype == "bfloat16" else raw
 
 
 @contextmanager

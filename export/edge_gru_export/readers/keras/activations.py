@@ -77,9 +77,7 @@ def _leaky_relu(use: Use) -> s.Symbolic:
 
 def _prelu(use: Use) -> s.Symbolic:
     use.get("shared_axes")  # the slopes' shape shows them
-    rectified = s.activation(use.x, "relu")
-    leak = s.elementwise("multiply", s.elementwise("subtract", use.x, rectified), use.weights[0])
-    return s.elementwise("add", rectified, leak, use.name)
+    return s.prelu(use.x, use.weights[0], use.name)
 
 
 LAYERS: dict[str, Callable[[Use], s.Symbolic]] = {

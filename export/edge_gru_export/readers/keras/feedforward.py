@@ -93,9 +93,8 @@ def _axes(use: Use) -> list[int]:
 
 def _scale_and_shift(use: Use) -> tuple[Array | None, Array | None]:
     weights = iter(use.weights)
-    return next(weights) if use.get("scale", True) else None, next(weights) if use.get(
-        "center", True
-    ) else None
+    scale, shift = (next(weights) if use.get(key, True) else None for key in ("scale", "center"))
+    return scale, shift
 
 
 def _batch_norm(use: Use) -> s.Symbolic:

@@ -17,6 +17,7 @@ import numpy as np
 from edge_gru_export import limits
 from edge_gru_export.graph import Array
 from edge_gru_export.readers.archives import open_archive, read_entry
+from edge_gru_export.readers.bfloat16 import from_bfloat16
 from edge_gru_export.readers.keras.config import MODELS, Layer, parse_layer
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -204,8 +205,8 @@ def _read(layer: Layer, datasets: list[h5py.Dataset]) -> tuple[Array, ...]:
 
 def _numbers(dataset: h5py.Dataset) -> Array:
     values = np.asarray(dataset[()])
-    if dataset.attrs.get("dtype") == "bfloat16":  # the top half of a float32, stored as opaque bytes
-        return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if dataset.attrs.get("dtype") == "bfloat16":  # stored as opaque bytes
+        return from_bfloat16(values.view(np.uint16))
     return values
 
 

@@ -14,6 +14,7 @@ from edge_gru_export.clocks import PER_SEQUENCE
 from edge_gru_export.graph import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers import trials
+from edge_gru_export.readers.agreement import falling_lengths
 from edge_gru_export.readers.damage import refusing_damage
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.checking import Checker
@@ -82,9 +83,7 @@ def _attempt(program: Program, layout: Layout | None, plan: Plan, trial: trials.
     if plan.is_guess:  # why it fails says little about the file
         trial.progress = -2 * limits.MAX_NODES
     full = next(iter(plan.steps.values()), 1)
-    lengths = (
-        np.linspace(full, (full + 1) // 2, plan.batch).round().astype(np.int64) if plan.lengths else None
-    )
+    lengths = falling_lengths(full, plan.batch) if plan.lengths else None
     follower = Follower(program, s.Run(plan.batch, plan.steps, lengths), trial, Budget(program.allowance))
     inputs = {name: _input(plan, name, follower) for name in plan.axes}
     given: dict[str, s.Operand] = {**inputs}

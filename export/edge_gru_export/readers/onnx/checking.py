@@ -13,17 +13,16 @@ from edge_gru_export.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.evaluate import evaluate, real_steps
 from edge_gru_export.graph import Graph, Terminal
 from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.agreement import MEDIUM, SHORT, DoesNotRun, allowed_error, falling_lengths
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.plans import Plan
 from edge_gru_export.readers.onnx.program import Program
-from edge_gru_export.readers.onnx.session import DoesNotRun, Session
+from edge_gru_export.readers.onnx.session import Session
 from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
-TOLERANCE = 1e-3  # of an output's spread; FP32 rounding stays far below, and INT8 rounding above
 ROUNDING = 2e-5  # of an output's size, for one that hardly varies
-SHORT, MEDIUM = 6, 131
 MAX_COMPARED = 3  # sequences of a batch
 MAX_VALUES = 2**27  # in the widest tensor of a run at the sizes that the file states
 
@@ -98,7 +97,7 @@ class Checker:
                 for name, steps in expected.items():
                     # Which of the output's axes is time is not known, so the order is left aside.
                     ours, theirs = np.sort(steps[:, :chunk], None), np.sort(whole[name], None)
-                    if ours.shape != theirs.shape or _error(ours, theirs) > _allowed(theirs):
+                    if ours.shape != theirs.shape or _error(ours, theirs) > allowed_error(theirs, ROUNDING):
                         raise self._mismatch(f"'{name}' is not the same in steps as in chunks")
         except (DoesNotRun, KeyError) as error:
             raise self._does_not_run(error) from None
@@ -125,9 +124,7 @@ class Checker:
             inputs = {}
             if plan.lengths:
                 full = rows[0].shape[1]
-                lengths = np.roll(
-                    np.linspace(full, (full + 1) // 2, max(batch, 2)).round().astype(np.int64), 1
-                )[:batch]
+                lengths = np.roll(falling_lengths(full, max(batch, 2)), 1)[:batch]
                 rows[0][np.arange(full) >= lengths[:, None]] = 0
                 inputs[plan.lengths] = lengths
             inputs |= {end.name: self._shaped(end, x) for end, x in zip(self.graph.inputs, rows, strict=True)}
@@ -142,9 +139,8 @@ class Checker:
                 if batch == batches[-1]:
                     raise
             else:
-                if not all(
-                    np.isfinite(result).all() for result in expected.values()
-                ):  # as roots of inputs give
+                # A file may take roots of its inputs.
+                if not all(np.isfinite(result).all() for result in expected.values()):
                     rows = [np.abs(x) for x in rows]
                     expected = session.run({name: np.abs(x) for name, x in inputs.items()}, shapes)
                 self._require_equal(rows, lengths, expected)
@@ -188,7 +184,7 @@ class Checker:
             wanted = end.port.to_rows(expected[end.name].reshape(shape))[:MAX_COMPARED]
             counted = real_steps(graph, end.node, rows, lengths)[..., None] & np.isfinite(wanted)
             ours, wanted = result[counted], wanted[counted]
-            if (error := _error(ours, wanted)) > _allowed(wanted):
+            if (error := _error(ours, wanted)) > allowed_error(wanted, ROUNDING):
                 # A sensitive model amplifies FP32 rounding, in our evaluation as in theirs.
                 rough = rough or evaluate(graph, rows, lengths, dtype=np.float32)
                 if not error <= 30 * _error(rough[place], result) < np.inf:
@@ -210,8 +206,3 @@ class Checker:
 
 def _error(ours: Constant, theirs: Constant) -> float:
     return float(np.nan_to_num(np.abs(ours - theirs).max(initial=0), nan=np.inf, posinf=np.inf))
-
-
-def _allowed(wanted: Constant) -> float:
-    spread = wanted.std(dtype=np.float64) if wanted.size else 0
-    return float(TOLERANCE * spread + ROUNDING * np.abs(wanted).max(initial=0.1))

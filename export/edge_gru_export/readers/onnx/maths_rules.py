@@ -101,9 +101,8 @@ def _mean(call: Call, *operands: Operand) -> Symbolic:
 def _where(call: Call, condition: Operand, chosen: Operand, other: Operand) -> Operand:
     like = chosen if isinstance(chosen, Symbolic) else other
     if not isinstance(condition, Symbolic) and isinstance(like, Symbolic):
-        real = on_real_steps(
-            condition, like
-        )  # a mask that is made from the lengths is the same on all of them
+        # A mask that is made from the lengths is the same on all real steps.
+        real = on_real_steps(condition, like)
         if real.any() != real.all():
             raise Unsupported("masks some values and not others")
         return chosen if real.all() else other

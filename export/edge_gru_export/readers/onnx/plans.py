@@ -21,9 +21,8 @@ _MAX_ROLES, _MAX_HIDDEN_LENGTHS = 16, 8
 @dataclass(frozen=True, eq=False)
 class Plan:
     inputs: Mapping[str, Declared]  # the main one first
-    axes: Mapping[
-        str, Axes
-    ]  # without BATCH if an input has none; an input that is left out holds the lengths
+    # Without BATCH if an input has none. An input that is left out holds the lengths.
+    axes: Mapping[str, Axes]
     batch: int
     clocks: Mapping[str, InputClock]  # of the inputs that are sequences; empty if the file computes one step
     steps: Mapping[Clock, int]

@@ -18,7 +18,7 @@ from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
 from edge_gru_export.readers.symbolic.indexing import is_last_step
 from edge_gru_export.readers.symbolic.tensor import factors
 from edge_gru_export.readers.symbolic.vectors import ancestors
-from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.ports import TIME
 
 _PADDINGS: dict[str, Padding] = {
     "constant": "zeros",
@@ -141,11 +141,7 @@ def _gather(call: Call, x: Operand, indices: Operand, axis: int = 0) -> Symbolic
 
 
 def _gather_elements(call: Call, x: Symbolic, indices: Operand, axis: int = 0) -> Symbolic:
-    steps = stored(indices, "positions")
-    by_sequence = np.moveaxis(steps, x.axes.index(BATCH), -1) if BATCH in x.axes else steps
-    if x.axes[axis] != TIME or steps.shape[axis] != 1 or not is_last_step(x, by_sequence):
-        raise Unsupported("picks elements other than each sequence's last step")
-    return s.select(x, axis, -1).unsqueeze(axis)
+    return s.take_along(x, axis, stored(indices, "positions"))
 
 
 def _gather_nd(call: Call, x: Symbolic, indices: Operand, batch_dims: int = 0) -> Symbolic:

@@ -17,6 +17,7 @@ from edge_gru_export.readers.symbolic.indexing import (
     select,
     split,
     stack,
+    take_along,
     tile,
 )
 from edge_gru_export.readers.symbolic.maths import (
@@ -31,6 +32,7 @@ from edge_gru_export.readers.symbolic.maths import (
     over_features,
     pointwise,
     power,
+    prelu,
     reduce,
     softmax,
 )
@@ -84,6 +86,7 @@ __all__ = [
     "pointwise",
     "pool1d",
     "power",
+    "prelu",
     "recurrent",
     "reduce",
     "refusal",
@@ -92,6 +95,7 @@ __all__ = [
     "split",
     "square_root",
     "stack",
+    "take_along",
     "tile",
     "variance",
 ]

@@ -91,6 +91,14 @@ def is_last_step(x: Symbolic, steps: NDArray[Any]) -> bool:
     return bool((lengths == x.steps).all() or (lengths == x.run.lengths).all())
 
 
+def take_along(x: Symbolic, axis: int, steps: NDArray[Any]) -> Symbolic:
+    """NumPy's take_along_axis, which is how many pick each sequence's last step."""
+    by_sequence = np.moveaxis(steps, x.axes.index(BATCH), -1) if BATCH in x.axes else steps
+    if x.axes[axis] != TIME or steps.shape[axis] != 1 or not is_last_step(x, by_sequence):
+        raise Unsupported("gathers something other than each sequence's last step")
+    return select(x, axis, -1).unsqueeze(axis)
+
+
 def flip(x: Symbolic, axis: int) -> Symbolic:
     if x.axes[axis] == TIME:
         return pointwise(x, lambda node: Window((node,), anchor="mirror"))

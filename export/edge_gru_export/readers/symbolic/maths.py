@@ -39,6 +39,13 @@ def activation(
     return pointwise(x, lambda node: layers.activation(node, kind, alpha, beta, name))
 
 
+def prelu(x: Symbolic, slopes: Operand, name: str = "") -> Symbolic:
+    rectified = activation(x, "relu")
+    return elementwise(
+        "add", rectified, elementwise("multiply", elementwise("subtract", x, rectified), slopes), name
+    )
+
+
 def elementwise(kind: CombineKind, left: Operand, right: Operand, name: str = "") -> Symbolic:
     """NumPy's broadcasting. At least one operand is symbolic."""
     a, b = align([left, right])

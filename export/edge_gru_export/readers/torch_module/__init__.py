@@ -18,6 +18,7 @@ from edge_gru_export.readers.torch_module.copies import OnCpu, copy_module
 from edge_gru_export.readers.torch_module.following import Followed
 from edge_gru_export.readers.torch_module.guesses import Guesser
 from edge_gru_export.readers.torch_module.search import search
+from edge_gru_export.readers.trials import check_layout
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
@@ -35,12 +36,7 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
             with OnCpu():
                 followed = search(Guesser(private, example, options.layout))
     graph = _over_time(followed.graph, options.layout) if followed.plan.feedback else followed.graph
-    port = graph.inputs[0].port
-    if options.layout and port.is_sequence and port.is_time_first != (options.layout == "time-first"):
-        raise EdgeGruError(
-            f"{type(part).__name__}.forward takes {port.describe()}, which is not {options.layout}. "
-            "Leave out --layout."
-        )
+    check_layout(f"{type(part).__name__}.forward", graph, options.layout)
     notes = tuple(_notes(private, followed, graph, inferred=example is None))
     return Source(graph, "PyTorch module", describe_graph(graph), sum(followed.used.values()), notes=notes)
 

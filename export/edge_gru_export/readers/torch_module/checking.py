@@ -9,18 +9,17 @@ import numpy as np
 from torch import Tensor, nn
 
 from edge_gru_export.evaluate import evaluate, real_steps
+from edge_gru_export.readers.agreement import MEDIUM, SHORT, DoesNotRun, allowed_error
 from edge_gru_export.readers.symbolic import LengthRequired
 from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
-from edge_gru_export.readers.torch_module.following import DoesNotRun, Followed, run_copy
+from edge_gru_export.readers.torch_module.following import Followed, run_copy
 from edge_gru_export.readers.torch_module.nested import leaves
 from edge_gru_export.readers.torch_module.plan import Plan, Trial, arguments, random_trial
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH
 
-TOLERANCE = 1e-3  # of an output's spread; FP32 rounding stays far below, and INT8 rounding above
 ROUNDING = 1e-5  # of an output's size, for one that hardly varies
 MAX_EXAMPLE_STEPS = 2048
-SHORT, LONG = 6, 131
 
 
 class Mismatch(EdgeGruError):
@@ -57,7 +56,7 @@ def _trials(plan: Plan) -> Iterator[Trial]:
     ranks = [sorted(set(plan.steps)).index(steps) for steps in plan.steps]
     yield random_trial(plan, plan.batch, plan.steps, 1)
     for seed, (batch, steps) in enumerate(
-        ((plan.batch, SHORT), (plan.batch, LONG), (3, plan.steps[0] + 1)), 2
+        ((plan.batch, SHORT), (plan.batch, MEDIUM), (3, plan.steps[0] + 1)), 2
     ):
         lengths = plan.steps if plan.fixed_length else [steps + rank for rank in ranks]
         yield random_trial(plan, batch if can_batch else 1, lengths, seed)
@@ -97,7 +96,7 @@ def _difference(
         counted = terminal.port.from_rows(real).reshape(-1) & np.isfinite(wanted)
         got, wanted = terminal.port.from_rows(rows).reshape(-1)[counted], wanted[counted]
         error = np.abs(got - wanted).max(initial=0)
-        if wanted.size and not error <= TOLERANCE * wanted.std() + ROUNDING * max(np.abs(wanted).max(), 0.1):
+        if not error <= allowed_error(wanted, ROUNDING):
             return f"'{terminal.name}' is off by {error:.2g}"
     return None
 

@@ -13,6 +13,7 @@ from edge_gru_export import layers
 from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph import Graph, Input, Node, Terminal
 from edge_gru_export.readers import symbolic as s
+from edge_gru_export.readers.agreement import DoesNotRun
 from edge_gru_export.readers.symbolic.rolling import picked_step
 from edge_gru_export.readers.torch_module.copies import Attribute, clear, kept_tensors, scratch_copy
 from edge_gru_export.readers.torch_module.nested import leaves, named_leaves
@@ -21,10 +22,6 @@ from edge_gru_export.readers.torch_module.tracer import Refused, Tracer, batch_a
 from edge_gru_kernels.ports import BATCH, TIME
 
 MAX_PICKED_STEPS = 16  # more than this are a loop over time that did not roll up
-
-
-class DoesNotRun(Exception):
-    """The module itself raised, so the plan is not how it is called."""
 
 
 @dataclass(frozen=True)

@@ -193,9 +193,7 @@ def _rrelu(call: Call, input: Symbolic, lower: float, upper: float, **flags: boo
 
 @rules("prelu")
 def _prelu(call: Call, input: Symbolic, weight: Operand) -> Operand:
-    slope = weight.reshape((-1,) + (1,) * (input.ndim - 2))
-    rectified = s.activation(input, "relu")
-    return _plus(rectified, _times(s.elementwise("subtract", input, rectified), slope))
+    return s.prelu(input, weight.reshape((-1,) + (1,) * (input.ndim - 2)))
 
 
 @rules("elu")

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from edge_gru_export.readers.agreement import falling_lengths
 from edge_gru_export.readers.torch_module.nested import leaves
 from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
@@ -94,7 +95,6 @@ class Trial:
 
 
 def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0) -> Trial:
-    """Lengths, if the plan has them, fall from the full length, so that sorting by them changes nothing."""
     random = np.random.default_rng(seed)
     inputs = []
     for name, length in zip(plan.data, steps, strict=True):
@@ -106,7 +106,7 @@ def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0) ->
         inputs.append(rows if port.tokens else rows.astype(np.float32))
     if not plan.is_ragged:
         return Trial(tuple(inputs))
-    lengths = np.linspace(steps[0], (steps[0] + 1) // 2, batch).round().astype(np.int64)
+    lengths = falling_lengths(steps[0], batch)
     inputs[0][np.arange(inputs[0].shape[1]) >= lengths[:, None]] = 0
     return Trial(tuple(inputs), lengths)
 

@@ -10,10 +10,11 @@ from typing import get_args
 from torch import nn
 
 from edge_gru_export.graph import Delay, Gru
+from edge_gru_export.readers.agreement import DoesNotRun
 from edge_gru_export.readers.symbolic import LengthRequired, refusal
 from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_export.readers.torch_module.checking import Mismatch, check
-from edge_gru_export.readers.torch_module.following import DoesNotRun, Followed, follow
+from edge_gru_export.readers.torch_module.following import Followed, follow
 from edge_gru_export.readers.torch_module.guesses import Guesser
 from edge_gru_export.readers.torch_module.plan import Feedback, Plan
 from edge_gru_export.readers.torch_module.tracer import Refused

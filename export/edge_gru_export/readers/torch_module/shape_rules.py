@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from edge_gru_export.graph import Padding
 from edge_gru_export.readers import symbolic as s
 from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.indexing import is_last_step
 from edge_gru_export.readers.symbolic.maths import vocabulary
 from edge_gru_export.readers.symbolic.tensor import constant_tensor
 from edge_gru_export.readers.torch_module.call import Call, Rules, spread
-from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.ports import BATCH
 
 rules = Rules()
 
@@ -141,12 +140,9 @@ def _index_select(call: Call, input: Symbolic, dim: int, index: NDArray[Any]) ->
 
 @rules("gather")
 def _gather(call: Call, input: Symbolic, dim: int, index: NDArray[Any]) -> Symbolic:
-    if input.axes[dim] != TIME or not isinstance(index, np.ndarray) or index.shape[dim] != 1:
-        raise Unsupported("gathers something other than each sequence's last step")
-    by_sequence = np.moveaxis(index, input.axes.index(BATCH), -1) if BATCH in input.axes else index
-    if not is_last_step(input, by_sequence):
-        raise Unsupported("gathers a step of each sequence that is not its last")
-    return s.select(input, dim, -1).unsqueeze(dim)
+    if not isinstance(index, np.ndarray):
+        raise Unsupported("picks elements by the data's own values")
+    return s.take_along(input, dim, index)
 
 
 @rules("take_along_dim")

@@ -58,9 +58,8 @@ class Tracer(TorchFunctionMode):
         self.used: dict[str, int] = {}  # the size of each parameter that forward() touched
         self._roller = Roller(run)
         self._counts_padding = False
-        self._values: dict[
-            int, tuple[Tensor, Symbolic | Refused]
-        ] = {}  # holding a tensor keeps its id its own
+        # Holding a tensor keeps its id its own.
+        self._values: dict[int, tuple[Tensor, Symbolic | Refused]] = {}
         self._arrays: dict[Hashable, tuple[Tensor, NDArray[Any]]] = {}
         self._parameters = {id(parameter): name for name, parameter in module.named_parameters()}
         self._running = [""]
