@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,18 +76,39 @@ def gru(
 
     state = _state(x, cell, start, "h")
     recurrent = dense(state, gate_weight, None, f"{cell.name}.gates", gates[:-1])
-    summed = combine("add", layers.columns(projected, 0, recurrent.width), recurrent)
-    *resets, update = split((gate or _sigmoid)(summed), len(gates) - 1)
+    *resets, update = gru_gates(projected, recurrent, hidden, gate)
     update = layers.affine(update, *((1, 0) if update_keeps_state else (-1, 1)), f"{cell.name} {UPDATE_GATE}")
-    seen = combine("multiply", resets[0], state) if reset == "before" else state
-    memory = dense(seen, candidate_weight, candidate_bias, f"{cell.name}.candidate")
-    if reset == "after":
-        memory = combine("multiply", resets[0], memory)
-    fresh = (candidate or _tanh)(combine("add", split(projected, len(gates))[-1], memory))
-    kept = combine("multiply", update, combine("subtract", state, fresh))
-    result = _masked(combine("add", fresh, kept, cell.name), state, cell)
+    recall = partial(dense, weight=candidate_weight, bias=candidate_bias, name=f"{cell.name}.candidate")
+    fresh = gru_candidate(projected, state, resets, reset, recall, candidate)
+    result = _masked(gru_blend(state, fresh, update, cell.name), state, cell)
     state.connect(result)
     return result
+
+
+def gru_gates(projected: Node, recurrent: Node, hidden: int, gate: Function | None) -> list[Node]:
+    """r and z, or z alone, from the input's and the state's shares."""
+    summed = combine("add", layers.columns(projected, 0, recurrent.width), recurrent)
+    return split((gate or _sigmoid)(summed), recurrent.width // hidden)
+
+
+def gru_candidate(
+    projected: Node,
+    state: Node,
+    resets: Sequence[Node],
+    reset: Reset,
+    recall: Function,
+    candidate: Function | None,
+) -> Node:
+    """`recall` is the candidate's recurrent product."""
+    memory = recall(combine("multiply", resets[0], state) if reset == "before" else state)
+    if reset == "after":
+        memory = combine("multiply", resets[0], memory)
+    given = layers.columns(projected, projected.width - memory.width, projected.width)
+    return (candidate or _tanh)(combine("add", given, memory))
+
+
+def gru_blend(state: Node, fresh: Node, update: Node, name: str) -> Node:
+    return combine("add", fresh, combine("multiply", update, combine("subtract", state, fresh)), name)
 
 
 def lstm(

@@ -67,16 +67,12 @@ class Recurrence:
             )
             return combine("multiply", gate(emit), output(content), name), content
         edge = projected.width - cell.hidden
-        summed = combine(
-            "add", layers.columns(projected, 0, edge), remembered(state, slice(edge), gates[:-1])
+        *resets, update = cells.gru_gates(
+            projected, remembered(state, slice(edge), gates[:-1]), cell.hidden, gate
         )
-        *resets, update = split(gate(summed), len(gates) - 1)
-        seen = combine("multiply", resets[0], state) if self.reset == "before" else state
-        memory = remembered(seen, slice(edge, None), "n")
-        if self.reset == "after":
-            memory = combine("multiply", resets[0], memory)
-        fresh = candidate(combine("add", layers.columns(projected, edge, projected.width), memory))
-        return (combine("add", fresh, combine("multiply", update, combine("subtract", state, fresh)), name),)
+        recall = partial(remembered, rows=slice(edge, None), bands="n")
+        fresh = cells.gru_candidate(projected, state, resets, self.reset, recall, candidate)
+        return (cells.gru_blend(state, fresh, update, name),)
 
 
 def recurrent(
