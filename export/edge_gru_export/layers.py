@@ -104,7 +104,9 @@ def activation(
             return clip(affine(x, first(1 / 6), 0.5 if beta is None else beta), 0, 1, name)
         case "hard_swish":
             return combine("multiply", x, activation(x, "hard_sigmoid"), name)
-        case "leaky_relu":  # PReLU too: alpha may be a vector
+        case "leaky_relu" if (np.abs(first(0.01)) <= 1).all():  # PReLU too: alpha may be a vector
+            return combine("maximum", x, affine(x, first(0.01)), name)
+        case "leaky_relu":
             return leaky(x, first(0.01))
         case "elu" if first(1) != 1:
             return leaky(Activation((x,), "elu"), first(1))
