@@ -16,7 +16,8 @@ from edge_gru_export.graph import Array, Graph, Reduce, Terminal, Window
 from edge_gru_export.loops import directions
 from edge_gru_export.passes.requested import normalize_input
 from edge_gru_export.quantize.judge import saturation_bounds
-from edge_gru_export.quantize.trials import first_steps, longest_run, observe_whole, step_budget
+from edge_gru_export.quantize.observing import observe_whole
+from edge_gru_export.quantize.splitting import first_steps, longest_run, step_budget
 from edge_gru_export.source import Source
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.metrics import Mask, identify_task

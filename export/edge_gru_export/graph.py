@@ -314,6 +314,9 @@ class Window(Node):
         return ResampledClock(parent, grow, self.stride, self.limit)
 
 
+Weighted = Dense | Embedding | Gru
+
+
 @dataclass(frozen=True)
 class Terminal:
     """A node as an input or output of the model, with the `axes` that the source model gave it."""

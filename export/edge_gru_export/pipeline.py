@@ -14,7 +14,7 @@ from edge_gru_export.graph import Graph
 from edge_gru_export.matrices import matrices
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
-from edge_gru_export.passes.timing import stream_windows
+from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, quantize_all
 from edge_gru_export.quantize.decisions import picks_a_class
@@ -30,7 +30,7 @@ from edge_gru_export.quantize.policy import (
     plan_without_data,
 )
 from edge_gru_export.quantize.probes import probe_sequences
-from edge_gru_export.quantize.trials import Split, has_outputs, split_samples
+from edge_gru_export.quantize.splitting import Split, has_outputs, split_samples
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edge_gru_export.graph import Graph
-from edge_gru_export.passes import folding, timing
+from edge_gru_export.passes import folding, time_axis
 from edge_gru_export.passes.inputs import absorb_scaling
 from edge_gru_export.passes.rules import apply_rules
 
@@ -13,9 +13,9 @@ _FOLDING = (
     folding.fold_affine_forward,
     folding.fold_into_table,
     folding.merge_products,
-    timing.merge_windows,
-    timing.pick_step_first,
-    timing.average_first,
+    time_axis.merge_windows,
+    time_axis.pick_step_first,
+    time_axis.average_first,
 )
 
 

@@ -15,7 +15,7 @@ from edge_gru_export import graph as g
 from edge_gru_export.graph import Array, Graph, Node
 from edge_gru_export.passes import fold
 from edge_gru_export.passes.inputs import condition
-from edge_gru_export.quantize.trials import observe_whole
+from edge_gru_export.quantize.observing import observe_whole
 from edge_gru_kernels.samples import Samples
 
 _OFFSET_SPREADS = 2  # a smaller mean does no harm, and leaving it keeps the zeros of one-hot inputs

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE
 from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce, Softmax
-from edge_gru_export.quantize.trials import observe_whole, real_lengths
+from edge_gru_export.quantize.observing import observe_whole
+from edge_gru_export.quantize.splitting import real_lengths
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.metrics import Mask

@@ -15,7 +15,7 @@ from edge_gru_export.matrices import Quantized
 from edge_gru_export.progress import Progress
 from edge_gru_export.quantize.choices import Choice, Forms, Plan, correct_biases, quantize_all
 from edge_gru_export.quantize.judge import Judge
-from edge_gru_export.quantize.trials import multiply_adds
+from edge_gru_export.quantize.splitting import multiply_adds
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.model import Model, load
 

@@ -10,7 +10,7 @@ import numpy as np
 from edge_gru_export.functions import sigmoid
 from edge_gru_export.graph import Array, Dense, Graph, Gru, Node, start_state
 from edge_gru_export.matrices import Matrix
-from edge_gru_export.quantize.trials import observe
+from edge_gru_export.quantize.observing import observe
 from edge_gru_kernels.metrics import Mask
 from edge_gru_kernels.samples import Samples
 

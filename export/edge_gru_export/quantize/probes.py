@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_gru_export.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.graph import Array, Graph, Input, Node
 from edge_gru_export.quantize.guards import float_inputs, readings
-from edge_gru_export.quantize.trials import Split, has_outputs, step_budget
+from edge_gru_export.quantize.splitting import Split, has_outputs, step_budget
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.samples import Samples
 

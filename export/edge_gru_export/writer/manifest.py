@@ -6,14 +6,13 @@ from collections.abc import Mapping
 
 from edge_gru_export import graph as g
 from edge_gru_export.cells import UPDATE_GATE
-from edge_gru_export.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.clocks import Clock, ResampledClock
 from edge_gru_export.graph import Graph, Node, Terminal
+from edge_gru_export.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.program import Value
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.manifest import Manifest, PortEntry
-
-_WEIGHTED = g.Dense | g.Embedding | g.Gru
 
 
 def named_layers(graph: Graph) -> dict[str, Node]:
@@ -27,45 +26,15 @@ def named_layers(graph: Graph) -> dict[str, Node]:
             or isinstance(node, g.Input | g.Delay | g.Reduce | g.Repeat | g.Slice)
         ):
             continue
-        if isinstance(node, _WEIGHTED) or (node.name and not node.name.endswith(UPDATE_GATE)):
+        if isinstance(node, g.Weighted) or (node.name and not node.name.endswith(UPDATE_GATE)):
             name = base = node.name or type(node).__name__.lower()
             use = 1
-            while isinstance(node, _WEIGHTED) and isinstance(layers.get(name), _WEIGHTED):
+            while isinstance(node, g.Weighted) and isinstance(layers.get(name), g.Weighted):
                 use += 1
                 name = f"{base} #{use}"
             layers.pop(name, None)
             layers[name] = node
     return layers
-
-
-def stream_obstacle(graph: Graph) -> str | None:
-    """Why the output would depend on how the input is cut into calls."""
-    ended: set[Node] = set()  # values that take the last step to be the sequence's end
-    for node in graph.nodes:
-        if isinstance(node, g.Reduce) or ended.intersection(node.sources):
-            ended.add(node)
-        if problem := _problem(node, ended):
-            users = graph.users[node]
-            name = node.name or next((user.name for user in users if user.name), type(node).__name__.lower())
-            return f"layer '{name}' {problem}"
-    clocks = {terminal.node.clock for terminal in graph.inputs} - {PER_SEQUENCE}
-    return None if len(clocks) == 1 else "its inputs do not advance together, one step at a time"
-
-
-def _problem(node: Node, ended: set[Node]) -> str | None:
-    if isinstance(node, g.Gru | g.Delay) and node.reverse:
-        return "is bidirectional or runs backwards, so it needs the whole sequence"
-    if isinstance(node, g.Gru | g.Delay) and g.is_seeded(node):
-        return "starts from a state that the model computes for each sequence"
-    if isinstance(node, g.Window):
-        return "looks at later steps or changes the sequence's length"
-    if isinstance(node, g.Reduce) and node.kind != "last":
-        return "takes the first step" if node.kind == "first" else "pools over the whole sequence"
-    if isinstance(node, g.Repeat) and (node in ended or isinstance(node.clock, FixedClock)):
-        return "gives every step a value that comes from the whole sequence"
-    if isinstance(node.clock, InputClock) and node.clock.required and isinstance(node, _WEIGHTED):
-        return f"is part of a model for exactly {node.clock.required} steps"
-    return None
 
 
 def describe(

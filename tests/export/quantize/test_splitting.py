@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_gru_export.quantize.trials import split_samples
+from edge_gru_export.quantize.splitting import split_samples
 from edge_gru_kernels.samples import Samples
 from small_graphs import Builder, floats, graph_of, last
 

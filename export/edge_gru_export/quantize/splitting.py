@@ -1,17 +1,16 @@
-"""Picks a bounded part of the data, splits it for rounding and for measuring, and runs the float graph."""
+"""Picks a bounded part of the data, and splits it for rounding and for measuring."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE, InputClock
-from edge_gru_export.evaluate import evaluate, real_steps
-from edge_gru_export.graph import Array, Dense, Graph, Gru, Node
-from edge_gru_kernels.metrics import Mask
+from edge_gru_export.evaluate import real_steps
+from edge_gru_export.graph import Dense, Graph, Gru
 from edge_gru_kernels.samples import Samples
 
 Span = tuple[int, int, int]  # a sequence, and a start and stop within it
@@ -21,8 +20,7 @@ _MOST_STEPS = 1 << 17
 _FEWEST_STEPS = 2048
 _FEWEST_SEQUENCES = 4
 _KEPT_VALUES = 1 << 22  # of inputs and outputs, which stay in memory
-_CHUNK_VALUES = 1 << 23  # of all the nodes, while a chunk is evaluated
-_SEQUENCE_VALUES = 1 << 25  # the same for one sequence, which cannot be chunked
+_SEQUENCE_VALUES = 1 << 25  # of all the nodes for one sequence, which cannot be chunked
 _ENDINGS = 32
 
 
@@ -81,21 +79,6 @@ def has_outputs(graph: Graph, samples: Samples) -> bool:
     """Whether the sequences are long enough for every convolution and pool."""
     nodes = {node.clock: node for node in graph.nodes}.values()
     return all(real_steps(graph, node, samples.inputs, samples.lengths).any() for node in nodes)
-
-
-def observe(graph: Graph, samples: Samples, nodes: Sequence[Node]) -> Iterator[list[tuple[Array, Mask]]]:
-    """The float value of each node, and which of its steps are real, a few sequences at a time."""
-    steps = max(rows.shape[1] for rows in samples.inputs)
-    for _, chunk in samples.chunks(_CHUNK_VALUES // (max(steps, 1) * graph.total_width)):
-        masks = [real_steps(graph, node, chunk.inputs, chunk.lengths) for node in nodes]
-        yield list(zip(evaluate(graph, chunk.inputs, chunk.lengths, nodes), masks, strict=True))
-
-
-def observe_whole(graph: Graph, samples: Samples, nodes: Sequence[Node]) -> list[tuple[Array, Mask]]:
-    return [
-        (np.concatenate([values for values, _ in chunks]), np.concatenate([real for _, real in chunks]))
-        for chunks in zip(*observe(graph, samples, nodes), strict=True)
-    ]
 
 
 def first_steps(graph: Graph, samples: Samples, steps: int) -> Samples:
