@@ -10,8 +10,9 @@ from edge_gru_export import cells, layers
 from edge_gru_export import graph as g
 from edge_gru_export.evaluate import evaluate
 from edge_gru_export.pipeline import Options, convert, reference_graph
+from edge_gru_export.quantize import ladder
 from edge_gru_export.source import ReadOptions
-from edge_gru_export.writer import named_layers
+from edge_gru_export.writer import named_layers, serialize
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.model import load
 from edge_gru_kernels.samples import Samples
@@ -55,6 +56,21 @@ def fragile_head():
     weight = 1e-3 * b.weights(3, 25)
     weight[:, -1] = 0.05
     return graph_of(x, b.dense(states, 3, "large"), layers.dense(padded, weight, name="small"))
+
+
+def test_a_very_deep_model_reaches_its_floor_in_a_few_measurements(monkeypatch):
+    b, x = Builder(), floats(4)
+    states = b.gru(x, 8)
+    for _ in range(200):
+        states = layers.combine(
+            "add", states, layers.activation(layers.affine(b.dense(states, 8), 0.1), "tanh")
+        )
+    graph, written = graph_of(x, states), []
+    monkeypatch.setattr(ladder, "serialize", lambda *parts: written.append(1) or serialize(*parts))
+    rows = rows_for(graph, sequences=8)
+    model = export(graph, rows, min_snr=55)
+    assert snrs(model, graph, rows)[0] >= 54
+    assert with_residual(model) and len(written) < 20
 
 
 def climbed(with_data):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from edge_gru_kernels.model import Model, load
 
 _ROW_GAIN = 1.2  # row scales must cut some tensor's expected error by this factor
 _PIECES = 48  # about how many pieces of the model have their error measured apart
+_MOST_PIECES = 192  # each takes a model of its own to measure, so the time grows with their square
 _PIECE_WORK = 3e10  # multiply-adds for all of those measurements
 _NEAR_BEST = 1.25  # where even residuals throughout miss the aim, this near to them will do
 
@@ -91,6 +93,8 @@ class Ladder:
             return start
         best = self.noise(self.exact)
         target = np.maximum(aim, _NEAR_BEST * best)
+        if len(self._pieces) > _MOST_PIECES:
+            return self._climb_by_halves(start, target, budget)
         shares = self.blame(start)
         plan = start
         for attempt in itertools.count():
@@ -110,6 +114,15 @@ class Ladder:
         if plan not in self._blame:
             self._blame[plan] = self._measure_pieces(plan)
         return self._blame[plan]
+
+    def _climb_by_halves(self, start: Plan, target: Array, budget: Budget) -> Plan:
+        """Gives residuals to as few of the last matrices as will do, in a handful of measurements."""
+
+        def raised(count: int) -> Plan:
+            return start[: len(start) - count] + self.exact[len(start) - count :]
+
+        most = bisect_left(range(1, len(start) + 1), True, key=lambda n: not self.fits(raised(n), budget))
+        return raised(bisect_left(range(most), True, key=lambda n: (self.noise(raised(n)) <= target).all()))
 
     def _measure_pieces(self, plan: Plan) -> dict[Piece, Array]:
         steps = sum(judge.steps for judge in self.judges)

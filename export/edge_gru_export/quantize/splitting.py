@@ -17,6 +17,7 @@ Span = tuple[int, int, int]  # a sequence, and a start and stop within it
 
 _DATA_WORK = 1e10  # multiply-adds in one pass over either part
 _MOST_STEPS = 1 << 17
+_MOST_NODE_STEPS = 1 << 23  # each costs the evaluator some NumPy calls, however narrow the node
 _FEWEST_STEPS = 2048
 _FEWEST_SEQUENCES = 4
 _KEPT_VALUES = 1 << 22  # of inputs and outputs, which stay in memory
@@ -41,7 +42,8 @@ def multiply_adds(graph: Graph) -> int:
 def step_budget(graph: Graph, work: float = _DATA_WORK) -> int:
     """How many steps a part may have."""
     kept = sum(end.node.width for end in graph.inputs + graph.outputs if end.node.clock != PER_SEQUENCE)
-    steps = min(max(work / multiply_adds(graph), _FEWEST_STEPS), _KEPT_VALUES / max(kept, 1), _MOST_STEPS)
+    affordable = min(work / multiply_adds(graph), _MOST_NODE_STEPS / len(graph.nodes))
+    steps = min(max(affordable, _FEWEST_STEPS), _KEPT_VALUES / max(kept, 1), _MOST_STEPS)
     return max(int(steps), 64)
 
 
