@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 TORCH := torch==2.13.0
+# Few of the installed modules are ever imported, so each is compiled on first use instead.
+unexport PYTHONDONTWRITEBYTECODE
 
 CSRC := kernels/edge_gru_kernels/csrc
 C_FILES = $(shell find bench edge_gru examples export kernels tests -name '*.[ch]' -not -path '*/templates/*')
@@ -13,8 +15,8 @@ WARNINGS := -std=c99 -O2 -Wall -Wextra -Wpedantic -Wshadow -Wvla -Wstrict-protot
 demo: .venv/.built
 	$(BIN)/python examples/demo/run.py
 
-test: .venv/.built .venv/.dev
-	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
+test: .venv/.dev .venv/.built
+	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -40,6 +42,6 @@ clean:
 	$(PIP) $(TORCH) --editable ".[export]"
 	touch $@
 
-.venv/.dev: pyproject.toml | .venv/.built
+.venv/.dev: pyproject.toml | .venv/pyvenv.cfg
 	$(PIP) $(TORCH) --editable ".[dev]"
-	touch $@
+	touch $@ .venv/.built
