@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,34 @@ os.environ["KERAS_BACKEND"] = "torch"
 # Tests run in parallel processes, where thread pools only get in each other's way.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+
+
+# These go first, so that no worker is left with a long one when the others have finished.
+LONGEST = (
+    "test_known_answers.py",
+    "test_installs.py",
+    "test_backends.py",
+    "test_footprint.py",
+    "test_docs.py",
+    "test_accuracy_floors.py",
+    "test_training_examples.py",
+    "test_build_files.py",
+    "test_speed.py",
+)
+
+
+def pytest_configure(config):
+    """Makes the store of `once`, which workers inherit."""
+    if not hasattr(config, "workerinput"):
+        store = tempfile.TemporaryDirectory(prefix="edge-gru-tests-")
+        config.add_cleanup(store.cleanup)
+        os.environ["EDGE_GRU_TEST_STORE"] = store.name
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*LONGEST, item.path.name).index(item.path.name))
+    gc.freeze()  # or every full collection walks all of PyTorch and Keras
 
 
 @pytest.fixture(scope="session")

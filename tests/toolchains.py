@@ -19,6 +19,7 @@ import pytest
 
 import edge_gru_kernels
 from edge_gru_export.bundle.targets import TARGETS, Target, words
+from once import folder_for
 
 RUNTIME = Path(edge_gru_kernels.__file__).with_name("csrc")
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
@@ -80,9 +81,9 @@ class Toolchain:
         return subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT, **options)
 
 
-@functools.cache
 def _runtime(toolchain, flags):
-    return toolchain.compile(sorted(RUNTIME.glob("*.c")), flags)
+    command = [*toolchain.command(flags), "-c", *sorted(RUNTIME.glob("*.c"))]
+    return sorted(folder_for(command, lambda draft: check(command, cwd=draft)).iterdir())
 
 
 def _toolchain(target, **changes):

@@ -7,9 +7,10 @@ import accuracy
 from accuracy_cases import PUBLIC, gtcrn_cases, worst_snr
 from awkward_networks import AWKWARD
 from edge_gru_kernels.metrics import top1_agreement
+from once import exported_without_data
 
 
-def check_floors(case):
+def check_floors(name, case):
     seen, unseen = case.halves()
     expected, model = unseen.run_torch(), seen.export(with_data=True)
     outputs = unseen.run_int8(model)
@@ -19,7 +20,7 @@ def check_floors(case):
     if case.labels is not None:
         _, before, after = accuracy.task_scores(expected[0], outputs[0], unseen.labels)
         assert after == pytest.approx(before, rel=0.005)
-    blind = seen.export(with_data=False)
+    blind = exported_without_data(name, seen)
     assert worst_snr(expected, unseen.run_int8(blind)) >= 30
     if model.record["fp32_bytes"] >= 400_000:
         assert max(len(model.data), len(blind.data)) <= 0.3 * model.record["fp32_bytes"]
@@ -27,19 +28,19 @@ def check_floors(case):
 
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_networks_meet_the_floors(name):
-    check_floors(AWKWARD[name]())
+    check_floors(name, AWKWARD[name]())
 
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_public_models_meet_the_floors(name, shared):
-    check_floors(PUBLIC[name](shared / "models"))
+    check_floors(name, PUBLIC[name](shared / "models"))
 
 
 def test_each_gru_of_gtcrn_meets_the_floors(shared):
     cases = gtcrn_cases(shared / "models")
     assert len(cases) == 14
-    for case in cases.values():
-        check_floors(case)
+    for name, case in cases.items():
+        check_floors(f"gtcrn {name}", case)
 
 
 @pytest.mark.parametrize("name", ["tape best", "pose3", "fall", "klon"])

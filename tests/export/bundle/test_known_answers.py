@@ -17,6 +17,7 @@ from edge_gru_export.writer import serialize
 from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
+from once import exported_without_data
 from random_graphs import extremes, random_graph
 from toolchains import Toolchain, check, require
 
@@ -88,7 +89,7 @@ def generated(tmp_path_factory):
 def exported(cases):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {re.sub(r"\W+", "_", name): case().export(with_data=False) for name, case in cases}
+        return {re.sub(r"\W+", "_", name): exported_without_data(name, case()) for name, case in cases}
 
 
 @pytest.fixture(scope="module")
