@@ -1,6 +1,7 @@
 """Runs the example scripts as a user would, and reads what they print."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,15 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
-def example(tmp_path):
+def example(tmp_path, monkeypatch, capsys):
+    """Runs in this process, since a new one takes longer to import PyTorch than most of them to train."""
+    monkeypatch.chdir(tmp_path)
+
     def run(script, *arguments):
-        command = [sys.executable, "-X", "utf8", EXAMPLES / script, *arguments]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        with torch.enable_grad():  # restored afterwards, whatever the script sets
+            runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        return capsys.readouterr().out
 
     return run
 
@@ -69,8 +73,9 @@ def test_the_forecaster_reads_a_csv_file(example, shared):
     assert int8 == pytest.approx(fp32, rel=0.02) and "MUFL" not in text
 
 
-def test_the_demo_keeps_its_accuracy_at_a_fraction_of_the_size(example, tmp_path):
-    text = example("demo/run.py", "--recordings", "500")
+def test_the_demo_keeps_its_accuracy_at_a_fraction_of_the_size(tmp_path):
+    command = [sys.executable, EXAMPLES / "demo/run.py", "--recordings", "500"]
+    text = subprocess.check_output(command, cwd=tmp_path, text=True)
     (fp32_size, int8_size), (fp32, int8) = row(text, "Size, KiB"), row(text, "Accuracy, %")
     assert fp32 > 90 and abs(fp32 - int8) <= 0.5
     assert int8_size == pytest.approx((tmp_path / "build/motor.egru").stat().st_size / 1024, abs=0.01)

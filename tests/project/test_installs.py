@@ -105,6 +105,15 @@ def other_pythons():
 
 
 @pytest.fixture
+def unoptimised(tmp_path, monkeypatch):
+    """pip's own builds compile quickly. The wheel has been built with the real flags."""
+    compiler = tmp_path / "cc"
+    compiler.write_text(f'#!/bin/sh\nexec {sysconfig.get_config_var("CC")} "$@" -O0\n')
+    compiler.chmod(0o755)
+    monkeypatch.setitem(CLEAN, "CC", str(compiler))
+
+
+@pytest.fixture
 def exported(user_folder):
     return edge_gru.export(user_folder / "model.pth", user_folder / "model.egru", layers="gru,last,fc")
 
@@ -139,6 +148,7 @@ def test_building_leaves_the_checkout_clean(dist, checkout):
     assert not call("git", "status", "--porcelain", cwd=checkout)
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_an_install_exports_runs_reports_and_bundles(kind, wheel, dist, checkout, user_folder, tmp_path):
     (sdist,) = dist.glob("*.tar.gz")
