@@ -1,9 +1,10 @@
 import gc
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
+
+import once
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["KERAS_BACKEND"] = "torch"
@@ -26,12 +27,8 @@ LONGEST = (
 )
 
 
-def pytest_configure(config):
-    """Makes the store of `once`, which workers inherit."""
-    if not hasattr(config, "workerinput"):
-        store = tempfile.TemporaryDirectory(prefix="edge-gru-tests-")
-        config.add_cleanup(store.cleanup)
-        os.environ["EDGE_GRU_TEST_STORE"] = store.name
+def pytest_configure():
+    once.store()  # before any worker starts
 
 
 @pytest.hookimpl(trylast=True)

@@ -1,20 +1,28 @@
 """Costly things that several test files need, made once in a run however its tests are spread."""
 
+import atexit
 import hashlib
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
-import edge_gru
+_STORE = "EDGE_GRU_TEST_STORE"
+
+
+def store():
+    """Processes that start after the first call share it."""
+    if _STORE not in os.environ:
+        os.environ[_STORE] = tempfile.mkdtemp(prefix="edge-gru-tests-")
+        atexit.register(shutil.rmtree, os.environ[_STORE])
+    return Path(os.environ[_STORE])
 
 
 def folder_for(key, fill):
-    """A folder that `fill` has written. Workers that ask at the same moment both fill one, and one is kept."""
-    store = Path(os.environ["EDGE_GRU_TEST_STORE"])
-    folder = store / hashlib.sha256(repr(key).encode()).hexdigest()
+    """A folder that `fill` has written. Of two that workers fill at the same moment, one is kept."""
+    folder = store() / hashlib.sha256(repr(key).encode()).hexdigest()
     if not folder.exists():
-        draft = Path(tempfile.mkdtemp(dir=store))
+        draft = Path(tempfile.mkdtemp(dir=store()))
         fill(draft)
         try:
             draft.rename(folder)
@@ -24,8 +32,8 @@ def folder_for(key, fill):
 
 
 def exported_without_data(name, case):
-    """`name` stands for one of the accuracy benchmark's cases."""
+    """The model file of one of the accuracy benchmark's cases, which `name` stands for."""
     folder = folder_for(
         name, lambda draft: (draft / "model.egru").write_bytes(case.export(with_data=False).data)
     )
-    return edge_gru.load(folder / "model.egru")
+    return folder / "model.egru"

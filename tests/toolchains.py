@@ -19,7 +19,7 @@ import pytest
 
 import edge_gru_kernels
 from edge_gru_export.bundle.targets import TARGETS, Target, words
-from once import folder_for
+from once import folder_for, store
 
 RUNTIME = Path(edge_gru_kernels.__file__).with_name("csrc")
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
@@ -43,11 +43,6 @@ def check(command, **options):
     return result.stdout
 
 
-@functools.cache
-def _workshop():
-    return tempfile.TemporaryDirectory(prefix="edge-gru-objects-")
-
-
 @dataclass(frozen=True)
 class Toolchain:
     compiler: str
@@ -62,7 +57,7 @@ class Toolchain:
 
     def compile(self, sources, flags=(), include=RUNTIME):
         """An object file for each source."""
-        folder = Path(tempfile.mkdtemp(dir=_workshop().name))
+        folder = Path(tempfile.mkdtemp(dir=store()))
         check([*self.command(flags, include), "-c", *sources], cwd=folder)
         return sorted(folder.iterdir())
 

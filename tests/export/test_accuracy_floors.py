@@ -7,6 +7,7 @@ import accuracy
 from accuracy_cases import PUBLIC, gtcrn_cases, worst_snr
 from awkward_networks import AWKWARD
 from edge_gru_kernels.metrics import top1_agreement
+from edge_gru_kernels.model import load
 from once import exported_without_data
 
 
@@ -20,7 +21,7 @@ def check_floors(name, case):
     if case.labels is not None:
         _, before, after = accuracy.task_scores(expected[0], outputs[0], unseen.labels)
         assert after == pytest.approx(before, rel=0.005)
-    blind = exported_without_data(name, seen)
+    blind = load(exported_without_data(name, seen))
     assert worst_snr(expected, unseen.run_int8(blind)) >= 30
     if model.record["fp32_bytes"] >= 400_000:
         assert max(len(model.data), len(blind.data)) <= 0.3 * model.record["fp32_bytes"]

@@ -89,7 +89,7 @@ def generated(tmp_path_factory):
 def exported(cases):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {re.sub(r"\W+", "_", name): exported_without_data(name, case()) for name, case in cases}
+        return {re.sub(r"\W+", "_", name): load(exported_without_data(name, case())) for name, case in cases}
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def examples(tmp_path_factory):
 def public(shared, tmp_path_factory):
     from accuracy_cases import PUBLIC, gtcrn_cases
 
-    cases = [(name, lambda load=load: load(shared / "models")) for name, load in PUBLIC.items()]
+    cases = [(name, lambda build=build: build(shared / "models")) for name, build in PUBLIC.items()]
     cases += [
         (f"gtcrn {name}", lambda c=case: c)
         for name, case in list(gtcrn_cases(shared / "models").items())[::5]
