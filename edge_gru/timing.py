@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from edge_gru.extras import export_extra
 from edge_gru.models import BATCHES, ModelLike, as_argument, as_counts, as_model, usual_length
 from edge_gru.sources import ReferenceLike, read_reference
-from edge_gru.wording import count, duration, significant
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
 
@@ -163,26 +162,3 @@ def _latencies(calls: Sequence[Callable[[], object]], seconds: float) -> list[La
                 if end > deadline:
                     break
     return [Latency(*(np.percentile(taken, [50, 99]) / 1000).tolist()) for taken in times]
-
-
-def caption(found: Timing) -> str:
-    fp32 = f"; FP32 on {found.fp32_runtime}" if found.fp32_runtime else ""
-    setting = f"{found.machine}, {found.backend} backend, {count(found.threads, 'thread')}"
-    return f"Timed from Python on {setting}{fp32}"
-
-
-def latency_table(found: Timing) -> list[list[str]]:
-    runs = (("INT8", found.latency), ("FP32", found.fp32_latency))
-    return [
-        ["", "p50", "p99"],
-        *([name, duration(run.p50_us), duration(run.p99_us)] for name, run in runs if run),
-    ]
-
-
-def throughput_table(found: Timing) -> list[list[str]]:
-    table = [["Batch", "Steps/s", "Per step", *(["FP32 steps/s", "Speed-up"] if found.fp32_runtime else [])]]
-    for row in found.rows:
-        ours, theirs = row.steps_per_second, row.fp32_steps_per_second
-        beside = [significant(theirs), f"{ours / theirs:.1f}x"] if theirs else []
-        table.append([f"{row.batch:,}", significant(ours), duration(1e6 / ours), *beside])
-    return table

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from edge_gru import timing, wording
+from edge_gru import speed_wording, timing, wording
 from edge_gru.cli import console, options
 from edge_gru_kernels.model import load
 
@@ -53,7 +53,9 @@ def bench(
     if as_json:
         console.say_json({**asdict(found), "forward_assumed": loaded.record.get("forward_assumed", False)})
     else:
-        latency = f"Latency of one {found.latency_of}\n{wording.table(timing.latency_table(found), left=1)}"
-        table = wording.table(timing.throughput_table(found))
+        latency = (
+            f"Latency of one {found.latency_of}\n{wording.table(speed_wording.latency_table(found), left=1)}"
+        )
+        table = wording.table(speed_wording.throughput_table(found))
         rates = f"Throughput on sequences of {wording.count(found.length, 'step')}\n{table}"
-        console.say("\n\n".join([timing.caption(found), latency, rates, *found.notes]))
+        console.say("\n\n".join([speed_wording.caption(found), latency, rates, *found.notes]))

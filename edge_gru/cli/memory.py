@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from edge_gru import footprint, wording
+from edge_gru import footprint, memory_wording, wording
 from edge_gru.cli import console, options
 from edge_gru.footprint import Footprint
 from edge_gru_export.bundle import TARGETS
@@ -49,12 +49,14 @@ def memory(path: Path, backend: str | None, as_json: bool, **keywords: Any) -> N
 
 
 def _describe(found: Footprint) -> list[str]:
-    table = wording.table(footprint.table(found))
+    table = wording.table(memory_wording.table(found))
     if found.target:
-        parts = [f"{footprint.caption(found)}\n{wording.fields(footprint.target_fields(found.target))}"]
+        parts = [
+            f"{memory_wording.caption(found)}\n{wording.fields(memory_wording.target_fields(found.target))}"
+        ]
         parts += [table] if any(row.batch > 1 for row in found.rows) else []
     else:
-        parts = [footprint.caption(found), table, footprint.legend(found)]
+        parts = [memory_wording.caption(found), table, memory_wording.legend(found)]
     if found.budget is None:
         return parts
     budget = wording.size(found.budget) + (" of RAM" if found.target else "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edge_gru import __version__, footprint, timing, wording
+from edge_gru import __version__, footprint, memory_wording, speed_wording, timing, wording
 from edge_gru.accuracy import describe
 from edge_gru.accuracy.comparison import check
 from edge_gru.accuracy.results import Comparison
@@ -70,7 +70,11 @@ def report(
     )
     pages.filters["transposed"] = lambda rows: list(zip(*rows, strict=True))
     pages.globals.update(
-        charts=charts, describe=describe, footprint=footprint, timing=timing, wording=wording
+        charts=charts,
+        describe=describe,
+        memory_wording=memory_wording,
+        speed_wording=speed_wording,
+        wording=wording,
     )
     with charts.style():
         page = pages.get_template("report.html").render(

@@ -1,0 +1,142 @@
+"""Sums a comparison over the chunks of the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru.accuracy import baseline
+from edge_gru.accuracy.paired import PairedMetric
+from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
+from edge_gru.accuracy.tally import Tally, time_blocks
+from edge_gru.data.samples import numbered
+from edge_gru.models import real_output_steps
+from edge_gru_export.graph import Graph
+from edge_gru_kernels import metrics
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model
+from edge_gru_kernels.samples import Samples
+
+
+@dataclass(frozen=True)
+class Graphs:
+    exported: Graph  # what was quantized
+    unclamped: Graph | None  # the source itself, where a gate clamp made them differ
+
+
+class Totals:
+    def __init__(
+        self, model: Model, samples: Samples, graphs: Graphs | None, metric: metrics.Metric | None
+    ) -> None:
+        self.model, self.samples, self.graphs, self.metric = model, samples, graphs, metric
+        self.record = model.record
+        self.bounds = [output["bounds"] for output in self.record.get("outputs", [])]
+        self.bounds = self.bounds or [None] * len(model.outputs)
+        compared = model.outputs if graphs else model.outputs[: len(samples.expected)]
+        self.tallies = [Tally(port.name, bounds) for port, bounds in zip(compared, self.bounds, strict=False)]
+        # Each against the source's own outputs: clamped FP32, INT8, and the data's `expected`.
+        self.clamped, self.total, self.expected = (
+            [Tally("", each) for each in self.bounds] for _ in range(3)
+        )
+        self.task: metrics.Task | None = None
+        self.form: metrics.Form | None = None
+        self.paired: list[PairedMetric] = []
+        self.agreed = self.predictions = 0
+
+    def add(self, part: Samples, int8: list[NDArray[np.float32]]) -> None:
+        fp32 = source = baseline.float_outputs(self.graphs.exported, part) if self.graphs else part.expected
+        if self.graphs and self.graphs.unclamped:
+            source = baseline.float_outputs(self.graphs.unclamped, part)
+        for index, tally in enumerate(self.tallies):
+            port = self.model.outputs[index]
+            real = real_output_steps(int8[index], port.is_sequence, part)
+            if fp32[index].shape != int8[index].shape or not np.isfinite(fp32[index]).all(
+                where=real[..., None]
+            ):
+                owner = "The reference's output" if self.graphs else f"`{numbered('expected', index)}`"
+                raise EdgeGruError(
+                    f"{owner} holds NaN or infinity, or has other lengths. Check the FP32 model."
+                )
+            tally.add(fp32[index], int8[index], real)
+            if source is not fp32:
+                self.clamped[index].add(source[index], fp32[index], real)
+                self.total[index].add(source[index], int8[index], real)
+            if self.graphs and index < len(part.expected):
+                self.expected[index].add(part.expected[index], source[index], real)
+            if not index and real.any() and (part.labels is not None or self._could_be_classes()):
+                self._add_predictions(source[0], int8[0], part.labels, real)
+
+    def _add_predictions(
+        self, fp32: NDArray[Any], int8: NDArray[Any], labels: NDArray[Any] | None, real: NDArray[np.bool_]
+    ) -> None:
+        for span in time_blocks(fp32):
+            theirs, ours = fp32[:, span][real[:, span]], int8[:, span][real[:, span]]
+            if len(theirs):
+                self.form = self.form or metrics.output_form(theirs)
+                self.agreed += int((metrics.top1(theirs, self.form) == metrics.top1(ours, self.form)).sum())
+                self.predictions += len(theirs)
+        if labels is None or self.samples.labels is None:
+            return
+        if self.task is None:
+            self.task = metrics.identify_task(fp32, self.samples.labels, real, self.metric)
+            self.paired = [
+                PairedMetric(self.task, name, len(self.samples)) for name in self._metrics(self.task)
+            ]
+        for paired in self.paired:
+            paired.add(fp32, int8, labels, real)
+
+    def _metrics(self, task: metrics.Task) -> list[metrics.Metric]:
+        """The gate judges the first. A model that predicts its own tokens is a language model."""
+        is_language_model = (
+            task.kind == "classes" and self.model.inputs[0].tokens == self.model.outputs[0].width
+        )
+        first = self.metric or ("perplexity" if is_language_model else task.metrics[0])
+        rest = [name for name in task.metrics if name != first]
+        return [first, *(rest if task.kind == "values" or task.each_step or is_language_model else [])]
+
+    def comparison(self, layers: list[Tally]) -> Comparison:
+        outputs = tuple(tally.error() for tally in self.tallies)
+        in_turn = [*sorted(self.tallies, key=lambda tally: tally.meter.db), *reversed(layers)]
+        lengths, rows = self.samples.lengths, self.samples.inputs[0]
+        clamp, cost, notes = self.record.get("gate_clamp"), None, []
+        if clamp and self.graphs:
+            worst = (min(tally.meter.db for tally in tallies) for tallies in (self.clamped, self.total))
+            cost = ClampCost(clamp["low"], clamp["high"], *worst)
+        elif clamp:
+            notes.append(
+                f"These figures include the gate clamp's cost ({clamp['snr_db']:.1f} dB at export). "
+                "Give --reference to see it apart."
+            )
+        if unchecked := [port.name for port in self.model.outputs[len(outputs) :]]:
+            missing = numbered("expected", len(outputs))
+            notes.append(f"Not compared: {', '.join(unchecked)}. Save `{missing}` too, or give --reference.")
+        if self.model.outputs[0].is_sequence and self.task and not self.task.each_step:
+            notes.append("There is one label for each sequence, so the metric is of its last step.")
+        return Comparison(
+            snr_db=min(output.snr_db for output in outputs),
+            max_error=max(output.max_error for output in outputs),
+            top1_agreement=self.agreed / self.predictions if self._picks_classes() else None,
+            against="reference" if self.graphs else "expected",
+            sequences=len(rows),
+            steps=rows.shape[0] * rows.shape[1] if lengths is None else int(lengths.sum()),
+            forward_assumed=self.record.get("forward_assumed", False),
+            reference_snr_db=min((each.meter.db for each in self.expected if each.meter.count), default=None),
+            outputs=outputs,
+            layers=tuple(LayerError(tally.name, tally.meter.db) for tally in layers),
+            along_time=next(filter(None, (tally.along_time() for tally in in_turn)), None),
+            gate_clamp=cost,
+            metrics=tuple(paired.change() for paired in self.paired),
+            notes=tuple(notes),
+            excerpts=tuple(tally.excerpt for tally in self.tallies),
+        )
+
+    def _picks_classes(self) -> bool:
+        if self.task or not self.predictions:
+            return self.task is not None and self.task.kind != "values"
+        return self._could_be_classes()
+
+    def _could_be_classes(self) -> bool:
+        return self.model.outputs[0].width > 1 or self.bounds[0] == [0, 1] or bool(self.model.classes)
