@@ -122,7 +122,7 @@ class Ladder:
             return start[: len(start) - count] + self.exact[len(start) - count :]
 
         most = bisect_left(range(1, len(start) + 1), True, key=lambda n: not self.fits(raised(n), budget))
-        return raised(bisect_left(range(most), True, key=lambda n: (self.noise(raised(n)) <= target).all()))
+        return raised(bisect_left(range(most), True, key=lambda n: all(self.noise(raised(n)) <= target)))
 
     def _measure_pieces(self, plan: Plan) -> dict[Piece, Array]:
         steps = sum(judge.steps for judge in self.judges)
