@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from edge_gru import wording
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
-from edge_gru.data.scaling import load_scaling
+from edge_gru.data.scaling import load_scaling, require_raw
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.extras import export_extra, require_a_framework
 from edge_gru.paths import PathLike, check_output, model_script
@@ -61,6 +61,8 @@ def export(
     """
     require_a_framework()
     chosen = Selection(**selection)
+    if model is not None and not isinstance(model, str):
+        raise EdgeGruError("`model` names a class, as in 'train.py:Net'. Give a live module as the source.")
     if data is None and (chosen.columns or chosen.window):
         raise EdgeGruError("--columns and --window choose from the data. Give --data FILE too.")
     if layout not in (None, "batch-first", "time-first"):
@@ -94,13 +96,17 @@ def export(
             vocab=None if vocab is None else load_names(vocab, first.tokens or first.width, "--vocab"),
             classes=None if classes is None else load_names(classes, max(last.width, 2), "--classes"),
         )
-        signature = Signature(inputs, outputs, options.vocab, options.classes, found.layout_assumed)
+        signature = Signature(
+            inputs, outputs, options.vocab, options.classes, found.layout_assumed, padding_id=found.padding_id
+        )
         loaded = None if data is None else load_samples(data, signature, chosen)
         samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
-        scaling = (
-            None if normalize is None else load_scaling(normalize, first.width, chosen.decimal, columns or ())
-        )
-        options = replace(options, normalize=scaling, columns=columns)
+        options = replace(options, columns=columns)
+        if normalize is not None:
+            scaling = load_scaling(normalize, first.width, chosen.decimal, columns or ())
+            if samples and not samples.expected and samples.lengths is None and not first.tokens:
+                require_raw(samples.inputs[0], scaling)
+            options = replace(options, normalize=scaling[:2], columns=columns or scaling.names or None)
         exported = load(pipeline.convert(found, read_options, samples, options, progress))
 
     if output is not None:

@@ -50,7 +50,8 @@ def as_argument(inputs: Sequence[NDArray[Any]]) -> Any:
 def signature_of(model: Model) -> Signature:
     record = model.record
     layout_assumed, columns = record.get("layout_assumed", False), record.get("columns")
-    return Signature(model.inputs, model.outputs, model.vocab, model.classes, layout_assumed, columns)
+    names, padding_id = (model.vocab, model.classes), record.get("padding_id")
+    return Signature(model.inputs, model.outputs, *names, layout_assumed, columns, padding_id)
 
 
 def output_names(model: Model) -> tuple[str, ...] | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
@@ -26,11 +28,15 @@ TREATMENTS: dict[Treatment, str] = {
 
 
 def command_remedies(source: str = "MODEL", extra: Sequence[str] = ()) -> Remedy:
-    return lambda option, value: shlex.join(["edge-gru", "export", source, *extra, f"--{option}", value])
+    """`extra` has each option that the user gave, and then its value."""
+    given = dict(zip(extra[::2], extra[1::2], strict=True))
+    return lambda option, value: shlex.join(
+        ["edge-gru", "export", source, *chain(*(given | {f"--{option}": value}).items())]
+    )
 
 
 def python_remedies(option: str, value: str) -> str:
-    return f"edge_gru.export(..., {option}={value!r})"
+    return f"edge_gru.export(..., {option.replace('-', '_')}={value!r})"
 
 
 def assumption(record: Record, remedy: Remedy) -> str | None:
@@ -43,12 +49,20 @@ def assumption(record: Record, remedy: Remedy) -> str | None:
 
 def confirmations(record: Record, remedy: Remedy) -> Fields:
     ways = []
+    if options := record.get("assumed_options"):
+        given = record["read"]["model_args"]
+        arguments = json.dumps({**(given if isinstance(given, dict) else {}), **options})
+        ways.append(("If trained with these defaults:", remedy("model-args", arguments)))
     if layers := record["read"]["layers"]:
         *body, head = layers.split(",")
         ways.append(("If it is right:", remedy("layers", layers)))
         if "last" not in body:
             ways.append(("For the last step only:", remedy("layers", ",".join([*body, "last", head]))))
-    ways.append(("Or give the class:", remedy("model", "train.py:Net")))
+    ways.append(
+        ("If not:", "the same, with the values that the script was run with")
+        if options
+        else ("Or give the class:", remedy("model", "train.py:Net"))
+    )
     ways.append(("Or your x and expected:", remedy("data", "sample.npz")))
     return ways
 

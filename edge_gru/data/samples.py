@@ -17,6 +17,7 @@ from edge_gru.data.table import read_table
 from edge_gru.data.tokens import encode
 from edge_gru.paths import PathLike
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.samples import Samples
 
@@ -36,6 +37,7 @@ class Signature:
     classes: Sequence[str] | None = None
     layout_assumed: bool = False
     columns: Sequence[str] | None = None  # the names that the inputs had in the export's CSV file
+    padding_id: int | None = None  # from which to count lengths, where the data gives none
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
     inputs, arrays = _read(data, signature, selection, extras)
+    if signature.padding_id is not None and inputs.samples.lengths is None:
+        lengths = counted_lengths(inputs.samples.inputs[0], signature.padding_id)
+        inputs = replace(inputs, samples=replace(inputs.samples, lengths=lengths))
     _check_values(inputs.samples, signature.inputs)
     return inputs, arrays
 

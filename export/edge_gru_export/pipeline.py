@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, get_args
 
 from numpy.typing import ArrayLike
@@ -50,8 +51,8 @@ class Options:
     columns: Sequence[str] | None = None  # the names of the data's CSV columns
 
     def __post_init__(self) -> None:
-        if not math.isfinite(self.min_snr):
-            raise EdgeGruError(f"--min-snr is {self.min_snr}. Give a number of decibels, such as 40.")
+        if not isinstance(self.min_snr, Real) or not math.isfinite(self.min_snr):
+            raise EdgeGruError(f"--min-snr is {self.min_snr!r}. Give a number of decibels, such as 40.")
         if self.scales not in get_args(Scales):
             raise EdgeGruError(f"--scales is '{self.scales}'. Give one of {', '.join(get_args(Scales))}.")
 
@@ -106,6 +107,10 @@ def convert(
         "columns": None if options.columns is None else list(options.columns),
         "notes": list(source.notes),
     }
+    if source.padding_id is not None:
+        record["padding_id"] = source.padding_id
+    if source.forward_assumed and source.assumed_options:
+        record["assumed_options"] = dict(source.assumed_options)
     if unstable := len(split.held) - len(held.samples):
         record["notes"].append(
             f"The model is unstable on {unstable} of {len(split.held)} probes, which were left out as being "

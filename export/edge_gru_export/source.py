@@ -34,6 +34,9 @@ class Source:
     layers: str | None = None  # the --layers text that gives this graph, where one does
     forward_assumed: bool = False
     layout_assumed: bool = False
+    padding_id: int | None = None  # set if the first input's lengths are counted from this id
+    # Options of the training script that decide the outputs, and were taken at their defaults.
+    assumed_options: Mapping[str, Any] = field(default_factory=dict)
     alternatives: tuple[Source, ...] = ()  # other usual forward passes, where this one is assumed
     refusal: str | None = None  # the message to stop with, unless expected outputs match a forward pass
     notes: tuple[str, ...] = ()  # what the user should know about how the file was read

@@ -26,7 +26,11 @@ class StateEntry(TypedDict):
     delay: int  # how many steps each keeps; 0 for a fused GRU
 
 
-class Manifest(TypedDict):
+class _Optional(TypedDict, total=False):
+    padding_id: int | None  # from which `run` counts the first input's lengths
+
+
+class Manifest(_Optional):
     inputs: list[PortEntry]
     outputs: list[PortEntry]
     layers: dict[str, LayerEntry]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels.arrays import FLOAT, as_input
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.padding import CountingRunner
 from edge_gru_kernels.plans import Plans
 from edge_gru_kernels.ports import BATCH, TIME
 from edge_gru_kernels.runner import Runner
@@ -65,7 +66,12 @@ class Model:
         self.layers = tuple(runtime.manifest["layers"])
         self.stream_obstacle = runtime.manifest["stream_obstacle"]
         ports = self.inputs + self.outputs
-        self._runner = Runner(runtime, ports, runtime.manifest["layout_assumed"])
+        padding_id = runtime.manifest.get("padding_id")
+        self._runner = (
+            Runner(runtime, ports, runtime.manifest["layout_assumed"])
+            if padding_id is None
+            else CountingRunner(runtime, ports, padding_id)
+        )
         self._row_ports = [
             port._replace(axes=(BATCH, TIME if port.is_sequence else 1, port.width)) for port in ports
         ]

@@ -58,7 +58,12 @@ class NormalizeRecord(TypedDict):
     std: list[float]
 
 
-class Record(TypedDict):
+class _Occasional(TypedDict, total=False):
+    padding_id: int  # the source counts the first input's lengths from this id
+    assumed_options: dict[str, Any]  # the script's defaults that an assumed forward pass rests on
+
+
+class Record(_Occasional):
     source: str  # in words, such as "PyTorch state dict"
     forward: str  # the forward pass, for people to read
     forward_assumed: bool

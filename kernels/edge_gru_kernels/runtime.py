@@ -107,7 +107,8 @@ class Runtime:
 
     def _check_manifest(self) -> None:
         manifest, summary = self.manifest, self.handle.summary
-        _require(manifest.keys() >= Manifest.__annotations__.keys())
+        _require(manifest.keys() >= Manifest.__required_keys__)
+        _require(isinstance(manifest.get("padding_id"), int | None))
         for entry in manifest["states"]:
             _require(
                 all(

@@ -61,8 +61,8 @@ def _read_live(module: object, options: ReadOptions) -> Source:
 
     if not isinstance(module, nn.Module):
         raise EdgeGruError(
-            f"A {type(module).__name__} cannot be exported. Give a torch.nn.Module, or save the model "
-            "and give the file's path."
+            f"An object of type {type(module).__name__} cannot be exported. Give a torch.nn.Module, "
+            "or save the model and give the file's path."
         )
     from edge_gru_export.readers.torch_module import read_module
 

@@ -61,7 +61,7 @@ def serialize(
     clocks = _number_clocks(
         [terminal.node.clock for terminal in graph.inputs] + [value.clock for value in numbers]
     )
-    manifest = describe(graph, lowering, numbers, clocks, bool(record and record.get("layout_assumed")))
+    manifest = describe(graph, lowering, numbers, clocks, record or {})
     state_words = padded(lowering.state_words + 1)
     summary = {
         "input_count": len(graph.inputs),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from edge_gru_export import graph as g
 from edge_gru_export.cells import UPDATE_GATE
@@ -42,7 +43,7 @@ def describe(
     lowering: Lowering,
     numbers: Mapping[Value, int],
     clocks: Mapping[Clock, int],
-    layout_assumed: bool,
+    record: Mapping[str, Any],
 ) -> Manifest:
     def port(terminal: Terminal) -> PortEntry:
         return {
@@ -74,7 +75,8 @@ def describe(
         ],
         "operations": {op.code.lower(): getattr(lib, f"EGRU_OP_{op.code}") for op in lowering.operations},
         "stream_obstacle": stream_obstacle(graph),
-        "layout_assumed": layout_assumed,
+        "layout_assumed": record.get("layout_assumed", False),
+        "padding_id": record.get("padding_id"),
     }
 
 

@@ -248,8 +248,6 @@ def where_positive(self, x):
 
 
 REFUSED = {
-    "lengths_from_padding": "`lengths` argument",
-    "last_word_before_padding": "`lengths` argument",
     "last_step_attends": "multi_head_attention_forward",
     "log_spectrum_mask": "logarithm",
     "learned_positions": "not time",
@@ -271,8 +269,10 @@ def test_the_exported_model_matches_the_module(name, with_example):
     lengths = LENGTHS if len(inputs) < len(arguments) else None
     expected = [tensor for tensor in leaves(module(*arguments)) if tensor.is_floating_point()]
     if not with_example:  # nothing then shows that the features have axes of their own
+        source = follow(module)
+        lengths = lengths if source.padding_id is None else LENGTHS
         assert_same(
-            outputs(follow(module), *(x.flatten(min(x.ndim - 1, 2)) for x in inputs), lengths=lengths),
+            outputs(source, *(x.flatten(min(x.ndim - 1, 2)) for x in inputs), lengths=lengths),
             expected,
         )
         return

@@ -491,3 +491,17 @@ def test_an_example_that_does_not_fit_gets_the_modules_own_error():
         EdgeGruError, match=r"does not run on input shaped like the example.*Expected 4, got 3"
     ):
         follow(gru(), noise(2, 9, 3))
+
+
+class Truncating(nn.Module):
+    def __init__(self, limit):
+        super().__init__()
+        self.gru, self.max_len = nn.GRU(4, 6, batch_first=True), limit
+
+    def forward(self, x):
+        return self.gru(x[:, : self.max_len] if x.size(1) > self.max_len else x)[0][:, -1]
+
+
+def test_a_branch_that_only_long_sequences_take_is_not_missed():
+    with pytest.raises(EdgeGruError, match="with 306 steps"):
+        follow(Truncating(300), noise(2, 12, 4))

@@ -413,3 +413,23 @@ def test_a_bad_request_is_named(train, tmp_path, model, arguments, cause):
     before = contents(tmp_path)
     assert cause in refusal("model.pth", model=model, model_args=arguments)
     assert contents(tmp_path) == before
+
+
+OPTIONS = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--hidden", type=int, default=64)
+parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--pool", default="last")
+args = parser.parse_args(["--hidden", "6", "--pool", "mean"])
+model = Net(4, args.hidden, 3, pool=args.pool)
+"""
+
+
+def test_a_default_that_leaves_no_trace_in_the_checkpoint_is_an_assumption(train):
+    model = train(NET + OPTIONS + SAVE)
+    guessed = read_file("model.pth", model="train.py:Net")
+    assert guessed.forward_assumed and guessed.assumed_options == {"pool": "last"}
+    told = read_file("model.pth", model="train.py:Net", model_args={"pool": "mean"})
+    assert not told.forward_assumed
+    assert_computes(told, model)

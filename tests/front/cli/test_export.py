@@ -82,3 +82,14 @@ def test_columns_keep_the_order_that_they_had_at_export():
 def test_bad_options_name_their_cause(options, cause):
     Path("nan.json").write_text('{"mean": [NaN, 0, null, 0], "std": 1}')
     assert cause in refused("export", "series.pth", *options)
+
+
+def test_the_names_in_the_scaling_find_the_columns_and_scaled_data_is_refused():
+    Path("scaling.csv").write_text(",a,b,c,d\nmean,100,0,0,0\nstd,2,1,1,1\n")
+    export = ["export", "classifier.pth", "--layers", "gru,last,fc", "--normalize", "scaling.csv"]
+    assert "scaled already" in refused(*export, "--data", "x.npy")
+    cli(*export, "-o", "m.egru")
+    Path("shuffled.csv").write_text("d,b,a,c\n3,1,104,-1\n0.5,2,98,1\n")
+    cli("run", "m.egru", "shuffled.csv", "-o", "y.npy")
+    expected = fp32(Net(), np.float32([[[2, 1, -1, 3], [-1, 2, 1, 0.5]]]))
+    np.testing.assert_allclose(np.load("y.npy"), expected[0], atol=0.005)

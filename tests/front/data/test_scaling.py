@@ -15,6 +15,10 @@ SAVED = {
     "by feature": json.dumps(
         {name: {"mean": a, "std": b} for name, a, b in zip("abc", MEAN, STD, strict=True)}
     ),
+    "keys in two orders": json.dumps(
+        {"mean": dict(zip("abc", MEAN, strict=True)), "std": dict(zip("cba", STD[::-1], strict=True))}
+    ),
+    "listed": json.dumps({"features": list("abc"), "mean": MEAN, "std": STD}),
     "rows": ",a,b,c\ncount,9,9,9\nmean,0.25,-12.5,1000\nstd,2,0.5,4\n",
     "columns": "Feature;Std;Mean\r\na;2;0,25\r\nb;0,5;-12,5\r\nc;4;1000\r\n",
     "bare": "0.25 -12.5 1000\n2 0.5 4\n",
@@ -32,7 +36,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving_gives_the_same_scaling(read, way):
-    np.testing.assert_array_equal(read(SAVED[way]), [MEAN, STD])
+    np.testing.assert_array_equal(read(SAVED[way])[:2], [MEAN, STD])
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def test_every_way_of_saving_gives_the_same_scaling(read, way):
     ],
 )
 def test_values_and_fitted_scalers(given):
-    np.testing.assert_array_equal(load_scaling(given, 3), [MEAN, STD])
+    np.testing.assert_array_equal(load_scaling(given, 3)[:2], [MEAN, STD])
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,7 @@ def test_values_and_fitted_scalers(given):
         ("mean,,5.5\nstd,1.5,2.5\n", 2, "an empty cell among its values of mean"),
         ("mean,about 1,5.5\nstd,1.5,2.5\n", 2, "'about 1'"),
         ('{"data_min_": [2], "min_": [-1], "data_max_": [4]}', 1, "twice"),
+        ('{"mean": {"a": 1, "b": 2}, "std": {"a": 1, "c": 2}}', 2, "different features"),
         ('{"offset": [1]}', 1, "it has: offset"),
     ],
 )
@@ -64,10 +69,10 @@ def test_refusals(read, text, width, cause):
         read(text, width)
 
 
-@pytest.mark.parametrize("way", ["by feature", "rows", "columns"])
+@pytest.mark.parametrize("way", ["by feature", "keys in two orders", "listed", "rows", "columns"])
 def test_features_in_another_order_than_the_datas_are_refused(tmp_path, way):
     (tmp_path / "scaling").write_text(SAVED[way])
     for columns in (["a", "b", "c"], ["z", "y", "x"]):
-        np.testing.assert_array_equal(load_scaling(tmp_path / "scaling", 3, columns=columns), [MEAN, STD])
+        np.testing.assert_array_equal(load_scaling(tmp_path / "scaling", 3, columns=columns)[:2], [MEAN, STD])
     with pytest.raises(EdgeGruError, match="another order"):
         load_scaling(tmp_path / "scaling", 3, columns=["b", "a", "c"])

@@ -19,6 +19,7 @@ from edge_gru_export.readers.checkpoint.tensors import (
     already_integers,
     read_npz,
     read_safetensors,
+    require_readable,
 )
 from edge_gru_export.readers.checkpoint.vocabulary import RECURRENT
 from edge_gru_export.readers.checkpoint.weights import Weights, choose, find_weights, merged
@@ -69,6 +70,8 @@ def _require_recurrent(path: Path, weights: Weights, parts: list[Part]) -> None:
             f"{path} holds sample data, not weights. Give the model first, and this with --data."
         )
     for key, tensor in weights.tensors.items():
+        if "weight" in key:
+            require_readable(key, tensor)
         if tensor.dtype in INTEGER_TYPES and len(tensor.shape) > 1 and "weight" in key:
             raise already_integers(f"'{key}' is {tensor.dtype}")
     for part in parts:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ import torch
 from torch import nn
 
 from edge_gru_export import limits
+from edge_gru_export.graph import Graph
 from edge_gru_export.readers.checkpoint import keys
 from edge_gru_export.readers.checkpoint.pickles import Stub, items_of
 from edge_gru_export.readers.checkpoint.tensors import Tensor, require_floats, require_readable
 from edge_gru_export.readers.checkpoint.weights import Weights, merged
 from edge_gru_export.readers.torch_module import read_module
 from edge_gru_export.readers.torch_module.copies import kept_tensors
-from edge_gru_export.readers.torch_script import build_module
+from edge_gru_export.readers.torch_script import Built, build_module
 from edge_gru_export.readers.torch_script.fitting import Shapes
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
@@ -29,9 +30,44 @@ _HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
 
 
 def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:
-    stored = {key: tensor.shape for key, tensor in merged(sets).tensors.items()}
+    """The forward pass counts as assumed if another value of a script's option would have given another."""
     limits.check_weights(path, max(tensor.size for part in sets for tensor in part.tensors.values()))
-    with build_module(options, _saved_settings(root), partial(_shapes, path, sets), stored) as built:
+    saved = _saved_settings(root)
+    source, built = _read(path, sets, options, saved)
+
+    def differs(key: str, value: Any) -> bool:
+        try:
+            other, _ = _read(path, sets, options, saved | {key: value})
+        except EdgeGruError:
+            return False
+        return not _is_same(source.graph, other.graph)
+
+    assumed = {
+        key: default
+        for key, default, others in (() if options.search else built.open_options)
+        if any(differs(key, value) for value in others)
+    }
+    return replace(source, forward_assumed=bool(assumed), assumed_options=assumed)
+
+
+def _is_same(first: Graph, second: Graph) -> bool:
+    return len(first.nodes) == len(second.nodes) and all(
+        type(one) is type(other)
+        and all(
+            np.array_equal(value, getattr(other, field.name))
+            for field in fields(one)
+            if field.name != "serial"
+            and isinstance(value := getattr(one, field.name), np.ndarray | int | float | str)
+        )
+        for one, other in zip(first.nodes, second.nodes, strict=True)
+    )
+
+
+def _read(
+    path: Path, sets: Sequence[Weights], options: ReadOptions, saved: Mapping[str, Any]
+) -> tuple[Source, Built]:
+    stored = {key: tensor.shape for key, tensor in merged(sets).tensors.items()}
+    with build_module(options, saved, partial(_shapes, path, sets), stored) as built:
         weights = _set_for(path, sets, built.module)
         _load(path, built.module, weights.tensors, str(options.model))
         lost = _spoil_unsaved(built.module, built.twin)
@@ -42,7 +78,7 @@ def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: 
             f"{options.model} draws {keys.listed(lost)} at random, and {path} does not hold what it was "
             "trained with. Export the live module, or save it with register_buffer()."
         )
-    return replace(source, notes=(*weights.notes, built.note, *source.notes))
+    return replace(source, notes=(*weights.notes, built.note, *source.notes)), built
 
 
 def _saved_settings(root: object) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.readers.archives import read_entry
-from edge_gru_export.readers.checkpoint.pickles import Stub, unpickle
+from edge_gru_export.readers.checkpoint.pickles import Stub, items_of, unpickle
 from edge_gru_export.readers.checkpoint.tensors import (
     ByteOrder,
     Tensor,
@@ -109,7 +109,11 @@ def as_tensor(path: Path, value: object) -> Tensor | None:
                     raise ValueError("a tensor has an impossible shape")
                 source = _storage(path, storage)
             dtype = next((part.name for part in rest[:3] if _is_dtype(part)), source.dtype)
-            return Tensor(tuple(shape), dtype, partial(_view, path, source, dtype, offset, shape, strides))
+            load = partial(_view, path, source, dtype, offset, shape, strides)
+            is_negated = any(
+                items_of(part).get("neg") is True for part in rest
+            )  # a view keeps its sign apart
+            return Tensor(tuple(shape), dtype, (lambda: -load()) if is_negated else load)
     return unreadable(f"a {name.removeprefix('_rebuild_').replace('_', ' ')}")
 
 

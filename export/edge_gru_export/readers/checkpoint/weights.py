@@ -58,7 +58,8 @@ def find_weights(path: Path, root: object) -> list[Weights]:
             found.append(weights)
     if not found:
         raise EdgeGruError(
-            f"{path} holds no PyTorch tensors. Save the model with torch.save(model.state_dict(), FILE)."
+            f"{path} holds no PyTorch tensors by name. "
+            "Save the model with torch.save(model.state_dict(), FILE)."
         )
     layered = [weights for weights in found if _has_layers(weights)]
     limits.check_limit(path, len(layered), limits.MAX_LAYERS, "sets of weights", _WEIGHTS_ALONE)

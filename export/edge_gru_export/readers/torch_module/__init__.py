@@ -38,7 +38,8 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     graph = _over_time(followed.graph, options.layout) if followed.plan.feedback else followed.graph
     check_layout(f"{type(part).__name__}.forward", graph, options.layout)
     notes = tuple(_notes(private, followed, graph, inferred=example is None))
-    return Source(graph, "PyTorch module", describe_graph(graph), sum(followed.used.values()), notes=notes)
+    source = Source(graph, "PyTorch module", describe_graph(graph), sum(followed.used.values()), notes=notes)
+    return replace(source, padding_id=followed.plan.padding_id)
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:
@@ -103,6 +104,11 @@ def _notes(module: nn.Module, followed: Followed, graph: Graph, inferred: bool) 
         yield f"forward() computes one step. The model runs it over time{fed}."
     if plan.fixed_length:
         yield f"forward() only holds at {plan.steps[0]} steps, so the model takes no other length."
+    if plan.padding_id is not None:
+        yield (
+            f"forward() counts lengths from the padding id {plan.padding_id}, and so does run(). "
+            "Give a stream or C code the real steps alone."
+        )
     if followed.has_whole_numbers:
         yield "forward() also returns whole numbers, such as classes or lengths. The model leaves those out."
     if followed.cleared:

@@ -15,11 +15,14 @@ from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_export.readers.torch_module.following import Followed, run_copy
 from edge_gru_export.readers.torch_module.nested import leaves
 from edge_gru_export.readers.torch_module.plan import Plan, Trial, arguments, random_trial
+from edge_gru_export.readers.torch_module.thresholds import thresholds
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import BATCH
 
 ROUNDING = 1e-5  # of an output's size, for one that hardly varies
 MAX_EXAMPLE_STEPS = 2048
+MAX_THRESHOLD = 4096
 
 
 class Mismatch(EdgeGruError):
@@ -34,7 +37,7 @@ def check(module: nn.Module, followed: Followed, examples: Mapping[str, Any]) ->
     is_single = (
         plan.batch == 1 and isinstance(first, Tensor) and shown is not None and len(shown.rows[0]) == 1
     )
-    for trial in (*_trials(plan), *filter(None, [shown])):
+    for trial in (*_trials(module, plan), *filter(None, [shown])):
         try:
             expected, _ = run_copy(module, plan, trial, followed.cleared)
         except DoesNotRun:
@@ -51,13 +54,14 @@ def check(module: nn.Module, followed: Followed, examples: Mapping[str, Any]) ->
         raise LengthRequired(f"{type(module).__name__}.forward only runs at one length")
 
 
-def _trials(plan: Plan) -> Iterator[Trial]:
+def _trials(module: nn.Module, plan: Plan) -> Iterator[Trial]:
     can_batch = all(BATCH in data.axes for data in plan.data.values())
     ranks = [sorted(set(plan.steps)).index(steps) for steps in plan.steps]
     yield random_trial(plan, plan.batch, plan.steps, 1)
-    for seed, (batch, steps) in enumerate(
-        ((plan.batch, SHORT), (plan.batch, MEDIUM), (3, plan.steps[0] + 1)), 2
-    ):
+    sizes = [(plan.batch, SHORT), (plan.batch, MEDIUM), (3, plan.steps[0] + 1)]
+    limits = sorted({limit for limit in thresholds(module) if MEDIUM <= limit <= MAX_THRESHOLD})
+    sizes += [(plan.batch, limit + SHORT) for limit in limits[-1:]]
+    for seed, (batch, steps) in enumerate(sizes, 2):
         lengths = plan.steps if plan.fixed_length else [steps + rank for rank in ranks]
         yield random_trial(plan, batch if can_batch else 1, lengths, seed)
 
@@ -74,6 +78,9 @@ def _example_trial(plan: Plan, examples: Mapping[str, Any]) -> Trial | None:
             rows[: plan.batch if plan.batch > 1 else 3, : None if plan.fixed_length else MAX_EXAMPLE_STEPS]
         )
     is_usable = len({len(rows) for rows in inputs}) == 1 and all(np.isfinite(rows).all() for rows in inputs)
+    if is_usable and plan.padding_id is not None:  # unpacking would cut the steps that no sequence has
+        lengths = counted_lengths(inputs[0], plan.padding_id)
+        return Trial((inputs[0][:, : lengths.max()], *inputs[1:]), lengths)
     return Trial(tuple(inputs)) if is_usable else None
 
 

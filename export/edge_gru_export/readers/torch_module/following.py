@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -62,7 +62,8 @@ def follow(module: nn.Module, plan: Plan) -> Followed | Refused:
     cleared = tuple(name for name in changed if "weight" not in name[1])  # weight_norm rewrites weights
     copy = scratch_copy(module)
     clocks = _clocks(plan)
-    tracer = Tracer(copy, s.Run(plan.batch, {clock: steps for steps, clock in clocks.items()}, trial.lengths))
+    run = s.Run(plan.batch, {clock: steps for steps, clock in clocks.items()}, trial.lengths)
+    tracer = Tracer(copy, run, plan.padding_id)
     for attribute in cleared:
         for tensor in clear(copy, attribute):
             tracer.bind_constant(tensor)
@@ -78,7 +79,10 @@ def follow(module: nn.Module, plan: Plan) -> Followed | Refused:
     tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
     outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), type(module).__name__)
     if isinstance(outputs, Refused):
-        return outputs
+        padding_id = tracer.counted.get(inputs[0].node)
+        if padding_id is None or plan.is_ragged or plan.feedback:
+            return outputs
+        return follow(module, replace(plan, padding_id=padding_id))
     graph = Graph((*inputs, *states), tuple(outputs.values()))
     if (
         sum(bool(picked_step(node, tracer.run)) for node in graph.nodes) > MAX_PICKED_STEPS

@@ -60,6 +60,7 @@ class Plan:
     steps: tuple[int, ...]  # for each Data; inputs with equal numbers share a clock
     fixed_length: bool = False
     feedback: Feedback | None = None  # set if forward() computes one step
+    padding_id: int | None = None  # set if forward() counts the lengths of its first input from this id
 
     @property
     def data(self) -> dict[str, Data]:
@@ -71,7 +72,8 @@ class Plan:
 
     @property
     def is_ragged(self) -> bool:
-        return any(isinstance(role, Lengths | Mask) for role in self.roles.values())
+        is_told = any(isinstance(role, Lengths | Mask) for role in self.roles.values())
+        return is_told or self.padding_id is not None
 
     def axes(self, data: Data) -> Axes:
         """Of the whole input, where forward() takes it a step at a time."""
@@ -103,11 +105,14 @@ def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0) ->
         rows = random.integers(port.tokens, size=shape) if port.tokens else random.standard_normal(shape)
         if port.tokens:
             rows.flat[0] = port.tokens - 1
+            if plan.padding_id is not None or not seed:  # the first trial must run before that id is known
+                padding = plan.padding_id or 0
+                rows[rows == padding] = (padding + 1) % port.tokens
         inputs.append(rows if port.tokens else rows.astype(np.float32))
     if not plan.is_ragged:
         return Trial(tuple(inputs))
     lengths = falling_lengths(steps[0], batch)
-    inputs[0][np.arange(inputs[0].shape[1]) >= lengths[:, None]] = 0
+    inputs[0][np.arange(inputs[0].shape[1]) >= lengths[:, None]] = plan.padding_id or 0
     return Trial(tuple(inputs), lengths)
 
 

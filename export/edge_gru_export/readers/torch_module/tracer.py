@@ -25,6 +25,7 @@ from edge_gru_export.readers.symbolic.tensor import MERGED, constant_tensor
 from edge_gru_export.readers.torch_module import layer_rules, maths_rules, shape_rules
 from edge_gru_export.readers.torch_module.call import Call
 from edge_gru_export.readers.torch_module.nested import leaves, mapped
+from edge_gru_export.readers.torch_module.padding import counted_id
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH
 
@@ -50,14 +51,15 @@ class Refused:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, module: nn.Module, run: Run) -> None:
+    def __init__(self, module: nn.Module, run: Run, padding_id: int | None = None) -> None:
         super().__init__()
         self.run = run
         self.progress = 0
         self.fatal: Refused | None = None
         self.used: dict[str, int] = {}  # the size of each parameter that forward() touched
         self._roller = Roller(run)
-        self._counts_padding = False
+        self.counted: dict[Node, int] = {}  # the id that forward() counted in each input
+        self._padding_id = padding_id
         # Holding a tensor keeps its id its own.
         self._values: dict[int, tuple[Tensor, Symbolic | Refused]] = {}
         self._arrays: dict[Hashable, tuple[Tensor, NDArray[Any]]] = {}
@@ -110,8 +112,8 @@ class Tracer(TorchFunctionMode):
         if produced and not makes_new:
             self.used |= owned
         live = [value for value in followed if isinstance(value, Refused) or value.node.clock is not None]
-        if live and function in ("sum", "count_nonzero") and not tensors[0].is_floating_point():
-            self._counts_padding = True
+        if live and function in ("sum", "count_nonzero") and self._gives_lengths(live[0], result):
+            return result
         layer = _owner(next(iter(owned))) if owned else self._running[-1]
         if given is None:
             if function.removeprefix("new_").removesuffix("_like") in _MAKES_STATE:
@@ -128,6 +130,18 @@ class Tracer(TorchFunctionMode):
             values = [min(refused, key=lambda r: r.progress)] if refused else self._follow(call, *given)
             self._record(call, produced, values, bool(live))
         return result
+
+    def _gives_lengths(self, summed: Symbolic | Refused, total: Tensor) -> bool:
+        """Whether this counts the padding or the real steps, which the graph takes from its lengths."""
+        counted = counted_id(summed) if isinstance(summed, Symbolic) else None
+        if counted is None:
+            return False
+        source, token = counted
+        self.counted[source] = token
+        lengths = self.run.lengths
+        if token != self._padding_id or lengths is None:
+            return False
+        return total.flatten().tolist() in (lengths.tolist(), (lengths[0] - lengths).tolist())
 
     def _follow(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """What the call's results stand for."""
@@ -192,7 +206,7 @@ class Tracer(TorchFunctionMode):
         name = layer or f"{self._root}.forward"
         if isinstance(problem, LengthRequired):
             return Refused(LengthRequired(f"Layer '{name}' treats the steps as features"), self.progress)
-        if self._counts_padding and "values" in str(problem):
+        if self.counted and "values" in str(problem):
             return Refused(EdgeGruError(f"Layer '{name}' {_LENGTHS_FROM_DATA} {WAY_FORWARD}"), self.progress)
         return Refused(
             problem if isinstance(problem, EdgeGruError) else refusal(name, problem), self.progress

@@ -19,8 +19,9 @@ from edge_gru_export.readers.checkpoint.keys import listed
 from edge_gru_export.readers.torch_module.copies import OnCpu
 from edge_gru_export.readers.torch_script import syntax
 from edge_gru_export.readers.torch_script.fitting import Fitter, Shapes
-from edge_gru_export.readers.torch_script.recipe import Pending, Recipe, common, recipe_for
-from edge_gru_export.readers.torch_script.settings import Settings, name_of
+from edge_gru_export.readers.torch_script.options import other_values
+from edge_gru_export.readers.torch_script.recipe import Pending, Recipe, common, described, recipe_for
+from edge_gru_export.readers.torch_script.settings import Settings, is_idle, name_of
 from edge_gru_export.readers.torch_script.skimming import Skimmer
 from edge_gru_export.readers.torch_script.unknown import Needed, Unknown
 from edge_gru_export.source import ReadOptions
@@ -34,6 +35,8 @@ class Built:
     module: nn.Module
     twin: nn.Module  # built again with other random numbers
     note: str
+    # The script's command-line options that were taken at their defaults, each with other values.
+    open_options: Iterator[tuple[str, Any, list[Any]]]
 
 
 class _Options(dict[str, Any]):
@@ -64,10 +67,13 @@ def build_module(
         try:
             with _contained():
                 recipe = _recipe(skimmer, skimmer.load(script), file, name)
+                open_options = _open_options(
+                    skimmer, described(Pending(recipe)), script, name, {**saved, **named}
+                )
                 settings = _settings(skimmer, recipe, options, saved)
                 values = Fitter(settings, shapes_of).fit(stored)
                 module, twin = (_build(settings, values, options) for _ in range(2))
-            yield Built(module, twin, _note(name, recipe, settings, values))
+            yield Built(module, twin, _note(name, recipe, settings, values), open_options)
         except Needed as needed:
             raise _lacks(options, needed.unknown) from None
 
@@ -122,6 +128,20 @@ def _recipe(skimmer: Skimmer, script: ModuleType, file: str, name: str) -> Recip
             if isinstance(value, int | float | str):
                 recipe.arguments[key] = Unknown(choices=(value,))
     return recipe
+
+
+def _open_options(
+    skimmer: Skimmer, usual: str, script: Path, name: str, told: Mapping[str, Any]
+) -> Iterator[tuple[str, Any, list[Any]]]:
+    """Those that reach the module: its code reads them, or its arguments change with them."""
+    for key, option in skimmer.options.items():
+        others = [] if key in told or is_idle(key) else other_values(option, skimmer)
+        if others and key not in skimmer.needed:
+            with _contained(), closing(Skimmer(script, name, {**told, key: others[0]})) as again:
+                changed = _recipe(again, again.load(script), str(script), name)
+            others *= described(Pending(changed)) != usual
+        if others:
+            yield key, option.default, others
 
 
 def _settings(skimmer: Skimmer, recipe: Recipe, options: ReadOptions, saved: Mapping[str, Any]) -> Settings:

@@ -33,6 +33,7 @@ _FUNCTIONS: tuple[Any, ...] = (
 _VALUES = (str, int, float, tuple, list, dict, set, frozenset)
 _ARRAY_METHODS = ("to", "cuda", "cpu", "float", "astype", "view", "reshape", "unsqueeze", "tolist")
 _PARSER_METHODS = ("add_argument", "add_argument_group", "add_mutually_exclusive_group", "set_defaults")
+_PARSES = ("parse_args", "parse_known_args")
 _NO_ACCELERATOR = (torch.cuda.is_available, torch.backends.mps.is_available, torch.cuda.device_count)
 
 
@@ -47,7 +48,7 @@ def constant_call(
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if is_one_of(function, _NO_ACCELERATOR):
         return False
-    if isinstance(owner, argparse.ArgumentParser) and name in ("parse_args", "parse_known_args"):
+    if isinstance(owner, argparse.ArgumentParser) and name in _PARSES:
         parsed = _defaults(owner, settings)
         return parsed if name == "parse_args" else (parsed, [])
     if isinstance(owner, argparse._ActionsContainer) and name in _PARSER_METHODS:
@@ -65,6 +66,12 @@ def constant_call(
     if any(isinstance(value, Unknown | types.FunctionType) for value in (*args, *kwargs.values())):
         raise ValueError("the arguments are not constants")
     return function(*args, **kwargs)
+
+
+def command_line(function: object) -> list[argparse.Action]:
+    """The options of the parser that this call would parse with."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    return owner._actions if isinstance(owner, argparse.ArgumentParser) and name in _PARSES else []
 
 
 def _defaults(parser: argparse.ArgumentParser, settings: Mapping[str, Any]) -> argparse.Namespace:

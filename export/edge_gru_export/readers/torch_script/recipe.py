@@ -66,16 +66,16 @@ def common(recipes: Sequence[Recipe]) -> Recipe:
     """Where a script builds the class in several ways, the checkpoint has to tell which is meant."""
     last = recipes[-1]
     for name in last.arguments:
-        values = {_described(value): value for r in recipes for value in [r.arguments.get(name, Unknown())]}
+        values = {described(value): value for r in recipes for value in [r.arguments.get(name, Unknown())]}
         if len(values) > 1:
             known = tuple(value for value in values.values() if not isinstance(value, Unknown))
             last.arguments[name] = Unknown(choices=known)
     return last
 
 
-def _described(value: Any) -> str:
+def described(value: Any) -> str:
     if isinstance(value, Pending):
-        return repr((value.recipe.maker, mapped(_described, value.recipe.arguments)))
+        return repr((value.recipe.maker.__name__, mapped(described, value.recipe.arguments)))
     return repr(getattr(value, "__dict__", value) if " object at " in repr(value) else value)
 
 

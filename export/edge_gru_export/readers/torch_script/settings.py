@@ -144,6 +144,10 @@ def name_of(path: str) -> str:
     return path if path.endswith(")") or (path[-1].isdigit() and "." in path) else path.rpartition(".")[2]
 
 
+def is_idle(name: str) -> bool:
+    return _by_name(_IDLE, name) is not None
+
+
 def _is_import(value: Any) -> bool:
     return isinstance(value, Unknown) and bool(value._cause) and bool(value._name)
 

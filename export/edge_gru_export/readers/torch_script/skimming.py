@@ -27,7 +27,7 @@ from torch import nn
 
 from edge_gru_export.readers.torch_module.nested import leaves
 from edge_gru_export.readers.torch_script import syntax
-from edge_gru_export.readers.torch_script.constants import constant_call, is_one_of
+from edge_gru_export.readers.torch_script.constants import command_line, constant_call, is_one_of
 from edge_gru_export.readers.torch_script.neighbours import Neighbours, source_of
 from edge_gru_export.readers.torch_script.recipe import Pending, Recipe, recipe_for
 from edge_gru_export.readers.torch_script.unknown import Needed, Unknown
@@ -59,6 +59,7 @@ class Skimmer:
         self.needed = {target, "*"}  # the words that the networks' code uses
         self.words: set[str] = set()  # all that the files use
         self.uses_target = False
+        self.options: dict[str, argparse.Action] = {}  # of the script's command line
         self._script, self._target, self._settings = script, target, settings
         self._neighbours = Neighbours(script, self.load)
         self._functions: dict[tuple[str, int], ast.FunctionDef] = {}
@@ -73,7 +74,7 @@ class Skimmer:
             return self.modules[place]
         path = source_of(place)
         tree = syntax.parse(path) if path == place or path.exists() else ast.Module([], [])
-        module = self.modules[place] = ModuleType(f"{_PREFIX}{len(self.modules)}")
+        module = self.modules[place] = ModuleType(f"{_PREFIX}{id(self)}.{len(self.modules)}")
         sys.modules[module.__name__] = module  # dataclasses look their module up
         helpers = {
             syntax.CALL: self.call,
@@ -132,6 +133,7 @@ class Skimmer:
             return self._skim_call(function, definition, recipe_for(function, args, kwargs))
         if isinstance(function, type) and self.is_own(function):
             return self._instance(function, args, kwargs)
+        self.options |= {action.dest: action for action in command_line(function)}
         try:
             return constant_call(function, args, kwargs, self._settings)
         except (Exception, Needed):

@@ -209,3 +209,16 @@ def test_reading_a_checkpoint_does_not_import_pytorch(save):
     )
     result = subprocess.run([sys.executable, "-c", script, save(simple()[0])], capture_output=True, text=True)
     assert result.stdout.split() == ["gru,fc", "False"]
+
+
+def test_a_negated_view_keeps_its_sign(save):
+    net, forward = simple()
+    views = {key: torch.complex(value, -value).conj().imag for key, value in net.state_dict().items()}
+    assert all(view.is_neg() for view in views.values())
+    assert_computes(read_file(save(views)), forward)
+
+
+@pytest.mark.parametrize(("change", "kind"), [("numpy", "numpy"), ("to_sparse", "sparse")])
+def test_weights_that_are_not_dense_tensors_are_named_as_that(save, change, kind):
+    weights = {key: getattr(value, change)() for key, value in simple()[0].state_dict().items()}
+    assert kind in refusal(save(weights)).partition("is stored as")[2]

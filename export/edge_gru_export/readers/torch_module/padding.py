@@ -1,0 +1,21 @@
+"""Recognises the padding id in code such as `(ids != pad).sum(1)`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edge_gru_export.graph import Embedding, Input, Node
+from edge_gru_export.readers.symbolic import Symbolic
+from edge_gru_export.readers.symbolic.vectors import ancestors
+
+
+def counted_id(summed: Symbolic) -> tuple[Node, int] | None:
+    """The input, and the one id that a mask sets apart, if the summed tensor is made from that mask alone."""
+    if isinstance(summed.node, Input):
+        return (summed.node, 0) if summed.node.tokens else None  # as count_nonzero(ids) takes them
+    tables = [node for node in ancestors([summed.node]) if isinstance(node, Embedding)]
+    if len(tables) != 1 or tables[0].width != 1:
+        return None
+    column = tables[0].table[:, 0]
+    odd = np.flatnonzero(column != np.median(column))
+    return (tables[0].source, int(odd[0])) if len(odd) == 1 else None

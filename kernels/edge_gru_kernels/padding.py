@@ -1,0 +1,42 @@
+"""For token models whose source counts each sequence's length from its padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_kernels.arrays import as_inputs
+from edge_gru_kernels.ports import Port
+from edge_gru_kernels.runner import Runner
+from edge_gru_kernels.runtime import Runtime
+from edge_gru_kernels.states import State
+
+
+def counted_lengths(rows: NDArray[Any], padding_id: int) -> NDArray[np.int64]:
+    """A row of padding alone counts as one step, as PyTorch cannot pack an empty sequence."""
+    counts: NDArray[np.int64] = (rows != padding_id).sum((1, 2), np.int64)
+    return np.maximum(counts, min(rows.shape[1], 1))
+
+
+class CountingRunner(Runner):
+    """Counts the lengths where the caller gives none."""
+
+    def __init__(self, runtime: Runtime, ports: Sequence[Port], padding_id: int) -> None:
+        super().__init__(runtime, ports)
+        self._padding_id = padding_id
+
+    def run(self, x: Any, lengths: Any, threads: int) -> Any:
+        return super().run(x, self._lengths(x, lengths), threads)
+
+    def resume(
+        self, x: Any, lengths: Any, threads: int, state: State, exact: bool = True
+    ) -> tuple[Any, State]:
+        return super().resume(x, self._lengths(x, lengths), threads, state, exact)
+
+    def _lengths(self, x: Any, given: Any) -> Any:
+        if given is not None:
+            return given
+        return counted_lengths(self._inputs[0].to_rows(as_inputs(x, self._inputs)[0]), self._padding_id)
