@@ -162,7 +162,9 @@ class Guesser:
         usual = [(*lead, w) for lead in ((BATCH, TIME), (BATCH,), (TIME, BATCH)) for w in self._widths[:4]]
         tokens = len(self._tables) * len(id_forms)
         found[tokens:tokens] = [] if is_first else [Data(form, self.dtype) for form in self._by_layout(usual)]
-        one_hot = [Data(form, torch.int64, self._widths[0]) for form in id_forms[:2] if self._widths]
+        # A table fixes the vocabulary: a smaller one would pass every trial, and refuse real ids.
+        classes = [] if self._tables and is_first else self._widths[:1]
+        one_hot = [Data(form, torch.int64, size) for size in classes for form in id_forms[:2]]
         return list(dict.fromkeys([*found, *one_hot]))
 
     def _by_layout(self, forms: Iterable[Axes]) -> list[Axes]:
