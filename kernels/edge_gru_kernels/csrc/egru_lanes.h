@@ -46,7 +46,7 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
     {egru_lanes_magnitude,                                                                                   \
      EGRU_IF(EGRU_EXPONENTIAL_OPS | EGRU_BIT(CURVE), egru_lanes_largest),                                    \
      EGRU_IF(EGRU_EXPONENTIAL_OPS | EGRU_BIT(NORMALIZE), egru_lanes_sum),                                    \
-     EGRU_IF(~(EGRU_PLAIN_OPS | EGRU_BIT(REDUCE)), egru_lanes_shift),                                        \
+     EGRU_IF(~(EGRU_PLAIN_OPS | (EGRU_LEAN ? EGRU_BIT(REDUCE) : 0)), egru_lanes_shift),                      \
      EGRU_IF(EGRU_ACTIVATING_OPS | EGRU_BIT(NORMALIZE), egru_lanes_scale),                                   \
      EGRU_IF(EGRU_BIT(COMBINE) | EGRU_BIT(POOLING) | EGRU_BIT(RESET_BEFORE), egru_lanes_combine),            \
      EGRU_IF(EGRU_BIT(EMBEDDING), egru_lanes_widen)}

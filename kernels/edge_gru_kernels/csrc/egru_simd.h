@@ -8,7 +8,11 @@
 #include "egru_lanes.h"
 
 #ifdef __GNUC__
+#ifdef __OPTIMIZE__
 #define INLINE EGRU_TARGET static inline __attribute__((always_inline))
+#else /* where each inlined copy would keep its own variables, and overrun WebAssembly's 64 KiB stack */
+#define INLINE EGRU_TARGET static inline
+#endif
 #define NOINLINE __attribute__((noinline, aligned(64))) /* or its speed varies with what is linked before */
 #define LIKELY(test) __builtin_expect(test, 1)
 #else

@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -177,12 +178,40 @@ def test_clang_builds_the_assembly_too(generated, target, tmp_path):
     check_answers(gcc, generated, tmp_path / "tests", BACKENDS[target], clang.runtime())
 
 
+def check_with_its_own_runtime(model, target, folder):
+    write_bundle(model, folder / "bundle", "net")
+    toolchain = require(target)
+    runtime = runtime_objects(toolchain, folder / "bundle", ["-O0"])
+    check_answers(toolchain, folder / "bundle", folder / "tests", BACKENDS[target], runtime)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_runtime_of_only_the_operations_in_use(family, tmp_path):
-    write_bundle(family_model(family), tmp_path / "bundle", family)
-    toolchain = require("cortex-m4")
-    runtime = runtime_objects(toolchain, tmp_path / "bundle", ["-O0"])
-    check_answers(toolchain, tmp_path / "bundle", tmp_path / "tests", "dsp", runtime)
+@pytest.mark.parametrize("target", ["cortex-m4", "wasm"])
+def test_a_runtime_of_only_the_operations_in_use(family, target, tmp_path):
+    check_with_its_own_runtime(family_model(family), target, tmp_path)
+
+
+ALONE = {
+    "last": lambda y: g.Reduce((y,), "last"),
+    "first": lambda y: g.Reduce((y,), "first"),
+    "max": lambda y: g.Reduce((y,), "max"),
+    "sum": lambda y: g.Reduce((y,), "sum"),
+    "softmax": lambda y: g.Softmax((y,)),
+    "log-softmax": lambda y: g.Softmax((y,), log=True),
+    "normalize": lambda y: layers.layer_norm(y, np.ones(y.width), 0.0),
+    "concat": lambda y: layers.concat([y, y]),
+    "add": lambda y: layers.combine("add", y, y),
+    "window": lambda y: g.Window((y,), 3, 2),
+    "reset before": lambda y: gru(np.random.default_rng(0), y, 7, "before"),
+    **{kind: partial(layers.activation, kind=kind) for kind in ("relu", "sigmoid", "tanh", "exp", "gelu")},
+}
+
+
+@pytest.mark.parametrize("operation", ALONE)
+@pytest.mark.parametrize("target", ["cortex-m4", "wasm"])
+def test_no_operation_relies_on_code_that_another_brings(operation, target, tmp_path):
+    x = g.Input((), 5)
+    check_with_its_own_runtime(load(file_of(graph_of([x], [ALONE[operation](x)]))), target, tmp_path)
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
