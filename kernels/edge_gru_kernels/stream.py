@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs
-from edge_gru_kernels.calls import Call, Edge, refusal
+from edge_gru_kernels.calls import Call, Edge, Shape, refusal
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.plans import Plans, as_lengths
 from edge_gru_kernels.ports import Port
@@ -18,7 +18,7 @@ from edge_gru_kernels.states import State, States
 if TYPE_CHECKING:
     from edge_gru_kernels.model import Model
 
-_run, _ALL = lib.egru_run, slice(None)
+_run, _ndarray, _ALL = lib.egru_run, np.ndarray, slice(None)
 _BUSY = "Another thread is using this stream. Give each thread its own, from model.stream()."
 
 
@@ -74,6 +74,7 @@ class Stream:
         is_plain = len(self._frames) == 1 and self._frames[0].ndim == 1 and not model.inputs[0].tokens
         self._vector: Any = self._frames[0].data if is_plain else None
         self._copy_results: Any = self._results[0].copy if len(self._results) == 1 else self._copy_all
+        self._lone_shape = self._results[0].shape if len(self._results) == 1 else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         call = self._claim()
@@ -101,11 +102,14 @@ class Stream:
                     self._vector[_ALL] = frame
                 except (TypeError, ValueError, BufferError, NotImplementedError):
                     self._take(frame)
-            if out is not None:
-                return self._step_into(call, out)
+            if out is not None and not _fits(out, self._lone_shape):
+                return self._step_into_all(call, out)
             if status := _run(call):
                 raise refusal(self.model.runtime, status, 1)
-            return self._copy_results()
+            if out is None:
+                return self._copy_results()
+            out[...] = self._results[0]
+            return out
         finally:
             self._idle.append(call)
 
@@ -213,32 +217,26 @@ class Stream:
                 )
             target[...] = given.reshape(target.shape)
 
-    def _step_into(self, call: Any, out: Any) -> Any:
+    def _step_into_all(self, call: Any, out: Any) -> Any:
         results = self._results
-        if len(results) == 1:
-            fits = _fits(out, results[0])
-        else:
-            fits = isinstance(out, tuple) and len(out) == len(results) and all(map(_fits, out, results))
-        if not fits:
+        is_whole = len(results) > 1 and isinstance(out, tuple) and len(out) == len(results)
+        if not (is_whole and all(map(_fits, out, (result.shape for result in results)))):
             shapes = " and ".join(str(result.shape) for result in results)
             raise EdgeGruError(f"`out` must be writable float32, of shape {shapes}.")
         if status := _run(call):
             raise refusal(self.model.runtime, status, 1)
-        if len(results) == 1:
-            out[...] = results[0]
-        else:
-            for target, result in zip(out, results, strict=True):
-                target[...] = result
+        for target, result in zip(out, results, strict=True):
+            target[...] = result
         return out
 
     def _copy_all(self) -> tuple[NDArray[np.float32], ...]:
         return tuple([result.copy() for result in self._results])
 
 
-def _fits(out: Any, result: NDArray[np.float32]) -> bool:
+def _fits(out: Any, shape: Shape | None) -> bool:
     return (
-        isinstance(out, np.ndarray)
-        and out.shape == result.shape
-        and out.dtype == FLOAT
+        isinstance(out, _ndarray)
+        and out.shape == shape
+        and (out.dtype is FLOAT or out.dtype == FLOAT)  # the first test is quicker, and nearly always enough
         and out.flags.writeable
     )
