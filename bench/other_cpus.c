@@ -65,6 +65,7 @@ int main(int argc, char **argv)
     call.state = allocate(call.state_size);
     call.scratch = allocate(call.scratch_size);
     must(egru_reset(&model, batch, call.state, call.state_size));
+    must(egru_run(&call)); /* the product with a fresh state's zeros would be skipped */
 
     mark();
     must(egru_run(&call));
