@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_kernels._native import ffi, lib
-from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.ports import Port
 
 FLOAT = np.dtype(np.float32)
@@ -20,11 +20,8 @@ _LARGEST_WORD = np.array(2**31 - 1, _UNSIGNED)
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
     try:
         memory = np.empty(size + lib.EGRU_BEST_ALIGNMENT, np.uint8)
-    except MemoryError:
-        raise EdgeGruError(
-            f"This needs {size:,} bytes of memory, more than is free. "
-            "Use a smaller batch or shorter sequences."
-        ) from None
+    except MemoryError as error:
+        raise out_of_memory(error) from None
     start = -int(ffi.cast("uintptr_t", ffi.from_buffer(memory))) % lib.EGRU_BEST_ALIGNMENT
     return memory[start : start + size]
 
@@ -64,10 +61,13 @@ def as_input(given: Any, port: Port) -> NDArray[Any]:
         flags = given.flags
         if flags.c_contiguous and flags.aligned:
             return given
-    if port.tokens:
-        return as_whole_numbers(given, port.name, "token ids")
-    with np.errstate(over="ignore"):  # the runtime refuses the infinity
-        return as_numbers(given, port.name).astype(FLOAT, order="C")
+    try:
+        if port.tokens:
+            return as_whole_numbers(given, port.name, "token ids")
+        with np.errstate(over="ignore"):  # the runtime refuses the infinity
+            return as_numbers(given, port.name).astype(FLOAT, order="C")
+    except MemoryError as error:
+        raise out_of_memory(error) from None
 
 
 def as_inputs(given: Any, ports: tuple[Port, ...]) -> list[NDArray[Any]]:

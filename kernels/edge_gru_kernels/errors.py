@@ -7,3 +7,8 @@ class EdgeGruError(Exception):
 
 class AccuracyError(EdgeGruError):
     """An accuracy threshold was missed."""
+
+
+def out_of_memory(error: MemoryError) -> EdgeGruError:
+    cause = f" ({error})" if str(error) else ""
+    return EdgeGruError(f"There is not enough memory{cause}. Use a smaller batch or shorter sequences.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_gru_kernels.arrays import as_inputs
+from edge_gru_kernels.errors import out_of_memory
 from edge_gru_kernels.plans import Plans
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.runtime import Runtime
@@ -40,6 +41,8 @@ class Runner:
             plans = Plans(*self._settings)
         try:
             return plans.find(inputs, threads).run(inputs, lengths)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         finally:
             self._fresh.append(plans)
 
@@ -61,5 +64,7 @@ class Runner:
             else:
                 states.write(state)
             return plan.run(inputs, lengths), states.read(plan.batched, exact)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         finally:
             self._resuming.append(plans)

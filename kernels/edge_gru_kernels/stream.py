@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs
 from edge_gru_kernels.calls import Call, Edge, Shape, refusal
-from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.plans import Plans, as_lengths
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.states import State, States
@@ -125,6 +125,8 @@ class Stream:
                     outputs, plan.steps if lengths is None else as_lengths(lengths, plan.batch)
                 )
             return outputs
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         finally:
             self._idle.append(call)
 

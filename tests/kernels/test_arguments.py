@@ -227,3 +227,16 @@ def test_an_assumed_layout_refuses_a_shape_that_could_be_either(x):
 def test_an_unknown_backend_is_refused_with_the_choices(model):
     with pytest.raises(EdgeGruError, match="scalar"):
         load(model.data, "abacus")
+
+
+@pytest.mark.parametrize("too_large", ["input", "output"])
+def test_a_call_that_cannot_fit_in_memory_is_refused(model, x, too_large, monkeypatch):
+    stream = model.stream(batch=3)
+    if too_large == "input":
+        x = np.broadcast_to(x[:, :1], (3, 2**54, 5))
+    else:
+        monkeypatch.setattr("edge_gru_kernels.plans._empty", lambda *_: np.empty(2**60, np.uint8))
+    for call in (model.run, lambda x: model.run(x, return_state=True), stream.feed):
+        with pytest.raises(EdgeGruError, match=r"not enough memory.*smaller batch"):
+            call(x)
+    assert not stream.state.any()
