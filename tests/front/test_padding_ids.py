@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import edge_gru
 from edge_gru_kernels.snr import snr_db
+from followed import network
 from front_door import cli, fp32
+from onnx_models import from_torch
 
 LENGTHS = np.array([15, 9, 4, 1])
 COUNTS = {
@@ -45,3 +47,50 @@ def test_padded_ids_give_what_the_module_gives(padding, tmp_path, monkeypatch):
     cli("run", "m.egru", "data.npz", "-o", "y.npy")
     assert (y == np.load("y.npy")).all()
     assert edge_gru.check(model, "data.npz", reference=net, min_snr=40).passed
+
+
+def padded(padding):
+    ids = np.random.default_rng(0).integers(2, 29, (4, 15))
+    ids[np.arange(15) >= LENGTHS[:, None]] = padding
+    return ids
+
+
+def text_network(forward):
+    layers = {"embed": nn.Embedding(30, 5), "gru": nn.GRU(5, 3, batch_first=True), "score": nn.Linear(3, 1)}
+    return network(forward, **layers)
+
+
+def unpacked(self, ids, lengths):
+    return pad_packed_sequence(self.gru(pack_padded_sequence(self.embed(ids), lengths, True))[0], True)[0]
+
+
+@pytest.mark.parametrize("padding", COUNTS)
+def test_a_count_that_goes_straight_into_packing(padding):
+    def forward(self, ids):
+        return self.gru(pack_padded_sequence(self.embed(ids), (ids != padding).sum(1), True))[1][-1]
+
+    net, ids = text_network(forward), padded(padding)
+    assert snr_db(fp32(net, ids), edge_gru.export(net).run(ids)) > 35
+
+
+@pytest.mark.parametrize("through_onnx", [False, True])
+@pytest.mark.parametrize("padding", COUNTS)
+def test_lengths_beside_a_mask_of_the_padding_id(padding, through_onnx, tmp_path):
+    def forward(self, ids, lengths):
+        y = unpacked(self, ids, lengths)
+        weights = self.score(y).squeeze(-1).masked_fill(ids == padding, -1e10).softmax(1)
+        return (y * weights[..., None]).sum(1)
+
+    net, ids = text_network(forward), padded(padding)
+    model = edge_gru.export(from_torch(net, [ids, LENGTHS], tmp_path) if through_onnx else net)
+    expected = net(torch.tensor(ids), torch.tensor(LENGTHS)).detach().numpy()
+    assert snr_db(expected, model.run(ids, LENGTHS)) > 35
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_maximum_that_takes_in_the_padding_is_refused(seed):
+    net = text_network(lambda self, ids, lengths: unpacked(self, ids, lengths).max(1)[0])
+    torch.manual_seed(seed)
+    net.embed.reset_parameters(), net.gru.reset_parameters()
+    with pytest.raises(edge_gru.EdgeGruError, match="Padding changes its result"):
+        edge_gru.export(net)

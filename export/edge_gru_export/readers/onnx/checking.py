@@ -13,7 +13,15 @@ from edge_gru_export.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.evaluate import evaluate, real_steps
 from edge_gru_export.graph import Graph, Terminal
 from edge_gru_export.readers import symbolic as s
-from edge_gru_export.readers.agreement import MEDIUM, SHORT, DoesNotRun, allowed_error, falling_lengths
+from edge_gru_export.readers.agreement import (
+    MEDIUM,
+    SHORT,
+    DoesNotRun,
+    allowed_error,
+    falling_lengths,
+    filler,
+    pad,
+)
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.plans import Plan
 from edge_gru_export.readers.onnx.program import Program
@@ -125,7 +133,7 @@ class Checker:
             if plan.lengths:
                 full = rows[0].shape[1]
                 lengths = np.roll(falling_lengths(full, max(batch, 2)), 1)[:batch]
-                rows[0][np.arange(full) >= lengths[:, None]] = 0
+                pad(rows[0], lengths, filler(self.graph))
                 inputs[plan.lengths] = lengths
             inputs |= {end.name: self._shaped(end, x) for end, x in zip(self.graph.inputs, rows, strict=True)}
             run = s.Run(batch, steps)

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from edge_gru_export.evaluate import evaluate, real_steps
-from edge_gru_export.readers.agreement import MEDIUM, SHORT, DoesNotRun, allowed_error
+from edge_gru_export.readers.agreement import MEDIUM, SHORT, DoesNotRun, allowed_error, filler
 from edge_gru_export.readers.symbolic import LengthRequired
 from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
 from edge_gru_export.readers.torch_module.following import Followed, run_copy
@@ -23,6 +23,12 @@ from edge_gru_kernels.ports import BATCH
 ROUNDING = 1e-5  # of an output's size, for one that hardly varies
 MAX_EXAMPLE_STEPS = 2048
 MAX_THRESHOLD = 4096
+PADDED_BATCH = 9  # for a module that was followed on one sequence, and so with no padding
+_CAUSES = "It may depend on the length, on padding, on chance or on other sequences of the batch."
+_PADDING_LEAKS = (
+    "Padding changes its result, as it does in a mean, a maximum or a last step that is not masked, and in "
+    "a bidirectional layer whose input is not packed. Mend that, or export a forward() that takes no lengths."
+)
 
 
 class Mismatch(EdgeGruError):
@@ -37,33 +43,46 @@ def check(module: nn.Module, followed: Followed, examples: Mapping[str, Any]) ->
     is_single = (
         plan.batch == 1 and isinstance(first, Tensor) and shown is not None and len(shown.rows[0]) == 1
     )
-    for trial in (*_trials(module, plan), *filter(None, [shown])):
+    for trial in (*_trials(module, plan, filler(followed.graph)), *filter(None, [shown])):
         try:
             expected, _ = run_copy(module, plan, trial, followed.cleared)
         except DoesNotRun:
             continue
         problem = _difference(module, followed, trial, expected, is_single and len(trial.rows[0]) > 1)
         if problem:
+            cause = _PADDING_LEAKS if _holds_unpadded(module, followed, trial) else _CAUSES
             raise Mismatch(
                 f"{type(module).__name__}.forward could not be followed exactly: on {trial.describe()}, "
-                f"{problem}. It may depend on the length, on padding, on chance or on other sequences of the "
-                f"batch. {WAY_FORWARD}"
+                f"{problem}. {cause} {WAY_FORWARD}"
             )
         lengths.add(trial.rows[0].shape[1])
     if len(lengths) < 2 and not plan.fixed_length and followed.graph.inputs[0].port.is_sequence:
         raise LengthRequired(f"{type(module).__name__}.forward only runs at one length")
 
 
-def _trials(module: nn.Module, plan: Plan) -> Iterator[Trial]:
+def _holds_unpadded(module: nn.Module, followed: Followed, trial: Trial) -> bool:
+    if trial.lengths is None:
+        return False
+    steps = trial.lengths.min()
+    cut = Trial((trial.rows[0][:, :steps], *trial.rows[1:]), np.full_like(trial.lengths, steps))
+    try:
+        expected, _ = run_copy(module, followed.plan, cut, followed.cleared)
+    except DoesNotRun:
+        return False
+    return not _difference(module, followed, cut, expected, False)
+
+
+def _trials(module: nn.Module, plan: Plan, padding: int) -> Iterator[Trial]:
     can_batch = all(BATCH in data.axes for data in plan.data.values())
     ranks = [sorted(set(plan.steps)).index(steps) for steps in plan.steps]
-    yield random_trial(plan, plan.batch, plan.steps, 1)
+    yield random_trial(plan, plan.batch, plan.steps, 1, padding)
     sizes = [(plan.batch, SHORT), (plan.batch, MEDIUM), (3, plan.steps[0] + 1)]
+    sizes += [(PADDED_BATCH, SHORT)] * plan.is_ragged
     limits = sorted({limit for limit in thresholds(module) if MEDIUM <= limit <= MAX_THRESHOLD})
     sizes += [(plan.batch, limit + SHORT) for limit in limits[-1:]]
     for seed, (batch, steps) in enumerate(sizes, 2):
         lengths = plan.steps if plan.fixed_length else [steps + rank for rank in ranks]
-        yield random_trial(plan, batch if can_batch else 1, lengths, seed)
+        yield random_trial(plan, batch if can_batch else 1, lengths, seed, padding)
 
 
 def _example_trial(plan: Plan, examples: Mapping[str, Any]) -> Trial | None:

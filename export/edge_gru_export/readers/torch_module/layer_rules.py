@@ -158,6 +158,8 @@ def _global_pool(call: Call, input: Symbolic, output_size: Size, return_indices:
 @rules("pack_padded_sequence")
 def _pack(call: Call, input: Symbolic, lengths: Operand, batch_first: bool) -> tuple[Symbolic, None]:
     """Packed data keeps its padding here, which the graph never looks at."""
+    if isinstance(lengths, Symbolic) and lengths.node.clock is not None:
+        raise Unsupported("packs by lengths that come from the input's values")
     x = input.transpose(0, 1) if batch_first else input
     return x.reshape((-1, *x.shape[2:])), None
 

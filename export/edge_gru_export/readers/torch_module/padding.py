@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from edge_gru_export.graph import Embedding, Input, Node
+from edge_gru_export.readers.agreement import masked_id
 from edge_gru_export.readers.symbolic import Symbolic
 from edge_gru_export.readers.symbolic.vectors import ancestors
 
@@ -14,8 +13,4 @@ def counted_id(summed: Symbolic) -> tuple[Node, int] | None:
     if isinstance(summed.node, Input):
         return (summed.node, 0) if summed.node.tokens else None  # as count_nonzero(ids) takes them
     tables = [node for node in ancestors([summed.node]) if isinstance(node, Embedding)]
-    if len(tables) != 1 or tables[0].width != 1:
-        return None
-    column = tables[0].table[:, 0]
-    odd = np.flatnonzero(column != np.median(column))
-    return (tables[0].source, int(odd[0])) if len(odd) == 1 else None
+    return masked_id(tables[0]) if len(tables) == 1 else None

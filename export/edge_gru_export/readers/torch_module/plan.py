@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from edge_gru_export.readers.agreement import falling_lengths
+from edge_gru_export.readers.agreement import falling_lengths, pad
 from edge_gru_export.readers.torch_module.nested import leaves
 from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
@@ -96,7 +96,7 @@ class Trial:
         return f"a {'' if self.lengths is None else 'padded '}batch of {batch} with {steps} steps"
 
 
-def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0) -> Trial:
+def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0, filler: int = 0) -> Trial:
     random = np.random.default_rng(seed)
     inputs = []
     for name, length in zip(plan.data, steps, strict=True):
@@ -108,11 +108,13 @@ def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0) ->
             if plan.padding_id is not None or not seed:  # the first trial must run before that id is known
                 padding = plan.padding_id or 0
                 rows[rows == padding] = (padding + 1) % port.tokens
+            if plan.padding_id is None and not seed:
+                rows[:] = rows[0]  # whichever id is counted, the lengths come out sorted
         inputs.append(rows if port.tokens else rows.astype(np.float32))
     if not plan.is_ragged:
         return Trial(tuple(inputs))
     lengths = falling_lengths(steps[0], batch)
-    inputs[0][np.arange(inputs[0].shape[1]) >= lengths[:, None]] = plan.padding_id or 0
+    pad(inputs[0], lengths, filler if plan.padding_id is None else plan.padding_id)
     return Trial(tuple(inputs), lengths)
 
 
