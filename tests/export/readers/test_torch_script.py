@@ -433,3 +433,57 @@ def test_a_default_that_leaves_no_trace_in_the_checkpoint_is_an_assumption(train
     told = read_file("model.pth", model="train.py:Net", model_args={"pool": "mean"})
     assert not told.forward_assumed
     assert_computes(told, model)
+
+
+ACTIVATED = """
+import argparse
+class Net(nn.Module):
+    def __init__(self, act=nn.ReLU, scale=1.0, skip=True, cell="GRU", batch_first=True):
+        super().__init__()
+        self.rnn = getattr(nn, cell)(4, 4, batch_first=batch_first)
+        self.act, self.scale, self.skip = act(), scale, skip
+
+    def forward(self, x):
+        y = self.act(self.rnn(x)[0]) * self.scale
+        return y + x if self.skip else y
+parser = argparse.ArgumentParser()
+parser.add_argument("--opt", {})
+args = parser.parse_args([])
+"""
+OPEN = {
+    "a class by name": ("default='ReLU'", "model = Net(getattr(nn, args.opt))", "ReLU"),
+    "a table": ("default='a'", "model = Net({'a': nn.ReLU, 'b': nn.Tanh}.get(args.opt, nn.ReLU))", "a"),
+    "a branch": ("default='a'", "model = Net(nn.Tanh if args.opt == 'b' else nn.ReLU)", "a"),
+    "no default": ("type=float", "model = Net(scale=args.opt or 1.0)", None),
+    "a list": ("type=int, nargs='+', default=[2]", "model = Net(scale=args.opt[0])", [2]),
+    "a number in quotes": ("type=int, default='2'", "model = Net(scale=args.opt)", 2),
+    "a flag as a number": ("type=int, default=1", "model = Net(skip=bool(args.opt))", 1),
+    "an attribute": ("type=float, default=2.0", "model = Net()\nmodel.scale = args.opt", 2.0),
+    "the layout": ("action='store_true'", "model = Net(batch_first=args.opt)", False),
+    "all at once": ("dest='scale', type=float, default=2.0", "model = Net(**vars(args))", 2.0),
+}
+SETTLED = {
+    "the cell": ("default='GRU'", "model = Net(cell=args.opt)"),
+    "another network": ("default='a'", "if args.opt == 'a':\n    model = Net(scale=2.0)"),
+    "a name for the run": ("default='first'", "model = Net()\nmodel.title = args.opt"),
+}
+
+
+@pytest.mark.parametrize(("option", "call", "default"), OPEN.values(), ids=OPEN)
+def test_every_kind_of_option_that_changes_the_network_is_an_assumption(train, option, call, default):
+    train(ACTIVATED.format(option) + call + SAVE)
+    assert [*read_file("model.pth", model="train.py:Net").assumed_options.values()] == [default]
+
+
+@pytest.mark.parametrize(("option", "call"), SETTLED.values(), ids=SETTLED)
+def test_an_option_that_cannot_have_changed_the_network_is_not(train, option, call):
+    model = train(ACTIVATED.format(option) + call + SAVE)
+    source = read_file("model.pth", model="train.py:Net")
+    assert not source.forward_assumed
+    assert_computes(source, model)
+
+
+def test_the_defaults_of_a_function_that_a_launcher_calls_are_not_trusted(train):
+    main = "def main(pool='last'):\n    global model\n    model = Net(4, 6, 3, pool=pool)\n"
+    train(NET + main + "globals()['main']('mean')" + SAVE)
+    assert "needs 'pool'" in refusal("model.pth", model="train.py:Net")

@@ -29,29 +29,46 @@ from edge_gru_kernels.errors import EdgeGruError
 _HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
 
 
+class _DoesNotFit(EdgeGruError):
+    pass
+
+
 def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:
     """The forward pass counts as assumed if another value of a script's option would have given another."""
     limits.check_weights(path, max(tensor.size for part in sets for tensor in part.tensors.values()))
     saved = _saved_settings(root)
     source, built = _read(path, sets, options, saved)
 
-    def differs(key: str, value: Any) -> bool:
-        try:
-            other, _ = _read(path, sets, options, saved | {key: value})
-        except EdgeGruError:
-            return False
-        return not _is_same(source.graph, other.graph)
+    def matters(key: str, default: Any, others: Sequence[Any]) -> bool:
+        # A word may name anything, as in getattr(nn, word), so failing to find another proves nothing.
+        is_open = isinstance(default, str)
+        for value in others:
+            try:
+                other, _ = _read(path, sets, options, saved | {key: value})
+            except EdgeGruError as error:
+                is_open &= not isinstance(error, _DoesNotFit)
+                continue
+            if not _is_same(source.graph, other.graph):
+                return True
+            is_open = False
+        return is_open
 
     assumed = {
         key: default
         for key, default, others in (() if options.search else built.open_options)
-        if any(differs(key, value) for value in others)
+        if matters(key, default, others)
     }
     return replace(source, forward_assumed=bool(assumed), assumed_options=assumed)
 
 
+def _wiring(graph: Graph) -> object:
+    places = {node: place for place, node in enumerate(graph.nodes)}
+    ends = [(places[end.node], end.axes) for end in graph.inputs + graph.outputs]
+    return ends, [[places[source] for source in node.sources] for node in graph.nodes]
+
+
 def _is_same(first: Graph, second: Graph) -> bool:
-    return len(first.nodes) == len(second.nodes) and all(
+    return _wiring(first) == _wiring(second) and all(
         type(one) is type(other)
         and all(
             np.array_equal(value, getattr(other, field.name))
@@ -168,7 +185,7 @@ def _load(path: Path, module: nn.Module, tensors: dict[str, Tensor], class_name:
         problems += [f"the file lacks {keys.listed(missing, 6)}"] * bool(missing)
         problems += [f"the class has no place for {keys.listed(extra, 6)}"] * bool(extra)
     if problems:
-        raise EdgeGruError(
+        raise _DoesNotFit(
             f"{path} does not fit {class_name}: {'; '.join(problems[:3])}. Check that this is the class that "
             "was trained, and give the same sizes with --model-args."
         )

@@ -18,6 +18,7 @@ from torch import nn
 from edge_gru_export.readers.checkpoint.keys import listed
 from edge_gru_export.readers.torch_module.copies import OnCpu
 from edge_gru_export.readers.torch_script import syntax
+from edge_gru_export.readers.torch_script.constants import default_of
 from edge_gru_export.readers.torch_script.fitting import Fitter, Shapes
 from edge_gru_export.readers.torch_script.options import other_values
 from edge_gru_export.readers.torch_script.recipe import Pending, Recipe, common, described, recipe_for
@@ -118,30 +119,49 @@ def _recipe(skimmer: Skimmer, script: ModuleType, file: str, name: str) -> Recip
         )
     for function, definition in functions.items():  # a launcher may be all that calls the one that matters
         if not any(r.maker is target for r in skimmer.recipes) and name in syntax.words(definition):
-            skimmer.call(function)
+            skimmer.call(function, **({} if function is target else _doubted(function)))
     recipes = [recipe for recipe in skimmer.recipes if recipe.maker is target]
     if recipes:
         return common(recipes)
     recipe = recipe_for(target, (), {})
     if skimmer.uses_target:  # as in Net(**config): the defaults may not be what it was given
-        for key, value in recipe.arguments.items():
-            if isinstance(value, int | float | str):
-                recipe.arguments[key] = Unknown(choices=(value,))
+        recipe.arguments |= _doubted(target)
     return recipe
+
+
+def _doubted(function: Callable[..., Any]) -> dict[str, Unknown]:
+    """The plain defaults of a function whose call was not seen, which the checkpoint has to confirm."""
+    defaults = recipe_for(function, (), {}).arguments
+    return {
+        key: Unknown(choices=(value,))
+        for key, value in defaults.items()
+        if isinstance(value, int | float | str)
+    }
 
 
 def _open_options(
     skimmer: Skimmer, usual: str, script: Path, name: str, told: Mapping[str, Any]
 ) -> Iterator[tuple[str, Any, list[Any]]]:
     """Those that reach the module: its code reads them, or its arguments change with them."""
+
+    def reaches(key: str, value: Any) -> bool:
+        with _contained(), closing(Skimmer(script, name, {**told, key: value})) as again:
+            try:
+                changed = described(Pending(_recipe(again, again.load(script), str(script), name))) != usual
+            except (EdgeGruError, Needed):
+                changed = True
+        is_dropped = _builds(skimmer, name) and not _builds(again, name)  # the value picks another network
+        return (changed or key in skimmer.needed) and not is_dropped
+
     for key, option in skimmer.options.items():
         others = [] if key in told or is_idle(key) else other_values(option, skimmer)
-        if others and key not in skimmer.needed:
-            with _contained(), closing(Skimmer(script, name, {**told, key: others[0]})) as again:
-                changed = _recipe(again, again.load(script), str(script), name)
-            others *= described(Pending(changed)) != usual
+        others = [value for value in others if reaches(key, value)]
         if others:
-            yield key, option.default, others
+            yield key, default_of(option), others
+
+
+def _builds(skimmer: Skimmer, name: str) -> bool:
+    return any(recipe.maker.__name__ == name for recipe in skimmer.recipes)
 
 
 def _settings(skimmer: Skimmer, recipe: Recipe, options: ReadOptions, saved: Mapping[str, Any]) -> Settings:

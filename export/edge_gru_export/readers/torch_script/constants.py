@@ -71,15 +71,23 @@ def constant_call(
 def command_line(function: object) -> list[argparse.Action]:
     """The options of the parser that this call would parse with."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    return owner._actions if isinstance(owner, argparse.ArgumentParser) and name in _PARSES else []
+    return _options(owner) if isinstance(owner, argparse.ArgumentParser) and name in _PARSES else []
+
+
+def default_of(option: argparse.Action) -> Any:
+    """Without parsing, which would exit on a required option and call each option's `type`."""
+    value = Unknown() if option.required else option.default
+    if isinstance(value, str) and not is_one_of(option.type, (None, str)):
+        return option.type(value) if is_one_of(option.type, (int, float)) else Unknown()  # type: ignore[misc, operator]
+    return value
+
+
+def _options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    return [option for option in parser._actions if option.default is not argparse.SUPPRESS]
 
 
 def _defaults(parser: argparse.ArgumentParser, settings: Mapping[str, Any]) -> argparse.Namespace:
-    """Without parsing, which would exit on a required option and call each option's `type`."""
     values = dict(parser._defaults)
-    for action in parser._actions:
-        value = Unknown() if action.required else action.default
-        if isinstance(value, str) and not is_one_of(action.type, (None, str)):
-            value = action.type(value) if is_one_of(action.type, (int, float)) else Unknown()  # type: ignore[misc, operator]
-        values.setdefault(action.dest, value)
+    for option in _options(parser):
+        values.setdefault(option.dest, default_of(option))
     return argparse.Namespace(**{name: settings.get(name, value) for name, value in values.items()})

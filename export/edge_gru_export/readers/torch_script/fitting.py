@@ -78,8 +78,9 @@ class Fitter:
     def _others(self, path: str, value: Any) -> list[Any]:
         if isinstance(value, int):
             return [not value] if isinstance(value, bool) else [value + 1, value - 1]
-        cells = [cell for cells in _CELLS if value in cells for cell in cells if cell != value]
-        return [choice for choice in self._settings.choices(path) if choice is not value] or cells
+        return [choice for choice in self._settings.choices(path) if choice is not value] or other_cells(
+            value
+        )
 
     def _effect(self, values: Values, path: str, value: Any, own: Shapes) -> Effect | None:
         shapes = self._shapes(values | {path: value})
@@ -127,6 +128,10 @@ class Fitter:
             or ({} in effects[path] and not _is_flag(values[path]))
         ]
         return {path: value for path, value in values.items() if path not in loose}
+
+
+def other_cells(value: Any) -> list[str]:
+    return [cell for cells in _CELLS if value in cells for cell in cells if cell != value]
 
 
 def _misfit(own: Shapes, wanted: Shapes) -> float:

@@ -75,7 +75,10 @@ def common(recipes: Sequence[Recipe]) -> Recipe:
 
 def described(value: Any) -> str:
     if isinstance(value, Pending):
-        return repr((value.recipe.maker.__name__, mapped(described, value.recipe.arguments)))
+        recipe = value.recipe
+        return repr(
+            (recipe.maker.__name__, mapped(described, (recipe.arguments, recipe.extra, recipe.attributes)))
+        )
     return repr(getattr(value, "__dict__", value) if " object at " in repr(value) else value)
 
 

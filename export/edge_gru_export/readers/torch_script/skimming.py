@@ -58,6 +58,7 @@ class Skimmer:
         self.recipes: list[Recipe] = []
         self.needed = {target, "*"}  # the words that the networks' code uses
         self.words: set[str] = set()  # all that the files use
+        self.trees: list[ast.AST] = []
         self.uses_target = False
         self.options: dict[str, argparse.Action] = {}  # of the script's command line
         self._script, self._target, self._settings = script, target, settings
@@ -84,6 +85,7 @@ class Skimmer:
         }
         own_builtins = vars(builtins) | helpers | {"__import__": self._neighbours.import_}
         vars(module).update(__file__=str(path), __builtins__=own_builtins)
+        self.trees.append(tree)
         self.words |= syntax.words(tree)
         self.uses_target |= place == self._script and syntax.is_used(self._target, tree)
         definitions = [node for node in ast.walk(tree) if isinstance(node, syntax.Definition)]
