@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from edge_gru import wording
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
-from edge_gru.data.scaling import load_scaling, require_raw
+from edge_gru.data.scaling import load_scaling, scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.extras import export_extra, require_a_framework
 from edge_gru.paths import PathLike, check_output, model_script
@@ -104,8 +104,9 @@ def export(
         options = replace(options, columns=columns)
         if normalize is not None:
             scaling = load_scaling(normalize, first.width, chosen.decimal, columns or ())
-            if samples and not samples.expected and samples.lengths is None and not first.tokens:
-                require_raw(samples.inputs[0], scaling)
+            if samples and not samples.expected and (problem := scaled_already(samples, *scaling[:2])):
+                raise EdgeGruError(problem)
+            found = replace(found, notes=(*found.notes, *scaling.notes))
             options = replace(options, normalize=scaling[:2], columns=columns or scaling.names or None)
         exported = load(pipeline.convert(found, read_options, samples, options, progress))
 

@@ -12,6 +12,7 @@ from edge_gru.accuracy.describe import contradiction
 from edge_gru.accuracy.results import Comparison, MetricChange
 from edge_gru.accuracy.totals import Graphs, Totals
 from edge_gru.data.samples import Data, load_samples
+from edge_gru.data.scaling import scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.models import ModelLike, as_model, signature_of
 from edge_gru.running import output_shapes, run_samples
@@ -69,7 +70,10 @@ def check(
     for start, part in samples.chunks(baseline.CHUNK_VALUES // held):
         totals.add(part, run_samples(loaded, part, threads, partial(report, start)))
     layers = baseline.layer_tallies(loaded, graphs.exported, samples) if graphs else []
-    return _judged(totals.comparison(layers), min_snr, max_drop)
+    found, scaling = totals.comparison(layers), loaded.record.get("normalize")
+    if scaling and (problem := scaled_already(samples, scaling["mean"], scaling["std"])):
+        found = replace(found, notes=(problem, *found.notes))
+    return _judged(found, min_snr, max_drop)
 
 
 def _graphs(model: Model, reference: ReferenceLike) -> Graphs:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edge_gru.data import files, limits
 from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
@@ -16,6 +16,7 @@ from edge_gru.data.samples import as_array
 from edge_gru.data.selection import Decimal
 from edge_gru.data.table import find_delimiter, split_rows
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.samples import Samples
 
 Vector = NDArray[np.float64]
 
@@ -29,6 +30,7 @@ _SPELLINGS = {
 }
 _STATISTICS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 _NAME_LISTS = ("features", "feature_names", "feature_cols", "columns", "cols", "names")
+_TWO_WAYS = "--normalize also has min and max, which were not used. For min-max scaling, give only those."
 _FAR = 5  # standard deviations
 _REMEDY = 'Give {"mean": [...], "std": [...]} as JSON or .npz, or a CSV file with rows named mean and std.'
 
@@ -37,6 +39,7 @@ class Scaling(NamedTuple):
     mean: Vector
     std: Vector
     names: list[str]  # of the inputs; empty unless it names them all
+    notes: tuple[str, ...] = ()
 
 
 def load_scaling(
@@ -72,19 +75,26 @@ def load_scaling(
             f"{source} lists the features in another order than the data's ({', '.join(columns)}). "
             "Put both in the order of the model's inputs; --columns does that for the data."
         )
-    return Scaling(np.resize(mean, width), np.resize(std, width), labels)
+    held = set(map(_statistic, given)) if isinstance(given, Mapping) else set()
+    notes = (_TWO_WAYS,) if {"mean", "std", "min", "max"} <= held else ()
+    return Scaling(np.resize(mean, width), np.resize(std, width), labels, notes)
 
 
-def require_raw(rows: NDArray[Any], scaling: Scaling) -> None:
-    """Refuses data that was scaled already: it sits near zero, far from where the means say."""
+def scaled_already(samples: Samples, mean: ArrayLike, std: ArrayLike) -> str | None:
+    """What to say of data that sits near zero, far from where the means say. Padding would look the same."""
+    rows = samples.inputs[0]
+    if samples.lengths is not None or rows.dtype.kind != "f":
+        return None
+    mean, std = np.resize(mean, rows.shape[-1]), np.resize(std, rows.shape[-1])
     part = rows[:: len(rows) // 256 + 1, :: rows.shape[1] // 256 + 1].astype(np.float64)
-    centre, far = part.mean((0, 1)), np.abs(scaling.mean) > _FAR * scaling.std
-    if far.any() and (np.abs(centre) < np.minimum(np.abs(scaling.mean) / 2, 1))[far].all() and part.std() < 2:
+    centre, far = part.mean((0, 1)), np.abs(mean) > _FAR * std
+    if far.any() and (np.abs(centre) < np.minimum(np.abs(mean) / 2, 1))[far].all() and part.std() < 2:
         place = int(far.argmax())
-        raise EdgeGruError(
+        return (
             f"The data seems to be scaled already: input {place + 1} averages {centre[place]:.3g}, and its "
-            f"mean in --normalize is {scaling.mean[place]:.3g}. Give raw data, as the device will see it."
+            f"mean in --normalize is {mean[place]:.3g}. Give raw data, as the device will see it."
         )
+    return None
 
 
 def _read(path: Path, decimal: Decimal | None) -> object:
@@ -186,7 +196,9 @@ def _named(given: Mapping[Any, Any], features: list[Any], source: str) -> tuple[
             if name in found:
                 return found["mean"], np.sqrt(found[name]) if name == "variance" else found[name]
     if "min" in found and "max" in found:
-        return found["min"], found["max"] - found["min"]
+        low, high = _vector(given.get("feature_range", (0, 1)), [])
+        std = (found["max"] - found["min"]) / (high - low)
+        return found["min"] - low * std, std
     raise EdgeGruError(f"{source} names no mean and std; it has: {', '.join(map(str, given))}. {_REMEDY}")
 
 

@@ -74,11 +74,14 @@ def _match_expected(source: Source, samples: Samples, scaling: NormalizeRecord |
         shapes = ", ".join(str(rows.shape) for rows in samples.expected)
         detail = f"it has shape {shapes}, and the model gives {source.graph.outputs[0].port.describe()}"
     tried = "any of the usual forward passes" if source.alternatives else "the forward pass"
+    scaled = (
+        "With --normalize, `x` must be raw." if scaling else "If `x` is not scaled yet, give --normalize."
+    )
     passes = f"--layers {source.layers}" if source.layers else source.forward
     raise EdgeGruError(
         f"The data's `expected` does not match {tried} ({detail}):\n  {passes}\n"
         "Give the true one with --layers or --model. Check too that `expected` came from these weights, in "
-        "eval mode, and from the same inputs."
+        f"eval mode, and from the same inputs. {scaled}"
     )
 
 

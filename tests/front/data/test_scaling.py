@@ -12,6 +12,9 @@ SAVED = {
     "json": json.dumps({"mean": MEAN, "std": STD}),
     "variance": json.dumps({"mean_": MEAN, "var_": [4, 0.25, 16]}),
     "range": json.dumps({"min": MEAN, "max": [2.25, -12, 1004]}),
+    "range of -1 to 1": json.dumps(
+        {"data_min_": [-1.75, -13, 996], "data_max_": [2.25, -12, 1004], "feature_range": [-1, 1]}
+    ),
     "by feature": json.dumps(
         {name: {"mean": a, "std": b} for name, a, b in zip("abc", MEAN, STD, strict=True)}
     ),
