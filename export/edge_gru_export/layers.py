@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_gru_export.clocks import PER_SEQUENCE, is_sequence
+from edge_gru_export.clocks import PER_SEQUENCE, Clock, is_sequence
 from edge_gru_export.functions import ACTIVATIONS
 from edge_gru_export.graph import (
     Activation,
@@ -18,6 +18,7 @@ from edge_gru_export.graph import (
     CombineKind,
     Concat,
     Constant,
+    Delay,
     Dense,
     Node,
     Normalize,
@@ -66,6 +67,17 @@ def concat(parts: Sequence[Node], name: str = "") -> Node:
 
 def columns(x: Node, start: int, stop: int) -> Node:
     return x if (start, stop) == (0, x.width) else Slice((x,), start, stop)
+
+
+def by_step(values: ArrayLike, clock: Clock) -> Node:
+    """One of the values at each step, in turn: they start a state that is rotated."""
+    start = constant(values)
+    if start.width == 1:
+        return start
+    ring = Delay((start,), start.width, clock, group="position")
+    first = columns(ring, 0, 1)
+    ring.connect(concat([columns(ring, 1, ring.width), first]))
+    return first
 
 
 def split(x: Node, count: int) -> list[Node]:

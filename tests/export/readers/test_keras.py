@@ -191,6 +191,19 @@ def test_flattening_time_ties_the_model_to_its_length(length, tmp_path):
     assert graph.inputs[0].node.clock.required == length
 
 
+def test_batch_normalization_over_the_steps_may_come_before_a_layer(tmp_path):
+    model = chain(L.BatchNormalization(axis=1), L.Bidirectional(steps()), shape=(6, 3))
+    assert_reads(model, tmp_path, noise(5, 6, 3))
+
+
+def test_attention_whose_weights_are_repeated_for_each_feature(tmp_path):
+    x = keras.Input((7, 3))
+    y = steps()(x)
+    weights = L.Activation("softmax")(L.Flatten()(L.Dense(1, "tanh")(y)))
+    weighted = L.Multiply()([y, L.Permute([2, 1])(L.RepeatVector(4)(weights))])
+    assert_reads(keras.Model(x, L.GlobalAveragePooling1D()(weighted)), tmp_path, noise(5, 7, 3))
+
+
 def test_a_stated_length_does_not_freeze_the_model(tmp_path):
     model = chain(L.GRU(4), shape=(6, 3))
     graph = read_graph(saved(model, tmp_path))

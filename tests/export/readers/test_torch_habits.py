@@ -140,6 +140,11 @@ def squeeze_and_excite(self, x):
     return self.gru(y.transpose(1, 2))[1][-1]
 
 
+@case(gru=gru(), second=gru(6), before=nn.BatchNorm1d(12), between=nn.BatchNorm1d(12))
+def batch_norm_over_the_steps(self, x):
+    return self.second(self.between(self.gru(self.before(x))[0]))[0]
+
+
 @case(gru=gru(), position=nn.Embedding(200, 4))
 def learned_positions(self, x):
     return self.gru(x + self.position(torch.arange(x.size(1))))[0]

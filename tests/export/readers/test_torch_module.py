@@ -505,3 +505,22 @@ class Truncating(nn.Module):
 def test_a_branch_that_only_long_sequences_take_is_not_missed():
     with pytest.raises(EdgeGruError, match="with 306 steps"):
         follow(Truncating(300), noise(2, 12, 4))
+
+
+def test_a_state_that_restarts_in_long_sequences_is_not_missed():
+    def forward(self, x):
+        return torch.cat([self.gru(chunk)[0] for chunk in x.split(256, 1)], 1)
+
+    with pytest.raises(EdgeGruError, match="with 262 steps"):
+        follow(network(forward, gru=gru()), noise(2, 12, 4))
+
+
+def test_a_module_whose_sequences_are_refused_is_not_taken_for_one_of_single_steps():
+    module = network(lambda self, x: self.gru(x)[1].view(len(x), -1), gru=gru(bidirectional=True))
+    with pytest.raises(EdgeGruError, match="mixes the sequences"):
+        follow(module)
+
+
+def test_a_module_for_rows_of_a_table_takes_no_time_axis():
+    module = network(lambda self, x: self.gru(x.unsqueeze(1))[0][:, -1], gru=gru())
+    assert_same(outputs(follow(module), noise(3, 4)), [module(noise(3, 4))])

@@ -160,6 +160,8 @@ def _flatten(use: Use) -> s.Symbolic:
 
 def _repeat(use: Use) -> s.Symbolic:
     x = use.x
+    if x.axes[1] == TIME:  # a weight for each step, as in attention, is repeated for each feature
+        return s.tile(x.unsqueeze(1), (1, use.get("n"), 1))
     return x.run.tensor(Repeat((x.vector(),), x.run.clock_of(use.get("n"))), (x.axes[0], TIME, x.axes[1]))
 
 

@@ -195,10 +195,21 @@ def batch_norm(
     name: str = "",
 ) -> Symbolic:
     """With stored statistics, and channels on axis 1."""
-    x = along_features(x, 1, "normalises")
-    channel = np.indices(x.columns.shape)[1].reshape(-1)
+    clock = x.node.clock if x.axes[1] == TIME else None  # set where each step is a channel
+    if clock is None:
+        x = along_features(x, 1, "normalises")
+    else:
+        x.require_one_length()
     given = (mean, variance, 1.0 if weight is None else weight, 0.0 if bias is None else bias)
-    mean, variance, weight, bias = (np.broadcast_to(layers.floats(v), x.shape[1])[channel] for v in given)
+    mean, variance, weight, bias = (np.broadcast_to(layers.floats(v), x.shape[1]) for v in given)
+    if clock is not None:
+        scale = weight / np.sqrt(variance + epsilon)
+        scales, shifts = (layers.by_step(v, clock) for v in (scale, bias - mean * scale))
+        return pointwise(
+            x, lambda v: layers.combine("add", layers.combine("multiply", v, scales), shifts, name)
+        )
+    channel = np.indices(x.columns.shape)[1].reshape(-1)
+    mean, variance, weight, bias = (v[channel] for v in (mean, variance, weight, bias))
     return x.holding(layers.batch_norm(x.vector(), mean, variance, weight, bias, epsilon, name))
 
 

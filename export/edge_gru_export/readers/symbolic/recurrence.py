@@ -107,5 +107,8 @@ def _sequence(x: Symbolic) -> Node:
     if x.axes[0] == TIME:
         return x.vector()
     if (x.columns != x.columns[:1]).any() and x.node.clock is not None:
-        raise Unsupported("runs along an axis that is not time")
+        raise Unsupported(
+            "runs along an axis that is not time, or along steps that an earlier layer treats as features "
+            "(as a table of positions does)"
+        )
     return on_clock(name_axes(x, {0: TIME}).vector(), x.run.clock_of(x.shape[0]))

@@ -149,13 +149,16 @@ class Symbolic:
             raise Unsupported(f"{MIXES_BATCH} with their features, by reshaping {self.axes}")
         return self.time_as_features().reshape(sizes)
 
-    def time_as_features(self) -> Symbolic:
-        """All steps side by side, which only holds at one length."""
+    def require_one_length(self) -> None:
         clock = self.node.clock
         while isinstance(clock, ResampledClock):
             clock = clock.parent
         if isinstance(clock, InputClock) and not clock.required:
             raise LengthRequired("The model treats steps as features. Give an example of the right length.")
+
+    def time_as_features(self) -> Symbolic:
+        """All steps side by side, which only holds at one length."""
+        self.require_one_length()
         unrolled = self._unrolled()
         assert unrolled is not None
         return unrolled

@@ -102,6 +102,8 @@ def _notes(module: nn.Module, followed: Followed, graph: Graph, inferred: bool) 
     if plan.feedback:
         fed = f", with its {plan.feedback} result as the next state" * bool(plan.states)
         yield f"forward() computes one step. The model runs it over time{fed}."
+    if not plan.feedback and any(BATCH not in data.axes for data in plan.data.values()):
+        yield "forward() only holds without a batch axis. The model runs each sequence of a batch by itself."
     if plan.fixed_length:
         yield f"forward() only holds at {plan.steps[0]} steps, so the model takes no other length."
     if plan.padding_id is not None:

@@ -19,6 +19,7 @@ from edge_gru_export.readers.torch_module.guesses import Guesser
 from edge_gru_export.readers.torch_module.plan import Feedback, Plan
 from edge_gru_export.readers.torch_module.tracer import Refused
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import BATCH, TIME
 
 MAX_REFUSALS = 24  # plans under which the module ran; more of them will not find a way
 _NEVER_SUPPORTED = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.MultiheadAttention)
@@ -49,9 +50,16 @@ def search(guesser: Guesser) -> Followed:
                 return max(recurrent, key=lambda followed: _count(followed, Gru))
             if found and not (stateless or plan.states or plan.feedback):
                 stateless = found[0]
-    if stateless:
+    if stateless and not _is_one_step_of_a_refusal(guesser, stateless, failures):
         return stateless
     raise _explanation(guesser, failures)
+
+
+def _is_one_step_of_a_refusal(guesser: Guesser, stateless: Followed, failures: _Failures) -> bool:
+    """A layer that takes sequences takes a lone step too, and that guess would hide why they failed."""
+    is_guess = guesser.example is None and not stateless.graph.inputs[0].port.is_sequence
+    shapes = (set(data.axes) for plan, _ in failures.refusals for data in plan.data.values())
+    return is_guess and any({BATCH, TIME} <= axes for axes in shapes)
 
 
 def _attempt(guesser: Guesser, plan: Plan, failures: _Failures) -> Followed | None:

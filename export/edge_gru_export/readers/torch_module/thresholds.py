@@ -9,11 +9,12 @@ from types import FunctionType
 
 from torch import nn
 
-_LENGTH = re.compile(r"(?i)len|max|step|window|context|frames|block")
+_LENGTH = re.compile(r"(?i)len|max|step|window|context|frames|block|chunk|segment|bptt")
+_CUTS = ("min", "max", "range", "split")
 
 
 def thresholds(module: nn.Module) -> Iterator[int]:
-    """The whole numbers in the user's methods that compare, and the settings there named like a length."""
+    """The whole numbers in the user's methods that compare or cut, and their settings named like a length."""
     for child in module.modules():
         own = [kind for kind in type(child).__mro__ if not kind.__module__.startswith("torch.")]
         methods = [value for kind in own for name, value in vars(kind).items() if name != "__init__"]
@@ -26,6 +27,7 @@ def thresholds(module: nn.Module) -> Iterator[int]:
 
 def _compares(method: FunctionType) -> bool:
     return any(
-        step.opname == "COMPARE_OP" or (step.opname == "LOAD_GLOBAL" and step.argval in ("min", "max"))
+        step.opname == "COMPARE_OP" or (step.opname.startswith("LOAD_") and step.argval in _CUTS)
         for step in dis.get_instructions(method)
+        if step.opname != "LOAD_CONST"
     )
