@@ -17,6 +17,7 @@ from edge_gru.extras import export_extra
 from edge_gru.models import BATCHES, ModelLike, as_argument, as_counts, as_model, usual_length
 from edge_gru.sources import ReferenceLike, read_reference
 from edge_gru_export.progress import Progress, no_progress
+from edge_gru_kernels.errors import out_of_memory
 from edge_gru_kernels.model import Model
 
 if TYPE_CHECKING:
@@ -139,12 +140,15 @@ def _random_inputs(model: Model, batch: int, steps: int) -> list[NDArray[Any]]:
         )
         for index, port in enumerate(model.inputs)
     ]
-    return [
-        generator.integers(port.tokens, size=shape, dtype=np.int32)
-        if port.tokens
-        else generator.standard_normal(shape, np.float32)
-        for port, shape in zip(model.inputs, shapes, strict=True)
-    ]
+    try:
+        return [
+            generator.integers(port.tokens, size=shape, dtype=np.int32)
+            if port.tokens
+            else generator.standard_normal(shape, np.float32)
+            for port, shape in zip(model.inputs, shapes, strict=True)
+        ]
+    except MemoryError as error:
+        raise out_of_memory(error) from None
 
 
 def _latencies(calls: Sequence[Callable[[], object]], seconds: float) -> list[Latency]:

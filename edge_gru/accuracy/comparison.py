@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING
 
 from edge_gru import wording
@@ -42,6 +43,9 @@ def check(
 
     A missed `min_snr` (dB) or `max_drop` (percent of the metric) is listed in the result's `failures`.
     """
+    for name, limit in (("min_snr", min_snr), ("max_drop", max_drop)):
+        if not isinstance(limit, Real | None):
+            raise EdgeGruError(f"`{name}` is {limit!r}. Give a plain number.")
     loaded = as_model(model)
     samples = load_samples(data, signature_of(loaded), Selection(**selection)).samples
     if reference is None and not samples.expected:

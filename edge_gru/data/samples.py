@@ -16,6 +16,7 @@ from edge_gru.data.selection import Selection
 from edge_gru.data.table import read_table
 from edge_gru.data.tokens import encode
 from edge_gru.paths import PathLike
+from edge_gru_kernels.arrays import from_tensor
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import Port
@@ -86,6 +87,9 @@ def text_inputs(lines: Sequence[str], signature: Signature, selection: Selection
     if not signature.vocab or len(signature.inputs) > 1:
         raise EdgeGruError("Text needs a model with one input and a vocabulary. Export it with --vocab FILE.")
     rows, lengths = encode(lines, signature.vocab, signature.inputs[0])
+    if signature.padding_id is not None:  # the text may spell the padding out
+        rows[np.arange(rows.shape[1]) >= lengths[:, None]] = signature.padding_id
+        lengths = counted_lengths(rows, signature.padding_id)
     ragged = lengths if (lengths < rows.shape[1]).any() else None
     return _windowed(Inputs(Samples((rows,), ragged), len(rows) > 1), selection)
 
@@ -101,11 +105,17 @@ def layout_hint(port: Port) -> str:
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
     try:
-        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = np.asarray(from_tensor(value.cpu()) if hasattr(value, "cpu") else value)
     except (ValueError, TypeError) as error:
         raise EdgeGruError(
-            f"`{name}` is not an array ({error}). Pad sequences to one length and give `lengths`."
+            f"`{name}` is not an array ({error}). Pad sequences to one length and give `lengths`. "
+            'Give labels by name, as in {"x": x, "labels": y}.'
         ) from error
+    if array.dtype == object and not array.ndim:
+        raise EdgeGruError(
+            f"`{name}` is a {type(value).__name__}. Gather its values into one array or tensor."
+        )
+    return array
 
 
 def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:

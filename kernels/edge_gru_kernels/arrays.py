@@ -26,13 +26,16 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
     return memory[start : start + size]
 
 
+def from_tensor(tensor: Any) -> Any:
+    """A PyTorch tensor in a form that NumPy takes, which bfloat16 is not."""
+    tensor = tensor.detach()
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
 def as_numbers(given: Any, name: str) -> NDArray[Any]:
     """An array, a nested list or a PyTorch tensor, as an array of real numbers."""
     try:
-        if hasattr(given, "detach"):
-            given = given.detach()
-            given = given.float() if given.is_floating_point() and given.element_size() < 4 else given
-        array = np.asarray(given)
+        array = np.asarray(from_tensor(given) if hasattr(given, "detach") else given)
     except (TypeError, ValueError, RuntimeError) as error:
         raise EdgeGruError(
             f"'{name}' is not an array of numbers ({error}). Pad sequences to one length and give `lengths`; "

@@ -94,3 +94,13 @@ def test_a_maximum_that_takes_in_the_padding_is_refused(seed):
     net.embed.reset_parameters(), net.gru.reset_parameters()
     with pytest.raises(edge_gru.EdgeGruError, match="Padding changes its result"):
         edge_gru.export(net)
+
+
+def test_padding_that_a_text_spells_out_is_not_counted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = Reviews(29)
+    edge_gru.export(net, "m.egru", vocab=[*(f"w{number}" for number in range(29)), "<pad>"])
+    (tmp_path / "lines.txt").write_text("w3 w4 w5\nw6 w7 <pad>\nw8\n")
+    cli("run", "m.egru", "lines.txt", "-o", "y.npy")
+    expected = fp32(net, np.array([[3, 4, 5], [6, 7, 29], [8, 29, 29]]).T)
+    assert snr_db(expected, np.load("y.npy")) > 35

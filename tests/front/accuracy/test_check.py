@@ -142,3 +142,9 @@ def test_assert_accuracy_holds_the_export_floor_and_explains_a_failure():
     assert assert_accuracy("series.egru", data).min_snr == 40
     with pytest.raises(AssertionError, match=r"(?s)under the 40 dB asked for.*rarely from rounding"):
         assert_accuracy("series.egru", data | {"expected": -data["expected"]})
+
+
+@pytest.mark.parametrize("limit", [{"min_snr": "40"}, {"max_drop": "1%"}])
+def test_a_limit_that_is_not_a_number_is_refused(limit):
+    with pytest.raises(edge_gru.EdgeGruError, match="Give a plain number"):
+        edge_gru.check("classifier.egru", arrays("classifier"), **limit)

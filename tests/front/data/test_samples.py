@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from edge_gru import EdgeGruError
 from edge_gru.data import limits
@@ -79,6 +80,8 @@ def test_text_is_read_by_word_or_by_character(file):
         ({"x": X, "labels": ["maybe"] * 3}, {}, "'maybe'"),
         ({"x": X, "labels": [0] * 3}, {"window": 2}, "cannot cut"),
         ([X[0], X[1, :2]], {}, "Pad sequences"),
+        ((X, [0, 1, 0]), {}, "Give labels by name"),
+        ((rows for rows in X), {}, "is a generator"),
         (X[:0], {}, "empty"),
         (X * 1e300, {}, "at step 0 of sequence 0"),
         (np.full((1, 1, 2), np.inf, np.float16), {}, "holds inf"),
@@ -128,3 +131,7 @@ def test_a_pipe_is_refused_rather_than_read_in_part(file):
     os.mkfifo(file)
     with pytest.raises(EdgeGruError, match="pipe"):
         load(file)
+
+
+def test_a_bfloat16_tensor_keeps_its_values():
+    np.testing.assert_array_equal(load(torch.tensor(X).bfloat16()).inputs[0], X)
