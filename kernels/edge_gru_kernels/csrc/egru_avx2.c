@@ -132,7 +132,7 @@ static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_
 INLINE void accumulate(vec *sum, vec a, vec b)
 {
 #ifdef __GNUC__
-    __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*sum) : "x"(_mm256_madd_epi16(a, b)));
+    __asm__ volatile("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(*sum) : "x"(_mm256_madd_epi16(a, b)));
 #else
     *sum = add_products(*sum, a, b);
 #endif

@@ -116,7 +116,7 @@ static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_
 INLINE vec add_dots(vec sum, vec activations, vec weights)
 {
 #ifdef __GNUC__ /* the intrinsic makes GCC copy each sum to another register and back */
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(activations), "v"(weights));
+    __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(activations), "v"(weights));
     return sum;
 #else
     return _mm512_dpbusd_epi32(sum, activations, weights);

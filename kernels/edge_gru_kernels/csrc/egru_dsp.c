@@ -71,6 +71,7 @@ EGRU_APART static void multiply_paired(row_run *run)
 {
     register row_run *fields __asm__("r0") = run;
     __asm__ volatile(
+        ".balign 4\n\t"               /* adr counts from a word boundary, and -Os may begin a function off one */
         "mov r12, r7\n\t"
         "mov r7, r0\n\t"
         "ldrd r5, r2, [r7, #36]\n\t"  /* x, columns */

@@ -3,7 +3,14 @@
 #ifndef EGRU_FIXED_H
 #define EGRU_FIXED_H
 
+#include <limits.h>
+
 #include "egru_format.h"
+
+/* Such CPUs would compile this code, and get wrong results from it. */
+#if INT_MAX < INT32_MAX || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
+#error "edge-gru needs a little-endian CPU whose int has at least 32 bits"
+#endif
 
 #define EGRU_SATURATION (INT32_C(1) << 29) /* leaves room to add a product, a bias and another product */
 #define EGRU_ONE_Q30 (INT32_C(1) << 30)

@@ -159,6 +159,10 @@ EGRU_SMALL uint32_t egru_operations(const egru_model *model)
     uint32_t bits = 0;
     for (uint32_t index = 0; index < model->summary->op_count; index++)
         bits |= egru_bits_of(model->ops + index);
+    /* A model may take a window's length and none of its values. */
+    for (uint32_t index = 0; index < model->summary->clock_count; index++)
+        if (model->clocks[index].kind == EGRU_CLOCK_RESAMPLED)
+            bits |= EGRU_BIT(WINDOW);
     return bits;
 }
 

@@ -261,6 +261,10 @@ EGRU_SMALL egru_status egru_validate(egru_model *model, uint32_t data_size)
     for (uint32_t index = 0; index < summary->matrix_count; index++)
         if ((model->detail = model->matrices[index].layout) > LAST_LAYOUT)
             return EGRU_UNKNOWN_LAYOUT;
+    model->detail = EGRU_OP_WINDOW; /* whose code also counts a resampled clock's steps */
+    for (uint32_t index = 0; !EGRU_HAS(WINDOW) && index < summary->clock_count; index++)
+        if (model->clocks[index].kind == EGRU_CLOCK_RESAMPLED)
+            return EGRU_UNKNOWN_OPERATION;
     int valid =
         summary->input_count && summary->output_count && summary->op_count >= 2 &&
         summary->clock_count - 2 <= EGRU_MAX_CLOCKS - 2 && summary->operand_width <= EGRU_MAX_COLUMNS &&

@@ -1,6 +1,8 @@
 """Bundles give Python's bits on every target. Each target builds its runtime once."""
 
+import platform
 import re
+import subprocess
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -9,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bundles import family_model, runtime_objects
+from bundles import family_model, runtime_objects, small_model
 from edge_gru_export import graph as g
 from edge_gru_export import layers
 from edge_gru_export.bundle import write_bundle
@@ -20,7 +22,7 @@ from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
 from once import exported_without_data
 from random_graphs import extremes, random_graph
-from toolchains import Toolchain, check, require
+from toolchains import RUNTIME, Toolchain, check, require
 
 BACKENDS = {
     "gcc": backends()[0],
@@ -178,6 +180,29 @@ def test_clang_builds_the_assembly_too(generated, target, tmp_path):
     check_answers(gcc, generated, tmp_path / "tests", BACKENDS[target], clang.runtime())
 
 
+def test_assembly_that_takes_addresses_stays_on_a_word_in_a_build_for_size(tmp_path):
+    m4, folder = require("cortex-m4"), write_bundle(small_model(), tmp_path / "bundle", "net").folder
+    runtime = runtime_objects(m4, folder, ["-Os", "-ffunction-sections"])
+    assert re.search(r"multiply_paired .* 2\*\*2", check(["arm-none-eabi-objdump", "-h", *runtime]))
+    check_answers(m4, folder, tmp_path / "tests", "dsp", runtime)
+
+
+def test_x86_assembly_means_the_same_in_intels_syntax(tmp_path):
+    gcc = require("gcc")
+    if platform.machine() != "x86_64":
+        pytest.skip("this CPU is not x86-64")
+    sources = [RUNTIME / "egru_avx2.c", RUNTIME / "egru_avx512.c"]
+    usual, intel = (gcc.compile(sources, ["-O0", f"-masm={syntax}"]) for syntax in ("att", "intel"))
+    assert [path.read_bytes() for path in usual] == [path.read_bytes() for path in intel]
+
+
+@pytest.mark.parametrize("cpu", ["armeb-none-eabi", "msp430"])
+def test_a_cpu_that_would_get_other_bits_is_refused(cpu):
+    command = [require("clang").compiler, f"--target={cpu}", "-ffreestanding", "-fsyntax-only"]
+    result = subprocess.run([*command, RUNTIME / "egru_sizes.c"], capture_output=True, text=True)
+    assert result.returncode and "needs a little-endian CPU" in result.stderr
+
+
 def check_with_its_own_runtime(model, target, folder):
     write_bundle(model, folder / "bundle", "net")
     toolchain = require(target)
@@ -202,6 +227,7 @@ ALONE = {
     "concat": lambda y: layers.concat([y, y]),
     "add": lambda y: layers.combine("add", y, y),
     "window": lambda y: g.Window((y,), 3, 2),
+    "a window's length": lambda y: g.Repeat((g.Reduce((y,), "last"),), g.Window((y,), 2, 2).clock),
     "reset before": lambda y: gru(np.random.default_rng(0), y, 7, "before"),
     **{kind: partial(layers.activation, kind=kind) for kind in ("relu", "sigmoid", "tanh", "exp", "gelu")},
 }
