@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,9 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
 SIZE_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
-_LIBRARY_STACK = 16  # for memcpy, memset and the compiler's helpers, which come compiled
+# For memcpy, memset and the compiler's helpers, which come compiled. These are Cortex-M0's, the deepest.
+_LIBRARY_STACK = 20
+_HELPER_STACK = {"__aeabi_lmul": 28, "__aeabi_ldivmod": 96, "__aeabi_uldivmod": 72}
 # What assembly pushes, unseen by the compiler.
 _ASSEMBLY_STACK = {"egru_dsp.c:multiply_paired": 48, "egru_dsp.c:update": 16, "egru_helium.c:take_groups": 4}
 
@@ -42,14 +44,16 @@ class TargetMemory:
     note: str | None  # why code or stack is missing
 
 
-def target_memory(model: Model, target: str, max_steps: int | None = None) -> TargetMemory:
+def target_memory(
+    model: Model, target: str, max_steps: int | None = None, *, all_ops: bool = False
+) -> TargetMemory:
     if target not in TARGETS:
         raise EdgeGruError(f"There is no target {target!r}. Choose one of: {', '.join(TARGETS)}.")
     cpu, steps = TARGETS[target], longest_call(model, max_steps)
     need, weights = buffers_of(model, steps), len(flash_image(model))
     code = stack = note = None
     try:
-        linked, stack = _measure(model, cpu, max_steps)
+        linked, stack = _measure(model, cpu, max_steps, all_ops)
         code = linked - weights
         if stack is None:
             note = f"{cpu.compiler} does not report the stack."
@@ -74,18 +78,19 @@ def target_memory(model: Model, target: str, max_steps: int | None = None) -> Ta
     )
 
 
-def _measure(model: Model, cpu: Target, max_steps: int | None) -> tuple[int, int | None]:
+def _measure(model: Model, cpu: Target, max_steps: int | None, all_ops: bool) -> tuple[int, int | None]:
     """The size of an image that holds the model and its calls alone, and their stack."""
     calls = ("init", "run", "run_fixed") if model.stream_obstacle else ("init", "reset", "step", "step_fixed")
-    entries = [f"model_{call}" for call in calls]
+    entries = [f"model_{call}" for call in (*calls, *["load"] * all_ops)]
     is_gcc = cpu.compiler.endswith("gcc")
     if is_gcc:
-        flags = ["-fcallgraph-info=su", f"-Wl,--entry={entries[0]}", *(f"-Wl,-u,{name}" for name in entries)]
+        flags = ["-fcallgraph-info=su", "-save-temps", f"-Wl,--entry={entries[0]}"]
+        flags += [f"-Wl,-u,{name}" for name in entries]
     else:
         flags = ["-Wl,--no-entry,--strip-all", *(f"-Wl,--export={name}" for name in entries)]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        write_sources(model, folder, "model", False, max_steps)
+        write_sources(model, folder, "model", all_ops, max_steps)
 
         def run(*command: str | Path) -> str:
             return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
@@ -97,18 +102,23 @@ def _measure(model: Model, cpu: Target, max_steps: int | None) -> tuple[int, int
         tools = cpu.compiler.removesuffix("gcc")
         text, data = map(int, run(f"{tools}size", "image").splitlines()[1].split()[:2])
         linked = set(run(f"{tools}nm", "image").split())
-        graphs = "".join(path.read_text() for path in folder.glob("*.ci"))
-        return text + data, _deepest_stack(graphs, entries, linked)
+        graphs, assembly = ("".join(map(Path.read_text, folder.glob(kind))) for kind in ("*.ci", "*.s"))
+        return text + data, _deepest_stack(graphs, entries, _HELPER_STACK | _frames(graphs, assembly, linked))
 
 
-def _deepest_stack(graphs: str, entries: list[str], linked: set[str]) -> int:
+def _frames(graphs: str, assembly: str, linked: set[str]) -> dict[str, int]:
     """From GCC's call graphs, in which a static function's name follows its file's."""
     sizes = re.findall(r'node: \{ title: "([^"]+)" label: "[^"]*?\\n(\d+) bytes', graphs)
-    frames = {
-        name: int(size) + _ASSEMBLY_STACK.get(Path(name).name, 0)
+    # On 32-bit Arm those leave out the room for a struct argument that came partly in registers.
+    spills = dict(re.findall(r"^(\S+):\n(?:\t@.*\n)*?\t@ args = \d+, pretend = ([1-9]\d*)", assembly, re.M))
+    return {
+        name: int(size) + int(spills.get(symbol, 0)) + _ASSEMBLY_STACK.get(Path(name).name, 0)
         for name, size in sizes
-        if name.rpartition(":")[2] in linked
+        if (symbol := name.rpartition(":")[2]) in linked
     }
+
+
+def _deepest_stack(graphs: str, entries: list[str], frames: dict[str, int]) -> int:
     callees: dict[str, set[str]] = defaultdict(set)
     edges = r'sourcename: "([^"]+)" targetname: "([^"]+)"(?: label: "([^"]+):(\d+):\d+")?'
     for caller, callee, file, line in re.findall(edges, graphs):
@@ -117,17 +127,16 @@ def _deepest_stack(graphs: str, entries: list[str], linked: set[str]) -> int:
 
     @cache
     def depth(function: str) -> int:
-        if function not in frames:
-            return _LIBRARY_STACK
-        return frames[function] + max(map(depth, callees[function]), default=0)
+        return frames.get(function, _LIBRARY_STACK) + max(map(depth, callees[function]), default=0)
 
     return max(map(depth, entries))
 
 
-def _primitives(file: Path, line: int, functions: Iterable[str]) -> set[str]:
+def _primitives(file: Path, line: int, functions: Collection[str]) -> set[str]:
     """What a call through a backend's table may reach. A primitive is named after its member there."""
     statement = " ".join(file.read_text("utf-8").splitlines()[max(line - 2, 0) : line + 1])
-    members = "|".join(re.findall(r"(?:backend->|lanes\.|lanes->)(\w+)", statement))
-    return {
-        name for name in functions if re.fullmatch(rf"(.*:)?(egru_)?(lanes_)?({members})(_scalar)?", name)
-    }
+    members = "|".join(re.findall(r"backend->(?:lanes\.)?(\w+)", statement))
+    # Other files have functions with such names too. Every backend's file has the first of the lanes.
+    backends = (name.rpartition(":")[0] for name in functions if name.endswith(":egru_lanes_magnitude"))
+    primitive = rf"({'|'.join(map(re.escape, backends))}):(egru_lanes_)?({members})|egru_({members})_scalar"
+    return {name for name in functions if re.fullmatch(primitive, name)}

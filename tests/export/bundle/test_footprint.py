@@ -8,10 +8,14 @@ import pytest
 
 import device
 from bundles import family_model, run_program, small_model
+from edge_gru_export import graph as g
+from edge_gru_export import layers
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
 from edge_gru_export.bundle.measure import SIZE_FLAGS
 from edge_gru_export.bundle.targets import words
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import load
+from networks import file_of, graph_of
 from toolchains import check, require
 
 STREAM_CALLS = ("init", "reset", "step", "step_fixed")
@@ -25,8 +29,12 @@ int main(void)
     __asm__ volatile("mov %0, sp" : "=r"(top));
     for (word = top - 1024; word < top; word++)
         *word = 0xa5a5a5a5;
+#ifdef NET_MAX_STEPS
+    if (net_init(&context) || net_run_fixed(&context, x, 0, 1, y, 0))
+#else
     if (net_init(&context) || net_step_fixed(&context, x, 0, y, 0) ||
         net_step(&context, (float *)(void *)x, (float *)(void *)y))
+#endif
         return 1;
     for (word = top - 1024; *word == 0xa5a5a5a5; word++)
         ;
@@ -119,6 +127,23 @@ def test_the_surname_classifier_streams_in_4_kib_as_reported(target, tmp_path):
     assert ram == need.ram <= 4096
     assert stack <= need.stack <= stack + 64
     assert sum(link_alone(toolchain, folder, [])[0].values()) == pytest.approx(need.flash, abs=16)
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "aarch64"])
+def test_the_stack_is_as_reported_beyond_the_products(target, tmp_path):
+    """A window goes deeper than a product, and tanh has a function that is named like a primitive."""
+    x = g.Input((), 5)
+    model = load(file_of(graph_of([x], [layers.activation(g.Window((x,), 3, before=2), "tanh")])))
+    toolchain, folder = require(target), write_bundle(model, tmp_path / "gru", "net").folder
+    stack, _ = map(int, run_program(toolchain, folder, PAINTING_MAIN, flags=SIZE_FLAGS[:3])[0].split())
+    assert stack <= target_memory(model, target).stack <= stack + 256
+
+
+def test_a_runtime_with_every_operation_is_reported_as_linked(tmp_path):
+    m4, folder = require("cortex-m4"), write_bundle(small_model(), tmp_path, "net", all_ops=True).folder
+    sections, _ = link_alone(m4, folder, [], (*STREAM_CALLS, "load"))
+    need = target_memory(small_model(), "cortex-m4", all_ops=True)
+    assert sum(sections.values()) == pytest.approx(need.flash, abs=16)
 
 
 @pytest.mark.parametrize("target", ["armv7", "aarch64", "wasm"])
