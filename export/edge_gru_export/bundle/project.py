@@ -64,7 +64,9 @@ def write_sources(
     origin = Path(model.runtime.origin)
     name = c_name(name, origin.stem if origin.suffix else "")
     target = Folder(folder)
-    others = {other: operations for other, operations in target.models.items() if other != name}
+    # Deleting a model's source takes it out of the folder.
+    present = {path.stem for path in folder.glob("*.c")} - {name}
+    others = {other: operations for other, operations in target.models.items() if other in present}
     if twin := next((other for other in others if other.lower() == name.lower()), None):
         raise EdgeGruError(f"{folder} holds a model named {twin}. Give --name {twin}, or a different name.")
 
@@ -109,7 +111,12 @@ def _build_files(models: Mapping[str, int], newest: Fields) -> dict[str, bytes]:
         {"target": name, **{key: str(value).format(boards="boards") for key, value in asdict(target).items()}}
         for name, target in TARGETS.items()
     ]
-    fields = {**newest, "models": [{"model": name} for name in sorted(models)], "targets": targets}
+    fields = {
+        **newest,
+        "models": [{"model": name} for name in sorted(models)],
+        "sources": [{"source": path.name} for path in sorted(RUNTIME.glob("egru*.c"))],
+        "targets": targets,
+    }
     return {
         **{name: render(name, fields).encode() for name in ("Makefile", "CMakeLists.txt", "README.md")},
         **{f"boards/{name}": (TEMPLATES / name).read_bytes() for name in _BOARD_FILES},

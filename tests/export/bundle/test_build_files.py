@@ -1,5 +1,6 @@
 """A bundle's Makefile and CMakeLists.txt, as a user runs them."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -19,7 +20,7 @@ QUICK = f"CFLAGS=-O0 {' '.join(STRICT)}"
 @pytest.fixture
 def folder(tmp_path):
     require_programs("make")
-    return write_bundle(small_model(classes=["same"] * 3), tmp_path / "a folder's name", "net").folder
+    return write_bundle(small_model(classes=["same"] * 3), tmp_path / "a folder's [name]", "net").folder
 
 
 def make(folder, *arguments):
@@ -41,6 +42,20 @@ def test_a_target_brings_its_compiler_and_emulator(folder, target, backend):
     require(target)
     printed = make(folder, "test", "example", f"TARGET={target}", QUICK)
     assert f"on the backend {backend}" in printed and "(same)" in printed
+
+
+@pytest.mark.parametrize("flags", ["-Os -flto", "-O0 -fPIC", "-O0 -mfloat-abi=soft"])
+def test_a_target_takes_the_users_flags(folder, flags):
+    require("cortex-m4")
+    assert "PASS net" in make(folder, "test", "TARGET=cortex-m4", f"CFLAGS={flags} {' '.join(STRICT)}")
+
+
+def test_no_models_name_gets_in_the_way_of_the_build(folder):
+    require("cortex-m4")
+    for name in "board", "Makefile":
+        write_bundle(small_model(), folder, name)
+    os.utime(folder / "Makefile", (0, 0))
+    assert make(folder, "test", "TARGET=cortex-m4", QUICK).count("PASS") == 3
 
 
 def test_make_honours_the_users_toolchain_and_fails_with_the_test(folder):
@@ -100,14 +115,27 @@ def test_cmake_builds_a_bundle_on_its_own(folder, tmp_path):
     assert "0 tests failed out of 1" in check(["ctest"], cwd=tmp_path / "build")
 
 
-def test_two_folders_in_a_cmake_project_share_one_runtime(tmp_path):
+def test_two_folders_in_a_cmake_project_of_cpp_alone_share_one_runtime(tmp_path):
+    require_programs("g++")
     write_bundle(small_model(), tmp_path / "first", "first")
     write_bundle(family_model("loops"), tmp_path / "second", "second")
+    (tmp_path / "app.cpp").write_text(
+        '#include "first.h"\n#include "second.h"\n'
+        "static first_context first;\nstatic second_context second;\n"
+        "int main() { return first_init(&first) || second_init(&second); }\n"
+    )
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\n"
+        "cmake_minimum_required(VERSION 3.13)\nproject(app CXX)\n"
         "add_subdirectory(first)\nadd_subdirectory(second)\n"
-        "add_executable(app second/tests/second_test.c)\n"
+        "add_executable(app app.cpp)\n"
         "target_link_libraries(app egru::first egru::second)\n"
+        "add_subdirectory(check)\n"
+    )
+    (tmp_path / "check").mkdir()
+    (tmp_path / "check/CMakeLists.txt").write_text(
+        "project(check C)\nadd_executable(check ../second/tests/second_test.c)\n"
+        "target_link_libraries(check egru::first egru::second)\n"
     )
     cmake(tmp_path, tmp_path / "build")
-    assert check([tmp_path / "build/app"]).startswith("PASS second")
+    check([tmp_path / "build/app"])
+    assert check([tmp_path / "build/check/check"]).startswith("PASS second")

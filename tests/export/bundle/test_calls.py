@@ -8,9 +8,12 @@ import pytest
 
 from bundles import family_model, run_program, runtime_objects, small_model
 from edge_gru_export import graph as g
+from edge_gru_export import layers
 from edge_gru_export.bundle import write_bundle
 from edge_gru_export.bundle.text import hexadecimal
+from edge_gru_export.clocks import FixedClock
 from edge_gru_export.writer.container import with_checksum
+from edge_gru_kernels._native import ffi
 from edge_gru_kernels.model import load
 from networks import file_of, graph_of, gru, plain_gru
 from toolchains import check, require, require_programs
@@ -97,11 +100,24 @@ def test_all_ops_loads_another_file_at_run_time(target, tmp_path):
         assert cause in line
 
 
+def test_a_loaded_file_that_claims_to_stream_cannot_overrun_the_output(gcc, tmp_path):
+    x = g.Input((), 5)
+    longer = g.Repeat((g.Reduce((layers.columns(x, 0, 3),), "last"),), FixedClock(9))
+    file = bytearray(file_of(graph_of([x], [longer])))
+    honest = load(bytes(file))
+    summary = file.index(ffi.buffer(honest.runtime.handle.summary)[:])
+    file[summary + ffi.offsetof("egru_summary", "can_stream")] = 1
+    folder = write_bundle(small_model(), tmp_path / "gru", "net", all_ops=True).folder
+    main = f"""static const uint32_t file[] = {{{hexadecimal(with_checksum(bytes(file)))}}};
+    int main(void) {{ if (net_load(&context, file, sizeof file)) return 1; step(&context); return 0; }}"""
+    assert run_program(gcc, folder, PRELUDE + main, gcc.runtime()) == ["0 a buffer is too small"]
+
+
 def test_two_models_share_one_runtime_and_a_third_is_told_what_it_lacks(tmp_path):
     toolchain, folder = require("cortex-m4"), tmp_path / "gru"
     write_bundle(small_model(), folder, "net")
     assert write_bundle(family_model("functions"), folder, "second").models == ("net", "second")
-    write_bundle(family_model("loops"), tmp_path / "other", "third")
+    write_bundle(family_model("windows"), tmp_path / "other", "third")
     main = """
     #include "second.h"
     #include "../other/third.c"
@@ -110,12 +126,13 @@ def test_two_models_share_one_runtime_and_a_third_is_told_what_it_lacks(tmp_path
     int main(void) {
         puts(egru_status_text(second_init(&second)));
         puts(egru_status_text(third_init(&third)));
+        puts(egru_status_text(egru_load(&third.model, third_file, sizeof third_file)));
         net_init(&context);
         step(&context);
         return 0; }"""
     assert run_program(toolchain, folder, PRELUDE + main, flags=["-O0"]) == [
         "no error",
-        "it needs an operation that this runtime lacks",
+        *["it needs an operation that this runtime lacks"] * 2,
         *steps_of(small_model(), 1),
     ]
 

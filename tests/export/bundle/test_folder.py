@@ -81,6 +81,14 @@ def test_a_file_in_place_of_a_folder(tmp_path):
         write_bundle(small_model(), tmp_path / "runtime")
 
 
+def test_deleting_a_models_source_takes_it_out_of_the_folder(folder):
+    alone = snapshot(folder)
+    write_bundle(family_model("loops"), folder, "old")
+    (folder / "old.c").unlink()
+    assert write_bundle(small_model(), folder, "net").models == ("net",)
+    assert snapshot(folder) == alone
+
+
 def test_a_file_of_an_older_runtime_goes(folder):
     ledger = json.loads((folder / "edge-gru.json").read_text())
     ledger["files"]["runtime/egru_old.c"] = ledger["files"]["runtime/egru_run.c"]

@@ -12,7 +12,7 @@ extern char data_in_flash[], data_start[], data_end[], bss_start[], bss_end[], s
 void initialise_monitor_handles(void);
 int main(void);
 
-void board_reset(void)
+void egru_board_reset(void)
 {
 #if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
     COPROCESSOR_ACCESS |= 0xf << 20;
@@ -31,15 +31,15 @@ static void fault(void)
     _exit(EXIT_FAILURE);
 }
 
-/* The C library's exit() calls this. */
-void _fini(void)
+/* The C library's exit() calls this, unseen by link-time optimisation. */
+__attribute__((used)) void _fini(void)
 {
 }
 
 __attribute__((section(".vectors"), used)) static const struct {
     char *stack;
     void (*handlers[3])(void);
-} vectors = {stack_top, {board_reset, fault, fault}};
+} vectors = {stack_top, {egru_board_reset, fault, fault}};
 #else
 typedef int only_for_cortex_m;
 #endif

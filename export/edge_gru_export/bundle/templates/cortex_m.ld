@@ -1,5 +1,5 @@
 /* For QEMU's Cortex-M boards. The command line defines the addresses VECTORS, CODE and DATA. */
-ENTRY(board_reset)
+ENTRY(egru_board_reset)
 
 MEMORY {
     BOOT (r) : ORIGIN = VECTORS, LENGTH = 256
@@ -11,6 +11,7 @@ SECTIONS {
     .vectors : { KEEP(*(.vectors)) } > BOOT
     .text : { *(.text .text.*) } > FLASH
     .rodata : { *(.rodata .rodata.*) } > FLASH
+    .got : { *(.got .got.*) } > FLASH
     .ARM.exidx : { *(.ARM.exidx .ARM.exidx.*) } > FLASH
     .data : { data_start = .; *(.data .data.*) data_end = .; } > RAM AT > FLASH
     .bss (NOLOAD) : { bss_start = .; *(.bss .bss.* COMMON) bss_end = .; } > RAM
