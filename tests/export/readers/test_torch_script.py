@@ -487,3 +487,25 @@ def test_the_defaults_of_a_function_that_a_launcher_calls_are_not_trusted(train)
     main = "def main(pool='last'):\n    global model\n    model = Net(4, 6, 3, pool=pool)\n"
     train(NET + main + "globals()['main']('mean')" + SAVE)
     assert "needs 'pool'" in refusal("model.pth", model="train.py:Net")
+
+
+def test_what_a_script_changes_inside_its_module_is_kept(train):
+    outer = """
+class Outer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = Net(4, 6, 3)
+
+    def forward(self, x):
+        return self.inner(x)
+model = Outer()
+model.inner.pool = "mean"
+model.inner.gru = model.inner.gru.float()
+model.inner.drop = nn.Tanh()
+model.inner.fc.weight.data = torch.randn(3, 6)
+model.inner.fc.bias = nn.Parameter(torch.randn(3))
+model.inner.gru.weight_ih_l0.requires_grad = False
+model.inner.gru.flatten_parameters()
+"""
+    model = train(NET + outer + SAVE)
+    assert_computes(read_file("model.pth", model="train.py:Outer"), model)

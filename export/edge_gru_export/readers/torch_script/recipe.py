@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from edge_gru_export.readers.torch_module.nested import mapped
 from edge_gru_export.readers.torch_script.unknown import Unknown
 
 KEEPS_MODULE = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")
+_TENSORS = ("weight", "bias", "data", "grad", "requires_grad", "running_")  # the checkpoint settles these
 
 
 @dataclass(eq=False)
@@ -18,7 +20,7 @@ class Recipe:
     maker: Callable[..., Any]
     arguments: dict[str, Any]  # by name, defaults included; any that the maker takes as **kwargs too
     extra: tuple[Any, ...] = ()  # what it takes as *args
-    attributes: dict[str, Any] = field(default_factory=dict)  # set by the script afterwards
+    attributes: dict[str, Any] = field(default_factory=dict)  # set by the script afterwards, by dotted path
 
     def build(self) -> Any:
         arguments, extra, attributes = mapped(_built, (self.arguments, self.extra, self.attributes))
@@ -28,8 +30,9 @@ class Recipe:
             if parameter.kind < parameter.VAR_POSITIONAL
         ]
         module = self.maker(*leading, *extra, **arguments)
-        for name, value in attributes.items():
-            setattr(module, name, value)
+        for path, value in attributes.items():
+            *owners, name = path.split(".")
+            setattr(reduce(getattr, owners, module), name, value)
         return module
 
 
@@ -42,10 +45,30 @@ class Pending:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self if name in KEEPS_MODULE else Unknown()
+        return self if name in KEEPS_MODULE else _Part(self.recipe, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.recipe.attributes[name] = value
+
+
+class _Part(Unknown):
+    """A member of a Pending, which the script may change, as in `model.head.pool = "mean"`."""
+
+    def __init__(self, recipe: Recipe, path: str) -> None:
+        super().__init__()
+        self._recipe, self._path = recipe, path
+
+    def __getattr__(self, key: str) -> Any:
+        is_part = not key.startswith(("_", *_TENSORS))
+        return _Part(self._recipe, f"{self._path}.{key}") if is_part else super().__getattr__(key)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key.startswith("_"):
+            super().__setattr__(key, value)
+        elif isinstance(value, Unknown):  # such as a shared layer, whose weights the checkpoint has twice
+            self._recipe.attributes.pop(f"{self._path}.{key}", None)
+        elif not key.startswith(_TENSORS):
+            self._recipe.attributes[f"{self._path}.{key}"] = value
 
 
 def recipe_for(maker: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
