@@ -494,11 +494,15 @@ def test_what_a_script_changes_inside_its_module_is_kept(train):
 class Outer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.inner = Net(4, 6, 3)
+        self.inner, self.gains = Net(4, 6, 3), {"out": 1.0}
+        self.tail = nn.Sequential(nn.LeakyReLU(), nn.Identity())
 
     def forward(self, x):
-        return self.inner(x)
+        return self.tail(self.inner(x)) * self.gains["out"]
 model = Outer()
+model.tail[0].negative_slope = 0.5
+model.tail[-1] = nn.Sigmoid()
+model.gains["out"] = 3.0
 model.inner.pool = "mean"
 model.inner.gru = model.inner.gru.float()
 model.inner.drop = nn.Tanh()

@@ -15,24 +15,35 @@ KEEPS_MODULE = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")
 _TENSORS = ("weight", "bias", "data", "grad", "requires_grad", "running_")  # the checkpoint settles these
 
 
+@dataclass(frozen=True)
+class _Item:
+    key: object
+
+
+Route = tuple[str | _Item, ...]  # from a module to one of its members, by attributes and items
+
+
 @dataclass(eq=False)
 class Recipe:
     maker: Callable[..., Any]
     arguments: dict[str, Any]  # by name, defaults included; any that the maker takes as **kwargs too
     extra: tuple[Any, ...] = ()  # what it takes as *args
-    attributes: dict[str, Any] = field(default_factory=dict)  # set by the script afterwards, by dotted path
+    changes: dict[Route, Any] = field(default_factory=dict)  # made by the script afterwards
 
     def build(self) -> Any:
-        arguments, extra, attributes = mapped(_built, (self.arguments, self.extra, self.attributes))
+        arguments, extra, changes = mapped(_built, (self.arguments, self.extra, self.changes))
         leading = [
             arguments.pop(parameter.name)
             for parameter in inspect.signature(self.maker).parameters.values()
             if parameter.kind < parameter.VAR_POSITIONAL
         ]
         module = self.maker(*leading, *extra, **arguments)
-        for path, value in attributes.items():
-            *owners, name = path.split(".")
-            setattr(reduce(getattr, owners, module), name, value)
+        for (*route, last), value in changes.items():
+            owner = reduce(_member, route, module)
+            if isinstance(last, _Item):
+                owner[last.key] = value
+            else:
+                setattr(owner, last, value)
         return module
 
 
@@ -45,30 +56,42 @@ class Pending:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self if name in KEEPS_MODULE else _Part(self.recipe, name)
+        return self if name in KEEPS_MODULE else _Part(self.recipe, (name,))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self.recipe.attributes[name] = value
+        self.recipe.changes[(name,)] = value
 
 
 class _Part(Unknown):
-    """A member of a Pending, which the script may change, as in `model.head.pool = "mean"`."""
+    """A member of a Pending, which the script may change, as in `model.head[1].pool = "mean"`."""
 
-    def __init__(self, recipe: Recipe, path: str) -> None:
+    def __init__(self, recipe: Recipe, route: Route) -> None:
         super().__init__()
-        self._recipe, self._path = recipe, path
+        self._recipe, self._route = recipe, route
 
     def __getattr__(self, key: str) -> Any:
         is_part = not key.startswith(("_", *_TENSORS))
-        return _Part(self._recipe, f"{self._path}.{key}") if is_part else super().__getattr__(key)
+        return _Part(self._recipe, (*self._route, key)) if is_part else super().__getattr__(key)
+
+    def __getitem__(self, key: object) -> Any:
+        is_part = isinstance(key, int | str)
+        return _Part(self._recipe, (*self._route, _Item(key))) if is_part else super().__getitem__(key)
 
     def __setattr__(self, key: str, value: Any) -> None:
         if key.startswith("_"):
             super().__setattr__(key, value)
-        elif isinstance(value, Unknown):  # such as a shared layer, whose weights the checkpoint has twice
-            self._recipe.attributes.pop(f"{self._path}.{key}", None)
         elif not key.startswith(_TENSORS):
-            self._recipe.attributes[f"{self._path}.{key}"] = value
+            self._change(key, value)
+
+    def __setitem__(self, key: object, value: Any) -> None:
+        if isinstance(key, int | str):
+            self._change(_Item(key), value)
+
+    def _change(self, step: str | _Item, value: Any) -> None:
+        if isinstance(value, Unknown):  # such as a shared layer, whose weights the checkpoint has twice
+            self._recipe.changes.pop((*self._route, step), None)
+        else:
+            self._recipe.changes[(*self._route, step)] = value
 
 
 def recipe_for(maker: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
@@ -100,10 +123,14 @@ def described(value: Any) -> str:
     if isinstance(value, Pending):
         recipe = value.recipe
         return repr(
-            (recipe.maker.__name__, mapped(described, (recipe.arguments, recipe.extra, recipe.attributes)))
+            (recipe.maker.__name__, mapped(described, (recipe.arguments, recipe.extra, recipe.changes)))
         )
     return repr(getattr(value, "__dict__", value) if " object at " in repr(value) else value)
 
 
 def _built(value: Any) -> Any:
     return value.recipe.build() if isinstance(value, Pending) else value
+
+
+def _member(owner: Any, step: str | _Item) -> Any:
+    return owner[step.key] if isinstance(step, _Item) else getattr(owner, step)
