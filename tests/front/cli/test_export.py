@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import edge_gru
 from edge_gru_kernels.snr import snr_db
@@ -35,6 +36,15 @@ def test_an_assumed_forward_pass_leads_the_summary_with_commands_to_paste():
 def test_expected_outputs_find_the_forward_pass():
     found = cli_json("export", "classifier.pth", "--data", "classifier.npz", "-o", "m.egru")
     assert (found["forward_assumed"], found["read"]["layers"]) == (False, "gru,last,fc")
+
+
+def test_expected_outputs_find_a_head_that_is_declared_first_and_as_wide_as_the_input():
+    torch.manual_seed(0)
+    net = torch.nn.ModuleDict([("fc", torch.nn.Linear(8, 4)), ("gru", torch.nn.GRU(4, 8, batch_first=True))])
+    x = torch.randn(20, 9, 4)
+    torch.save(net.state_dict(), "head.pth")
+    np.savez("head.npz", x=x.numpy(), expected=net.fc(net.gru(x)[0]).detach().numpy())
+    assert cli_json("export", "head.pth", "--data", "head.npz")["read"]["layers"] == "gru,fc"
 
 
 def test_a_missed_floor_is_status_1_and_leaves_the_earlier_file():

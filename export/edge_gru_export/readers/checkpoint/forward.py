@@ -109,8 +109,11 @@ class Forward:
     ) -> Iterator[tuple[Guess, Source]]:
         """Each distinct forward pass whose widths fit."""
         seen = set()
+        orders = self.outline.orders[: 1 if first_order_only else None]
+        # Where a Linear fits on either side of the recurrent layers, it is more likely their head.
+        orders = sorted(orders, key=lambda order: order[-1][-1].kind in RECURRENT)
         for guess in guessed:
-            for order in self.outline.orders[: 1 if first_order_only else None]:
+            for order in orders:
                 steps = spell(self.outline, order, guess)
                 if (text := self.builder.text(steps)) not in seen:
                     seen.add(text)
