@@ -11,7 +11,7 @@ import edge_gru_kernels
 from edge_gru_export.bundle.answers import with_known_answers
 from edge_gru_export.bundle.folder import Folder
 from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, paired
-from edge_gru_export.bundle.interface import describe, longest_call
+from edge_gru_export.bundle.interface import describe, longest_call, require_room_for_windows
 from edge_gru_export.bundle.targets import TARGETS, TEMPLATES
 from edge_gru_export.bundle.text import Fields, c_name, hexadecimal, render
 from edge_gru_kernels._native import lib
@@ -55,6 +55,7 @@ def write_bundle(
             f"The forward pass of {model.runtime.origin} is a guess, which must not reach firmware:\n\n"
             f"{model.record['forward']}\n\n{confirm}`edge-gru inspect` shows how to confirm or correct it."
         )
+    require_room_for_windows(model, longest_call(model, max_steps))
     return write_sources(model, Path(folder), name, all_ops, max_steps)
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from bundles import family_model, small_model, snapshot
+from edge_gru_export import graph as g
 from edge_gru_export.bundle import write_bundle
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import load
+from networks import file_of, graph_of
 from toolchains import RUNTIME
 
 
@@ -155,6 +157,14 @@ def test_an_assumed_forward_pass_never_reaches_firmware(tmp_path):
 def test_a_length_that_no_static_buffer_holds(tmp_path, steps):
     with pytest.raises(EdgeGruError, match="--max-steps"):
         write_bundle(family_model("pooling"), tmp_path, max_steps=steps)
+
+
+def test_a_length_that_no_window_fits(tmp_path):
+    x = g.Input((), 1)
+    model = load(file_of(graph_of([x], [g.Reduce((g.Window((x,), 200),), "max")])))
+    with pytest.raises(EdgeGruError, match="larger --max-steps"):
+        write_bundle(model, tmp_path)
+    assert write_bundle(model, tmp_path, max_steps=200).max_steps == 200
 
 
 def test_it_needs_only_the_base_install():
