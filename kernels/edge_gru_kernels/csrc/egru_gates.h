@@ -10,12 +10,12 @@ INLINE vec tanh_q24(vec p, const tails *tail, int half)
 
 /* The two vectors of a pair: neighbours in a row, or the last of two rows. If `halves` is 1, the first alone.
  */
-typedef struct pair {
+typedef struct gate_pair {
     const int32_t *gate[2];
     int32_t *out[2];
     int32_t *state[2];
     int halves;
-} pair;
+} gate_pair;
 
 #define EACH_HALF(half) UNROLLED for (int half = 0; half < 2; half++) if (half < at.halves)
 
@@ -23,7 +23,7 @@ typedef enum pass { RESETTING, PROPOSING, UPDATING, UPDATING_WITHIN_BOUNDS } pas
 
 /* The cell goes in three passes, each short enough for a core to overlap its turns. `out` holds the
  * candidate's recurrent share, then the part of it that passes the reset gate, then the candidate. */
-INLINE void pass_pair(pass kind, const egru_cell *cell, const cubics *table, pair at)
+INLINE void pass_pair(pass kind, const egru_cell *cell, const cubics *table, gate_pair at)
 {
     vec p[2];
     EACH_HALF(half)
@@ -69,12 +69,12 @@ INLINE void pass_rows(pass kind, const egru_cell *cell, const cubics *table, con
     for (uint32_t left = paired ? count : 0; left--;) {
         for (size_t i = 0, j = EGRU_LANES; i < paired; i += 2 * EGRU_LANES, j += 2 * EGRU_LANES)
             pass_pair(kind, cell, table,
-                      (pair){{gate + i, gate + j}, {out + i, out + j}, {state + i, state + j}, 2});
+                      (gate_pair){{gate + i, gate + j}, {out + i, out + j}, {state + i, state + j}, 2});
         gate += cell->gate_stride, out += cell->out_stride, state += cell->state_stride;
     }
     if (paired >= cell->width)
         return;
-    pair at = {{gates + paired}, {cell->out + paired}, {cell->state + paired}, 2};
+    gate_pair at = {{gates + paired}, {cell->out + paired}, {cell->state + paired}, 2};
     for (; count >= 2; count -= 2) {
         at.gate[1] = at.gate[0] + cell->gate_stride;
         at.out[1] = at.out[0] + cell->out_stride;
