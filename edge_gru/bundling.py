@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_gru.footprint import target_needs
 from edge_gru.models import ModelLike, as_counts, as_model
 from edge_gru.paths import PathLike
-from edge_gru_export.bundle import TargetMemory, write_bundle
+from edge_gru_export.bundle import TargetMemory, target_memory, write_bundle
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,6 @@ def bundle(
     loaded = as_model(model)
     if max_steps is not None:
         (max_steps,) = as_counts("max_steps", max_steps)
-    memory = None if target is None else target_needs(loaded, target, max_steps)
+    memory = None if target is None else target_memory(loaded, target, max_steps, all_ops=all_ops)
     made = write_bundle(loaded, folder, name, all_ops=all_ops, max_steps=max_steps)
     return Bundle(made.folder, made.name, made.files, made.models, made.can_stream, made.max_steps, memory)

@@ -61,7 +61,7 @@ def memory(
     if length is not None:
         (length,) = as_counts("length", length)
     limit = parse_size(budget) if isinstance(budget, str) else budget
-    needs = None if target is None else target_needs(loaded, target, length)
+    needs = None if target is None else _target_needs(loaded, target, length)
     steps = needs.steps if needs else length or (usual_length(loaded) if loaded.stream_obstacle else 1)
     row = partial(_row, loaded, steps, needs)
     if limit is None:
@@ -76,7 +76,7 @@ def memory(
     return Footprint(backend, steps, fp32, tuple(map(row, sizes)), limit, largest, needs)
 
 
-def target_needs(model: Model, target: str, max_steps: int | None) -> TargetMemory:
+def _target_needs(model: Model, target: str, max_steps: int | None) -> TargetMemory:
     from edge_gru_export.bundle import target_memory
 
     return target_memory(model, target, max_steps)

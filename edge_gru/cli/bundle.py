@@ -37,7 +37,8 @@ def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywor
         console.say_json(asdict(made))
         return
     steps = wording.count(made.max_steps, "step")
-    lines = [("Model", f"{made.name}, {'a step at a time' if made.can_stream else f'up to {steps} a call'}")]
+    call = "a step at a time" if made.can_stream else f"a whole sequence at a call, with room for {steps}"
+    lines = [("Model", f"{made.name}, {call}")]
     if others := [name for name in made.models if name != made.name]:
         lines.append(("Beside", ", ".join(others)))
     if made.memory:

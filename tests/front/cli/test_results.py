@@ -7,6 +7,7 @@ import pytest
 
 import edge_gru
 from front_door import AWKWARD_NAMES, cli, cli_json, refused
+from toolchains import require
 
 pytestmark = pytest.mark.usefixtures("here")
 COMMANDS = ["export", "run", "inspect", "check", "memory", "bench", "report", "bundle"]
@@ -122,6 +123,14 @@ def test_bundle_for_a_target_says_what_it_needs():
     with pytest.raises(edge_gru.EdgeGruError, match="cortex-m4"):
         edge_gru.bundle("series.egru", "other", target="z80")
     assert not Path("other").exists()
+
+
+def test_bundle_counts_the_code_that_all_ops_brings():
+    require("cortex-m4")
+    usual, whole = (
+        edge_gru.bundle("series.egru", "fw", target="cortex-m4", all_ops=on) for on in (False, True)
+    )
+    assert whole.memory.code > 1.5 * usual.memory.code
 
 
 def test_bundle_refuses_a_guess():
