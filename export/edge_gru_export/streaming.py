@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edge_gru_export import graph as g
-from edge_gru_export.clocks import PER_SEQUENCE, FixedClock, InputClock
+from edge_gru_export.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph import Graph, Node
 
 
@@ -30,7 +30,7 @@ def _problem(node: Node, ended: set[Node]) -> str | None:
         return "looks at later steps or changes the sequence's length"
     if isinstance(node, g.Reduce) and node.kind != "last":
         return "takes the first step" if node.kind == "first" else "pools over the whole sequence"
-    if isinstance(node, g.Repeat) and (node in ended or isinstance(node.clock, FixedClock)):
+    if isinstance(node, g.Repeat) and (node in ended or not isinstance(node.clock, InputClock)):
         return "gives every step a value that comes from the whole sequence"
     if isinstance(node.clock, InputClock) and node.clock.required and isinstance(node, g.Weighted):
         return f"is part of a model for exactly {node.clock.required} steps"
