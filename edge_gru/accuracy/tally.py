@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from edge_gru.accuracy.paired import span_starts
 from edge_gru.accuracy.results import Excerpt, OutputError, TimeError
-from edge_gru_kernels.snr import SnrMeter, decibels
+from edge_gru_kernels.snr import FeatureMeter, SnrMeter, decibels
 
 _BLOCK_VALUES = 1 << 16  # so that the float64 copies stay in the cache
 _TIME_BINS = 4096
@@ -26,9 +26,10 @@ def time_blocks(rows: NDArray[Any]) -> Iterator[slice]:
 
 
 class Tally:
-    def __init__(self, name: str, bounds: Sequence[float] | None = None) -> None:
+    def __init__(self, name: str, bounds: Sequence[float] | None = None, by_feature: bool = False) -> None:
         self.name = name
         self.meter = SnrMeter(bounds)
+        self.features = FeatureMeter() if by_feature else None
         self.excerpt = Excerpt(None, 0, 0, np.empty(0), np.empty(0))
         self._sequences = self._worst_sequence = self._longest = 0
         self._bin_steps = 1
@@ -49,6 +50,8 @@ class Tally:
                     fp32[..., entry], int8[..., entry], real, (sequence, span.start + step, entry)
                 )
             self.meter.add(theirs, ours, None if counted.all() else counted)
+            if self.features:
+                self.features.add(theirs[counted], ours[counted])
             counts = counted.sum(0)
             bins = (span.start + np.arange(len(counts))) // self._bin_steps
             self._noise += np.bincount(

@@ -36,7 +36,10 @@ class Totals:
         self.bounds = [output["bounds"] for output in self.record.get("outputs", [])]
         self.bounds = self.bounds or [None] * len(model.outputs)
         compared = model.outputs if graphs else model.outputs[: len(samples.expected)]
-        self.tallies = [Tally(port.name, bounds) for port, bounds in zip(compared, self.bounds, strict=False)]
+        self.tallies = [
+            Tally(port.name, self.bounds[at], at in self.record.get("linear_heads", ()))
+            for at, port in enumerate(compared)
+        ]
         # Each against the source's own outputs: clamped FP32, INT8, and the data's `expected`.
         self.clamped, self.total, self.expected = (
             [Tally("", each) for each in self.bounds] for _ in range(3)
@@ -110,6 +113,7 @@ class Totals:
                 f"These figures include the gate clamp's cost ({clamp['snr_db']:.1f} dB at export). "
                 "Give --reference to see it apart."
             )
+        notes += filter(None, (each.features.note(each.name) for each in self.tallies if each.features))
         if unchecked := [port.name for port in self.model.outputs[len(outputs) :]]:
             missing = numbered("expected", len(outputs))
             notes.append(f"Not compared: {', '.join(unchecked)}. Save `{missing}` too, or give --reference.")

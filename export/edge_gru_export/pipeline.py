@@ -19,8 +19,8 @@ from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, quantize_all
 from edge_gru_export.quantize.decisions import picks_a_class
-from edge_gru_export.quantize.guards import guard_inputs, inferred_centres, measured_centres
-from edge_gru_export.quantize.judge import Judge, make_judge, saturation_bounds
+from edge_gru_export.quantize.guards import guard_inputs, guard_outputs, inferred_centres, measured_centres
+from edge_gru_export.quantize.judge import Judge, make_judge, may_have_units, saturation_bounds
 from edge_gru_export.quantize.ladder import Ladder
 from edge_gru_export.quantize.moments import measure_moments
 from edge_gru_export.quantize.policy import (
@@ -73,7 +73,8 @@ def convert(
     plan = _choose_plan(ladder, source.parameters, samples, options)
 
     held = ladder.judges[0]
-    snrs = [decibels(share) for share in held.noise(held.run(ladder.model(plan)))]
+    results = held.run(ladder.model(plan))
+    snrs = [decibels(share) for share in held.noise(results)]
     if samples is not None and min(snrs) < options.min_snr:
         raise missed_floor(ladder, plan, options.scales, options.min_snr, snrs)
     record: Record = {
@@ -105,8 +106,10 @@ def convert(
         and _describe_clamp(source, scaling, options.gate_clamp, held, split.overlap),
         "normalize": scaling,
         "columns": None if options.columns is None else list(options.columns),
-        "notes": list(source.notes),
+        "notes": [*source.notes, *held.feature_notes(graph, results)],
     }
+    if heads := [at for at, output in enumerate(graph.outputs) if may_have_units(output.node)]:
+        record["linear_heads"] = heads
     if source.padding_id is not None:
         record["padding_id"] = source.padding_id
     if source.forward_assumed and source.assumed_options:
@@ -156,7 +159,7 @@ def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[
     judges = [make_judge(graph, split.held, split.overlap)]
     if samples is not None and split.disjoint:  # it may hold a hard case that the held-out part lacks
         judges.append(make_judge(graph, split.fit))
-    guarded = stream_windows(guard_inputs(graph, centres))
+    guarded = stream_windows(guard_outputs(guard_inputs(graph, centres)))
     found = matrices(guarded)
     forms = [Forms(*pair) for pair in zip(found, measure_moments(guarded, found, split.fit), strict=True)]
     ladder = Ladder(guarded, forms, judges, progress)

@@ -16,6 +16,9 @@ DEFAULT_MIN_SNR = 40.0
 LIMIT_DB = 150.0  # beyond float32; it keeps an exact match, and an overflow, finite for JSON
 _CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
 _SATURATED_SPREAD = 0.03  # of a bounded output's range
+_HIDDEN_SPREAD = 0.1  # of an output's spread: pooling would flatter a smaller feature by over 20 dB
+_DEAD_SPREAD = 1e-7  # of an output's spread: what weight decay leaves of a feature that was never trained
+_FEWEST_ROWS = 8  # that a feature's spread can be told from
 
 
 class SnrMeter:
@@ -71,6 +74,49 @@ class SnrMeter:
     @property
     def db(self) -> float:
         return decibels(self.noise / self.signal)
+
+
+class FeatureMeter:
+    """Accumulates the error of each feature of one output, whose features may be in different units.
+
+    Beside a pressure of 101,325 ± 30, a pooled SNR says nothing of a humidity of 0.5 ± 0.1.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._mean = self._deviation = self._error = np.zeros(1)
+
+    def add(self, reference: NDArray[Any], actual: NDArray[Any]) -> None:
+        """Both are (rows, features)."""
+        if not len(reference):
+            return
+        reference = reference.astype(np.float64)
+        gap, share = reference.mean(0) - self._mean, len(reference) / (self._count + len(reference))
+        self._deviation = self._deviation + reference.var(0) * len(reference) + gap**2 * self._count * share
+        self._mean = self._mean + gap * share
+        self._error = self._error + np.square(actual - reference).sum(0)
+        self._count += len(reference)
+
+    @property
+    def weights(self) -> NDArray[np.float64] | None:
+        """1 / variance for each feature, or 0 for a constant one. None if pooling hides no feature."""
+        if self._count < _FEWEST_ROWS:
+            return None
+        variances = self._deviation / self._count
+        pooled = variances.mean() + self._mean.var()
+        varies = variances > np.maximum(np.square(_CONSTANT_SPREAD * self._mean), _DEAD_SPREAD**2 * pooled)
+        if not (variances[varies] < _HIDDEN_SPREAD**2 * pooled).any():
+            return None
+        return np.asarray(1 / np.where(varies, variances, np.inf))
+
+    def note(self, output: str) -> str | None:
+        if (weights := self.weights) is None:
+            return None
+        shares = weights * self._error / self._count
+        return (
+            f"The features of '{output}' differ in size or offset, which flatters its SNR. Against its own "
+            f"spread, the worst has {decibels(shares.max()):.1f} dB (feature {shares.argmax()}, from 0)."
+        )
 
 
 def decibels(noise_share: float) -> float:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import edge_gru
 from edge_gru_export import cells, layers
 from edge_gru_export import graph as g
 from edge_gru_export.evaluate import evaluate
@@ -287,3 +288,21 @@ def test_data_too_short_for_a_convolution_is_refused():
 def test_unusable_options_are_refused(options):
     with pytest.raises(EdgeGruError, match="Give"):
         Options(**options)
+
+
+@pytest.mark.parametrize("with_data", [True, False])
+@pytest.mark.parametrize(
+    ("sizes", "offsets"), [([1e4, 1, 1e-2], [0, 0, 0]), ([30, 5, 0.1], [101325, 20, 0.5])]
+)
+def test_a_large_feature_of_an_output_hides_no_error_in_a_small_one(sizes, offsets, with_data):
+    b, x = Builder(), floats(4)
+    head = b.dense(b.gru(x, 24), 3)
+    sizes = np.array(sizes, float)
+    graph = graph_of(x, replace(head, weight=head.weight * sizes[:, None], bias=head.bias * sizes + offsets))
+    model, rows = export(graph, rows_for(graph) if with_data else None), rows_for(graph, seed=2)
+    (expected,), (actual,) = evaluate(graph, [rows]), model.run_rows([rows])
+    each = 10 * np.log10(expected.var((0, 1)) / np.mean((actual - expected) ** 2, (0, 1)))
+    assert each.min() > 36
+    assert "flatters its SNR" in model.record["notes"][0]
+    (note,) = edge_gru.check(model, {"x": rows, "expected": expected}).notes
+    assert f"{each.min():.1f} dB (feature {each.argmin()}," in note

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edge_gru_export.graph import Dense, Graph, Softmax
+from edge_gru_export.graph import Affine, Dense, Graph, Softmax
 from edge_gru_export.quantize.choices import Plan
 from edge_gru_export.quantize.ladder import Budget, Ladder
 from edge_gru_kernels.samples import Samples
@@ -27,7 +27,7 @@ def picks_a_class(graph: Graph, samples: Samples, has_class_names: bool) -> bool
     if samples.labels is not None:
         return samples.labels.dtype.kind in "biu"
     reads_symbols = first.port.tokens or np.isin(samples.inputs[0][0, :64], (0, 1)).all()
-    return isinstance(scores, Dense) and bool(reads_symbols)
+    return isinstance(scores, Dense | Affine) and bool(reads_symbols)
 
 
 def keep_choices(ladder: Ladder, plan: Plan, allowed: float, budget: Budget) -> Plan:
@@ -36,7 +36,7 @@ def keep_choices(ladder: Ladder, plan: Plan, allowed: float, budget: Budget) -> 
         changed = _changed_share(ladder, plan)
         if changed <= allowed:
             break
-        aim = np.full(len(ladder.graph.outputs), np.inf)
+        aim = np.full_like(ladder.noise(plan), np.inf)
         aim[0] = ladder.noise(plan)[0] * (_UNDERSHOOT * allowed / changed) ** 2
         plan = ladder.climb(plan, aim, budget)
     return plan

@@ -1,12 +1,13 @@
 """Guards for raw float inputs, whose features may differ by orders of magnitude or sit on a large offset.
 
-Each column gets an offset and a power of two, and the weights that read it undo both.
+Each column gets an offset and a power of two, and the weights that read it undo both. The rows of a head
+may differ as much, and get a power of two that is undone after the product.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,8 @@ _LARGE_BIAS = 2.0  # trained biases pass this in one gate at most; a folded offs
 _LOWEST_POWER = -24
 _LOWEST_SHARED_POWER = -10  # where more than weights read the input, it must keep 20 of its 30 bits
 _WORTH_AN_OPERATION = 4  # powers of two between columns
+_SMALL_ROW_POWER = -9  # of a head's largest row: the factor of a smaller one leaves too little of its sum
+_LOWEST_ROW_POWER = -13  # that a 16-bit multiplier holds beside 1
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,24 @@ def guard_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
         return condition(node, centres[original], powers)
 
     return fold(graph.rewrite(change))
+
+
+def guard_outputs(graph: Graph) -> Graph:
+    heads = {output.node for output in graph.outputs if not graph.users[output.node]}
+
+    def change(original: Node, node: Node) -> Node:
+        if original not in heads or not isinstance(node, g.Dense) or not node.weight.any():
+            return node
+        peaks = np.abs(node.weight).max(1)
+        shares = peaks / peaks.max()
+        powers = np.ceil(np.log2(np.where(shares > 2.0**_LOWEST_POWER, shares, 1)))
+        if powers.min() > _SMALL_ROW_POWER:
+            return node
+        scale = 2.0 ** powers.clip(_LOWEST_ROW_POWER)
+        evened = replace(node, weight=node.weight / scale[:, None], bias=np.zeros(node.width))
+        return g.Affine((evened,), scale, node.bias, name=node.name)
+
+    return graph.rewrite(change)
 
 
 def _carriers(graph: Graph, source: g.Input) -> dict[Node, NDArray[np.int64]]:

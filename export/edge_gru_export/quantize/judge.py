@@ -10,7 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE
-from edge_gru_export.graph import Activation, Array, Graph, Gru, Node, Reduce, Softmax
+from edge_gru_export.graph import (
+    Activation,
+    Affine,
+    Array,
+    Combine,
+    Concat,
+    Dense,
+    Graph,
+    Gru,
+    Node,
+    Reduce,
+    Softmax,
+)
 from edge_gru_export.quantize.observing import observe_whole
 from edge_gru_export.quantize.splitting import real_lengths
 from edge_gru_export.writer import named_layers
@@ -18,7 +30,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.metrics import Mask
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.samples import Samples
-from edge_gru_kernels.snr import SnrMeter, snr_db
+from edge_gru_kernels.snr import FeatureMeter, SnrMeter, snr_db
 
 _BLOCKS = 32
 _STANDARD_ERRORS = 2
@@ -35,6 +47,7 @@ class _Reference:
     counted: Mask
     signal: float
     is_probability: bool
+    feature_weights: Array | None  # where the features are in different units
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +71,29 @@ class Judge:
         A `cautious` figure is one that other data of the same kind is unlikely to exceed. It is higher
         where the samples are few, or where a few of them make most of the error.
         """
-        shares = []
-        for reference, rows in zip(self.references, outputs, strict=True):
-            errors = np.square(rows - reference.values).mean(-1)[reference.counted]
-            noise = errors.sum() / max(len(errors), 1)
-            if cautious and len(errors):
-                blocks = [block.mean() for block in np.array_split(errors, min(len(errors), _BLOCKS))]
-                noise += _STANDARD_ERRORS * np.std(blocks) / math.sqrt(len(blocks))
-            shares.append(noise / reference.signal)
+        shares = [
+            _mean_error(np.square(rows - each.values).mean(-1)[each.counted], cautious) / each.signal
+            for each, rows in zip(self.references, outputs, strict=True)
+        ]
         return np.nan_to_num(shares, nan=1e30, posinf=1e30)
+
+    def standardised_noise(self, outputs: Sequence[Array]) -> Array:
+        """Each output's cautious noise with its features brought to one spread; 0 if they are alike."""
+        shares = np.zeros(len(outputs))
+        for at, (each, rows) in enumerate(zip(self.references, outputs, strict=True)):
+            if (weights := each.feature_weights) is not None:
+                errors = np.square(rows - each.values)[each.counted] @ weights
+                shares[at] = _mean_error(errors, cautious=True) / np.count_nonzero(weights)
+        return np.nan_to_num(shares, nan=1e30, posinf=1e30)
+
+    def feature_notes(self, graph: Graph, outputs: Sequence[Array]) -> list[str]:
+        notes = []
+        for terminal, each, rows in zip(graph.outputs, self.references, outputs, strict=True):
+            if each.feature_weights is not None:
+                meter = FeatureMeter()
+                meter.add(each.values[each.counted], rows[each.counted])
+                notes.append(meter.note(terminal.name))
+        return [note for note in notes if note]
 
     def run(self, model: Model) -> list[Array]:
         return list(model.run_rows(self.samples.inputs, self.samples.lengths))
@@ -108,8 +135,27 @@ def make_judge(graph: Graph, samples: Samples, overlap: int = 0) -> Judge:
             )
         meter = SnrMeter(saturation_bounds(output.node))
         meter.add(values, values, real)
-        references.append(_Reference(values, real, meter.signal, _is_probability(output.node)))
+        features = FeatureMeter()
+        if may_have_units(output.node):
+            features.add(values[real], values[real])
+        references.append(
+            _Reference(values, real, meter.signal, _is_probability(output.node), features.weights)
+        )
     return Judge(samples, tuple(references))
+
+
+def _mean_error(errors: Array, cautious: bool) -> float:
+    noise = errors.sum() / max(len(errors), 1)
+    if cautious and len(errors):
+        blocks = [block.mean() for block in np.array_split(errors, min(len(errors), _BLOCKS))]
+        noise += _STANDARD_ERRORS * np.std(blocks) / math.sqrt(len(blocks))
+    return float(noise)
+
+
+def may_have_units(node: Node) -> bool:
+    """Whether several features come from a linear head. A quiet unit of a hidden layer matters little."""
+    heads = node.sources if isinstance(node, Reduce | Concat | Combine) else [node]
+    return node.width > 1 and any(isinstance(head, Dense | Affine) for head in heads)
 
 
 def saturation_bounds(node: Node) -> list[float] | None:

@@ -45,7 +45,10 @@ class Piece:
 
 
 class Ladder:
-    """Noise is an array of each output's error as a share of its signal, by the harshest of the judges."""
+    """Noise is an array of each output's error as a share of its signal, by the harshest of the judges.
+
+    Each output's standardised noise follows those, so that a large feature cannot hide a broken small one.
+    """
 
     def __init__(
         self, graph: Graph, forms: Sequence[Forms], judges: Sequence[Judge], progress: Progress
@@ -208,7 +211,9 @@ class _Forecast:
 
 
 def _harshest(judges: Sequence[Judge], model: Model) -> Array:
-    return np.asarray(np.max([judge.noise(judge.run(model), cautious=True) for judge in judges], 0))
+    runs = ((judge, judge.run(model)) for judge in judges)
+    shares = [[*judge.noise(rows, cautious=True), *judge.standardised_noise(rows)] for judge, rows in runs]
+    return np.asarray(np.max(shares, 0))
 
 
 def _with(plan: Plan, at: int, choice: Choice) -> Plan:
