@@ -17,7 +17,7 @@ from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
-from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, quantize_all
+from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, growing_with_length, quantize_all
 from edge_gru_export.quantize.decisions import picks_a_class
 from edge_gru_export.quantize.guards import guard_inputs, guard_outputs, inferred_centres, measured_centres
 from edge_gru_export.quantize.judge import Judge, make_judge, may_have_units, saturation_bounds
@@ -161,7 +161,8 @@ def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[
         judges.append(make_judge(graph, split.fit))
     guarded = stream_windows(guard_outputs(guard_inputs(graph, centres)))
     found = matrices(guarded)
-    forms = [Forms(*pair) for pair in zip(found, measure_moments(guarded, found, split.fit), strict=True)]
+    moments, growing = measure_moments(guarded, found, split.fit), growing_with_length(guarded)
+    forms = [Forms(each, seen, each.node in growing) for each, seen in zip(found, moments, strict=True)]
     ladder = Ladder(guarded, forms, judges, progress)
     if samples is None:
         ladder = Ladder(guarded, forms, [judges[0].where_stable(ladder.model(ladder.exact))], progress)

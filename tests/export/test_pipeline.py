@@ -12,6 +12,7 @@ from edge_gru_export import graph as g
 from edge_gru_export.evaluate import evaluate
 from edge_gru_export.pipeline import Options, convert, reference_graph
 from edge_gru_export.quantize import ladder
+from edge_gru_export.quantize.choices import growing_with_length
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.writer import named_layers, serialize
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
@@ -306,3 +307,22 @@ def test_a_large_feature_of_an_output_hides_no_error_in_a_small_one(sizes, offse
     assert "flatters its SNR" in model.record["notes"][0]
     (note,) = edge_gru.check(model, {"x": rows, "expected": expected}).notes
     assert f"{each.min():.1f} dB (feature {each.argmin()}," in note
+
+
+@pytest.mark.parametrize("steps", [5, 40, 2000])
+def test_a_sum_over_time_is_accurate_at_lengths_other_than_the_probes(steps):
+    b, x = Builder(), floats(4)
+    graph = graph_of(x, b.dense(g.Reduce((b.gru(x, 24),), "sum"), 3))
+    rows = np.random.default_rng(0).normal(size=(16, steps, 4)).astype(np.float32)
+    assert snrs(export(graph), graph, rows)[0] > 40
+
+
+def test_sums_grow_with_length_and_means_and_attention_do_not():
+    x = floats(4)
+    total = g.Reduce((x,), "sum")
+    attended = g.Reduce((layers.combine("multiply", x, layers.softmax_over_time(x)),), "sum")
+    mean = layers.combine("divide", total, g.Reduce((x,), "count"))
+    before = g.Delay((), 4, x.clock)
+    before.connect(running := layers.combine("add", before, x))
+    ends = total, running, attended, mean
+    assert growing_with_length(graph_of(x, *ends)) & set(ends) == {total, running}

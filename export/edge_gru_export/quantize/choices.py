@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.clocks import PER_SEQUENCE
-from edge_gru_export.graph import Array, Dense, Graph, Gru, Node
+from edge_gru_export.graph import Array, Combine, Delay, Dense, Graph, Gru, Node, Normalize, Reduce
 from edge_gru_export.matrices import Matrix, Quantized
 from edge_gru_export.quantize.moments import Moments
 from edge_gru_export.quantize.rounding import (
@@ -47,10 +47,13 @@ Plan = tuple[Choice, ...]  # one for each matrix
 
 
 class Forms:
-    """One matrix's roundings, each made when it is first needed."""
+    """One matrix's roundings, each made when it is first needed.
 
-    def __init__(self, matrix: Matrix, moments: Moments) -> None:
-        self.matrix, self.moments = matrix, moments
+    If its input `grows` with the length of the sequence, no bias can take up its mean error.
+    """
+
+    def __init__(self, matrix: Matrix, moments: Moments, grows: bool = False) -> None:
+        self.matrix, self.moments, self.grows = matrix, moments, grows
         self.rows, self.columns = len(matrix.weight), len(matrix.weight.T)
         self.exact = Choice(True, range(self.rows))
         self._rounded: dict[bool, Rounded] = {}
@@ -61,7 +64,7 @@ class Forms:
         node = self.matrix.node
         if self.matrix.role == "gates":
             return node.source if isinstance(node.source, Dense) else None
-        return None if self.matrix.bias is None else node
+        return None if self.matrix.bias is None or self.grows else node
 
     @property
     def runs_once(self) -> bool:
@@ -126,6 +129,27 @@ class Forms:
         return (rows.start <= index) & (index < rows.stop)
 
 
+def growing_with_length(graph: Graph) -> set[Node]:
+    """The values that come from a sum over time which nothing divides by the length, as a mean does."""
+    powers: dict[Node, int] = {}  # of the length
+    for node in graph.nodes:
+        given = [powers[source] for source in node.sources]
+        match node:
+            case Reduce(kind="sum"):
+                powers[node] = given[0] + 1
+            case Reduce(kind="count"):
+                powers[node] = 1
+            case Delay(feed=Combine(kind="add") as total) if graph.users[node] == [total]:  # a running sum
+                powers[node] = 1
+            case Combine(kind="multiply" | "divide"):
+                powers[node] = given[0] + (given[1] if node.kind == "multiply" else -given[1])
+            case Gru() | Normalize():
+                powers[node] = 0
+            case _:
+                powers[node] = max(given, default=0)
+    return {node for node, power in powers.items() if power > 0}
+
+
 def quantize_all(forms: Sequence[Forms], plan: Plan) -> list[Quantized]:
     return [form.quantized(choice) for form, choice in zip(forms, plan, strict=True)]
 
@@ -140,7 +164,7 @@ def correct_biases(graph: Graph, forms: Sequence[Forms], quantized: Sequence[Qua
 
     def change(original: Node, node: Node) -> Node:
         if isinstance(node, Dense):
-            return replace(node, bias=node.bias + corrections[original])
+            return replace(node, bias=node.bias + corrections.get(original, 0))
         if isinstance(node, Gru):
             return replace(node, candidate_bias=node.candidate_bias + corrections[original])
         return node
