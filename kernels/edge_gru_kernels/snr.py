@@ -17,7 +17,7 @@ LIMIT_DB = 150.0  # beyond float32; it keeps an exact match, and an overflow, fi
 _CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
 _SATURATED_SPREAD = 0.03  # of a bounded output's range
 _HIDDEN_SPREAD = 0.1  # of an output's spread: pooling would flatter a smaller feature by over 20 dB
-_DEAD_SPREAD = 1e-7  # of an output's spread: what weight decay leaves of a feature that was never trained
+_DEAD_SPREAD = 1e-9  # of the widest feature's: what weight decay leaves of one that was never trained
 _FEWEST_ROWS = 8  # that a feature's spread can be told from
 
 
@@ -104,7 +104,9 @@ class FeatureMeter:
             return None
         variances = self._deviation / self._count
         pooled = variances.mean() + self._mean.var()
-        varies = variances > np.maximum(np.square(_CONSTANT_SPREAD * self._mean), _DEAD_SPREAD**2 * pooled)
+        varies = variances > np.maximum(
+            np.square(_CONSTANT_SPREAD * self._mean), _DEAD_SPREAD**2 * variances.max()
+        )
         if not (variances[varies] < _HIDDEN_SPREAD**2 * pooled).any():
             return None
         return np.asarray(1 / np.where(varies, variances, np.inf))

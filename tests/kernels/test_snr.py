@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from edge_gru_kernels.snr import LIMIT_DB, SnrMeter, snr_db
+from edge_gru_kernels.snr import LIMIT_DB, FeatureMeter, SnrMeter, snr_db
 
 
 def test_an_error_of_one_percent_of_the_spread_is_40_db():
@@ -52,3 +52,12 @@ def test_the_figure_is_always_finite():
     assert (
         snr_db(reference, np.array([np.nan, 2.0])) == snr_db(reference, np.array([np.inf, 2.0])) == -LIMIT_DB
     )
+
+
+def test_a_feature_is_judged_beside_any_offset_unless_it_is_constant():
+    wave = np.resize([1.0, -1.0], 16)[:, None]
+    reference = wave * [1e4, 1e-2, 0] + [1e9, 0, 5]
+    meter = FeatureMeter()
+    for rows in np.split(reference, [3]):
+        meter.add(rows, rows + 1e-3)
+    assert "20.0 dB (feature 1," in meter.note("y")
