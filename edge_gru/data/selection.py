@@ -17,6 +17,8 @@ from edge_gru_kernels.errors import EdgeGruError
 Columns = str | Sequence[str | int]
 Decimal = Literal[".", ","]
 
+_SPAN = re.compile(r"(\d+)(?:-(\d+))?")
+
 
 class SelectionKeywords(TypedDict, total=False):
     """`Selection`'s fields, as keywords of the functions that take data."""
@@ -44,9 +46,16 @@ class Selection:
 
     def places(self, count: int, headers: Sequence[Sequence[str]] = ()) -> list[int]:
         """The chosen columns, from 0, of a table with `count` columns under these header rows."""
+        return [place for column in self._listed() for place in _find(column, count, headers)]
+
+    @property
+    def has_names(self) -> bool:
+        return not all(map(_SPAN.fullmatch, self._listed()))
+
+    def _listed(self) -> list[str]:
         given = self.columns or ()
         chosen = next(csv.reader([given], skipinitialspace=True)) if isinstance(given, str) else given
-        return [place for column in chosen for place in _find(str(column).strip(), count, headers)]
+        return [str(column).strip() for column in chosen]
 
     def or_known(self, known: Sequence[str], headers: Sequence[Sequence[str]]) -> Selection:
         """Where no columns were chosen, the `known` names, unless the table has none of them."""
@@ -75,7 +84,7 @@ class Selection:
 
 
 def _find(column: str, count: int, headers: Sequence[Sequence[str]]) -> range:
-    span = re.fullmatch(r"(\d+)(?:-(\d+))?", column)
+    span = _SPAN.fullmatch(column)
     for spelling in (str.strip, _loosely):
         for header in headers:
             found = [place for place, name in enumerate(header[:count]) if spelling(name) == spelling(column)]

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +45,7 @@ class _Layout:
     first_line: int
     count: int  # of cells in a row
     numeric: list[int]  # the columns that hold numbers
+    is_aligned: bool  # whether each name of the first header stands over its own column
 
 
 def read_table(path: Path, selection: Selection, width: int, known: Sequence[str] = ()) -> Table:
@@ -54,15 +55,25 @@ def read_table(path: Path, selection: Selection, width: int, known: Sequence[str
     """
     # Only numbers matter here, so a header in a legacy encoding need not stop the reading.
     lines = read_text(path, limits.TABLE_BYTES, "replace").split("\n")
+    lines = [_without_clutter(line) if line[:1] == "#" or line[-1:] == ";" else line for line in lines]
     delimiter = find_delimiter(lines, selection.decimal)
-    layout = _layout(path, list(itertools.islice(split_rows(lines, delimiter), _HEAD_ROWS)))
+    layout = _layout(path, lines, delimiter)
+    selection = selection.or_known(known, layout.headers)
+    if layout.headers and not layout.is_aligned:
+        if selection.has_names:
+            raise EdgeGruError(
+                f"The header of {path} does not have one name for each cell of line {layout.first_line}, so "
+                "its names cannot be placed. Correct it, or give --columns as numbers, from 1."
+            )
+        layout = replace(layout, headers=[])
     header = layout.headers[0] if layout.headers else []
     timeless = [place for place in layout.numeric if not _TIME.fullmatch(_cell(header, place))]
     usual = timeless if len(timeless) == width else layout.numeric
-    places = selection.or_known(known, layout.headers).places(layout.count, layout.headers) or usual
+    places = selection.places(layout.count, layout.headers) or usual
     names = [_cell(header, place) or str(place + 1) for place in places]
 
     start, body = layout.first_line, _without_summary(lines[layout.first_line - 1 :], delimiter)
+    body = ["" if line[:2] == "# " else line for line in body]
     quoted = any('"' in line for line in body)
     decimal = selection.decimal or "."
     if selection.decimal is None and (delimiter != "," or quoted):
@@ -104,7 +115,17 @@ def split_rows(lines: Sequence[str], delimiter: str, first_line: int = 1) -> Ite
         raise EdgeGruError(f"Line {line} is not CSV ({error}). Look for an unclosed quote.") from error
 
 
-def _layout(path: Path, head: list[Row]) -> _Layout:
+def _without_clutter(line: str) -> str:
+    """Drops a comment that could be taken for data, and a semicolon that ends a row of commas."""
+    if line.startswith("# "):
+        words = re.split(r"[\s,;|]+", line[2:].strip())
+        if 2 * sum(map(is_meant_as_number, words)) >= len(words):
+            return ""
+    return line.removesuffix(";") if line.count(";") == 1 and line.count(",") > 1 else line
+
+
+def _layout(path: Path, lines: list[str], delimiter: str) -> _Layout:
+    head = list(itertools.islice(split_rows(lines, delimiter), _HEAD_ROWS))
     found = [
         frozenset(place for place, cell in enumerate(row) if is_meant_as_number(cell)) for _, row in head
     ]
@@ -122,10 +143,19 @@ def _layout(path: Path, head: list[Row]) -> _Layout:
         start -= len(head[start][1]) == 1  # under the header of a lone column, a spoilt first value
     if len(head) > start + 1 and _numbers_the_columns(head[start][1], head[start + 1][1]):
         start += 1
-    headers = [row for _, row in head[:start] if len(row) > max(usual) or len(row) > 1]
-    headers.sort(key=lambda row: -sum(map(bool, row)))
-    body = [row for _, row in head[start:]]
-    count = max(Counter(map(len, body)).most_common(1)[0][0], len(headers[0]) if headers else 0)
+    above = [(line, row) for line, row in head[:start] if len(row) > max(usual) or len(row) > 1]
+    above.sort(key=lambda each: (-sum(map(bool, each[1])), not any(map(_TIME.fullmatch, each[1]))))
+    headers, body = [row for _, row in above], [row for _, row in head[start:]]
+    count, is_aligned = Counter(map(len, body)).most_common(1)[0][0], True
+    if headers:
+        # Empty names at the end are no shortfall. Between spaces, no name or cell can be empty.
+        named = len(headers[0])
+        if delimiter != " ":
+            named += len(text := lines[above[0][0] - 1].rstrip(" ")) - len(text.rstrip(delimiter))
+        if named == count - 1 and _counts_rows(body) and not _TIME.fullmatch(headers[0][0]):
+            headers[0], named = ["", *headers[0]], count  # R gives its row names no cell in the header
+        is_aligned = named == count or (named > count and delimiter != " ")
+        count = max(count, len(headers[0]) * is_aligned)
     # A column with many gaps still holds numbers.
     numeric = [
         place
@@ -134,7 +164,7 @@ def _layout(path: Path, head: list[Row]) -> _Layout:
     ]
     if headers and _is_row_index(headers[0], body):
         numeric.remove(0)
-    return _Layout(headers, head[start][0], count, numeric or sorted(usual))
+    return _Layout(headers, head[start][0], count, numeric or sorted(usual), is_aligned)
 
 
 def _is_header(row: list[str], numeric: frozenset[int]) -> bool:
@@ -159,6 +189,11 @@ def _numbers_the_columns(row: list[str], following: list[str]) -> bool:
 def _is_row_index(header: list[str], body: list[list[str]]) -> bool:
     """Whether the first column is the unnamed one in which pandas and R number the rows."""
     return header[0] in ("", "Unnamed: 0") and all(_cell(row, 0).isdigit() for row in body)
+
+
+def _counts_rows(body: list[list[str]]) -> bool:
+    firsts = [_cell(row, 0) for row in body]
+    return any(firsts == [str(start + at) for at in range(len(body))] for start in (0, 1))
 
 
 def _without_summary(lines: list[str], delimiter: str) -> list[str]:

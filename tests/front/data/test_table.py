@@ -22,6 +22,9 @@ SAVED = {
     "numbered times": "time,load,temp\n0,0.25,-1200.5\n1,1.5,3\n2,-0.125,40\n",
     "pandas": ",0,1\n0,0.25,-1200.5\n1,1.5,3.0\n2,-0.125,40.0\n",
     "trailing commas": PLAIN.replace("\n", ",,\n"),
+    "comments": "# 48000, 2\n" + PLAIN.replace("1.5,3", "# paused\n# 9,9\n1.5,3"),
+    "rows that end in semicolons": "a,0.25,-1200.5;\na,1.5,3;\nb,-0.125,40;\n",
+    "R": '"load" "temp"\n"1" 0.25 -1200.5\n"2" 1.5 3\n"3" -0.125 40\n',
     "typographic minus": PLAIN.replace("-", "\u2212"),
 }
 
@@ -43,6 +46,29 @@ def test_every_way_of_saving_gives_the_same_values(read, way):
 @pytest.mark.parametrize("columns", ["temp,load", " TEMP, Load", "2,1", ["temp", 1]])
 def test_columns_by_name_or_number(read, columns):
     assert read(PLAIN, columns=columns) == [row[::-1] for row in VALUES]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [SAVED["R"], "# " + PLAIN, "load,temp,\n0.25,-1200.5,7\n1.5,3,7\n-0.125,40,7\n"],
+)
+def test_names_stand_over_their_own_columns(read, text):
+    assert read(text, columns="load,temp") == VALUES
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("time load temp wind\n2024-01-01 10:00 0.25 -1200.5 7\n", "3-4"),
+        ("time (s) load temp wind\n0.1 0.25 -1200.5 7\n", "2-3"),
+        ("load,temp\n17,0.25,-1200.5\n", "2-3"),
+    ],
+)
+def test_names_that_do_not_line_up_with_the_cells_are_not_trusted(read, text, numbers):
+    for choice in ({"columns": "load,temp"}, {"known": ["load", "temp"]}):
+        with pytest.raises(EdgeGruError, match="one name for each cell"):
+            read(text, **choice)
+    assert read(text, columns=numbers) == VALUES[:1]
 
 
 def test_known_names_pick_columns_unless_the_user_does_or_the_table_has_none(read):
