@@ -440,6 +440,10 @@ STEPS = {
         *((name, {"open_axes": ()}) for name in STEPS),
         ("gru", {"dynamo": True}),
         ("lstm", {"open_axes": (0,)}),
+        (
+            "lstm",
+            {"open_axes": (), "input_names": ["x", "in1", "in2"], "output_names": ["y", "out1", "out0"]},
+        ),
         ("cache", {"dynamic_axes": {"x": [1]}}),
     ],
 )

@@ -30,8 +30,9 @@ def pair_states(
     """
     others = {name: x for name, x in inputs.items() if name != plan.main}
     distances = {name: _distances(y.vector()) for name, y in outputs.items()}
+    alike = _alike_names(others, outputs)
     candidates = sorted(
-        (_stem(old) != _stem(new), distances[new].get(x.node, math.inf), abs(place - rank), old, new)
+        ((old, new) not in alike, distances[new].get(x.node, math.inf), abs(place - rank), old, new)
         for place, (old, x) in enumerate(reversed(others.items()))
         for rank, (new, y) in enumerate(reversed([*outputs.items()]))
         if x.axes == y.axes
@@ -45,7 +46,7 @@ def pair_states(
         is_likely = (
             is_direct or is_state_name(old) or len(others) == 1 or _starts_a_layer(others[old], outputs[new])
         )
-        if is_unlike and any(_stem(a) == _stem(b) for a, b in pairs.items()) and not is_likely:
+        if is_unlike and alike & pairs.items() and not is_likely:
             continue  # the file names its states, and this is none of them
         if is_unlike and not (is_likely and distance < math.inf):
             raise EdgeGruError(
@@ -82,6 +83,16 @@ def over_time(
         tuple(terminal(name, sequences[x.node], x) for name, x in data.items()),
         tuple(terminal(name, node, y) for (name, y), node in zip(results.items(), nodes, strict=True)),
     )
+
+
+def _alike_names(inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]) -> set[tuple[str, str]]:
+    """Bare numbers count only if each has its match: input_2 and input_3 may be output_1 and output_2."""
+    fitting = [(old, new) for old, x in inputs.items() for new, y in outputs.items() if x.axes == y.axes]
+    alike = {(old, new) for old, new in fitting if _stem(old) == _stem(new)}
+    numbered = {old for old, _ in fitting if _stem(old).isdigit()}
+    if numbered <= {old for old, _ in alike}:
+        return alike
+    return {(old, new) for old, new in alike if old not in numbered}
 
 
 def _stem(name: str) -> str:
