@@ -86,6 +86,8 @@ def export(
         from edge_gru_export.readers import read
 
         found = read(source, read_options)
+        if output is not None:
+            check_output(output, found.files)
         inputs = tuple(terminal.port for terminal in found.graph.inputs)
         outputs = tuple(terminal.port for terminal in found.graph.outputs)
         first, last = inputs[0], outputs[0]

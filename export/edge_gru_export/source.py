@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from edge_gru_export.graph import Graph
@@ -40,3 +41,4 @@ class Source:
     alternatives: tuple[Source, ...] = ()  # other usual forward passes, where this one is assumed
     refusal: str | None = None  # the message to stop with, unless expected outputs match a forward pass
     notes: tuple[str, ...] = ()  # what the user should know about how the file was read
+    files: frozenset[Path] = frozenset()  # others that held weights, and must not be overwritten

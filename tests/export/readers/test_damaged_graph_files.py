@@ -12,6 +12,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import edge_gru
 from edge_gru_kernels.errors import EdgeGruError
 from graph_runs import assert_outputs, read_graph, run_graph, unpack_fixture
 from onnx_models import Sketch, noise, run_onnx
@@ -94,6 +95,12 @@ def test_external_data_outside_the_models_folder_is_refused(way, tmp_path):
     data.symlink_to(outside)
     with pytest.raises(EdgeGruError, match="outside the model's folder"):
         read_graph(path)
+
+
+def test_external_data_is_not_overwritten(tmp_path):
+    path, data = with_external_data(tmp_path)
+    with pytest.raises(EdgeGruError, match="would overwrite the input"):
+        edge_gru.export(path, data)
 
 
 def test_external_data_that_is_short_or_missing_is_refused(tmp_path):

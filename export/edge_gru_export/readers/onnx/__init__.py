@@ -43,7 +43,8 @@ class _Followed:
 
 def read_onnx(path: Path, options: ReadOptions) -> Source:
     with refusing_damage(path):
-        program, notes = prepare(path, open_model(path)), list[str]()
+        model, files = open_model(path)
+        program, notes = prepare(path, model), list[str]()
         if options.only:
             model, notes = cut_out(program, options.only, options.layout)
             program = prepare(path, model)
@@ -55,7 +56,12 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
             f"The layer takes {graph.inputs[0].port.describe()} and gives {graph.outputs[0].port.describe()}."
         )
     return Source(
-        graph, "ONNX model", describe_graph(graph), program.parameters(), notes=(*followed.notes, *notes)
+        graph,
+        "ONNX model",
+        describe_graph(graph),
+        program.parameters(),
+        notes=(*followed.notes, *notes),
+        files=frozenset(files),
     )
 
 

@@ -15,7 +15,8 @@ from edge_gru_export.readers.damage import damaged
 from edge_gru_kernels.errors import EdgeGruError
 
 
-def open_model(path: Path) -> onnx.ModelProto:
+def open_model(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
+    """The model, and the files that held its external data."""
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError as error:
@@ -27,10 +28,8 @@ def open_model(path: Path) -> onnx.ModelProto:
         model = inliner.inline_local_functions(model)
     stored = list(tensors(model.graph))
     limits.check_weights(path, sum(abs(math.prod(tensor.dims)) for tensor in stored))
-    for tensor in stored:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _load_external(path, tensor)
-    return model
+    external = (tensor for tensor in stored if tensor.data_location == onnx.TensorProto.EXTERNAL)
+    return model, {_load_external(path, tensor) for tensor in external}
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -75,7 +74,7 @@ def tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (tensor.values, tensor.indices)
 
 
-def _load_external(path: Path, tensor: onnx.TensorProto) -> None:
+def _load_external(path: Path, tensor: onnx.TensorProto) -> Path:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
     data = (path.parent / location).resolve()
@@ -97,3 +96,4 @@ def _load_external(path: Path, tensor: onnx.TensorProto) -> None:
         tensor.raw_data = file.read(length)
     tensor.data_location = onnx.TensorProto.DEFAULT
     del tensor.external_data[:]
+    return data
