@@ -105,11 +105,8 @@ def _outline(path: Path, parts: list[Part], weights: Weights, only: str | None, 
             f"--only {only} {problem} of {path}. Choose from: {keys.listed(found or recurrent, 40)}."
         )
     (scope,) = found
-    inside = [
-        part
-        for part in parts
-        if part.name == scope or (scope not in recurrent and keys.is_within(part.name, scope))
-    ]
+    # PyTorch's own recurrent layers hold no others, so any inside one show a cell that was written by hand.
+    inside = [part for part in parts if keys.is_within(part.name, scope)]
     limits.check_limit(f"'{scope}'", len(inside), limits.MAX_LAYERS, "layers")
     children = {name: child for name, child in weights.children.items() if keys.is_within(name, scope)}
     return Outline(inside, children, scope, ordered)

@@ -245,3 +245,9 @@ def test_only_takes_one_layer_or_one_submodule(save):
     assert "could mean several" in refusal(path, only="gru")
     assert "Choose from: speech.gru, other.gru" in refusal(path, only="speech.fc")
     assert "leaves out speech.fc" in refusal(path, only="speech", layers="speech.gru")
+
+
+def test_only_does_not_take_a_cell_with_layers_inside_for_a_plain_one(save):
+    cell = nn.GRUCell(3, 4)
+    cell.norm = nn.LayerNorm(12)
+    assert "cell.norm" in refusal(save(nn.ModuleDict({"cell": cell}).state_dict()), only="cell")
