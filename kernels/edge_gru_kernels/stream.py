@@ -191,6 +191,10 @@ class Stream:
             chosen: NDArray[np.intp] = np.arange(count)[listed]
         except (IndexError, TypeError, ValueError):
             raise EdgeGruError(f"rows must list sequences from 0 to {count - 1}, or mask them.") from None
+        if chosen.size == count > 2 and chosen.max() < 2:
+            raise EdgeGruError(
+                "rows holds a 0 or 1 for each sequence. Give a mask as booleans: astype(bool)."
+            )
         return chosen
 
     def _take(self, frame: Any) -> None:

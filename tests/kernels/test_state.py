@@ -121,6 +121,11 @@ def test_resetting_some_rows_leaves_the_others(rows, rng):
         assert_same_bits(result[1], whole[1, 4:])
 
 
+def test_a_mask_of_integers_is_not_taken_for_row_numbers(model):
+    with pytest.raises(EdgeGruError, match="booleans"):
+        model.stream(3).reset(np.array([0, 0, 1], np.uint8))
+
+
 def test_interleaved_streams_and_runs_do_not_meet(model, x):
     streams, expected = [model.stream() for _ in x], model.run(x)
     for step in range(x.shape[1]):
