@@ -230,11 +230,11 @@ static egru_status validate_ops(context *c, egru_model *model)
         if (!scan_left) {
             scan_left = op->arg[0];
             c->clock = op->arg[1];
-            valid = op->code == EGRU_OP_SCAN && scan_left < count - index &&
+            valid = op->code == EGRU_OP_SCAN && op->out == EGRU_ABSENT && scan_left < count - index &&
                     c->clock - 1 < model->summary->clock_count - 1;
         } else if (op->code == EGRU_OP_LOOP) {
             loop_left = op->arg[0];
-            valid = !c->in_loop && loop_left < scan_left--;
+            valid = !c->in_loop && op->out == EGRU_ABSENT && loop_left < scan_left--;
         } else {
             scan_left--;
             loop_left -= (uint32_t)c->in_loop;

@@ -17,8 +17,8 @@ OFFSETS, SCALES = np.frombuffer(SECTIONS["OPER"], "<u4").reshape(-1, 9)[1, 5:7] 
 FACTORS = np.frombuffer(SECTIONS["MATX"], "<u4")[7] + DATA
 
 
-def changed(place, layout, value):
-    file = bytearray(FILE)
+def changed(place, layout, value, original=FILE):
+    file = bytearray(original)
     struct.pack_into(layout, file, place, value)
     struct.pack_into("<I", file, 12, zlib.crc32(file[16:]))
     return bytes(file)
@@ -44,3 +44,12 @@ def test_a_second_copy_of_a_section_is_refused():
     ports, classes = FILE.index(b"PORT"), FILE.index(b"CLAS")
     with pytest.raises(EdgeGruError, match="inconsistent"):
         load(changed(classes, "16s", FILE[ports : ports + 16]))
+
+
+def test_no_operation_may_name_an_output_that_does_not_exist():
+    for file in model_files():
+        program = sections_of(file)["OPER"][1]
+        start = file.index(program)
+        for place in range(start + 4, start + len(program), 36):
+            with pytest.raises(EdgeGruError, match="inconsistent"):
+                load(changed(place, "<I", 1 << 20, file))
