@@ -23,6 +23,7 @@ from edge_gru_kernels.errors import EdgeGruError
 Row = tuple[int, list[str]]  # a line's number, from 1, and its cells
 
 _HEAD_ROWS = 200  # that the layout is worked out from
+_TELLING_ROWS = 4  # fewer could lack whole numbers by chance
 _BLOCK_LINES = 8192
 _TIME = re.compile(r"(date|time|date[ _]?time|time[ _]?stamp|index|step)([ _]*[(\[_].*)?", re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
@@ -146,6 +147,11 @@ def _layout(path: Path, lines: list[str], delimiter: str) -> _Layout:
     above = [(line, row) for line, row in head[:start] if len(row) > max(usual) or len(row) > 1]
     above.sort(key=lambda each: (-sum(map(bool, each[1])), not any(map(_TIME.fullmatch, each[1]))))
     headers, body = [row for _, row in above], [row for _, row in head[start:]]
+    if not headers and not start and _may_name_the_columns(body):
+        raise EdgeGruError(
+            f"Line {head[0][0]} of {path} has the only whole numbers, so it could be a header or data. "
+            "Delete it if it is a header; if not, put a line of names above it."
+        )
     count, is_aligned = Counter(map(len, body)).most_common(1)[0][0], True
     if headers:
         # Empty names at the end are no shortfall. Between spaces, no name or cell can be empty.
@@ -184,6 +190,15 @@ def _numbers_the_columns(row: list[str], following: list[str]) -> bool:
         and (names != row or len(row) > 2)
         and not all(cell.isdigit() for cell in following)
     )
+
+
+def _may_name_the_columns(rows: list[list[str]]) -> bool:
+    """Rising whole numbers over a table of fractions, as pandas heads a narrow one, or wavelengths do."""
+    first, *others = rows
+    if len(others) < _TELLING_ROWS or not all(cell.isdecimal() and len(cell) < 10 for cell in first):
+        return False
+    rises = all(int(a) < int(b) for a, b in itertools.pairwise(first)) and (len(first) > 1 or first == ["0"])
+    return rises and not any(cell.lstrip("-").isdecimal() for row in others for cell in row)
 
 
 def _is_row_index(header: list[str], body: list[list[str]]) -> bool:

@@ -112,3 +112,12 @@ def test_the_public_series_reads_as_numpy_reads_it(shared):
     (path,) = (shared / "data/ett").glob("*.csv")
     expected = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 8))
     np.testing.assert_array_equal(read_table(path, Selection(), 7).values, expected)
+
+
+@pytest.mark.parametrize(("first", "row"), [("0", "0.5"), ("0,1", "0.5,2.0"), ("400,410", "0.5,2.0")])
+def test_a_first_row_that_could_be_a_header_is_asked_about(read, first, row):
+    rows = f"{first}\n" + f"{row}\n" * 5
+    with pytest.raises(EdgeGruError, match="a header or data"):
+        read(rows)
+    assert len(read(",".join("ab"[: row.count(",") + 1]) + f"\n{rows}")) == 6
+    assert len(read(f"{rows}{first}\n")) == 7
