@@ -30,7 +30,7 @@ class Edge(NamedTuple):
 
 
 def edge_of(port: Port, batch: int, steps: int, batched: bool) -> Edge:
-    sizes = [batch if axis == BATCH else steps if axis == TIME else int(axis) for axis in port.axes]
+    sizes = port.shape(batch, steps)
     strides = {axis: math.prod(sizes[place + 1 :]) for place, axis in enumerate(port.axes)}
     last_named = max(place for place, axis in enumerate(port.axes) if isinstance(axis, str))
     if math.prod(sizes[last_named + 1 :]) != port.width:

@@ -40,11 +40,9 @@ def longest_call(model: Model, asked: int | None) -> int:
 
 def require_room_for_windows(model: Model, steps: int) -> None:
     """A convolution that is longer than the longest call would never give a step."""
-    handle, found = model.runtime.handle, ffi.new("uint32_t[2]")
-    for clock in range(handle.summary.clock_count):
-        lib.egru_clock_steps(handle, clock, steps, found)
-        lib.egru_clock_steps(handle, clock, lib.EGRU_MAX_STEPS, found + 1)
-        if found[1] and not found[0]:
+    runtime = model.runtime
+    for clock in range(runtime.handle.summary.clock_count):
+        if runtime.clock_steps(clock, lib.EGRU_MAX_STEPS) and not runtime.clock_steps(clock, steps):
             raise EdgeGruError(
                 f"An input of {steps:,} steps is too short for the model's convolutions or pooling. "
                 "Give a larger --max-steps."
