@@ -29,14 +29,17 @@ class CountingRunner(Runner):
         self._padding_id = padding_id
 
     def run(self, x: Any, lengths: Any, threads: int) -> Any:
-        return super().run(x, self._lengths(x, lengths), threads)
+        return super().run(*self._with_lengths(x, lengths), threads)
 
     def resume(
         self, x: Any, lengths: Any, threads: int, state: State, exact: bool = True
     ) -> tuple[Any, State]:
-        return super().resume(x, self._lengths(x, lengths), threads, state, exact)
+        return super().resume(*self._with_lengths(x, lengths), threads, state, exact)
 
-    def _lengths(self, x: Any, given: Any) -> Any:
+    def _with_lengths(self, x: Any, given: Any) -> tuple[Any, Any]:
+        """Hands on the input as it was converted for counting, so that it is converted once."""
         if given is not None:
-            return given
-        return counted_lengths(self._inputs[0].to_rows(as_inputs(x, self._inputs)[0]), self._padding_id)
+            return x, given
+        inputs = as_inputs(x, self._inputs)
+        lengths = counted_lengths(self._inputs[0].to_rows(inputs[0]), self._padding_id)
+        return inputs[0] if len(inputs) == 1 else inputs, lengths
