@@ -106,10 +106,11 @@ def export(
         options = replace(options, columns=columns)
         if normalize is not None:
             scaling = load_scaling(normalize, first.width, chosen.decimal, columns or ())
-            if samples and not samples.expected and (problem := scaled_already(samples, *scaling[:2])):
+            statistics = scaling.mean, scaling.std
+            if samples and not samples.expected and (problem := scaled_already(samples, *statistics)):
                 raise EdgeGruError(problem)
             found = replace(found, notes=(*found.notes, *scaling.notes))
-            options = replace(options, normalize=scaling[:2], columns=columns or scaling.names or None)
+            options = replace(options, normalize=statistics, columns=columns or scaling.names or None)
         exported = load(pipeline.convert(found, read_options, samples, options, progress))
 
     if output is not None:

@@ -38,8 +38,8 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     graph = _over_time(followed.graph, options.layout) if followed.plan.feedback else followed.graph
     check_layout(f"{type(part).__name__}.forward", graph, options.layout)
     notes = tuple(_notes(private, followed, graph, inferred=example is None))
-    source = Source(graph, "PyTorch module", describe_graph(graph), sum(followed.used.values()), notes=notes)
-    return replace(source, padding_id=followed.plan.padding_id)
+    size, padding_id = sum(followed.used.values()), followed.plan.padding_id
+    return Source(graph, "PyTorch module", describe_graph(graph), size, padding_id=padding_id, notes=notes)
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:
