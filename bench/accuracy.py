@@ -21,7 +21,7 @@ import public_models
 from accuracy_cases import PUBLIC, Case, gtcrn_cases, worst_snr
 from accuracy_peers import per_row_dynamic, pytorch_dynamic
 from awkward_networks import AWKWARD
-from edge_gru_kernels.metrics import identify_task, top1_agreement
+from edge_gru_export.measure.metrics import identify_task, top1_agreement
 
 _HEADINGS = (
     "Model|With data|No data|`quantize_dynamic`|Per-row dynamic|Error ratio|Top-1|Metric, FP32 → INT8|Size"

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import edge_gru
 import public_models
-from edge_gru_kernels.snr import snr_db
+from edge_gru_export.measure.snr import snr_db
 
 Arrays = list[NDArray[Any]]
 

@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 import edge_gru
-from edge_gru import wording
+from edge_gru.reports import wording
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
 from edge_gru_export.bundle.targets import words
 

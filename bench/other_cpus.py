@@ -17,7 +17,7 @@ import click
 
 import edge_gru_kernels
 from device import exported
-from edge_gru import wording
+from edge_gru.reports import wording
 from edge_gru_export.bundle import TARGETS
 from edge_gru_export.bundle.targets import words
 

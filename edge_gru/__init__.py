@@ -19,23 +19,23 @@ if TYPE_CHECKING:
     import edge_gru.torch  # noqa: F401
     from edge_gru.accuracy.comparison import check
     from edge_gru.accuracy.results import Comparison
-    from edge_gru.bundling import bundle
-    from edge_gru.exporting import AssumedForwardWarning, export
-    from edge_gru.footprint import memory
-    from edge_gru.page.render import report
-    from edge_gru.sources import Reference
-    from edge_gru.timing import bench
+    from edge_gru.api.bundling import bundle
+    from edge_gru.api.exporting import AssumedForwardWarning, export
+    from edge_gru.api.footprint import memory
+    from edge_gru.api.reference import Reference
+    from edge_gru.api.timing import bench
+    from edge_gru.reports.page import report
 else:
     _HOMES = {
-        "AssumedForwardWarning": "exporting",
+        "AssumedForwardWarning": "api.exporting",
         "Comparison": "accuracy.results",
-        "Reference": "sources",
-        "bench": "timing",
-        "bundle": "bundling",
+        "Reference": "api.reference",
+        "bench": "api.timing",
+        "bundle": "api.bundling",
         "check": "accuracy.comparison",
-        "export": "exporting",
-        "memory": "footprint",
-        "report": "page.render",
+        "export": "api.exporting",
+        "memory": "api.footprint",
+        "report": "reports.page",
     }
 
     def __getattr__(name):

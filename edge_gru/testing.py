@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from edge_gru import wording
 from edge_gru.accuracy.comparison import check
-from edge_gru.accuracy.describe import describe
 from edge_gru.accuracy.results import Comparison
+from edge_gru.api.models import ModelLike, as_model, floor_of
+from edge_gru.api.reference import ReferenceLike
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
-from edge_gru.models import ModelLike, as_model, floor_of
-from edge_gru.sources import ReferenceLike
-from edge_gru_kernels.metrics import Metric
+from edge_gru.reports import wording
+from edge_gru.reports.accuracy_text import describe
+from edge_gru_export.measure.metrics import Metric
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_gru.extras import export_extra
+from edge_gru.api.extras import export_extra
 
 with export_extra("edge_gru.torch"):
     import torch
@@ -17,13 +17,13 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence, pad_sequence, unpack_sequence
 
-from edge_gru.exporting import export
+from edge_gru.api.exporting import export
 from edge_gru.torch_layers import GRU, GRUCell, Int8Layer, int8_class
-from edge_gru_export.readers.torch_module.copies import OnCpu, copy_module
-from edge_gru_export.readers.torch_module.nested import mapped
+from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
+from edge_gru_export.readers.pytorch.copies import OnCpu, copy_module
+from edge_gru_export.readers.pytorch.nested import mapped
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import Scales
-from edge_gru_kernels.snr import DEFAULT_MIN_SNR
 
 __all__ = ["GRU", "GRUCell", "convert"]
 

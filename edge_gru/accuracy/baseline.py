@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from edge_gru.accuracy.tally import Tally
 from edge_gru.data.samples import layout_hint, numbered
-from edge_gru_export import graph as g
-from edge_gru_export.evaluate import evaluate, real_steps
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.measure.samples import Samples
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import same_but_for_ones
-from edge_gru_kernels.samples import Samples
 
 CHUNK_VALUES = 1 << 23  # held at a time, in all layers
 _LAYER_SEQUENCES = 256

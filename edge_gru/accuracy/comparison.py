@@ -7,19 +7,19 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from edge_gru import wording
 from edge_gru.accuracy import baseline
-from edge_gru.accuracy.describe import contradiction
 from edge_gru.accuracy.results import Comparison, MetricChange
 from edge_gru.accuracy.totals import Graphs, Totals
+from edge_gru.api.models import ModelLike, as_model, signature_of
+from edge_gru.api.reference import ReferenceLike, read_reference
+from edge_gru.api.running import output_shapes, run_samples
 from edge_gru.data.samples import Data, load_samples
 from edge_gru.data.scaling import scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.models import ModelLike, as_model, signature_of
-from edge_gru.running import output_shapes, run_samples
-from edge_gru.sources import ReferenceLike, read_reference
+from edge_gru.reports import wording
+from edge_gru.reports.accuracy_text import contradiction
+from edge_gru_export.measure import metrics
 from edge_gru_export.progress import Progress, no_progress
-from edge_gru_kernels import metrics
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru.accuracy.results import MetricChange
+from edge_gru_export.measure.metrics import Metric, Task, from_mean, higher_is_better
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.metrics import Metric, Task, from_mean, higher_is_better
 
 _ENOUGH_SAMPLES = 32
 _SMALL_T = (12.706, 4.303, 3.182, 2.776)  # Student's t at 97.5%, for 1 to 4 degrees of freedom

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_kernels.metrics import Metric
+from edge_gru_export.measure.metrics import Metric
 
 _SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better, even in half precision
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from edge_gru.accuracy.paired import span_starts
 from edge_gru.accuracy.results import Excerpt, OutputError, TimeError
-from edge_gru_kernels.snr import FeatureMeter, SnrMeter, decibels
+from edge_gru_export.measure.snr import FeatureMeter, SnrMeter, decibels
 
 _BLOCK_VALUES = 1 << 16  # so that the float64 copies stay in the cache
 _TIME_BINS = 4096

@@ -12,13 +12,13 @@ from edge_gru.accuracy import baseline
 from edge_gru.accuracy.paired import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
 from edge_gru.accuracy.tally import Tally, time_blocks
+from edge_gru.api.models import real_output_steps
 from edge_gru.data.samples import numbered
-from edge_gru.models import real_output_steps
-from edge_gru_export.graph import Graph
-from edge_gru_kernels import metrics
+from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.measure import metrics
+from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
-from edge_gru_kernels.samples import Samples
 
 
 @dataclass(frozen=True)

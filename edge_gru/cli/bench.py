@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from edge_gru import speed_wording, timing, wording
+from edge_gru.api import timing
 from edge_gru.cli import console, options
+from edge_gru.reports import speed_text, wording
 from edge_gru_kernels.model import load
 
 
@@ -54,8 +55,8 @@ def bench(
         console.say_json({**asdict(found), "forward_assumed": loaded.record.get("forward_assumed", False)})
     else:
         latency = (
-            f"Latency of one {found.latency_of}\n{wording.table(speed_wording.latency_table(found), left=1)}"
+            f"Latency of one {found.latency_of}\n{wording.table(speed_text.latency_table(found), left=1)}"
         )
-        table = wording.table(speed_wording.throughput_table(found))
+        table = wording.table(speed_text.throughput_table(found))
         rates = f"Throughput on sequences of {wording.count(found.length, 'step')}\n{table}"
-        console.say("\n\n".join([speed_wording.caption(found), latency, rates, *found.notes]))
+        console.say("\n\n".join([speed_text.caption(found), latency, rates, *found.notes]))

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from edge_gru import bundling, memory_wording, wording
+from edge_gru.api import bundling
 from edge_gru.cli import console, options
+from edge_gru.reports import memory_text, wording
 from edge_gru_export.bundle import TARGETS
 
 
@@ -42,7 +43,7 @@ def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywor
     if others := [name for name in made.models if name != made.name]:
         lines.append(("Beside", ", ".join(others)))
     if made.memory:
-        lines += memory_wording.target_fields(made.memory)
+        lines += memory_text.target_fields(made.memory)
     test = ["make", "-C", str(output), "test", *([f"TARGET={target}"] if target else [])]
     lines += [("Test it", shlex.join(test)), ("Use it", f"see {output / 'README.md'}")]
     console.say(f"Wrote {wording.count(len(made.files), 'file')} to {output}\n{wording.fields(lines)}")

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import edge_gru
-from edge_gru.accuracy.describe import describe
 from edge_gru.cli import console, options
+from edge_gru.reports.accuracy_text import describe
 
 
 @click.command(

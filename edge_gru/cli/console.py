@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from edge_gru import wording
+from edge_gru.reports import wording
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
 

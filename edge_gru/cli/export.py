@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from edge_gru import wording
 from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
-from edge_gru_kernels.snr import DEFAULT_MIN_SNR
+from edge_gru.reports import wording
+from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 
 
 @click.command(
@@ -58,7 +58,7 @@ def export(source: Path, output: Path | None, as_json: bool, **keywords: Any) ->
 
     MODEL is a PyTorch checkpoint, safetensors, ONNX, Keras or RTNeural file. No code in it is run.
     """
-    from edge_gru import exporting
+    from edge_gru.api import exporting
 
     output = output or Path(f"{source.stem}.egru")
     with console.progress_bars() as progress, warnings.catch_warnings():

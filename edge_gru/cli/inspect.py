@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from edge_gru import wording
 from edge_gru.cli import console, options
+from edge_gru.reports import wording
 from edge_gru_kernels.model import Model, load
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from edge_gru import footprint, memory_wording, wording
+from edge_gru.api import footprint
+from edge_gru.api.footprint import Footprint
 from edge_gru.cli import console, options
-from edge_gru.footprint import Footprint
+from edge_gru.reports import memory_text, wording
 from edge_gru_export.bundle import TARGETS
 from edge_gru_kernels.model import load
 
@@ -49,14 +50,12 @@ def memory(path: Path, backend: str | None, as_json: bool, **keywords: Any) -> N
 
 
 def _describe(found: Footprint) -> list[str]:
-    table = wording.table(memory_wording.table(found))
+    table = wording.table(memory_text.table(found))
     if found.target:
-        parts = [
-            f"{memory_wording.caption(found)}\n{wording.fields(memory_wording.target_fields(found.target))}"
-        ]
+        parts = [f"{memory_text.caption(found)}\n{wording.fields(memory_text.target_fields(found.target))}"]
         parts += [table] if any(row.batch > 1 for row in found.rows) else []
     else:
-        parts = [memory_wording.caption(found), table, memory_wording.legend(found)]
+        parts = [memory_text.caption(found), table, memory_text.legend(found)]
     if found.budget is None:
         return parts
     budget = wording.size(found.budget) + (" of RAM" if found.target else "")

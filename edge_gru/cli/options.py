@@ -9,9 +9,9 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from edge_gru.models import BATCHES
-from edge_gru.sources import Reference
-from edge_gru_kernels.metrics import Metric
+from edge_gru.api.models import BATCHES
+from edge_gru.api.reference import Reference
+from edge_gru_export.measure.metrics import Metric
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

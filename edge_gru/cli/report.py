@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import edge_gru
-from edge_gru import wording
+from edge_gru.api.models import floor_of
 from edge_gru.cli import console, options
-from edge_gru.models import floor_of
-from edge_gru.page.verdict import verdict
+from edge_gru.reports import wording
+from edge_gru.reports.verdict import verdict
 
 
 @click.command(

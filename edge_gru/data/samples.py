@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edge_gru.api.paths import PathLike
 from edge_gru.data import files, limits
 from edge_gru.data.selection import Selection
 from edge_gru.data.table import read_table
 from edge_gru.data.tokens import encode
-from edge_gru.paths import PathLike
+from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.arrays import from_tensor
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import Port
-from edge_gru_kernels.samples import Samples
 
 Data = PathLike | Mapping[str, Any] | ArrayLike
 Arrays = Mapping[str, NDArray[Any]]

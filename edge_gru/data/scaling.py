@@ -15,8 +15,8 @@ from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
 from edge_gru.data.samples import as_array
 from edge_gru.data.selection import Decimal
 from edge_gru.data.table import find_delimiter, split_rows
+from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.samples import Samples
 
 Vector = NDArray[np.float64]
 

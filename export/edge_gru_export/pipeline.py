@@ -10,17 +10,25 @@ from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
-from edge_gru_export.confirm import confirm_forward
-from edge_gru_export.graph import Graph
-from edge_gru_export.matrices import matrices
+from edge_gru_export.graph.matrices import matrices
+from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.measure.confirm import confirm_forward
+from edge_gru_export.measure.error_meter import Judge, make_judge, may_have_units, saturation_bounds
+from edge_gru_export.measure.probes import probe_sequences
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.snr import DEFAULT_MIN_SNR, decibels
+from edge_gru_export.measure.splitting import Split, has_outputs, split_samples
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
-from edge_gru_export.quantize.choices import Forms, Plan, correct_biases, growing_with_length, quantize_all
-from edge_gru_export.quantize.decisions import picks_a_class
-from edge_gru_export.quantize.guards import guard_inputs, guard_outputs, inferred_centres, measured_centres
-from edge_gru_export.quantize.judge import Judge, make_judge, may_have_units, saturation_bounds
+from edge_gru_export.quantize.encodings import Forms, Plan, correct_biases, growing_with_length, quantize_all
+from edge_gru_export.quantize.input_conditioning import (
+    guard_inputs,
+    guard_outputs,
+    inferred_centres,
+    measured_centres,
+)
 from edge_gru_export.quantize.ladder import Ladder
 from edge_gru_export.quantize.moments import measure_moments
 from edge_gru_export.quantize.policy import (
@@ -30,14 +38,11 @@ from edge_gru_export.quantize.policy import (
     plan_with_data,
     plan_without_data,
 )
-from edge_gru_export.quantize.probes import probe_sequences
-from edge_gru_export.quantize.splitting import Split, has_outputs, split_samples
+from edge_gru_export.quantize.top1_agreement import picks_a_class
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import ClampRecord, NormalizeRecord, ReadRecord, Record, Scales
-from edge_gru_kernels.samples import Samples
-from edge_gru_kernels.snr import DEFAULT_MIN_SNR, decibels
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from edge_gru_export.graph import Graph
+from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.measure.samples import Samples
 
 Layout = Literal["batch-first", "time-first"]
 
@@ -32,6 +33,9 @@ class Source:
     kind: str  # in words, such as "PyTorch state dict"
     forward: str  # the forward pass, as lines of code or a chain of layers, for people to read
     parameters: int  # how many weights and biases the source holds for this graph
+    # Runs the user's own module or file, and gives each output as (sequences, steps, features), with any
+    # values at padded steps. None where only the weights are at hand.
+    run: Callable[[Samples], Sequence[Array]] | None = None
     layers: str | None = None  # the --layers text that gives this graph, where one does
     forward_assumed: bool = False
     layout_assumed: bool = False

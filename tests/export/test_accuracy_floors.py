@@ -6,7 +6,7 @@ import pytest
 import accuracy
 from accuracy_cases import PUBLIC, gtcrn_cases, worst_snr
 from awkward_networks import AWKWARD
-from edge_gru_kernels.metrics import top1_agreement
+from edge_gru_export.measure.metrics import top1_agreement
 from edge_gru_kernels.model import load
 from once import exported_without_data
 

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 
 import edge_gru
-from edge_gru_export import cells, layers
-from edge_gru_export import graph as g
-from edge_gru_export.evaluate import evaluate
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.measure.samples import Samples
 from edge_gru_export.pipeline import Options, convert, reference_graph
 from edge_gru_export.quantize import ladder
-from edge_gru_export.quantize.choices import growing_with_length
+from edge_gru_export.quantize.encodings import growing_with_length
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.writer import named_layers, serialize
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.model import load
-from edge_gru_kernels.samples import Samples
 from small_graphs import Builder, floats, graph_of, last, source_of, token_ids
 
 

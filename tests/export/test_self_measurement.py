@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from edge_gru_export import pipeline
+from edge_gru_export.measure.samples import Samples
 from edge_gru_export.quantize import ladder
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import AccuracyError
 from edge_gru_kernels.model import load
-from edge_gru_kernels.samples import Samples
 from small_graphs import Builder, floats, graph_of, source_of
 
 

@@ -1,4 +1,4 @@
-"""Writes the golden files that are missing: `PYTHONPATH=tests python tests/golden/write.py`.
+"""Writes the golden files that are missing: `PYTHONPATH=tests/support python tests/golden/write.py`.
 
 A file that exists is a promise to everyone who has exported a model, so it is never written again. To cover a
 new operation, add a new name to MODELS.
@@ -13,10 +13,10 @@ import numpy as np
 
 from bits import assert_matches_reference, harsh_rows
 from edge_gru import load
-from edge_gru_export import graph as g
-from edge_gru_export import layers
-from edge_gru_export.clocks import InputClock
-from edge_gru_export.matrices import Quantized, matrices, representable
+from edge_gru_export.graph import layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import InputClock
+from edge_gru_export.graph.matrices import Quantized, matrices, representable
 from edge_gru_export.writer import serialize
 from networks import FAMILIES, dense, file_of, graph_of, gru, network
 from random_graphs import extremes

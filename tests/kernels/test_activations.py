@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from bits import assert_same_bits
 from edge_gru import backends
-from edge_gru_export import cells, layers
-from edge_gru_export import graph as g
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import nodes as g
 from networks import graph_of, model_of
 
 CURVES = {

@@ -6,8 +6,8 @@ import torch
 
 from bits import assert_same_bits, inputs_for
 from edge_gru import EdgeGruError, backends, load
-from edge_gru_export import graph as g
-from edge_gru_export.clocks import InputClock
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import InputClock
 from networks import file_of, graph_of, gru, model_of, network, plain_gru
 
 

@@ -6,10 +6,10 @@ import torch
 
 from bits import assert_same_bits
 from edge_gru import backends, load
-from edge_gru_export import cells, layers
-from edge_gru_export import graph as g
-from edge_gru_export.evaluate import evaluate
-from edge_gru_export.matrices import Quantized
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.graph.matrices import Quantized
 from edge_gru_export.writer import serialize
 from networks import FAMILIES, graph_of, model_of, network, rows_for, snr
 from torch_twins import forward, seeded, twin

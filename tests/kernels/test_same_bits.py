@@ -5,7 +5,7 @@ import pytest
 
 from bits import as_tuple, assert_same_bits, given, inputs_for
 from edge_gru import backends, load
-from edge_gru_export import graph as g
+from edge_gru_export.graph import nodes as g
 from networks import FAMILIES, STREAMING, dense, file_of, graph_of, gru, network
 
 HIDDEN = (1, 4, 20, 50, 87, 100, 300)

@@ -6,8 +6,8 @@ import torch
 
 from bits import assert_same_bits, given, inputs_for
 from edge_gru import EdgeGruError, backends, load
-from edge_gru_export import cells
-from edge_gru_export import graph as g
+from edge_gru_export.graph import cells
+from edge_gru_export.graph import nodes as g
 from networks import STREAMING, cell, dense, file_of, graph_of, gru, model_of, network, plain_gru
 from torch_twins import forward, seeded, twin
 

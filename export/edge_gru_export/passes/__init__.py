@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edge_gru_export.graph import Graph
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.passes import folding, time_axis
 from edge_gru_export.passes.inputs import absorb_scaling
 from edge_gru_export.passes.rules import apply_rules

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_gru_export import graph as g
-from edge_gru_export.evaluate import evaluate
-from edge_gru_export.graph import Array, Node
-from edge_gru_export.layers import affine
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.graph.layers import affine
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.passes.rules import Readers
 
 _UNEVENNESS_ALLOWED = 2.0

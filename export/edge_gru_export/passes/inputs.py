@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_gru_export.graph import SMALLEST_OFFSET, Affine, Array, Graph, Input, Node
-from edge_gru_export.layers import affine
+from edge_gru_export.graph.layers import affine
+from edge_gru_export.graph.nodes import SMALLEST_OFFSET, Affine, Array, Graph, Input, Node
 
 SHIFT_LIMIT = 40
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_gru_export import layers
-from edge_gru_export.cells import UPDATE_GATE
-from edge_gru_export.graph import Graph, Gru, Node
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.cells import UPDATE_GATE
+from edge_gru_export.graph.nodes import Graph, Gru, Node
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 
-from edge_gru_export.graph import Concat, Graph, Node, Reduce, Repeat, Slice, Window
+from edge_gru_export.graph.nodes import Concat, Graph, Node, Reduce, Repeat, Slice, Window
 
 # All that reads a node; empty where that is more than a rule can see, as for an output of the model.
 Readers = Callable[[Node], Sequence[Node]]

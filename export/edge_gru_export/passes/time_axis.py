@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from edge_gru_export import graph as g
-from edge_gru_export.graph import Graph, Node
-from edge_gru_export.layers import concat, mean_over_time
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.layers import concat, mean_over_time
+from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.passes.rules import Readers
-from edge_gru_export.streaming import stream_obstacle
 
 _Stepwise = g.Activation | g.Affine | g.Combine | g.Concat | g.Dense | g.Normalize | g.Slice | g.Softmax
 

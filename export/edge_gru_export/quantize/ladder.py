@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from edge_gru_export.graph import Array, Graph
-from edge_gru_export.matrices import Quantized
+from edge_gru_export.graph.matrices import Quantized
+from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.measure.error_meter import Judge
+from edge_gru_export.measure.splitting import multiply_adds
 from edge_gru_export.progress import Progress
-from edge_gru_export.quantize.choices import Choice, Forms, Plan, correct_biases, quantize_all
-from edge_gru_export.quantize.judge import Judge
-from edge_gru_export.quantize.splitting import multiply_adds
+from edge_gru_export.quantize.encodings import Choice, Forms, Plan, correct_biases, quantize_all
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.model import Model, load
 

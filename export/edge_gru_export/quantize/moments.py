@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from edge_gru_export.functions import sigmoid
-from edge_gru_export.graph import Array, Dense, Graph, Gru, Node, start_state
-from edge_gru_export.matrices import Matrix
-from edge_gru_export.quantize.observing import observe
-from edge_gru_kernels.metrics import Mask
-from edge_gru_kernels.samples import Samples
+from edge_gru_export.graph.functions import sigmoid
+from edge_gru_export.graph.matrices import Matrix
+from edge_gru_export.graph.nodes import Array, Dense, Graph, Gru, Node, start_state
+from edge_gru_export.measure.metrics import Mask
+from edge_gru_export.measure.observing import observe
+from edge_gru_export.measure.samples import Samples
 
 _GROUP = 768  # columns further apart are taken as unrelated, which keeps the cost linear in the width
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from edge_gru_export.graph import Graph, Node
-from edge_gru_export.quantize.choices import Choice, Forms, Plan
-from edge_gru_export.quantize.decisions import keep_choices
-from edge_gru_export.quantize.guards import float_inputs, readings
-from edge_gru_export.quantize.judge import weakest_layer
+from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.measure.error_meter import weakest_layer
+from edge_gru_export.measure.snr import decibels
+from edge_gru_export.quantize.encodings import Choice, Forms, Plan
+from edge_gru_export.quantize.input_conditioning import float_inputs, readings
 from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_export.quantize.top1_agreement import keep_choices
 from edge_gru_kernels.errors import AccuracyError
 from edge_gru_kernels.record import Scales
-from edge_gru_kernels.snr import decibels
 
 _LARGE_MODEL = 100_000  # from this many weights, a file should be at most...
 _SIZE_SHARE = 0.30  # ...this share of FP32

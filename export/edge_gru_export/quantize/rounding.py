@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph import Array
-from edge_gru_export.matrices import RESIDUAL_STEPS, Matrix, representable
+from edge_gru_export.graph.matrices import RESIDUAL_STEPS, Matrix, representable
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.quantize.moments import Moments
 
 _TOP = 127

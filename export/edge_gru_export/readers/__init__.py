@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.graph import Dense, Graph, Gru, Node
-from edge_gru_export.readers.damage import diverged
+from edge_gru_export.graph.nodes import Dense, Graph, Gru, Node
 from edge_gru_export.readers.recognise import recognise
+from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -51,7 +51,7 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
         from edge_gru_export.readers.rtneural import read_rtneural
 
         return read_rtneural(path, options)
-    from edge_gru_export.readers.checkpoint import read_checkpoint
+    from edge_gru_export.readers.state_dict import read_checkpoint
 
     return read_checkpoint(path, kind, options)
 
@@ -64,7 +64,7 @@ def _read_live(module: object, options: ReadOptions) -> Source:
             f"An object of type {type(module).__name__} cannot be exported. Give a torch.nn.Module, "
             "or save the model and give the file's path."
         )
-    from edge_gru_export.readers.torch_module import read_module
+    from edge_gru_export.readers.pytorch import read_module
 
     return read_module(module, options)
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from edge_gru_export import limits
-from edge_gru_export.readers.archives import open_archive
+from edge_gru_export.readers.untrusted_files.archives import open_archive
 from edge_gru_kernels.errors import EdgeGruError
 
 Kind = Literal["torch", "pickle", "safetensors", "npz", "onnx", "keras", "rtneural"]

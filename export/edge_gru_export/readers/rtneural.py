@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.readers.damage import refusing_damage
 from edge_gru_export.readers.keras import read_layers
 from edge_gru_export.readers.keras.config import Layer
+from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 

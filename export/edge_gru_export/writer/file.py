@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from edge_gru_export import graph as g
-from edge_gru_export.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
-from edge_gru_export.graph import Graph
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph.matrices import Matrix, Quantized, matrices, split_scales
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.limits import check_limit
-from edge_gru_export.matrices import Matrix, Quantized, matrices, split_scales
-from edge_gru_export.tables import sigmoid_table
 from edge_gru_export.writer.container import container, records, whole_words
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.manifest import describe, input_behind
 from edge_gru_export.writer.numbers import bias_of, headroom
 from edge_gru_export.writer.program import Argument, Operation, Value
 from edge_gru_export.writer.storage import Storage, allocate, region_of
+from edge_gru_export.writer.tables import sigmoid_table
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.states import padded, write_one

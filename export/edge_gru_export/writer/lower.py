@@ -7,15 +7,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from edge_gru_export import graph as g
-from edge_gru_export.clocks import PER_SEQUENCE, Clock
-from edge_gru_export.graph import Array, Graph, Node
-from edge_gru_export.loops import Unit
-from edge_gru_export.matrices import Matrix
-from edge_gru_export.tables import curve_table
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock
+from edge_gru_export.graph.loops import Unit
+from edge_gru_export.graph.matrices import Matrix
+from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.writer.numbers import block_float, update_bounds
 from edge_gru_export.writer.program import Argument, Operation, Value
 from edge_gru_export.writer.schedule import Scan, schedule
+from edge_gru_export.writer.tables import curve_table
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.states import state_words
 

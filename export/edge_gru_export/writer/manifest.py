@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from edge_gru_export import graph as g
-from edge_gru_export.cells import UPDATE_GATE
-from edge_gru_export.clocks import Clock, ResampledClock
-from edge_gru_export.graph import Graph, Node, Terminal
-from edge_gru_export.streaming import stream_obstacle
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.cells import UPDATE_GATE
+from edge_gru_export.graph.clocks import Clock, ResampledClock
+from edge_gru_export.graph.nodes import Graph, Node, Terminal
+from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.program import Value
 from edge_gru_kernels._native import lib

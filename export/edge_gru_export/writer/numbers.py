@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph import Array
-from edge_gru_export.matrices import RESIDUAL_STEPS, Matrix, Quantized
+from edge_gru_export.graph.matrices import RESIDUAL_STEPS, Matrix, Quantized
+from edge_gru_export.graph.nodes import Array
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from edge_gru_export.clocks import Clock
+from edge_gru_export.graph.clocks import Clock
 
 
 @dataclass(eq=False)

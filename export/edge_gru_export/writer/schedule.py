@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
-from edge_gru_export.clocks import PER_SEQUENCE, Clock
-from edge_gru_export.graph import Delay, Graph, Gru, Node, Reduce, Repeat, Window, needs, start_state
-from edge_gru_export.loops import Unit, directions, units
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock
+from edge_gru_export.graph.loops import Unit, directions, units
+from edge_gru_export.graph.nodes import Delay, Graph, Gru, Node, Reduce, Repeat, Window, needs, start_state
 
 
 @dataclass

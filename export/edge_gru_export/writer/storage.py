@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edge_gru_export.clocks import Clock
+from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.writer.program import Operation, Value
 from edge_gru_kernels.states import padded
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from bundles import family_model, run_program, runtime_objects, small_model
-from edge_gru_export import graph as g
-from edge_gru_export import layers
 from edge_gru_export.bundle import write_bundle
 from edge_gru_export.bundle.text import hexadecimal
-from edge_gru_export.clocks import FixedClock
+from edge_gru_export.graph import layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import FixedClock
 from edge_gru_export.writer.container import with_checksum
 from edge_gru_kernels._native import ffi
 from edge_gru_kernels.model import load

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from bundles import family_model, small_model, snapshot
-from edge_gru_export import graph as g
 from edge_gru_export.bundle import write_bundle
+from edge_gru_export.graph import nodes as g
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import load
 from networks import file_of, graph_of

@@ -8,11 +8,11 @@ import pytest
 
 import device
 from bundles import family_model, run_program, small_model
-from edge_gru_export import graph as g
-from edge_gru_export import layers
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
 from edge_gru_export.bundle.measure import SIZE_FLAGS
 from edge_gru_export.bundle.targets import words
+from edge_gru_export.graph import layers
+from edge_gru_export.graph import nodes as g
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import load
 from networks import file_of, graph_of

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from bundles import family_model, runtime_objects, small_model
-from edge_gru_export import graph as g
-from edge_gru_export import layers
 from edge_gru_export.bundle import write_bundle
-from edge_gru_export.matrices import Quantized, matrices, representable
+from edge_gru_export.graph import layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.matrices import Quantized, matrices, representable
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from edge_gru_export import cells, layers
-from edge_gru_export.evaluate import evaluate
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_kernels.errors import EdgeGruError

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from edge_gru_export import graph as g
-from edge_gru_export import layers
-from edge_gru_export.clocks import PER_SEQUENCE
-from edge_gru_export.evaluate import evaluate
+from edge_gru_export.graph import layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.time_axis import stream_windows
 from small_graphs import Builder, count, floats, graph_of, last, token_ids

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from edge_gru_export import layers
-from edge_gru_export.evaluate import evaluate
-from edge_gru_export.matrices import matrices, representable
-from edge_gru_export.quantize.choices import Choice, Forms, correct_biases
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.graph.matrices import matrices, representable
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.quantize.encodings import Choice, Forms, correct_biases
 from edge_gru_export.quantize.moments import measure_moments
-from edge_gru_kernels.samples import Samples
 from small_graphs import Builder, floats, graph_of
 
 

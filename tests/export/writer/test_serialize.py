@@ -5,10 +5,10 @@ import pytest
 
 from bits import assert_same_bits
 from edge_gru import EdgeGruError, backends, load
-from edge_gru_export import cells, layers
-from edge_gru_export import graph as g
-from edge_gru_export.clocks import FixedClock, InputClock
-from edge_gru_export.evaluate import evaluate
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import FixedClock, InputClock
+from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.writer import named_layers
 from networks import FAMILIES, cell, dense, file_of, graph_of, gru, model_of, network, plain_gru, rows_for
 from random_graphs import random_graph

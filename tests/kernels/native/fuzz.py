@@ -13,9 +13,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
+sys.path.insert(0, str(Path(__file__).parents[2] / "support"))
 
 from kernels.native.programs import FUZZED, HERE, SANITIZED, model_files
+
 from toolchains import RUNTIME, check, require, require_programs
 
 COVERED = ("-fprofile-instr-generate", "-fcoverage-mapping")

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from kernels.native.programs import FUZZED, HERE, SANITIZED, build, model_files, on_x86, run_on_models
 
 from edge_gru_kernels.runtime import backends
-from kernels.native.programs import FUZZED, HERE, SANITIZED, build, model_files, on_x86, run_on_models
 from toolchains import lacking, require, require_programs
 
 

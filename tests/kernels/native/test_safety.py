@@ -2,6 +2,7 @@
 
 from kernels.native.fuzz import fuzz
 from kernels.native.programs import FUZZED, HERE, build, model_files, run_on_models
+
 from toolchains import check, require
 
 

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 
 from edge_gru_export import limits
-from edge_gru_export.clocks import PER_SEQUENCE, Clock, InputClock
-from edge_gru_export.graph import Graph, Input, Terminal
-from edge_gru_export.readers import symbolic as s
-from edge_gru_export.readers import trials
-from edge_gru_export.readers.damage import refusing_damage
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
+from edge_gru_export.graph.nodes import Graph, Input, Terminal
 from edge_gru_export.readers.keras import recurrent
 from edge_gru_export.readers.keras.config import MODELS, Layer, flatten
 from edge_gru_export.readers.keras.feedforward import INERT
 from edge_gru_export.readers.keras.files import open_model
 from edge_gru_export.readers.keras.follow import Follower, check_tensors, ends
+from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
+from edge_gru_export.tracing import trials
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from edge_gru_export import layers
-from edge_gru_export.cells import Function
-from edge_gru_export.graph import Node
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.cells import Function
+from edge_gru_export.graph.nodes import Node
 from edge_gru_export.readers.keras.config import parse_layer
 from edge_gru_export.readers.keras.settings import Use
 

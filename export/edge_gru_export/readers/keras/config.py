@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_gru_export.graph import Array
+from edge_gru_export.graph.nodes import Array
 from edge_gru_kernels.errors import EdgeGruError
 
 MODELS = ("Sequential", "Functional", "Model")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edge_gru_export.graph import Array, CombineKind, Repeat
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.nodes import Array, CombineKind, Repeat
 from edge_gru_export.readers.keras.activations import activate
 from edge_gru_export.readers.keras.settings import Use
 from edge_gru_kernels.ports import TIME

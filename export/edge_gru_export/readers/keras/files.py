@@ -15,10 +15,10 @@ import h5py
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.graph import Array
-from edge_gru_export.readers.archives import open_archive, read_entry
-from edge_gru_export.readers.bfloat16 import from_bfloat16
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.keras.config import MODELS, Layer, parse_layer
+from edge_gru_export.readers.untrusted_files.archives import open_archive, read_entry
+from edge_gru_export.readers.untrusted_files.bfloat16 import from_bfloat16
 from edge_gru_kernels.errors import EdgeGruError
 
 _SAVE_AGAIN = 'Save the whole model with model.save("model.keras").'

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from typing import Any
 
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
 from edge_gru_export.readers.keras import activations, feedforward, masks, operations, recurrent
 from edge_gru_export.readers.keras.config import MODELS, Layer, Reference, flatten, references
 from edge_gru_export.readers.keras.files import weight_counts
 from edge_gru_export.readers.keras.settings import Use
-from edge_gru_export.readers.trials import Trial
+from edge_gru_export.tracing.trials import Trial
 
 LAYERS: dict[str, Callable[[Use], Any]] = {**activations.LAYERS, **feedforward.LAYERS, **recurrent.LAYERS}
 

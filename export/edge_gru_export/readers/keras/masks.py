@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from edge_gru_export.graph import Input
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.nodes import Input
 from edge_gru_export.readers.keras.config import Layer, flatten
 from edge_gru_export.readers.keras.feedforward import INERT
 from edge_gru_export.readers.keras.settings import Use

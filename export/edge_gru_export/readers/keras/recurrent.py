@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from edge_gru_export import cells, layers
-from edge_gru_export.graph import Array, Delay, Node
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph.nodes import Array, Delay, Node
 from edge_gru_export.readers.keras.activations import function
 from edge_gru_export.readers.keras.config import flatten
 from edge_gru_export.readers.keras.settings import Use

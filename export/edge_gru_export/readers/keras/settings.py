@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_gru_export import layers
-from edge_gru_export.graph import Array
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.keras.config import Layer
-from edge_gru_export.readers.trials import Trial
+from edge_gru_export.tracing.trials import Trial
 
 # These act in training only, choose between equal implementations, or repeat what the weights show.
 _HARMLESS = frozenset(

@@ -10,12 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.clocks import PER_SEQUENCE
-from edge_gru_export.graph import Affine, Graph, Input, Reduce, Terminal, Window
-from edge_gru_export.readers import symbolic as s
-from edge_gru_export.readers import trials
-from edge_gru_export.readers.agreement import falling_lengths
-from edge_gru_export.readers.damage import refusing_damage
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.checking import Checker
 from edge_gru_export.readers.onnx.constants import Budget, Constant
@@ -24,11 +21,14 @@ from edge_gru_export.readers.onnx.follow import Follower
 from edge_gru_export.readers.onnx.only import cut_out
 from edge_gru_export.readers.onnx.plans import Plan, plans
 from edge_gru_export.readers.onnx.program import Program, prepare
-from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
-from edge_gru_export.readers.symbolic.summary import describe_graph
-from edge_gru_export.readers.symbolic.tensor import MERGED
-from edge_gru_export.readers.symbolic.vectors import origins
+from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import Layout, ReadOptions, Source
+from edge_gru_export.tracing import trials
+from edge_gru_export.tracing.agreement import falling_lengths
+from edge_gru_export.tracing.refusals import WAY_FORWARD
+from edge_gru_export.tracing.summary import describe_graph
+from edge_gru_export.tracing.tensor import MERGED
+from edge_gru_export.tracing.vectors import origins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Port
 

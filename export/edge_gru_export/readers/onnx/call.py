@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx.constants import Constant
 
 if TYPE_CHECKING:

@@ -9,11 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.clocks import Clock, FixedClock, InputClock
-from edge_gru_export.evaluate import evaluate, real_steps
-from edge_gru_export.graph import Graph, Terminal
-from edge_gru_export.readers import symbolic as s
-from edge_gru_export.readers.agreement import (
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock
+from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.graph.nodes import Graph, Terminal
+from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.plans import Plan
+from edge_gru_export.readers.onnx.program import Program
+from edge_gru_export.readers.onnx.session import Session
+from edge_gru_export.tracing.agreement import (
     MEDIUM,
     SHORT,
     DoesNotRun,
@@ -22,11 +26,7 @@ from edge_gru_export.readers.agreement import (
     filler,
     pad,
 )
-from edge_gru_export.readers.onnx.constants import Constant
-from edge_gru_export.readers.onnx.plans import Plan
-from edge_gru_export.readers.onnx.program import Program
-from edge_gru_export.readers.onnx.session import Session
-from edge_gru_export.readers.symbolic.refusals import WAY_FORWARD
+from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 

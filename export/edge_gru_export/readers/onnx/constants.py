@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from edge_gru_export.readers.symbolic import Unsupported
+from edge_gru_export.tracing import Unsupported
 
 Constant = NDArray[Any]
 # Each gives the same result every time, and its size is known before it is computed.

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import inliner
 
 from edge_gru_export import limits
-from edge_gru_export.readers.damage import damaged
+from edge_gru_export.readers.untrusted_files.damage import damaged
 from edge_gru_kernels.errors import EdgeGruError
 
 

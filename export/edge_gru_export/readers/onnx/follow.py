@@ -12,15 +12,15 @@ from typing import Any
 import onnx
 
 from edge_gru_export import limits
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx import ids, layer_rules, loops, maths_rules, recurrent, shape_rules
 from edge_gru_export.readers.onnx.call import Call
 from edge_gru_export.readers.onnx.constants import Budget, fold
 from edge_gru_export.readers.onnx.names import layer_name
 from edge_gru_export.readers.onnx.program import Program, attributes, initializers, is_foldable, needed
-from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.rolling import picked_step
-from edge_gru_export.readers.trials import Trial
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing.rolling import picked_step
+from edge_gru_export.tracing.trials import Trial
 from edge_gru_kernels.errors import EdgeGruError
 
 RULES = shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | recurrent.RULES | loops.RULES

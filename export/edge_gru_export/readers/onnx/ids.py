@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from edge_gru_export.graph import Embedding, Input
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.nodes import Embedding, Input
 from edge_gru_export.readers.onnx.constants import Budget, Constant, fold
-from edge_gru_export.readers.symbolic import Operand, Symbolic
+from edge_gru_export.tracing import Operand, Symbolic
 
 ELEMENTWISE = frozenset(
     "Abs Add And Cast Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Not Or Sub Where".split()  # noqa: SIM905

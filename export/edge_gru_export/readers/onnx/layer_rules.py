@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
 from edge_gru_export.readers.onnx.constants import NODE_SIZE
 from edge_gru_export.readers.onnx.patterns import NORMALIZE
-from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported
 
 
 def _sliding(

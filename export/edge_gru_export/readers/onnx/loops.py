@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from edge_gru_export import cells, layers
-from edge_gru_export.clocks import PER_SEQUENCE, Clock, is_sequence
-from edge_gru_export.graph import Input, Node, Window
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, is_sequence
+from edge_gru_export.graph.nodes import Input, Node, Window
 from edge_gru_export.readers.onnx.call import Call, Rules, stored
-from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.broadcast import align, name_axes
-from edge_gru_export.readers.symbolic.rolling import picked_step
-from edge_gru_export.readers.symbolic.tensor import constant_tensor
-from edge_gru_export.readers.symbolic.vectors import ancestors
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing.broadcast import align, name_axes
+from edge_gru_export.tracing.rolling import picked_step
+from edge_gru_export.tracing.tensor import constant_tensor
+from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.ports import BATCH, TIME
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from edge_gru_export import layers
-from edge_gru_export.graph import CombineKind
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.nodes import CombineKind
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
 from edge_gru_export.readers.onnx.ids import moderate
-from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.broadcast import on_real_steps, step_count
-from edge_gru_export.readers.symbolic.maths import Reduction
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing.broadcast import on_real_steps, step_count
+from edge_gru_export.tracing.maths import Reduction
 
 # ONNX's name for each, with ours and the default alpha and beta of those that have them.
 ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from edge_gru_export.clocks import Clock, InputClock
+from edge_gru_export.graph.clocks import Clock, InputClock
 from edge_gru_export.readers.onnx.program import Declared, Program, attributes, takes_time_first
 from edge_gru_export.source import Layout
 from edge_gru_kernels.ports import BATCH, TIME, Axes

@@ -11,13 +11,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edge_gru_export.readers import symbolic as s
-from edge_gru_export.readers.damage import diverged
+from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx.constants import FOLDABLE, Budget, Constant, fold
 from edge_gru_export.readers.onnx.files import all_nodes, subgraphs
 from edge_gru_export.readers.onnx.ids import vocabularies
 from edge_gru_export.readers.onnx.names import RECURRENT, layer_name, recurrent_layers
 from edge_gru_export.readers.onnx.patterns import fuse_layers
+from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_kernels.errors import EdgeGruError
 
 OLDEST_OPSET = 7

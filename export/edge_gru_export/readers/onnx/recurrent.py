@@ -7,16 +7,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from edge_gru_export import cells, layers
-from edge_gru_export.cells import Function
-from edge_gru_export.graph import Node
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph.cells import Function
+from edge_gru_export.graph.nodes import Node
 from edge_gru_export.readers.onnx.call import Call, Rules, stored
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.maths_rules import ACTIVATIONS
-from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.broadcast import name_axes
-from edge_gru_export.readers.symbolic.tensor import constant_tensor
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing.broadcast import name_axes
+from edge_gru_export.tracing.tensor import constant_tensor
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH
 

@@ -10,11 +10,11 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from edge_gru_export.readers.agreement import DoesNotRun
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.files import all_nodes, subgraphs, tensors
 from edge_gru_export.readers.onnx.names import RECURRENT
 from edge_gru_export.readers.onnx.program import Program, attributes, needed
+from edge_gru_export.tracing.agreement import DoesNotRun
 
 _OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _IR_VERSION, _OPSET = 10, 24  # ONNX Runtime lags behind what the onnx package writes by default

@@ -9,15 +9,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from edge_gru_export.graph import Dense, Padding
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.nodes import Dense, Padding
 from edge_gru_export.readers.onnx.call import Call, Integers, Rules, integers, stored
 from edge_gru_export.readers.onnx.constants import NODE_SIZE, Constant
 from edge_gru_export.readers.onnx.ids import tabulate
-from edge_gru_export.readers.symbolic import Operand, Symbolic, Unsupported
-from edge_gru_export.readers.symbolic.indexing import is_last_step
-from edge_gru_export.readers.symbolic.tensor import factors
-from edge_gru_export.readers.symbolic.vectors import ancestors
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing.indexing import is_last_step
+from edge_gru_export.tracing.tensor import factors
+from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.ports import TIME
 
 _PADDINGS: dict[str, Padding] = {

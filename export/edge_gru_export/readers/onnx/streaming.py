@@ -8,12 +8,12 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 
-from edge_gru_export.clocks import InputClock
-from edge_gru_export.graph import Concat, Dense, Graph, Input, Node, Slice, Terminal
-from edge_gru_export.readers import symbolic as s
+from edge_gru_export import tracing as s
+from edge_gru_export.graph.clocks import InputClock
+from edge_gru_export.graph.nodes import Concat, Dense, Graph, Input, Node, Slice, Terminal
 from edge_gru_export.readers.onnx.plans import Plan, is_state_name
-from edge_gru_export.readers.symbolic import Symbolic
-from edge_gru_export.readers.symbolic.vectors import ancestors
+from edge_gru_export.tracing import Symbolic
+from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 

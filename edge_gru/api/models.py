@@ -1,0 +1,72 @@
+"""What the commands ask of a loaded model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru.api.paths import PathLike
+from edge_gru.data.samples import Signature
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.model import Model, load
+
+BATCHES = (1, 16, 32, 64, 128)
+_USUAL_LENGTH = 100
+
+ModelLike = Model | PathLike | bytes
+
+
+def as_model(model: ModelLike) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def floor_of(model: Model) -> float:
+    """The SNR that the export was asked to hold."""
+    return model.record.get("min_snr", DEFAULT_MIN_SNR)
+
+
+def usual_length(model: Model) -> int:
+    """The steps to time or to size a call for, where the user names none."""
+    return model.runtime.required_steps(0) or _USUAL_LENGTH
+
+
+def as_counts(name: str, given: int | Sequence[int]) -> list[int]:
+    counts = np.atleast_1d(given)
+    if not counts.size or counts.dtype.kind not in "iu" or counts.min() < 1:
+        raise EdgeGruError(f"`{name}` is {given!r}. Give whole numbers from 1.")
+    return [int(count) for count in counts]
+
+
+def as_argument(inputs: Sequence[NDArray[Any]]) -> Any:
+    """One array, or a tuple of several, as `Model.run` takes them."""
+    return inputs[0] if len(inputs) == 1 else tuple(inputs)
+
+
+def signature_of(model: Model) -> Signature:
+    record = model.record
+    layout_assumed, columns = record.get("layout_assumed", False), record.get("columns")
+    names, padding_id = (model.vocab, model.classes), record.get("padding_id")
+    return Signature(model.inputs, model.outputs, *names, layout_assumed, columns, padding_id)
+
+
+def output_names(model: Model) -> tuple[str, ...] | None:
+    """What the first output's entries stand for: classes, or the tokens of a model that predicts them."""
+    predicts_tokens = model.vocab and len(model.vocab) == model.outputs[0].width
+    return model.classes or (model.vocab if predicts_tokens else None)
+
+
+def real_output_steps(rows: NDArray[Any], is_sequence: bool, samples: Samples) -> NDArray[np.bool_]:
+    """Which (batch, time) rows of an output are not padding."""
+    if samples.lengths is None:
+        return np.ones(rows.shape[:2], bool)
+    if not is_sequence:
+        return samples.lengths[:, None] > 0
+    if rows.shape[1] == samples.inputs[0].shape[1]:
+        return np.arange(rows.shape[1]) < samples.lengths[:, None]
+    # After a stride or a crop, the padding shows as the zeros that end a sequence.
+    return np.logical_or.accumulate(rows[:, ::-1].any(-1), axis=1)[:, ::-1]

@@ -1,0 +1,155 @@
+"""A model's results for a data file, as arrays, CSV or audio."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru.api.extras import export_extra
+from edge_gru.api.models import real_output_steps
+from edge_gru.api.running import run_samples
+from edge_gru.data.samples import Inputs, numbered
+from edge_gru_export.measure import metrics
+from edge_gru_export.progress import Progress
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.files import open_atomically
+from edge_gru_kernels.model import Model
+from edge_gru_kernels.ports import Port
+
+Ranking = list[tuple[str, float]]  # names with their probabilities, likeliest first
+
+_TEXT_VALUES = 1 << 16  # formatted at a time
+
+
+@dataclass(frozen=True)
+class Output:
+    port: Port
+    rows: NDArray[np.float32]
+    inputs: Inputs
+
+    @property
+    def array(self) -> NDArray[np.float32]:
+        return self.port.from_rows(self.rows, self.inputs.batched)
+
+    def predictions(self) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float32]]]:
+        """Blocks of the real steps' places, as sequence and step or sequence alone, and their values."""
+        places = np.argwhere(real_output_steps(self.rows, self.port.is_sequence, self.inputs.samples))
+        for block in _blocks(places, self.port.width):
+            yield block[:, : 1 + self.port.is_sequence], self.rows[block[:, 0], block[:, 1]]
+
+    @property
+    def place_names(self) -> list[str]:
+        return ["sequence", "step"][: 1 + self.port.is_sequence]
+
+
+def predict(model: Model, inputs: Inputs, threads: int, progress: Progress) -> list[Output]:
+    samples = inputs.samples
+    results = run_samples(model, samples, threads, lambda done: progress("Running", done, len(samples)))
+    return [Output(port, rows, inputs) for port, rows in zip(model.outputs, results, strict=True)]
+
+
+def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[list[int], Ranking]]:
+    """Each prediction's place, and its `top` names. A single output is the second name's share."""
+    forms = {metrics.output_form(values) for _, values in output.predictions()}
+    form: metrics.Form = "logits" if "logits" in forms else "probabilities"
+    for places, values in output.predictions():
+        scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
+        probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores
+        order = scores.argmax(1)[:, None] if top == 1 else np.argsort(-scores, axis=1, kind="stable")[:, :top]
+        shares = np.take_along_axis(probabilities, order, 1)
+        for place, best, share in zip(places.tolist(), order.tolist(), shares.tolist(), strict=True):
+            yield place, [(names[index], chance) for index, chance in zip(best, share, strict=True)]
+
+
+def plain_csv(output: Output) -> Iterator[str]:
+    """Numbers alone: a line for each step of each sequence, padding included."""
+    for block in _blocks(output.rows.reshape(-1, output.port.width), output.port.width):
+        yield _lines(block)
+
+
+def indexed_csv(output: Output) -> Iterator[str]:
+    """A header, and each line's sequence and step. Padding is left out."""
+    columns = [f"{output.port.name}_{index}" for index in range(output.port.width)]
+    yield ",".join(output.place_names + [_text_cell(name) for name in columns]) + "\n"
+    for places, values in output.predictions():
+        yield _lines(np.column_stack([places, values]))
+
+
+def named_csv(output: Output, names: Sequence[str], top: int) -> Iterator[str]:
+    top = min(top, len(names))
+    columns = [numbered(word, rank) for rank in range(top) for word in ("class", "probability")]
+    yield ",".join(output.place_names + columns) + "\n"
+    lines = (
+        ",".join([*map(str, place), *(f"{name},{share:.6g}" for name, share in ranking)]) + "\n"
+        for place, ranking in rankings(output, [_text_cell(name) for name in names], top)
+    )
+    while block := "".join(itertools.islice(lines, _TEXT_VALUES // top + 1)):
+        yield block
+
+
+def output_paths(path: Path, count: int) -> list[Path]:
+    """out.npy, out_1.npy and so on. An .npz file holds every output."""
+    kind = path.suffix.lower()
+    if kind not in (".npy", ".npz", ".csv", ".wav"):
+        raise EdgeGruError(f"The name {path} does not say what to write. End it in .npy, .npz, .csv or .wav.")
+    return [path.with_stem(numbered(path.stem, index)) for index in range(1 if kind == ".npz" else count)]
+
+
+def save(path: Path, outputs: Sequence[Output], tables: Sequence[Iterator[str]]) -> None:
+    """`tables` are the outputs as CSV, which is made only if it is needed."""
+    kind = path.suffix.lower()
+    with ExitStack() as drafts:  # no file is replaced until all are written
+        for target, output, table in zip(output_paths(path, len(outputs)), outputs, tables, strict=False):
+            file = drafts.enter_context(open_atomically(target))
+            if kind == ".npz":
+                arrays: dict[str, Any] = {numbered("y", at): each.array for at, each in enumerate(outputs)}
+                np.savez(file, **arrays)
+            elif kind == ".npy":
+                np.save(file, output.array)
+            elif kind == ".wav":
+                _write_audio(file, output)
+            else:
+                file.writelines(text.encode() for text in table)
+            file.flush()
+
+
+def _write_audio(file: BinaryIO, output: Output) -> None:
+    rate = output.inputs.sample_rate
+    if rate is None or output.rows.shape[1] != output.inputs.samples.inputs[0].shape[1]:
+        raise EdgeGruError(
+            "A .wav output needs audio as input, without --window, and an output at every step. Save as .npy."
+        )
+    with export_extra("Writing audio"):
+        import soundfile
+    sound = io.BytesIO()  # libsndfile would swallow the error of a full disk
+    soundfile.write(sound, output.rows[0], rate, format="WAV", subtype="FLOAT")
+    file.write(sound.getbuffer())
+
+
+def _blocks(rows: NDArray[Any], width: int) -> Iterator[NDArray[Any]]:
+    size = max(_TEXT_VALUES // width, 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def _lines(block: NDArray[Any]) -> str:
+    # Nine digits give back the same float32. One format for the block is several times faster than savetxt.
+    line = ",".join(["%.9g"] * block.shape[1]) + "\n"
+    return line * len(block) % tuple(block.ravel().tolist())
+
+
+def _text_cell(name: str) -> str:
+    """Quoted as CSV needs. An apostrophe stops a spreadsheet from taking the name for a formula."""
+    is_formula = re.match(r"\s*[=+@-].|[\t\r]", name, re.DOTALL) and not re.fullmatch(r"[-+][0-9.]+", name)
+    text = io.StringIO()
+    csv.writer(text).writerow([f"'{name}" if is_formula else name])
+    return text.getvalue().removesuffix("\r\n")

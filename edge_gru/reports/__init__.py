@@ -1,0 +1,1 @@
+"""What the commands tell people: their phrases, their tables and the HTML page."""

@@ -1,0 +1,94 @@
+"""`report`: accuracy, memory and speed on one self-contained page."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edge_gru import __version__
+from edge_gru.accuracy.comparison import check
+from edge_gru.accuracy.results import Comparison
+from edge_gru.api import footprint, timing
+from edge_gru.api.extras import export_extra
+from edge_gru.api.models import ModelLike, as_model, floor_of, output_names
+from edge_gru.api.paths import PathLike, check_output, model_script
+from edge_gru.api.reference import ReferenceLike, as_reference
+from edge_gru.data.samples import Data
+from edge_gru.data.selection import SelectionKeywords
+from edge_gru.reports import accuracy_text, memory_text, speed_text, wording
+from edge_gru.reports.verdict import verdict
+from edge_gru_export.measure.metrics import Metric
+from edge_gru_export.progress import Progress, no_progress
+from edge_gru_kernels.files import write_atomically
+from edge_gru_kernels.model import Model
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_SECONDS = 0.1  # for each speed figure
+
+
+def report(
+    model: ModelLike,
+    data: Data,
+    reference: ReferenceLike | None = None,
+    *,
+    output: PathLike = "report.html",
+    min_snr: float | None = None,
+    max_drop: float | None = None,
+    metric: Metric | None = None,
+    progress: Progress = no_progress,
+    **selection: Unpack[SelectionKeywords],
+) -> Comparison:
+    """Write the page to `output`, and return what `check` found for it."""
+    source = None if reference is None else as_reference(reference)
+    check_output(output, [model, data, *((source.source, model_script(source.model)) if source else ())])
+    with export_extra("The report"):
+        import jinja2
+
+        from edge_gru.reports import charts
+
+    loaded = as_model(model)
+    found = check(
+        loaded,
+        data,
+        source,
+        min_snr=min_snr,
+        max_drop=max_drop,
+        metric=metric,
+        progress=progress,
+        **selection,
+    )
+    memory = footprint.memory(loaded)
+    speed = timing.bench(loaded, source, seconds=_SECONDS, progress=progress)
+    record, floor = loaded.record, floor_of(loaded) if min_snr is None else min_snr
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("edge_gru.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["transposed"] = lambda rows: list(zip(*rows, strict=True))
+    pages.globals.update(
+        charts=charts,
+        accuracy_text=accuracy_text,
+        memory_text=memory_text,
+        speed_text=speed_text,
+        wording=wording,
+    )
+    with charts.style():
+        page = pages.get_template("report.html").render(
+            title="INT8 model" if isinstance(model, Model | bytes) else Path(model).name,
+            verdict=verdict(found, floor_of(loaded)),
+            model=loaded,
+            record=record,
+            names=output_names(loaded),
+            found=found,
+            floor=floor,
+            memory=memory,
+            speed=speed,
+            version=__version__,
+        )
+    write_atomically(output, page.encode(errors="replace"))
+    return found

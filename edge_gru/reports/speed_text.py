@@ -1,0 +1,27 @@
+"""A timing in words and tables."""
+
+from edge_gru.api.timing import Timing
+from edge_gru.reports.wording import count, duration, significant
+
+
+def caption(found: Timing) -> str:
+    fp32 = f"; FP32 on {found.fp32_runtime}" if found.fp32_runtime else ""
+    setting = f"{found.machine}, {found.backend} backend, {count(found.threads, 'thread')}"
+    return f"Timed from Python on {setting}{fp32}"
+
+
+def latency_table(found: Timing) -> list[list[str]]:
+    runs = (("INT8", found.latency), ("FP32", found.fp32_latency))
+    return [
+        ["", "p50", "p99"],
+        *([name, duration(run.p50_us), duration(run.p99_us)] for name, run in runs if run),
+    ]
+
+
+def throughput_table(found: Timing) -> list[list[str]]:
+    table = [["Batch", "Steps/s", "Per step", *(["FP32 steps/s", "Speed-up"] if found.fp32_runtime else [])]]
+    for row in found.rows:
+        ours, theirs = row.steps_per_second, row.fp32_steps_per_second
+        beside = [significant(theirs), f"{ours / theirs:.1f}x"] if theirs else []
+        table.append([f"{row.batch:,}", significant(ours), duration(1e6 / ours), *beside])
+    return table

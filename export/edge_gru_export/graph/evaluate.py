@@ -1,0 +1,225 @@
+"""Runs a float graph with NumPy: the reference that quantized models are measured against."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph.functions import ACTIVATIONS, sigmoid
+from edge_gru_export.graph.loops import Unit, directions, units
+from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.measure.metrics import log_softmax
+
+Lengths = NDArray[np.int64]
+Step = Callable[..., Array]
+
+
+def evaluate(
+    graph: Graph,
+    inputs: Sequence[NDArray[Any]],
+    lengths: Lengths | None = None,
+    nodes: Iterable[Node] | None = None,
+    dtype: DTypeLike = np.float64,
+) -> list[Array]:
+    """The values of `nodes` (by default the outputs). All arrays are rows; padded steps come out as zero."""
+    wanted = [terminal.node for terminal in graph.outputs] if nodes is None else list(nodes)
+    run = _Run(graph, inputs, lengths, dtype)
+    readers = Counter(wanted) + Counter(needed for node in graph.nodes for needed in g.needs(node))
+    with np.errstate(all="ignore"):  # padded steps may hold anything
+        for unit in units(graph):
+            run.compute(unit)
+            for needed in (needed for node in unit for needed in g.needs(node)):
+                readers[needed] -= 1
+                if not readers[needed]:
+                    del run.values[needed]
+    return [np.where(run.real(node.clock), run.values[node], 0).swapaxes(0, 1) for node in wanted]
+
+
+def real_steps(
+    graph: Graph, node: Node, inputs: Sequence[NDArray[Any]], lengths: Lengths | None = None
+) -> NDArray[np.bool_]:
+    """Which of a node's (batch, time) rows are not padding."""
+    return _Run(graph, inputs, lengths, np.float32).real(node.clock)[..., 0].T
+
+
+class _Run:
+    """Values are (time, batch, width), so that a step is contiguous."""
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[NDArray[Any]], lengths: Lengths | None, dtype: DTypeLike
+    ):
+        self.dtype = dtype
+        self.batch = len(inputs[0])
+        self.given = {terminal.node: rows for terminal, rows in zip(graph.inputs, inputs, strict=True)}
+        self.input_steps = {node.clock: rows.shape[1] for node, rows in self.given.items()}
+        self.ragged = {} if lengths is None else {graph.inputs[0].node.clock: np.asarray(lengths, np.int64)}
+        self.values: dict[Node, Array] = {}
+
+    def lengths(self, clock: Clock | None, padded: bool = False) -> Lengths:
+        count = 1 if padded else self.batch  # an empty batch still has its steps
+        match clock:
+            case InputClock() if clock in self.ragged and not padded:
+                return self.ragged[clock]
+            case InputClock():
+                return np.full(count, self.input_steps[clock])
+            case ResampledClock():
+                parent = self.lengths(clock.parent, padded)
+                return np.clip((parent + clock.grow) // clock.stride, 0, clock.limit or None) * (parent > 0)
+        return np.full(count, clock.steps if isinstance(clock, FixedClock) else 1)
+
+    def steps(self, clock: Clock | None) -> int:
+        return int(self.lengths(clock, padded=True)[0])
+
+    def real(self, clock: Clock | None) -> NDArray[np.bool_]:
+        return (np.arange(self.steps(clock))[:, None] < self.lengths(clock))[..., None]
+
+    def compute(self, unit: Unit) -> None:
+        node = unit[0]
+        if directions(unit):
+            self._scan(unit)
+            return
+        sources = [self.values[source] for source in node.sources]
+        match node:
+            case g.Input():
+                value = self._input(node)
+            case g.Reduce():
+                value = self._reduce(node, sources[0])
+            case g.Window():
+                value = self._window(node, sources[0])
+            case _:
+                value = _pointwise(node, self.dtype)(*sources)
+        self.values[node] = np.broadcast_to(value, (self.steps(node.clock), self.batch, node.width))
+
+    def _input(self, node: g.Input) -> Array:
+        rows = np.where(self.real(node.clock), self.given[node].swapaxes(0, 1), 0)
+        if node.tokens:
+            return rows
+        centred: Array = rows.astype(self.dtype) - (0 if node.offset is None else node.offset)
+        return centred if node.shift is None else np.ldexp(centred, node.shift.astype(np.int32))
+
+    def _reduce(self, node: g.Reduce, x: Array) -> Array:
+        lengths, real = self.lengths(node.source.clock), self.real(node.source.clock)
+        if node.kind == "count":
+            return np.maximum(lengths, 1).astype(self.dtype)[:, None]
+        if node.kind == "sum" or not len(x):
+            return np.asarray(x.sum(0, where=real))
+        if node.kind == "max":
+            picked = x.max(0, where=real, initial=-np.inf)
+        else:
+            picked = x[0] if node.kind == "first" else x[lengths - 1, np.arange(self.batch)]
+        return np.where(lengths[:, None] > 0, picked, 0)
+
+    def _window(self, node: g.Window, x: Array) -> Array:
+        length, steps = self.lengths(node.source.clock), self.steps(node.clock)
+        overhang = (self.lengths(node.clock) - 1) * node.stride + node.span - length
+        origin = {"end": -overhang, "centre": -(np.maximum(overhang, 0) // 2)}.get(node.anchor, -node.before)
+        taps = []
+        for tap in range(node.kernel if steps else 0):
+            at = np.arange(steps)[:, None] * node.stride + tap * node.dilation + origin + 0 * length
+            if node.anchor == "mirror":
+                at = length - 1 - at
+            if node.padding == "reflect":
+                at = length - 1 - np.abs(length - 1 - np.abs(at))
+            elif node.padding == "circular":
+                at %= np.maximum(length, 1)
+            inside = np.clip(at, 0, np.maximum(length - 1, 0))
+            rows = x[inside, np.arange(self.batch)]
+            taps.append(np.where((at == inside)[..., None], rows, 0) if node.padding == "zeros" else rows)
+        return np.concatenate(taps, -1) if taps else np.zeros(node.width, self.dtype)
+
+    def _scan(self, unit: Unit) -> None:
+        clock, values = unit[0].clock, self.values
+        steps, real, shortest = self.steps(clock), self.real(clock), self.lengths(clock).min(initial=1 << 62)
+        direction = -1 if True in directions(unit) else 1
+        for node in unit:
+            values[node] = np.empty((steps, self.batch, node.width), self.dtype)
+        plan = [(values[node], self._stepper(node, real, shortest, direction)) for node in unit]
+        for t in range(steps)[::direction]:
+            for value, step in plan:
+                value[t] = step(t)
+
+    def _stepper(self, node: Node, real: NDArray[np.bool_], shortest: int, direction: int) -> Step:
+        """The function from t to the node's value at t."""
+        if not isinstance(node, g.Gru | g.Delay):
+            function = _pointwise(node, self.dtype)
+            sources = [
+                np.broadcast_to(self.values[s], (len(real), self.batch, s.width)) for s in node.sources
+            ]
+            return lambda t: function(*[source[t] for source in sources])
+        seed = g.start_state(node)
+        start = np.zeros((self.batch, node.width), self.dtype)
+        if seed is not None:
+            start += self.values[seed][0]
+        history = self.values[node.feed if isinstance(node, g.Delay) else node]
+        lag = direction * (node.steps if isinstance(node, g.Delay) else 1)
+
+        def earlier(t: int) -> Array:
+            if not 0 <= t - lag < len(real):
+                return start
+            row: Array = history[t - lag]
+            return row if t - lag < shortest else np.where(real[t - lag], row, start)
+
+        if isinstance(node, g.Delay):
+            return earlier
+        cell, projected = _gru_cell(node, self.dtype), self.values[node.source]
+        return lambda t: cell(projected[t], earlier(t))
+
+
+def _gru_cell(node: g.Gru, dtype: DTypeLike) -> Step:
+    hidden = node.width
+    gate_weight, candidate_weight = node.gate_weight.T.astype(dtype), node.candidate_weight.T.astype(dtype)
+    bias = node.candidate_bias.astype(dtype)
+
+    def step(projected: Array, state: Array) -> Array:
+        gates = sigmoid(projected[:, :-hidden] + state @ gate_weight)
+        reset, update = gates[:, :hidden], gates[:, -hidden:]
+        memory = (reset * state if node.reset == "before" else state) @ candidate_weight + bias
+        fresh: Array = np.tanh(projected[:, -hidden:] + (reset * memory if node.reset == "after" else memory))
+        return fresh + (update if node.clamp is None else update.clip(*node.clamp)) * (state - fresh)
+
+    return step
+
+
+def _pointwise(node: Node, dtype: DTypeLike) -> Step:
+    """The function of a node that looks at one step only."""
+    match node:
+        case g.Constant():
+            return lambda: node.value.astype(dtype)
+        case g.Embedding():
+            return lambda ids: node.table.astype(dtype)[ids[..., 0]]
+        case g.Dense():
+            weight, bias = node.weight.T.astype(dtype), node.bias.astype(dtype)
+            return lambda x: (x.reshape(-1, len(weight)) @ weight + bias).reshape(*x.shape[:-1], len(bias))
+        case g.Activation():
+            return ACTIVATIONS[node.kind]
+        case g.Affine():
+            scale, shift = node.scale.astype(dtype), node.shift.astype(dtype)
+            return lambda x: x * scale + shift
+        case g.Combine():
+            combine: Step = getattr(np, node.kind)
+            return combine
+        case g.Concat():
+            return _concat
+        case g.Slice():
+            return lambda x: x[..., node.start : node.stop]
+        case g.Normalize():
+            return lambda x: _normalize(x - x.mean(-1, keepdims=True) if node.centre else x, node.epsilon)
+        case g.Softmax():
+            return log_softmax if node.log else lambda x: np.exp(log_softmax(x))
+    assert isinstance(node, g.Repeat)
+    return lambda x: x
+
+
+def _concat(*parts: Array) -> Array:
+    leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return np.concatenate([np.broadcast_to(part, leading + part.shape[-1:]) for part in parts], -1)
+
+
+def _normalize(x: Array, epsilon: float) -> Array:
+    return np.asarray(x / np.sqrt(np.mean(x * x, -1, keepdims=True) + epsilon))

@@ -1,0 +1,207 @@
+"""Builds the layers that stand around a recurrent cell from the graph's few kinds of node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, is_sequence
+from edge_gru_export.graph.functions import ACTIVATIONS
+from edge_gru_export.graph.nodes import (
+    Activation,
+    Affine,
+    Array,
+    Combine,
+    CombineKind,
+    Concat,
+    Constant,
+    Delay,
+    Dense,
+    Node,
+    Normalize,
+    Reduce,
+    Repeat,
+    Slice,
+    Window,
+)
+from edge_gru_kernels.errors import EdgeGruError
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def floats(values: ArrayLike) -> Array:
+    return np.asarray(values, np.float64)
+
+
+def constant(value: ArrayLike) -> Node:
+    return Constant((), floats(value).reshape(-1))
+
+
+def dense(
+    x: Node, weight: ArrayLike, bias: ArrayLike | None = None, name: str = "", gates: tuple[str, ...] = ()
+) -> Node:
+    """`weight` is (outputs, inputs)."""
+    matrix = floats(weight)
+    return Dense((x,), matrix, np.zeros(len(matrix)) if bias is None else floats(bias), gates, name=name)
+
+
+def affine(x: Node, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0, name: str = "") -> Node:
+    vectors = [floats(vector).reshape(-1) for vector in (scale, shift)]
+    if wrong := [len(vector) for vector in vectors if len(vector) not in (1, x.width)]:
+        raise EdgeGruError(
+            f"Layer '{name}' takes {wrong[0]} features but gets {x.width}. Check the order of the layers."
+        )
+    return Affine((x,), np.broadcast_to(vectors[0], x.width), np.broadcast_to(vectors[1], x.width), name=name)
+
+
+def combine(kind: CombineKind, left: Node, right: Node, name: str = "") -> Node:
+    return Combine(_on_one_clock((left, right)), kind, name=name)
+
+
+def concat(parts: Sequence[Node], name: str = "") -> Node:
+    return parts[0] if len(parts) == 1 else Concat(_on_one_clock(parts), name=name)
+
+
+def columns(x: Node, start: int, stop: int) -> Node:
+    return x if (start, stop) == (0, x.width) else Slice((x,), start, stop)
+
+
+def by_step(values: ArrayLike, clock: Clock) -> Node:
+    """One of the values at each step, in turn: they start a state that is rotated."""
+    start = constant(values)
+    if start.width == 1:
+        return start
+    ring = Delay((start,), start.width, clock, group="position")
+    first = columns(ring, 0, 1)
+    ring.connect(concat([columns(ring, 1, ring.width), first]))
+    return first
+
+
+def split(x: Node, count: int) -> list[Node]:
+    width = x.width // count
+    return [columns(x, part * width, (part + 1) * width) for part in range(count)]
+
+
+def clip(x: Node, low: float | None, high: float | None, name: str = "") -> Node:
+    if low is not None and np.isfinite(low):
+        x = combine("maximum", x, constant(low), name)
+    if high is not None and np.isfinite(high):
+        x = combine("minimum", x, constant(high), name)
+    return x
+
+
+def activation(
+    x: Node, kind: str, alpha: ArrayLike | None = None, beta: float | None = None, name: str = ""
+) -> Node:
+    """Any of ACTIVATIONS, or one built from them. `alpha` and `beta` default to PyTorch's values."""
+
+    def first(default: float) -> Array:
+        return floats(default if alpha is None else alpha)
+
+    def leaky(curve: Node, slope: Array) -> Node:
+        rectified = affine(Activation((x,), "relu"), 1 - slope)
+        return combine("add", rectified, affine(curve, slope), name)
+
+    match kind:
+        case "identity":
+            return x
+        case "relu6":
+            return clip(x, 0, 6, name)
+        case "hardtanh":
+            return clip(x, float(first(-1)), 1 if beta is None else beta, name)
+        case "hard_sigmoid":
+            return clip(affine(x, first(1 / 6), 0.5 if beta is None else beta), 0, 1, name)
+        case "hard_swish":
+            return combine("multiply", x, activation(x, "hard_sigmoid"), name)
+        case "leaky_relu" if (np.abs(first(0.01)) <= 1).all():  # PReLU too: alpha may be a vector
+            return combine("maximum", x, affine(x, first(0.01)), name)
+        case "leaky_relu":
+            return leaky(x, first(0.01))
+        case "elu" if first(1) != 1:
+            return leaky(Activation((x,), "elu"), first(1))
+        case "selu":
+            return affine(activation(x, "elu", first(_SELU_ALPHA)), beta or _SELU_SCALE, name=name)
+        case "abs":
+            return combine("maximum", x, affine(x, -1), name)
+        case "softsign":
+            return combine("divide", x, affine(activation(x, "abs"), 1, 1), name)
+        case "log_sigmoid":
+            return affine(Activation((affine(x, -1),), "softplus"), -1, name=name)
+    for known in ACTIVATIONS:
+        if kind == known:
+            return Activation((x,), known, name=name)
+    raise EdgeGruError(
+        f"Layer '{name}' uses the activation '{kind}', which edge-gru does not have. "
+        "Use another, or export the recurrent layers alone with --only."
+    )
+
+
+def batch_norm(
+    x: Node,
+    mean: ArrayLike,
+    variance: ArrayLike,
+    weight: ArrayLike = 1.0,
+    bias: ArrayLike = 0.0,
+    epsilon: float = 1e-5,
+    name: str = "",
+) -> Node:
+    scale = floats(weight) / np.sqrt(floats(variance) + epsilon)
+    return affine(x, scale, floats(bias) - floats(mean) * scale, name)
+
+
+def layer_norm(
+    x: Node,
+    weight: ArrayLike = 1.0,
+    bias: ArrayLike = 0.0,
+    epsilon: float = 1e-5,
+    centre: bool = True,
+    name: str = "",
+) -> Node:
+    return affine(Normalize((x,), epsilon, centre, name=name), weight, bias, name)
+
+
+def conv1d(window: Window, weight: ArrayLike, bias: ArrayLike | None = None, name: str = "") -> Node:
+    """`weight` is (outputs, inputs / groups, kernel), as in PyTorch and ONNX."""
+    kernel = floats(weight)
+    outputs, group_width, taps = kernel.shape
+    channels = window.source.width
+    groups = channels // group_width
+    if groups * group_width != channels or outputs % groups:
+        raise EdgeGruError(
+            f"Layer '{name}' takes {group_width} channels but gets {channels}. Check the order of the layers."
+        )
+    matrix = np.zeros((outputs, taps, channels))
+    for group, rows in enumerate(np.split(np.arange(outputs), groups)):
+        matrix[rows, :, group * group_width : (group + 1) * group_width] = kernel[rows].transpose(0, 2, 1)
+    return dense(window, matrix.reshape(outputs, -1), bias, name)
+
+
+def max_pool(window: Window, name: str = "") -> Node:
+    """Give a padded window "replicate" padding, which without dilation cannot change a maximum."""
+    return reduce(lambda a, b: combine("maximum", a, b, name), split(window, window.kernel))
+
+
+def average_pool(window: Window, name: str = "") -> Node:
+    """Padding counts towards the average."""
+    total = reduce(lambda a, b: combine("add", a, b), split(window, window.kernel))
+    return affine(total, 1 / window.kernel, name=name)
+
+
+def mean_over_time(x: Node, name: str = "") -> Node:
+    return combine("divide", Reduce((x,), "sum", name=name), Reduce((x,), "count", name=name), name)
+
+
+def softmax_over_time(x: Node, name: str = "") -> Node:
+    weights = Activation((combine("subtract", x, Reduce((x,), "max", name=name)),), "exp")
+    return combine("divide", weights, Reduce((weights,), "sum", name=name), name)
+
+
+def _on_one_clock(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """Repeats values per sequence at every step of the sequences beside them."""
+    clock = next((node.clock for node in nodes if is_sequence(node.clock)), None)
+    if clock is None:
+        return tuple(nodes)
+    return tuple(Repeat((node,), clock) if node.clock == PER_SEQUENCE else node for node in nodes)

@@ -1,0 +1,412 @@
+"""The float graph that every reader lowers to.
+
+A node is a vector of `width` numbers at each step of its `clock`. Build nodes with `layers` and `cells`,
+which settle broadcasting, gate order and biases.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock, ResampledClock, is_sequence
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import Axes, Port
+
+Array = NDArray[np.floating[Any]]
+ActivationKind = Literal[
+    "relu", "sigmoid", "tanh", "exp", "elu", "gelu", "gelu_tanh", "mish", "silu", "softplus"
+]
+CombineKind = Literal["add", "subtract", "multiply", "divide", "maximum", "minimum"]
+ReduceKind = Literal["last", "first", "sum", "max", "count"]
+Reset = Literal["after", "before", "none"]
+Padding = Literal["zeros", "replicate", "reflect", "circular"]
+Anchor = Literal["start", "end", "centre", "mirror"]
+
+SMALLEST_OFFSET = 2.0**-100  # a smaller one could leave a denormal, which only some CPUs flush to zero
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    sources: tuple[Node, ...]
+    name: str = field(default="", kw_only=True)  # the layer's name in the source model
+    serial: int = field(default_factory=_serials.__next__, kw_only=True)  # orders states as they were built
+    width: int = field(init=False)
+    clock: Clock | None = field(init=False)  # None for a constant, which suits any clock
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "width", self._width())
+        object.__setattr__(self, "clock", self._clock())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, width={self.width})"
+
+    @property
+    def source(self) -> Node:
+        return self.sources[0]
+
+    @property
+    def label(self) -> str:
+        return self.name or type(self).__name__
+
+    def _width(self) -> int:
+        return self.source.width
+
+    def _clock(self) -> Clock | None:
+        clocks = {source.clock for source in self.sources} - {None}
+        self._require(len(clocks) <= 1, "combines sequences of different lengths")
+        return next(iter(clocks), None)
+
+    def _require(self, holds: bool, problem: str) -> None:
+        if not holds:
+            raise EdgeGruError(f"Layer '{self.label}' {problem}. Check the order of the model's layers.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Input(Node):
+    """(x - offset) * 2**shift of the caller's floats, or ids in a vocabulary of size `tokens`."""
+
+    columns: int
+    time: Clock = field(default_factory=InputClock)
+    tokens: int = 0
+    offset: NDArray[np.float32] | None = None
+    shift: NDArray[np.int64] | None = None
+
+    def conditioning(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The offset and the shift, with the zeros written out."""
+        return (
+            np.zeros(self.width, np.float32) if self.offset is None else self.offset,
+            np.zeros(self.width, np.int64) if self.shift is None else self.shift,
+        )
+
+    def _width(self) -> int:
+        return self.columns
+
+    def _clock(self) -> Clock:
+        return self.time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Node):
+    value: Array
+
+    def _width(self) -> int:
+        return len(self.value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Embedding(Node):
+    table: Array
+
+    def _width(self) -> int:
+        self._require(
+            isinstance(self.source, Input) and self.source.tokens > 0, "needs token ids as its input"
+        )
+        return int(self.table.shape[1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dense(Node):
+    """weight @ x + bias. `gates` names equal bands of rows; each is a tensor with a scale of its own."""
+
+    weight: Array
+    bias: Array
+    gates: tuple[str, ...] = ()
+
+    def _width(self) -> int:
+        rows, columns = self.weight.shape
+        self._require(columns == self.source.width, f"takes {columns} features but gets {self.source.width}")
+        self._require(self.bias.shape == (rows,), f"has {rows} rows but a bias of shape {self.bias.shape}")
+        return int(rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gru(Node):
+    """The recurrent half of a GRU with sigmoid gates and a tanh candidate: h = z*h + (1 - z)*n.
+
+    The first source is a Dense or Embedding of its own that gives the input's share of r, z and n (z and n
+    where `reset` is "none"), with every bias but the candidate's recurrent one. A second source is the start
+    state: a constant, or a value per sequence.
+    """
+
+    gate_weight: Array
+    candidate_weight: Array
+    candidate_bias: Array
+    reset: Reset = "after"
+    reverse: bool = False
+    clamp: tuple[float, float] | None = None  # bounds on z
+
+    def _width(self) -> int:
+        return len(self.candidate_weight)
+
+    def _clock(self) -> Clock | None:
+        return self.source.clock
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Delay(Node):
+    """What `feed` was `steps` steps ago. Create it, use it, then `connect` it: that is how loops are made.
+
+    A source, if any, is the start state. Delays of one `group` and size stack into one array of the model's
+    state, as PyTorch stacks layers and directions. So do GRUs of one width, which are stored in another form.
+    """
+
+    columns: int
+    time: Clock
+    steps: int = 1
+    reverse: bool = False
+    group: str = "h"
+    _feed: list[Node] = field(default_factory=list, init=False)
+
+    @property
+    def feed(self) -> Node:
+        return self._feed[0]
+
+    def connect(self, feed: Node) -> None:
+        self._require((feed.width, feed.clock) == (self.width, self.clock), "changes the shape of its state")
+        self._feed.append(feed)
+
+    def _width(self) -> int:
+        return self.columns
+
+    def _clock(self) -> Clock:
+        return self.time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Activation(Node):
+    kind: ActivationKind
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Affine(Node):
+    """x * scale + shift, feature by feature."""
+
+    scale: Array
+    shift: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Combine(Node):
+    """Two sources, feature by feature. One of width 1 is spread over the other."""
+
+    kind: CombineKind
+
+    def _width(self) -> int:
+        narrow, wide = sorted(source.width for source in self.sources)
+        self._require(narrow in (1, wide), f"combines {narrow} features with {wide}")
+        return wide
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concat(Node):
+    def _width(self) -> int:
+        return sum(source.width for source in self.sources)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slice(Node):
+    start: int
+    stop: int
+
+    def _width(self) -> int:
+        self._require(0 <= self.start < self.stop <= self.source.width, "takes features that do not exist")
+        return self.stop - self.start
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Normalize(Node):
+    """LayerNorm without its weights; RMSNorm where `centre` is false."""
+
+    epsilon: float
+    centre: bool = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Softmax(Node):
+    log: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Node):
+    """One vector from a sequence's real steps; zero for an empty one. "count" is the length, at least 1."""
+
+    kind: ReduceKind
+
+    def _width(self) -> int:
+        return 1 if self.kind == "count" else self.source.width
+
+    def _clock(self) -> Clock:
+        self._require(is_sequence(self.source.clock), "needs a sequence but gets one vector")
+        return PER_SEQUENCE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Repeat(Node):
+    """A value per sequence, at every step of a clock."""
+
+    time: Clock
+
+    def _clock(self) -> Clock:
+        return self.time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(Node):
+    """`kernel` steps of the source side by side, earliest first: what a convolution or a pool sees.
+
+    Step t starts at source step t*stride - before. Negative padding crops, and `limit` keeps that many
+    steps at most. Other anchors move the windows within each sequence: "end" makes the last one end on the
+    last step, "centre" splits the overhang evenly (the odd step after), "mirror" reads time backwards.
+    """
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    padding: Padding = "zeros"
+    anchor: Anchor = "start"
+    limit: int = 0
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether padding and stride alone place the windows."""
+        return self.anchor == "start" and not self.limit
+
+    @property
+    def only_pads(self) -> bool:
+        """Whether it does no more than lengthen or shorten the sequence."""
+        return self.is_plain and self.kernel == self.stride == 1
+
+    @property
+    def only_crops(self) -> bool:
+        return self.only_pads and max(self.before, self.after) <= 0
+
+    def _width(self) -> int:
+        return self.kernel * self.source.width
+
+    def _clock(self) -> Clock:
+        parent = self.source.clock
+        self._require(is_sequence(parent), "needs a sequence but gets one vector")
+        assert parent is not None
+        grow = self.before + self.after - self.span + self.stride
+        # Padding and then convolving, or convolving and then cropping, is one change of length.
+        match parent:
+            case ResampledClock(parent=earlier, grow=grown, stride=1, limit=0) if (
+                grown >= 0 or grow < self.stride
+            ):
+                parent, grow = earlier, grow + grown
+        if (grow, self.stride, self.limit) == (0, 1, 0):
+            return parent
+        return ResampledClock(parent, grow, self.stride, self.limit)
+
+
+Weighted = Dense | Embedding | Gru
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """A node as an input or output of the model, with the `axes` that the source model gave it."""
+
+    name: str
+    node: Node
+    axes: Axes
+
+    @property
+    def port(self) -> Port:
+        return Port(self.name, self.axes, self.node.tokens if isinstance(self.node, Input) else 0)
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Terminal, ...]
+    outputs: tuple[Terminal, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every node in use, each after its sources."""
+        ordered: dict[Node, None] = {}
+        pending = [terminal.node for terminal in reversed(self.inputs + self.outputs)]
+        while pending:
+            node = pending.pop()
+            if waiting := [source for source in node.sources if source not in ordered]:
+                pending += [node, *reversed(waiting)]
+            elif node not in ordered:
+                ordered[node] = None
+                if isinstance(node, Delay):
+                    pending.insert(0, node.feed)
+        return tuple(ordered)
+
+    @cached_property
+    def total_width(self) -> int:
+        """How many values all the nodes hold for one step."""
+        return sum(node.width for node in self.nodes)
+
+    @cached_property
+    def users(self) -> dict[Node, list[Node]]:
+        """The nodes that read each node. Being an output does not count."""
+        users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for needed in needs(node):
+                users[needed].append(node)
+        return users
+
+    @cached_property
+    def state_groups(self) -> tuple[tuple[Gru | Delay, ...], ...]:
+        """The states that a caller can read and set, one group for each array."""
+        groups: dict[tuple[str, int, int], list[Gru | Delay]] = {}
+        for node in sorted(self.nodes, key=lambda node: node.serial):
+            if isinstance(node, Gru | Delay) and not is_seeded(node):
+                key = (
+                    (node.group, node.width, node.steps) if isinstance(node, Delay) else ("h", node.width, 0)
+                )
+                groups.setdefault(key, []).append(node)
+        return tuple(tuple(group) for group in groups.values())
+
+    def rewrite(self, change: Callable[[Node, Node], Node]) -> Graph:
+        """A copy in which each node is `change(original, copy)`; the copy reads the changed sources."""
+        changed: dict[Node, Node] = {}
+        for node in self.nodes:
+            changed[node] = change(node, replace(node, sources=tuple(changed[s] for s in node.sources)))
+        for node, copy in changed.items():
+            if isinstance(node, Delay) and isinstance(copy, Delay):
+                copy.connect(changed[node.feed])
+
+        def moved(terminals: Iterable[Terminal]) -> tuple[Terminal, ...]:
+            return tuple(replace(terminal, node=changed[terminal.node]) for terminal in terminals)
+
+        # An input may have become a chain of nodes; the terminal stays at its head.
+        inputs = tuple(replace(terminal, node=_head(terminal.node)) for terminal in moved(self.inputs))
+        return Graph(inputs, moved(self.outputs))
+
+
+def needs(node: Node) -> tuple[Node, ...]:
+    return (*node.sources, node.feed) if isinstance(node, Delay) else node.sources
+
+
+def start_state(node: Gru | Delay) -> Node | None:
+    return next(iter(node.sources[1:] if isinstance(node, Gru) else node.sources), None)
+
+
+def is_seeded(node: Gru | Delay) -> bool:
+    """Whether the model computes this state's start itself, as an encoder does for a decoder."""
+    return not isinstance(start_state(node), Constant | None)
+
+
+def _head(node: Node) -> Node:
+    while node.sources:
+        node = node.source
+    return node

@@ -1,0 +1,1 @@
+"""How far a model is from its source: samples, probes, SNR and task metrics."""

@@ -1,0 +1,121 @@
+"""Picks a bounded part of the data, and splits it for rounding and for measuring."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
+from edge_gru_export.graph.evaluate import real_steps
+from edge_gru_export.graph.nodes import Dense, Graph, Gru
+from edge_gru_export.measure.samples import Samples
+
+Span = tuple[int, int, int]  # a sequence, and a start and stop within it
+
+_DATA_WORK = 1e10  # multiply-adds in one pass over either part
+_MOST_STEPS = 1 << 17
+_MOST_NODE_STEPS = 1 << 23  # each costs the evaluator some NumPy calls, however narrow the node
+_FEWEST_STEPS = 2048
+_FEWEST_SEQUENCES = 4
+_KEPT_VALUES = 1 << 22  # of inputs and outputs, which stay in memory
+_SEQUENCE_VALUES = 1 << 25  # of all the nodes for one sequence, which cannot be chunked
+_ENDINGS = 32
+
+
+@dataclass(frozen=True)
+class Split:
+    fit: Samples  # decides how weights are rounded
+    held: Samples  # measures the result
+    overlap: int = 0  # how many first steps of `held` are also in `fit`, and so do not count
+    disjoint: bool = True
+
+
+def multiply_adds(graph: Graph) -> int:
+    """For one step, or an upper bound."""
+    dense = sum(node.weight.size for node in graph.nodes if isinstance(node, Dense))
+    return 1 + dense + sum(node.source.width * node.width for node in graph.nodes if isinstance(node, Gru))
+
+
+def step_budget(graph: Graph, work: float = _DATA_WORK) -> int:
+    """How many steps a part may have."""
+    kept = sum(end.node.width for end in graph.inputs + graph.outputs if end.node.clock != PER_SEQUENCE)
+    affordable = min(work / multiply_adds(graph), _MOST_NODE_STEPS / len(graph.nodes))
+    steps = min(max(affordable, _FEWEST_STEPS), _KEPT_VALUES / max(kept, 1), _MOST_STEPS)
+    return max(int(steps), 64)
+
+
+def longest_run(graph: Graph) -> int:
+    """How many steps of one sequence are worth the time and memory."""
+    return max(min(step_budget(graph), _SEQUENCE_VALUES // graph.total_width), 64)
+
+
+def real_lengths(samples: Samples) -> NDArray[np.int64]:
+    return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths
+
+
+def split_samples(graph: Graph, samples: Samples) -> Split:
+    """Two parts that share no sequence. Long sequences are cut into pieces; a lone one is split in time."""
+    clock = graph.inputs[0].node.clock
+    divisible = isinstance(clock, InputClock) and not clock.required
+    spans = _choose_spans(
+        real_lengths(samples), step_budget(graph), longest_run(graph) if divisible else None
+    )
+    if len(spans) > 1:
+        return Split(_gather(graph, samples, spans[1::2]), _gather(graph, samples, spans[::2]))
+    whole, (sequence, _, length) = _gather(graph, samples, spans), spans[0]
+    first_half = _gather(graph, samples, [(sequence, 0, length // 2)])
+    if not divisible or not has_outputs(graph, first_half):
+        return Split(whole, whole, disjoint=False)
+    if all(output.node.clock != PER_SEQUENCE for output in graph.outputs):
+        return Split(first_half, whole, length // 2)
+    # One value would be too few to measure, so the sequence is ended at several points of its second half.
+    count = min(max(2 * step_budget(graph) // length, _FEWEST_SEQUENCES), _ENDINGS)
+    stops = np.unique(np.linspace(length, length // 2 + 1, count).astype(int))
+    return Split(first_half, _gather(graph, samples, [(sequence, 0, stop) for stop in stops]), length // 2)
+
+
+def has_outputs(graph: Graph, samples: Samples) -> bool:
+    """Whether the sequences are long enough for every convolution and pool."""
+    nodes = {node.clock: node for node in graph.nodes}.values()
+    return all(real_steps(graph, node, samples.inputs, samples.lengths).any() for node in nodes)
+
+
+def first_steps(graph: Graph, samples: Samples, steps: int) -> Samples:
+    """Every sequence cut short, without what is known of the outputs."""
+    inputs = tuple(
+        rows[:, :steps] if terminal.node.clock == graph.inputs[0].node.clock else rows
+        for terminal, rows in zip(graph.inputs, samples.inputs, strict=True)
+    )
+    return Samples(inputs, None if samples.lengths is None else np.minimum(samples.lengths, steps))
+
+
+def _choose_spans(lengths: NDArray[np.int64], budget: int, longest: int | None) -> list[Span]:
+    """Spans from all over the data, in a seeded order, and enough of them to fill two budgets."""
+    # Several pieces of a recording say more than its beginning, which may be silence.
+    piece = np.maximum(lengths if longest is None else np.where(lengths > longest, longest // 4, lengths), 1)
+    counts = lengths // piece
+    ends = np.cumsum(counts)
+    total = int(counts.sum())
+    wanted = max(2 * budget // int(piece.max(initial=1)), 2 * _FEWEST_SEQUENCES)
+    picks = np.random.default_rng(0).choice(total, min(wanted, total), replace=False)
+    sequences = np.searchsorted(ends, picks, "right")
+    starts = (picks - (ends - counts)[sequences]) * piece[sequences]
+    return list(zip(sequences.tolist(), starts.tolist(), (starts + piece[sequences]).tolist(), strict=True))
+
+
+def _gather(graph: Graph, samples: Samples, spans: Sequence[Span]) -> Samples:
+    lengths = np.array([stop - start for _, start, stop in spans], np.int64)
+    inputs = []
+    for terminal, rows in zip(graph.inputs, samples.inputs, strict=True):
+        dtype = np.int32 if terminal.port.tokens else np.float32  # as the runtime will see them
+        if terminal.node.clock == graph.inputs[0].node.clock:
+            picked = np.zeros((len(spans), lengths.max(), rows.shape[2]), dtype)
+            for target, (sequence, start, stop) in zip(picked, spans, strict=True):
+                target[: stop - start] = rows[sequence, start:stop]
+        else:
+            picked = rows[[sequence for sequence, _, _ in spans]].astype(dtype)
+        inputs.append(picked)
+    return Samples(tuple(inputs), None if lengths.min() == lengths.max() else lengths)

@@ -1,0 +1,178 @@
+"""Guards for raw float inputs, whose features may differ by orders of magnitude or sit on a large offset.
+
+Each column gets an offset and a power of two, and the weights that read it undo both. The rows of a head
+may differ as much, and get a power of two that is undone after the product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.measure.observing import observe_whole
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.passes import fold
+from edge_gru_export.passes.inputs import condition
+
+_OFFSET_SPREADS = 2  # a smaller mean does no harm, and leaving it keeps the zeros of one-hot inputs
+_LARGE_BIAS = 2.0  # trained biases pass this in one gate at most; a folded offset shows in all
+_LOWEST_POWER = -24
+_LOWEST_SHARED_POWER = -10  # where more than weights read the input, it must keep 20 of its 30 bits
+_WORTH_AN_OPERATION = 4  # powers of two between columns
+_SMALL_ROW_POWER = -9  # of a head's largest row: the factor of a smaller one leaves too little of its sum
+_LOWEST_ROW_POWER = -13  # that a 16-bit multiplier holds beside 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A product that reads an input as it is. `columns` says which feature each of its columns is, or -1."""
+
+    dense: g.Dense
+    columns: NDArray[np.int64]
+
+    def by_feature(self, values: Array, width: int) -> Array:
+        """The largest of the `values`, one a column, that each of the input's features meets."""
+        peaks = np.zeros(width + 1)
+        np.maximum.at(peaks, self.columns, values)
+        return peaks[:-1]
+
+
+def float_inputs(graph: Graph) -> list[g.Input]:
+    return [node for node in graph.nodes if isinstance(node, g.Input) and not node.tokens]
+
+
+def readings(graph: Graph, source: g.Input) -> list[Reading]:
+    carried = _carriers(graph, source)
+    products = (node for node in graph.nodes if isinstance(node, g.Dense) and node.source in carried)
+    return [Reading(dense, carried[dense.source]) for dense in products]
+
+
+def measured_centres(graph: Graph, samples: Samples) -> dict[Node, Array]:
+    inputs = float_inputs(graph)
+    centres: dict[Node, Array] = {}
+    for node in inputs:
+        [(rows, real)] = observe_whole(Graph(graph.inputs, ()), samples, [node])
+        mean, spread = rows[real].mean(0), rows[real].std(0)
+        centres[node] = np.where(np.abs(mean) > _OFFSET_SPREADS * spread, mean, 0)
+    return centres
+
+
+def inferred_centres(graph: Graph) -> dict[Node, Array]:
+    """Without data, an offset shows as biases that are large because they cancel it."""
+    centres: dict[Node, Array] = {}
+    for node in float_inputs(graph):
+        centres[node] = np.zeros(node.width)
+        if found := readings(graph, node):
+            weight = np.vstack([_summed_by_feature(reading, node.width) for reading in found])
+            centres[node] = _cancelling_input(weight, np.hstack([reading.dense.bias for reading in found]))
+    return centres
+
+
+def guard_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
+    def change(original: Node, node: Node) -> Node:
+        if not isinstance(original, g.Input) or not isinstance(node, g.Input) or node.tokens:
+            return node
+        powers = _evening_powers(readings(graph, original), node.width)
+        if _is_shared(graph, original):  # undoing the guard would take an operation of its own
+            powers = powers.clip(powers.max() + _LOWEST_SHARED_POWER) * (
+                np.ptp(powers) >= _WORTH_AN_OPERATION
+            )
+        return condition(node, centres[original], powers)
+
+    return fold(graph.rewrite(change))
+
+
+def guard_outputs(graph: Graph) -> Graph:
+    heads = {output.node for output in graph.outputs if not graph.users[output.node]}
+
+    def change(original: Node, node: Node) -> Node:
+        if original not in heads or not isinstance(node, g.Dense) or not node.weight.any():
+            return node
+        peaks = np.abs(node.weight).max(1)
+        shares = peaks / peaks.max()
+        powers = np.ceil(np.log2(np.where(shares > 2.0**_LOWEST_POWER, shares, 1)))
+        if powers.min() > _SMALL_ROW_POWER:
+            return node
+        scale = 2.0 ** powers.clip(_LOWEST_ROW_POWER)
+        evened = replace(node, weight=node.weight / scale[:, None], bias=np.zeros(node.width))
+        return g.Affine((evened,), scale, node.bias, name=node.name)
+
+    return graph.rewrite(change)
+
+
+def _carriers(graph: Graph, source: g.Input) -> dict[Node, NDArray[np.int64]]:
+    """The nodes that only rearrange the input, with the feature in each of their columns."""
+    carried: dict[Node, NDArray[np.int64]] = {source: np.arange(source.width)}
+    for node in graph.nodes:
+        if not any(part in carried for part in node.sources):
+            continue
+        columns = np.hstack([carried.get(part, np.full(part.width, -1)) for part in node.sources])
+        match node:
+            case g.Concat() | g.Repeat() | g.Reduce(kind="last" | "first"):
+                carried[node] = columns
+            case g.Slice():
+                carried[node] = columns[node.start : node.stop]
+            case g.Window():
+                carried[node] = np.tile(columns, node.kernel)
+    return carried
+
+
+def _is_shared(graph: Graph, source: g.Input) -> bool:
+    """Whether anything but a product reads the input's values."""
+    carried = _carriers(graph, source)
+    users = (user for node in carried for user in graph.users[node])
+    is_output = any(output.node in carried for output in graph.outputs)
+    return is_output or not all(user in carried or isinstance(user, g.Dense) for user in users)
+
+
+def _evening_powers(found: list[Reading], width: int) -> Array:
+    """Powers of two that bring each feature's weights up to the peak of the tensors that hold them.
+
+    The feature shrinks in proportion, to the size of its effect, which is also how its 16 bits are best
+    spent. Beside hidden states, whose size is given, it is their weights that set the peak.
+    """
+    alone, beside = np.zeros((2, width))
+    for reading in found:
+        for tensor in np.split(np.abs(reading.dense.weight), len(reading.dense.gates) or 1):
+            peaks = tensor.max(0)
+            others = peaks[reading.columns < 0].max(initial=0)
+            shares = beside if others else alone
+            np.maximum(shares, reading.by_feature(peaks / (others or peaks.max() or 1), width), out=shares)
+    if (both := (alone > 0) & (beside > 0)).any():  # a tensor of inputs alone suits any common factor
+        alone *= np.median(beside[both] / alone[both])
+    share = np.maximum(alone, beside)
+    if not share.any():
+        return share
+    return np.asarray(np.ceil(np.log2(np.maximum(share, share.max() * 2.0**_LOWEST_POWER))))
+
+
+def _summed_by_feature(reading: Reading, width: int) -> Array:
+    summed = np.zeros((width + 1, reading.dense.width))
+    np.add.at(summed, reading.columns, reading.dense.weight.T)
+    return summed[:-1].T
+
+
+def _cancelling_input(weight: Array, bias: Array) -> Array:
+    """An input with few non-zero features that brings large biases back to a usual size, or zeros."""
+    centre = np.zeros(weight.shape[1])
+    if np.median(np.abs(bias)) < _LARGE_BIAS:
+        return centre
+    norms = np.maximum(np.linalg.norm(weight, axis=0), np.finfo(np.float64).tiny)
+    directions, left, chosen = weight / norms, bias, []
+    while np.median(np.abs(left)) > _LARGE_BIAS / 4:  # orthogonal matching pursuit
+        lengths = np.linalg.norm(directions, axis=0)
+        usable = lengths > 1e-6
+        if not usable.any():
+            break
+        best = int(np.argmax(np.abs(left @ directions) / np.where(usable, lengths, np.inf)))
+        unit = directions[:, best] / lengths[best]
+        left, directions = left - unit * (unit @ left), directions - np.outer(unit, unit @ directions)
+        chosen.append(best)
+    if np.median(np.abs(left)) < np.median(np.abs(bias)) / 2:
+        centre[chosen] = np.linalg.lstsq((weight / norms)[:, chosen], -bias, rcond=None)[0] / norms[chosen]
+    return centre

@@ -1,0 +1,55 @@
+"""Keeps a classifier's choices. Where its top two scores are often close, 40 dB changes over 1% of them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edge_gru_export.graph.nodes import Affine, Dense, Graph, Softmax
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.quantize.encodings import Plan
+from edge_gru_export.quantize.ladder import Budget, Ladder
+
+# Changed choices are too rare to count well. Errors this many times larger, of either sign, change as many
+# times more.
+_MAGNIFIED = 4
+_FEWEST_CHANGES = 4
+_UNDERSHOOT = 0.85
+_ATTEMPTS = 2
+
+
+def picks_a_class(graph: Graph, samples: Samples, has_class_names: bool) -> bool:
+    """Whether the first output is, by all signs, a score for each class."""
+    scores, first = graph.outputs[0].node, graph.inputs[0]
+    if scores.width < 2:
+        return False
+    if has_class_names or isinstance(scores, Softmax):
+        return True
+    if samples.labels is not None:
+        return samples.labels.dtype.kind in "biu"
+    reads_symbols = first.port.tokens or np.isin(samples.inputs[0][0, :64], (0, 1)).all()
+    return isinstance(scores, Dense | Affine) and bool(reads_symbols)
+
+
+def keep_choices(ladder: Ladder, plan: Plan, allowed: float, budget: Budget) -> Plan:
+    """Climbs on, within the budget, until at most the `allowed` share of the choices change."""
+    for _ in range(_ATTEMPTS):
+        changed = _changed_share(ladder, plan)
+        if changed <= allowed:
+            break
+        aim = np.full_like(ladder.noise(plan), np.inf)
+        aim[0] = ladder.noise(plan)[0] * (_UNDERSHOOT * allowed / changed) ** 2
+        plan = ladder.climb(plan, aim, budget)
+    return plan
+
+
+def _changed_share(ladder: Ladder, plan: Plan) -> float:
+    model, changes, choices = ladder.model(plan), 0, 0
+    for judge in ladder.judges:
+        reference = judge.references[0]
+        scores = reference.values[reference.counted]
+        error = _MAGNIFIED * (judge.run(model)[0][reference.counted] - scores)
+        changes += sum(
+            int((moved.argmax(-1) != scores.argmax(-1)).sum()) for moved in (scores + error, scores - error)
+        )
+        choices += len(scores)
+    return changes / (2 * _MAGNIFIED * choices) if changes >= _FEWEST_CHANGES else 0.0

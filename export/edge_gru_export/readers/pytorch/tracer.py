@@ -1,0 +1,260 @@
+"""Runs a module's real forward(), and mirrors each operation on its inputs with symbolic tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from edge_gru_export.graph.clocks import is_sequence
+from edge_gru_export.graph.nodes import Node
+from edge_gru_export.readers.pytorch import layer_rules, maths_rules, shape_rules
+from edge_gru_export.readers.pytorch.call import Call
+from edge_gru_export.readers.pytorch.nested import leaves, mapped
+from edge_gru_export.readers.pytorch.padding import counted_id
+from edge_gru_export.tracing import LengthRequired, Run, Symbolic, Unsupported, refusal
+from edge_gru_export.tracing.broadcast import name_axes
+from edge_gru_export.tracing.refusals import WAY_FORWARD
+from edge_gru_export.tracing.rolling import Roller
+from edge_gru_export.tracing.tensor import MERGED, constant_tensor
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import BATCH
+
+RULES = shape_rules.rules | maths_rules.rules | layer_rules.rules
+_IN_PLACE = {"iadd", "isub", "imul", "idiv", "itruediv", "iand", "ior", "ipow"}
+_READS_VALUES = {"item", "bool", "int", "float", "index", "tolist", "numpy", "array", "equal", "allclose"}
+_CHECKS_FINITE = {"isnan", "isinf", "isfinite"}  # always the same, as the runtime refuses such inputs
+_MAKES_STATE = {"zeros", "ones", "full", "empty", "expand", "repeat", "tile", "expand_as", "FloatTensor"}
+_JOINS = {"stack", "cat", "concat", "concatenate", "hstack", "vstack"}
+_LENGTHS_FROM_DATA = (
+    "uses lengths that were counted from the input's padding. Let forward() take them as a `lengths` "
+    "argument, which becomes the model's."
+)
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Stands for a tensor that could not be followed. It only matters if an output depends on it."""
+
+    error: EdgeGruError
+    progress: float  # how many operations had been followed
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(self, module: nn.Module, run: Run, padding_id: int | None = None) -> None:
+        super().__init__()
+        self.run = run
+        self.progress = 0
+        self.fatal: Refused | None = None
+        self.used: dict[str, int] = {}  # the size of each parameter that forward() touched
+        self._roller = Roller(run)
+        self.counted: dict[Node, int] = {}  # the id that forward() counted in each input
+        self._padding_id = padding_id
+        # Holding a tensor keeps its id its own.
+        self._values: dict[int, tuple[Tensor, Symbolic | Refused]] = {}
+        self._arrays: dict[Hashable, tuple[Tensor, NDArray[Any]]] = {}
+        self._parameters = {id(parameter): name for name, parameter in module.named_parameters()}
+        self._running = [""]
+        self._root = type(module).__name__
+        self._results: dict[Hashable, list[Node]] = defaultdict(list)  # by the place in the code
+        self._places: dict[Node, tuple[list[Node], int]] = {}
+        for name, child in module.named_modules():
+            child.register_forward_pre_hook(partial(self._enter, name))
+            child.register_forward_hook(self._leave)
+
+    def bind(self, tensor: Tensor, value: Symbolic | Refused) -> None:
+        self._values[id(tensor)] = (tensor, value)
+
+    def bind_constant(self, tensor: Tensor) -> None:
+        """Follows what may be a start state, so that a loop's first step has the shape of the others."""
+        axis = batch_axis(tensor.shape, self.run.batch)
+        if axis is not None and tensor.is_floating_point() and tensor.numel():
+            value = constant_tensor(self._array(tensor).copy(), self.run)
+            try:
+                self.bind(tensor, name_axes(value, {axis: BATCH}) if self.run.batch > 1 else value)
+            except Unsupported:
+                return  # it differs between sequences, which only matters if it meets the data
+
+    def result(self, tensor: Tensor) -> Symbolic | Refused | None:
+        value = self._value(tensor)
+        return self._after_loop(value) if isinstance(value, Symbolic) else value
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        raw = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
+        function = raw.strip("_")
+        function = function[1:] if function in _IN_PLACE else function
+        tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        owned = {self._parameters[id(t)]: t.numel() for t in tensors if id(t) in self._parameters}
+        followed = [value for tensor in tensors if (value := self._value(tensor))]
+        makes_new = function.endswith("_like") or function.startswith("new") or function in _CHECKS_FINITE
+        # Arguments are read first, since the function may overwrite them.
+        given = mapped(self._operand, (args, kwargs)) if followed and not makes_new else None
+        result = func(*args, **kwargs)
+        changed = args[0] if function == "setitem" else result
+        produced = [leaf for leaf in leaves(changed) if isinstance(leaf, Tensor)]
+        if produced and not makes_new:
+            self.used |= owned
+        live = [value for value in followed if isinstance(value, Refused) or value.node.clock is not None]
+        if live and function in ("sum", "count_nonzero") and self._gives_lengths(live[0], result):
+            return result
+        layer = _owner(next(iter(owned))) if owned else self._running[-1]
+        if given is None:
+            if function.removeprefix("new_").removesuffix("_like") in _MAKES_STATE:
+                for tensor in produced:
+                    self.bind_constant(tensor)
+        elif not produced:
+            if live and function in _READS_VALUES and not self.fatal:
+                problem = Unsupported("takes values out of a tensor, to branch on them or to use elsewhere")
+                self.fatal = self._refused(layer, problem)
+        else:
+            from_floats = bool(tensors) and tensors[0].is_floating_point()
+            call = Call(function, layer, result, from_floats, self._roller)
+            refused = [value for value in followed if isinstance(value, Refused)]
+            values = [min(refused, key=lambda r: r.progress)] if refused else self._follow(call, *given)
+            self._record(call, produced, values, bool(live))
+        return result
+
+    def _gives_lengths(self, summed: Symbolic | Refused, total: Tensor) -> bool:
+        """Whether this counts the padding or the real steps, which the graph takes from its lengths."""
+        counted = counted_id(summed) if isinstance(summed, Symbolic) else None
+        if counted is None:
+            return False
+        source, token = counted
+        self.counted[source] = token
+        lengths = self.run.lengths
+        if token != self._padding_id or lengths is None:
+            return False
+        return total.flatten().tolist() in (lengths.tolist(), (lengths[0] - lengths).tolist())
+
+    def _follow(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """What the call's results stand for."""
+        site = (call.layer, _call_stack(inspect.currentframe()))
+        options = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+
+        def attempt(args: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
+            if call.function not in RULES:
+                raise Unsupported(f"calls {call.function}()")
+            try:
+                return leaves(RULES[call.function](call, *args, **options))
+            except (TypeError, ValueError, AttributeError, IndexError) as error:
+                raise Unsupported(f"calls {call.function}() with arguments of an unusual kind") from error
+
+        try:
+            values = attempt(args, options) if call.function in _JOINS else []
+            is_rolled = values and is_sequence(values[0].node.clock) and len(leaves((args, options))) > 3
+            if (site, 0) not in self._results and not is_rolled:
+                values = attempt(*mapped(self._after_loop, (args, options)))
+            values = values or attempt(args, options)
+        except (Unsupported, EdgeGruError) as problem:
+            return [self._refused(call.layer, problem)]
+        for position, value in enumerate(values):
+            if isinstance(value, Symbolic):
+                results = self._results[site, position]
+                self._places.setdefault(value.node, (results, len(results)))
+                results.append(value.node)
+        return values
+
+    def _record(self, call: Call, produced: Sequence[Tensor], values: list[Any], live: bool) -> None:
+        self.progress += live and isinstance(values[0], Symbolic)
+        for tensor, value in zip(produced, values * len(produced), strict=False):
+            if isinstance(value, Symbolic) and not _has_shape(value, tensor):
+                value = Unsupported(f"calls {call.function}() in a way that depends on the length")
+            if isinstance(value, Unsupported):
+                value = self._refused(call.layer, value)
+            if isinstance(value, Symbolic) or (live and isinstance(value, Refused)):
+                self.bind(tensor, value)
+            else:
+                self._values.pop(id(tensor), None)  # it depends on no input, so its own numbers will do
+
+    def _after_loop(self, value: Any) -> Any:
+        """A loop's last value as the last step of a sequence, which holds at any length."""
+        if not isinstance(value, Symbolic) or is_sequence(value.node.clock) or value.node not in self._places:
+            return value
+        results, position = self._places[value.node]
+        for steps in dict.fromkeys((*self.run.input_steps.values(), len(results))):
+            loops, left = divmod(len(results), steps)
+            # One line of code may serve several layers, one after the other or turn by turn.
+            for members in (
+                () if left else (results[: position + 1][-steps:], results[position % loops :: loops])
+            ):
+                if (
+                    len(members) == steps
+                    and members[-1] is value.node
+                    and (node := self._roller.final(members))
+                ):
+                    return replace(value, node=node)
+        return value
+
+    def _refused(self, layer: str, problem: Exception) -> Refused:
+        name = layer or f"{self._root}.forward"
+        if isinstance(problem, LengthRequired):
+            return Refused(LengthRequired(f"Layer '{name}' treats the steps as features"), self.progress)
+        if self.counted and "values" in str(problem):
+            return Refused(EdgeGruError(f"Layer '{name}' {_LENGTHS_FROM_DATA} {WAY_FORWARD}"), self.progress)
+        return Refused(
+            problem if isinstance(problem, EdgeGruError) else refusal(name, problem), self.progress
+        )
+
+    def _value(self, tensor: Tensor) -> Symbolic | Refused | None:
+        return self._values.get(id(tensor), (None, None))[1]
+
+    def _operand(self, leaf: Any) -> Any:
+        return self._value(leaf) or self._array(leaf) if isinstance(leaf, Tensor) else leaf
+
+    def _array(self, tensor: Tensor) -> NDArray[Any]:
+        """Converted once, so that all steps of a loop share their weights."""
+        view = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor._version)
+        if view not in self._arrays:
+            plain = tensor.detach().to(
+                torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True
+            )
+            self._arrays[view] = (tensor, plain.numpy())
+        return self._arrays[view][1]
+
+    def _enter(self, name: str, module: nn.Module, args: Any) -> None:
+        self._running.append(name)
+
+    def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
+        self._running.pop()
+
+
+def batch_axis(shape: Sequence[int], batch: int) -> int | None:
+    """Where a state has its batch: (layers, batch, hidden) by choice, or else the first that fits."""
+    places = [place for place, size in enumerate(shape) if size == batch and len(shape) > 1]
+    return len(shape) - 2 if len(shape) - 2 in places else next(iter(places), None)
+
+
+def _has_shape(value: Symbolic, tensor: Tensor) -> bool:
+    is_packed = value.run.lengths is not None and any(MERGED in str(axis) for axis in value.axes)
+    return is_packed or value.shape == tuple(tensor.shape)
+
+
+def _owner(parameter: str) -> str:
+    """The layer of 'fc.weight' is 'fc'. A parameter with a name of its own is its own layer."""
+    owner, _, name = parameter.rpartition(".")
+    return owner if name.startswith(("weight", "bias")) else parameter
+
+
+def _call_stack(frame: FrameType | None) -> Hashable:
+    places = []
+    while frame:
+        places.append((id(frame.f_code), frame.f_lasti))
+        frame = frame.f_back
+    return tuple(places)

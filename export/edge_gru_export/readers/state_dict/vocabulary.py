@@ -1,0 +1,85 @@
+"""The kinds of step that --layers knows, and their settings, which have PyTorch's names and defaults."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from edge_gru_export.graph.functions import ACTIVATIONS
+
+Value = bool | int | float | str
+Settings = Mapping[str, Value]
+
+RECURRENT = ("gru", "lstm", "rnn")
+NORMS = ("batch_norm", "layer_norm", "rms_norm")
+READOUTS = ("last", "first", "h_n", "mean", "max", "sum")
+POOLS = ("max_pool", "avg_pool")
+ARITHMETIC = ("add", "subtract", "multiply", "divide")
+FUNCTIONS = (
+    *ACTIVATIONS,
+    *(
+        "leaky_relu",
+        "relu6",
+        "selu",
+        "hardtanh",
+        "hard_sigmoid",
+        "hard_swish",
+        "softsign",
+        "log_sigmoid",
+        "abs",
+    ),
+)
+SOFTMAXES = ("softmax", "log_softmax")
+OPERATIONS = (
+    *READOUTS,
+    *FUNCTIONS,
+    *SOFTMAXES,
+    *POOLS,
+    *ARITHMETIC,
+    *("flatten", "sum_directions", "channels_first", "unused", "identity"),
+)
+
+# In the order in which they may be given without their names.
+SETTINGS: dict[str, Settings] = {
+    "gru": {"start": ""},
+    "lstm": {"start": "", "start_cell": ""},
+    "rnn": {"nonlinearity": "tanh", "start": ""},
+    "conv": {"padding": "0", "stride": 1, "dilation": 1, "groups": 1, "padding_mode": "zeros"},
+    "batch_norm": {"eps": 1e-5},
+    "layer_norm": {"eps": 1e-5},
+    "rms_norm": {"eps": 2.0**-23},
+    "leaky_relu": {"negative_slope": 0.01},
+    "elu": {"alpha": 1.0},
+    "gelu": {"approximate": "none"},
+    "softplus": {"beta": 1.0},
+    "hardtanh": {"min_val": -1.0, "max_val": 1.0},
+    "softmax": {"dim": -1},
+    "log_softmax": {"dim": -1},
+    "max_pool": {"kernel_size": 0, "stride": 0, "padding": 0, "dilation": 1, "ceil_mode": False},
+    "avg_pool": {"kernel_size": 0, "stride": 0, "padding": 0, "ceil_mode": False, "count_include_pad": True},
+    "flatten": {"steps": 0},
+    "unused": {"name": ""},
+    **{kind: {"by": ""} for kind in ARITHMETIC},
+}
+
+_SPELLINGS = {kind.replace("_", ""): kind for kind in OPERATIONS} | {
+    "laststep": "last",
+    "final": "h_n",
+    "hidden": "h_n",
+    "avg": "mean",
+    "average": "mean",
+    "swish": "silu",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    # These change nothing at inference, or only the arrangement of axes.
+    **dict.fromkeys(
+        ("dropout", "alphadropout", "every", "permute", "transpose", "squeeze", "contiguous"), "identity"
+    ),
+}
+
+
+def operation(word: str) -> str | None:
+    """The operation that a word or a class's name spells, such as "LogSoftmax", "F.relu" or "relu2"."""
+    plain = re.sub(r"^(f|nn|torch|self)\.|[-_ ]|1d$", "", word.lower())
+    return _SPELLINGS.get(plain) or _SPELLINGS.get(plain.rstrip("0123456789"))

@@ -1,0 +1,1 @@
+"""Opens pickles, archives and tensor files as plain data, within limits and without running their code."""

@@ -1,0 +1,147 @@
+"""Tensors whose shapes are known before their values are read, and the flat files that hold them."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph.nodes import Array
+from edge_gru_export.readers.untrusted_files.archives import read_entry
+from edge_gru_export.readers.untrusted_files.bfloat16 import from_bfloat16
+from edge_gru_export.readers.untrusted_files.damage import damaged
+from edge_gru_kernels.errors import EdgeGruError
+
+ByteOrder = Literal["<", ">"]
+FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+INTEGER_TYPES = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
+_SAFETENSORS_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "BOOL": "bool"}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+    load: Callable[[], NDArray[Any]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def floats(self) -> Array:
+        return np.asarray(self.load(), np.float64)
+
+
+def require_readable(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in FLOAT_TYPES + INTEGER_TYPES:
+        raise EdgeGruError(
+            f"'{name}' is stored as {tensor.dtype}, which edge-gru cannot read. "
+            "Save the weights as dense PyTorch tensors of floats."
+        )
+
+
+def require_floats(name: str, tensor: Tensor) -> None:
+    require_readable(name, tensor)
+    if tensor.dtype in INTEGER_TYPES:
+        raise already_integers(f"'{name}' is {tensor.dtype}")
+
+
+def already_integers(detail: str) -> EdgeGruError:
+    return EdgeGruError(
+        f"The weights have already been cast or quantized to integers ({detail}). "
+        "Export the floating-point checkpoint that they came from: edge-gru does the quantizing itself."
+    )
+
+
+def raw_type(dtype: str, order: ByteOrder = "<") -> np.dtype[Any]:
+    """NumPy has no bfloat16, so those are held as their bits until `widened`."""
+    return np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder(order)
+
+
+def widened(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
+    return from_bfloat16(raw) if dtype == "bfloat16" else raw
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever a malformed file makes a parser raise into one refusal."""
+    try:
+        yield
+    except (
+        ValueError,
+        LookupError,
+        EOFError,
+        OverflowError,
+        OSError,
+        RuntimeError,
+        SyntaxError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise damaged(path, str(error)[:100] or "it ends early") from error
+
+
+def read_safetensors(path: Path) -> dict[str, Tensor]:
+    """The format keeps no order, so the tensors come sorted by name."""
+    import safetensors
+
+    try:
+        entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise damaged(path, error) from error
+
+    def tensor(entry: dict[str, Any]) -> Tensor:
+        kind = entry["dtype"].rstrip("0123456789")
+        dtype = entry["dtype"].replace(kind, _SAFETENSORS_KINDS.get(kind, kind))
+        shape = tuple(entry["shape"])
+        return Tensor(
+            shape, dtype, lambda: widened(np.frombuffer(entry["data"], raw_type(dtype)), dtype).reshape(shape)
+        )
+
+    return {name: tensor(entries[name]) for name in sorted(entries, key=natural_order)}
+
+
+def read_npz(path: Path, archive: zipfile.ZipFile) -> dict[str, Tensor]:
+    """Arrays of text or of pickled objects are passed over, unread."""
+
+    def load(entry: str) -> NDArray[Any]:
+        with reading(path):
+            return np.lib.format.read_array(io.BytesIO(read_entry(archive, entry)), allow_pickle=False)
+
+    tensors = {}
+    for entry in archive.infolist():
+        with reading(path), archive.open(entry) as file:
+            version = np.lib.format.read_magic(file)
+            header = (
+                np.lib.format.read_array_header_1_0
+                if version == (1, 0)
+                else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = header(file)
+            if dtype.kind not in "biufc":
+                continue
+            if not 0 <= math.prod(shape) * dtype.itemsize <= entry.file_size:
+                raise ValueError(f"{entry.filename} claims more values than it holds")
+        tensors[entry.filename.removesuffix(".npy")] = Tensor(
+            shape, dtype.name, partial(load, entry.filename)
+        )
+    return tensors
+
+
+def natural_order(name: str) -> str:
+    """A sort key that puts fc2 before fc10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

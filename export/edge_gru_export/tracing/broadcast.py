@@ -1,0 +1,92 @@
+"""Lines up tensors and constants that meet in one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.nodes import Node, Reduce
+from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
+from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor
+from edge_gru_export.tracing.vectors import ancestors, constant_value
+from edge_gru_kernels.ports import BATCH, TIME
+
+
+def align(operands: Sequence[Operand]) -> list[Symbolic]:
+    """The operands with one rank, and with batch and time on the same axes. Feature axes keep their sizes."""
+    ndim = max(operand.ndim for operand in operands)
+    padded = [_with_rank(operand, ndim) for operand in operands]
+    tensors = [operand for operand in padded if isinstance(operand, Symbolic)]
+    names: dict[int, str] = {}
+    for tensor in tensors:
+        for place, axis in enumerate(tensor.axes):
+            if isinstance(axis, str) and names.setdefault(place, axis) != axis:
+                raise Unsupported(f"pairs a batch axis with a time axis, and so {MIXES_BATCH}")
+    lifted = [x if isinstance(x, Symbolic) else _lift(x, names, tensors) for x in padded]
+    for place, name in names.items():
+        if name == TIME and any(_varies(x, place) for x in lifted):
+            return align([x.time_as_features() if x.axes[place] == TIME else x for x in lifted])
+    return [name_axes(x, names) for x in lifted]
+
+
+def name_axes(x: Symbolic, names: dict[int, str]) -> Symbolic:
+    """Turns feature axes along which nothing changes into batch or time axes."""
+    axes, columns = list(x.axes), x.columns
+    for place, name in names.items():
+        if _varies(x, place):
+            raise Unsupported(f"uses a value that differs along the {name} axis, such as a random one")
+        axes[place], columns = name, columns.take([0], place)
+    return x.rearranged(columns, axes)
+
+
+def step_count(x: Symbolic) -> Node | None:
+    """The length of the first input's sequences, if `x` is computed from them."""
+    clock = next(iter(x.run.input_steps), None)
+    paced = next((node for node in ancestors([x.node]) if node.clock == clock), None)
+    return None if paced is None else Reduce((paced,), "count")
+
+
+def on_real_steps(array: NDArray[Any], x: Symbolic) -> NDArray[Any]:
+    """An array that broadcasts against `x`, with the first step's values in place of its padding's.
+
+    The graph never looks at padding, so a mask that is made from the lengths becomes a constant.
+    """
+    if x.run.lengths is None or not {BATCH, TIME} <= set(x.axes) or array.ndim != x.ndim:
+        return array
+    batch, time = x.axes.index(BATCH), x.axes.index(TIME)
+    if (array.shape[batch], array.shape[time]) != (x.run.batch, x.steps):
+        return array
+    places = np.indices(array.shape, sparse=True)
+    return np.where(places[time] < x.run.lengths[places[batch]], array, array.take([0], time))
+
+
+def _with_rank(operand: Operand, ndim: int) -> Operand:
+    return operand.reshape((1,) * (ndim - operand.ndim) + operand.shape) if operand.ndim < ndim else operand
+
+
+def _varies(x: Symbolic, place: int) -> bool:
+    if x.columns.shape[place] == 1:
+        return False
+    values = constant_value(x.node)[x.columns] if x.node.clock is None else x.columns
+    return bool((values != values.take([0], place)).any())
+
+
+def _lift(array: NDArray[Any], names: dict[int, str], tensors: Sequence[Symbolic]) -> Symbolic:
+    like = max(tensors, key=lambda x: TIME in x.axes)
+    array, run = on_real_steps(array, like), like.run
+    batch = next((place for place, name in names.items() if name == BATCH), None)
+    if run.lengths is not None and batch is not None and array.shape[batch] == run.batch:
+        rows = np.moveaxis(layers.floats(array), batch, -1)
+        excess = rows - run.lengths
+        if np.ptp(excess) < 1e-4 and (count := step_count(like)):  # the lengths, perhaps plus an epsilon
+            whole = constant_tensor(array, run)
+            node = layers.affine(count, 1, excess.mean())
+            return replace(whole, node=node, columns=np.zeros_like(whole.columns))
+        if TIME not in like.axes and np.isin(array, (0, 1)).all():  # one step's mask: real steps count
+            array = array.take([0], batch)
+    return constant_tensor(array, run)

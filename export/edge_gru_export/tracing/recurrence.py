@@ -1,0 +1,114 @@
+"""Recurrent layers on symbolic tensors: over a whole sequence, or for a single step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph.cells import Cell, Function
+from edge_gru_export.graph.clocks import is_sequence
+from edge_gru_export.graph.layers import combine, dense, split
+from edge_gru_export.graph.nodes import Node, Reset
+from edge_gru_export.tracing.broadcast import align, name_axes
+from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
+from edge_gru_export.tracing.tensor import Operand, Symbolic
+from edge_gru_export.tracing.vectors import on_clock
+from edge_gru_kernels.ports import BATCH, TIME
+
+CELL_STATE = " cell state"  # ends the name of an LSTM's c
+States = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A kind of cell. The functions replace sigmoid and tanh, as in `cells`."""
+
+    kind: Literal["gru", "lstm", "rnn"]
+    reset: Reset = "after"
+    gate: Function | None = None
+    candidate: Function | None = None
+    output: Function | None = None
+
+    def scan(self, x: Node, cell: Cell, starts: Sequence[Node | None]) -> States:
+        if self.kind == "gru":
+            return (cells.gru(x, cell, starts[0], self.reset, self.gate, self.candidate),)
+        if self.kind == "lstm":
+            return cells.lstm(x, cell, (starts[0], starts[1]), self.gate, self.candidate, self.output)
+        return (cells.rnn(x, cell, starts[0], self.candidate),)
+
+    def step(self, x: Node, cell: Cell, states: States) -> States:
+        """The new states from the old ones, as plain nodes."""
+        gates = {"gru": "zn" if self.reset == "none" else "rzn", "lstm": "ifgo", "rnn": ""}[self.kind]
+        gate, candidate, output = (
+            function or partial(layers.activation, kind=usual)
+            for function, usual in ((self.gate, "sigmoid"), (self.candidate, "tanh"), (self.output, "tanh"))
+        )
+        state, name = states[0], cell.name
+        input_bias, recurrent_bias = cell.biases()
+        projected = dense(x, cell.input_weight, input_bias, f"{name}.input", tuple(gates))
+
+        def remembered(seen: Node, rows: slice, bands: str) -> Node:
+            weight, bias = cell.recurrent_weight[rows], recurrent_bias[rows]
+            return dense(seen, weight, bias, f"{name}.recurrent", tuple(bands))
+
+        if self.kind != "gru":
+            summed = combine("add", projected, remembered(state, slice(None), gates))
+            if self.kind == "rnn":
+                return (candidate(summed),)
+            admit, forget, fresh, emit = split(summed, 4)
+            kept = combine("multiply", gate(forget), states[1])
+            content = combine(
+                "add", kept, combine("multiply", gate(admit), candidate(fresh)), name + CELL_STATE
+            )
+            return combine("multiply", gate(emit), output(content), name), content
+        edge = projected.width - cell.hidden
+        *resets, update = cells.gru_gates(
+            projected, remembered(state, slice(edge), gates[:-1]), cell.hidden, gate
+        )
+        recall = partial(remembered, rows=slice(edge, None), bands="n")
+        fresh = cells.gru_candidate(projected, state, resets, self.reset, recall, candidate)
+        return (cells.gru_blend(state, fresh, update, name),)
+
+
+def recurrent(
+    x: Symbolic, recurrence: Recurrence, cell: Cell, starts: Sequence[Operand | None] = ()
+) -> tuple[Symbolic, tuple[Symbolic, ...]]:
+    """One direction of one layer. `x` is (time, batch, features) and each start state is (batch, hidden).
+
+    Returns the output at every step, and the final states: h, or h and c. Where `x` is a single step, the
+    result is plain nodes, which `fuse_grus` recognises once they are in a loop.
+    """
+    if BATCH in str(x.axes[0]):
+        raise Unsupported(f"runs along the batch axis, and so {MIXES_BATCH}")
+    if x.axes[1] not in (BATCH, 1):
+        raise Unsupported("runs along an axis that is not time")
+    state_axes = (x.axes[1], cell.hidden)
+    blank = x.run.tensor(layers.constant(np.zeros(cell.hidden)), state_axes)
+    given = [*starts, None, None][: 2 if recurrence.kind == "lstm" else 1]
+    seeds = [None if start is None else align([blank, start])[1].vector() for start in given]
+    if x.axes[0] == 1:
+        states = recurrence.step(x.vector(), cell, tuple(seed or blank.node for seed in seeds))
+        finals = tuple(blank.holding(state) for state in states)
+        return finals[0].unsqueeze(0), finals
+    if any(seed is not None and is_sequence(seed.clock) for seed in seeds):
+        raise Unsupported("starts from a state that changes at every step")
+    states = recurrence.scan(_sequence(x), cell, seeds)
+    finals = tuple(blank.holding(cells.final_state(state, cell.reverse)) for state in states)
+    return x.run.tensor(states[0], (TIME, *state_axes)), finals
+
+
+def _sequence(x: Symbolic) -> Node:
+    """A decoder's input may be one vector, repeated."""
+    if x.axes[0] == TIME:
+        return x.vector()
+    if (x.columns != x.columns[:1]).any() and x.node.clock is not None:
+        raise Unsupported(
+            "runs along an axis that is not time, or along steps that an earlier layer treats as features "
+            "(as a table of positions does)"
+        )
+    return on_clock(name_axes(x, {0: TIME}).vector(), x.run.clock_of(x.shape[0]))

@@ -1,0 +1,219 @@
+"""A tensor of the source framework, as a graph node and the meaning of each axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph import layers
+from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock, is_sequence
+from edge_gru_export.graph.nodes import Node, Reduce, Terminal, Window
+from edge_gru_export.tracing.refusals import MIXES_BATCH, LengthRequired, Unsupported
+from edge_gru_export.tracing.vectors import Columns, take
+from edge_gru_kernels.ports import BATCH, TIME, Axes
+
+MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The sizes at which a model is followed. Choose ones above 1 that it uses for nothing else.
+
+    A model that only takes one sequence is followed with `batch` 1, and its tensors have no BATCH axis.
+    """
+
+    batch: int
+    input_steps: Mapping[Clock, int]
+    lengths: NDArray[np.int64] | None = None  # on the first clock: all different, the first of them full
+
+    def steps(self, clock: Clock | None) -> int:
+        match clock:
+            case InputClock():
+                return self.input_steps[clock]
+            case ResampledClock():
+                steps = (self.steps(clock.parent) + clock.grow) // clock.stride
+                return min(steps, clock.limit or steps)
+        return clock.steps if isinstance(clock, FixedClock) else 1
+
+    def clock_of(self, steps: int) -> Clock:
+        """The clock that an axis of this size is taken to follow."""
+        return next((clock for clock, size in self.input_steps.items() if size == steps), FixedClock(steps))
+
+    def tensor(self, node: Node, axes: Sequence[str | int]) -> Symbolic:
+        """The node's features, in order, laid over the feature axes."""
+        if self.batch == 1:
+            axes = [1 if axis == BATCH else axis for axis in axes]
+        return Symbolic(node, tuple(axes), np.arange(node.width).reshape(feature_shape(axes)), self)
+
+
+@dataclass(frozen=True, eq=False)
+class Symbolic:
+    """`columns` tells which of the node's features each element is; it has size 1 along batch and time.
+
+    So rearranging features makes no nodes until something is computed from them.
+    """
+
+    node: Node
+    axes: Axes
+    columns: Columns
+    run: Run
+
+    def __post_init__(self) -> None:
+        names = [name for axis in self.axes for name in factors(axis)]
+        if names.count(BATCH) > 1:
+            raise Unsupported(MIXES_BATCH)
+        if names.count(TIME) > 1:
+            raise Unsupported("relates every step to every other step")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def steps(self) -> int:
+        return self.run.steps(self.node.clock)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.size(axis) for axis in self.axes)
+
+    def size(self, axis: str | int) -> int:
+        if isinstance(axis, int):
+            return axis
+        return math.prod(self.run.batch if name == BATCH else self.steps for name in factors(axis))
+
+    def vector(self) -> Node:
+        """The features of one step, flattened in the order of the axes."""
+        return take(self.node, self.columns)
+
+    def holding(self, node: Node) -> Symbolic:
+        """A tensor with these axes, whose `vector()` is the node."""
+        return self.run.tensor(node, self.axes)
+
+    def rearranged(self, columns: Columns, axes: Sequence[str | int] | None = None) -> Symbolic:
+        """Other features of the same node. The sizes of the feature axes are taken from `columns`."""
+        named = zip(self.axes if axes is None else axes, columns.shape, strict=True)
+        sized = tuple(axis if isinstance(axis, str) else size for axis, size in named)
+        return replace(self, axes=sized, columns=columns)
+
+    def terminal(self, name: str, batch_position: int = 0) -> Terminal:
+        """The tensor as an output. Merged axes come apart, since the caller chooses their sizes.
+
+        With no BATCH axis, the axis of size 1 nearest to `batch_position` becomes it, or a new one does.
+        """
+        axes = [name for axis in self.axes for name in factors(axis) or [axis]]
+        if BATCH not in axes:
+            if units := [place for place, axis in enumerate(axes) if axis == 1]:
+                axes[min(units, key=lambda place: abs(place - batch_position))] = BATCH
+            else:
+                axes.insert(0, BATCH)
+        return Terminal(name, self.vector(), tuple(axes))
+
+    def permute(self, order: Sequence[int]) -> Symbolic:
+        return self.rearranged(self.columns.transpose(order), [self.axes[place] for place in order])
+
+    def transpose(self, first: int, second: int) -> Symbolic:
+        order = list(range(self.ndim))
+        order[first], order[second] = order[second], order[first]
+        return self.permute(order)
+
+    def move(self, source: int, destination: int) -> Symbolic:
+        order = list(range(self.ndim))
+        order.insert(destination % self.ndim, order.pop(source))
+        return self.permute(order)
+
+    def unsqueeze(self, axis: int) -> Symbolic:
+        axis %= self.ndim + 1
+        return self.rearranged(np.expand_dims(self.columns, axis), (*self.axes[:axis], 1, *self.axes[axis:]))
+
+    def squeeze(self, axes: Sequence[int] | None = None) -> Symbolic:
+        """Drops those of the axes that have size 1."""
+        chosen = range(self.ndim) if axes is None else [axis % self.ndim for axis in axes]
+        return self.reshape([n for place, n in enumerate(self.shape) if n != 1 or place not in chosen])
+
+    def reshape(self, shape: Sequence[int]) -> Symbolic:
+        """One size may be -1. Merging time with features ties the model to one length."""
+        total = math.prod(self.shape)
+        sizes = [total // -math.prod(shape) if size == -1 else int(size) for size in shape]
+        if math.prod(sizes) != total:
+            raise Unsupported(f"reshapes {self.shape} to {tuple(shape)}")
+        if (axes := self._regrouped(sizes)) is not None:
+            return replace(self, axes=axes, columns=self.columns.reshape(feature_shape(axes)))
+        unrolled = self._unrolled()
+        if unrolled is None or unrolled._regrouped(sizes) is None:
+            raise Unsupported(f"{MIXES_BATCH} with their features, by reshaping {self.axes}")
+        return self.time_as_features().reshape(sizes)
+
+    def require_one_length(self) -> None:
+        clock = self.node.clock
+        while isinstance(clock, ResampledClock):
+            clock = clock.parent
+        if isinstance(clock, InputClock) and not clock.required:
+            raise LengthRequired("The model treats steps as features. Give an example of the right length.")
+
+    def time_as_features(self) -> Symbolic:
+        """All steps side by side, which only holds at one length."""
+        self.require_one_length()
+        unrolled = self._unrolled()
+        assert unrolled is not None
+        return unrolled
+
+    def _unrolled(self) -> Symbolic | None:
+        if not is_sequence(self.node.clock):
+            return None
+        x = self.run.tensor(self.vector(), [name for axis in self.axes for name in factors(axis) or [axis]])
+        axes = tuple(x.steps if axis == TIME else axis for axis in x.axes)
+        offsets = np.arange(x.steps).reshape([-1 if axis == TIME else 1 for axis in x.axes]) * x.node.width
+        return Symbolic(Reduce((Window((x.node,), x.steps),), "first"), axes, x.columns + offsets, x.run)
+
+    def _regrouped(self, sizes: Sequence[int]) -> Axes | None:
+        """The axes after a reshape, if batch and time each stay whole and apart from the features."""
+        named: dict[int, str] = {}  # by the number of elements that one pass over the earlier axes has
+        outer = 1
+        for axis in self.axes:
+            for name in factors(axis) or [axis]:
+                if isinstance(name, str):
+                    named[outer] = name
+                outer *= self.size(name)
+        axes: list[str | int] = []
+        outer = 1
+        for size in sizes:
+            names, covered = [], 1
+            while covered < size and outer * covered in named:
+                names.append(named.pop(outer * covered))
+                covered *= self.size(names[-1])
+            if names and covered != size:
+                return None
+            axes.append(MERGED.join(names) or size)
+            outer *= size
+        return None if named else tuple(axes)
+
+
+Operand = Symbolic | NDArray[Any]
+
+
+def factors(axis: str | int) -> list[str | int]:
+    """The batch and time axes in this one; none for features."""
+    return list(axis.split(MERGED)) if isinstance(axis, str) else []
+
+
+def feature_shape(axes: Sequence[str | int]) -> list[int]:
+    return [axis if isinstance(axis, int) else 1 for axis in axes]
+
+
+def constant_tensor(array: NDArray[Any], run: Run) -> Symbolic:
+    return run.tensor(layers.constant(array), array.shape)
+
+
+def along_features(x: Symbolic, axis: int, doing: str) -> Symbolic:
+    """The same tensor, with features on that axis. `doing` words the refusal, as in "sums"."""
+    if x.axes[axis] == TIME and not any(MERGED in str(other) for other in x.axes):
+        return x.time_as_features()
+    if isinstance(x.axes[axis], str):
+        raise Unsupported(f"{doing} along the batch axis, and so {MIXES_BATCH}")
+    return x

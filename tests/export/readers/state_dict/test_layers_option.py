@@ -1,0 +1,280 @@
+"""Each word of --layers computes what PyTorch does."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from edge_gru_export.graph.nodes import Gru
+from saved_networks import Bag, assert_computes, gru, read_file, refusal, run, sequences, simple, token_ids
+
+
+def channels_last(layer, x):
+    return layer(x.transpose(1, 2)).transpose(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("cell", "depth", "bidirectional", "bias"),
+    list(itertools.product([nn.GRU, nn.LSTM, nn.RNN], [1, 12], [False, True], [True, False])),
+)
+def test_recurrent_layers_match_pytorch(save, cell, depth, bidirectional, bias):
+    net = Bag(rnn=cell(4, 5, depth, bias=bias, bidirectional=bidirectional, batch_first=True))
+    source = read_file(save(net.state_dict()), layers="rnn")
+    assert_computes(source, lambda x: net.rnn(x)[0])
+    assert source.parameters == sum(tensor.numel() for tensor in net.parameters())
+    fused = sum(isinstance(node, Gru) for node in source.graph.nodes)
+    assert fused == (depth * (1 + bidirectional) if cell is nn.GRU else 0)
+
+
+@pytest.mark.parametrize("cell", [nn.GRUCell, nn.LSTMCell, nn.RNNCell])
+def test_a_cell_runs_over_time(save, cell):
+    net = Bag(cell=cell(4, 5))
+
+    def forward(x):
+        state = None
+        for step in x.unbind(1):
+            state = net.cell(step, state)
+        return state[0] if cell is nn.LSTMCell else state
+
+    assert_computes(read_file(save(net.state_dict()), layers="cell,last"), forward)
+
+
+def test_an_rnn_can_be_given_relu_and_says_when_tanh_is_taken(save):
+    net = Bag(rnn=nn.RNN(4, 5, nonlinearity="relu", batch_first=True))
+    path = save(net.state_dict())
+    assert_computes(read_file(path, layers="rnn(nonlinearity=relu)"), lambda x: net.rnn(x)[0])
+    assert "tanh" in read_file(path, layers="rnn").notes[0]
+
+
+READOUTS = {
+    "last": lambda y, h: y[:, -1],
+    "first": lambda y, h: y[:, 0],
+    "h_n": lambda y, h: torch.cat([h[-2], h[-1]], -1),
+    "h_n,sum_directions": lambda y, h: h[-2] + h[-1],
+    "sum_directions": lambda y, h: y[..., :6] + y[..., 6:],
+    "mean": lambda y, h: y.mean(1),
+    "max": lambda y, h: y.amax(1),
+    "sum": lambda y, h: y.sum(1),
+    "last + mean + max": lambda y, h: torch.cat([y[:, -1], y.mean(1), y.amax(1)], -1),
+}
+
+
+@pytest.mark.parametrize("words", READOUTS)
+def test_readouts_match_pytorch_and_ignore_padding(save, words):
+    net = Bag(gru=gru(num_layers=2, bidirectional=True))
+    source = read_file(save(net.state_dict()), layers=f"gru,{words}")
+    assert_computes(source, lambda x: READOUTS[words](*net.gru(x)))
+    x = sequences()
+    alone = READOUTS[words](*net.gru(x[1:, :4])).detach().numpy()[0]
+    np.testing.assert_allclose(run(source, x, np.array([9, 4]))[1][: len(alone)], alone, atol=1e-5)
+
+
+def test_last_on_a_bidirectional_layer_points_to_h_n(save):
+    source = read_file(save(Bag(gru=gru(bidirectional=True)).state_dict()), layers="gru,last")
+    assert "h_n" in source.notes[0]
+
+
+FUNCTIONS = {
+    "relu": F.relu,
+    "ReLU6": F.relu6,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "exp": torch.exp,
+    "abs": torch.abs,
+    "elu": F.elu,
+    "elu(0.5)": lambda x: F.elu(x, 0.5),
+    "selu": F.selu,
+    "gelu": F.gelu,
+    "gelu(approximate='tanh')": lambda x: F.gelu(x, approximate="tanh"),
+    "swish": F.silu,
+    "mish": F.mish,
+    "LeakyReLU": F.leaky_relu,
+    "leaky_relu(0.2)": lambda x: F.leaky_relu(x, 0.2),
+    "softplus(beta=2)": lambda x: F.softplus(x, 2),
+    "softsign": F.softsign,
+    "hardtanh(-0.1, 0)": lambda x: F.hardtanh(x, -0.1, 0),
+    "hardsigmoid": F.hardsigmoid,
+    "hardswish": F.hardswish,
+    "logsigmoid": F.logsigmoid,
+    "softmax": lambda x: x.softmax(-1),
+    "log-softmax": lambda x: x.log_softmax(-1),
+    "dropout(0.5)": lambda x: x,
+    "add(2),divide(-4)": lambda x: (x + 2) / -4,
+    "flatten(steps=9)": lambda x: x.flatten(1),
+    "max_pool(2)": lambda x: channels_last(nn.MaxPool1d(2), x),
+    "MaxPool1d(3, 2, 1)": lambda x: channels_last(nn.MaxPool1d(3, 2, 1), x),
+    "max_pool(2, ceil_mode=True)": lambda x: channels_last(nn.MaxPool1d(2, ceil_mode=True), x),
+    "avg_pool(3, stride=1, padding=1)": lambda x: channels_last(nn.AvgPool1d(3, 1, 1), x),
+    "avg_pool(3,2,1,count_include_pad=false)": lambda x: channels_last(
+        nn.AvgPool1d(3, 2, 1, False, False), x
+    ),
+    "channels_first": lambda x: x.transpose(1, 2),
+}
+
+
+@pytest.mark.parametrize("words", FUNCTIONS)
+def test_operations_match_pytorch_and_their_recorded_text_reads_back(save, words):
+    net, forward = simple()
+    path = save(net.state_dict())
+    source = read_file(path, layers=f"gru,fc,multiply(8),{words}")
+    for each in (source, read_file(path, layers=source.layers)):
+        assert_computes(each, lambda x: FUNCTIONS[words](8 * forward(x)))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"padding": 2, "stride": 2},
+        {"padding": "same", "dilation": 3},
+        {"padding": "valid", "groups": 2, "bias": False},
+        {"padding": 1, "padding_mode": "reflect"},
+        {"padding": 2, "padding_mode": "circular"},
+    ],
+)
+def test_convolutions_take_pytorchs_settings(save, settings):
+    net = Bag(conv=nn.Conv1d(4, 8, 4, **settings), gru=gru(8))
+    words = ", ".join(f"{name}={value}" for name, value in settings.items() if name != "bias")
+    source = read_file(save(net.state_dict()), layers=f"conv({words}),relu,gru")
+    assert_computes(source, lambda x: net.gru(channels_last(net.conv, x).relu())[0])
+
+
+def test_a_causal_convolution_on_a_channels_first_input(save):
+    net = Bag(conv=nn.Conv1d(4, 8, 3, dilation=2), gru=gru(8))
+    source = read_file(save(net.state_dict()), layers="channels_first,conv(causal,dilation=2),gru")
+    assert_computes(
+        source, lambda x: net.gru(net.conv(F.pad(x, (4, 0))).transpose(1, 2))[0], sequences(2, 4, 9)
+    )
+
+
+@pytest.mark.parametrize(
+    ("layer", "word"),
+    [
+        (nn.BatchNorm1d(6), "norm"),
+        (nn.BatchNorm1d(6, eps=0.1, affine=False), "norm(eps=0.1)"),
+        (nn.LayerNorm(6, eps=0.1), "norm(0.1)"),
+        (nn.LayerNorm(6, bias=False), "norm"),
+        (nn.RMSNorm(6), "norm(kind=rms_norm)"),
+        (nn.PReLU(), "norm"),
+        (nn.PReLU(6), "norm(kind=prelu)"),
+    ],
+)
+def test_norms_and_prelu_match_pytorch(save, layer, word):
+    net = Bag(gru=gru(), norm=layer)
+    source = read_file(save(net.state_dict()), layers=f"gru,last,{word}")
+    assert_computes(source, lambda x: net.norm(net.gru(x)[0][:, -1]))
+
+
+def test_a_group_norm_is_not_taken_for_a_layer_norm(save):
+    assert "'gn'" in refusal(save(Bag(gru=gru(), gn=nn.GroupNorm(2, 6)).state_dict()), layers="gru,last,gn")
+
+
+def test_an_embedding_can_serve_as_the_head_too(save):
+    net = Bag(embedding=nn.Embedding(11, 6), gru=gru(6))
+    source = read_file(save(net.state_dict()), layers="embedding,gru,embedding")
+    assert_computes(source, lambda x: net.gru(net.embedding(x))[0] @ net.embedding.weight.T, token_ids(11))
+
+
+def test_a_square_matrix_can_be_declared_an_embedding(save):
+    net = Bag(table=nn.Embedding(4, 4), gru=gru())
+    source = read_file(save(net.state_dict()), layers="table(kind=embedding),gru")
+    assert_computes(source, lambda x: net.gru(net.table(x))[0], token_ids(4))
+
+
+def test_learned_start_states_may_lie_outside_plus_and_minus_one(save):
+    starts = {name: nn.Parameter(torch.empty(4, 1, 5)) for name in ("h0", "c0")}
+    net = Bag(lstm=nn.LSTM(4, 5, 2, bidirectional=True, batch_first=True), **starts)
+    net.h0.data *= 5
+    source = read_file(save(net.state_dict()), layers="lstm(start=h0,start_cell=c0)")
+    assert_computes(source, lambda x: net.lstm(x, (net.h0.repeat(1, 2, 1), net.c0.repeat(1, 2, 1)))[0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " GRU , Last,ReLU , FC ",
+        "gru last relu fc",
+        "gru -> last_step -> nn.ReLU() -> self.fc,",
+        "['gru', 'last', 'relu', 'fc']",
+        "gru，last，F.relu，dropout1，fc",
+    ],
+)
+def test_spelling_is_free(save, text):
+    assert read_file(save(simple()[0].state_dict()), layers=text).layers == "gru,last,relu,fc"
+
+
+def test_a_layer_named_like_an_operation_leaves_the_operation_within_reach(save):
+    net = Bag(gru=gru(), last=nn.Linear(6, 3))
+    source = read_file(save(net.state_dict()), layers="gru,F.last,last")
+    assert_computes(source, lambda x: net.last(net.gru(x)[0][:, -1]))
+    assert source.layers == "gru,F.last,last"
+
+
+def test_a_tensor_named_like_an_operation_does_not_hide_it(save):
+    net = Bag(gru=gru(), mean=nn.Parameter(torch.empty(1, 1, 4)))
+    source = read_file(save(net.state_dict()), layers="subtract(mean),gru,mean")
+    assert_computes(source, lambda x: net.gru(x - net.mean)[0].mean(1))
+
+
+def test_a_sequential_with_a_gap_cannot_be_named_as_a_whole(save):
+    net = Bag(gru=gru(), head=nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3)))
+    assert "what head.1 is" in refusal(save(dict(net.state_dict())), layers="gru,head")
+
+
+def test_time_first_layout_moves_both_ends(save):
+    net = Bag(gru=gru(batch_first=False), fc=nn.Linear(6, 3))
+    path = save(net.state_dict())
+    assert_computes(read_file(path, layout="time-first"), lambda x: net.fc(net.gru(x)[0]))
+    source = read_file(path, layout="time-first", layers="gru,last,fc")
+    assert_computes(source, lambda x: net.fc(net.gru(x)[0][-1]))
+    assert "x = x[-1]" in source.forward
+    assert not source.layout_assumed and not source.forward_assumed
+
+
+def test_every_tensor_is_used_or_declared_unused(save):
+    net, forward = simple()
+    path = save(net.state_dict() | {"criterion.weight": torch.ones(3), "steps": torch.ones(2)})
+    assert "leaves out fc, criterion, steps" in refusal(path, layers="gru")
+    assert_computes(read_file(path, layers="gru,fc,unused(criterion),unused(steps)"), forward)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("gru,lst,fc", "Did you mean 'last'?"),
+        ("fc,gru", "'gru' takes 4 features but gets 3"),
+        ("gru,fc,fc", "'fc' takes 6 features but gets 3"),
+        ("last,gru,fc", "needs a sequence"),
+        ("gru,last,mean,fc", "needs a sequence"),
+        ("fc", "names no recurrent layer"),
+        ("gru,fc,h_n", "no recurrent layer just before"),
+        ("gru,sum_directions,fc", "no bidirectional layer"),
+        ("gru,fc(3", "cannot read"),
+        ("gru,fc,relu(3)", "has no settings"),
+        ("gru,fc,elu(beta=1)", "Its settings are alpha"),
+        ("gru,fc,elu(much)", "Give a number"),
+        ("gru,fc,softmax(dim=1)", "not over the features"),
+        ("gru,max_pool,fc", "kernel_size"),
+        ("gru,max_pool(60000),fc", "the limit is"),
+        ("gru,flatten,fc", "the length of the input"),
+        ("gru,channels_first,fc", "first or last"),
+        ("gru(start=h0),fc", "lone tensors"),
+        ("gru,fc,unused(other)", "the file's layers or tensors"),
+    ],
+)
+def test_mistakes_are_named(save, text, cause):
+    assert cause in refusal(save(simple()[0].state_dict()), layers=text)
+
+
+@pytest.mark.parametrize("lost", ["gru.bias_hh_l1", "gru.weight_ih_l0_reverse", "_l1"])
+def test_a_stack_with_a_tensor_or_a_layer_missing_is_refused(save, lost):
+    weights = Bag(gru=gru(num_layers=3, bidirectional=True)).state_dict()
+    assert "lacks" in refusal(save({key: value for key, value in weights.items() if lost not in key}))
+
+
+def test_an_lstm_with_a_projection_is_refused_by_name(save):
+    assert "proj_size" in refusal(save(Bag(lstm=nn.LSTM(4, 6, proj_size=3)).state_dict()))

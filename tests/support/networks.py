@@ -1,0 +1,181 @@
+"""Small random graphs, and a plain way into the runtime that does not go through the quantizer."""
+
+import numpy as np
+
+from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock
+from edge_gru_export.graph.matrices import RESIDUAL_STEPS, Quantized, matrices, representable
+from edge_gru_export.writer import serialize
+from edge_gru_kernels.model import load
+
+
+def graph_of(inputs, outputs):
+    def terminal(name, node):
+        time = () if node.clock == PER_SEQUENCE else ("time",)
+        features = () if getattr(node, "tokens", 0) else (node.width,)
+        return g.Terminal(name, node, ("batch", *time, *features))
+
+    return g.Graph(
+        tuple(terminal(f"x{index}", node) for index, node in enumerate(inputs)),
+        tuple(terminal(f"y{index}", node) for index, node in enumerate(outputs)),
+    )
+
+
+def round_matrix(weight, fine_rows):
+    scales = representable(np.abs(weight).max(1) / 127)
+    steps = weight / scales[:, None]
+    rounded = np.rint(steps)
+    residual = np.rint((steps - rounded)[fine_rows] * RESIDUAL_STEPS).clip(-127, 127).astype(np.int8)
+    return Quantized(rounded.astype(np.int8), scales, residual if len(residual) else None, fine_rows.start)
+
+
+def file_of(graph, rng=None, **extras):
+    """With a residual on every row, so that only the arithmetic errs; or, given `rng`, on a random run."""
+    quantized = []
+    for matrix in matrices(graph):
+        rows = len(matrix.weight)
+        start, stop = (0, rows) if rng is None else sorted(rng.integers(0, rows + 1, 2) * rng.integers(2))
+        quantized.append(round_matrix(matrix.weight, slice(int(start), int(stop))))
+    return serialize(graph, quantized, **extras)
+
+
+def model_of(graph, backend=None):
+    return load(file_of(graph), backend)
+
+
+def cell(rng, inputs, hidden, gates=3, reverse=False, scale=1.0, name="cell"):
+    rows = gates * hidden
+    tensors = [rng.uniform(-scale, scale, (rows, width)) * 2 / np.sqrt(width) for width in (inputs, hidden)]
+    return cells.Cell(name, *tensors, *rng.uniform(-0.5, 0.5, (2, rows)), reverse)
+
+
+def dense(rng, x, width, name="fc"):
+    return layers.dense(x, rng.normal(0, x.width**-0.5, (width, x.width)), rng.normal(0, 0.3, width), name)
+
+
+def gru(rng, x, hidden, reset="after", reverse=False, scale=1.0, name="gru", **options):
+    return cells.gru(
+        x,
+        cell(rng, x.width, hidden, 2 if reset == "none" else 3, reverse, scale, name),
+        reset=reset,
+        **options,
+    )
+
+
+def plain_gru(rng, inputs=5, hidden=20, outputs=3):
+    x = g.Input((), inputs)
+    return graph_of([x], [dense(rng, gru(rng, x, hidden), outputs)])
+
+
+def _cells(rng, x, hidden):
+    offset, shift = rng.normal(0, 2, x.width).astype(np.float32), rng.integers(-2, 1, x.width)
+    x = g.Input((), x.width, offset=offset, shift=shift)
+    start = layers.constant(rng.uniform(-3, 3, hidden))
+    y = gru(rng, gru(rng, gru(rng, x, hidden, start=start), hidden, "before"), hidden, "none")
+    clamped = g.Gru(y.sources, y.gate_weight, y.candidate_weight, y.candidate_bias, "none", clamp=(0.3, 0.6))
+    return [x], [clamped, g.Softmax((dense(rng, g.Reduce((clamped,), "last"), 7),), log=True)]
+
+
+def _loops(rng, x, hidden):
+    h, c = cells.lstm(x, cell(rng, x.width, hidden, 4), (None, layers.constant(rng.normal(0, 5, hidden))))
+    hard = gru(
+        rng,
+        layers.concat([h, x]),
+        hidden,
+        "before",
+        scale=0.5,
+        gate=lambda v: layers.activation(v, "hard_sigmoid"),
+        candidate=lambda v: layers.activation(v, "relu"),
+    )
+    lag = g.Delay((), hidden, x.clock, 3, group="lag")
+    lag.connect(hard)
+    return [x], [cells.rnn(lag, cell(rng, hidden, hidden, 1, scale=0.5)), c]
+
+
+def _functions(rng, x, hidden):
+    y = dense(rng, x, hidden + 3)
+    kinds = [
+        "relu",
+        "sigmoid",
+        "tanh",
+        "exp",
+        "elu",
+        "gelu",
+        "mish",
+        "silu",
+        "softplus",
+        "softsign",
+        "hard_swish",
+    ]
+    found = [layers.activation(y, kind) for kind in kinds]
+    norms = [
+        layers.layer_norm(y, rng.normal(1, 0.1, y.width), 0.2, centre=centre) for centre in (True, False)
+    ]
+    return [x], [*found, *norms, g.Softmax((y,)), layers.combine("multiply", y, layers.columns(y, 1, 2))]
+
+
+def _tokens(rng, x, hidden):
+    ids, side = g.Input((), 1, tokens=11), g.Input((), 3, PER_SEQUENCE)
+    folded = g.Embedding((ids,), rng.normal(0, 1, (11, 3 * hidden)))
+    first = g.Gru(
+        (folded,),
+        *np.split(rng.normal(0, hidden**-0.5, (3 * hidden, hidden)), [2 * hidden]),
+        np.zeros(hidden),
+    )
+    words = g.Embedding((ids,), rng.normal(0, 1, (11, x.width)))
+    return [ids, side], [gru(rng, layers.concat([words, first, side]), hidden)]
+
+
+def _pooling(rng, x, hidden):
+    both = layers.concat([gru(rng, x, hidden), gru(rng, x, hidden, reverse=True)])
+    back, _ = cells.lstm(both, cell(rng, both.width, hidden, 4, reverse=True))
+    weights = layers.softmax_over_time(dense(rng, both, 1))
+    attended = g.Reduce((layers.combine("multiply", weights, both),), "sum")
+    pools = [g.Reduce((back,), kind) for kind in ("first", "last", "max")]
+    return [x], [both, attended, layers.mean_over_time(back), *pools]
+
+
+def _windows(rng, x, hidden):
+    def conv(source, **options):
+        window = g.Window((source,), 3, **options)
+        return layers.conv1d(
+            window, rng.normal(0, 0.3, (hidden, source.width, 3)), rng.normal(0, 0.3, hidden)
+        )
+
+    padded = [
+        conv(x, before=2, after=2, dilation=2, padding=padding)
+        for padding in ("zeros", "replicate", "reflect", "circular")
+    ]
+    strided = layers.max_pool(g.Window((conv(padded[0], stride=2, after=2, anchor="centre"),), 2, 2))
+    return [x], [*padded, strided, g.Window((x,), anchor="end", limit=4), g.Window((x,), anchor="mirror")]
+
+
+def _decoder(rng, x, hidden):
+    summary = dense(rng, g.Reduce((gru(rng, x, hidden),), "last"), hidden)
+    prompt = g.Input((), 2, InputClock("prompt"))
+    unrolled = cells.rnn(g.Repeat((summary,), FixedClock(3)), cell(rng, hidden, hidden, 1), summary)
+    return [x, prompt], [gru(rng, prompt, hidden, start=summary), unrolled]
+
+
+STREAMING = {"cells": _cells, "loops": _loops, "functions": _functions, "tokens": _tokens}
+FAMILIES = {**STREAMING, "pooling": _pooling, "windows": _windows, "decoder": _decoder}
+
+
+def network(family, rng, inputs=5, hidden=20):
+    """Between them, the families use every operation."""
+    return graph_of(*FAMILIES[family](rng, g.Input((), inputs), hidden))
+
+
+def rows_for(graph, rng, batch, steps):
+    def rows(node):
+        length = {PER_SEQUENCE: 1, InputClock(): steps}.get(node.clock, 6)
+        if node.tokens:
+            return rng.integers(0, node.tokens, (batch, length, 1))
+        return rng.normal(0, 1, (batch, length, node.width)).astype(np.float32)
+
+    return [rows(terminal.node) for terminal in graph.inputs]
+
+
+def snr(reference, actual):
+    return 10 * np.log10(np.mean(np.square(reference)) / (np.mean(np.square(reference - actual)) + 1e-300))
