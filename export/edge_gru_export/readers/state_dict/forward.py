@@ -89,7 +89,7 @@ class Forward:
             self.kind,
             as_code(steps, self.builder.layout),
             sum(part.size for part in self.builder.used(steps)),
-            self.builder.text(steps),
+            layers=self.builder.text(steps),
             layout_assumed=self.layout_assumed and steps[0].kind != "channels_first",
         )
 
