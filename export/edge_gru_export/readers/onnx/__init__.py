@@ -14,6 +14,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers.onnx import streaming
+from edge_gru_export.readers.onnx.calling import Caller
 from edge_gru_export.readers.onnx.checking import Checker
 from edge_gru_export.readers.onnx.constants import Budget, Constant
 from edge_gru_export.readers.onnx.files import open_model
@@ -25,6 +26,7 @@ from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.tracing import trials
 from edge_gru_export.tracing.agreement import falling_lengths
+from edge_gru_export.tracing.original import Original
 from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.tensor import MERGED
@@ -37,7 +39,7 @@ _MAX_LISTED = 16
 
 @dataclass(frozen=True)
 class _Followed:
-    graph: Graph
+    original: Original
     notes: tuple[str, ...]
 
 
@@ -49,7 +51,7 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
             model, notes = cut_out(program, options.only, options.layout)
             program = prepare(path, model)
         followed = _search(program, options.layout)
-    graph = followed.graph
+    graph = followed.original.graph
     trials.check_layout(path, graph, options.layout)
     if options.only:
         notes.append(
@@ -60,6 +62,7 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
         "ONNX model",
         describe_graph(graph),
         program.parameters(),
+        followed.original.run,
         notes=(*followed.notes, *notes),
         files=frozenset(files),
     )
@@ -139,7 +142,9 @@ def _single_step(
     note = (
         f"The file computes one step. The model runs it over {graph.inputs[0].port.describe()}, with {pairs}."
     )
-    return _Followed(graph, (note, *trials.state_notes(list(inputs), graph)))
+    call = Caller(program, plan, graph, {**inputs, **outputs}, states).steps
+    original = Original(str(program.path), graph, call, _only_batch(plan))
+    return _Followed(original, (note, *trials.state_notes(list(inputs), graph)))
 
 
 def _whole_sequences(
@@ -158,7 +163,9 @@ def _whole_sequences(
     is_thawed = plan.is_frozen and not plan.is_fixed
     if is_thawed and _may_hold_the_length(graph, follower.run):
         raise s.LengthRequired(f"{program.path} may have its length written into it")
-    Checker(program, plan, graph).check_sequences(dict(_frozen_shapes(follower)) if is_thawed else {})
+    thawed = dict(_frozen_shapes(follower)) if is_thawed else {}
+    Checker(program, plan, graph).check_sequences(thawed)
+    call = Caller(program, plan, graph, outputs, thawed=thawed).sequences
     graph = s.fold_constants(trials.own_states(graph))
     notes = trials.state_notes(list(inputs), graph)
     if plan.lengths:
@@ -167,7 +174,12 @@ def _whole_sequences(
         notes.append(
             f"The file only holds at {plan.clocks[plan.main].required} steps, so the model takes no others."
         )
-    return _Followed(graph, tuple(notes))
+    original = Original(str(program.path), graph, call, _only_batch(plan), bool(plan.lengths))
+    return _Followed(original, tuple(notes))
+
+
+def _only_batch(plan: Plan) -> int:
+    return plan.stated(BATCH) or int(plan.batch == 1)
 
 
 def _batch_position(y: s.Symbolic, main: Port) -> int:

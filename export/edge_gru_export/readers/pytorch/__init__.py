@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import nn
 
-from edge_gru_export.graph.nodes import Graph, Terminal
+from edge_gru_export.graph.nodes import Array, Graph, Terminal
+from edge_gru_export.measure.samples import Samples
 from edge_gru_export.readers.pytorch.copies import OnCpu, copy_module
-from edge_gru_export.readers.pytorch.following import Followed
+from edge_gru_export.readers.pytorch.following import Followed, call_module
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.search import search
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import Layout, ReadOptions, Source
+from edge_gru_export.tracing.original import Original
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.trials import check_layout
 from edge_gru_kernels.errors import EdgeGruError
@@ -28,18 +31,35 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     """The module itself is never run or changed."""
     part = _chosen(module, options.only)
     example = None if part is not _unwrapped(module) else options.example
-    # forward() is called many times, and what it prints must not end up among a command's results.
+    with _contained():
+        private = _private_copy(part)
+        with OnCpu():
+            followed = search(Guesser(private, example, options.layout))
+    graph = _over_time(followed.graph, options.layout) if followed.plan.feedback else followed.graph
+    name = f"{type(part).__name__}.forward"
+    check_layout(name, graph, options.layout)
+    notes = tuple(_notes(private, followed, graph, inferred=example is None))
+    plan = followed.plan
+    call = partial(call_module, private, followed)
+    original = Original(name, followed.graph, call, plan.batch * plan.fixed_batch, plan.is_ragged)
+
+    def run(samples: Samples) -> Sequence[Array]:
+        with _contained(), OnCpu():
+            return original.run(samples)
+
+    size = sum(followed.used.values())
+    return Source(
+        graph, "PyTorch module", describe_graph(graph), size, run, padding_id=plan.padding_id, notes=notes
+    )
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """forward() is called many times, and what it prints must not end up among a command's results."""
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()), torch.random.fork_rng([]):
         warnings.simplefilter("ignore")
         with torch.inference_mode(False), torch.no_grad():
-            private = _private_copy(part)
-            with OnCpu():
-                followed = search(Guesser(private, example, options.layout))
-    graph = _over_time(followed.graph, options.layout) if followed.plan.feedback else followed.graph
-    check_layout(f"{type(part).__name__}.forward", graph, options.layout)
-    notes = tuple(_notes(private, followed, graph, inferred=example is None))
-    size, padding_id = sum(followed.used.values()), followed.plan.padding_id
-    return Source(graph, "PyTorch module", describe_graph(graph), size, padding_id=padding_id, notes=notes)
+            yield
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:

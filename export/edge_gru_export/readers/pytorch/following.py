@@ -15,9 +15,10 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.nodes import Graph, Input, Node, Terminal
 from edge_gru_export.readers.pytorch.copies import Attribute, clear, kept_tensors, scratch_copy
 from edge_gru_export.readers.pytorch.nested import leaves, named_leaves
-from edge_gru_export.readers.pytorch.plan import Plan, Trial, arguments, random_trial, run_plan
+from edge_gru_export.readers.pytorch.plan import Plan, Trial, arguments, random_trial, run_plan, state_parts
 from edge_gru_export.readers.pytorch.tracer import Refused, Tracer, batch_axis
 from edge_gru_export.tracing.agreement import DoesNotRun
+from edge_gru_export.tracing.original import Lengths, Rows, as_rows
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -50,6 +51,19 @@ def run_copy(
     after = kept_tensors(copy)
     changed = [name for name in before if not all(map(_is_same, before[name], after.get(name, [])))]
     return [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)], tuple(changed)
+
+
+def call_module(module: nn.Module, followed: Followed, inputs: Rows, lengths: Lengths | None) -> Rows:
+    plan, graph = followed.plan, followed.graph
+    starts = {end.name: end.port.from_rows(inputs[end.name]) for end in graph.inputs[len(plan.data) :]}
+    trial = Trial(tuple(inputs[name] for name in plan.data), lengths, starts)
+    tensors, _ = run_copy(module, plan, trial, followed.cleared)
+    if len(tensors) <= max(followed.results):
+        raise DoesNotRun("it returns fewer tensors")
+    return {
+        end.name: as_rows(end.port, tensors[place].detach().double().numpy(), len(trial.rows[0]))
+        for end, place in zip(graph.outputs, followed.results, strict=True)
+    }
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
@@ -129,13 +143,11 @@ def _data_inputs(
 def _state_inputs(tracer: Tracer, plan: Plan, values: Mapping[str, Any]) -> Iterator[tuple[Terminal, Node]]:
     """Each tensor of each state argument as an input, with its start value."""
     for name in plan.states:
-        parts = [leaf for leaf in leaves(values[name]) if isinstance(leaf, Tensor)]
-        for place, part in enumerate(parts):
+        for label, part in state_parts(name, values[name]).items():
             axis = batch_axis(part.shape, plan.batch)
             if axis is None and plan.batch > 1:
                 raise DoesNotRun(f"the state '{name}' has no batch axis")
             start = layers.constant((part if axis is None else part.select(axis, 0)).numpy())
-            label = name if len(parts) == 1 else f"{name}_{place}"
             axes = [BATCH if position == axis else size for position, size in enumerate(part.shape)]
             value = tracer.run.tensor(Input((), start.width, PER_SEQUENCE, name=label), axes)
             tracer.bind(part, value)

@@ -88,11 +88,11 @@ class Guesser:
                     for steps in (
                         self._lengths(data) if fixed_length else _free_lengths(free_steps, len(data))
                     ):
-                        yield Plan(roles, positional, size, steps, fixed_length)
+                        yield Plan(roles, positional, size, steps, fixed_length, size != batch)
                 elif not fixed_length:
                     steps = (free_steps[0],) * len(data)
-                    yield Plan(roles, positional, size, steps, feedback="last")
-                    yield Plan(roles, positional, size, steps)
+                    yield Plan(roles, positional, size, steps, False, size != batch, "last")
+                    yield Plan(roles, positional, size, steps, False, size != batch)
 
     def _is_state(self, parameter: inspect.Parameter) -> bool:
         return bool(_STATE.search(parameter.name)) and parameter.default is None

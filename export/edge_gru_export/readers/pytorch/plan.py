@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -59,6 +59,7 @@ class Plan:
     batch: int
     steps: tuple[int, ...]  # for each Data; inputs with equal numbers share a clock
     fixed_length: bool = False
+    fixed_batch: bool = False
     feedback: Feedback | None = None  # set if forward() computes one step
     padding_id: int | None = None  # set if forward() counts the lengths of its first input from this id
 
@@ -90,6 +91,7 @@ class Trial:
 
     rows: tuple[NDArray[Any], ...]
     lengths: NDArray[np.int64] | None = None
+    starts: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # for states that stayed inputs
 
     def describe(self) -> str:
         batch, steps, _ = self.rows[0].shape
@@ -138,9 +140,18 @@ def arguments(module: nn.Module, plan: Plan, trial: Trial) -> dict[str, Any]:
                 values[name] = torch.tensor(mask.reshape(mask.shape + (1,) * role.trailing), dtype=role.dtype)
             case State():
                 values[name] = role.start(module, batch)
+                for label, part in state_parts(name, values[name]).items():
+                    if label in trial.starts:
+                        part.copy_(torch.tensor(trial.starts[label]).reshape(part.shape))
             case Fixed():
                 values[name] = role.value
     return values
+
+
+def state_parts(name: str, state: Any) -> dict[str, Tensor]:
+    """The tensors of a state argument, by their names as inputs."""
+    parts = [leaf for leaf in leaves(state) if isinstance(leaf, Tensor)]
+    return {name if len(parts) == 1 else f"{name}_{place}": part for place, part in enumerate(parts)}
 
 
 def run_plan(module: nn.Module, plan: Plan, values: Mapping[str, Any]) -> Any:
