@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 import edge_gru
-from edge_gru.reports import wording
+from edge_gru.reports import formatting
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
 from edge_gru_export.bundle.targets import words
 
@@ -117,9 +117,9 @@ def _shape(text: str) -> tuple[int, int]:
 )
 def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> None:
     click.echo("Emulated instructions in one step, at -Ofast, with --scales tensor. They are not cycles.\n")
-    click.echo(wording.table(_counts(shapes, targets)))
+    click.echo(formatting.table(_counts(shapes, targets)))
     click.echo("\nBytes, at -O2.\n")
-    click.echo(wording.table(_sizes(targets)))
+    click.echo(formatting.table(_sizes(targets)))
 
 
 if __name__ == "__main__":

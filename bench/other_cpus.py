@@ -17,7 +17,7 @@ import click
 
 import edge_gru_kernels
 from device import exported
-from edge_gru.reports import wording
+from edge_gru.reports import formatting
 from edge_gru_export.bundle import TARGETS
 from edge_gru_export.bundle.targets import words
 
@@ -71,7 +71,7 @@ def _rows(target: str, backends: Sequence[str], measure: Measure, form: str) -> 
 
 def _report(title: str, target: str, backends: Sequence[str], measure: Measure, form: str) -> None:
     table = [["Input x hidden", "Call", "scalar", *backends], *_rows(target, backends, measure, form)]
-    click.echo(f"{title}\n\n{wording.table(table)}\n")
+    click.echo(f"{title}\n\n{formatting.table(table)}\n")
 
 
 @click.command(help=__doc__)

@@ -10,7 +10,7 @@ from edge_gru.api.models import ModelLike, as_model, floor_of
 from edge_gru.api.reference import ReferenceLike
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
-from edge_gru.reports import wording
+from edge_gru.reports import model_text
 from edge_gru.reports.accuracy_text import describe
 from edge_gru_export.measure.metrics import Metric
 
@@ -38,6 +38,6 @@ def assert_accuracy(
         min_snr = floor_of(loaded)
     found = check(loaded, data, reference, min_snr=min_snr, max_drop=max_drop, metric=metric, **selection)
     if not found.passed:
-        assumption = wording.assumption(loaded.record, wording.python_remedies)
+        assumption = model_text.assumption(loaded.record, model_text.python_remedies)
         raise AssertionError("\n\n".join(filter(None, [found.failures[0], assumption, describe(found)])))
     return found

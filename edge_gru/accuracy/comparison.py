@@ -16,7 +16,7 @@ from edge_gru.api.running import output_shapes, run_samples
 from edge_gru.data.samples import Data, load_samples
 from edge_gru.data.scaling import scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.reports import wording
+from edge_gru.reports import accuracy_text, formatting
 from edge_gru.reports.accuracy_text import contradiction
 from edge_gru_export.measure import metrics
 from edge_gru_export.progress import Progress, no_progress
@@ -109,4 +109,4 @@ def _judged(found: Comparison, min_snr: float | None, max_drop: float | None) ->
 
 
 def _worsening(change: MetricChange) -> str:
-    return f"{wording.METRICS[change.metric]} is {wording.significant(change.drop_percent)}% worse"
+    return f"{accuracy_text.METRICS[change.metric]} is {formatting.significant(change.drop_percent)}% worse"

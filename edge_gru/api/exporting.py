@@ -14,7 +14,7 @@ from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.reports import wording
+from edge_gru.reports import model_text
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.source import Layout, ReadOptions
@@ -115,7 +115,7 @@ def export(
 
     if output is not None:
         write_atomically(output, exported.data)
-    if assumption := wording.assumption(exported.record, wording.python_remedies):
+    if assumption := model_text.assumption(exported.record, model_text.python_remedies):
         warnings.warn(assumption, AssumedForwardWarning, stacklevel=2)
     return exported
 

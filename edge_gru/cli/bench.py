@@ -8,7 +8,7 @@ import click
 
 from edge_gru.api import timing
 from edge_gru.cli import console, options
-from edge_gru.reports import speed_text, wording
+from edge_gru.reports import formatting, speed_text
 from edge_gru_kernels.model import load
 
 
@@ -55,8 +55,8 @@ def bench(
         console.say_json({**asdict(found), "forward_assumed": loaded.record.get("forward_assumed", False)})
     else:
         latency = (
-            f"Latency of one {found.latency_of}\n{wording.table(speed_text.latency_table(found), left=1)}"
+            f"Latency of one {found.latency_of}\n{formatting.table(speed_text.latency_table(found), left=1)}"
         )
-        table = wording.table(speed_text.throughput_table(found))
-        rates = f"Throughput on sequences of {wording.count(found.length, 'step')}\n{table}"
+        table = formatting.table(speed_text.throughput_table(found))
+        rates = f"Throughput on sequences of {formatting.count(found.length, 'step')}\n{table}"
         console.say("\n\n".join([speed_text.caption(found), latency, rates, *found.notes]))

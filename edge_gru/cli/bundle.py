@@ -9,7 +9,7 @@ import click
 
 from edge_gru.api import bundling
 from edge_gru.cli import console, options
-from edge_gru.reports import memory_text, wording
+from edge_gru.reports import formatting, memory_text
 from edge_gru_export.bundle import TARGETS
 
 
@@ -37,7 +37,7 @@ def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywor
     if as_json:
         console.say_json(asdict(made))
         return
-    steps = wording.count(made.max_steps, "step")
+    steps = formatting.count(made.max_steps, "step")
     call = "a step at a time" if made.can_stream else f"a whole sequence at a call, with room for {steps}"
     lines = [("Model", f"{made.name}, {call}")]
     if others := [name for name in made.models if name != made.name]:
@@ -46,4 +46,4 @@ def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywor
         lines += memory_text.target_fields(made.memory)
     test = ["make", "-C", str(output), "test", *([f"TARGET={target}"] if target else [])]
     lines += [("Test it", shlex.join(test)), ("Use it", f"see {output / 'README.md'}")]
-    console.say(f"Wrote {wording.count(len(made.files), 'file')} to {output}\n{wording.fields(lines)}")
+    console.say(f"Wrote {formatting.count(len(made.files), 'file')} to {output}\n{formatting.fields(lines)}")

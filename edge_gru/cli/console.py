@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from edge_gru.reports import wording
+from edge_gru.reports import formatting, model_text
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
 
@@ -29,8 +29,8 @@ def say_json(value: object) -> None:
     click.echo(json.dumps(_finite(value), indent=2, default=str))
 
 
-def say_assumption(model: Model, err: bool = False, remedy: wording.Remedy | None = None) -> None:
-    if text := wording.assumption(model.record, remedy or wording.command_remedies()):
+def say_assumption(model: Model, err: bool = False, remedy: model_text.Remedy | None = None) -> None:
+    if text := model_text.assumption(model.record, remedy or model_text.command_remedies()):
         say(text + "\n", err)
 
 
@@ -66,7 +66,7 @@ def progress_bars() -> Iterator[Progress]:
 
 def _ask(question: str, answers: Sequence[str]) -> int:
     say(question, err=True)
-    say(wording.fields([(f"{number}.", answer) for number, answer in enumerate(answers, 1)]), err=True)
+    say(formatting.fields([(f"{number}.", answer) for number, answer in enumerate(answers, 1)]), err=True)
     return int(click.prompt("Answer", type=click.IntRange(1, len(answers)), err=True)) - 1
 
 

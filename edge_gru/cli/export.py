@@ -8,7 +8,7 @@ import click
 
 from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
-from edge_gru.reports import wording
+from edge_gru.reports import formatting, model_text
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 
 
@@ -64,11 +64,11 @@ def export(source: Path, output: Path | None, as_json: bool, **keywords: Any) ->
     with console.progress_bars() as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore", exporting.AssumedForwardWarning)  # the summary leads with it
         model = exporting.export(source, output, ask=console.asker(), progress=progress, **keywords)
-    console.say_assumption(model, as_json, wording.command_remedies(str(source), _kept_options()))
+    console.say_assumption(model, as_json, model_text.command_remedies(str(source), _kept_options()))
     if as_json:
         console.say_json({"output": str(output), **description(model)})
     else:
-        console.say(f"Wrote {output}\n{wording.fields(wording.overview(model))}")
+        console.say(f"Wrote {output}\n{formatting.fields(model_text.overview(model))}")
 
 
 def _kept_options() -> list[str]:

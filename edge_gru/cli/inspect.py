@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edge_gru.cli import console, options
-from edge_gru.reports import wording
+from edge_gru.reports import formatting, model_text
 from edge_gru_kernels.model import Model, load
 
 
@@ -23,13 +23,13 @@ def inspect(path: Path, as_json: bool) -> None:
     record = model.record
     streams = f"no: {model.stream_obstacle}" if model.stream_obstacle else "yes"
     source = [("Source", record["source"])] if "source" in record else []
-    lines = [*source, *wording.overview(model), ("Streams", streams), ("Backend", model.backend)]
+    lines = [*source, *model_text.overview(model), ("Streams", streams), ("Backend", model.backend)]
     for label, names in (("Classes", model.classes), ("Tokens", model.vocab)):
         if names:
             lines.append((label, ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")))
-    console.say(f"{path}\n{wording.fields(lines)}")
+    console.say(f"{path}\n{formatting.fields(lines)}")
     if record.get("tensors"):
-        console.say("\n" + wording.table(wording.tensor_table(record), left=3))
+        console.say("\n" + formatting.table(model_text.tensor_table(record), left=3))
 
 
 def description(model: Model) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import click
 from edge_gru.api import footprint
 from edge_gru.api.footprint import Footprint
 from edge_gru.cli import console, options
-from edge_gru.reports import memory_text, wording
+from edge_gru.reports import formatting, memory_text
 from edge_gru_export.bundle import TARGETS
 from edge_gru_kernels.model import load
 
@@ -50,15 +50,17 @@ def memory(path: Path, backend: str | None, as_json: bool, **keywords: Any) -> N
 
 
 def _describe(found: Footprint) -> list[str]:
-    table = wording.table(memory_text.table(found))
+    table = formatting.table(memory_text.table(found))
     if found.target:
-        parts = [f"{memory_text.caption(found)}\n{wording.fields(memory_text.target_fields(found.target))}"]
+        parts = [
+            f"{memory_text.caption(found)}\n{formatting.fields(memory_text.target_fields(found.target))}"
+        ]
         parts += [table] if any(row.batch > 1 for row in found.rows) else []
     else:
         parts = [memory_text.caption(found), table, memory_text.legend(found)]
     if found.budget is None:
         return parts
-    budget = wording.size(found.budget) + (" of RAM" if found.target else "")
+    budget = formatting.size(found.budget) + (" of RAM" if found.target else "")
     if found.largest_batch:
         return [*parts, f"The largest batch that fits in {budget} is {found.largest_batch:,}."]
     remedy = " To do without the packed copy, use --backend scalar; for a microcontroller, name its --target."

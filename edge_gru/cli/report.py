@@ -9,7 +9,7 @@ import click
 import edge_gru
 from edge_gru.api.models import floor_of
 from edge_gru.cli import console, options
-from edge_gru.reports import wording
+from edge_gru.reports import formatting
 from edge_gru.reports.verdict import verdict
 
 
@@ -49,5 +49,5 @@ def report(
     else:
         failures = [f"FAILED: {failure}" for failure in found.failures]
         headline = verdict(found, floor_of(loaded)).headline
-        console.say("\n".join([f"Wrote {output}: {headline}; {wording.snr(found.snr_db)}", *failures]))
+        console.say("\n".join([f"Wrote {output}: {headline}; {formatting.snr(found.snr_db)}", *failures]))
     sys.exit(0 if found.passed else console.MISSED)

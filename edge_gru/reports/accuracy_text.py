@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from edge_gru.accuracy.results import Comparison, MetricChange, TimeError
-from edge_gru.reports import wording
-from edge_gru.reports.wording import Fields, significant
+from edge_gru.reports import formatting
+from edge_gru.reports.formatting import Fields, significant
 
+METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 _NEAR_DB = 3
 
 
 def describe(found: Comparison) -> str:
-    parts = [f"INT8 against {basis(found)}\n{wording.fields(findings(found))}"]
+    parts = [f"INT8 against {basis(found)}\n{formatting.fields(findings(found))}"]
     if found.layers:
         rows = [(layer.name, f"{layer.snr_db:.1f}") for layer in found.layers]
-        parts.append(wording.table([("Layer", "SNR (dB)"), *rows], left=1))
+        parts.append(formatting.table([("Layer", "SNR (dB)"), *rows], left=1))
     if found.failures:
         parts.append("\n".join([*(f"FAILED: {failure}" for failure in found.failures), advice(found)]))
     elif found.min_snr is not None or found.max_drop is not None:
@@ -23,16 +24,15 @@ def describe(found: Comparison) -> str:
 
 def basis(found: Comparison) -> str:
     against = "the FP32 reference" if found.against == "reference" else "the data's expected outputs"
-    return (
-        f"{against}, on {wording.count(found.sequences, 'sequence')} ({wording.count(found.steps, 'step')})"
-    )
+    sequences, steps = formatting.count(found.sequences, "sequence"), formatting.count(found.steps, "step")
+    return f"{against}, on {sequences} ({steps})"
 
 
 def findings(found: Comparison) -> Fields:
     lines = [
         (
             "Error" if len(found.outputs) == 1 else f"Error of {output.name}",
-            f"{wording.snr(output.snr_db)}; "
+            f"{formatting.snr(output.snr_db)}; "
             f"largest {significant(output.max_error)}, in sequence {output.worst_sequence}",
         )
         for output in found.outputs
@@ -40,8 +40,7 @@ def findings(found: Comparison) -> Fields:
     if found.top1_agreement is not None:
         lines.append(("Top-1 agreement", f"{found.top1_agreement:.2%}"))
     lines += [
-        (wording.METRICS[change.metric], f"{before_and_after(change)}: {drop(change)}")
-        for change in found.metrics
+        (METRICS[change.metric], f"{before_and_after(change)}: {drop(change)}") for change in found.metrics
     ]
     if found.along_time:
         lines.append(("Along time", along_time(found.along_time)))

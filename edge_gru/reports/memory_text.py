@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from edge_gru.api.footprint import Footprint
-from edge_gru.reports import wording
+from edge_gru.reports import formatting
 
 if TYPE_CHECKING:
     from edge_gru_export.bundle import TargetMemory
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 def caption(found: Footprint) -> str:
     where = f"in a bundle for {found.target.target}" if found.target else f"on the {found.backend} backend"
-    return f"Bytes for {wording.count(found.length, 'step')} a call, {where}"
+    return f"Bytes for {formatting.count(found.length, 'step')} a call, {where}"
 
 
-def target_fields(needs: TargetMemory) -> wording.Fields:
+def target_fields(needs: TargetMemory) -> formatting.Fields:
     def parts(total: int, **sizes: int | None) -> str:
         return f"{total:,} bytes: " + ", ".join(f"{size:,} {name}" for name, size in sizes.items() if size)
 

@@ -15,7 +15,7 @@ from edge_gru.api.paths import PathLike, check_output, model_script
 from edge_gru.api.reference import ReferenceLike, as_reference
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
-from edge_gru.reports import accuracy_text, memory_text, speed_text, wording
+from edge_gru.reports import accuracy_text, formatting, memory_text, model_text, speed_text
 from edge_gru.reports.verdict import verdict
 from edge_gru_export.measure.metrics import Metric
 from edge_gru_export.progress import Progress, no_progress
@@ -75,7 +75,8 @@ def report(
         accuracy_text=accuracy_text,
         memory_text=memory_text,
         speed_text=speed_text,
-        wording=wording,
+        formatting=formatting,
+        model_text=model_text,
     )
     with charts.style():
         page = pages.get_template("report.html").render(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edge_gru.accuracy.results import Comparison
-from edge_gru.reports import accuracy_text, wording
+from edge_gru.reports import accuracy_text, formatting
 
 _SAMPLING_DB = 2  # how far under the export's floor other data may fall by chance
 _NOTABLE_DROP = 0.5  # percent
@@ -22,7 +22,7 @@ class Verdict:
 def verdict(found: Comparison, export_floor: float) -> Verdict:
     """Without thresholds from the user, the export's own floor is the standard."""
     floor = export_floor if found.min_snr is None else found.min_snr
-    match = f"The outputs agree to {wording.snr(found.snr_db)}"
+    match = f"The outputs agree to {formatting.snr(found.snr_db)}"
     if found.failures:
         return Verdict(
             "bad", "A threshold was missed", " ".join([*found.failures, accuracy_text.advice(found)])
@@ -42,7 +42,7 @@ def verdict(found: Comparison, export_floor: float) -> Verdict:
         caveat = f"But that is against clamped FP32; the source itself is {clamp.total_snr_db:.1f} dB away."
         return Verdict("doubtful", "The gate clamp changes the model", f"{detail} {caveat}")
     if found.metrics and found.max_drop is None and (change := found.metrics[0]).is_real_drop:
-        detail += f" {wording.METRICS[change.metric]} is {accuracy_text.drop(change)}."
+        detail += f" {accuracy_text.METRICS[change.metric]} is {accuracy_text.drop(change)}."
         if change.drop_percent > _NOTABLE_DROP:
             return Verdict("doubtful", "INT8 is close to FP32, but does the task less well", detail)
     if found.forward_assumed:

@@ -21,6 +21,11 @@ def stream_obstacle(graph: Graph) -> str | None:
     return None if len(clocks) == 1 else "its inputs do not advance together, one step at a time"
 
 
+def is_causal(graph: Graph) -> bool:
+    """Whether the outputs for the start of a sequence are the same without the rest."""
+    return stream_obstacle(graph) is None and all(end.port.is_sequence for end in graph.outputs)
+
+
 def _problem(node: Node, ended: set[Node]) -> str | None:
     if isinstance(node, g.Gru | g.Delay) and node.reverse:
         return "is bidirectional or runs backwards, so it needs the whole sequence"

@@ -1,4 +1,4 @@
-"""The phrases and tables that the commands, the report and the test helper share."""
+"""A model and its export, in words and tables."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
+from edge_gru.reports.formatting import Fields, count, fields, size, snr
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.record import Record, TensorRecord, Treatment
 
 # Given an option's name and value, the command or call that exports with it.
 Remedy = Callable[[str, str], str]
-Fields = list[tuple[str, str]]
 
 ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
 CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
-METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 TREATMENTS: dict[Treatment, str] = {
     "tensor": "one scale",
     "row": "a scale per row",
@@ -131,49 +130,3 @@ def ports(listed: Iterable[Port]) -> str:
         f"{port.name} {port.describe()}" + (f" of ids below {port.tokens:,}" if port.tokens else "")
         for port in listed
     )
-
-
-def snr(decibels: float) -> str:
-    return f"{decibels:.1f} dB SNR ({significant(100 * 10 ** (-decibels / 20), 2)}% RMS)"
-
-
-def significant(value: float, digits: int = 3) -> str:
-    """Rounded, with an exponent only for very small and very large values."""
-    return f"{float(f'{value:.{digits}g}'):,.12g}"
-
-
-def size(count: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
-
-
-def duration(microseconds: float) -> str:
-    return (
-        f"{significant(microseconds / 1000)} ms"
-        if microseconds >= 1000
-        else f"{significant(microseconds)} µs"
-    )
-
-
-def count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
-
-
-def fields(lines: Fields) -> str:
-    """Labels beside their values, indented. A value may have several lines."""
-    width = max(len(label) for label, _ in lines) + 2
-    return "\n".join(
-        f"  {label:<{width}}" + value.replace("\n", "\n  " + " " * width) for label, value in lines
-    )
-
-
-def table(rows: Sequence[Sequence[str]], left: int = 0) -> str:
-    """Indented columns: the first `left` of them flush left, and the rest flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligned = (
-        [cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)]
-        for row in rows
-    )
-    return "\n".join(f"  {'  '.join(cells)}".rstrip() for cells in aligned)
