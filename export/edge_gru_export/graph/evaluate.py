@@ -26,10 +26,15 @@ def evaluate(
     lengths: Lengths | None = None,
     nodes: Iterable[Node] | None = None,
     dtype: DTypeLike = np.float64,
+    carried: dict[Node, Array] | None = None,
 ) -> list[Array]:
-    """The values of `nodes` (by default the outputs). All arrays are rows; padded steps come out as zero."""
+    """The values of `nodes` (by default the outputs). All arrays are rows; padded steps come out as zero.
+
+    A graph that streams can run in unpadded pieces: give each call the same `carried`, empty at first.
+    """
     wanted = [terminal.node for terminal in graph.outputs] if nodes is None else list(nodes)
     run = _Run(graph, inputs, lengths, dtype)
+    run.carried = {} if carried is None else carried
     readers = Counter(wanted) + Counter(needed for node in graph.nodes for needed in g.needs(node))
     with np.errstate(all="ignore"):  # padded steps may hold anything
         for unit in units(graph):
@@ -60,6 +65,7 @@ class _Run:
         self.input_steps = {node.clock: rows.shape[1] for node, rows in self.given.items()}
         self.ragged = {} if lengths is None else {graph.inputs[0].node.clock: np.asarray(lengths, np.int64)}
         self.values: dict[Node, Array] = {}
+        self.carried: dict[Node, Array] = {}  # for each state, the steps before the first that it reads
 
     def lengths(self, clock: Clock | None, padded: bool = False) -> Lengths:
         count = 1 if padded else self.batch  # an empty batch still has its steps
@@ -143,6 +149,12 @@ class _Run:
         for t in range(steps)[::direction]:
             for value, step in plan:
                 value[t] = step(t)
+        for node in self.carried.keys() & unit:
+            past = self.carried[node]
+            self.carried[node] = np.concatenate([past[steps:], self._history(node)[-len(past) :]])
+
+    def _history(self, state: Node) -> Array:
+        return self.values[state.feed if isinstance(state, g.Delay) else state]
 
     def _stepper(self, node: Node, real: NDArray[np.bool_], shortest: int, direction: int) -> Step:
         """The function from t to the node's value at t."""
@@ -156,13 +168,14 @@ class _Run:
         start = np.zeros((self.batch, node.width), self.dtype)
         if seed is not None:
             start += self.values[seed][0]
-        history = self.values[node.feed if isinstance(node, g.Delay) else node]
+        history = self._history(node)
         lag = direction * (node.steps if isinstance(node, g.Delay) else 1)
+        past = self.carried.setdefault(node, np.broadcast_to(start, (abs(lag), *start.shape)))
 
         def earlier(t: int) -> Array:
-            if not 0 <= t - lag < len(real):
+            if t - lag >= len(real):
                 return start
-            row: Array = history[t - lag]
+            row: Array = past[t] if t < lag else history[t - lag]
             return row if t - lag < shortest else np.where(real[t - lag], row, start)
 
         if isinstance(node, g.Delay):

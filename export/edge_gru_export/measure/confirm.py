@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
+from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.evaluate import real_steps
-from edge_gru_export.graph.loops import directions
-from edge_gru_export.graph.nodes import Array, Graph, Reduce, Terminal, Window
+from edge_gru_export.graph.nodes import Array, Graph, Terminal
+from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.error_meter import saturation_bounds
 from edge_gru_export.measure.metrics import Mask, identify_task
 from edge_gru_export.measure.observing import observe_whole
@@ -102,7 +102,7 @@ def _score_candidates(
         return []
     picks = _spread_out(source.graph, samples, _EXPECTED_SEQUENCES)
     chosen = _inputs_of(samples, picks)
-    if all(_is_causal(found.graph) for found in candidates):
+    if all(is_causal(found.graph) for found in candidates):
         chosen = first_steps(source.graph, chosen, longest_run(source.graph))
     scores = []
     for found, outputs in zip(candidates, _run_all(candidates, chosen, scaling), strict=True):
@@ -202,15 +202,6 @@ def _run_all(
         graph = normalize_input(Graph(first.inputs, outputs), scaling)
         values = iter(observe_whole(graph, samples, [output.node for output in graph.outputs]))
         yield from ([next(values) for _ in found.graph.outputs] for found in group)
-
-
-def _is_causal(graph: Graph) -> bool:
-    """Whether the outputs for the start of a sequence are the same without the rest."""
-    clock = graph.inputs[0].node.clock
-    looks_ahead = True in directions(graph.nodes) or any(
-        isinstance(node, Reduce | Window) for node in graph.nodes
-    )
-    return not looks_ahead and isinstance(clock, InputClock) and not clock.required
 
 
 def _shape(source: Source) -> tuple[object, ...]:
