@@ -21,9 +21,12 @@ def test_a_repeat_streams_only_if_it_keeps_pace_with_the_input(clock, streams):
 def test_a_graph_that_streams_gives_the_same_in_pieces(family):
     rng, carried = np.random.default_rng(0), {}
     graph = network(family, rng)
-    (x,) = rows_for(graph, rng, 2, 12)
-    pieces = [evaluate(graph, [piece], carried=carried) for piece in np.split(x, [1, 2, 9], axis=1)]
-    for end, whole, parts in zip(graph.outputs, evaluate(graph, [x]), zip(*pieces, strict=True), strict=True):
+    inputs = rows_for(graph, rng, 2, 12)
+    pieces = [
+        evaluate(graph, [x[:, span] if x.shape[1] > 1 else x for x in inputs], carried=carried)
+        for span in np.split(np.arange(12), [1, 2, 9])
+    ]
+    for end, whole, *parts in zip(graph.outputs, evaluate(graph, inputs), *pieces, strict=True):
         np.testing.assert_allclose(np.concatenate(parts, 1) if end.port.is_sequence else parts[-1], whole)
 
 
