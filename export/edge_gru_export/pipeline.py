@@ -10,10 +10,9 @@ from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
-from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure.confirm import confirm_forward
-from edge_gru_export.measure.error_meter import Judge, make_judge, may_have_units, saturation_bounds
+from edge_gru_export.measure.error_meter import ErrorMeter, make_meter, may_have_units, saturation_bounds
 from edge_gru_export.measure.probes import probe_sequences
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR, decibels
@@ -22,22 +21,22 @@ from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
-from edge_gru_export.quantize.encodings import Forms, Plan, correct_biases, growing_with_length, quantize_all
+from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.input_conditioning import (
-    guard_inputs,
-    guard_outputs,
+    condition_inputs,
+    even_out_heads,
     inferred_centres,
     measured_centres,
 )
 from edge_gru_export.quantize.ladder import Ladder
-from edge_gru_export.quantize.moments import measure_moments
 from edge_gru_export.quantize.policy import (
+    choose_with_data,
+    choose_without_data,
     explain_size,
-    fixed_plan,
+    fixed_encodings,
     missed_floor,
-    plan_with_data,
-    plan_without_data,
 )
+from edge_gru_export.quantize.quantizer import fit_quantizer
 from edge_gru_export.quantize.top1_agreement import picks_a_class
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
@@ -75,13 +74,13 @@ def convert(
     source, evidence = confirm_forward(source, samples, scaling)
     graph = _simplified(source.graph, scaling, options.gate_clamp)
     ladder, split = _set_up(graph, samples, progress)
-    plan = _choose_plan(ladder, source.parameters, samples, options)
+    encodings = _choose_encodings(ladder, source.parameters, samples, options)
 
-    held = ladder.judges[0]
-    results = held.run(ladder.model(plan))
+    held = ladder.meters[0]
+    results = held.run(ladder.model(encodings))
     snrs = [decibels(share) for share in held.noise(results)]
     if samples is not None and min(snrs) < options.min_snr:
-        raise missed_floor(ladder, plan, options.scales, options.min_snr, snrs)
+        raise missed_floor(ladder, encodings, options.scales, options.min_snr, snrs)
     record: Record = {
         "source": source.kind,
         "forward": source.forward,
@@ -104,7 +103,9 @@ def convert(
         },
         "scales": options.scales,
         "tensors": [
-            item for form, choice in zip(ladder.forms, plan, strict=True) for item in form.describe(choice)
+            item
+            for matrix, encoding in zip(ladder.matrices, encodings, strict=True)
+            for item in encoding.describe(matrix)
         ],
         "size_note": None,
         "gate_clamp": options.gate_clamp
@@ -134,7 +135,7 @@ def convert(
             f"The error on probes is short of {options.min_snr:g} dB. Give --data, so that the export "
             "measures on real inputs and holds that floor."
         )
-    return _write(ladder, plan, record, options)
+    return _write(ladder, encodings, record, options)
 
 
 def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:
@@ -150,7 +151,7 @@ def _simplified(graph: Graph, scaling: NormalizeRecord | None, clamp: tuple[floa
 
 
 def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[Ladder, Split]:
-    """The ladder's first judge has the held-out sequences."""
+    """The ladder's first meter has the held-out sequences."""
     if samples is None:
         centres = inferred_centres(graph)
         split = probe_sequences(graph, centres)
@@ -161,26 +162,26 @@ def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[
                 "The data's sequences are too short for the model's convolutions. Give longer ones."
             )
         centres = measured_centres(graph, split.fit)
-    judges = [make_judge(graph, split.held, split.overlap)]
+    meters = [make_meter(graph, split.held, split.overlap)]
     if samples is not None and split.disjoint:  # it may hold a hard case that the held-out part lacks
-        judges.append(make_judge(graph, split.fit))
-    guarded = stream_windows(guard_outputs(guard_inputs(graph, centres)))
-    found = matrices(guarded)
-    moments, growing = measure_moments(guarded, found, split.fit), growing_with_length(guarded)
-    forms = [Forms(each, seen, each.node in growing) for each, seen in zip(found, moments, strict=True)]
-    ladder = Ladder(guarded, forms, judges, progress)
+        meters.append(make_meter(graph, split.fit))
+    conditioned = stream_windows(even_out_heads(condition_inputs(graph, centres)))
+    quantizer = fit_quantizer(conditioned, split.fit)
+    ladder = Ladder(quantizer, meters, progress)
     if samples is None:
-        ladder = Ladder(guarded, forms, [judges[0].where_stable(ladder.model(ladder.exact))], progress)
+        ladder = Ladder(quantizer, [meters[0].where_stable(ladder.model(ladder.exact))], progress)
     return ladder, split
 
 
-def _choose_plan(ladder: Ladder, parameters: int, samples: Samples | None, options: Options) -> Plan:
+def _choose_encodings(
+    ladder: Ladder, parameters: int, samples: Samples | None, options: Options
+) -> Encodings:
     if options.scales != "auto":
-        return fixed_plan(ladder, options.scales)
+        return fixed_encodings(ladder, options.scales)
     if samples is None:
-        return plan_without_data(ladder, options.min_snr, parameters)
+        return choose_without_data(ladder, options.min_snr, parameters)
     classifies = picks_a_class(ladder.graph, samples, bool(options.classes))
-    return plan_with_data(ladder, options.min_snr, parameters, classifies)
+    return choose_with_data(ladder, options.min_snr, parameters, classifies)
 
 
 def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
@@ -195,21 +196,25 @@ def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
 
 
 def _describe_clamp(
-    source: Source, scaling: NormalizeRecord | None, clamp: tuple[float, float], clamped: Judge, overlap: int
+    source: Source,
+    scaling: NormalizeRecord | None,
+    clamp: tuple[float, float],
+    clamped: ErrorMeter,
+    overlap: int,
 ) -> ClampRecord:
-    free = make_judge(_simplified(source.graph, scaling, None), clamped.samples, overlap)
+    free = make_meter(_simplified(source.graph, scaling, None), clamped.samples, overlap)
     cost = decibels(free.noise([reference.values for reference in clamped.references]).max())
     return {"low": float(clamp[0]), "high": float(clamp[1]), "snr_db": round(cost, 2)}
 
 
-def _write(ladder: Ladder, plan: Plan, record: Record, options: Options) -> bytes:
-    quantized = quantize_all(ladder.forms, plan)
-    graph = correct_biases(ladder.graph, ladder.forms, quantized)
-    data = serialize(graph, quantized, record, options.vocab, options.classes)
+def _write(ladder: Ladder, encodings: Encodings, record: Record, options: Options) -> bytes:
+    stored = ladder.quantizer.fit(encodings)
+    graph = ladder.quantizer.corrected_graph(stored)
+    data = serialize(graph, stored, record, options.vocab, options.classes)
     names = sum(len(name.encode()) + 1 for name in (*(options.vocab or ()), *(options.classes or ())))
-    note = explain_size(ladder, plan, record["fp32_bytes"], len(data), names)
+    note = explain_size(ladder, encodings, record["fp32_bytes"], len(data), names)
     return (
-        serialize(graph, quantized, {**record, "size_note": note}, options.vocab, options.classes)
+        serialize(graph, stored, {**record, "size_note": note}, options.vocab, options.classes)
         if note
         else data
     )

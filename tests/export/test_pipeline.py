@@ -13,7 +13,7 @@ from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.pipeline import Options, convert, reference_graph
 from edge_gru_export.quantize import ladder
-from edge_gru_export.quantize.encodings import growing_with_length
+from edge_gru_export.quantize.quantizer import growing_with_length
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.writer import named_layers, serialize
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError

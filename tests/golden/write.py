@@ -16,8 +16,9 @@ from edge_gru import load
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import InputClock
-from edge_gru_export.graph.matrices import Quantized, matrices, representable
+from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.writer import serialize
+from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
 from networks import FAMILIES, dense, file_of, graph_of, gru, network
 from random_graphs import extremes
 
@@ -36,7 +37,7 @@ def per_tensor_file(rng):
     quantized = []
     for matrix in matrices(graph):
         scales = representable(np.full(len(matrix.weight), np.abs(matrix.weight).max() / 127))
-        quantized.append(Quantized(np.rint(matrix.weight / scales[:, None]).astype(np.int8), scales))
+        quantized.append(Int8Matrix(np.rint(matrix.weight / scales[:, None]).astype(np.int8), scales))
     return graph, serialize(graph, quantized, {"notes": []}, ["我", "a b", "*/"], ["no", "yes"])
 
 

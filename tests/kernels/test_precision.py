@@ -9,8 +9,8 @@ from edge_gru import backends, load
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.graph.matrices import Quantized
 from edge_gru_export.writer import serialize
+from edge_gru_export.writer.stored_matrices import Int8Matrix
 from networks import FAMILIES, graph_of, model_of, network, rows_for, snr
 from torch_twins import forward, seeded, twin
 
@@ -45,7 +45,7 @@ def test_sign_aligned_inputs_do_not_wrap(columns, with_residual, backend):
     weights = (127 * signs).astype(np.int8)
     x = g.Input((), columns)
     graph = graph_of([x], [layers.dense(x, weights)])
-    file = serialize(graph, [Quantized(weights, np.ones(18), weights if with_residual else None)])
+    file = serialize(graph, [Int8Matrix(weights, np.ones(18), weights if with_residual else None)])
     # Just under a power of two, so that the operand rounds to its very largest.
     result = load(file, backend).run(signs * (1 - 2.0**-24))
     expected = signs @ weights.T.astype(np.int64) * (1 + with_residual / 256)

@@ -5,8 +5,9 @@ import numpy as np
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock
-from edge_gru_export.graph.matrices import RESIDUAL_STEPS, Quantized, matrices, representable
+from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.writer import serialize
+from edge_gru_export.writer.stored_matrices import RESIDUAL_STEPS, Int8Matrix, representable
 from edge_gru_kernels.model import load
 
 
@@ -27,7 +28,7 @@ def round_matrix(weight, fine_rows):
     steps = weight / scales[:, None]
     rounded = np.rint(steps)
     residual = np.rint((steps - rounded)[fine_rows] * RESIDUAL_STEPS).clip(-127, 127).astype(np.int8)
-    return Quantized(rounded.astype(np.int8), scales, residual if len(residual) else None, fine_rows.start)
+    return Int8Matrix(rounded.astype(np.int8), scales, residual if len(residual) else None, fine_rows.start)
 
 
 def file_of(graph, rng=None, **extras):

@@ -1,24 +1,50 @@
-"""The weight matrices of a graph, as the runtime multiplies by them, and their INT8 form."""
+"""The weight matrices of a graph, and what each is for. How one is stored is up to its encoding.
+
+A new kind of weighted node needs one function here, named in `matrices`.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.nodes import Array, Dense, Embedding, Graph, Gru, Node
+from edge_gru_export.graph.functions import sigmoid
+from edge_gru_export.graph.nodes import Array, Dense, Embedding, Graph, Gru, Node, start_state
 
-FACTOR_LIMIT = 32767
-RESIDUAL_STEPS = 256  # a residual counts in 1/256 of its row's scale
-Role = Literal["dense", "embedding", "gates", "candidate"]
+# Each node's rows, (batch, time, width), and which (batch, time) of them are not padding.
+Observed = Mapping[Node, tuple[Array, NDArray[np.bool_]]]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """The vectors that a matrix multiplies. Matrices with equal operands share their statistics.
+
+    `vectors(node, observed)` may read the values of `node` and of `needs`. It gives
+    (batch, time, ..., columns) on the clock of `node`, with `count` vectors at each step.
+    """
+
+    vectors: Callable[..., Array]
+    node: Node
+    needs: tuple[Node, ...] = ()
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class BiasPlace:
+    """Where the bias that is added to a matrix's products is kept: a node's field, from `start` on."""
+
+    node: Node
+    field: str = "bias"
+    start: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """A node's matrix, or one of a GRU's two. An embedding's rows are its tokens.
+    """One of a node's matrices. Without an `operand` it is a table, whose rows are looked up.
 
     The fused GRU takes its pre-activations in base 2, so `gain` has been multiplied into the outputs of the
     matrices that make them; dividing by it gives the graph's own weights again.
@@ -26,68 +52,106 @@ class Matrix:
 
     name: str
     node: Node
-    role: Role
     weight: Array
-    bias: Array | None
     gain: Array  # broadcasts against `weight`
+    operand: Operand | None = None
+    bias: Array | None = None  # stored with the matrix
+    bias_place: BiasPlace | None = None
     gates: tuple[str, ...] = ()
+    is_recurrent: bool = False  # it must wait for the step before, so steps cannot share a pass over it
+    feeds_gates: bool = False  # of a fused cell, which takes them in fixed point
+
+    @property
+    def rows(self) -> int:
+        return len(self.weight)
+
+    @property
+    def columns(self) -> int:
+        return int(self.weight.shape[1])
+
+    @property
+    def products_a_step(self) -> int:
+        return self.operand.count if self.operand else 0
 
     def tensors(self) -> dict[str, slice]:
         """The bands of rows that each count as one tensor, by name."""
-        rows = len(self.weight) // max(len(self.gates), 1)
+        rows = self.rows // max(len(self.gates), 1)
         names = [f"{self.name}.{gate}" for gate in self.gates] or [self.name]
         return {name: slice(band * rows, (band + 1) * rows) for band, name in enumerate(names)}
 
 
-@dataclass(frozen=True, eq=False)
-class Quantized:
-    """Stands for scales[:, None] * (weights + residual / RESIDUAL_STEPS).
-
-    `scales` come from `representable`. The residual covers one run of rows, from `residual_start`.
-    """
-
-    weights: NDArray[np.int8]
-    scales: Array
-    residual: NDArray[np.int8] | None = None
-    residual_start: int = 0
-
-    def dequantize(self) -> Array:
-        steps = self.weights.astype(np.float64)
-        if self.residual is not None:
-            steps[self.residual_start :][: len(self.residual)] += self.residual / RESIDUAL_STEPS
-        return steps * self.scales[:, None]
-
-
 def matrices(graph: Graph) -> list[Matrix]:
-    found = []
     gains = {node.source: _gate_gains(node) for node in graph.nodes if isinstance(node, Gru)}
+    found = []
     for node in graph.nodes:
         name, gain = node.name or type(node).__name__.lower(), gains.get(node, np.ones(node.width))
-        if isinstance(node, Embedding):
-            found.append(Matrix(name, node, "embedding", node.table * gain, None, gain[None]))
-        elif isinstance(node, Dense):
-            weight = node.weight * gain[:, None]
-            found.append(Matrix(name, node, "dense", weight, node.bias * gain, gain[:, None], node.gates))
-        elif isinstance(node, Gru):
-            gate, candidate = np.split(gains[node.source][:, None], [-node.width])
-            name, gates = f"{name}.recurrent", ("z",) if node.reset == "none" else ("r", "z")
-            weight, bias = node.candidate_weight * candidate, node.candidate_bias * candidate[:, 0]
-            found.append(Matrix(name, node, "gates", node.gate_weight * gate, None, gate, gates))
-            found.append(Matrix(name, node, "candidate", weight, bias, candidate, ("n",)))
+        match node:
+            case Embedding():
+                found.append(Matrix(name, node, node.table * gain, gain[None], feeds_gates=node in gains))
+            case Dense():
+                found.append(replace(_of_dense(name, node, gain), feeds_gates=node in gains))
+            case Gru():
+                found += _of_gru(f"{name}.recurrent", node)
     return found
 
 
-def representable(scales: Array) -> Array:
-    """A matrix's scales, one a row, each rounded up to a whole factor of one shared power of two."""
-    factors, exponent = split_scales(scales)
-    return np.ldexp(factors.astype(np.float64), exponent)
+def own_values(node: Node, observed: Observed) -> Array:
+    return observed[node][0]
 
 
-def split_scales(scales: Array) -> tuple[NDArray[np.int64], int]:
-    # Denormal and zero matrices still get a usable scale.
-    largest = max(float(scales.max()), 2.0**-160)
-    exponent = math.ceil(math.log2(largest / FACTOR_LIMIT))
-    return np.ceil(np.ldexp(scales, -exponent)).clip(1, FACTOR_LIMIT).astype(np.int64), exponent
+def earlier_states(gru: Gru, observed: Observed) -> Array:
+    """The state that each step starts from."""
+    (states, real), seed = observed[gru], start_state(gru)
+    lag, edge = (-1, slice(-1, None)) if gru.reverse else (1, slice(1))
+    follows = np.roll(real, lag, 1)
+    follows[:, edge] = False
+    return np.where(follows[..., None], np.roll(states, lag, 1), 0 if seed is None else observed[seed][0])
+
+
+def _reset_states(gru: Gru, observed: Observed) -> Array:
+    earlier, hidden = earlier_states(gru, observed), gru.width
+    return earlier * sigmoid(observed[gru.source][0][..., :hidden] + earlier @ gru.gate_weight[:hidden].T)
+
+
+def _of_dense(name: str, dense: Dense, gain: Array) -> Matrix:
+    return Matrix(
+        name,
+        dense,
+        dense.weight * gain[:, None],
+        gain[:, None],
+        Operand(own_values, dense.source),
+        bias=dense.bias * gain,
+        bias_place=BiasPlace(dense),
+        gates=dense.gates,
+    )
+
+
+def _of_gru(name: str, gru: Gru) -> Iterator[Matrix]:
+    gate_gain, candidate_gain = np.split(_gate_gains(gru)[:, None], [-gru.width])
+    states = Operand(earlier_states, gru, gru.sources[1:])
+    yield Matrix(
+        name,
+        gru,
+        gru.gate_weight * gate_gain,
+        gate_gain,
+        states,
+        bias_place=BiasPlace(gru.source) if isinstance(gru.source, Dense) else None,
+        gates=("z",) if gru.reset == "none" else ("r", "z"),
+        is_recurrent=True,
+        feeds_gates=True,
+    )
+    yield Matrix(
+        name,
+        gru,
+        gru.candidate_weight * candidate_gain,
+        candidate_gain,
+        Operand(_reset_states, gru, gru.sources) if gru.reset == "before" else states,
+        bias=gru.candidate_bias * candidate_gain[:, 0],
+        bias_place=BiasPlace(gru, "candidate_bias"),
+        gates=("n",),
+        is_recurrent=True,
+        feeds_gates=True,
+    )
 
 
 def _gate_gains(gru: Gru) -> Array:

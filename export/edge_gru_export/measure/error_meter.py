@@ -51,7 +51,7 @@ class _Reference:
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class ErrorMeter:
     samples: Samples
     references: tuple[_Reference, ...]
 
@@ -98,11 +98,11 @@ class Judge:
     def run(self, model: Model) -> list[Array]:
         return list(model.run_rows(self.samples.inputs, self.samples.lengths))
 
-    def part(self, share: float) -> Judge:
-        """A quicker judge, on the first sequences."""
+    def part(self, share: float) -> ErrorMeter:
+        """A quicker meter, on the first sequences."""
         return self._take(slice(max(math.ceil(share * len(self.samples)), 2)))
 
-    def where_stable(self, finest: Model) -> Judge:
+    def where_stable(self, finest: Model) -> ErrorMeter:
         """Without the few sequences on which even the `finest` weights err far more than on the rest.
 
         A generated sequence may drive a model into chaos, where no rounding is better than another.
@@ -113,15 +113,15 @@ class Judge:
             stable &= shares <= max(_UNSTABLE_RATIO * np.median(shares), _HARMLESS_NOISE)
         return self._take(np.flatnonzero(stable)) if stable.mean() > 0.5 else self
 
-    def _take(self, part: slice | NDArray[np.intp]) -> Judge:
+    def _take(self, part: slice | NDArray[np.intp]) -> ErrorMeter:
         references = (
             replace(whole, values=whole.values[part], counted=whole.counted[part])
             for whole in self.references
         )
-        return Judge(self.samples.take(part), tuple(references))
+        return ErrorMeter(self.samples.take(part), tuple(references))
 
 
-def make_judge(graph: Graph, samples: Samples, overlap: int = 0) -> Judge:
+def make_meter(graph: Graph, samples: Samples, overlap: int = 0) -> ErrorMeter:
     """The first `overlap` steps are run but not counted."""
     references = []
     observed = observe_whole(graph, samples, [output.node for output in graph.outputs])
@@ -141,7 +141,7 @@ def make_judge(graph: Graph, samples: Samples, overlap: int = 0) -> Judge:
         references.append(
             _Reference(values, real, meter.signal, _is_probability(output.node), features.weights)
         )
-    return Judge(samples, tuple(references))
+    return ErrorMeter(samples, tuple(references))
 
 
 def _mean_error(errors: Array, cautious: bool) -> float:

@@ -12,7 +12,7 @@ from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.graph.nodes import Array, Graph, Input, Node
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import Split, has_outputs, step_budget
-from edge_gru_export.quantize.input_conditioning import float_inputs, readings
+from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_kernels.errors import EdgeGruError
 
 _PROBE_WORK = 3e9  # multiply-adds in one pass over either part
@@ -64,9 +64,9 @@ def _steps(clock: Clock | None, length: int) -> int:
 def _spread(graph: Graph, node: Input) -> Array:
     """A plausible size for each feature: 1, unless its weights say otherwise."""
     sizes = np.zeros(node.width)
-    for reading in readings(graph, node):
-        rms = np.sqrt(np.square(reading.dense.weight).mean(0))
-        sizes = np.maximum(sizes, reading.by_feature(rms, node.width))
+    for product in input_products(graph, node):
+        rms = np.sqrt(np.square(product.dense.weight).mean(0))
+        sizes = np.maximum(sizes, product.by_feature(rms, node.width))
     live = sizes > 2.0**-40
     if not live.any():
         return np.ones(node.width)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.evaluate import real_steps
-from edge_gru_export.graph.nodes import Dense, Graph, Gru
+from edge_gru_export.graph.matrices import matrices
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure.samples import Samples
 
 Span = tuple[int, int, int]  # a sequence, and a start and stop within it
@@ -35,8 +36,7 @@ class Split:
 
 def multiply_adds(graph: Graph) -> int:
     """For one step, or an upper bound."""
-    dense = sum(node.weight.size for node in graph.nodes if isinstance(node, Dense))
-    return 1 + dense + sum(node.source.width * node.width for node in graph.nodes if isinstance(node, Gru))
+    return 1 + sum(matrix.weight.size * matrix.products_a_step for matrix in matrices(graph))
 
 
 def step_budget(graph: Graph, work: float = _DATA_WORK) -> int:

@@ -29,7 +29,7 @@ _LOWEST_ROW_POWER = -13  # that a 16-bit multiplier holds beside 1
 
 
 @dataclass(frozen=True)
-class Reading:
+class InputProduct:
     """A product that reads an input as it is. `columns` says which feature each of its columns is, or -1."""
 
     dense: g.Dense
@@ -46,10 +46,10 @@ def float_inputs(graph: Graph) -> list[g.Input]:
     return [node for node in graph.nodes if isinstance(node, g.Input) and not node.tokens]
 
 
-def readings(graph: Graph, source: g.Input) -> list[Reading]:
+def input_products(graph: Graph, source: g.Input) -> list[InputProduct]:
     carried = _carriers(graph, source)
     products = (node for node in graph.nodes if isinstance(node, g.Dense) and node.source in carried)
-    return [Reading(dense, carried[dense.source]) for dense in products]
+    return [InputProduct(dense, carried[dense.source]) for dense in products]
 
 
 def measured_centres(graph: Graph, samples: Samples) -> dict[Node, Array]:
@@ -67,17 +67,17 @@ def inferred_centres(graph: Graph) -> dict[Node, Array]:
     centres: dict[Node, Array] = {}
     for node in float_inputs(graph):
         centres[node] = np.zeros(node.width)
-        if found := readings(graph, node):
-            weight = np.vstack([_summed_by_feature(reading, node.width) for reading in found])
-            centres[node] = _cancelling_input(weight, np.hstack([reading.dense.bias for reading in found]))
+        if found := input_products(graph, node):
+            weight = np.vstack([_summed_by_feature(product, node.width) for product in found])
+            centres[node] = _cancelling_input(weight, np.hstack([product.dense.bias for product in found]))
     return centres
 
 
-def guard_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
+def condition_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
     def change(original: Node, node: Node) -> Node:
         if not isinstance(original, g.Input) or not isinstance(node, g.Input) or node.tokens:
             return node
-        powers = _evening_powers(readings(graph, original), node.width)
+        powers = _evening_powers(input_products(graph, original), node.width)
         if _is_shared(graph, original):  # undoing the guard would take an operation of its own
             powers = powers.clip(powers.max() + _LOWEST_SHARED_POWER) * (
                 np.ptp(powers) >= _WORTH_AN_OPERATION
@@ -87,7 +87,7 @@ def guard_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
     return fold(graph.rewrite(change))
 
 
-def guard_outputs(graph: Graph) -> Graph:
+def even_out_heads(graph: Graph) -> Graph:
     heads = {output.node for output in graph.outputs if not graph.users[output.node]}
 
     def change(original: Node, node: Node) -> Node:
@@ -130,19 +130,19 @@ def _is_shared(graph: Graph, source: g.Input) -> bool:
     return is_output or not all(user in carried or isinstance(user, g.Dense) for user in users)
 
 
-def _evening_powers(found: list[Reading], width: int) -> Array:
+def _evening_powers(found: list[InputProduct], width: int) -> Array:
     """Powers of two that bring each feature's weights up to the peak of the tensors that hold them.
 
     The feature shrinks in proportion, to the size of its effect, which is also how its 16 bits are best
     spent. Beside hidden states, whose size is given, it is their weights that set the peak.
     """
     alone, beside = np.zeros((2, width))
-    for reading in found:
-        for tensor in np.split(np.abs(reading.dense.weight), len(reading.dense.gates) or 1):
+    for product in found:
+        for tensor in np.split(np.abs(product.dense.weight), len(product.dense.gates) or 1):
             peaks = tensor.max(0)
-            others = peaks[reading.columns < 0].max(initial=0)
+            others = peaks[product.columns < 0].max(initial=0)
             shares = beside if others else alone
-            np.maximum(shares, reading.by_feature(peaks / (others or peaks.max() or 1), width), out=shares)
+            np.maximum(shares, product.by_feature(peaks / (others or peaks.max() or 1), width), out=shares)
     if (both := (alone > 0) & (beside > 0)).any():  # a tensor of inputs alone suits any common factor
         alone *= np.median(beside[both] / alone[both])
     share = np.maximum(alone, beside)
@@ -151,9 +151,9 @@ def _evening_powers(found: list[Reading], width: int) -> Array:
     return np.asarray(np.ceil(np.log2(np.maximum(share, share.max() * 2.0**_LOWEST_POWER))))
 
 
-def _summed_by_feature(reading: Reading, width: int) -> Array:
-    summed = np.zeros((width + 1, reading.dense.width))
-    np.add.at(summed, reading.columns, reading.dense.weight.T)
+def _summed_by_feature(product: InputProduct, width: int) -> Array:
+    summed = np.zeros((width + 1, product.dense.width))
+    np.add.at(summed, product.columns, product.dense.weight.T)
     return summed[:-1].T
 
 

@@ -11,13 +11,17 @@ from functools import cached_property
 
 import numpy as np
 
-from edge_gru_export.graph.matrices import Quantized
-from edge_gru_export.graph.nodes import Array, Graph
-from edge_gru_export.measure.error_meter import Judge
+from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.matrices import Matrix
+from edge_gru_export.graph.nodes import Array
+from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.splitting import multiply_adds
 from edge_gru_export.progress import Progress
-from edge_gru_export.quantize.encodings import Choice, Forms, Plan, correct_biases, quantize_all
+from edge_gru_export.quantize.encodings import Encoding, Encodings, Fitting, Int8, finest
+from edge_gru_export.quantize.quantizer import Quantizer
+from edge_gru_export.quantize.rounding import round_with_residual
 from edge_gru_export.writer import serialize
+from edge_gru_export.writer.stored_matrices import StoredMatrix
 from edge_gru_kernels.model import Model, load
 
 _ROW_GAIN = 1.2  # row scales must cut some tensor's expected error by this factor
@@ -25,11 +29,15 @@ _PIECES = 48  # about how many pieces of the model have their error measured apa
 _MOST_PIECES = 192  # each takes a model of its own to measure, so the time grows with their square
 _PIECE_WORK = 3e10  # multiply-adds for all of those measurements
 _NEAR_BEST = 1.25  # where even residuals throughout miss the aim, this near to them will do
+# A price is mostly run time, so a table or a last-step head gets a residual before a recurrent matrix does.
+_TIME_WORTH = 8  # bytes that are worth spending to save one multiply-add at every step
+_BLOCK_PACE = 0.8  # beside a recurrent product's time, that of one which takes many steps at once
+_PER_SEQUENCE_PACE = 0.1
 
 
 @dataclass(frozen=True)
 class Budget:
-    """What a plan may add to the first rung."""
+    """What encodings may add to the first rung."""
 
     size: float = math.inf  # bytes
     residuals: float = math.inf  # weights
@@ -45,52 +53,54 @@ class Piece:
 
 
 class Ladder:
-    """Noise is an array of each output's error as a share of its signal, by the harshest of the judges.
+    """Noise is an array of each output's error as a share of its signal, by the harshest of the meters.
 
     Each output's standardised noise follows those, so that a large feature cannot hide a broken small one.
     """
 
-    def __init__(
-        self, graph: Graph, forms: Sequence[Forms], judges: Sequence[Judge], progress: Progress
-    ) -> None:
-        self.graph, self.forms, self.judges, self.progress = graph, forms, judges, progress
-        self.exact: Plan = tuple(form.exact for form in forms)
-        self._noise: dict[Plan, Array] = {}
-        self._blame: dict[Plan, dict[Piece, Array]] = {}
+    def __init__(self, quantizer: Quantizer, meters: Sequence[ErrorMeter], progress: Progress) -> None:
+        self.quantizer, self.meters, self.progress = quantizer, meters, progress
+        self.graph, self._fittings = quantizer.graph, quantizer.fittings
+        self.matrices = [fitting.matrix for fitting in quantizer.fittings]
+        self.exact: Encodings = tuple(map(finest, self.matrices))
+        self._noise: dict[Encodings, Array] = {}
+        self._blame: dict[Encodings, dict[Piece, Array]] = {}
 
-    def model(self, plan: Plan) -> Model:
-        return self._load(quantize_all(self.forms, plan))
+    def model(self, encodings: Encodings) -> Model:
+        return self._load(self.quantizer.fit(encodings))
 
-    def noise(self, plan: Plan) -> Array:
-        if plan not in self._noise:
-            self._noise[plan] = _harshest(self.judges, self.model(plan))
-        return self._noise[plan]
+    def noise(self, encodings: Encodings) -> Array:
+        if encodings not in self._noise:
+            self._noise[encodings] = _harshest(self.meters, self.model(encodings))
+        return self._noise[encodings]
 
-    def extra_bytes(self, plan: Plan) -> int:
-        return sum(form.extra_bytes(choice) for form, choice in zip(self.forms, plan, strict=True))
+    def extra_bytes(self, encodings: Encodings) -> int:
+        return sum(map(_extra_bytes, self.matrices, encodings))
 
-    def residual_weights(self, plan: Plan) -> int:
-        return sum(len(choice.residual) * form.columns for form, choice in zip(self.forms, plan, strict=True))
+    def residual_weights(self, encodings: Encodings) -> int:
+        pairs = zip(self.matrices, encodings, strict=True)
+        return sum(encoding.time(matrix) - matrix.weight.size for matrix, encoding in pairs)
 
-    def fits(self, plan: Plan, budget: Budget) -> bool:
-        return self.extra_bytes(plan) <= budget.size and self.residual_weights(plan) <= budget.residuals
+    def fits(self, encodings: Encodings, budget: Budget) -> bool:
+        return (
+            self.extra_bytes(encodings) <= budget.size
+            and self.residual_weights(encodings) <= budget.residuals
+        )
 
-    def add_row_scales(self, plan: Plan, budget: Budget) -> Plan:
+    def add_row_scales(self, encodings: Encodings, budget: Budget) -> Encodings:
         """They cost no time, so they go wherever they help and fit, the cheapest first."""
-        order = sorted(range(len(plan)), key=lambda at: self.forms[at].extra_bytes(Choice(by_row=True)))
+        order = sorted(range(len(encodings)), key=lambda at: _extra_bytes(self.matrices[at], Int8().finer()))
         for done, at in enumerate(order):
             self.progress("Rounding weights", done, len(order))
-            form, raised = self.forms[at], _with(plan, at, replace(plan[at], by_row=True))
-            if self.fits(raised, budget):
-                coarse, fine = form.rounded(by_row=False).loss, form.rounded(by_row=True).loss
-                if any(
-                    coarse[rows].sum() > _ROW_GAIN * fine[rows].sum()
-                    for rows in form.matrix.tensors().values()
-                ):
-                    plan = raised
-        return plan
+            raised = _with(encodings, at, encodings[at].finer())
+            if raised != encodings and self.fits(raised, budget):
+                coarse, fine = (each[at].loss(self._fittings[at]) for each in (encodings, raised))
+                tensors = self.matrices[at].tensors().values()
+                if any(coarse[rows].sum() > _ROW_GAIN * fine[rows].sum() for rows in tensors):
+                    encodings = raised
+        return encodings
 
-    def climb(self, start: Plan, aim: float | Array, budget: Budget) -> Plan:
+    def climb(self, start: Encodings, aim: float | Array, budget: Budget) -> Encodings:
         """Takes the steps predicted to gain most for their price, measures, and goes on if need be."""
         if (self.noise(start) <= aim).all():
             return start
@@ -99,57 +109,58 @@ class Ladder:
         if len(self._pieces) > _MOST_PIECES:
             return self._climb_by_halves(start, target, budget)
         shares = self.blame(start)
-        plan = start
+        encodings = start
         for attempt in itertools.count():
-            if (self.noise(plan) <= target).all():
+            if (self.noise(encodings) <= target).all():
                 break
             self.progress("Adding residuals", attempt, attempt + 1)
             # Each miss shows the predictions to be hopeful, so the next attempt aims lower.
-            wanted = (target - best) / np.maximum(self.noise(plan) - best, 1e-30) * 0.9**attempt
-            raised = self._advance(plan, _Forecast(self.forms, start, shares), wanted, budget)
-            if raised == plan:
+            wanted = (target - best) / np.maximum(self.noise(encodings) - best, 1e-30) * 0.9**attempt
+            raised = self._advance(encodings, _Forecast(self._fittings, start, shares), wanted, budget)
+            if raised == encodings:
                 break
-            plan = raised
-        return self._prune(plan, start, np.maximum(target, self.noise(plan)))
+            encodings = raised
+        return self._prune(encodings, start, np.maximum(target, self.noise(encodings)))
 
-    def blame(self, plan: Plan) -> dict[Piece, Array]:
+    def blame(self, encodings: Encodings) -> dict[Piece, Array]:
         """The noise that each piece makes, measured with all other weights as good as exact."""
-        if plan not in self._blame:
-            self._blame[plan] = self._measure_pieces(plan)
-        return self._blame[plan]
+        if encodings not in self._blame:
+            self._blame[encodings] = self._measure_pieces(encodings)
+        return self._blame[encodings]
 
-    def _climb_by_halves(self, start: Plan, target: Array, budget: Budget) -> Plan:
+    def _climb_by_halves(self, start: Encodings, target: Array, budget: Budget) -> Encodings:
         """Gives residuals to as few of the last matrices as will do, in a handful of measurements."""
 
-        def raised(count: int) -> Plan:
+        def raised(count: int) -> Encodings:
             return start[: len(start) - count] + self.exact[len(start) - count :]
 
         most = bisect_left(range(1, len(start) + 1), True, key=lambda n: not self.fits(raised(n), budget))
         return raised(bisect_left(range(most), True, key=lambda n: all(self.noise(raised(n)) <= target)))
 
-    def _measure_pieces(self, plan: Plan) -> dict[Piece, Array]:
-        steps = sum(judge.steps for judge in self.judges)
+    def _measure_pieces(self, encodings: Encodings) -> dict[Piece, Array]:
+        steps = sum(meter.steps for meter in self.meters)
         share = _PIECE_WORK / (2 * multiply_adds(self.graph) * steps * (len(self._pieces) + 1))
-        judges = [judge.part(share) for judge in self.judges]
-        exact = quantize_all(self.forms, self.exact)
-        floor, shares = _harshest(judges, self._load(exact)), {}
+        meters = [meter.part(share) for meter in self.meters]
+        exact = self.quantizer.fit(self.exact)
+        floor, shares = _harshest(meters, self._load(exact)), {}
         for done, piece in enumerate(self._pieces):
             self.progress("Measuring each tensor", done, len(self._pieces))
-            form, choice = self.forms[piece.matrix], plan[piece.matrix]
-            if form.loss(choice)[piece.rows].any():
-                trial = list(exact)
-                trial[piece.matrix] = form.quantized(replace(choice, residual=range(form.rows)), piece.rows)
+            fitting, encoding = self._fittings[piece.matrix], encodings[piece.matrix]
+            if encoding.loss(fitting)[piece.rows].any():
+                weight, trial = fitting.matrix.weight.copy(), list(exact)
+                weight[piece.rows] = encoding.fit(fitting).dequantize()[piece.rows]
+                trial[piece.matrix] = round_with_residual(replace(fitting.matrix, weight=weight))
                 # A few sequences may show no error at all, which must not rule a piece out.
-                shares[piece] = np.maximum(_harshest(judges, self._load(trial)) - floor, 1e-3 * floor + 1e-30)
+                shares[piece] = np.maximum(_harshest(meters, self._load(trial)) - floor, 1e-3 * floor + 1e-30)
         return shares
 
     @cached_property
     def _pieces(self) -> list[Piece]:
-        tensors = sum(len(form.matrix.tensors()) for form in self.forms)
+        tensors = sum(len(matrix.tensors()) for matrix in self.matrices)
         pieces = []
-        for at, form in enumerate(self.forms):
-            peaks = np.abs(form.matrix.weight).max(1)
-            for name, rows in form.matrix.tensors().items():
+        for at, matrix in enumerate(self.matrices):
+            peaks = np.abs(matrix.weight).max(1)
+            for name, rows in matrix.tensors().items():
                 count = min(max(_PIECES // tensors, 1), 4)
                 edges = set(np.linspace(rows.start, rows.stop, count + 1).astype(int).tolist())
                 worst = rows.start + int(peaks[rows].argmax())
@@ -158,63 +169,77 @@ class Ladder:
                 pieces += [Piece(at, range(*ends), name) for ends in itertools.pairwise(sorted(edges))]
         return pieces
 
-    def _advance(self, plan: Plan, forecast: _Forecast, wanted: Array, budget: Budget) -> Plan:
+    def _advance(self, encodings: Encodings, forecast: _Forecast, wanted: Array, budget: Budget) -> Encodings:
         """Steps until each output's predicted noise is the `wanted` share of what it is now."""
-        goal = np.maximum(forecast.total(plan) * wanted, 1e-300)
-        while (over := forecast.total(plan) > goal).any():
+        goal = np.maximum(forecast.total(encodings) * wanted, 1e-300)
+        while (over := forecast.total(encodings) > goal).any():
             worth = {}
-            for at, choice in self._steps(plan):
-                raised, form = _with(plan, at, choice), self.forms[at]
-                gain = ((forecast.of(at, plan[at]) - forecast.of(at, choice)) / goal)[over].sum()
+            for at, encoding in self._steps(encodings):
+                raised, matrix = _with(encodings, at, encoding), self.matrices[at]
+                gain = ((forecast.of(at, encodings[at]) - forecast.of(at, encoding)) / goal)[over].sum()
                 if gain > 0 and self.fits(raised, budget):
-                    worth[raised] = gain / max(form.price(choice) - form.price(plan[at]), 1)
+                    worth[raised] = gain / max(_price(matrix, encoding) - _price(matrix, encodings[at]), 1)
             if not worth:
                 break
-            plan = max(worth, key=worth.__getitem__)
-        return plan
+            encodings = max(worth, key=worth.__getitem__)
+        return encodings
 
-    def _steps(self, plan: Plan) -> Iterator[tuple[int, Choice]]:
-        yield from ((at, Choice(by_row=True)) for at, choice in enumerate(plan) if not choice.by_row)
-        yield from ((piece.matrix, plan[piece.matrix].covering(piece.rows)) for piece in self._pieces)
+    def _steps(self, encodings: Encodings) -> Iterator[tuple[int, Encoding]]:
+        yield from ((at, encoding.finer()) for at, encoding in enumerate(encodings))
+        yield from ((piece.matrix, encodings[piece.matrix].finer(piece.rows)) for piece in self._pieces)
 
-    def _prune(self, plan: Plan, start: Plan, target: Array) -> Plan:
+    def _prune(self, encodings: Encodings, start: Encodings, target: Array) -> Encodings:
         """A residual costs time at every step, so any that the later ones made needless is taken back."""
-        added = [at for at, choice in enumerate(plan) if choice.residual != start[at].residual]
-        for at in sorted(added, key=lambda at: -self.forms[at].price(plan[at])):
-            lowered = _with(plan, at, replace(start[at], by_row=True))
+        added = [at for at, encoding in enumerate(encodings) if encoding.finer() != start[at].finer()]
+        for at in sorted(added, key=lambda at: -_price(self.matrices[at], encodings[at])):
+            lowered = _with(encodings, at, start[at].finer())
             if (self.noise(lowered) <= target).all():
-                plan = lowered
-        return plan
+                encodings = lowered
+        return encodings
 
-    def _load(self, quantized: Sequence[Quantized]) -> Model:
-        return load(serialize(correct_biases(self.graph, self.forms, quantized), quantized))
+    def _load(self, stored: Sequence[StoredMatrix]) -> Model:
+        return load(serialize(self.quantizer.corrected_graph(stored), stored))
 
 
 class _Forecast:
-    """Predicts noise: each piece's, as measured under one plan, in proportion to its rounding loss."""
+    """Predicts noise: each piece's, as measured under some encodings, in proportion to its rounding loss."""
 
-    def __init__(self, forms: Sequence[Forms], measured: Plan, shares: Mapping[Piece, Array]) -> None:
-        self.forms, self._known = forms, dict[tuple[int, Choice], Array]()
+    def __init__(
+        self, fittings: Sequence[Fitting], measured: Encodings, shares: Mapping[Piece, Array]
+    ) -> None:
+        self._fittings, self._known = fittings, dict[tuple[int, Encoding], Array]()
         outputs = len(next(iter(shares.values()), [0]))
-        self._per_loss = [np.zeros((form.rows, outputs)) for form in forms]
+        self._per_loss = [np.zeros((fitting.matrix.rows, outputs)) for fitting in fittings]
         for piece, share in shares.items():
-            loss = forms[piece.matrix].loss(measured[piece.matrix])[piece.rows].sum()
+            loss = measured[piece.matrix].loss(fittings[piece.matrix])[piece.rows].sum()
             self._per_loss[piece.matrix][piece.rows] = share / max(loss, 1e-200)
 
-    def of(self, at: int, choice: Choice) -> Array:
-        if (at, choice) not in self._known:
-            self._known[at, choice] = self.forms[at].loss(choice) @ self._per_loss[at]
-        return self._known[at, choice]
+    def of(self, at: int, encoding: Encoding) -> Array:
+        if (at, encoding) not in self._known:
+            self._known[at, encoding] = encoding.loss(self._fittings[at]) @ self._per_loss[at]
+        return self._known[at, encoding]
 
-    def total(self, plan: Plan) -> Array:
-        return np.asarray(np.sum([self.of(at, choice) for at, choice in enumerate(plan)], 0))
+    def total(self, encodings: Encodings) -> Array:
+        return np.asarray(np.sum([self.of(at, encoding) for at, encoding in enumerate(encodings)], 0))
 
 
-def _harshest(judges: Sequence[Judge], model: Model) -> Array:
-    runs = ((judge, judge.run(model)) for judge in judges)
-    shares = [[*judge.noise(rows, cautious=True), *judge.standardised_noise(rows)] for judge, rows in runs]
+def _extra_bytes(matrix: Matrix, encoding: Encoding) -> int:
+    """Beyond the first rung."""
+    return encoding.size(matrix) - Int8().size(matrix)
+
+
+def _price(matrix: Matrix, encoding: Encoding) -> float:
+    """Size and run time beyond the first rung, together, in bytes."""
+    pace = matrix.products_a_step * (1 if matrix.is_recurrent else _BLOCK_PACE)
+    pace *= _PER_SEQUENCE_PACE if matrix.node.clock == PER_SEQUENCE else 1
+    return _extra_bytes(matrix, encoding) + _TIME_WORTH * pace * (encoding.time(matrix) - matrix.weight.size)
+
+
+def _harshest(meters: Sequence[ErrorMeter], model: Model) -> Array:
+    runs = ((meter, meter.run(model)) for meter in meters)
+    shares = [[*meter.noise(rows, cautious=True), *meter.standardised_noise(rows)] for meter, rows in runs]
     return np.asarray(np.max(shares, 0))
 
 
-def _with(plan: Plan, at: int, choice: Choice) -> Plan:
-    return (*plan[:at], choice, *plan[at + 1 :])
+def _with(encodings: Encodings, at: int, encoding: Encoding) -> Encodings:
+    return (*encodings[:at], encoding, *encodings[at + 1 :])

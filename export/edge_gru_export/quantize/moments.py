@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from edge_gru_export.graph.functions import sigmoid
-from edge_gru_export.graph.matrices import Matrix
-from edge_gru_export.graph.nodes import Array, Dense, Graph, Gru, Node, start_state
-from edge_gru_export.measure.metrics import Mask
+from edge_gru_export.graph.matrices import Matrix, Operand
+from edge_gru_export.graph.nodes import Array, Dense, Graph
 from edge_gru_export.measure.observing import observe
 from edge_gru_export.measure.samples import Samples
 
@@ -43,51 +41,30 @@ class Moments:
 
 
 def measure_moments(graph: Graph, found: Sequence[Matrix], samples: Samples) -> list[Moments]:
-    """One for each matrix. An embedding multiplies nothing; its errors cost what its readers make of them."""
-    keys = [_operand(matrix) for matrix in found]
-    moments = {key: Moments(matrix.weight.shape[1]) for key, matrix in zip(keys, found, strict=True)}
-    needed: dict[Node, None] = {}
-    for node, kind in moments:
-        if kind == "table":
-            _add_readers(moments[node, kind], graph.users[node])
-        else:
-            needed |= dict.fromkeys([node] if kind == "value" else _cell_nodes(node, kind))
-    for chunk in observe(graph, samples, list(needed)) if needed else ():
-        seen = dict(zip(needed, chunk, strict=True))
-        for (node, kind), accumulated in moments.items():
-            if kind != "table":
-                rows, real = seen[node]
-                accumulated.add((rows if kind == "value" else _cell_operand(node, kind, seen))[real])
-    return [moments[key] for key in keys]
+    """One for each matrix."""
+    moments = {matrix.operand: Moments(matrix.columns) for matrix in found if matrix.operand}
+    for operand, vectors in operand_vectors(graph, moments, samples):
+        moments[operand].add(vectors)
+    return [moments[matrix.operand] if matrix.operand else _of_table(graph, matrix) for matrix in found]
 
 
-def _operand(matrix: Matrix) -> tuple[Node, str]:
-    """Equal for matrices that multiply the same vectors."""
-    node = matrix.node
-    if isinstance(node, Gru):
-        return node, "reset state" if matrix.role == "candidate" and node.reset == "before" else "state"
-    return (node.source, "value") if isinstance(node, Dense) else (node, "table")
+def operand_vectors(
+    graph: Graph, operands: Collection[Operand], samples: Samples
+) -> Iterator[tuple[Operand, Array]]:
+    """Each operand's vectors, as (count, columns), for a few sequences at a time."""
+    needed = list(dict.fromkeys(node for operand in operands for node in (operand.node, *operand.needs)))
+    for chunk in observe(graph, samples, needed) if needed else ():
+        observed = dict(zip(needed, chunk, strict=True))
+        for operand in operands:
+            vectors = operand.vectors(operand.node, observed)[observed[operand.node][1]]
+            yield operand, vectors.reshape(-1, vectors.shape[-1])
 
 
-def _add_readers(moments: Moments, readers: Sequence[Node]) -> None:
+def _of_table(graph: Graph, table: Matrix) -> Moments:
+    """A table multiplies nothing; its errors cost what its readers make of them."""
+    moments, readers = Moments(table.columns), graph.users[table.node]
     products = [reader for reader in readers if isinstance(reader, Dense)]
     if len(products) == len(readers):
         for dense in products:
             moments.add(dense.weight)
-
-
-def _cell_nodes(gru: Node, kind: str) -> list[Node]:
-    return [gru, *(gru.sources if kind == "reset state" else gru.sources[1:])]
-
-
-def _cell_operand(gru: Node, kind: str, seen: Mapping[Node, tuple[Array, Mask]]) -> Array:
-    assert isinstance(gru, Gru)
-    (states, real), seed = seen[gru], start_state(gru)
-    lag, edge = (-1, slice(-1, None)) if gru.reverse else (1, slice(1))
-    follows = np.roll(real, lag, 1)
-    follows[:, edge] = False
-    earlier = np.where(follows[..., None], np.roll(states, lag, 1), 0 if seed is None else seen[seed][0])
-    if kind == "state":
-        return earlier
-    hidden = gru.width
-    return earlier * sigmoid(seen[gru.source][0][..., :hidden] + earlier @ gru.gate_weight[:hidden].T)
+    return moments

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Graph, Node
 from edge_gru_export.measure.error_meter import weakest_layer
 from edge_gru_export.measure.snr import decibels
-from edge_gru_export.quantize.encodings import Choice, Forms, Plan
-from edge_gru_export.quantize.input_conditioning import float_inputs, readings
+from edge_gru_export.quantize.encodings import Encodings, Int8, finest
+from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_export.quantize.ladder import Budget, Ladder
 from edge_gru_export.quantize.top1_agreement import keep_choices
 from edge_gru_kernels.errors import AccuracyError
@@ -28,45 +30,48 @@ _CHANGED_CHOICES = 0.01
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
 
-def fixed_plan(ladder: Ladder, scales: Scales) -> Plan:
-    return (Choice(by_row=scales == "row"),) * len(ladder.forms)
+def fixed_encodings(ladder: Ladder, scales: Scales) -> Encodings:
+    return (Int8(by_row=scales == "row"),) * len(ladder.matrices)
 
 
-def plan_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Plan:
-    plan = fixed_plan(ladder, "tensor")
-    room, weights = _room(ladder, plan, parameters), _weights(ladder)
-    plan = _protect_raw_inputs(ladder, _refine_tables(ladder, plan, parameters))
-    protected = ladder.residual_weights(plan)
-    budget = Budget(room + ladder.extra_bytes(plan), _RESIDUAL_SHARE * weights + protected)
+def choose_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Encodings:
+    encodings = fixed_encodings(ladder, "tensor")
+    room, weights = _room(ladder, encodings, parameters), _weights(ladder)
+    encodings = _protect_raw_inputs(ladder, _refine_tables(ladder, encodings, parameters))
+    protected = ladder.residual_weights(encodings)
+    budget = Budget(room + ladder.extra_bytes(encodings), _RESIDUAL_SHARE * weights + protected)
     if weights < _SMALL_MODEL:
         budget, min_snr = Budget(), min_snr + _SMALL_MODEL_MARGIN_DB
-    return ladder.climb(ladder.add_row_scales(plan, budget), _noise_share(min_snr), budget)
+    return ladder.climb(ladder.add_row_scales(encodings, budget), _noise_share(min_snr), budget)
 
 
-def plan_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies: bool) -> Plan:
+def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies: bool) -> Encodings:
     """Precautions must keep to a large model's size; only a measured shortfall may go past it."""
-    plan = fixed_plan(ladder, "tensor")
-    room, weights = _room(ladder, plan, parameters), _weights(ladder)
-    plan = _refine_tables(ladder, plan, parameters)
-    if ladder.judges[0].lacks_close_calls:  # an error that the data hides is mostly the head's
-        cautious = _with_residuals(ladder, plan, [form for form in ladder.forms if form.runs_once])
-        if ladder.fits(cautious, Budget(room, _RESIDUAL_SHARE * weights + ladder.residual_weights(plan))):
-            plan = cautious
-    start, floor = ladder.add_row_scales(plan, Budget(room)), _noise_share(min_snr)
-    few = sum(len(judge.samples) for judge in ladder.judges) < _FEW_SEQUENCES
+    encodings = fixed_encodings(ladder, "tensor")
+    room, weights = _room(ladder, encodings, parameters), _weights(ladder)
+    encodings = _refine_tables(ladder, encodings, parameters)
+    if ladder.meters[0].lacks_close_calls:  # an error that the data hides is mostly the head's
+        heads = [matrix for matrix in ladder.matrices if matrix.node.clock == PER_SEQUENCE]
+        cautious = _with_residuals(ladder, encodings, heads)
+        if ladder.fits(
+            cautious, Budget(room, _RESIDUAL_SHARE * weights + ladder.residual_weights(encodings))
+        ):
+            encodings = cautious
+    start, floor = ladder.add_row_scales(encodings, Budget(room)), _noise_share(min_snr)
+    few = sum(len(meter.samples) for meter in ladder.meters) < _FEW_SEQUENCES
     margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
-    plan = ladder.climb(start, _noise_share(min_snr + margin), Budget(room))
-    if room < math.inf and (ladder.noise(plan) > floor).any():
-        plan = ladder.climb(start, floor, Budget())
+    encodings = ladder.climb(start, _noise_share(min_snr + margin), Budget(room))
+    if room < math.inf and (ladder.noise(encodings) > floor).any():
+        encodings = ladder.climb(start, floor, Budget())
     if classifies:
         allowed = max(_CHANGED_CHOICES, math.sqrt(floor))  # a lower floor accepts more
-        plan = keep_choices(ladder, plan, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
-        plan = keep_choices(ladder, plan, allowed, Budget())
-    return plan
+        encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
+        encodings = keep_choices(ladder, encodings, allowed, Budget())
+    return encodings
 
 
 def missed_floor(
-    ladder: Ladder, plan: Plan, scales: Scales, min_snr: float, snrs: list[float]
+    ladder: Ladder, encodings: Encodings, scales: Scales, min_snr: float, snrs: list[float]
 ) -> AccuracyError:
     """Names the layer that keeps an output from its floor."""
     snr = min(snrs)
@@ -75,7 +80,7 @@ def missed_floor(
         f"Output '{ladder.graph.outputs[output].name}' reaches {snr:.1f} dB, short of --min-snr {min_snr:g}."
     )
     lower = f"lower --min-snr to {math.floor(snr)}"
-    shares = {} if scales == "auto" else ladder.blame(plan)
+    shares = {} if scales == "auto" else ladder.blame(encodings)
     best = decibels(ladder.noise(ladder.exact)[output])
     if shares and best > snr + 3:
         by_tensor: Counter[str] = Counter()
@@ -85,20 +90,22 @@ def missed_floor(
             f"{problem} The layer at fault is '{by_tensor.most_common(1)[0][0]}', whose weights lose most in "
             f"rounding. Leave out --scales {scales}, which would allow up to {best:.0f} dB, or {lower}."
         )
-    layer = weakest_layer(ladder.graph, ladder.model(ladder.exact), ladder.judges[0].part(1 / 8).samples)
+    layer = weakest_layer(ladder.graph, ladder.model(ladder.exact), ladder.meters[0].part(1 / 8).samples)
     return AccuracyError(
         f"{problem} The layer at fault is '{layer}': it magnifies the rounding of 16-bit values, so finer "
         f"weights do not help. Check that the data is scaled as it was in training, or {lower}."
     )
 
 
-def explain_size(ladder: Ladder, plan: Plan, fp32: int, size: int, names: int) -> str | None:
+def explain_size(ladder: Ladder, encodings: Encodings, fp32: int, size: int, names: int) -> str | None:
     """`names` is how many of the file's bytes are a vocabulary or class names."""
     if fp32 < 4 * _LARGE_MODEL or size <= _SIZE_SHARE * fp32:
         return None
-    residuals, weights = ladder.residual_weights(plan), _weights(ladder)
+    residuals, weights = ladder.residual_weights(encodings), _weights(ladder)
     layers = dict.fromkeys(
-        form.matrix.name for form, choice in zip(ladder.forms, plan, strict=True) if choice.residual
+        matrix.name
+        for matrix, encoding in zip(ladder.matrices, encodings, strict=True)
+        if encoding.time(matrix) > matrix.weight.size
     )
     parts = {
         "INT8 weights": weights,
@@ -115,43 +122,44 @@ def _noise_share(snr: float) -> float:
 
 
 def _weights(ladder: Ladder) -> int:
-    return sum(form.matrix.weight.size for form in ladder.forms)
+    return sum(matrix.weight.size for matrix in ladder.matrices)
 
 
-def _room(ladder: Ladder, plan: Plan, parameters: int) -> float:
+def _room(ladder: Ladder, encodings: Encodings, parameters: int) -> float:
     """The bytes left within the size that a large model should keep to, if it can."""
     if parameters < _LARGE_MODEL:
         return math.inf
-    tensors = sum(len(form.matrix.tensors()) for form in ladder.forms)
-    used = len(ladder.model(plan).data) + _RECORD_BYTES[0] + _RECORD_BYTES[1] * tensors
+    tensors = sum(len(matrix.tensors()) for matrix in ladder.matrices)
+    used = len(ladder.model(encodings).data) + _RECORD_BYTES[0] + _RECORD_BYTES[1] * tensors
     room = _SIZE_SHARE * 4 * parameters - used
     return room if room >= 0 else math.inf
 
 
-def _refine_tables(ladder: Ladder, plan: Plan, parameters: int) -> Plan:
+def _refine_tables(ladder: Ladder, encodings: Encodings, parameters: int) -> Encodings:
     """Weights that folding saved go to a table's residual, which takes no time. A folded table needs it
     most: each entry is a whole sum, with no other column to cancel its error."""
-    tables = [form for form in ladder.forms if form.matrix.role == "embedding"]
-    refined = _with_residuals(ladder, plan, tables)
-    return refined if ladder.extra_bytes(refined) <= parameters - _weights(ladder) else plan
+    tables = [matrix for matrix in ladder.matrices if not matrix.operand]
+    refined = _with_residuals(ladder, encodings, tables)
+    return refined if ladder.extra_bytes(refined) <= parameters - _weights(ladder) else encodings
 
 
-def _protect_raw_inputs(ladder: Ladder, plan: Plan) -> Plan:
+def _protect_raw_inputs(ladder: Ladder, encodings: Encodings) -> Encodings:
     """Probes cannot know that a feature is far larger than its weights suggest; a residual covers that."""
     first, weights = _first_products(ladder.graph), _weights(ladder)
-    raw = [form for form in ladder.forms if form.matrix.node in first and form.columns > 1]
-    if weights >= _SMALL_MODEL and sum(form.matrix.weight.size for form in raw) > _RAW_INPUT_SHARE * weights:
-        return plan
-    return _with_residuals(ladder, plan, raw)
+    raw = [matrix for matrix in ladder.matrices if matrix.node in first and matrix.columns > 1]
+    if weights >= _SMALL_MODEL and sum(matrix.weight.size for matrix in raw) > _RAW_INPUT_SHARE * weights:
+        return encodings
+    return _with_residuals(ladder, encodings, raw)
 
 
-def _with_residuals(ladder: Ladder, plan: Plan, chosen: list[Forms]) -> Plan:
+def _with_residuals(ladder: Ladder, encodings: Encodings, chosen: list[Matrix]) -> Encodings:
     return tuple(
-        form.exact if form in chosen else choice for form, choice in zip(ladder.forms, plan, strict=True)
+        finest(matrix) if matrix in chosen else encoding
+        for matrix, encoding in zip(ladder.matrices, encodings, strict=True)
     )
 
 
 def _first_products(graph: Graph) -> set[Node]:
     """The products that read nothing but raw floats."""
-    found = (reading for node in float_inputs(graph) for reading in readings(graph, node))
-    return {reading.dense for reading in found if reading.columns.min() >= 0}
+    found = (product for node in float_inputs(graph) for product in input_products(graph, node))
+    return {product.dense for product in found if product.columns.min() >= 0}

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.matrices import RESIDUAL_STEPS, Matrix, representable
+from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.quantize.moments import Moments
+from edge_gru_export.writer.stored_matrices import RESIDUAL_STEPS, Int8Matrix, representable
 
 _TOP = 127
 _BLOCK = 64  # columns whose earlier errors are gathered in one matrix product
@@ -63,13 +64,14 @@ def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
     )
 
 
-def round_with_residual(matrix: Matrix) -> tuple[Rounded, NDArray[np.int8]]:
+def round_with_residual(matrix: Matrix, rows: slice = slice(None)) -> Int8Matrix:
     """Sixteen bits a weight, in two INT8 tensors; the loss that remains is counted as none."""
-    scales = _usable_scales(matrix, np.abs(matrix.weight).max(1) / _TOP)
-    ideal = matrix.weight / scales[:, None]
+    weight = matrix.weight[rows]
+    scales = _usable_scales(matrix, np.abs(weight).max(1) / _TOP)
+    ideal = weight / scales[:, None]
     steps = np.rint(ideal)
     residual = np.rint((ideal - steps) * RESIDUAL_STEPS).clip(-_TOP, _TOP)
-    return Rounded(steps.astype(np.int8), scales, np.zeros(len(scales))), residual.astype(np.int8)
+    return Int8Matrix(steps.astype(np.int8), scales, residual.astype(np.int8))
 
 
 def _usable_scales(matrix: Matrix, scales: Array) -> Array:

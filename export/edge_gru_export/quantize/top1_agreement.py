@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_gru_export.graph.nodes import Affine, Dense, Graph, Softmax
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.quantize.encodings import Plan
+from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.ladder import Budget, Ladder
 
 # Changed choices are too rare to count well. Errors this many times larger, of either sign, change as many
@@ -30,24 +30,24 @@ def picks_a_class(graph: Graph, samples: Samples, has_class_names: bool) -> bool
     return isinstance(scores, Dense | Affine) and bool(reads_symbols)
 
 
-def keep_choices(ladder: Ladder, plan: Plan, allowed: float, budget: Budget) -> Plan:
+def keep_choices(ladder: Ladder, encodings: Encodings, allowed: float, budget: Budget) -> Encodings:
     """Climbs on, within the budget, until at most the `allowed` share of the choices change."""
     for _ in range(_ATTEMPTS):
-        changed = _changed_share(ladder, plan)
+        changed = _changed_share(ladder, encodings)
         if changed <= allowed:
             break
-        aim = np.full_like(ladder.noise(plan), np.inf)
-        aim[0] = ladder.noise(plan)[0] * (_UNDERSHOOT * allowed / changed) ** 2
-        plan = ladder.climb(plan, aim, budget)
-    return plan
+        aim = np.full_like(ladder.noise(encodings), np.inf)
+        aim[0] = ladder.noise(encodings)[0] * (_UNDERSHOOT * allowed / changed) ** 2
+        encodings = ladder.climb(encodings, aim, budget)
+    return encodings
 
 
-def _changed_share(ladder: Ladder, plan: Plan) -> float:
-    model, changes, choices = ladder.model(plan), 0, 0
-    for judge in ladder.judges:
-        reference = judge.references[0]
+def _changed_share(ladder: Ladder, encodings: Encodings) -> float:
+    model, changes, choices = ladder.model(encodings), 0, 0
+    for meter in ladder.meters:
+        reference = meter.references[0]
         scores = reference.values[reference.counted]
-        error = _MAGNIFIED * (judge.run(model)[0][reference.counted] - scores)
+        error = _MAGNIFIED * (meter.run(model)[0][reference.counted] - scores)
         changes += sum(
             int((moved.argmax(-1) != scores.argmax(-1)).sum()) for moved in (scores + error, scores - error)
         )

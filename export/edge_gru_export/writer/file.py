@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
-from edge_gru_export.graph.matrices import Matrix, Quantized, matrices, split_scales
+from edge_gru_export.graph.matrices import Matrix, matrices
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.limits import check_limit
 from edge_gru_export.writer.container import container, records, whole_words
@@ -19,6 +19,7 @@ from edge_gru_export.writer.manifest import describe, input_behind
 from edge_gru_export.writer.numbers import bias_of, headroom
 from edge_gru_export.writer.program import Argument, Operation, Value
 from edge_gru_export.writer.storage import Storage, allocate, region_of
+from edge_gru_export.writer.stored_matrices import StoredMatrix
 from edge_gru_export.writer.tables import sigmoid_table
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
@@ -45,12 +46,12 @@ class _Data:
 
 def serialize(
     graph: Graph,
-    quantized: Sequence[Quantized],
+    stored: Sequence[StoredMatrix],
     record: Mapping[str, Any] | None = None,
     vocab: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
 ) -> bytes:
-    """`quantized` has one entry for each of `matrices(graph)`, in order."""
+    """`stored` has one entry for each of `matrices(graph)`, in order."""
     _check_time_limits(graph)
     weights, data = matrices(graph), _Data()
     lowering = Lowering(graph, weights)
@@ -71,7 +72,7 @@ def serialize(
         "matrix_count": len(weights),
         "op_count": len(operations),
         "can_stream": int(manifest["stream_obstacle"] is None),
-        "operand_width": max((m.weight.shape[1] for m in weights if m.role != "embedding"), default=0),
+        "operand_width": max((m.columns for m in weights if m.operand), default=0),
         "state_words": state_words,
         "start_state": _start_state(lowering, state_words, data),
         "sigmoid_table": data.add(sigmoid_table().tobytes()),
@@ -89,7 +90,7 @@ def serialize(
         "PORT": records("egru_port_record", ports),
         "CLCK": records("egru_clock", (_clock(clock, clocks, graph, storage) for clock in (None, *clocks))),
         "VALU": records("egru_value", (_value(value, clocks, storage) for value in numbers)),
-        "MATX": records("egru_matrix", _matrices(graph, weights, quantized, data)),
+        "MATX": records("egru_matrix", _matrices(weights, stored, data)),
         "OPER": records("egru_op", (_operation(op, numbers, clocks, data) for op in operations)),
         "DATA": b"".join(data.offsets),
     }
@@ -161,38 +162,22 @@ def _value(value: Value, clocks: Mapping[Clock, int], storage: Storage) -> Field
     }
 
 
-def _matrices(
-    graph: Graph, weights: Sequence[Matrix], quantized: Sequence[Quantized], data: _Data
-) -> list[Fields]:
-    gated = {part for node in graph.nodes if isinstance(node, g.Gru) for part in (node, node.source)}
-    # A GRU's two matrices multiply one operand.
-    sharing: dict[g.Node, list[Quantized]] = {}
-    for matrix, integers in zip(weights, quantized, strict=True):
-        sharing.setdefault(matrix.node, []).append(integers)
+def _matrices(weights: Sequence[Matrix], stored: Sequence[StoredMatrix], data: _Data) -> Iterator[Fields]:
+    sharing: dict[g.Node, list[StoredMatrix]] = {}  # a node's matrices multiply one operand
+    for matrix, encoded in zip(weights, stored, strict=True):
+        sharing.setdefault(matrix.node, []).append(encoded)
     headrooms = {node: headroom(shared) for node, shared in sharing.items()}
-    found = []
-    for matrix, integers in zip(weights, quantized, strict=True):
-        factors, exponent = split_scales(integers.scales)
-        per_row = bool((factors != factors[0]).any())
-        bias, residual = bias_of(matrix, matrix.node in gated), integers.residual
-        found.append(
-            {
-                "layout": lib.EGRU_LOOKUP if matrix.role == "embedding" else lib.EGRU_ROW_MAJOR,
-                "rows": len(factors),
-                "columns": integers.weights.shape[1],
-                "weights": data.add(integers.weights.tobytes()),
-                "residual": 0 if residual is None else data.add(residual.tobytes()),
-                "residual_start": 0 if residual is None else integers.residual_start,
-                "residual_rows": 0 if residual is None else len(residual),
-                "factors": data.add((factors if per_row else factors[:1]).astype("<i2").tobytes()),
-                "factor_step": int(per_row),
-                "exponent": exponent,
-                "bias": lib.EGRU_ABSENT if bias.mantissas is None else data.add(bias.mantissas.tobytes()),
-                "bias_exponent": bias.exponent,
-                "headroom": headrooms[matrix.node],
-            }
-        )
-    return found
+    for matrix, encoded in zip(weights, stored, strict=True):
+        bias = bias_of(matrix)
+        yield {
+            "layout": lib.EGRU_ROW_MAJOR if matrix.operand else lib.EGRU_LOOKUP,
+            "rows": matrix.rows,
+            "columns": matrix.columns,
+            **encoded.serialize(data.add),
+            "bias": lib.EGRU_ABSENT if bias.mantissas is None else data.add(bias.mantissas.tobytes()),
+            "bias_exponent": bias.exponent,
+            "headroom": headrooms[matrix.node],
+        }
 
 
 def _operation(

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.matrices import RESIDUAL_STEPS, Matrix, Quantized
+from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Array
+from edge_gru_export.writer.stored_matrices import StoredMatrix
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
 
 _WORD = np.iinfo(np.int32)
 _GATE_BIAS_LIMIT = 1 << 28
-_WIDE = 32  # columns
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ def block_float(values: Array, bits: int = 30) -> tuple[NDArray[np.int32], int]:
     return np.rint(np.ldexp(values, -int(exponent))).astype("<i4"), int(exponent)
 
 
-def bias_of(matrix: Matrix, feeds_gates: bool) -> Bias:
+def bias_of(matrix: Matrix) -> Bias:
     """The GRU's gates take Q16. Elsewhere a bias keeps 29 bits, which leaves room to add the product."""
     if matrix.bias is None or not matrix.bias.any():
-        return Bias(None, -lib.EGRU_GATE_BITS if feeds_gates else -lib.EGRU_MAX_EXPONENT)
-    if not feeds_gates:
+        return Bias(None, -lib.EGRU_GATE_BITS if matrix.feeds_gates else -lib.EGRU_MAX_EXPONENT)
+    if not matrix.feeds_gates:
         return Bias(*block_float(matrix.bias, 29))
     mantissas = np.rint(np.ldexp(matrix.bias, lib.EGRU_GATE_BITS))
     if np.abs(mantissas).max() > _GATE_BIAS_LIMIT:
@@ -47,22 +47,9 @@ def bias_of(matrix: Matrix, feeds_gates: bool) -> Bias:
     return Bias(mantissas.astype("<i4"), -lib.EGRU_GATE_BITS)
 
 
-def headroom(matrices: Sequence[Quantized]) -> int:
-    """The bits that a 16-bit operand gives up, to be multiplied by these matrices.
-
-    No row's sum may pass 2**30, whatever the signs. Beside 8-bit weights the last bit is worth nothing, so
-    wide matrices with no residual take one anyway: backends can then add a weight to an operand in 16 bits.
-    """
-    spares_a_bit = all(one.residual is None and one.weights.shape[1] >= _WIDE for one in matrices)
-    return max(int(spares_a_bit), *map(_bits_past_limit, matrices))
-
-
-def _bits_past_limit(quantized: Quantized) -> int:
-    reach = np.abs(quantized.weights, dtype=np.int16).sum(1).max()
-    if quantized.residual is not None:
-        fine = np.abs(quantized.residual, dtype=np.int16).sum(1).max(initial=0)
-        reach = max(reach + fine // RESIDUAL_STEPS + 1, fine)
-    return (int(reach) - 1).bit_length() - 15
+def headroom(matrices: Sequence[StoredMatrix]) -> int:
+    """The bits that a 16-bit operand gives up, to be multiplied by all of these matrices."""
+    return max(int(all(one.can_spare_a_bit() for one in matrices)), *(one.headroom() for one in matrices))
 
 
 def update_bounds(clamp: tuple[float, float] | None) -> tuple[int, int]:

@@ -15,8 +15,9 @@ from bundles import family_model, runtime_objects, small_model
 from edge_gru_export.bundle import write_bundle
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.matrices import Quantized, matrices, representable
+from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.writer import serialize
+from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
 from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
@@ -60,7 +61,7 @@ def awkward_products():
         start, stop = sorted(np.minimum(rng.integers(0, 24, 2) // rng.choice([1, 4]) * 4 // 2, rows))
         scales = representable(np.broadcast_to(rng.uniform(0.01, 0.02, rng.choice([1, rows])), rows))
         fine = residual[start:stop] if stop > start else None
-        quantized.append(Quantized(weights, scales, fine, int(start)))
+        quantized.append(Int8Matrix(weights, scales, fine, int(start)))
     return load(serialize(graph, quantized))
 
 

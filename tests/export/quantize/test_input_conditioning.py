@@ -9,7 +9,7 @@ from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.measure.probes import probe_sequences
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.passes import fold
-from edge_gru_export.quantize.input_conditioning import guard_inputs, inferred_centres, measured_centres
+from edge_gru_export.quantize.input_conditioning import condition_inputs, inferred_centres, measured_centres
 from small_graphs import Builder, count, floats, graph_of, token_ids
 
 
@@ -25,7 +25,7 @@ def in_units(std, mean, hidden=16):
 def test_guards_even_out_the_columns_and_keep_the_function():
     std, mean = np.array([1000, 1, 0.001, 30]), np.array([0, 0, 0, 101325])
     graph, rows = in_units(std, mean), Builder().sequences(4, 9, 4) * std + mean
-    guarded = guard_inputs(graph, measured_centres(graph, Samples((rows,))))
+    guarded = condition_inputs(graph, measured_centres(graph, Samples((rows,))))
     peaks = np.abs(guarded.outputs[0].node.source.weight).max(0)
     assert peaks.max() < 2.5 * peaks.min()
     assert count(guarded, g.Affine) == 0
@@ -36,7 +36,7 @@ def test_an_input_beside_states_is_brought_to_their_size():
     b, x = Builder(), floats(1)
     head = b.dense(layers.concat([b.gru(layers.affine(x, 1e-4), 4), layers.affine(x, 1e-4)]), 3)
     graph = fold(graph_of(x, head))
-    graph = guard_inputs(graph, {graph.inputs[0].node: np.zeros(1)})
+    graph = condition_inputs(graph, {graph.inputs[0].node: np.zeros(1)})
     peaks = np.abs(graph.outputs[0].node.weight).max(0)
     assert peaks[-1] > peaks.max() / 2
 
@@ -44,7 +44,7 @@ def test_an_input_beside_states_is_brought_to_their_size():
 def test_one_hot_inputs_keep_their_zeros():
     graph = in_units(np.ones(3), np.zeros(3))
     rows = np.eye(3)[np.arange(40) % 3].reshape(4, 10, 3)
-    assert guard_inputs(graph, measured_centres(graph, Samples((rows,)))).inputs[0].node.offset is None
+    assert condition_inputs(graph, measured_centres(graph, Samples((rows,)))).inputs[0].node.offset is None
 
 
 @pytest.mark.parametrize(("features", "shifted"), [(6, 1), (6, 6), (100, 2)])

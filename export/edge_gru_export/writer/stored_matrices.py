@@ -1,0 +1,89 @@
+"""The forms in which a file holds a matrix's weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export.graph.nodes import Array
+
+RESIDUAL_STEPS = 256  # a residual counts in 1/256 of its row's scale
+_FACTOR_LIMIT = 32767
+_WIDE = 32  # columns
+
+
+class StoredMatrix(Protocol):
+    """What an encoding makes of a matrix."""
+
+    def dequantize(self) -> Array:
+        """The weights that it stands for."""
+
+    def headroom(self) -> int:
+        """The bits that a 16-bit operand gives up, so that no row's sum passes 2**30, whatever the signs."""
+
+    def can_spare_a_bit(self) -> bool:
+        """Whether an operand's last bit is worth nothing, and backends are faster without it."""
+
+    def serialize(self, add: Callable[[bytes], int]) -> dict[str, int]:
+        """Its fields of `egru_matrix`. `add` puts bytes in the file, and gives their offset."""
+
+
+@dataclass(frozen=True, eq=False)
+class Int8Matrix:
+    """Stands for scales[:, None] * (weights + residual / RESIDUAL_STEPS).
+
+    `scales` come from `representable`. The residual covers one run of rows, from `residual_start`.
+    """
+
+    weights: NDArray[np.int8]
+    scales: Array
+    residual: NDArray[np.int8] | None = None
+    residual_start: int = 0
+
+    def dequantize(self) -> Array:
+        steps = self.weights.astype(np.float64)
+        if self.residual is not None:
+            steps[self.residual_start :][: len(self.residual)] += self.residual / RESIDUAL_STEPS
+        return steps * self.scales[:, None]
+
+    def headroom(self) -> int:
+        reach = np.abs(self.weights, dtype=np.int16).sum(1).max()
+        if self.residual is not None:
+            fine = np.abs(self.residual, dtype=np.int16).sum(1).max(initial=0)
+            reach = max(reach + fine // RESIDUAL_STEPS + 1, fine)
+        return max((int(reach) - 1).bit_length() - 15, 0)
+
+    def can_spare_a_bit(self) -> bool:
+        """Backends can then add a weight to an operand in 16 bits."""
+        return self.residual is None and self.weights.shape[1] >= _WIDE
+
+    def serialize(self, add: Callable[[bytes], int]) -> dict[str, int]:
+        (factors, exponent), residual = _split_scales(self.scales), self.residual
+        per_row = bool((factors != factors[0]).any())
+        return {
+            "weights": add(self.weights.tobytes()),
+            "residual": 0 if residual is None else add(residual.tobytes()),
+            "residual_start": 0 if residual is None else self.residual_start,
+            "residual_rows": 0 if residual is None else len(residual),
+            "factors": add((factors if per_row else factors[:1]).astype("<i2").tobytes()),
+            "factor_step": int(per_row),
+            "exponent": exponent,
+        }
+
+
+def representable(scales: Array) -> Array:
+    """A matrix's scales, one a row, each rounded up to a whole factor of one shared power of two."""
+    factors, exponent = _split_scales(scales)
+    return np.ldexp(factors.astype(np.float64), exponent)
+
+
+def _split_scales(scales: Array) -> tuple[NDArray[np.int64], int]:
+    # Denormal and zero matrices still get a usable scale.
+    largest = max(float(scales.max()), 2.0**-160)
+    exponent = math.ceil(math.log2(largest / _FACTOR_LIMIT))
+    return np.ceil(np.ldexp(scales, -exponent)).clip(1, _FACTOR_LIMIT).astype(np.int64), exponent
