@@ -10,8 +10,8 @@ from edge_gru.api.models import ModelLike, as_model, floor_of
 from edge_gru.api.reference import ReferenceLike
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import SelectionKeywords
-from edge_gru.reports import model_text
 from edge_gru.reports.accuracy_text import describe
+from edge_gru.reports.verdict import outcome
 from edge_gru_export.measure.metrics import Metric
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def assert_accuracy(
     metric: Metric | None = None,
     **selection: Unpack[SelectionKeywords],
 ) -> Comparison:
-    """`edge_gru.check`, raising AssertionError with the findings if a threshold is missed.
+    """`edge_gru.check`, raising AssertionError with the findings if it fails.
 
     With neither threshold, `min_snr` is the floor that the model was exported with.
     """
@@ -38,6 +38,5 @@ def assert_accuracy(
         min_snr = floor_of(loaded)
     found = check(loaded, data, reference, min_snr=min_snr, max_drop=max_drop, metric=metric, **selection)
     if not found.passed:
-        assumption = model_text.assumption(loaded.record, model_text.python_remedies)
-        raise AssertionError("\n\n".join(filter(None, [found.failures[0], assumption, describe(found)])))
+        raise AssertionError(f"{outcome(found)}\n\n{describe(found)}")
     return found

@@ -1,8 +1,9 @@
-"""The FP32 side of a comparison: the reference's float graph, or the data's `expected`."""
+"""The FP32 side of a comparison: the reference, or the data's `expected`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,42 @@ from edge_gru_export.graph.evaluate import evaluate, real_steps
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import first_steps
+from edge_gru_export.source import Source
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import same_but_for_ones
+from edge_gru_kernels.record import NormalizeRecord, Record
 
 CHUNK_VALUES = 1 << 23  # held at a time, in all layers
 _LAYER_SEQUENCES = 256
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The reference, with the input scaling that the model stores."""
+
+    source: Source
+    scaling: NormalizeRecord | None
+    exported: g.Graph  # what was quantized, with any gate clamp
+    unclamped: g.Graph
+
+    @classmethod
+    def of(cls, source: Source, record: Record) -> Baseline:
+        from edge_gru_export.pipeline import reference_graph
+
+        exported = reference_graph(source, record)
+        free = reference_graph(source, {**record, "gate_clamp": None}) if record["gate_clamp"] else exported
+        return cls(source, record["normalize"], exported, free)
+
+    def outputs(self, samples: Samples) -> Sequence[NDArray[Any]]:
+        """The source's own, if it can run."""
+        if self.source.run is None:
+            return float_outputs(self.unclamped, samples)
+        if self.scaling:
+            mean, std = (np.array(self.scaling[key], np.float32) for key in ("mean", "std"))
+            samples = Samples(((samples.inputs[0] - mean) / std, *samples.inputs[1:]), samples.lengths)
+        return self.source.run(samples)
 
 
 def float_outputs(graph: g.Graph, samples: Samples) -> list[NDArray[Any]]:

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from edge_gru_export.measure.metrics import Metric
 
+# The user's own module or ONNX file, the data's `expected`, or only our reading of a file's weights.
+Against = Literal["source", "expected", "reading"]
+
 _SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better, even in half precision
 
 
@@ -68,6 +71,7 @@ class ClampCost:
     low: float
     high: float
     snr_db: float  # clamped FP32 against the source
+    rounding_snr_db: float  # INT8 against clamped FP32
     total_snr_db: float  # INT8 against the source
 
 
@@ -78,12 +82,14 @@ class Comparison:
     snr_db: float
     max_error: float
     top1_agreement: float | None  # None for an output that is one plain value
-    against: Literal["reference", "expected"]
+    against: Against
+    floor_db: float  # the SNR that the export was asked to hold
     sequences: int
     steps: int
     forward_assumed: bool
     reference_snr_db: float | None  # the reference against the data's `expected`, where there are both
     outputs: tuple[OutputError, ...]
+    not_compared: tuple[str, ...]  # the outputs for which the data has no `expected`
     layers: tuple[LayerError, ...]  # these need a reference
     along_time: TimeError | None
     gate_clamp: ClampCost | None
@@ -92,7 +98,7 @@ class Comparison:
     excerpts: tuple[Excerpt, ...] = field(repr=False, compare=False)
     min_snr: float | None = None
     max_drop: float | None = None
-    failures: tuple[str, ...] = ()  # the thresholds that were missed
+    failures: tuple[str, ...] = ()  # missed thresholds, and what the data contradicts
 
     @property
     def passed(self) -> bool:
@@ -104,9 +110,8 @@ class Comparison:
 
     @property
     def forward_is_in_doubt(self) -> bool:
-        """Whether it was assumed, and the data's `expected` does not bear it out."""
-        evidence = self.snr_db if self.against == "expected" else self.reference_snr_db
-        return self.forward_assumed and (evidence is None or evidence < _SAME_MODEL_DB)
+        """Whether an earlier version assumed it, and nothing here confirms it."""
+        return self.forward_assumed and (self.against == "reading" or self.snr_db < _SAME_MODEL_DB)
 
     @property
     def metric(self) -> Metric | None:
@@ -121,7 +126,7 @@ class Comparison:
         return self.metrics[0].int8 if self.metrics else None
 
     def as_dict(self) -> dict[str, Any]:
-        """What `edge-gru check --json` prints."""
+        """The figures that `edge-gru check --json` prints."""
         first = asdict(self.metrics[0]) if self.metrics else {}
         rest = {name: value for name, value in asdict(self).items() if name != "excerpts"}
         return {"passed": self.passed, **first, **rest}

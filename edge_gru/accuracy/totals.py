@@ -2,46 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.accuracy import baseline
+from edge_gru.accuracy.baseline import Baseline, float_outputs
 from edge_gru.accuracy.paired import PairedMetric
-from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
+from edge_gru.accuracy.results import Against, ClampCost, Comparison, LayerError
 from edge_gru.accuracy.tally import Tally, time_blocks
-from edge_gru.api.models import real_output_steps
+from edge_gru.api.models import floor_of, real_output_steps
 from edge_gru.data.samples import numbered
-from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure import metrics
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
 
-@dataclass(frozen=True)
-class Graphs:
-    exported: Graph  # what was quantized
-    unclamped: Graph | None  # the source itself, where a gate clamp made them differ
-
-
 class Totals:
     def __init__(
-        self, model: Model, samples: Samples, graphs: Graphs | None, metric: metrics.Metric | None
+        self, model: Model, samples: Samples, reference: Baseline | None, metric: metrics.Metric | None
     ) -> None:
-        self.model, self.samples, self.graphs, self.metric = model, samples, graphs, metric
+        self.model, self.samples, self.reference, self.metric = model, samples, reference, metric
         self.record = model.record
+        self.against = _best_witness(model, samples, reference)
         self.bounds = [output["bounds"] for output in self.record.get("outputs", [])]
         self.bounds = self.bounds or [None] * len(model.outputs)
-        compared = model.outputs if graphs else model.outputs[: len(samples.expected)]
+        compared = model.outputs if reference else model.outputs[: len(samples.expected)]
         self.tallies = [
             Tally(port.name, self.bounds[at], at in self.record.get("linear_heads", ()))
             for at, port in enumerate(compared)
         ]
-        # Each against the source's own outputs: clamped FP32, INT8, and the data's `expected`.
-        self.clamped, self.total, self.expected = (
+        # Clamped FP32 against FP32, INT8 against clamped FP32, and the reference against `expected`.
+        self.clamp, self.rounding, self.agreement = (
             [Tally("", each) for each in self.bounds] for _ in range(3)
         )
         self.task: metrics.Task | None = None
@@ -50,27 +43,26 @@ class Totals:
         self.agreed = self.predictions = 0
 
     def add(self, part: Samples, int8: list[NDArray[np.float32]]) -> None:
-        fp32 = source = baseline.float_outputs(self.graphs.exported, part) if self.graphs else part.expected
-        if self.graphs and self.graphs.unclamped:
-            source = baseline.float_outputs(self.graphs.unclamped, part)
+        given = self.reference.outputs(part) if self.reference else ()
+        fp32 = part.expected if self.against == "expected" else given
+        is_clamped = self.record.get("gate_clamp")
+        clamped = float_outputs(self.reference.exported, part) if self.reference and is_clamped else ()
         for index, tally in enumerate(self.tallies):
-            port = self.model.outputs[index]
-            real = real_output_steps(int8[index], port.is_sequence, part)
-            if fp32[index].shape != int8[index].shape or not np.isfinite(fp32[index]).all(
-                where=real[..., None]
-            ):
-                owner = "The reference's output" if self.graphs else f"`{numbered('expected', index)}`"
-                raise EdgeGruError(
-                    f"{owner} holds NaN or infinity, or has other lengths. Check the FP32 model."
+            real = real_output_steps(int8[index], self.model.outputs[index].is_sequence, part)
+            if given:
+                _require_comparable("The reference's output", given[index], int8[index], real)
+            if index < len(part.expected):
+                _require_comparable(
+                    f"`{numbered('expected', index)}`", part.expected[index], int8[index], real
                 )
             tally.add(fp32[index], int8[index], real)
-            if source is not fp32:
-                self.clamped[index].add(source[index], fp32[index], real)
-                self.total[index].add(source[index], int8[index], real)
-            if self.graphs and index < len(part.expected):
-                self.expected[index].add(part.expected[index], source[index], real)
+            if clamped:
+                self.clamp[index].add(fp32[index], clamped[index], real)
+                self.rounding[index].add(clamped[index], int8[index], real)
+            if given and index < len(part.expected):
+                self.agreement[index].add(part.expected[index], given[index], real)
             if not index and real.any() and (part.labels is not None or self._could_be_classes()):
-                self._add_predictions(source[0], int8[0], part.labels, real)
+                self._add_predictions(fp32[0], int8[0], part.labels, real)
 
     def _add_predictions(
         self, fp32: NDArray[Any], int8: NDArray[Any], labels: NDArray[Any] | None, real: NDArray[np.bool_]
@@ -105,30 +97,32 @@ class Totals:
         in_turn = [*sorted(self.tallies, key=lambda tally: tally.meter.db), *reversed(layers)]
         lengths, rows = self.samples.lengths, self.samples.inputs[0]
         clamp, cost, notes = self.record.get("gate_clamp"), None, []
-        if clamp and self.graphs:
-            worst = (min(tally.meter.db for tally in tallies) for tallies in (self.clamped, self.total))
-            cost = ClampCost(clamp["low"], clamp["high"], *worst)
+        snr_db = min(output.snr_db for output in outputs)
+        if clamp and self.reference:
+            alone, rounding = (min(each.meter.db for each in side) for side in (self.clamp, self.rounding))
+            cost = ClampCost(clamp["low"], clamp["high"], alone, rounding, snr_db)
         elif clamp:
             notes.append(
                 f"These figures include the gate clamp's cost ({clamp['snr_db']:.1f} dB at export). "
                 "Give --reference to see it apart."
             )
         notes += filter(None, (each.features.note(each.name) for each in self.tallies if each.features))
-        if unchecked := [port.name for port in self.model.outputs[len(outputs) :]]:
-            missing = numbered("expected", len(outputs))
-            notes.append(f"Not compared: {', '.join(unchecked)}. Save `{missing}` too, or give --reference.")
         if self.model.outputs[0].is_sequence and self.task and not self.task.each_step:
             notes.append("There is one label for each sequence, so the metric is of its last step.")
         return Comparison(
-            snr_db=min(output.snr_db for output in outputs),
+            snr_db=snr_db,
             max_error=max(output.max_error for output in outputs),
             top1_agreement=self.agreed / self.predictions if self._picks_classes() else None,
-            against="reference" if self.graphs else "expected",
+            against=self.against,
+            floor_db=floor_of(self.model),
             sequences=len(rows),
             steps=rows.shape[0] * rows.shape[1] if lengths is None else int(lengths.sum()),
             forward_assumed=self.record.get("forward_assumed", False),
-            reference_snr_db=min((each.meter.db for each in self.expected if each.meter.count), default=None),
+            reference_snr_db=min(
+                (each.meter.db for each in self.agreement if each.meter.count), default=None
+            ),
             outputs=outputs,
+            not_compared=tuple(port.name for port in self.model.outputs[len(outputs) :]),
             layers=tuple(LayerError(tally.name, tally.meter.db) for tally in layers),
             along_time=next(filter(None, (tally.along_time() for tally in in_turn)), None),
             gate_clamp=cost,
@@ -144,3 +138,15 @@ class Totals:
 
     def _could_be_classes(self) -> bool:
         return self.model.outputs[0].width > 1 or self.bounds[0] == [0, 1] or bool(self.model.classes)
+
+
+def _best_witness(model: Model, samples: Samples, reference: Baseline | None) -> Against:
+    """Our own reading of the weights comes last, as the export shares any mistake in it."""
+    if reference and reference.source.run:
+        return "source"
+    return "reading" if reference and len(samples.expected) < len(model.outputs) else "expected"
+
+
+def _require_comparable(owner: str, fp32: NDArray[Any], int8: NDArray[Any], real: NDArray[np.bool_]) -> None:
+    if fp32.shape != int8.shape or not np.isfinite(fp32).all(where=real[..., None]):
+        raise EdgeGruError(f"{owner} holds NaN or infinity, or has other lengths. Check the FP32 model.")

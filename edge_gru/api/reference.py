@@ -66,7 +66,11 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
         ("gives", exported.outputs, source.graph.outputs),
     ):
         shapes = [(port.width, port.tokens, port.is_sequence) for port in ours]
-        if shapes != [(end.port.width, end.port.tokens, end.port.is_sequence) for end in theirs]:
+        # Data is read in the INT8 model's layout, so the figures would not show that the source has another.
+        is_swapped = role == "takes" and source.run and ours[0].is_time_first != theirs[0].port.is_time_first
+        if is_swapped or shapes != [
+            (end.port.width, end.port.tokens, end.port.is_sequence) for end in theirs
+        ]:
             raise EdgeGruError(
                 f"The reference {role} {', '.join(end.port.describe() for end in theirs)}, but the INT8 "
                 f"model {role} {', '.join(port.describe() for port in ours)}. "

@@ -7,10 +7,8 @@ from typing import Any
 import click
 
 import edge_gru
-from edge_gru.api.models import floor_of
 from edge_gru.cli import console, options
-from edge_gru.reports import formatting
-from edge_gru.reports.verdict import verdict
+from edge_gru.reports import verdict
 
 
 @click.command(
@@ -45,9 +43,7 @@ def report(
     with console.progress_bars() as progress:
         found = edge_gru.report(path, data, source, output=output, progress=progress, **keywords)
     if as_json:
-        console.say_json({"output": str(output), **found.as_dict()})
+        console.say_json({"output": str(output), **verdict.as_json(found)})
     else:
-        failures = [f"FAILED: {failure}" for failure in found.failures]
-        headline = verdict(found, floor_of(loaded)).headline
-        console.say("\n".join([f"Wrote {output}: {headline}; {formatting.snr(found.snr_db)}", *failures]))
+        console.say(f"Wrote {output}\n{verdict.outcome(found)}")
     sys.exit(0 if found.passed else console.MISSED)

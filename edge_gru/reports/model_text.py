@@ -19,6 +19,11 @@ Remedy = Callable[[str, str], str]
 
 ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
 CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
+AGAINST = {
+    "source": "the FP32 source",
+    "expected": "the data's `expected`",
+    "reading": "edge-gru's own reading of the weights",
+}
 TREATMENTS: dict[Treatment, str] = {
     "tensor": "one scale",
     "row": "a scale per row",

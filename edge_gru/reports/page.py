@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_gru import __version__
-from edge_gru.accuracy.comparison import check
+from edge_gru.accuracy.comparison import compare
+from edge_gru.accuracy.gates import Gates
 from edge_gru.accuracy.results import Comparison
 from edge_gru.api import footprint, timing
 from edge_gru.api.extras import export_extra
-from edge_gru.api.models import ModelLike, as_model, floor_of, output_names
+from edge_gru.api.models import ModelLike, as_model, output_names
 from edge_gru.api.paths import PathLike, check_output, model_script
-from edge_gru.api.reference import ReferenceLike, as_reference
+from edge_gru.api.reference import ReferenceLike, as_reference, read_reference
 from edge_gru.data.samples import Data
-from edge_gru.data.selection import SelectionKeywords
+from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru.reports import accuracy_text, formatting, memory_text, model_text, speed_text
 from edge_gru.reports.verdict import verdict
 from edge_gru_export.measure.metrics import Metric
@@ -41,27 +42,20 @@ def report(
     **selection: Unpack[SelectionKeywords],
 ) -> Comparison:
     """Write the page to `output`, and return what `check` found for it."""
-    source = None if reference is None else as_reference(reference)
-    check_output(output, [model, data, *((source.source, model_script(source.model)) if source else ())])
+    given = None if reference is None else as_reference(reference)
+    check_output(output, [model, data, *((given.source, model_script(given.model)) if given else ())])
     with export_extra("The report"):
         import jinja2
 
         from edge_gru.reports import charts
 
     loaded = as_model(model)
-    found = check(
-        loaded,
-        data,
-        source,
-        min_snr=min_snr,
-        max_drop=max_drop,
-        metric=metric,
-        progress=progress,
-        **selection,
-    )
+    source = None if given is None else read_reference(loaded, given)
+    check_output(output, source.files if source else ())
+    gates = Gates(min_snr, max_drop, metric)
+    found = compare(loaded, data, source, Selection(**selection), gates, progress=progress)
     memory = footprint.memory(loaded)
-    speed = timing.bench(loaded, source, seconds=_SECONDS, progress=progress)
-    record, floor = loaded.record, floor_of(loaded) if min_snr is None else min_snr
+    speed = timing.bench(loaded, given, seconds=_SECONDS, progress=progress)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("edge_gru.reports"),
         autoescape=True,
@@ -81,12 +75,12 @@ def report(
     with charts.style():
         page = pages.get_template("report.html").render(
             title="INT8 model" if isinstance(model, Model | bytes) else Path(model).name,
-            verdict=verdict(found, floor_of(loaded)),
+            verdict=verdict(found),
             model=loaded,
-            record=record,
+            record=loaded.record,
             names=output_names(loaded),
             found=found,
-            floor=floor,
+            floor=found.floor_db if min_snr is None else min_snr,
             memory=memory,
             speed=speed,
             version=__version__,

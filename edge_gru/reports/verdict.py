@@ -1,50 +1,112 @@
-"""The few words at the top of the report."""
+"""The few words that sum a comparison up, and what to do about a failure."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from edge_gru.accuracy.results import Comparison
+from edge_gru.data.samples import numbered
 from edge_gru.reports import accuracy_text, formatting
 
 _SAMPLING_DB = 2  # how far under the export's floor other data may fall by chance
 _NOTABLE_DROP = 0.5  # percent
+_NEAR_DB = 3
+_BEYOND_ROUNDING_DB = 20
+_ONLY_WEIGHTS = (
+    "The reference holds only weights, so this measures rounding alone: if edge-gru has misread the forward "
+    "pass, both sides are wrong alike. To test that too, save the model's own outputs in the data as "
+    "`expected`, or give a PyTorch model's class with --model."
+)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    level: Literal["good", "doubtful", "bad"]
+    level: Literal["good", "doubtful", "bad"]  # bad if, and only if, the comparison fails
     headline: str
     detail: str
 
 
-def verdict(found: Comparison, export_floor: float) -> Verdict:
+def verdict(found: Comparison) -> Verdict:
     """Without thresholds from the user, the export's own floor is the standard."""
-    floor = export_floor if found.min_snr is None else found.min_snr
-    match = f"The outputs agree to {formatting.snr(found.snr_db)}"
+    caveat = [_ONLY_WEIGHTS] if found.against == "reading" else []
     if found.failures:
-        return Verdict(
-            "bad", "A threshold was missed", " ".join([*found.failures, accuracy_text.advice(found)])
-        )
-    if found.snr_db < floor - _SAMPLING_DB:
-        detail = f"{match}, under the export's floor of {floor:g} dB. {accuracy_text.advice(found)}"
-        return Verdict("bad" if found.snr_db < floor / 2 else "doubtful", "INT8 strays from FP32", detail)
+        return Verdict("bad", _failure_headline(found), " ".join([*found.failures, advice(found), *caveat]))
+    floor = found.floor_db if found.min_snr is None else found.min_snr
+    place = "above" if found.snr_db >= floor else "under"
+    match = f"The outputs agree to {formatting.snr(found.snr_db)}, {place} the floor of {floor:g} dB."
+    if doubt := _doubt(found, floor):
+        headline, reason = doubt
+        return Verdict("doubtful", headline, " ".join([match, reason, *caveat]))
+    headline = "INT8 matches edge-gru's reading of the weights" if caveat else "INT8 matches FP32"
+    return Verdict("good", headline, " ".join([match, *caveat]))
 
-    detail = f"{match}, {'above' if found.snr_db >= floor else 'close to'} the floor of {floor:g} dB."
+
+def outcome(found: Comparison) -> str:
+    """The verdict for a terminal."""
+    judged = verdict(found)
+    label = {"good": "Passed", "doubtful": "Passed, with a doubt", "bad": "FAILED"}[judged.level]
+    return f"{label}: {judged.headline}.\n{judged.detail}"
+
+
+def as_json(found: Comparison) -> dict[str, Any]:
+    return {"verdict": asdict(verdict(found)), **found.as_dict()}
+
+
+def advice(found: Comparison) -> str:
+    """What is likeliest to cure a large error."""
+    if found.forward_is_in_doubt:
+        return "The forward pass was assumed. Export again with --model or --layers."
     if found.reference_contradicts_data:
-        headline = "The reference does not give the expected outputs"
-        return Verdict("doubtful", headline, f"{accuracy_text.contradiction(found)} {detail}")
-    if found.forward_is_in_doubt and found.against == "reference":
-        caveat = "But the reference was read with the same assumed forward pass, so it cannot confirm it."
-        return Verdict("doubtful", "The forward pass is not confirmed", f"{detail} {caveat}")
-    if (clamp := found.gate_clamp) and clamp.total_snr_db < floor - _SAMPLING_DB:
-        caveat = f"But that is against clamped FP32; the source itself is {clamp.total_snr_db:.1f} dB away."
-        return Verdict("doubtful", "The gate clamp changes the model", f"{detail} {caveat}")
-    if found.metrics and found.max_drop is None and (change := found.metrics[0]).is_real_drop:
-        detail += f" {accuracy_text.METRICS[change.metric]} is {accuracy_text.drop(change)}."
-        if change.drop_percent > _NOTABLE_DROP:
-            return Verdict("doubtful", "INT8 is close to FP32, but does the task less well", detail)
-    if found.forward_assumed:
-        detail += " This data bears out the assumed forward pass; export with it as --data to record that."
-    return Verdict("good", "INT8 matches FP32", detail)
+        return (
+            "They differ in their weights, forward pass or input scaling. Check that `expected` came from "
+            "this reference in eval mode, and that any --layers given to the export is right."
+        )
+    if _clamp_is_at_fault(found):
+        return "Most of the error is the gate clamp's. Export again with a wider --gate-clamp, or none."
+    if found.snr_db < _BEYOND_ROUNDING_DB:
+        return (
+            "An error this large is rarely from rounding. Check that the FP32 side has the same weights, "
+            "forward pass, layout and input scaling as the export, and export again with this data as --data."
+        )
+    remedy = "Export again with this data as --data, or with a higher --min-snr."
+    if not found.layers:
+        return f"{remedy} Give --reference to see which layer is at fault."
+    # Later layers inherit an error, so the one at fault is the first that comes near the worst.
+    lowest = min(layer.snr_db for layer in found.layers)
+    weakest = next(layer for layer in found.layers if layer.snr_db <= lowest + _NEAR_DB)
+    return f"Most of the error arises at layer '{weakest.name}' ({weakest.snr_db:.1f} dB). {remedy}"
+
+
+def _failure_headline(found: Comparison) -> str:
+    if found.reference_contradicts_data:
+        return "The reference does not give the expected outputs"
+    is_gated = found.min_snr is not None or found.max_drop is not None
+    return "A threshold was missed" if is_gated else "INT8 does not match FP32"
+
+
+def _doubt(found: Comparison, floor: float) -> tuple[str, str] | None:
+    """A headline and its reason."""
+    if found.snr_db < floor - _SAMPLING_DB:
+        headline = (
+            "The gate clamp changes the model" if _clamp_is_at_fault(found) else "INT8 strays from FP32"
+        )
+        return headline, advice(found)
+    if found.forward_is_in_doubt:
+        return "The forward pass is not confirmed", advice(found)
+    if found.not_compared:
+        missing = numbered("expected", len(found.outputs))
+        return "Not every output was compared", f"Save `{missing}` in the data too, or give --reference."
+    for change in found.metrics[:1]:
+        if found.max_drop is None:
+            is_notable = change.is_real_drop and change.drop_percent > _NOTABLE_DROP
+        else:  # a drop that large passes only where the data cannot tell it from noise
+            is_notable = change.drop_percent > found.max_drop
+        if is_notable:
+            reason = f"{accuracy_text.METRICS[change.metric]} is {accuracy_text.drop(change)}."
+            return "INT8 is close to FP32, but does the task less well", reason
+    return None
+
+
+def _clamp_is_at_fault(found: Comparison) -> bool:
+    return found.gate_clamp is not None and found.gate_clamp.snr_db < found.gate_clamp.rounding_snr_db

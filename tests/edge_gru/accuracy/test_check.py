@@ -5,11 +5,12 @@ import pytest
 import torch
 
 import edge_gru
-from edge_gru.accuracy import baseline
+from edge_gru.accuracy import baseline, comparison
 from edge_gru.accuracy.paired import PairedMetric
+from edge_gru.reports.verdict import verdict
 from edge_gru.testing import assert_accuracy
 from edge_gru_export.measure.metrics import Task
-from front_door import Net, fp32
+from front_door import Net, cli, cli_json, fp32
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -37,9 +38,10 @@ def test_expected_and_the_reference_give_the_plain_figures(name):
 
 @pytest.mark.parametrize("name", ["classifier", "amp"])
 def test_the_size_of_chunks_changes_nothing(name, monkeypatch):
-    whole = edge_gru.check(f"{name}.egru", f"{name}.npz", f"{name}.pth")
+    data = {key: array for key, array in arrays(name).items() if key != "expected"}
+    whole = edge_gru.check(f"{name}.egru", data, f"{name}.pth")
     monkeypatch.setattr(baseline, "CHUNK_VALUES", 3000)
-    chunked = edge_gru.check(f"{name}.egru", f"{name}.npz", f"{name}.pth")
+    chunked = edge_gru.check(f"{name}.egru", data, f"{name}.pth")
     assert chunked.snr_db == pytest.approx(whole.snr_db)
     assert (chunked.outputs[0].worst_sequence, chunked.int8) == (whole.outputs[0].worst_sequence, whole.int8)
 
@@ -72,7 +74,8 @@ def test_a_large_output_cannot_hide_a_broken_small_one():
     assert found.outputs[0].snr_db > 40 > 10 > found.snr_db
     assert len(found.failures) == 1
     del data["expected_1"]
-    assert "Not compared" in edge_gru.check("heads.egru", data).notes[0]
+    partial = edge_gru.check("heads.egru", data)
+    assert (len(partial.not_compared), verdict(partial).level) == (1, "doubtful")
 
 
 def test_a_clear_drop_fails_and_one_flipped_prediction_does_not():
@@ -82,10 +85,11 @@ def test_a_clear_drop_fails_and_one_flipped_prediction_does_not():
         expected = data["expected"].copy()
         expected[:flipped] *= -1
         given = data | {"expected": expected, "labels": expected.argmax(1)}
-        found = edge_gru.check("classifier.egru", given, max_drop=0.5)
+        found = edge_gru.check("classifier.egru", given, min_snr=-10, max_drop=0.5)
         assert found.int8 == found.top1_agreement == pytest.approx(1 - flipped / 60)
         assert found.passed == passes
         assert any("noise" in note for note in found.notes) == passes
+        assert verdict(found).level == ("doubtful" if passes else "bad")
 
 
 def test_the_interval_covers_the_true_change_95_times_in_100():
@@ -103,21 +107,87 @@ def test_a_reference_cannot_vouch_for_a_wrong_guess():
     data = arrays("series")
     assert not edge_gru.check("assumed.egru", data, "series.pth").forward_is_in_doubt
     assert edge_gru.check("assumed.egru", data["x"], "series.pth").forward_is_in_doubt
-    found = edge_gru.check(
-        "assumed.egru", data | {"expected": abs(data["expected"])}, "series.pth", min_snr=30
-    )
+
+
+@pytest.mark.parametrize("gate", [(), ("--min-snr", 35), ("--max-drop", 1000)])
+@pytest.mark.parametrize("reference", [(), ("--reference", "classifier.pth")])
+def test_a_model_that_its_data_contradicts_fails(gate, reference):
+    data, net = arrays("classifier"), Net()
+    data["expected"] = fp32(lambda x: net.fc(net.gru(x)[0][:, -1].relu()), data["x"])
+    np.savez("relu.npz", **data)
+    found = cli_json("check", "classifier.egru", "--data", "relu.npz", *reference, *gate, status=1)
+    y = edge_gru.load("classifier.egru").run(data["x"])
+    assert (found["against"], found["verdict"]["level"]) == ("expected", "bad")
+    assert found["snr_db"] == pytest.approx(plain_snr(data["expected"], y))
+
+
+@pytest.mark.parametrize(("noise_db", "level"), [(45, "good"), (33, "doubtful"), (27, "bad")])
+def test_without_a_threshold_the_floor_of_the_export_is_the_standard(noise_db, level):
+    x = np.load("x.npy")
+    y = edge_gru.load("series.egru").run(x)
+    expected = y + y.std() * 10 ** (-noise_db / 20) * np.random.default_rng(0).standard_normal(y.shape)
+    found = edge_gru.check("series.egru", {"x": x, "expected": expected})
+    assert (verdict(found).level, found.passed) == (level, level != "bad")
+
+
+def test_the_source_is_the_reference_where_our_reading_of_it_differs(monkeypatch):
+    net, x = Net(), np.load("x.npy")
+    model, read = edge_gru.export(net), comparison.read_reference
+
+    def misread(*given):
+        source = read(*given)
+        return replace(source, run=lambda samples: [abs(rows) for rows in source.run(samples)])
+
+    monkeypatch.setattr(comparison, "read_reference", misread)
+    found = edge_gru.check(model, x, net)
+    assert found.snr_db == pytest.approx(plain_snr(abs(fp32(net, x)), model.run(x)), abs=0.01)
+    assert (found.against, found.passed, found.layers[-1].snr_db > 40) == ("source", False, True)
+
+
+def test_the_source_gets_the_scaling_that_the_model_stores():
+    net, z = Net(), np.load("x.npy")
+    model, raw = edge_gru.export(net, normalize=([50.0] * 4, [2.0] * 4)), 50 + 2 * z
+    found = edge_gru.check(model, raw, net)
+    assert found.snr_db == pytest.approx(plain_snr(fp32(net, z), model.run(raw)), abs=0.1)
+    with pytest.raises(edge_gru.EdgeGruError, match="scaled already"):
+        edge_gru.check(model, z, net)
+
+
+def test_a_reference_of_weights_alone_is_named_as_our_own_reading():
+    check = "check", "series.egru", "--data", "x.npy", "--reference", "series.pth"
+    found = cli_json(*check)
+    assert (found["against"], found["passed"]) == ("reading", True)
+    assert "measures rounding alone" in found["verdict"]["detail"]
+    assert "Passed: INT8 matches edge-gru's reading of the weights" in cli(*check).stdout
+
+
+def test_another_network_does_not_pass_as_the_source():
+    data, other = arrays("classifier"), Net()
+    other.gru.weight_hh_l0.data.neg_()
+    torch.save(other.state_dict(), "other.pth")
+    labelled = {"x": data["x"], "labels": data["labels"]}
+    assert not edge_gru.check("classifier.egru", labelled, other, max_drop=5).passed
+    found = edge_gru.check("classifier.egru", data, "other.pth", min_snr=35)
     assert found.snr_db > 40
-    assert "probably wrong" in found.failures[0]
+    assert found.failures == (f"The reference matches `expected` to {found.reference_snr_db:.1f} dB only.",)
 
 
-def test_a_gate_clamp_is_costed_apart_from_rounding():
+def test_a_source_in_the_other_layout_is_refused():
+    layer = torch.nn.GRU(4, 8)
+    twin = torch.nn.GRU(4, 8, batch_first=True)
+    twin.load_state_dict(layer.state_dict())
+    with pytest.raises(edge_gru.EdgeGruError, match=r"reference takes \(time, batch, 4\)"):
+        edge_gru.check(edge_gru.export(twin), "x.npy", layer)
+
+
+def test_a_gate_clamp_counts_and_is_costed_apart_from_rounding():
     data = arrays("series")
-    model = edge_gru.export("series.pth", layers="gru,fc", gate_clamp=(0.45, 0.55))
-    found = edge_gru.check(model, data, "series.pth")
-    assert found.snr_db > 40 > found.gate_clamp.snr_db
-    assert found.gate_clamp.total_snr_db == pytest.approx(
-        plain_snr(data["expected"], model.run(data["x"])), abs=0.01
-    )
+    model = edge_gru.export("series.pth", layers="gru,fc", data=data["x"], gate_clamp=(0.45, 0.55))
+    found = edge_gru.check(model, data["x"], Net(last=False))
+    assert found.gate_clamp.rounding_snr_db > 40 > found.gate_clamp.snr_db
+    assert found.snr_db == pytest.approx(plain_snr(data["expected"], model.run(data["x"])), abs=0.01)
+    assert (found.passed, verdict(found).headline) == (True, "The gate clamp changes the model")
+    assert not edge_gru.check(model, data["x"], "series.pth", min_snr=35).passed
 
 
 def test_time_first_data_and_labels():
