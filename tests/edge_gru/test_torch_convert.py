@@ -164,6 +164,41 @@ def test_computed_weights_are_converted_as_they_stand(change):
     assert_close(converted(noise(9, 2, 5)), layer(noise(9, 2, 5)))
 
 
+class Shrinking(nn.GRU):
+    def forward(self, x):
+        self.weight_hh_l0.data.clamp_(-0.05, 0.05)
+        return super().forward(x)
+
+
+def test_a_layer_is_compared_with_the_original_on_the_example():
+    with pytest.raises(AccuracyError, match="against the original"):
+        convert(randomised(Shrinking(5, 7)), noise(9, 2, 5))
+
+
+def test_the_floor_holds_from_the_start_states_that_a_layer_is_given():
+    layer, x, h = randomised(nn.GRU(5, 32)), noise(1, 200, 5), 50 * noise(1, 200, 32, seed=2).tanh()
+    assert_close(convert(layer, (x, h))(x, h), layer(x, h))
+
+
+class WeightDrop(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(5, 7)
+        self.weight_hh_l0_raw = nn.Parameter(noise(21, 7) / 3)
+
+    def forward(self, x):
+        self.gru.weight_hh_l0 = nn.Parameter(self.weight_hh_l0_raw.clone())
+        return self.gru(x)[0]
+
+
+def test_weights_that_a_wrapper_has_yet_to_hand_over_are_refused():
+    net, x = WeightDrop(), noise(9, 2, 5)
+    with pytest.raises(EdgeGruError, match="Call the module once"):
+        convert(net)
+    expected = net(x)
+    assert_close(convert(net)(x), expected)
+
+
 def test_torch_compile_goes_round_the_kernels(small):
     x = noise(9, 2, 5)
     assert torch.equal(torch.compile(small[1], backend="eager")(x)[0], small[1](x)[0])
