@@ -5,7 +5,7 @@ TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-CSRC := kernels/edge_gru_kernels/csrc
+RUNTIME := $(shell find kernels/edge_gru_kernels/csrc -name '*.[ch]')
 C_FILES = $(shell find bench edge_gru examples export kernels tests -name '*.[ch]' -not -path '*/templates/*')
 COMPILERS ?= gcc clang
 WARNINGS := -std=c99 -O2 -Wall -Wextra -Wpedantic -Wshadow -Wvla -Wstrict-prototypes -Werror
@@ -23,8 +23,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	set -e; for cc in $(COMPILERS); do for file in $(CSRC)/*.c; do \
-	    $$cc $(WARNINGS) -c $$file -o /dev/null; done; done
+	set -e; for cc in $(COMPILERS); do for file in $(filter %.c,$(RUNTIME)); do \
+	    $$cc $(WARNINGS) $(addprefix -I,$(sort $(dir $(RUNTIME)))) -c $$file -o /dev/null; done; done
 
 format: .venv/.dev
 	$(BIN)/ruff check --select I --fix
@@ -38,7 +38,7 @@ clean:
 	$(PYTHON) -m venv .venv
 
 # An editable install compiles the extension, so it is repeated when the C changes.
-.venv/.built: pyproject.toml setup.py kernels/edge_gru_kernels/build.py $(wildcard $(CSRC)/*) | .venv/pyvenv.cfg
+.venv/.built: pyproject.toml setup.py kernels/edge_gru_kernels/build.py $(RUNTIME) | .venv/pyvenv.cfg
 	$(PIP) $(TORCH) --editable ".[export]"
 	touch $@
 

@@ -15,15 +15,14 @@ from pathlib import Path
 
 import click
 
-import edge_gru_kernels
 from device import exported
 from edge_gru.reports import formatting
 from edge_gru_export.bundle import TARGETS
 from edge_gru_export.bundle.targets import words
+from edge_gru_kernels import c_sources
 
 SHAPES = [(8, 32), (57, 128), (64, 256)]
 CALLS = {"stream": (1, 1), "batch of 12": (12, 2)}  # sequences and steps
-_RUNTIME = Path(edge_gru_kernels.__file__).with_name("csrc")
 
 # From a launcher, a program with its first arguments, and a model file.
 Measure = Callable[[list[str], list[str], bytes], float]
@@ -55,8 +54,13 @@ def _rows(target: str, backends: Sequence[str], measure: Measure, form: str) -> 
     cpu = TARGETS[target]
     with tempfile.TemporaryDirectory() as folder:
         program = str(Path(folder, "program"))
-        sources = [Path(__file__).with_suffix(".c"), *_RUNTIME.glob("*.c")]
-        flags = [*words(cpu.cflags), "-O3", f"-I{_RUNTIME}", *words(cpu.ldflags)]
+        sources = [Path(__file__).with_suffix(".c"), *c_sources.SOURCES]
+        flags = [
+            *words(cpu.cflags),
+            "-O3",
+            *(f"-I{path}" for path in c_sources.INCLUDE_FOLDERS),
+            *words(cpu.ldflags),
+        ]
         subprocess.run([cpu.compiler, *flags, *sources, "-o", program], check=True)
         for inputs, hidden in SHAPES:
             file = exported(inputs, hidden, scales="tensor").runtime.data

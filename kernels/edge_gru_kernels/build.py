@@ -12,7 +12,9 @@ HEADERS = ("egru.h", "egru_format.h")
 
 
 def declarations(header: str) -> str:
-    text = re.sub(r"#ifdef __cplusplus.*?#endif", "", (SOURCES / header).read_text(), flags=re.DOTALL)
+    text = re.sub(
+        r"#ifdef __cplusplus.*?#endif", "", (SOURCES / "include" / header).read_text(), flags=re.DOTALL
+    )
     return re.sub(r"^#(?!define \w+ \d)(.*\\\n)*.*", "", text, flags=re.MULTILINE)
 
 
@@ -21,9 +23,9 @@ builder.cdef("".join(map(declarations, HEADERS)))
 builder.set_source(
     "edge_gru_kernels._native",
     "".join(f'#include "{header}"\n' for header in HEADERS),
-    sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
-    depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
-    include_dirs=[SOURCES.as_posix()],
+    sources=sorted(path.as_posix() for path in SOURCES.rglob("*.c")),
+    depends=sorted(path.as_posix() for path in SOURCES.rglob("*.h")),
+    include_dirs=sorted({path.parent.as_posix() for path in SOURCES.rglob("*.h")}),
     extra_compile_args=["/O2", "/std:c11"]
     if sys.platform == "win32"
     else ["-O3", "-g0", "-fvisibility=hidden"],

@@ -17,11 +17,10 @@ from pathlib import Path
 
 import pytest
 
-import edge_gru_kernels
 from edge_gru_export.bundle.targets import TARGETS, Target, words
+from edge_gru_kernels import c_sources
 from once import folder_for, store
 
-RUNTIME = Path(edge_gru_kernels.__file__).with_name("csrc")
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
 _TIMEOUT = 900
 
@@ -52,10 +51,11 @@ class Toolchain:
     is_microcontroller: bool = False
     pointer_bytes: int = 4
 
-    def command(self, flags=(), include=RUNTIME):
-        return [self.compiler, *STRICT, "-O2", *words(self.cflags), f"-I{include}", *flags]
+    def command(self, flags=(), include=None):
+        includes = [f"-I{folder}" for folder in ([include] if include else c_sources.INCLUDE_FOLDERS)]
+        return [self.compiler, *STRICT, "-O2", *words(self.cflags), *includes, *flags]
 
-    def compile(self, sources, flags=(), include=RUNTIME):
+    def compile(self, sources, flags=(), include=None):
         """An object file for each source."""
         folder = Path(tempfile.mkdtemp(dir=store()))
         check([*self.command(flags, include), "-c", *sources], cwd=folder)
@@ -65,7 +65,7 @@ class Toolchain:
         """The whole runtime as object files, which are compiled once for each compiler and flags."""
         return _runtime(Toolchain(self.compiler, self.cflags), flags)
 
-    def link(self, inputs, program, flags=(), include=RUNTIME):
+    def link(self, inputs, program, flags=(), include=None):
         """Builds a program from C sources and object files."""
         check([*self.command(flags, include), *inputs, *words(self.ldflags), "-o", program])
         return program
@@ -77,7 +77,7 @@ class Toolchain:
 
 
 def _runtime(toolchain, flags):
-    command = [*toolchain.command(flags), "-c", *sorted(RUNTIME.glob("*.c"))]
+    command = [*toolchain.command(flags), "-c", *c_sources.SOURCES]
     return sorted(folder_for(command, lambda draft: check(command, cwd=draft)).iterdir())
 
 

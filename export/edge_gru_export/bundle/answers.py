@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.bundle.text import Fields, hexadecimal, initializer
+from edge_gru_export.writer.container import parameters_of
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.calls import Call, edge_of, refusal
 from edge_gru_kernels.model import Model
@@ -66,8 +67,9 @@ def _input_range(model: Model, index: int) -> tuple[NDArray[Any], ...]:
     """The offsets and scales that bring an input near to unit range."""
     handle, width = model.runtime.handle, model.inputs[index].width
     for op in handle.ops[0 : handle.summary.op_count]:
-        if op.code == lib.EGRU_OP_INPUT and op.arg[0] == index:
-            return tuple(np.frombuffer(ffi.buffer(handle.data + at, 4 * width), "<f4") for at in op.arg[1:3])
+        if op.code == lib.EGRU_OP_INPUT and (given := parameters_of(op))["port"] == index:
+            tables = given["offsets_at"], given["scales_at"]
+            return tuple(np.frombuffer(ffi.buffer(handle.data + at, 4 * width), "<f4") for at in tables)
     return np.zeros(width), np.ones(width)
 
 

@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.writer.container import container, with_checksum
+from edge_gru_export.writer.container import container, layout, parameters_of, with_checksum
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.model import Model
 
-ALL_OPERATIONS = 0xFFFFFFFF
+ALL_OPERATIONS = 2**64 - 1
 _FOR_PYTHON = ("META", "RCRD")
-_DATA_ARGUMENTS = {
-    lib.EGRU_OP_INPUT: (1, 2),
-    lib.EGRU_OP_CONSTANT: (0,),
-    lib.EGRU_OP_CONCAT: (1,),
-    lib.EGRU_OP_CURVE: (0,),
-}
 
 
 def flash_image(model: Model) -> bytes:
@@ -48,8 +42,8 @@ def paired(image: bytes) -> bytes:
         start, end = matrix.residual_start, matrix.residual_start + matrix.residual_rows
         on_words = all(row % 2 == 0 and row * matrix.columns % 4 == 0 for row in {start, end} - {matrix.rows})
         is_shared = readers[matrix.weights] > 1 or (end > start and readers[matrix.residual] > 1)
-        if matrix.layout == lib.EGRU_ROW_MAJOR and on_words and start < matrix.rows and not is_shared:
-            matrix.layout = lib.EGRU_PAIRED
+        if matrix.layout == layout(lib.EGRU_ROW_MAJOR) and on_words and start < matrix.rows and not is_shared:
+            matrix.layout = layout(lib.EGRU_PAIRED)
             for first, last in pairwise((0, start, end, matrix.rows)):
                 _pair(data[matrix.weights + first * matrix.columns :], last - first, matrix.columns)
             _pair(data[matrix.residual :], end - start, matrix.columns)
@@ -64,7 +58,7 @@ def _data_offsets(model: Any) -> Iterator[int]:
         if matrix.residual_rows:
             yield matrix.residual
     for op in model.ops[0 : model.summary.op_count]:
-        yield from (op.arg[index] for index in _DATA_ARGUMENTS.get(op.code, ()))
+        yield from (value for name, value in parameters_of(op).items() if name.endswith("_at"))
 
 
 def _pair(weights: NDArray[np.uint8], rows: int, columns: int) -> None:
@@ -78,5 +72,5 @@ def _pair(weights: NDArray[np.uint8], rows: int, columns: int) -> None:
 
 
 def operation_names(operations: int) -> list[str]:
-    codes = (code for code in range(lib.EGRU_OP_COUNT) if operations >> code & 1)
-    return [str(ffi.string(ffi.cast("egru_code", code))) for code in codes]
+    codes = ffi.typeof("egru_code").elements
+    return [codes[code] for code in sorted(codes) if code < lib.EGRU_OP_COUNT and operations >> code & 1]

@@ -63,7 +63,7 @@ def _packed_bound(model: Model) -> int:
     handle = model.runtime.handle
     size = 4 * _round_up(handle.summary.matrix_count, lib.EGRU_ROW_WORDS)
     for matrix in handle.matrices[0 : handle.summary.matrix_count]:
-        if matrix.layout != lib.EGRU_LOOKUP:
+        if matrix.layout % 2 == lib.EGRU_MULTIPLIED:
             residual = _round_up(matrix.residual_rows, 64) + 128 if matrix.residual_rows else 0
             size += (_round_up(matrix.rows, 64) + residual) * (_round_up(matrix.columns, 16) + 16)
     return size

@@ -7,18 +7,17 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import edge_gru_kernels
 from edge_gru_export.bundle.answers import with_known_answers
 from edge_gru_export.bundle.folder import Folder
 from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, paired
 from edge_gru_export.bundle.interface import describe, longest_call, require_room_for_windows
 from edge_gru_export.bundle.targets import TARGETS, TEMPLATES
 from edge_gru_export.bundle.text import Fields, c_name, hexadecimal, render
+from edge_gru_kernels import c_sources
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
-RUNTIME = Path(edge_gru_kernels.__file__).with_name("csrc")
 _BOARD_FILES = ("cortex_m.c", "cortex_m.ld", "wasi.mjs")
 _MODEL_FILES = {
     "{}.h": "model.h",
@@ -103,7 +102,7 @@ def _runtime_files(models: Mapping[str, int]) -> dict[str, bytes]:
         "operations": f"{operations:#x}",
         "names": [{"name": name} for name in operation_names(operations)],
     }
-    files = {f"runtime/{path.name}": path.read_bytes() for path in sorted(RUNTIME.glob("egru*.[ch]"))}
+    files = {f"runtime/{name}": path.read_bytes() for name, path in c_sources.FILES.items()}
     return {**files, "runtime/egru_config.h": render("egru_config.h", fields).encode()}
 
 
@@ -115,7 +114,7 @@ def _build_files(models: Mapping[str, int], newest: Fields) -> dict[str, bytes]:
     fields = {
         **newest,
         "models": [{"model": name} for name in sorted(models)],
-        "sources": [{"source": path.name} for path in sorted(RUNTIME.glob("egru*.c"))],
+        "sources": [{"source": path.name} for path in c_sources.SOURCES],
         "targets": targets,
     }
     return {

@@ -17,6 +17,17 @@ def records(struct: str, fields: Iterable[Mapping[str, Any]]) -> bytes:
     return bytes(ffi.buffer(ffi.new(f"{struct}[]", list(fields))))
 
 
+def layout(encoding: int, purpose: int = lib.EGRU_MULTIPLIED) -> int:
+    return 2 * encoding + purpose
+
+
+def parameters_of(op: Any) -> dict[str, int]:
+    """Those of an `egru_op` in a loaded model, by name."""
+    name = ffi.typeof("egru_code").elements[op.code].removeprefix("EGRU_OP_").lower()
+    own = getattr(getattr(op, "as"), name, None)
+    return {field: getattr(own, field) for field in dir(own)} if own is not None else {}
+
+
 def whole_words(data: bytes) -> bytes:
     return data + bytes(-len(data) % _WORD)
 

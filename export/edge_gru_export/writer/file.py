@@ -13,11 +13,11 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, FixedClock, InputC
 from edge_gru_export.graph.matrices import Matrix, matrices
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.limits import check_limit
-from edge_gru_export.writer.container import container, records, whole_words
+from edge_gru_export.writer.container import container, layout, records, whole_words
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.manifest import describe, input_behind
 from edge_gru_export.writer.numbers import bias_of, headroom
-from edge_gru_export.writer.program import Argument, Operation, Value
+from edge_gru_export.writer.program import Operation, Parameter, Value
 from edge_gru_export.writer.storage import Storage, allocate, region_of
 from edge_gru_export.writer.stored_matrices import StoredMatrix
 from edge_gru_export.writer.tables import sigmoid_table
@@ -170,7 +170,7 @@ def _matrices(weights: Sequence[Matrix], stored: Sequence[StoredMatrix], data: _
     for matrix, encoded in zip(weights, stored, strict=True):
         bias = bias_of(matrix)
         yield {
-            "layout": lib.EGRU_ROW_MAJOR if matrix.operand else lib.EGRU_LOOKUP,
+            "layout": layout(encoded.encoding, lib.EGRU_MULTIPLIED if matrix.operand else lib.EGRU_LOOKED_UP),
             "rows": matrix.rows,
             "columns": matrix.columns,
             **encoded.serialize(data.add),
@@ -183,13 +183,14 @@ def _matrices(weights: Sequence[Matrix], stored: Sequence[StoredMatrix], data: _
 def _operation(
     op: Operation, numbers: Mapping[Value, int], clocks: Mapping[Clock, int], data: _Data
 ) -> Fields:
-    def word(argument: Argument) -> int:
-        if isinstance(argument, list):
-            argument = np.array([numbers[value] for value in argument], "<u4").tobytes()
-        if isinstance(argument, bytes):
-            return data.add(argument)
-        return clocks[argument] if isinstance(argument, Clock) else int(argument) % 2**32
+    def word(parameter: Parameter) -> int:
+        if isinstance(parameter, list):
+            parameter = np.array([numbers[value] for value in parameter], "<u4").tobytes()
+        if isinstance(parameter, bytes):
+            return data.add(parameter)
+        return clocks[parameter] if isinstance(parameter, Clock) else int(parameter)
 
+    named = {name: word(parameter) for name, parameter in op.parameters.items()}
     out, a, b, *_ = (
         numbers[value] if value else lib.EGRU_ABSENT for value in (op.out, *op.reads, None, None)
     )
@@ -198,7 +199,7 @@ def _operation(
         "out": out,
         "a": a,
         "b": b,
-        "arg": list(map(word, op.arguments)),
+        "as": {op.code.lower(): named} if named else {},
     }
 
 

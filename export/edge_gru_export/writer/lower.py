@@ -13,7 +13,7 @@ from edge_gru_export.graph.loops import Unit
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.writer.numbers import block_float, update_bounds
-from edge_gru_export.writer.program import Argument, Operation, Value
+from edge_gru_export.writer.program import Operation, Parameter, Value
 from edge_gru_export.writer.schedule import Scan, schedule
 from edge_gru_export.writer.tables import curve_table
 from edge_gru_kernels._native import lib
@@ -51,7 +51,9 @@ class Lowering:
         start = len(self.operations)
         yield
         if count := len(self.operations) - start:
-            self.operations.insert(start, Operation("SCAN", arguments=[count, clock, int(reverse)]))
+            self.operations.insert(
+                start, Operation("SCAN", parameters={"count": count, "clock": clock, "reverse": reverse})
+            )
 
     def _seed(self, scan: Scan) -> None:
         with self._scanning(PER_SEQUENCE, False):
@@ -59,16 +61,16 @@ class Lowering:
                 if isinstance(node, g.Gru | g.Delay) and g.is_seeded(node):
                     start = self._read(node.sources[-1], node.width)
                     if isinstance(node, g.Gru):
-                        self._act("SEED_GRU", start, self.state_offsets[node])
+                        self._act("SEED_GRU", start, state=self.state_offsets[node])
                     for _ in range(delay_of(node)):
-                        self._act("REMEMBER", start, self.state_offsets[node], delay_of(node))
+                        self._act("REMEMBER", start, state=self.state_offsets[node], steps=delay_of(node))
 
     def _scan(self, scan: Scan) -> None:
         with self._scanning(scan.clock, bool(scan.reverse)):
             for unit in scan.units:
                 self._unit(unit)
             for index in scan.outputs:
-                self._act("OUTPUT", self._read(self._graph.outputs[index].node), index)
+                self._act("OUTPUT", self._read(self._graph.outputs[index].node), port=index)
 
     def _unit(self, unit: Unit) -> None:
         delays = [node for node in unit if isinstance(node, g.Delay)]
@@ -77,10 +79,10 @@ class Lowering:
             if not (isinstance(node, g.Input) and node.tokens):
                 self.values[node] = self._node(node)
         for delay in delays:
-            self._act("REMEMBER", self._read(delay.feed), self.state_offsets[delay], delay.steps)
+            self._act("REMEMBER", self._read(delay.feed), state=self.state_offsets[delay], steps=delay.steps)
         if self._loop_start is not None:
             count = len(self.operations) - self._loop_start
-            self.operations.insert(self._loop_start, Operation("LOOP", arguments=[count]))
+            self.operations.insert(self._loop_start, Operation("LOOP", parameters={"count": count}))
         self._loop_start = None
 
     def _node(self, node: Node) -> Value:
@@ -90,25 +92,36 @@ class Lowering:
                 offsets = np.where(np.abs(offsets) < g.SMALLEST_OFFSET, 0, offsets)
                 tables = [vector.astype("<f4").tobytes() for vector in (offsets, np.exp2(shifts))]
                 return self._make(
-                    "INPUT", node.width, (), self._ports[node], *tables, least_shift=_FROM_30_BITS
+                    "INPUT",
+                    node.width,
+                    (),
+                    _FROM_30_BITS,
+                    port=self._ports[node],
+                    offsets_at=tables[0],
+                    scales_at=tables[1],
                 )
             case g.Constant():
                 return self._constant(node.value, node.width)
             case g.Embedding():
                 is_fixed = int(node in self._projections)
                 return self._make(
-                    "EMBEDDING", node.width, (), self._matrices[node], is_fixed, self._ports[node.source]
+                    "EMBEDDING",
+                    node.width,
+                    (),
+                    matrix=self._matrices[node],
+                    is_fixed=is_fixed,
+                    port=self._ports[node.source],
                 )
             case g.Delay():
                 return self._make(
-                    "RECALL", node.width, (), self.state_offsets[node], node.steps, least_shift=_FROM_30_BITS
+                    "RECALL", node.width, (), _FROM_30_BITS, state=self.state_offsets[node], steps=node.steps
                 )
             case g.Combine():
                 return self._combine(node)
             case g.Concat():
                 parts = [self._read(source) for source in node.sources]
                 return self._make(
-                    "CONCAT", node.width, tuple(parts), len(parts), parts, least_shift=_FROM_30_BITS
+                    "CONCAT", node.width, tuple(parts), _FROM_30_BITS, count=len(parts), values_at=parts
                 )
             case g.Repeat() if node.source.clock is None:
                 return self._read(node.source)
@@ -119,55 +132,75 @@ class Lowering:
         match node:
             case g.Dense():
                 return self._make(
-                    "DENSE", width, (x,), self._matrices[node], int(node in self._projections), x.least_shift
+                    "DENSE",
+                    width,
+                    (x,),
+                    matrix=self._matrices[node],
+                    is_fixed=node in self._projections,
+                    least_shift=x.least_shift,
                 )
             case g.Gru():
                 assert len(self._graph.users[node.source]) == 1, "a GRU overwrites its projection"
-                arguments = self._matrices[node], self.state_offsets[node], _named("RESET", node.reset)
+                least, most = update_bounds(node.clamp)
                 return self._make(
-                    "GRU", width, (x,), *arguments, *update_bounds(node.clamp), least_shift=_FROM_Q24
+                    "GRU",
+                    width,
+                    (x,),
+                    _FROM_Q24,
+                    matrix=self._matrices[node],
+                    state=self.state_offsets[node],
+                    reset=_named("RESET", node.reset),
+                    least_update=least,
+                    most_update=most,
                 )
             case g.Activation() if node.kind in _OWN_OPERATION:
-                return self._make(
-                    node.kind.upper(), width, (x,), least_shift=_FROM_Q24 * (node.kind == "tanh")
-                )
+                return self._make(node.kind.upper(), width, (x,), _FROM_Q24 * (node.kind == "tanh"))
             case g.Activation():
-                return self._make("CURVE", width, (x,), curve_table(node.kind).tobytes())
+                return self._make("CURVE", width, (x,), cubics_at=curve_table(node.kind).tobytes())
             case g.Affine():
                 if (node.scale != 1).any() or not node.shift.any():
                     x = self._make(
-                        "COMBINE", width, (x, self._constant(node.scale, width)), lib.EGRU_MULTIPLY
+                        "COMBINE", width, (x, self._constant(node.scale, width)), kind=lib.EGRU_MULTIPLY
                     )
                 if node.shift.any():
-                    x = self._make("COMBINE", width, (x, self._constant(node.shift, width)), lib.EGRU_ADD)
+                    x = self._make(
+                        "COMBINE", width, (x, self._constant(node.shift, width)), kind=lib.EGRU_ADD
+                    )
                 return x
             case g.Slice():
                 return Value(width, x.clock, whole=x.owner, column=x.column + node.start)
             case g.Normalize():
                 epsilon, exponent = block_float(np.array([node.epsilon]))
-                return self._make("NORMALIZE", width, (x,), int(node.centre), int(epsilon[0]), exponent)
+                return self._make(
+                    "NORMALIZE",
+                    width,
+                    (x,),
+                    centre=node.centre,
+                    epsilon=int(epsilon[0]),
+                    epsilon_exponent=exponent,
+                )
             case g.Softmax():
                 return self._make("LOG_SOFTMAX" if node.log else "SOFTMAX", width, (x,))
             case g.Reduce():
                 is_copy = node.kind in ("last", "first")
                 out = Value(width, PER_SEQUENCE, x.least_shift * is_copy, kept=True)
-                self.operations.append(Operation("REDUCE", out, (x,), [_named("REDUCE", node.kind)]))
+                self.operations.append(Operation("REDUCE", out, (x,), {"kind": _named("REDUCE", node.kind)}))
                 return out
             case g.Window():
                 x.owner.kept = True
-                modes = _named("PAD", node.padding), _named("ANCHOR", node.anchor)
                 return self._make(
                     "WINDOW",
                     width,
                     (x,),
-                    node.stride,
-                    node.dilation,
-                    node.before,
-                    *modes,
-                    least_shift=_FROM_30_BITS,
+                    _FROM_30_BITS,
+                    stride=node.stride,
+                    dilation=node.dilation,
+                    before=node.before,
+                    padding=_named("PAD", node.padding),
+                    anchor=_named("ANCHOR", node.anchor),
                 )
         assert isinstance(node, g.Repeat)
-        return self._make("REPEAT", width, (x,), least_shift=x.least_shift)
+        return self._make("REPEAT", width, (x,), x.least_shift)
 
     def _combine(self, node: g.Combine) -> Value:
         left, right = node.sources
@@ -176,16 +209,22 @@ class Lowering:
                 return self._bound(self._read(x, node.width), self._read(bound, node.width), node.kind)
         if node.kind != "divide":
             operands = self._read(left, node.width), self._read(right, node.width)
-            return self._make("COMBINE", node.width, operands, getattr(lib, f"EGRU_{node.kind.upper()}"))
+            return self._make("COMBINE", node.width, operands, kind=getattr(lib, f"EGRU_{node.kind.upper()}"))
         inverse = self._spread(self._make("RECIPROCAL", right.width, (self._read(right),)), node.width)
-        return self._make("COMBINE", node.width, (self._read(left, node.width), inverse), lib.EGRU_MULTIPLY)
+        return self._make(
+            "COMBINE", node.width, (self._read(left, node.width), inverse), kind=lib.EGRU_MULTIPLY
+        )
 
     def _bound(self, x: Value, bound: Value, kind: g.CombineKind) -> Value:
         """Takes off what passes the bound. Comparing them would round x as coarsely as the bound is large."""
         is_upper = kind == "minimum"
-        excess = self._make("COMBINE", x.width, (x, bound) if is_upper else (bound, x), lib.EGRU_SUBTRACT)
+        excess = self._make(
+            "COMBINE", x.width, (x, bound) if is_upper else (bound, x), kind=lib.EGRU_SUBTRACT
+        )
         excess = self._make("RELU", x.width, (excess,))
-        return self._make("COMBINE", x.width, (x, excess), lib.EGRU_SUBTRACT if is_upper else lib.EGRU_ADD)
+        return self._make(
+            "COMBINE", x.width, (x, excess), kind=lib.EGRU_SUBTRACT if is_upper else lib.EGRU_ADD
+        )
 
     def _read(self, node: Node, width: int = 0) -> Value:
         """A node's value in the scan at hand, spread to `width` if that is given."""
@@ -201,22 +240,28 @@ class Lowering:
 
     def _constant(self, values: Array, width: int) -> Value:
         mantissas, exponent = block_float(np.broadcast_to(values, width))
-        value = self._make("CONSTANT", width, (), mantissas.tobytes(), exponent)
+        value = self._make("CONSTANT", width, (), mantissas_at=mantissas.tobytes(), exponent=exponent)
         if self._loop_start is not None:
             self.operations.insert(self._loop_start, self.operations.pop())
             self._loop_start += 1
         return value
 
     def _make(
-        self, code: str, width: int, reads: tuple[Value, ...], *arguments: Argument, least_shift: int = 0
+        self,
+        code: str,
+        width: int,
+        reads: tuple[Value, ...],
+        least_shift: int = 0,
+        /,
+        **parameters: Parameter,
     ) -> Value:
         out = Value(width, self._clock, least_shift)
         self._own.add(out)
-        self.operations.append(Operation(code, out, reads, list(arguments)))
+        self.operations.append(Operation(code, out, reads, parameters))
         return out
 
-    def _act(self, code: str, value: Value, *arguments: Argument) -> None:
-        self.operations.append(Operation(code, None, (value,), list(arguments)))
+    def _act(self, code: str, value: Value, **parameters: Parameter) -> None:
+        self.operations.append(Operation(code, None, (value,), parameters))
 
 
 def delay_of(node: Node) -> int:

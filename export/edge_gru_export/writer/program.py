@@ -22,7 +22,7 @@ class Value:
 
 
 # Bytes go into the DATA section, and a list of values as their numbers; the operation gets the offset.
-Argument = int | bytes | Clock | list[Value]
+Parameter = int | bytes | Clock | list[Value]
 
 
 @dataclass
@@ -30,4 +30,4 @@ class Operation:
     code: str  # as in egru_code, without the prefix
     out: Value | None = None
     reads: tuple[Value, ...] = ()
-    arguments: list[Argument] = field(default_factory=list)
+    parameters: dict[str, Parameter] = field(default_factory=dict)  # named as in egru_parameters

@@ -44,7 +44,7 @@ def _lifetimes(operations: Sequence[Operation]) -> dict[Value, Lifetime]:
     extents = {"SCAN": (0, -1), "LOOP": (0, -1)}
     for index, operation in enumerate(operations):
         if operation.code in extents:
-            count = operation.arguments[0]
+            count = operation.parameters["count"]
             assert isinstance(count, int)
             extents[operation.code] = index, index + count
         here = extents["LOOP"] if index <= extents["LOOP"][1] else (index, index)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.nodes import Array
+from edge_gru_kernels._native import lib
 
 RESIDUAL_STEPS = 256  # a residual counts in 1/256 of its row's scale
 _FACTOR_LIMIT = 32767
@@ -19,6 +20,8 @@ _WIDE = 32  # columns
 
 class StoredMatrix(Protocol):
     """What an encoding makes of a matrix."""
+
+    encoding: ClassVar[int]  # an egru_encoding
 
     def dequantize(self) -> Array:
         """The weights that it stands for."""
@@ -40,6 +43,7 @@ class Int8Matrix:
     `scales` come from `representable`. The residual covers one run of rows, from `residual_start`.
     """
 
+    encoding: ClassVar[int] = lib.EGRU_ROW_MAJOR
     weights: NDArray[np.int8]
     scales: Array
     residual: NDArray[np.int8] | None = None

@@ -10,10 +10,10 @@ import pytest
 from bundles import family_model, small_model, snapshot
 from edge_gru_export.bundle import write_bundle
 from edge_gru_export.graph import nodes as g
+from edge_gru_kernels import c_sources
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import load
 from networks import file_of, graph_of
-from toolchains import RUNTIME
 
 
 @pytest.fixture
@@ -31,8 +31,9 @@ def refusal(folder, *arguments, **options):
 
 def test_the_runtime_is_copied_unchanged(folder):
     copied = {path.name: path.read_bytes() for path in (folder / "runtime").iterdir()}
-    originals = {path.name: path.read_bytes() for path in RUNTIME.glob("*.[ch]")}
+    originals = {path.name: path.read_bytes() for path in c_sources.FOLDER.rglob("*.[ch]")}
     assert copied.keys() == originals.keys()
+    assert len(originals) == len(list(c_sources.FOLDER.rglob("*.[ch]"))), "two files share a name"
     assert [name for name in copied if copied[name] != originals[name]] == ["egru_config.h"]
 
 

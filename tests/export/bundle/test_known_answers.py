@@ -18,12 +18,13 @@ from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.writer import serialize
 from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
+from edge_gru_kernels import c_sources
 from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
 from once import exported_without_data
 from random_graphs import extremes, random_graph
-from toolchains import RUNTIME, Toolchain, check, require
+from toolchains import Toolchain, check, require
 
 BACKENDS = {
     "gcc": backends()[0],
@@ -192,7 +193,7 @@ def test_x86_assembly_means_the_same_in_intels_syntax(tmp_path):
     gcc = require("gcc")
     if platform.machine() != "x86_64":
         pytest.skip("this CPU is not x86-64")
-    sources = [RUNTIME / "egru_avx2.c", RUNTIME / "egru_avx512.c"]
+    sources = [c_sources.FILES["egru_avx2.c"], c_sources.FILES["egru_avx512.c"]]
     usual, intel = (gcc.compile(sources, ["-O0", f"-masm={syntax}"]) for syntax in ("att", "intel"))
     assert [path.read_bytes() for path in usual] == [path.read_bytes() for path in intel]
 
@@ -200,7 +201,10 @@ def test_x86_assembly_means_the_same_in_intels_syntax(tmp_path):
 @pytest.mark.parametrize("cpu", ["armeb-none-eabi", "msp430"])
 def test_a_cpu_that_would_get_other_bits_is_refused(cpu):
     command = [require("clang").compiler, f"--target={cpu}", "-ffreestanding", "-fsyntax-only"]
-    result = subprocess.run([*command, RUNTIME / "egru_sizes.c"], capture_output=True, text=True)
+    includes = [f"-I{folder}" for folder in c_sources.INCLUDE_FOLDERS]
+    result = subprocess.run(
+        [*command, *includes, c_sources.FILES["egru_sizes.c"]], capture_output=True, text=True
+    )
     assert result.returncode and "needs a little-endian CPU" in result.stderr
 
 

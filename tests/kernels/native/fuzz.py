@@ -15,9 +15,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "support"))
 
-from kernels.native.programs import FUZZED, HERE, SANITIZED, model_files
-
-from toolchains import RUNTIME, check, require, require_programs
+from edge_gru_kernels import c_sources
+from native_programs import FUZZED, NATIVE, SANITIZED, model_files
+from toolchains import check, require, require_programs
 
 COVERED = ("-fprofile-instr-generate", "-fcoverage-mapping")
 # Each is a seed, flags, batch, steps and chunk, as fuzz_model.c reads them.
@@ -38,7 +38,7 @@ def write_seeds(folder):
 def build_target(program, runtime_flags, flags):
     """The harness is left without coverage counters, so that only the runtime guides the search."""
     clang = require("clang")
-    harness = clang.compile([HERE / "fuzz_model.c", HERE / "harness.c"], flags)
+    harness = clang.compile([NATIVE / "fuzz_model.c", NATIVE / "harness.c"], flags)
     return clang.link([*harness, *clang.runtime(*runtime_flags)], program, [*flags, "-fsanitize=fuzzer"])
 
 
@@ -60,7 +60,7 @@ def coverage(folder, flags):
     check([target, "corpus", "-runs=0"], cwd=folder, env=environment)
     check(["llvm-profdata", "merge", "corpus.profraw", "-o", "corpus.profdata"], cwd=folder)
     options = ["-instr-profile=corpus.profdata", "-show-region-summary=0", "-show-branch-summary=0"]
-    return check(["llvm-cov", "report", target, *options, RUNTIME], cwd=folder)
+    return check(["llvm-cov", "report", target, *options, c_sources.FOLDER], cwd=folder)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ static uint32_t program_digest(const egru_model *model)
     for (const egru_op *op = model->ops; op < model->ops + s->op_count; op++) {
         hash = mix_bytes(hash, op, sizeof *op);
         if (op->code == EGRU_OP_CONCAT)
-            hash = mix_bytes(hash, model->data + op->arg[1], op->arg[0] * sizeof(uint32_t));
+            hash = mix_bytes(hash, model->data + op->as.concat.values_at,
+                             op->as.concat.count * sizeof(uint32_t));
     }
     return hash;
 }

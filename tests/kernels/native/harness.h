@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "egru_frame.h"
+#include "egru_ops.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))

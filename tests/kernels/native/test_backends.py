@@ -4,10 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from kernels.native.programs import FUZZED, HERE, SANITIZED, build, model_files, on_x86, run_on_models
 
+from edge_gru_kernels import c_sources
 from edge_gru_kernels.runtime import backends
-from toolchains import lacking, require, require_programs
+from native_programs import FUZZED, NATIVE, SANITIZED, build, model_files, on_x86, run_on_models
+from toolchains import check, lacking, require, require_programs
 
 
 def check_backends(toolchain, program):
@@ -44,7 +45,7 @@ def test_avx512_in_emulation(host, tmp_path):
     if not Path("/usr/include/simde").exists():
         lacking("SIMDe is not installed")
     others = [file for file in gcc.runtime() if file.stem != "egru_avx512"]
-    emulated = gcc.compile([HERE / "emulated/avx512.c"], ["-O1", "-Wno-psabi", f"-I{HERE / 'emulated'}"])
+    emulated = gcc.compile([NATIVE / "emulated/avx512.c"], ["-O1", "-Wno-psabi", f"-I{NATIVE / 'emulated'}"])
     names, digests = check_backends(gcc, build(gcc, "check_backends", tmp_path, runtime=others + emulated))
     assert names[0] == "avx512-vnni"
     assert digests == host[1]
@@ -74,3 +75,16 @@ def test_other_cpus_choose_their_backends_and_give_the_same_bits(case, host, tmp
     names, digests = check_backends(toolchain, build(toolchain, "check_backends", tmp_path))
     assert names == [*expected, "scalar"]
     assert digests == host[1]
+
+
+def test_clang_cl_compiles_the_x86_backends(tmp_path):
+    """No Windows SDK is here, so a small header stands in for its C library."""
+    (tmp_path / "string.h").write_text(
+        "#include <stddef.h>\nvoid *memcpy(void *, const void *, size_t), *memset(void *, int, size_t);\n"
+    )
+    includes = [f"-I{folder}" for folder in (tmp_path, *c_sources.INCLUDE_FOLDERS)]
+    driver = [require("clang").compiler, "--driver-mode=cl", "--target=x86_64-pc-windows-msvc"]
+    for name, instruction in (("egru_avx2.c", "vpmaddwd"), ("egru_avx512.c", "vpdpbusd")):
+        flags = ["/Od", "/WX", "/clang:-ffreestanding", "/c", "/FA", "/Fabackend.s"]
+        check([*driver, *flags, *includes, "--", c_sources.FILES[name]], cwd=tmp_path)
+        assert instruction in (tmp_path / "backend.s").read_text()

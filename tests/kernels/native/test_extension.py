@@ -5,9 +5,9 @@ import sys
 import sysconfig
 
 import numpy as np
-from kernels.native.programs import on_x86
 
 from edge_gru_kernels.build import builder
+from native_programs import on_x86
 from networks import FAMILIES, file_of, network, rows_for
 from toolchains import check, require, require_programs
 

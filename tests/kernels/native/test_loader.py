@@ -5,9 +5,9 @@ import zlib
 
 import numpy as np
 import pytest
-from kernels.native.programs import model_files
 
 from edge_gru import EdgeGruError, load
+from native_programs import model_files
 from reference_runtime import sections_of
 
 FILE = model_files()[0]

@@ -1,8 +1,8 @@
 """The C runtime under sanitizers."""
 
 from kernels.native.fuzz import fuzz
-from kernels.native.programs import FUZZED, HERE, build, model_files, run_on_models
 
+from native_programs import FUZZED, NATIVE, build, model_files, run_on_models
 from toolchains import check, require
 
 
@@ -19,7 +19,7 @@ def test_threads_share_a_model_without_a_race(tmp_path):
 
 def test_integer_float_conversions_equal_the_hardware(tmp_path):
     gcc = require("gcc")
-    sources = [HERE / "check_floats.c", HERE / "harness.c"]
+    sources = [NATIVE / "check_floats.c", NATIVE / "harness.c"]
     check([gcc.link([*sources, *gcc.runtime(), "-lm"], tmp_path / "check_floats")])
 
 

@@ -1,0 +1,233 @@
+/* The whole-vector primitives that a backend provides. The scalar backend defines their results.
+ *
+ * Rows in scratch and state are padded to EGRU_ROW_WORDS. A primitive may read that far past any row's width,
+ * and write up to its padded width; what lies there must not affect a result. The file and the caller's
+ * inputs and outputs are not padded. In a lean build there is one vector, and `to_floats` reads no padding.
+ */
+#ifndef EGRU_BACKEND_H
+#define EGRU_BACKEND_H
+
+#include "egru.h"
+#include "egru_config.h"
+#include "egru_fixed_point.h"
+
+#define EGRU_BIT(name) (UINT64_C(1) << EGRU_OP_##name)
+#define EGRU_HAS_ANY(ops) ((EGRU_COMPILED_OPS & (ops)) != 0)
+#define EGRU_HAS(name) EGRU_HAS_ANY(EGRU_BIT(name))
+#define EGRU_IS(op, name) (EGRU_HAS(name) && (op)->code == EGRU_OP_##name)
+
+/* Variants of an operation that cost enough code to have bits of their own. */
+#define EGRU_OP_RESET_BEFORE 31
+#define EGRU_OP_POOLING 30 /* a reduction that is neither the first step nor the last */
+
+/* A count of a tile's sequences or a block's rows, of which a lean build has just one. */
+#define EGRU_MANY(count) (EGRU_LEAN ? 1 : (count))
+
+/* For a short loop that a microcontroller's compiler might unroll, at a cost in flash and no gain. */
+#if EGRU_LEAN && defined(__GNUC__) && (__GNUC__ >= 8 || __clang_major__ >= 14)
+#define EGRU_ROLLED _Pragma("GCC unroll 1")
+#else
+#define EGRU_ROLLED
+#endif
+
+/* These keep a microcontroller's code and stack small at any optimisation level. SMALL is for a function that
+ * only directs the work, APART for an inner loop that needs all the registers, and MERGED for a helper whose
+ * result would otherwise lie on the stack. */
+#if EGRU_LEAN && defined(__GNUC__)
+#define EGRU_SMALL __attribute__((cold, noinline))
+#define EGRU_APART __attribute__((hot, noinline))
+#define EGRU_MERGED __attribute__((always_inline))
+#else
+#define EGRU_SMALL
+#define EGRU_APART
+#define EGRU_MERGED
+#endif
+
+#define EGRU_LEAST_INPUT_EXPONENT (-80) /* so that no denormal matters, whether or not the CPU flushes it */
+#define EGRU_INFINITE INT32_MAX
+
+/* Vectors narrowed to 16 bits for a product, in whatever order the backend's `linear` likes. */
+typedef struct egru_operand {
+    int16_t *data;   /* egru_padded(width) for each vector */
+    int32_t *shifts; /* by which each was narrowed */
+    uint32_t count;
+    uint32_t width;
+    int32_t least_shift; /* a vector that fits with this shift takes it, so most need no search */
+    int32_t bits;        /* at most 15 */
+} egru_operand;
+
+typedef enum egru_mode {
+    EGRU_FLOATING,   /* a large product raises the output's exponent */
+    EGRU_SATURATING, /* the output keeps the bias's exponent */
+    EGRU_ADDING      /* likewise, but onto `out` in place of a bias */
+} egru_mode;
+
+typedef struct egru_product {
+    const egru_matrix *matrix;
+    const uint8_t *data;
+    const uint8_t *packed;
+    int32_t *out;
+    size_t out_stride;
+    int32_t gap; /* with a vector's shift, how far its product's exponent lies above the bias's */
+    egru_mode mode;
+    uint32_t backwards; /* a hint to go from the last row to the first, which the cache still holds */
+} egru_product;
+
+/* The end of a GRU's step, for several sequences. Assembly reads these fields by their offsets. */
+typedef struct egru_cell {
+    const int16_t *table;
+    const int32_t *reset; /* pre-activations; NULL where the reset gate has no say here */
+    const int32_t *update;
+    const int32_t *candidate; /* the input's share */
+    size_t gate_stride;
+    int32_t *out; /* holds the candidate's recurrent share, and gets the new state */
+    size_t out_stride;
+    int32_t *state;
+    size_t state_stride;
+    uint32_t width;
+    int32_t least_update;
+    int32_t most_update;
+} egru_cell;
+
+/* Rows in scratch, and their places among a caller's floats: `count` sequences at each of `steps` steps. */
+typedef struct egru_grid {
+    int32_t *rows;
+    int16_t *exponents;
+    size_t stride;
+    uint32_t width;
+    uint32_t steps;
+    uint32_t count;
+    uint32_t *floats;
+    size_t step_stride;
+    size_t batch_stride;
+} egru_grid;
+
+typedef enum egru_function { EGRU_SIGMOID_Q30, EGRU_TANH_Q24, EGRU_DECAY_Q30 } egru_function;
+
+/* Plain loops, which egru_lanes.h writes once and each backend compiles for its own instruction set. Shifts
+ * go left when positive. `out` may be an input. */
+typedef struct egru_lanes {
+    uint32_t (*magnitude)(const int32_t *in, uint32_t width); /* as long, in bits, as the largest |in| */
+    int32_t (*largest)(const int32_t *in, uint32_t width);
+    int64_t (*sum)(const int32_t *in, uint32_t width);
+    /* clamp(in + addend, least, most), shifted; the caller sees to it that a left shift fits. */
+    void (*shift)(int32_t *out, const int32_t *in, uint32_t width, int32_t addend, int32_t least,
+                  int32_t most, int32_t shift);
+    void (*scale)(int32_t *out, const int32_t *in, uint32_t width, int32_t factor_q30);
+    void (*combine)(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b, int32_t b_shift,
+                    uint32_t width, egru_combination kind);
+    /* (256 * weights + residual) * factor; `residual` may be NULL. */
+    void (*widen)(int32_t *out, const int8_t *weights, const int8_t *residual, uint32_t width,
+                  int32_t factor);
+} egru_lanes;
+
+typedef struct egru_backend {
+    const char *name;
+    int (*runs_here)(void); /* NULL if it always does */
+    /* Both NULL for a backend that reads the file in place. */
+    uint64_t (*packed_size)(const egru_matrix *matrix);
+    void (*pack)(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed);
+    void (*narrow)(const egru_operand *operand, const int32_t *in, size_t stride);
+    void (*linear)(const egru_product *product, const egru_operand *operand);
+    void (*update)(const egru_cell *cell, uint32_t count);
+    void (*activate)(int32_t *values, uint32_t width, const int16_t *table, egru_function function);
+    /* (in - offsets) * scales, all float32, as 30-bit integers. Returns their exponent, or EGRU_INFINITE. */
+    int32_t (*from_floats)(int32_t *out, const void *in, const uint32_t *offsets, const uint32_t *scales,
+                           uint32_t width);
+    void (*to_floats)(void *out, const int32_t *in, uint32_t width, int32_t exponent);
+    egru_lanes lanes;
+#if !EGRU_LEAN
+    /* Those two for many rows, which small models gain from; or NULL. The first tells whether all are finite.
+     */
+    int (*from_grid)(const egru_grid *grid, const uint32_t *offsets, const uint32_t *scales);
+    void (*to_grid)(const egru_grid *grid);
+#endif
+} egru_backend;
+
+extern const egru_backend egru_scalar_backend;
+
+/* The fastest backend that works on the file in place. */
+const egru_backend *egru_default_backend(void);
+
+/* The scalar backend's primitives, for others to share. */
+void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride);
+void egru_update_scalar(const egru_cell *cell, uint32_t count);
+void egru_activate_scalar(int32_t *values, uint32_t width, const int16_t *table, egru_function function);
+int32_t egru_from_floats_scalar(int32_t *out, const void *in, const uint32_t *offsets, const uint32_t *scales,
+                                uint32_t width);
+void egru_to_floats_scalar(void *out, const int32_t *in, uint32_t width, int32_t exponent);
+
+/* The nearest float32 to value * 2^exponent, as bits; zero where that would be denormal. */
+uint32_t egru_float_bits(int32_t value, int32_t exponent);
+
+/* Whether value * 2^exponent is a normal float32 for every value, so that hardware may convert it. */
+static inline int egru_is_plain_exponent(int32_t exponent)
+{
+    return exponent >= -126 && exponent <= 96;
+}
+
+/* The bits of a float32, for an exponent from -126 to 127. */
+static inline uint32_t egru_power_of_two(int32_t exponent)
+{
+    return (uint32_t)(exponent + 127) << 23;
+}
+
+/* The exponent that puts floats up to `largest` (as bits, without sign) below 2^30. */
+static inline int32_t egru_input_exponent(uint32_t largest)
+{
+    int32_t biased = (int32_t)(largest >> 23);
+    return biased >= 255 ? EGRU_INFINITE : egru_max(biased - 127 - 29, EGRU_LEAST_INPUT_EXPONENT);
+}
+
+static inline int32_t egru_narrowing_shift(const egru_operand *operand, uint32_t magnitude)
+{
+    return egru_max(egru_bit_length(magnitude) - operand->bits, operand->least_shift);
+}
+
+static inline egru_purpose egru_purpose_of(const egru_matrix *matrix)
+{
+    return (egru_purpose)(matrix->layout & 1);
+}
+
+static inline uint32_t egru_encoding_of(const egru_matrix *matrix)
+{
+    return matrix->layout >> 1;
+}
+
+static inline int egru_has_residual(const egru_matrix *matrix, uint32_t row)
+{
+    return row - matrix->residual_start < matrix->residual_rows;
+}
+
+static inline const int8_t *egru_weight_row(const egru_matrix *matrix, const uint8_t *data, uint32_t row)
+{
+    return (const int8_t *)data + matrix->weights + (size_t)row * matrix->columns;
+}
+
+static inline const int8_t *egru_residual_row(const egru_matrix *matrix, const uint8_t *data, uint32_t row)
+{
+    return (const int8_t *)data + matrix->residual + (size_t)(row - matrix->residual_start) * matrix->columns;
+}
+
+static inline int16_t egru_factor(const egru_matrix *matrix, const uint8_t *data, uint32_t row)
+{
+    return ((const int16_t *)(data + matrix->factors))[row * matrix->factor_step];
+}
+
+static inline int32_t egru_bias(const egru_matrix *matrix, const uint8_t *data, uint32_t row)
+{
+    return matrix->bias == EGRU_ABSENT ? 0 : ((const int32_t *)(data + matrix->bias))[row];
+}
+
+/* One output, from egru_mul_high of its row's sum and factor. `rise` is the product's gap plus the vector's
+ * shift. */
+static inline int32_t egru_finish(int32_t scaled, int32_t addend, int32_t rise, egru_mode mode)
+{
+    if (rise <= 0)
+        return egru_add(scaled >> egru_min(-rise, 31), addend);
+    if (mode == EGRU_FLOATING)
+        return egru_add(scaled, addend >> egru_min(rise, 31));
+    return egru_add(egru_left_saturated(scaled, egru_min(rise, 29)), addend);
+}
+
+#endif

@@ -1,0 +1,66 @@
+/* The portable backend, which defines every result. */
+#include "egru_backend.h"
+
+#include "egru_in_place.h"
+#include "egru_scalar_lanes.h"
+
+void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride)
+{
+    uint32_t width = operand->width;
+    int16_t *out = operand->data;
+    for (uint32_t vector = 0; vector < EGRU_MANY(operand->count);
+         vector++, in += stride, out += egru_padded(width)) {
+        int32_t shift = egru_narrowing_shift(operand, egru_lanes_magnitude(in, width));
+        for (uint32_t i = 0; i < width; i++)
+            out[i] = (int16_t)egru_clamp(egru_right_rounded(in[i], shift), INT16_MIN, INT16_MAX);
+        operand->shifts[vector] = shift;
+    }
+}
+
+static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
+                            size_t columns)
+{
+    const int8_t *w0 = rows[0], *w1 = rows[1], *w2 = rows[2], *w3 = rows[3];
+    int32_t s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
+    const int16_t *end = x + columns;
+#ifdef __riscv /* which has the registers for this, and no load that moves its pointer */
+#pragma GCC unroll 4
+#endif
+    for (; x != end; x++) {
+        s0 = egru_add(s0, (int16_t)*w0++ * *x);
+        s1 = egru_add(s1, (int16_t)*w1++ * *x);
+        s2 = egru_add(s2, (int16_t)*w2++ * *x);
+        s3 = egru_add(s3, (int16_t)*w3++ * *x);
+    }
+    sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
+}
+
+static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
+{
+    (void)run, (void)matrix, (void)first;
+}
+
+void egru_update_scalar(const egru_cell *cell, uint32_t count)
+{
+    const egru_cell c = *cell;
+    for (size_t row = 0; row < EGRU_MANY(count); row++) {
+        int32_t *out = c.out + row * c.out_stride, *state = c.state + row * c.state_stride;
+        for (size_t i = 0, gate = row * c.gate_stride; i < c.width; i++, gate++) {
+            int32_t memory = c.reset ? egru_reset_gate(c.table, c.reset[gate], out[i]) : out[i];
+            int32_t fresh = egru_tanh_q24(c.table, egru_add(c.candidate[gate], memory));
+            int32_t update = egru_clamp(c.update[gate], c.least_update, c.most_update);
+            out[i] = state[i] = egru_update_gate(c.table, update, state[i], fresh);
+        }
+    }
+}
+
+void egru_activate_scalar(int32_t *values, uint32_t width, const int16_t *table, egru_function function)
+{
+    for (uint32_t i = 0; i < width; i++)
+        values[i] = function == EGRU_SIGMOID_Q30 ? egru_sigmoid_q30(table, values[i])
+                    : function == EGRU_TANH_Q24  ? egru_tanh_q24(table, values[i])
+                                                 : egru_decay_q30(table, values[i]);
+}
+
+const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, egru_update_scalar,
+                                                          egru_from_floats_scalar, egru_to_floats_scalar);

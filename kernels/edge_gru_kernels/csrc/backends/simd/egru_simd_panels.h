@@ -1,0 +1,137 @@
+/* The vector backends' packed weights, and the end of a product.
+ *
+ * A panel is 16 rows, and a group is GROUP_PANELS panels (fewer at the end). A group holds TERMS words for
+ * each row, term by term, then its panels' weights side by side, so that it is read strictly in sequence.
+ * Columns are padded to COLUMN_STEP. A list of the groups comes first, and the residuals' groups last. */
+#include "egru_simd_vector.h"
+
+enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
+
+typedef struct group {
+    uint32_t main;     /* offsets in bytes */
+    uint32_t residual; /* or 0 */
+    uint32_t panels;
+    uint32_t row;
+} group;
+
+static inline uint32_t group_count(const egru_matrix *matrix)
+{
+    return (matrix->rows + GROUP - 1) / GROUP;
+}
+
+/* Returns the size, and fills in `list` if it is given. */
+static uint64_t list_groups(const egru_matrix *matrix, group *list)
+{
+    uint64_t size = egru_round_up(group_count(matrix) * (uint32_t)sizeof(group), EGRU_BEST_ALIGNMENT);
+    uint64_t panel_bytes = PANEL * (TERMS * sizeof(int32_t) + egru_round_up(matrix->columns, COLUMN_STEP));
+    for (int is_residual = 0; is_residual < 1 + (matrix->residual_rows > 0); is_residual++) {
+        uint32_t end = is_residual ? matrix->residual_start + matrix->residual_rows : matrix->rows;
+        for (uint32_t row = is_residual ? matrix->residual_start / GROUP * GROUP : 0; row < end;
+             row += GROUP) {
+            group found = {(uint32_t)size, 0, 0, row};
+            found.panels =
+                (uint32_t)egru_min((int32_t)(egru_padded(matrix->rows - row) / PANEL), GROUP_PANELS);
+            if (list && is_residual)
+                list[row / GROUP].residual = found.main;
+            else if (list)
+                list[row / GROUP] = found;
+            size += found.panels * panel_bytes;
+        }
+    }
+    return size;
+}
+
+/* Walks a product's groups in its direction. */
+#define EACH_GROUP(g, product)                                                                               \
+    for (ptrdiff_t count_ = group_count((product)->matrix), step_ = (product)->backwards ? -1 : 1; count_;   \
+         count_ = 0)                                                                                         \
+        for (const group *g = (const group *)(product)->packed + ((product)->backwards ? count_ - 1 : 0); g; \
+             g = --count_ ? g + step_ : NULL)
+
+INLINE const uint8_t *term(const uint8_t *start, uint32_t panels, uint32_t index)
+{
+    return start + index * panels * PANEL * sizeof(int32_t);
+}
+
+static uint64_t packed_size(const egru_matrix *matrix)
+{
+    return list_groups(matrix, NULL);
+}
+
+/* Puts one row, which is NULL for zeros, into its lane of the group at `start`. */
+typedef void row_packer(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights,
+                        uint32_t columns);
+
+static inline void pack_groups(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed,
+                               row_packer *pack_row)
+{
+    memset(packed, 0, (size_t)packed_size(matrix));
+    list_groups(matrix, (group *)packed);
+    for (uint32_t row = 0; row < matrix->rows; row++) {
+        group g = ((const group *)packed)[row / GROUP];
+        int32_t *terms = (int32_t *)(packed + g.main) + row % GROUP;
+        terms[FACTORS * g.panels * PANEL] = egru_left(egru_factor(matrix, data, row), FACTOR_SHIFT);
+        terms[BIASES * g.panels * PANEL] = egru_bias(matrix, data, row);
+        pack_row(packed + g.main, g.panels, row % GROUP, egru_weight_row(matrix, data, row), matrix->columns);
+        if (g.residual)
+            pack_row(packed + g.residual, g.panels, row % GROUP,
+                     egru_has_residual(matrix, row) ? egru_residual_row(matrix, data, row) : NULL,
+                     matrix->columns);
+    }
+}
+
+/* Some rows' share of egru_finish, and where the next vector's results go. */
+typedef struct finisher {
+    multiplier factors[GROUP / EGRU_LANES];
+    const int32_t *addends;
+    size_t addend_stride;
+    int32_t *out;
+} finisher;
+
+/* `terms` points at the rows' own, in a group of `panels`. */
+INLINE finisher finisher_of(const egru_product *product, const uint8_t *terms, uint32_t panels, int32_t *out,
+                            uint32_t count)
+{
+    finisher found;
+    EACH(i, count) found.factors[i] = multiplier_of(load(term(terms, panels, FACTORS) + i * sizeof(vec)));
+    found.addends = product->mode == EGRU_ADDING ? out : (const int32_t *)term(terms, panels, BIASES);
+    found.addend_stride = product->mode == EGRU_ADDING ? product->out_stride : 0;
+    found.out = out;
+    return found;
+}
+
+#define FINISH(expression)                                                                                   \
+    do {                                                                                                     \
+        EACH(i, count)                                                                                       \
+        {                                                                                                    \
+            vec addend = load(to->addends + i * EGRU_LANES), scaled = mul_high(sums[i], to->factors[i]);     \
+            store(to->out + i * EGRU_LANES, expression);                                                     \
+        }                                                                                                    \
+        to->addends += to->addend_stride;                                                                    \
+        to->out += product->out_stride;                                                                      \
+    } while (0)
+
+/* `finish`, where `fall` is not negative. */
+INLINE void finish_falling(const egru_product *product, finisher *to, const vec *sums, uint32_t count,
+                           int32_t fall)
+{
+    FINISH(add(shift_right(scaled, fall), addend));
+}
+
+/* egru_finish for `count` vectors of one sequence's sums, where `fall` is minus its rise. */
+INLINE void finish(const egru_product *product, finisher *to, const vec *sums, uint32_t count, int32_t fall)
+{
+    if (LIKELY(fall >= 0)) {
+        finish_falling(product, to, sums, count, fall);
+    } else if (product->mode == EGRU_FLOATING) {
+        FINISH(add(scaled, shift_right(addend, -fall)));
+    } else {
+        int32_t shift = egru_min(-fall, 29), limit = EGRU_SATURATION >> shift;
+        FINISH(add(shift_left(clamp(scaled, -limit, limit), shift), addend));
+    }
+}
+
+INLINE int32_t fall_of(const egru_product *product, const egru_operand *operand, size_t vector)
+{
+    return -(product->gap + operand->shifts[vector]);
+}

@@ -1,0 +1,208 @@
+/* AVX-512 with VNNI. Each 16-bit activation is split into two bytes, and each byte has sums of its own. */
+#include "egru_backends.h"
+
+#ifdef EGRU_X86
+#include "egru_x86_intrinsics.h"
+
+#define EGRU_LANES 16
+#if defined(__clang__)
+#define EGRU_TARGET                                                                                          \
+    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,bmi2"), min_vector_width(512)))
+#elif defined(__GNUC__)
+#define EGRU_TARGET                                                                                          \
+    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,bmi2,prefer-vector-width=512")))
+#else
+#define EGRU_TARGET
+#endif
+
+typedef __m512i vec;
+#define V(name) _mm512_##name
+#define VI(name) _mm512_##name##_si512
+#define AS_FLOATS _mm512_castsi512_ps
+#define AS_WORDS _mm512_castps_si512
+
+/* VNNI wants unsigned bytes, so activations are raised by 32768; CORRECTIONS takes that out again. */
+enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CORRECTIONS = 2, TERMS = 3, TABLE_PARTS = 1, TILE_VECTORS = 3 };
+
+#include "egru_x86.h"
+
+static int runs_here(void)
+{
+    uint32_t bmi2 = 1u << 8, f = 1u << 16, dq = 1u << 17, bw = 1u << 30, vl = 1u << 31, vnni = 1u << 11;
+    return cpu_has(bmi2 | f | dq | bw | vl, vnni, 0xe6);
+}
+
+INLINE __mmask16 first_lanes(uint32_t count)
+{
+    return (__mmask16)_bzhi_u32(0xffff, count);
+}
+
+INLINE vec load_first(const void *from, uint32_t count)
+{
+    return _mm512_maskz_loadu_epi32(first_lanes(count), from);
+}
+
+INLINE void store_first(void *to, uint32_t count, vec value)
+{
+    _mm512_mask_storeu_epi32(to, first_lanes(count), value);
+}
+
+INLINE uint32_t any_high_bits(vec value, uint32_t bits)
+{
+    return _mm512_test_epi32_mask(value, all((int32_t)bits));
+}
+
+INLINE uint32_t largest_unsigned(vec value)
+{
+    return _mm512_reduce_max_epu32(value);
+}
+
+INLINE vec select_negative(vec test, vec if_negative, vec otherwise)
+{
+    return _mm512_mask_mov_epi32(otherwise, _mm512_movepi32_mask(test), if_negative);
+}
+
+INLINE vec add_products(vec sum, vec a, vec b)
+{
+    return _mm512_dpwssd_epi32(sum, a, b);
+}
+
+INLINE vec join_halves(vec low_of, vec high_of)
+{
+    return _mm512_ternarylogic_epi32(low_of, high_of, all(0xffff), 0xe4);
+}
+
+INLINE vec join_words(vec even_of, vec odd_of)
+{
+    return _mm512_mask_mov_epi32(even_of, 0xaaaa, odd_of);
+}
+
+INLINE vec table_part(const int16_t *table, uint32_t part)
+{
+    return _mm512_zextsi256_si512(_mm256_loadu_si256((const __m256i *)table + part));
+}
+
+INLINE vec coefficients(const vec *parts, vec segments)
+{
+    return _mm512_permutexvar_epi16(segments, parts[0]);
+}
+
+INLINE void store_narrowed(int16_t *to, const vec *row)
+{
+    __m256i words = _mm512_cvtsepi32_epi16(row[0]);
+    __m256i low_then_high =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
+    _mm256_storeu_si256(
+        (__m256i *)to,
+        _mm256_shuffle_epi8(_mm256_xor_si256(words, _mm256_set1_epi16(INT16_MIN)), low_then_high));
+}
+
+static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)
+{
+    if (!weights)
+        return;
+    uint32_t *words = (uint32_t *)start + lane, stride = panels * PANEL, sum = 0,
+             whole = columns / COLUMN_STEP;
+    for (size_t column = 0; column < columns; column++)
+        sum += (uint32_t)weights[column];
+    words[CORRECTIONS * stride] = 0 - (sum << 15);
+    for (size_t step = 0; step < whole; step++)
+        memcpy(words + (TERMS + step) * stride, weights + step * COLUMN_STEP, COLUMN_STEP);
+    if (columns % COLUMN_STEP)
+        memcpy(words + (TERMS + (size_t)whole) * stride, weights + whole * COLUMN_STEP,
+               columns % COLUMN_STEP);
+}
+
+static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
+{
+    pack_groups(matrix, data, packed, pack_row);
+}
+
+INLINE vec add_dots(vec sum, vec activations, vec weights)
+{
+#ifdef EGRU_GNU /* the intrinsic makes GCC copy each sum to another register and back */
+    __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(activations), "v"(weights));
+    return sum;
+#else
+    return _mm512_dpbusd_epi32(sum, activations, weights);
+#endif
+}
+
+/* Adds one group's products with `vectors` vectors to `sums`. */
+INLINE void accumulate(vec sums[][GROUP_PANELS], const uint8_t *start, uint32_t panels, const int16_t *x,
+                       uint32_t vectors, uint32_t columns)
+{
+    vec high[TILE_VECTORS][GROUP_PANELS], weights[GROUP_PANELS];
+    size_t stride = egru_padded(columns);
+    EACH(v, vectors) EACH(p, panels)
+    {
+        sums[v][p] = _mm512_add_epi32(sums[v][p], load(term(start, panels, CORRECTIONS) + p * sizeof(vec)));
+        high[v][p] = all(0);
+    }
+    const uint8_t *next = term(start, panels, TERMS);
+    const int16_t *end = x + columns;
+    do {
+        EACH(p, panels)
+        {
+            weights[p] = load(next + p * sizeof(vec));
+            PIN(weights[p]);
+        }
+        EACH(v, vectors)
+        {
+            vec low_bytes = repeat_word(x + v * stride), high_bytes = repeat_word(x + v * stride + 2);
+            EACH(p, panels) sums[v][p] = add_dots(sums[v][p], low_bytes, weights[p]);
+            EACH(p, panels) high[v][p] = add_dots(high[v][p], high_bytes, weights[p]);
+        }
+        next += panels * sizeof(vec);
+        x += COLUMN_STEP;
+    } while (x < end);
+    EACH(v, vectors)
+    EACH(p, panels) sums[v][p] = _mm512_add_epi32(sums[v][p], _mm512_slli_epi32(high[v][p], 8));
+}
+
+INLINE void tile(const egru_product *product, const egru_operand *operand, const group *g, uint32_t panels,
+                 size_t first, uint32_t vectors)
+{
+    const int16_t *x = operand->data + first * egru_padded(operand->width);
+    vec sums[TILE_VECTORS][GROUP_PANELS];
+    EACH(v, vectors) EACH(p, panels) sums[v][p] = all(0);
+    if (g->residual) {
+        accumulate(sums, product->packed + g->residual, panels, x, vectors, operand->width);
+        EACH(v, vectors) EACH(p, panels) sums[v][p] = _mm512_srai_epi32(sums[v][p], 8);
+    }
+    accumulate(sums, product->packed + g->main, panels, x, vectors, operand->width);
+    finisher to = finisher_of(product, product->packed + g->main, panels,
+                              product->out + first * product->out_stride + g->row, panels);
+    EACH(v, vectors) finish(product, &to, sums[v], panels, fall_of(product, operand, first + v));
+}
+
+INLINE void tiles(const egru_product *product, const egru_operand *operand, const group *g, uint32_t panels)
+{
+    size_t first = 0;
+    for (; first + TILE_VECTORS <= operand->count; first += TILE_VECTORS)
+        tile(product, operand, g, panels, first, TILE_VECTORS);
+    if (operand->count - first == 2)
+        tile(product, operand, g, panels, first, 2);
+    else if (operand->count - first == 1)
+        tile(product, operand, g, panels, first, 1);
+}
+
+EGRU_TARGET static void linear(const egru_product *product, const egru_operand *operand)
+{
+    const egru_product p = *product;
+    const egru_operand o = *operand;
+    EACH_GROUP(g, &p)
+    {
+        if (g->panels == 4)
+            tiles(&p, &o, g, 4);
+        else if (g->panels == 3)
+            tiles(&p, &o, g, 3);
+        else if (g->panels == 2)
+            tiles(&p, &o, g, 2);
+        else
+            tiles(&p, &o, g, 1);
+    }
+}
+
+const egru_backend egru_avx512_backend = SIMD_BACKEND("avx512-vnni", runs_here);
+#endif

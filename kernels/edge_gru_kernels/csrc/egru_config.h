@@ -1,8 +1,0 @@
-/* Which operations are compiled in. A bundle replaces this file, so that the others cost no flash. */
-#ifndef EGRU_CONFIG_H
-#define EGRU_CONFIG_H
-
-#define EGRU_OPS 0xffffffffu /* bit n stands for the egru_code n */
-#define EGRU_WITH_TAP 1
-
-#endif

@@ -1,0 +1,268 @@
+/* Runs a call: tile by tile, scan by scan, block by block, operation by operation. */
+#include "egru_ops.h"
+
+#define FUNCTION_OPS                                                                                         \
+    (EGRU_BIT(SPREAD) | EGRU_BIT(RELU) | EGRU_BIT(SIGMOID) | EGRU_BIT(TANH) | EGRU_BIT(CURVE) |              \
+     EGRU_BIT(EXP) | EGRU_BIT(RECIPROCAL) | EGRU_BIT(SOFTMAX) | EGRU_BIT(LOG_SOFTMAX) | EGRU_BIT(NORMALIZE))
+
+static int reads_input(const egru_op *op)
+{
+    return EGRU_IS(op, INPUT) || EGRU_IS(op, EMBEDDING);
+}
+
+static void emit_output(const egru_frame *frame, const egru_op *op)
+{
+    egru_emit(frame, op->a, frame->call->outputs + op->as.output.port);
+}
+
+static egru_status run_op(const egru_frame *frame, const egru_op *op)
+{
+#define CASE(name, function)                                                                                 \
+    case EGRU_OP_##name:                                                                                     \
+        if (EGRU_HAS(name))                                                                                  \
+            function(frame, op);                                                                             \
+        return EGRU_OK
+    switch (op->code) {
+    case EGRU_OP_INPUT:
+        return EGRU_HAS(INPUT) ? egru_op_input(frame, op) : EGRU_OK;
+    case EGRU_OP_EMBEDDING:
+        return EGRU_HAS(EMBEDDING) ? egru_op_embedding(frame, op) : EGRU_OK;
+        CASE(OUTPUT, emit_output);
+        CASE(DENSE, egru_op_dense);
+        CASE(GRU, egru_op_gru);
+        CASE(SEED_GRU, egru_op_seed_gru);
+        CASE(RECALL, egru_op_recall);
+        CASE(REMEMBER, egru_op_remember);
+        CASE(CONSTANT, egru_op_constant);
+        CASE(COMBINE, egru_op_combine);
+        CASE(CONCAT, egru_op_concat);
+        CASE(REDUCE, egru_op_reduce);
+        CASE(REPEAT, egru_op_repeat);
+        CASE(WINDOW, egru_op_window);
+    default:
+        if (EGRU_HAS_ANY(FUNCTION_OPS))
+            egru_op_function(frame, op);
+        return EGRU_OK;
+    }
+}
+
+/* Hands the caller an inner value. A reduction's is whole only after its scan, so it has no tap. */
+static egru_status tap(const egru_frame *frame, const egru_op *op, uint32_t clock)
+{
+    const egru_call *call = frame->call;
+    if (!EGRU_WITH_TAP || !call->tap || op->out != call->tap_value || op->out == EGRU_ABSENT ||
+        op->code == EGRU_OP_REDUCE)
+        return EGRU_OK;
+    uint32_t width = frame->model->values[op->out].width;
+    egru_status status = egru_check_buffer(call->tap, call->batch, egru_call_steps(call, clock), width);
+    if (!status)
+        egru_emit(frame, op->out, call->tap);
+    return status;
+}
+
+/* Inputs stand outside loops, so only a tap can fail in one. */
+static egru_status run_loop(const egru_frame *frame, const egru_op *loop, uint32_t clock)
+{
+    egru_frame inner = *frame;
+    egru_status status = EGRU_OK;
+    EGRU_EACH_STEP(frame, at)
+    {
+        egru_span step = {at.step, 1, at.count, frame->span.kept_row + at.row, at.row};
+        inner.span = step;
+        for (const egru_op *op = loop + 1; op <= loop + loop->as.loop.count && !status; op++) {
+            run_op(&inner, op);
+            status = tap(&inner, op, clock);
+        }
+    }
+    return status;
+}
+
+static egru_status run_block(const egru_frame *frame, const egru_op *scan, int inputs_only)
+{
+    egru_status status = EGRU_OK;
+    for (const egru_op *op = scan + 1; op <= scan + scan->as.scan.count && !status; op++) {
+        if (inputs_only && !reads_input(op))
+            continue;
+        if (EGRU_HAS(LOOP) && op->code == EGRU_OP_LOOP) {
+            if (EGRU_LEAN) /* whose blocks are single steps already */
+                continue;
+            status = run_loop(frame, op, scan->as.scan.clock);
+            op += op->as.loop.count;
+        } else {
+            status = run_op(frame, op);
+            status = status ? status : tap(frame, op, scan->as.scan.clock);
+        }
+    }
+    return status;
+}
+
+/* A reverse scan that leaves nothing behind but each sequence's last step, as in `out[:, -1]` of a
+ * bidirectional layer, can stop once it has passed the end of the shortest. */
+EGRU_SMALL static uint32_t steps_needed(const egru_frame *frame, const egru_op *scan)
+{
+    uint32_t longest = frame->lengths[0], shortest = frame->lengths[egru_sequences(frame) - 1];
+    if (!EGRU_HAS(REDUCE) || !frame->reverse || !shortest || !frame->call->from_start || frame->call->tap)
+        return longest;
+    for (const egru_op *op = scan + 1; op <= scan + scan->as.scan.count; op++) {
+        if (op->code == EGRU_OP_REDUCE ? op->as.reduce.kind != EGRU_REDUCE_LAST
+            : op->out == EGRU_ABSENT
+                ? op->code == EGRU_OP_OUTPUT
+                : op->code == EGRU_OP_INPUT || frame->model->values[op->out].region != EGRU_BLOCK)
+            return longest;
+    }
+    return longest - shortest + 1;
+}
+
+static egru_status run_scan(egru_frame *frame, const egru_op *scan, int inputs_only, uint32_t block_rows)
+{
+    const uint32_t *lengths = frame->lengths =
+        frame->all_lengths + scan->as.scan.clock * egru_sequences(frame);
+    frame->reverse = scan->as.scan.reverse;
+    for (const egru_op *op = scan + 1; EGRU_HAS(REDUCE) && op <= scan + scan->as.scan.count; op++)
+        if (op->code == EGRU_OP_REDUCE)
+            egru_begin_reduce(frame, op);
+
+    egru_status status = EGRU_OK;
+    egru_span *span = &frame->span;
+    uint32_t most = lengths[0] > 1 ? block_rows / egru_sequences(frame) : 1;
+    for (uint32_t done = 0, end = steps_needed(frame, scan); done < end && !status; done += span->steps) {
+        span->steps = EGRU_MANY(end - done < most ? end - done : most);
+        span->first_step = frame->reverse ? lengths[0] - done - span->steps : done;
+        span->kept_row = egru_rows_before(lengths, egru_sequences(frame), span->first_step);
+        span->rows =
+            egru_rows_before(lengths, egru_sequences(frame), span->first_step + span->steps) - span->kept_row;
+        span->block_row = 0;
+        status = run_block(frame, scan, inputs_only);
+    }
+    return status;
+}
+
+static void swap_words(uint32_t *a, uint32_t *b, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t held = a[i];
+        a[i] = b[i];
+        b[i] = held;
+    }
+}
+
+/* States move with their sequences, unless all are the start state. */
+static void swap_sequences(const egru_frame *frame, uint32_t a, uint32_t b)
+{
+    swap_words(frame->order + a, frame->order + b, 1);
+    if (!frame->call->from_start)
+        swap_words((uint32_t *)egru_state_of(frame, a), (uint32_t *)egru_state_of(frame, b),
+                   frame->model->summary->state_words);
+}
+
+static void sort_longest_first(const egru_frame *frame)
+{
+    const uint32_t *lengths = frame->call->lengths, *order = frame->order;
+    for (uint32_t place = 0; place < egru_sequences(frame); place++) {
+        uint32_t longest = place;
+        for (uint32_t other = place + 1; other < egru_sequences(frame); other++)
+            longest = lengths[order[other]] > lengths[order[longest]] ? other : longest;
+        if (longest != place)
+            swap_sequences(frame, place, longest);
+    }
+}
+
+static void measure_sequences(const egru_frame *frame)
+{
+    const egru_call *call = frame->call;
+    for (uint32_t index = EGRU_PER_SEQUENCE; index < frame->model->summary->clock_count; index++) {
+        const egru_clock *clock = frame->model->clocks + index;
+        for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
+            uint32_t parent = 0;
+            if (EGRU_HAS(WINDOW) && clock->kind == EGRU_CLOCK_RESAMPLED)
+                parent = frame->all_lengths[clock->parent * egru_sequences(frame) + sequence];
+            else if (clock->kind == EGRU_CLOCK_INPUT)
+                parent = call->lengths && index == frame->model->ports[0].clock
+                             ? call->lengths[frame->order[sequence]]
+                             : call->inputs[clock->parent].steps;
+            frame->all_lengths[index * egru_sequences(frame) + sequence] = egru_tick(clock, parent);
+        }
+    }
+}
+
+EGRU_SMALL static void begin_tile(egru_frame *frame, uint32_t first)
+{
+    const egru_call *call = frame->call;
+    frame->state =
+        (int32_t *)call->state + (call->from_start ? 0 : (size_t)first * frame->model->summary->state_words);
+    if (call->from_start)
+        egru_reset(frame->model, egru_sequences(frame), call->state, call->state_size);
+    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++)
+        frame->order[sequence] = first + sequence;
+    if (!EGRU_LEAN && call->lengths)
+        sort_longest_first(frame);
+    measure_sequences(frame);
+}
+
+EGRU_SMALL static void clear_padding(const egru_frame *frame)
+{
+    const egru_call *call = frame->call;
+    for (uint32_t index = 0; index < call->output_count; index++) {
+        const egru_port_record *port = frame->model->ports + call->input_count + index;
+        egru_clear_padding(frame, port, call->outputs + index, egru_call_steps(call, port->clock));
+    }
+}
+
+static egru_status run_tile(egru_frame *frame, uint32_t first, int inputs_only)
+{
+    egru_status status = EGRU_OK;
+    begin_tile(frame, first);
+    for (const egru_op *scan = frame->model->ops;
+         scan < frame->model->ops + frame->model->summary->op_count && !status;
+         scan += 1 + scan->as.scan.count)
+        status = run_scan(frame, scan, inputs_only, frame->regions[EGRU_BLOCK].capacity);
+
+    if (frame->call->lengths) {
+        if (!status && !inputs_only)
+            clear_padding(frame);
+        for (uint32_t place = 0; !EGRU_LEAN && place < egru_sequences(frame); place++)
+            while (frame->order[place] != first + place)
+                swap_sequences(frame, place, frame->order[place] - first);
+    }
+    return status;
+}
+
+/* Whether the call reads all its input before it changes any state. */
+static int reads_input_first(const egru_call *call, uint32_t steps)
+{
+    const egru_op *ops = call->model->ops;
+    return call->input_count == 1 && call->batch <= EGRU_TILE && steps <= EGRU_BLOCK_ROWS &&
+           call->batch * steps <= EGRU_MANY(EGRU_BLOCK_ROWS) && reads_input(ops + 1);
+}
+
+EGRU_SMALL egru_status egru_run(const egru_call *call)
+{
+    uint32_t steps;
+    egru_status status = egru_check_call(call, &steps);
+    if (status)
+        return status;
+    egru_frame frame;
+    frame.call = call;
+    frame.model = call->model;
+    frame.backend = call->model->backend;
+    frame.scratch = (int32_t *)call->scratch;
+    egru_lay_out(call->model, call->batch, steps, 0, &frame);
+
+    /* A first pass reads only the inputs, so that a bad one is refused while the state is whole. */
+    for (int pass = call->from_start || reads_input_first(call, steps); pass < 2; pass++) {
+        for (uint32_t first = 0; first < call->batch && !status; first += frame.count) {
+            uint32_t left = call->batch - first;
+            /* The last two tiles share their sequences evenly, since a small tile is slow. */
+            frame.count = EGRU_MANY(left <= EGRU_TILE ? left : left < 2 * EGRU_TILE ? left / 2 : EGRU_TILE);
+            status = run_tile(&frame, first, !pass);
+        }
+    }
+    return status;
+}
+
+egru_status egru_feed(const egru_call *call)
+{
+    if (call && egru_is_loaded(call->model) && !call->model->summary->can_stream)
+        return EGRU_CANNOT_STREAM;
+    return egru_run(call);
+}

@@ -1,0 +1,238 @@
+/* The records of an .egru file, which is read in place. Every field is a little-endian 32-bit word. */
+#ifndef EGRU_FORMAT_H
+#define EGRU_FORMAT_H
+
+#include <stdint.h>
+
+#define EGRU_ABSENT 0xffffffff
+#define EGRU_ROW_WORDS 16 /* rows in scratch and state are padded to this, so loops need no tail */
+#define EGRU_MAX_WIDTH 1048576
+#define EGRU_MAX_COLUMNS 65536
+#define EGRU_MAX_CLOCKS 64
+#define EGRU_MAX_WORDS 67108864 /* in one row of a region, or one sequence's state */
+#define EGRU_MAX_EXPONENT 900   /* of either sign */
+#define EGRU_STATE_BITS 24      /* a GRU's state is Q24, which float32 holds exactly within +-1 */
+#define EGRU_STATE_LIMIT 62     /* beyond this, the update's 32-bit products would wrap */
+#define EGRU_GATE_BITS 16       /* pre-activations are Q16, in base 2 */
+#define EGRU_SEGMENTS 16        /* cubics in the sigmoid table */
+#define EGRU_CURVE_SEGMENTS 64  /* cubics in another activation's table, over [-16, 16) */
+#define EGRU_CURVE_BITS 26
+
+typedef struct egru_header {
+    uint32_t magic; /* "EGRU" */
+    uint32_t version;
+    uint32_t size;
+    uint32_t checksum; /* CRC-32 of all that follows it */
+    uint32_t section_count;
+} egru_header;
+
+typedef struct egru_section_record {
+    uint32_t tag;
+    uint32_t required; /* a runtime that does not know the tag must refuse the file */
+    uint32_t offset;
+    uint32_t size;
+} egru_section_record;
+
+/* Fields that point at tensors and tables are byte offsets into the DATA section. */
+typedef struct egru_summary {
+    uint32_t input_count;
+    uint32_t output_count;
+    uint32_t clock_count;
+    uint32_t value_count;
+    uint32_t matrix_count;
+    uint32_t op_count;
+    uint32_t can_stream;
+    uint32_t operand_width; /* the most columns that any product has */
+    uint32_t state_words;   /* the last one holds the checksum, which ties a state to its model */
+    uint32_t start_state;   /* or EGRU_ABSENT for zeros */
+    uint32_t sigmoid_table; /* int16[4][EGRU_SEGMENTS], constant terms first */
+} egru_summary;
+
+typedef struct egru_port_record {
+    uint32_t width;
+    uint32_t clock;
+    uint32_t tokens;
+} egru_port_record;
+
+typedef enum egru_clock_kind { EGRU_CLOCK_FIXED, EGRU_CLOCK_INPUT, EGRU_CLOCK_RESAMPLED } egru_clock_kind;
+
+#define EGRU_BLOCK 0        /* no clock: the region of values that live only for one block of steps */
+#define EGRU_PER_SEQUENCE 1 /* a fixed clock of one step */
+
+/* A time base, and the region of scratch for values that are kept for all its steps. */
+typedef struct egru_clock {
+    uint32_t kind;
+    uint32_t parent; /* an earlier clock, or an input */
+    int32_t grow;
+    uint32_t stride;
+    uint32_t limit; /* the fixed length, the one length that an input may have, or the most; 0 for none */
+    uint32_t row_words;
+    uint32_t slots;
+} egru_clock;
+
+/* Rows of int32, each with one exponent. A slice shares its parent's storage, at a later `column`. */
+typedef struct egru_value {
+    uint32_t region;
+    uint32_t offset; /* in words for each row of the region */
+    uint32_t stride;
+    uint32_t column;
+    uint32_t width;
+    uint32_t slot; /* which of the region's exponents are its own */
+} egru_value;
+
+/* A matrix's `layout` is twice its encoding, plus its purpose. */
+typedef enum egru_purpose { EGRU_MULTIPLIED, EGRU_LOOKED_UP } egru_purpose;
+typedef enum egru_encoding {
+    EGRU_ROW_MAJOR, /* which a backend may repack for its products */
+    EGRU_PAIRED, /* two rows in each 16-bit word; only bundles write it, and only the DSP backend reads it */
+    EGRU_ENCODING_COUNT
+} egru_encoding;
+
+/* Row r stands for (weights + residual / 256) * factors[r * factor_step] * 2^exponent. */
+typedef struct egru_matrix {
+    uint32_t layout;
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t weights;  /* int8 */
+    uint32_t residual; /* int8, for residual_rows rows from residual_start */
+    uint32_t residual_start;
+    uint32_t residual_rows;
+    uint32_t factors; /* int16, not negative */
+    uint32_t factor_step;
+    int32_t exponent;
+    uint32_t bias; /* int32, or EGRU_ABSENT */
+    int32_t bias_exponent;
+    uint32_t headroom; /* bits that operands give up so that no sum passes 2^30 */
+} egru_matrix;
+
+/* A code's number is also its bit in a set of operations. 30 and 31 are no codes: egru_backend.h names them.
+ */
+typedef enum egru_code {
+    EGRU_OP_SCAN,
+    EGRU_OP_LOOP,
+    EGRU_OP_INPUT,
+    EGRU_OP_OUTPUT,
+    EGRU_OP_EMBEDDING,
+    EGRU_OP_DENSE,
+    EGRU_OP_GRU,
+    EGRU_OP_SEED_GRU,
+    EGRU_OP_RECALL,
+    EGRU_OP_REMEMBER,
+    EGRU_OP_CONSTANT,
+    EGRU_OP_COMBINE,
+    EGRU_OP_SPREAD,
+    EGRU_OP_CONCAT,
+    EGRU_OP_RELU,
+    EGRU_OP_SIGMOID,
+    EGRU_OP_TANH,
+    EGRU_OP_EXP,
+    EGRU_OP_CURVE,
+    EGRU_OP_RECIPROCAL,
+    EGRU_OP_SOFTMAX,
+    EGRU_OP_LOG_SOFTMAX,
+    EGRU_OP_NORMALIZE,
+    EGRU_OP_REDUCE,
+    EGRU_OP_REPEAT,
+    EGRU_OP_WINDOW,
+    EGRU_OP_COUNT
+} egru_code;
+
+typedef enum egru_reset_kind { EGRU_RESET_AFTER, EGRU_RESET_BEFORE, EGRU_RESET_NONE } egru_reset_kind;
+typedef enum egru_combination {
+    EGRU_ADD,
+    EGRU_SUBTRACT,
+    EGRU_MAXIMUM,
+    EGRU_MINIMUM,
+    EGRU_MULTIPLY
+} egru_combination;
+typedef enum egru_reduction {
+    EGRU_REDUCE_LAST,
+    EGRU_REDUCE_FIRST,
+    EGRU_REDUCE_SUM,
+    EGRU_REDUCE_MAX,
+    EGRU_REDUCE_COUNT
+} egru_reduction;
+typedef enum egru_padding {
+    EGRU_PAD_ZEROS,
+    EGRU_PAD_REPLICATE,
+    EGRU_PAD_REFLECT,
+    EGRU_PAD_CIRCULAR
+} egru_padding;
+typedef enum egru_anchor {
+    EGRU_ANCHOR_START,
+    EGRU_ANCHOR_END,
+    EGRU_ANCHOR_CENTRE,
+    EGRU_ANCHOR_MIRROR
+} egru_anchor;
+
+/* Each operation's parameters, under its own name. One that ends in `_at` is a byte offset into DATA, and
+ * `state` counts words from the start of a sequence's state. */
+typedef union egru_parameters {
+    uint32_t words[5];
+    struct {
+        uint32_t count, clock, reverse; /* runs the next `count` operations over blocks of steps */
+    } scan;
+    struct {
+        uint32_t count; /* runs them one step at a time */
+    } loop;
+    struct {
+        uint32_t port, offsets_at, scales_at; /* float32; the scales are powers of two */
+    } input;
+    struct {
+        uint32_t port;
+    } output;
+    struct {
+        uint32_t matrix, is_fixed, port;
+    } embedding;
+    struct {
+        uint32_t matrix, is_fixed, least_shift;
+    } dense;
+    struct {
+        uint32_t matrix; /* the gates'; the candidate's follows */
+        uint32_t state;
+        uint32_t reset; /* egru_reset_kind */
+        int32_t least_update, most_update;
+    } gru;
+    struct {
+        uint32_t state;
+    } seed_gru;
+    struct {
+        uint32_t state, steps;
+    } recall, remember;
+    struct {
+        uint32_t mantissas_at;
+        int32_t exponent;
+    } constant;
+    struct {
+        uint32_t kind; /* egru_combination */
+    } combine;
+    struct {
+        uint32_t count, values_at;
+    } concat;
+    struct {
+        uint32_t cubics_at; /* int32[EGRU_CURVE_SEGMENTS][4], which is added to a ReLU */
+    } curve;
+    struct {
+        uint32_t centre, epsilon;
+        int32_t epsilon_exponent;
+    } normalize;
+    struct {
+        uint32_t kind; /* egru_reduction */
+    } reduce;
+    struct {
+        uint32_t stride, dilation;
+        int32_t before;
+        uint32_t padding; /* egru_padding */
+        uint32_t anchor;  /* egru_anchor */
+    } window;
+} egru_parameters;
+
+typedef struct egru_op {
+    uint32_t code;
+    uint32_t out; /* value numbers, or EGRU_ABSENT */
+    uint32_t a;
+    uint32_t b;
+    egru_parameters as;
+} egru_op;
+
+#endif

@@ -1,0 +1,159 @@
+/* Proves that each operation stays within the values, state and data that it names. */
+#include "egru_validate.h"
+
+/* A value's width if it lives in `region`, and otherwise 0. */
+static uint32_t width_in(const context *c, uint32_t number, uint32_t region)
+{
+    if (number >= c->model->summary->value_count)
+        return 0;
+    const egru_value *value = c->model->values + number;
+    return value->region == region ? value->width : 0;
+}
+
+static uint32_t width_here(const context *c, uint32_t number)
+{
+    return width_in(c, number, c->clock) | width_in(c, number, EGRU_BLOCK);
+}
+
+static int is_product(const context *c, uint32_t number, uint32_t rows, uint32_t columns)
+{
+    const egru_model *model = c->model;
+    return number < model->summary->matrix_count &&
+           egru_purpose_of(model->matrices + number) == EGRU_MULTIPLIED &&
+           model->matrices[number].rows == rows && model->matrices[number].columns == columns &&
+           columns <= model->summary->operand_width;
+}
+
+static int is_port(const context *c, uint32_t first, uint32_t count, uint32_t index, uint32_t width)
+{
+    return index < count && c->model->ports[first + index].clock == c->clock &&
+           c->model->ports[first + index].width == width;
+}
+
+/* Within these limits no denormal can reach a result, so CPUs that flush them give the same bits. */
+static int valid_input_tables(const context *c, const egru_op *op, uint32_t width)
+{
+    enum { BIAS = 127, LEAST_OFFSET = BIAS - 100, MOST_SHIFT = 40 };
+    if (!holds(c, op->as.input.offsets_at, width, 4) || !holds(c, op->as.input.scales_at, width, 4))
+        return 0;
+    const uint32_t *offsets = (const uint32_t *)(c->model->data + op->as.input.offsets_at);
+    const uint32_t *scales = (const uint32_t *)(c->model->data + op->as.input.scales_at);
+    for (uint32_t i = 0; i < width; i++) {
+        uint32_t size = offsets[i] << 1;
+        if ((size && (size >> 24) - LEAST_OFFSET >= 255 - LEAST_OFFSET) || scales[i] << 9 ||
+            (scales[i] >> 23) - (BIAS - MOST_SHIFT) > 2 * MOST_SHIFT)
+            return 0;
+    }
+    return 1;
+}
+
+static int valid_concat(const context *c, const egru_op *op, uint32_t width)
+{
+    if (!holds(c, op->as.concat.values_at, op->as.concat.count, 4) || op->as.concat.count > width)
+        return 0;
+    for (uint32_t part = 0; part < op->as.concat.count; part++) {
+        uint32_t taken = width_here(c, ((const uint32_t *)(c->model->data + op->as.concat.values_at))[part]);
+        if (!taken || taken > width)
+            return 0;
+        width -= taken;
+    }
+    return !width;
+}
+
+static int valid_window(const context *c, const egru_op *op, uint32_t out)
+{
+    if (op->a >= c->model->summary->value_count)
+        return 0;
+    const egru_value *in = c->model->values + op->a;
+    return in->region != EGRU_BLOCK && out % in->width == 0 && op->as.window.stride <= MAX_STRIDE &&
+           op->as.window.dilation <= MAX_STRIDE && op->as.window.padding <= EGRU_PAD_CIRCULAR &&
+           op->as.window.anchor <= EGRU_ANCHOR_MIRROR;
+}
+
+static int valid_gru(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t reset = op->as.gru.reset, matrix = op->as.gru.matrix;
+    return reset <= EGRU_RESET_NONE && a == (reset == EGRU_RESET_NONE ? 2 : 3) * out &&
+           !c->model->values[op->a].column && is_product(c, matrix, a - out, out) &&
+           is_product(c, matrix + 1, out, out) && fits_state(c, op->as.gru.state, egru_padded(out));
+}
+
+static int valid_op(const context *c, const egru_op *op)
+{
+    const egru_model *model = c->model;
+    const egru_summary *summary = model->summary;
+    const egru_parameters *as = &op->as;
+    uint32_t a = width_here(c, op->a);
+    uint32_t out = EGRU_IS(op, REDUCE) ? width_in(c, op->out, EGRU_PER_SEQUENCE) : width_here(c, op->out);
+    int one_step = c->in_loop || c->clock == EGRU_PER_SEQUENCE;
+    /* Only a value that starts its own storage has padding to write into. */
+    if (EGRU_IS(op, OUTPUT) || EGRU_IS(op, SEED_GRU) || EGRU_IS(op, REMEMBER)
+            ? op->out != EGRU_ABSENT || !a
+            : !out || model->values[op->out].column)
+        return 0;
+    if (EGRU_IS(op, INPUT))
+        return !c->in_loop && is_port(c, 0, summary->input_count, as->input.port, out) &&
+               valid_input_tables(c, op, out);
+    if (EGRU_IS(op, OUTPUT))
+        return is_port(c, summary->input_count, summary->output_count, as->output.port, a);
+    if (EGRU_IS(op, EMBEDDING))
+        return !c->in_loop && is_port(c, 0, summary->input_count, as->embedding.port, 1) &&
+               as->embedding.matrix < summary->matrix_count &&
+               model->matrices[as->embedding.matrix].columns == out;
+    if (EGRU_IS(op, DENSE))
+        return is_product(c, as->dense.matrix, out, a) && as->dense.least_shift <= 15;
+    if (EGRU_IS(op, GRU))
+        return valid_gru(c, op, a, out);
+    if (EGRU_IS(op, SEED_GRU))
+        return c->clock == EGRU_PER_SEQUENCE && fits_state(c, as->seed_gru.state, egru_padded(a));
+    if (EGRU_IS(op, RECALL) || EGRU_IS(op, REMEMBER))
+        return one_step && as->recall.steps &&
+               fits_state(c, as->recall.state, egru_delay_words(out ? out : a, as->recall.steps));
+    if (EGRU_IS(op, CONSTANT))
+        return holds(c, as->constant.mantissas_at, out, 4);
+    if (EGRU_IS(op, COMBINE))
+        return a == out && width_here(c, op->b) == out && as->combine.kind <= EGRU_MULTIPLY;
+    if (EGRU_IS(op, SPREAD))
+        return a == 1;
+    if (EGRU_IS(op, CONCAT))
+        return valid_concat(c, op, out);
+    if (EGRU_IS(op, CURVE))
+        return a == out && holds(c, as->curve.cubics_at, EGRU_CURVE_SEGMENTS, 16);
+    if (EGRU_IS(op, REDUCE))
+        return a && as->reduce.kind <= EGRU_REDUCE_COUNT &&
+               out == (as->reduce.kind == EGRU_REDUCE_COUNT ? 1 : a);
+    if (EGRU_IS(op, REPEAT))
+        return width_in(c, op->a, EGRU_PER_SEQUENCE) == out;
+    if (EGRU_IS(op, WINDOW))
+        return valid_window(c, op, out);
+    return a == out;
+}
+
+egru_status egru_validate_ops(context *c, egru_model *model)
+{
+    uint32_t scan_left = 0, loop_left = 0;
+    for (uint32_t index = 0, count = model->summary->op_count; index < count; index++) {
+        const egru_op *op = model->ops + index;
+        model->detail = op->code;
+        if (op->code >= EGRU_OP_COUNT || egru_bits_of(op) & ~EGRU_COMPILED_OPS)
+            return EGRU_UNKNOWN_OPERATION;
+        c->in_loop = loop_left > 0;
+        int valid;
+        if (!scan_left) {
+            scan_left = op->as.scan.count;
+            c->clock = op->as.scan.clock;
+            valid = op->code == EGRU_OP_SCAN && op->out == EGRU_ABSENT && scan_left < count - index &&
+                    c->clock - 1 < model->summary->clock_count - 1;
+        } else if (op->code == EGRU_OP_LOOP) {
+            loop_left = op->as.loop.count;
+            valid = !c->in_loop && op->out == EGRU_ABSENT && loop_left < scan_left--;
+        } else {
+            scan_left--;
+            loop_left -= (uint32_t)c->in_loop;
+            valid = op->code != EGRU_OP_SCAN && valid_op(c, op);
+        }
+        if (!valid)
+            return EGRU_MALFORMED;
+    }
+    return EGRU_OK;
+}

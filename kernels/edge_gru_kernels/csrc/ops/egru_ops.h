@@ -1,0 +1,60 @@
+/* The operations. Each works on the rows of the frame's span, and trusts what the loader has proved. */
+#ifndef EGRU_OPS_H
+#define EGRU_OPS_H
+
+#include "egru_frame.h"
+
+/* egru_vectors.c. Functions that write `out` return its exponent. */
+int32_t egru_top(const egru_backend *backend, egru_vector in, uint32_t width);
+void egru_align(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width, int32_t exponent);
+void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width,
+                          int32_t exponent);
+int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
+                     egru_combination kind);
+void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
+               int32_t exponent);
+void egru_op_constant(const egru_frame *frame, const egru_op *op);
+void egru_op_combine(const egru_frame *frame, const egru_op *op);
+void egru_op_concat(const egru_frame *frame, const egru_op *op);
+
+/* egru_functions.c */
+void egru_op_function(const egru_frame *frame, const egru_op *op);
+
+/* egru_products.c */
+void egru_op_dense(const egru_frame *frame, const egru_op *op);
+void egru_op_gru(const egru_frame *frame, const egru_op *op);
+void egru_op_seed_gru(const egru_frame *frame, const egru_op *op);
+
+/* egru_time.c */
+void egru_op_recall(const egru_frame *frame, const egru_op *op);
+void egru_op_remember(const egru_frame *frame, const egru_op *op);
+void egru_begin_reduce(const egru_frame *frame, const egru_op *op);
+void egru_op_reduce(const egru_frame *frame, const egru_op *op);
+void egru_op_repeat(const egru_frame *frame, const egru_op *op);
+void egru_op_window(const egru_frame *frame, const egru_op *op);
+
+/* egru_io.c */
+egru_status egru_op_input(const egru_frame *frame, const egru_op *op);
+egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op);
+void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer);
+void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
+                        uint32_t steps);
+
+/* The bits of EGRU_COMPILED_OPS that an operation with a known code needs. */
+static inline uint64_t egru_bits_of(const egru_op *op)
+{
+    uint32_t bit =
+        UINT32_C(1) << op->code % 32; /* a 64-bit shift would cost a microcontroller a library call */
+    int resets_before = op->code == EGRU_OP_GRU && op->as.gru.reset == EGRU_RESET_BEFORE;
+    int pools = op->code == EGRU_OP_REDUCE && op->as.reduce.kind > EGRU_REDUCE_FIRST;
+    return (op->code < 32 ? bit : (uint64_t)bit << 32) | (resets_before ? EGRU_BIT(RESET_BEFORE) : 0) |
+           (pools ? EGRU_BIT(POOLING) : 0);
+}
+
+/* A delay keeps `steps` padded rows, then their exponents, then the place of the oldest. */
+static inline uint64_t egru_delay_words(uint32_t width, uint32_t steps)
+{
+    return (uint64_t)steps * (egru_padded(width) + 1) + 1;
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* Vectors that each carry an exponent: aligning, combining and joining them. No result passes 2^30. */
+#include <string.h>
+
+#include "egru_ops.h"
+
+/* The least power of two above every |element|. A zero vector's is below all others. */
+int32_t egru_top(const egru_backend *backend, egru_vector in, uint32_t width)
+{
+    uint32_t magnitude = backend->lanes.magnitude(in.data, width);
+    return magnitude ? in.exponent + egru_bit_length(magnitude) : -EGRU_MAX_EXPONENT;
+}
+
+void egru_align(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width, int32_t exponent)
+{
+    backend->lanes.shift(out, in.data, width, 0, INT32_MIN, INT32_MAX, in.exponent - exponent);
+}
+
+void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width,
+                          int32_t exponent)
+{
+    int32_t shift = egru_min(in.exponent - exponent, 29);
+    int32_t limit = shift < 0 ? EGRU_ONE_Q30 : EGRU_SATURATION >> shift;
+    backend->lanes.shift(out, in.data, width, 0, -limit, limit, shift);
+}
+
+int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
+                     egru_combination kind)
+{
+    int32_t a_top = egru_top(backend, a, width), b_top = egru_top(backend, b, width);
+    int32_t a_exponent = a_top - 30, b_exponent = b_top - 30, exponent = a_top + b_top - 30;
+    if (kind != EGRU_MULTIPLY)
+        a_exponent = b_exponent = exponent = egru_max(a_top, b_top) - 29;
+    backend->lanes.combine(out, a.data, a.exponent - a_exponent, b.data, b.exponent - b_exponent, width,
+                           kind);
+    return exponent;
+}
+
+/* Aligns `in` into part of a row. Vector stores must stay within the row's padding, so those that would not
+ * go through a buffer. */
+void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
+               int32_t exponent)
+{
+    uint32_t direct = width;
+    if (column + egru_padded(width) > egru_padded(column + width))
+        direct -= width % EGRU_ROW_WORDS;
+    egru_align(backend, out + column, in, direct, exponent);
+    if (direct < width) {
+        int32_t rest[EGRU_ROW_WORDS];
+        in.data += direct;
+        egru_align(backend, rest, in, width - direct, exponent);
+        memcpy(out + column + direct, rest, (width - direct) * sizeof *rest);
+    }
+}
+
+void egru_op_constant(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows out = egru_span_rows(frame, op->out);
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
+        memcpy(egru_row(&out, row), frame->model->data + op->as.constant.mantissas_at,
+               out.width * sizeof *out.data);
+        out.exponents[row] = egru_exponent(op->as.constant.exponent);
+    }
+}
+
+void egru_op_combine(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows out = egru_span_rows(frame, op->out);
+    egru_rows a = egru_span_rows(frame, op->a), b = egru_span_rows(frame, op->b);
+    for (uint32_t row = 0; row < egru_row_count(frame); row++)
+        out.exponents[row] = egru_exponent(egru_combine(frame->backend, egru_row(&out, row),
+                                                        egru_vector_at(&a, row), egru_vector_at(&b, row),
+                                                        out.width, (egru_combination)op->as.combine.kind));
+}
+
+void egru_op_concat(const egru_frame *frame, const egru_op *op)
+{
+    const uint32_t *parts = (const uint32_t *)(frame->model->data + op->as.concat.values_at);
+    egru_rows out = egru_span_rows(frame, op->out);
+    uint32_t rows = egru_row_count(frame);
+    for (uint32_t row = 0; row < rows; row++)
+        out.exponents[row] = -EGRU_MAX_EXPONENT;
+    for (uint32_t part = 0; part < op->as.concat.count; part++) {
+        egru_rows in = egru_span_rows(frame, parts[part]);
+        for (uint32_t row = 0; row < rows; row++) {
+            int32_t needed = egru_top(frame->backend, egru_vector_at(&in, row), in.width) - 30;
+            out.exponents[row] = egru_exponent(egru_max(out.exponents[row], needed));
+        }
+    }
+    for (uint32_t part = 0, column = 0; part < op->as.concat.count; part++) {
+        egru_rows in = egru_span_rows(frame, parts[part]);
+        for (uint32_t row = 0; row < rows; row++)
+            egru_join(frame->backend, egru_row(&out, row), column, egru_vector_at(&in, row), in.width,
+                      out.exponents[row]);
+        column += in.width;
+    }
+}
