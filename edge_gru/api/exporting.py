@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from edge_gru.api.extras import export_extra, require_a_framework
-from edge_gru.api.paths import PathLike, check_output, model_script
+from edge_gru.api.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru.api.reference import parse_model_args
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
@@ -68,7 +68,7 @@ def export(
     if layout not in (None, "batch-first", "time-first"):
         raise EdgeGruError(f"There is no layout '{layout}'. Give 'batch-first' or 'time-first'.")
     if output is not None:
-        check_output(output, [source, data, normalize, vocab, classes, model_script(model)])
+        check_output(output, [source, data, normalize, vocab, classes, model_script(model)], MODEL_FILE)
     read_options = ReadOptions(
         layers=layers if layers is None or isinstance(layers, str) else ",".join(layers),
         layout=layout,
@@ -86,8 +86,6 @@ def export(
         from edge_gru_export.readers import read
 
         found = read(source, read_options)
-        if output is not None:
-            check_output(output, found.files)
         inputs = tuple(terminal.port for terminal in found.graph.inputs)
         outputs = tuple(terminal.port for terminal in found.graph.outputs)
         first, last = inputs[0], outputs[0]
@@ -103,13 +101,12 @@ def export(
         )
         loaded = None if data is None else load_samples(data, signature, chosen)
         samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
-        options = replace(options, columns=columns)
+        options = replace(options, columns=columns, sample_rate=loaded.sample_rate if loaded else None)
         if normalize is not None:
             scaling = load_scaling(normalize, first.width, chosen.decimal, columns or ())
             statistics = scaling.mean, scaling.std
             if samples and not samples.expected and (problem := scaled_already(samples, *statistics)):
                 raise EdgeGruError(problem)
-            found = replace(found, notes=(*found.notes, *scaling.notes))
             options = replace(options, normalize=statistics, columns=columns or scaling.names or None)
         exported = load(pipeline.convert(found, read_options, samples, options, progress))
 

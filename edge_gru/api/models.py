@@ -51,7 +51,8 @@ def signature_of(model: Model) -> Signature:
     record = model.record
     layout_assumed, columns = record.get("layout_assumed", False), record.get("columns")
     names, padding_id = (model.vocab, model.classes), record.get("padding_id")
-    return Signature(model.inputs, model.outputs, *names, layout_assumed, columns, padding_id)
+    rate = record.get("sample_rate")
+    return Signature(model.inputs, model.outputs, *names, layout_assumed, columns, padding_id, rate)
 
 
 def output_names(model: Model) -> tuple[str, ...] | None:

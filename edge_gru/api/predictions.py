@@ -125,7 +125,8 @@ def save(path: Path, outputs: Sequence[Output], tables: Sequence[Iterator[str]])
 
 def _write_audio(file: BinaryIO, output: Output) -> None:
     rate = output.inputs.sample_rate
-    if rate is None or output.rows.shape[1] != output.inputs.samples.inputs[0].shape[1]:
+    is_sound = output.rows.shape[1] == output.inputs.samples.inputs[0].shape[1] and not output.inputs.batched
+    if rate is None or not is_sound:
         raise EdgeGruError(
             "A .wav output needs audio as input, without --window, and an output at every step. Save as .npy."
         )

@@ -15,7 +15,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.extras import export_extra
 from edge_gru.api.paths import reading
 from edge_gru.data import limits
 from edge_gru_kernels.errors import EdgeGruError
@@ -25,7 +24,7 @@ Kind = Literal["npy", "npz", "audio", "text"]
 _SIGNATURES: dict[Kind, bytes] = {
     "npy": rb"\x93NUMPY",
     "npz": rb"PK(\x03\x04|\x05\x06)",
-    "audio": rb"(RIFF|RIFX|RF64)....WAVE|fLaC|OggS|FORM....AIF",
+    "audio": rb"(RIFF|RIFX|RF64)....WAVE|riff\x2e\x91\xcf\x11|fLaC|OggS|FORM....AIF",
 }
 _NOT_DATA = {
     rb"\x80[\x02-\x05]": "a pickle, which could run code if it were opened. Save its arrays with numpy.savez",
@@ -65,18 +64,6 @@ def read_npz(path: Path, wanted: Container[str] | None = None) -> dict[str, NDAr
         size = sum(archive.zip.getinfo(f"{name}.npy").file_size for name in names)
         limits.check_size(path, size, limits.ARRAY_BYTES)
         return {name: np.asarray(archive[name]) if name in names else np.empty(0) for name in archive.files}
-
-
-def read_audio(path: Path) -> tuple[NDArray[np.float32], int]:
-    """(frames, channels) between -1 and 1, and the sample rate."""
-    with export_extra("Reading audio"):
-        import soundfile
-    try:
-        with soundfile.SoundFile(path) as sound:
-            limits.check_size(path, 4 * sound.frames * sound.channels, limits.ARRAY_BYTES)
-            return sound.read(dtype="float32", always_2d=True), sound.samplerate
-    except soundfile.SoundFileError as error:
-        raise EdgeGruError(f"Cannot read {path} as audio ({error}). Save it again as a WAV file.") from error
 
 
 def read_text(path: Path, limit: int, errors: Literal["strict", "replace"] = "strict") -> str:

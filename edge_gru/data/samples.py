@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_gru.api.paths import PathLike
 from edge_gru.data import files, limits
+from edge_gru.data.audio import read_audio
 from edge_gru.data.selection import Selection
 from edge_gru.data.table import read_table
 from edge_gru.data.tokens import encode
 from edge_gru_export.measure.samples import Samples
-from edge_gru_kernels.arrays import from_tensor
+from edge_gru_kernels.arrays import from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import Port
@@ -39,6 +40,7 @@ class Signature:
     layout_assumed: bool = False
     columns: Sequence[str] | None = None  # the names that the inputs had in the export's CSV file
     padding_id: int | None = None  # from which to count lengths, where the data gives none
+    sample_rate: int | None = None  # of the export's audio
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         raise EdgeGruError(
             f"`{name}` is a {type(value).__name__}. Gather its values into one array or tensor."
         )
+    refuse_masked(value, array.ndim, name)
     return array
 
 
@@ -159,7 +162,7 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
         return text_inputs(files.read_text(path, limits.TABLE_BYTES).split("\n"), signature, selection)
     values: NDArray[Any]
     if kind == "audio":
-        values, rate = files.read_audio(path)
+        values, rate = read_audio(path, signature.sample_rate)
         values = _chosen(values, selection)
         found = f"{values.shape[1]} channel(s)"
     else:
@@ -219,7 +222,7 @@ def _windowed(inputs: Inputs, selection: Selection) -> Inputs:
         return inputs
     if inputs.samples.lengths is not None or len(inputs.samples.inputs) > 1:
         raise EdgeGruError("--window cuts one input whose sequences are equally long. Leave it out here.")
-    return Inputs(Samples((selection.windows(inputs.samples.inputs[0]),)), True, columns=inputs.columns)
+    return replace(inputs, samples=Samples((selection.windows(inputs.samples.inputs[0]),)), batched=True)
 
 
 def _numeric(name: str, array: NDArray[Any]) -> NDArray[Any]:

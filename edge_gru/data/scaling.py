@@ -30,7 +30,6 @@ _SPELLINGS = {
 }
 _STATISTICS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 _NAME_LISTS = ("features", "feature_names", "feature_cols", "columns", "cols", "names")
-_TWO_WAYS = "--normalize also has min and max, which were not used. For min-max scaling, give only those."
 _FAR = 5  # standard deviations
 _REMEDY = 'Give {"mean": [...], "std": [...]} as JSON or .npz, or a CSV file with rows named mean and std.'
 
@@ -39,7 +38,6 @@ class Scaling(NamedTuple):
     mean: Vector
     std: Vector
     names: list[str]  # of the inputs; empty unless it names them all
-    notes: tuple[str, ...] = ()
 
 
 def load_scaling(
@@ -75,9 +73,11 @@ def load_scaling(
             f"{source} lists the features in another order than the data's ({', '.join(columns)}). "
             "Put both in the order of the model's inputs; --columns does that for the data."
         )
-    held = set(map(_statistic, given)) if isinstance(given, Mapping) else set()
-    notes = (_TWO_WAYS,) if {"mean", "std", "min", "max"} <= held else ()
-    return Scaling(np.resize(mean, width), np.resize(std, width), labels, notes)
+    if isinstance(given, Mapping) and {"mean", "std", "min", "max"} <= set(map(_statistic, given)):
+        raise EdgeGruError(
+            f"{source} has both mean and std, and min and max. Keep the two that training used."
+        )
+    return Scaling(np.resize(mean, width), np.resize(std, width), labels)
 
 
 def scaled_already(samples: Samples, mean: ArrayLike, std: ArrayLike) -> str | None:

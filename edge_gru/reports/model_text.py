@@ -97,6 +97,8 @@ def overview(model: Model) -> Fields:
     ]
     if columns := record.get("columns"):
         lines.append(("Columns", ", ".join(columns)))
+    if rate := record.get("sample_rate"):
+        lines.append(("Audio", f"{rate} Hz"))
     if stored:
         lines.append(("Stored", ", ".join(stored)))
     return lines + [("Note", note) for note in [record["size_note"], *record["notes"]] if note]

@@ -12,7 +12,7 @@ from edge_gru.accuracy.results import Comparison
 from edge_gru.api import footprint, timing
 from edge_gru.api.extras import export_extra
 from edge_gru.api.models import ModelLike, as_model, output_names
-from edge_gru.api.paths import PathLike, check_output, model_script
+from edge_gru.api.paths import WEB_PAGE, PathLike, check_output
 from edge_gru.api.reference import ReferenceLike, as_reference, read_reference
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import Selection, SelectionKeywords
@@ -43,7 +43,7 @@ def report(
 ) -> Comparison:
     """Write the page to `output`, and return what `check` found for it."""
     given = None if reference is None else as_reference(reference)
-    check_output(output, [model, data, *((given.source, model_script(given.model)) if given else ())])
+    check_output(output, [model, data, given and given.source], WEB_PAGE)
     with export_extra("The report"):
         import jinja2
 

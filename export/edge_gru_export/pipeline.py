@@ -53,6 +53,7 @@ class Options:
     vocab: Sequence[str] | None = None
     classes: Sequence[str] | None = None
     columns: Sequence[str] | None = None  # the names of the data's CSV columns
+    sample_rate: int | None = None  # of the data, where that is audio
 
     def __post_init__(self) -> None:
         if not isinstance(self.min_snr, Real) or not math.isfinite(self.min_snr):
@@ -116,6 +117,8 @@ def convert(
     }
     if heads := [at for at, output in enumerate(graph.outputs) if may_have_units(output.node)]:
         record["linear_heads"] = heads
+    if options.sample_rate is not None:
+        record["sample_rate"] = options.sample_rate
     if source.padding_id is not None:
         record["padding_id"] = source.padding_id
     if source.forward_assumed and source.assumed_options:

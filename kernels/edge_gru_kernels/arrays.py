@@ -32,6 +32,18 @@ def from_tensor(tensor: Any) -> Any:
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
 
 
+def refuse_masked(given: Any, axes: int, name: str) -> None:
+    """NumPy's conversions drop a mask and keep whatever lay under it, in a list of arrays too."""
+    if isinstance(given, list | tuple):
+        for part in given if axes > 1 else ():
+            refuse_masked(part, axes - 1, name)
+    elif type(given) is not np.ndarray and isinstance(given, np.ndarray) and np.ma.is_masked(given):
+        raise EdgeGruError(
+            f"'{name}' has masked values, and a model cannot leave values out. Remove those steps, or "
+            "replace them as in training, with filled(value)."
+        )
+
+
 def as_numbers(given: Any, name: str) -> NDArray[Any]:
     """An array, a nested list or a PyTorch tensor, as an array of real numbers."""
     try:
@@ -43,6 +55,7 @@ def as_numbers(given: Any, name: str) -> NDArray[Any]:
         ) from None
     if array.dtype.kind not in "fiub":
         raise EdgeGruError(f"'{name}' holds {array.dtype} values. Give it real numbers.")
+    refuse_masked(given, array.ndim, name)
     return array
 
 

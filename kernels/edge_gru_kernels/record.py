@@ -59,6 +59,7 @@ class NormalizeRecord(TypedDict):
 
 
 class _Occasional(TypedDict, total=False):
+    sample_rate: int  # in Hz, of the audio that was the export's data
     padding_id: int  # the source counts the first input's lengths from this id
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
     assumed_options: dict[str, Any]  # the script's defaults that an assumed forward pass rests on

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_kernels._native import lib
-from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs
+from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs, refuse_masked
 from edge_gru_kernels.calls import Call, Edge, Shape, refusal
 from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.plans import Plans, as_lengths
@@ -72,7 +72,8 @@ class Stream:
         self._idle = [self._call.c]
         # Assigning to a memoryview checks type and shape as it copies. Only a vector of floats can use it.
         is_plain = len(self._frames) == 1 and self._frames[0].ndim == 1 and not model.inputs[0].tokens
-        self._vector: Any = self._frames[0].data if is_plain else None
+        self._vector: Any = self._frames[0].data
+        self._vector_type = _ndarray if is_plain else None  # not a subclass, whose buffer may hide a mask
         self._copy_results: Any = self._results[0].copy if len(self._results) == 1 else self._copy_all
         self._lone_shape = self._results[0].shape if len(self._results) == 1 else None
 
@@ -95,7 +96,7 @@ class Stream:
         except IndexError:
             raise EdgeGruError(_BUSY) from None
         try:
-            if self._vector is None:
+            if type(frame) is not self._vector_type:
                 self._take(frame)
             else:
                 try:
@@ -184,6 +185,7 @@ class Stream:
 
     def _rows(self, rows: Any) -> NDArray[np.intp]:
         count = len(self._states.words)
+        refuse_masked(rows, 1, "rows")
         try:
             listed = list(rows) if isinstance(rows, tuple | set | frozenset) else rows
             if isinstance(listed, bool | np.bool_):

@@ -5,10 +5,13 @@ import stat
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+import torch
 
+import edge_gru
 from edge_gru_kernels.files import write_atomically
-from front_door import cli, python, refused
+from front_door import Net, cli, python, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 WRITERS = {
@@ -72,6 +75,9 @@ def test_several_outputs_are_replaced_together_or_not_at_all(monkeypatch):
         "export series.pth --data series.npz -o ./series.npz",
         "export series.pth --model train.py:Net -o train.py",
         "export series.pth --classes train.py -o train.py",
+        "export series.pth --model other.py:Net -o train.py",
+        "export series.pth -o link.egru",
+        "report series.egru --data x.npy --reference series.pth --model train.py:Net -o train.py",
         "run series.egru x.npy -o x.npy",
         "run series.egru x.npy -o link.npy",
         "run heads.egru y_1.npy -o y.npy",
@@ -83,9 +89,38 @@ def test_several_outputs_are_replaced_together_or_not_at_all(monkeypatch):
 def test_no_command_overwrites_its_input(command):
     Path("train.py").write_text("a\nb\nc\n")
     Path("link.npy").symlink_to("x.npy")
+    Path("link.egru").symlink_to("train.py")
     np.save("y_1.npy", np.load("x.npy"))
     before = contents()
     assert "would overwrite the input" in refused(*command.split())
+    assert contents() == before
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_report_leaves_alone_the_files_that_nobody_named():
+    x = torch.as_tensor(np.load("x.npy"))
+    torch.onnx.export(Net(last=False), (x[:1],), "m.onnx", dynamo=False)
+    onnx.save(
+        onnx.load("m.onnx"), "m.onnx", save_as_external_data=True, location="m.data", size_threshold=256
+    )
+    before = contents()
+    for output in ("m.data", "series.egru"):
+        with pytest.raises(edge_gru.EdgeGruError, match="not a web page"):
+            edge_gru.report(edge_gru.load("series.egru"), x, reference="m.onnx", output=output)
+    assert contents() == before
+
+
+def test_an_earlier_model_is_replaced_under_any_name():
+    Path("amp.egru").rename("model.bin")
+    edge_gru.export("series.pth", "model.bin", layers="gru,fc", layout="batch-first")
+    assert Path("model.bin").read_bytes() == Path("series.egru").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["README.md", "edge-gru.json", "net.c"])
+def test_a_bundle_does_not_replace_the_model_that_it_read(name):
+    Path("series.egru").rename(name)
+    before = contents()
+    assert name in refused("bundle", name, "-o", ".", "--name", "net")
     assert contents() == before
 
 

@@ -105,13 +105,6 @@ def test_the_names_in_the_scaling_find_the_columns_and_scaled_data_is_refused():
     np.testing.assert_allclose(np.load("y.npy"), expected[0], atol=0.005)
 
 
-def test_a_scaling_that_could_be_read_two_ways_says_which_was_taken():
-    Path("described.csv").write_text(",a,b,c,d\nmean,1,0,0,0\nstd,2,1,1,1\nmin,0,-1,-1,-1\nmax,4,1,1,1\n")
-    model = edge_gru.export("classifier.pth", layers="gru,last,fc", normalize="described.csv")
-    assert model.record["normalize"]["std"] == [2, 1, 1, 1]
-    assert any("min and max, which were not used" in note for note in model.record["notes"])
-
-
 def test_check_says_when_its_data_was_scaled_already():
     model = edge_gru.export("classifier.pth", layers="gru,last,fc", normalize=([100, 0, 0, 0], 2))
     x = np.load("x.npy")

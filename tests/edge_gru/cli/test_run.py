@@ -62,6 +62,18 @@ def test_audio_in_gives_audio_out():
     np.testing.assert_array_equal(wet, edge_gru.load("amp.egru").run(sound))
 
 
+def test_audio_at_another_rate_than_the_exports_is_refused():
+    sound = np.load("amp.npz")["x"][0]
+    soundfile.write("dry.wav", sound, 44100)
+    soundfile.write("a call.wav", sound, 16000)
+    export = "export amp.pth --layers gru,fc --layout batch-first --data dry.wav --window 100"
+    assert "44100 Hz" in cli(*export.split()).stdout
+    cli("run", "amp.egru", "dry.wav", "-o", "wet.wav")
+    assert "a call.wav' -ar 44100" in refused("run", "amp.egru", "a call.wav", "-o", "wet.wav")
+    assert "16000 Hz" in refused("check", "amp.egru", "--data", "a call.wav", "--reference", "amp.pth")
+    assert "without --window" in refused("run", "amp.egru", "dry.wav", "--window", 100, "-o", "wet.wav")
+
+
 def test_further_outputs_go_to_numbered_files():
     cli("run", "heads.egru", "x.npy", "-o", "y.npy")
     for name, y in zip(["y.npy", "y_1.npy"], edge_gru.load("heads.egru").run(np.load("x.npy")), strict=True):

@@ -82,6 +82,8 @@ def test_text_is_read_by_word_or_by_character(file):
         ([X[0], X[1, :2]], {}, "Pad sequences"),
         ((X, [0, 1, 0]), {}, "Give labels by name"),
         ((rows for rows in X), {}, "is a generator"),
+        (np.ma.masked_equal(X, 7), {}, "masked"),
+        ({"x": X, "labels": np.ma.masked_equal([0, 1, 0], 1)}, {}, "masked"),
         (X[:0], {}, "empty"),
         (X * 1e300, {}, "at step 0 of sequence 0"),
         (np.full((1, 1, 2), np.inf, np.float16), {}, "holds inf"),

@@ -64,6 +64,7 @@ def test_values_and_fitted_scalers(given):
         ("mean,about 1,5.5\nstd,1.5,2.5\n", 2, "'about 1'"),
         ('{"data_min_": [2], "min_": [-1], "data_max_": [4]}', 1, "twice"),
         ('{"mean": {"a": 1, "b": 2}, "std": {"a": 1, "c": 2}}', 2, "different features"),
+        (",a,b\nmean,1,0\nstd,2,1\nmin,0,-1\nmax,4,1\n", 2, "Keep the two"),
         ('{"offset": [1]}', 1, "it has: offset"),
     ],
 )

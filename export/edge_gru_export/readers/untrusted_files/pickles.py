@@ -50,11 +50,17 @@ def items_of(value: object) -> dict[str, Any]:
     return value.items if isinstance(value, Stub) else {}
 
 
-def unpickle(file: IO[bytes], persistent: Callable[[Any], object], called: Callable[[str], None]) -> Any:
+def unpickle(
+    file: IO[bytes],
+    persistent: Callable[[Any], object],
+    called: Callable[[str], None],
+    built: Callable[[Stub], None] = lambda _: None,
+) -> Any:
     """The next object in `file`. Tuples and sets become lists, so that nothing nested is ever hashed.
 
     `persistent` resolves references to data outside the pickle, and `called` hears the name of each
-    function that loading would have called. A malformed pickle raises ValueError or LookupError.
+    function that loading would have called. `built` sees each object that has just got its state, and may
+    read what follows it in `file`. A malformed pickle raises ValueError or LookupError.
     """
     stack: list[Any] = []
     marks: list[int] = []
@@ -82,6 +88,8 @@ def unpickle(file: IO[bytes], persistent: Callable[[Any], object], called: Calla
                 raise ValueError(f"{name} lacks its operands")
             operands = stack[start:]
             stack[start:] = [_apply(name, argument, operands, called)] * len(opcode.stack_after)
+            if name == "BUILD":
+                built(stack[-1])
     return stack.pop()
 
 
