@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +30,20 @@ from edge_gru_export.graph.nodes import (
 )
 from edge_gru_kernels.errors import EdgeGruError
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+# Every activation, with the settings that `activation` takes as alpha and beta. PyTorch's names and defaults.
+ACTIVATION_SETTINGS: dict[str, dict[str, float | str]] = {
+    **{kind: {} for kind in (*ACTIVATIONS, "relu6", "hard_swish", "softsign", "log_sigmoid", "abs")},
+    "celu": {"alpha": 1.0},
+    "elu": {"alpha": 1.0},
+    "gelu": {"approximate": "none"},
+    "hard_sigmoid": {"slope": 1 / 6, "offset": 0.5},
+    "hardtanh": {"min_val": -1.0, "max_val": 1.0},
+    "leaky_relu": {"negative_slope": 0.01},
+    "scaled_tanh": {"height": 1.0, "slope": 1.0},
+    "selu": {"alpha": 1.6732632423543772, "scale": 1.0507009873554805},
+    "silu": {"beta": 1.0},
+    "softplus": {"beta": 1.0},
+}
 
 
 def floats(values: ArrayLike) -> Array:
@@ -93,17 +107,16 @@ def clip(x: Node, low: float | None, high: float | None, name: str = "") -> Node
     return x
 
 
-def activation(
-    x: Node, kind: str, alpha: ArrayLike | None = None, beta: float | None = None, name: str = ""
-) -> Node:
-    """Any of ACTIVATIONS, or one built from them. `alpha` and `beta` default to PyTorch's values."""
+def activation(x: Node, kind: str, alpha: Any = None, beta: Any = None, name: str = "") -> Node:
+    """Any of ACTIVATION_SETTINGS. Those that the runtime lacks are built from those that it has."""
+    alpha_default, beta_default, *_ = *ACTIVATION_SETTINGS.get(kind, {}).values(), None, None
+    alpha, beta = alpha_default if alpha is None else alpha, beta_default if beta is None else beta
 
-    def first(default: float) -> Array:
-        return floats(default if alpha is None else alpha)
+    def leaky(curve: Node) -> Node:
+        return combine("add", affine(Activation((x,), "relu"), 1 - floats(alpha)), affine(curve, alpha), name)
 
-    def leaky(curve: Node, slope: Array) -> Node:
-        rectified = affine(Activation((x,), "relu"), 1 - slope)
-        return combine("add", rectified, affine(curve, slope), name)
+    def stretched(curve: str, inner: ArrayLike, outer: ArrayLike) -> Node:
+        return affine(activation(affine(x, inner), curve), outer, name=name)
 
     match kind:
         case "identity":
@@ -111,32 +124,35 @@ def activation(
         case "relu6":
             return clip(x, 0, 6, name)
         case "hardtanh":
-            return clip(x, float(first(-1)), 1 if beta is None else beta, name)
+            return clip(x, alpha, beta, name)
         case "hard_sigmoid":
-            return clip(affine(x, first(1 / 6), 0.5 if beta is None else beta), 0, 1, name)
+            return clip(affine(x, alpha, beta), 0, 1, name)
         case "hard_swish":
             return combine("multiply", x, activation(x, "hard_sigmoid"), name)
-        case "leaky_relu" if (np.abs(first(0.01)) <= 1).all():  # PReLU too: alpha may be a vector
-            return combine("maximum", x, affine(x, first(0.01)), name)
-        case "leaky_relu":
-            return leaky(x, first(0.01))
-        case "elu" if first(1) != 1:
-            return leaky(Activation((x,), "elu"), first(1))
+        case "leaky_relu":  # PReLU too: alpha may be a vector
+            return combine("maximum", x, affine(x, alpha), name) if (np.abs(alpha) <= 1).all() else leaky(x)
+        case "elu" if alpha != 1:
+            return leaky(Activation((x,), "elu"))
+        case "celu":
+            return stretched("elu", 1 / floats(alpha), alpha)
         case "selu":
-            return affine(activation(x, "elu", first(_SELU_ALPHA)), beta or _SELU_SCALE, name=name)
+            return affine(activation(x, "elu", alpha), beta, name=name)
+        case "gelu" if alpha != "none":
+            return activation(x, f"gelu_{alpha}", name=name)
+        case "silu" | "softplus" if alpha != 1:
+            return stretched(kind, alpha, 1 / floats(alpha))
+        case "scaled_tanh":
+            return stretched("tanh", beta, alpha)
+        case "log_sigmoid":
+            return stretched("softplus", -1, -1)
         case "abs":
             return combine("maximum", x, affine(x, -1), name)
         case "softsign":
             return combine("divide", x, affine(activation(x, "abs"), 1, 1), name)
-        case "log_sigmoid":
-            return affine(Activation((affine(x, -1),), "softplus"), -1, name=name)
     for known in ACTIVATIONS:
         if kind == known:
             return Activation((x,), known, name=name)
-    raise EdgeGruError(
-        f"Layer '{name}' uses the activation '{kind}', which edge-gru does not have. "
-        "Use another, or export the recurrent layers alone with --only."
-    )
+    raise EdgeGruError(f"Layer '{name}' uses the activation '{kind}', which edge-gru lacks. Use another.")
 
 
 def batch_norm(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Node, Reduce
+from edge_gru_export.graph.nodes import Reduce
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor
 from edge_gru_export.tracing.vectors import ancestors, constant_value
@@ -44,14 +45,28 @@ def name_axes(x: Symbolic, names: dict[int, str]) -> Symbolic:
     return x.rearranged(columns, axes)
 
 
-def step_count(x: Symbolic) -> Node | None:
-    """The length of the first input's sequences, if `x` is computed from them."""
-    clock = next(iter(x.run.input_steps), None)
-    paced = next((node for node in ancestors([x.node]) if node.clock == clock), None)
-    return None if paced is None else Reduce((paced,), "count")
+def expand(x: Symbolic, shape: Sequence[int]) -> Symbolic:
+    """Repeats axes of size 1. They count as features until they meet a batch or a time axis."""
+    sizes = np.broadcast_shapes(x.shape, tuple(shape))
+    x = x.reshape((1,) * (len(sizes) - x.ndim) + x.shape)
+    return tile(x, [size // own for size, own in zip(sizes, x.shape, strict=True)])
 
 
-def on_real_steps(array: NDArray[Any], x: Symbolic) -> NDArray[Any]:
+def tile(x: Symbolic, repeats: Sequence[int]) -> Symbolic:
+    x = x.reshape((1,) * (len(repeats) - x.ndim) + x.shape)
+    repeats = [1] * (x.ndim - len(repeats)) + list(repeats)
+    if any(isinstance(axis, str) and count != 1 for axis, count in zip(x.axes, repeats, strict=True)):
+        raise Unsupported("repeats whole sequences")
+    x.run.budget.spend(x.columns.size * abs(math.prod(repeats)))
+    return x.rearranged(np.tile(x.columns, repeats))
+
+
+def step_count(x: Symbolic) -> Symbolic:
+    """Each sequence's own length, as a tensor of rank 0."""
+    return x.run.tensor(Reduce((x.node,), "count"), ())
+
+
+def _on_real_steps(array: NDArray[Any], x: Symbolic) -> NDArray[Any]:
     """An array that broadcasts against `x`, with the first step's values in place of its padding's.
 
     The graph never looks at padding, so a mask that is made from the lengths becomes a constant.
@@ -78,14 +93,16 @@ def _varies(x: Symbolic, place: int) -> bool:
 
 def _lift(array: NDArray[Any], names: dict[int, str], tensors: Sequence[Symbolic]) -> Symbolic:
     like = max(tensors, key=lambda x: TIME in x.axes)
-    array, run = on_real_steps(array, like), like.run
+    array, run = _on_real_steps(array, like), like.run
     batch = next((place for place, name in names.items() if name == BATCH), None)
     if run.lengths is not None and batch is not None and array.shape[batch] == run.batch:
         rows = np.moveaxis(layers.floats(array), batch, -1)
         excess = rows - run.lengths
-        if np.ptp(excess) < 1e-4 and (count := step_count(like)):  # the lengths, perhaps plus an epsilon
+        clock = next(iter(run.input_steps), None)
+        paced = next((node for node in ancestors([like.node]) if node.clock == clock), None)
+        if paced and np.ptp(excess) < 1e-4:  # the lengths, perhaps plus an epsilon
             whole = constant_tensor(array, run)
-            node = layers.affine(count, 1, excess.mean())
+            node = layers.affine(Reduce((paced,), "count"), 1, excess.mean())
             return replace(whole, node=node, columns=np.zeros_like(whole.columns))
         if TIME not in like.axes and np.isin(array, (0, 1)).all():  # one step's mask: real steps count
             array = array.take([0], batch)

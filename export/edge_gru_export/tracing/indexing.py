@@ -14,12 +14,15 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph.clocks import Clock, ResampledClock
 from edge_gru_export.graph.nodes import Concat, Node, Reduce, Window
 from edge_gru_export.tracing.broadcast import align, name_axes
-from edge_gru_export.tracing.maths import pointwise
-from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features
+from edge_gru_export.tracing.ids import embedding
+from edge_gru_export.tracing.maths import activation, elementwise
+from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, Unsupported
+from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, pointwise
 from edge_gru_export.tracing.vectors import take
 from edge_gru_export.tracing.windows import pad_time
 from edge_gru_kernels.ports import BATCH, TIME
+
+_BY_VALUES = "picks elements by the data's own values"
 
 
 def select(x: Symbolic, axis: int, index: int) -> Symbolic:
@@ -50,9 +53,14 @@ def narrow(x: Symbolic, axis: int, part: slice) -> Symbolic:
     return _crop(x, part.start or 0, part.stop, picked.step)
 
 
-def gather(x: Symbolic, axis: int, indices: NDArray[Any]) -> Symbolic:
-    """NumPy's take."""
+def gather(x: Operand, axis: int, indices: Operand, name: str = "") -> Symbolic:
+    """NumPy's take. Symbolic indices are token ids, and `x` is then their table."""
     axis %= x.ndim
+    if isinstance(indices, Symbolic):
+        if axis or isinstance(x, Symbolic):
+            raise Unsupported(_BY_VALUES)
+        return embedding(indices, x, name)
+    assert isinstance(x, Symbolic)
     if indices.ndim == 0:
         return select(x, axis, int(indices))
     if isinstance(x.axes[axis], str):
@@ -63,12 +71,17 @@ def gather(x: Symbolic, axis: int, indices: NDArray[Any]) -> Symbolic:
         if x.axes[axis] == TIME and np.array_equal(indices, np.arange(x.steps)[::-1]):
             return flip(x, axis)
     x = along_features(x, axis, "picks")
+    x.run.budget.spend(x.columns.size // x.shape[axis] * indices.size)
     return x.rearranged(x.columns.take(indices, axis), x.axes[:axis] + indices.shape + x.axes[axis + 1 :])
 
 
 def index(x: Symbolic, key: Sequence[Any]) -> Symbolic:
     """Indexing by integers, slices, None, an ellipsis and arrays, as in x[:, -1] or x[rows, lengths - 1]."""
     items = list(key)
+    if any(isinstance(item, Symbolic) for item in items):
+        raise Unsupported(_BY_VALUES)
+    if any(isinstance(item, np.ndarray) and item.dtype == bool for item in items):
+        raise Unsupported("picks elements with a mask")
     if (place := next((place for place, item in enumerate(items) if item is ...), None)) is not None:
         items[place : place + 1] = [slice(None)] * (x.ndim + 1 - sum(item is not None for item in items))
     arrays = [place for place, item in enumerate(items) if isinstance(item, np.ndarray)]
@@ -91,8 +104,10 @@ def is_last_step(x: Symbolic, steps: NDArray[Any]) -> bool:
     return bool((lengths == x.steps).all() or (lengths == x.run.lengths).all())
 
 
-def take_along(x: Symbolic, axis: int, steps: NDArray[Any]) -> Symbolic:
+def take_along(x: Symbolic, axis: int, steps: Operand) -> Symbolic:
     """NumPy's take_along_axis, which is how many pick each sequence's last step."""
+    if isinstance(steps, Symbolic):
+        raise Unsupported(_BY_VALUES)
     by_sequence = np.moveaxis(steps, x.axes.index(BATCH), -1) if BATCH in x.axes else steps
     if x.axes[axis] != TIME or steps.shape[axis] != 1 or not is_last_step(x, by_sequence):
         raise Unsupported("gathers something other than each sequence's last step")
@@ -110,6 +125,15 @@ def split(x: Symbolic, axis: int, sizes: Sequence[int]) -> list[Symbolic]:
     return [narrow(x, axis, slice(start, stop)) for start, stop in bounds]
 
 
+def difference(x: Symbolic, axis: int) -> Symbolic:
+    return elementwise("subtract", narrow(x, axis, slice(1, None)), narrow(x, axis, slice(-1)))
+
+
+def glu(x: Symbolic, axis: int = -1) -> Symbolic:
+    value, gate = split(x, axis, [x.shape[axis] // 2] * 2)
+    return elementwise("multiply", value, activation(gate, "sigmoid"))
+
+
 def cat(parts: Sequence[Operand], axis: int) -> Symbolic:
     """Along features; or along time, where all parts but one are zeros."""
     parts = [part for part in parts if 0 not in part.shape]
@@ -119,6 +143,7 @@ def cat(parts: Sequence[Operand], axis: int) -> Symbolic:
     if any(isinstance(x.axes[axis], str) for x in tensors):
         return _cat_in_time(parts, tensors, axis)
     aligned = align(parts)
+    aligned[0].run.budget.spend(NODE_SIZE * sum(len(x.node.sources) for x in aligned))
     starts = itertools.accumulate((x.node.width for x in aligned), initial=0)
     columns = np.concatenate([x.columns + start for x, start in zip(aligned, starts, strict=False)], axis)
     return replace(aligned[0], node=_joined([x.node for x in aligned])).rearranged(columns)
@@ -146,21 +171,6 @@ def assign(x: Symbolic, key: Sequence[Any], value: Operand) -> Symbolic:
     columns = x.columns.flatten()
     columns[region.columns] = new.columns + x.node.width
     return x.holding(take(_joined([x.node, new.node]), columns))
-
-
-def expand(x: Symbolic, shape: Sequence[int]) -> Symbolic:
-    """Repeats axes of size 1. They count as features until they meet a batch or a time axis."""
-    sizes = np.broadcast_shapes(x.shape, tuple(shape))
-    x = x.reshape((1,) * (len(sizes) - x.ndim) + x.shape)
-    return tile(x, [size // own for size, own in zip(sizes, x.shape, strict=True)])
-
-
-def tile(x: Symbolic, repeats: Sequence[int]) -> Symbolic:
-    x = x.reshape((1,) * (len(repeats) - x.ndim) + x.shape)
-    repeats = [1] * (x.ndim - len(repeats)) + list(repeats)
-    if any(isinstance(axis, str) and count != 1 for axis, count in zip(x.axes, repeats, strict=True)):
-        raise Unsupported("repeats whole sequences")
-    return x.rearranged(np.tile(x.columns, repeats))
 
 
 def _joined(nodes: Sequence[Node]) -> Node:

@@ -1,55 +1,37 @@
-"""Arithmetic on symbolic tensors: elementwise, products, reductions and normalisation."""
+"""Arithmetic on each element of a tensor, with NumPy's broadcasting."""
 
 from __future__ import annotations
 
 import math
-import string
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce as fold
-from typing import Any, Literal
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.cells import Function
-from edge_gru_export.graph.clocks import is_sequence
-from edge_gru_export.graph.nodes import CombineKind, Constant, Embedding, Input, Node, Reduce, Softmax, Window
-from edge_gru_export.tracing.broadcast import align
+from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Node, Softmax
+from edge_gru_export.tracing.broadcast import align, expand
+from edge_gru_export.tracing.ids import vocabulary
 from edge_gru_export.tracing.refusals import Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features
+from edge_gru_export.tracing.tensor import Operand, Symbolic, Value, pointwise, stored
 from edge_gru_export.tracing.vectors import take
-from edge_gru_kernels.ports import TIME
 
-Reduction = Literal["sum", "mean", "max", "min"]
-MAX_COPIES = 64  # of a layer that is applied to several vectors in each step
 MAX_POWER = 4
+ROOT_RANGE = 2.0**20  # square roots are exact from the inverse of this up to it
+_ROOT_ERROR = 1e-6
+_NO_BOUND = 1e38  # exporters write the largest float for none
+_SILENCING = 1e3  # as a score, softmax gives its negative no weight at all
 
 
-def pointwise(x: Symbolic, function: Function) -> Symbolic:
-    """Applies a function that treats every feature alike."""
-    used, columns = np.unique(x.columns, return_inverse=True)
-    return replace(x, node=function(take(x.node, used)), columns=columns.reshape(x.columns.shape))
-
-
-def activation(
-    x: Symbolic, kind: str, alpha: float | None = None, beta: float | None = None, name: str = ""
-) -> Symbolic:
-    return pointwise(x, lambda node: layers.activation(node, kind, alpha, beta, name))
-
-
-def prelu(x: Symbolic, slopes: Operand, name: str = "") -> Symbolic:
-    rectified = activation(x, "relu")
-    return elementwise(
-        "add", rectified, elementwise("multiply", elementwise("subtract", x, rectified), slopes), name
-    )
-
-
-def elementwise(kind: CombineKind, left: Operand, right: Operand, name: str = "") -> Symbolic:
-    """NumPy's broadcasting. At least one operand is symbolic."""
-    a, b = align([left, right])
+def elementwise(kind: CombineKind, left: Value, right: Value, name: str = "") -> Symbolic:
+    """At least one operand is symbolic."""
+    if any(isinstance(x, Symbolic) and vocabulary(x.node) for x in (left, right)):
+        raise Unsupported("does arithmetic on token ids")
+    a, b = align([_operand(left), _operand(right)])
     grids = np.broadcast_arrays(a.columns, b.columns)
+    a.run.budget.spend(grids[0].size)
     # Working in the order in which the wider operand already is saves shuffling its features.
     lead = max(
         (0, 1), key=lambda side: (not isinstance((a, b)[side].node, Constant), (a, b)[side].columns.size)
@@ -61,159 +43,103 @@ def elementwise(kind: CombineKind, left: Operand, right: Operand, name: str = ""
     )
     node = None
     if not isinstance(right, Symbolic) and isinstance(second, Constant) and first.width == len(order):
-        node = _with_constant(kind, first, second.value, name)
+        node = with_constant(kind, first, second.value, name)
     elif not isinstance(left, Symbolic) and isinstance(first, Constant) and second.width == len(order):
         if kind == "subtract":
             node = layers.affine(second, -1, first.value, name)
         elif kind != "divide":
-            node = _with_constant(kind, second, first.value, name)
+            node = with_constant(kind, second, first.value, name)
     result = replace(a, node=node or layers.combine(kind, first, second, name))
     return result.rearranged(np.argsort(order).reshape(grids[0].shape))
 
 
-def power(x: Symbolic, exponent: float) -> Symbolic:
-    if exponent not in range(1, MAX_POWER + 1):
-        raise Unsupported(f"raises a value to the power {exponent:g}")
-    return fold(lambda a, b: elementwise("multiply", a, b), [x] * int(exponent))
+def combine(kind: CombineKind, *operands: Value, name: str = "") -> Operand:
+    """Of any number of operands, from left to right. They may all be constants."""
+
+    def pair(left: Operand, right: Operand) -> Operand:
+        if kind == "multiply" and not isinstance(right, Symbolic) and right.shape == () and right == 1:
+            return left
+        if isinstance(left, Symbolic) or isinstance(right, Symbolic):
+            return elementwise(kind, left, right, name)
+        return np.asarray(getattr(np, kind)(left, right))
+
+    return reduce(pair, map(_operand, operands))
 
 
-def over_features(x: Symbolic, axes: Sequence[int], function: Function, doing: str = "works") -> Symbolic:
-    """Applies a function to each vector that the axes span. One last axis, of results, replaces them."""
-    places = [axis % x.ndim for axis in axes]
-    for place in places:
-        x = along_features(x, place, doing)
-    x = x.permute([place for place in range(x.ndim) if place not in places] + places)
-    rows = x.columns.reshape(-1, math.prod(x.shape[-len(places) :]))
-    if len(rows) > MAX_COPIES:
-        raise Unsupported(f"is applied to {len(rows)} vectors in each step")
-    results = [function(take(x.node, row)) for row in rows]
-    return x.run.tensor(layers.concat(results), (*x.axes[: -len(places)], results[0].width))
+add, subtract = partial(combine, "add"), partial(combine, "subtract")
+multiply, divide = partial(combine, "multiply"), partial(combine, "divide")
+maximum, minimum = partial(combine, "maximum"), partial(combine, "minimum")
 
 
-def linear(x: Symbolic, weight: ArrayLike, bias: ArrayLike | None = None, name: str = "") -> Symbolic:
-    """Along the last axis. `weight` is (outputs, inputs)."""
-    matrix = layers.floats(weight)
-    order = np.argsort(x.columns, None)
-    whole = x.columns.size == x.axes[-1] == x.node.width == len(np.unique(x.columns))
-    if whole and (np.diff(order) != 1).any():  # a permutation costs nothing once it is in the weights
-        x, matrix = x.holding(x.node), matrix[:, order]
-    return over_features(x, [-1], lambda node: layers.dense(node, matrix, bias, name), "multiplies")
+def average(*operands: Value, name: str = "") -> Operand:
+    return divide(add(*operands), len(operands), name=name)
 
 
-def vocabulary(node: Node) -> int:
-    """How many ids there are, if the node is an input of ids or some of its steps; otherwise 0."""
-    picks = isinstance(node, Reduce) and node.kind in ("first", "last")
-    crops = isinstance(node, Window) and node.kernel == 1 and max(node.before, node.after) <= 0
-    return vocabulary(node.source) if picks or crops else node.tokens if isinstance(node, Input) else 0
+def lerp(start: Value, end: Value, weight: Value) -> Operand:
+    return add(start, multiply(subtract(end, start), weight))
 
 
-def embedding(ids: Symbolic, table: ArrayLike, name: str = "") -> Symbolic:
-    rows, tokens = layers.floats(table), vocabulary(ids.vector())
-    if not tokens:
-        raise Unsupported("looks up ids that are not an input of the model")
-    if len(rows) < tokens:
-        raise Unsupported(f"has {len(rows)} rows for {tokens} ids")
-
-    def looked_up(node: Node) -> Node:
-        if isinstance(node, Input):
-            return Embedding((node,), rows[:tokens], name=name)
-        return replace(node, sources=(looked_up(node.source),))
-
-    return ids.run.tensor(looked_up(ids.vector()), (*ids.axes, rows.shape[1]))
+def power(x: Symbolic, exponent: Value) -> Symbolic:
+    """Small multiples of a half, of either sign."""
+    degree = float(stored(exponent, "exponent").item())
+    if degree < 0:
+        return elementwise("divide", 1, power(x, -degree))
+    if not 0 < degree <= MAX_POWER or degree % 0.5:
+        raise Unsupported(f"raises a value to the power {degree:g}")
+    factors = [x] * int(degree) + ([square_root(x)] if degree % 1 else [])
+    return reduce(partial(elementwise, "multiply"), factors)
 
 
-def matmul(left: Operand, right: Operand, name: str = "") -> Symbolic:
-    """NumPy's matmul, with a constant on either side or between two tensors."""
-    first, second = "ij"[-min(left.ndim, 2) :], "jk"[: min(right.ndim, 2)]
-    return einsum(f"...{first},...{second}->...{first[:-1]}{second[1:]}", [left, right], name)
+def square_root(x: Symbolic) -> Symbolic:
+    return pointwise(x, _heron)
 
 
-def einsum(equation: str, operands: Sequence[Operand], name: str = "") -> Symbolic:
-    terms, result = _subscripts(equation, [operand.ndim for operand in operands])
-    if len(operands) > 2 or any(len(set(term)) != len(term) for term in terms):
-        raise Unsupported(f"computes the product '{equation}'")
-    pairs = sorted(zip(operands, terms, strict=True), key=lambda pair: not isinstance(pair[0], Symbolic))
-    x, labels = pairs[0]
-    assert isinstance(x, Symbolic)
-    for other, others in pairs[1:]:
-        x, labels = _product(x, labels, other, others, result, name)
-    x = reduce(x, "sum", [place for place, label in enumerate(labels) if label not in result], name=name)
-    kept = [label for label in labels if label in result]
-    return x.permute([kept.index(label) for label in result])
+def logarithm(x: Symbolic) -> Symbolic:
+    """Of a softmax or a sigmoid, which have logarithms of their own."""
+    if isinstance(x.node, Softmax) and not x.node.log:
+        return replace(x, node=replace(x.node, log=True))
+    if isinstance(x.node, Activation) and x.node.kind == "sigmoid":
+        return replace(x, node=layers.activation(x.node.source, "log_sigmoid"))
+    raise Unsupported("takes the logarithm of something other than a softmax or a sigmoid")
 
 
-def reduce(
-    x: Symbolic, kind: Reduction, axes: Sequence[int], keepdims: bool = False, name: str = ""
-) -> Symbolic:
-    """Over features, time or both."""
-    if kind == "min":
-        return pointwise(reduce(pointwise(x, _negate), "max", axes, keepdims, name), _negate)
-    places = sorted({axis % x.ndim for axis in axes})
-    for place in places:
-        if x.axes[place] == TIME:
-            x = replace(pointwise(x, lambda node: _over_time(node, kind, name)), axes=_without_time(x))
-        elif x.axes[place] != 1:
-            x = over_features(x, [place], lambda node: _of_vector(node, kind, name), "reduces").move(
-                -1, place
-            )
-    return x if keepdims or not places else x.squeeze(places)
+def clip(x: Symbolic, low: Value | None = None, high: Value | None = None, name: str = "") -> Symbolic:
+    bounds: dict[CombineKind, Value | None] = {"maximum": low, "minimum": high}
+    for kind, bound in bounds.items():
+        if isinstance(bound, Symbolic) or (bound is not None and (np.abs(bound) < _NO_BOUND).any()):
+            x = elementwise(kind, x, bound, name)
+    return x
 
 
-def softmax(x: Symbolic, axis: int, log: bool = False, name: str = "") -> Symbolic:
-    if x.axes[axis] != TIME:
-        return over_features(x, [axis], lambda v: Softmax((v,), log, name=name), "normalises").move(-1, axis)
-    if log:
-        raise Unsupported("takes a log-softmax over time")
-    return pointwise(x, lambda node: layers.softmax_over_time(node, name))
+def where(condition: Operand, chosen: Value, other: Value) -> Operand:
+    """A symbolic condition is a mask of zeros and ones."""
+    sides = [x if isinstance(x, Symbolic) else moderate(layers.floats(x)) for x in (other, chosen)]
+    if not isinstance(condition, Symbolic):
+        # A mask that is made from the lengths is the same on all real steps.
+        real = stored(align([*sides, condition])[-1], "mask")
+        if real.any() == real.all() and isinstance(kept := sides[int(real.all())], Symbolic):
+            return expand(kept, np.broadcast_shapes(condition.shape, *(x.shape for x in sides)))
+    return add(multiply(sides[1], condition), multiply(sides[0], subtract(1, condition)))
 
 
-def layer_norm(
-    x: Symbolic,
-    rank: int,
-    weight: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    epsilon: float = 1e-5,
-    centre: bool = True,
-    name: str = "",
-) -> Symbolic:
-    """Over the last `rank` axes. RMSNorm where `centre` is false."""
-    scale, shift = 1.0 if weight is None else weight, 0.0 if bias is None else bias
-
-    def normalize(node: Node) -> Node:
-        return layers.layer_norm(node, scale, shift, epsilon, centre, name)
-
-    return over_features(x, range(-rank, 0), normalize, "normalises").reshape(x.shape)
+def moderate(values: NDArray[Any]) -> NDArray[Any]:
+    """Brings what stands for infinity in a mask, such as -1e9, near enough to leave its neighbours bits."""
+    return np.select([values < -9 * _SILENCING, values >= 1e9], [-_SILENCING, _SILENCING], values)
 
 
-def batch_norm(
-    x: Symbolic,
-    mean: ArrayLike,
-    variance: ArrayLike,
-    weight: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    epsilon: float = 1e-5,
-    name: str = "",
-) -> Symbolic:
-    """With stored statistics, and channels on axis 1."""
-    clock = x.node.clock if x.axes[1] == TIME else None  # set where each step is a channel
-    if clock is None:
-        x = along_features(x, 1, "normalises")
-    else:
-        x.require_one_length()
-    given = (mean, variance, 1.0 if weight is None else weight, 0.0 if bias is None else bias)
-    mean, variance, weight, bias = (np.broadcast_to(layers.floats(v), x.shape[1]) for v in given)
-    if clock is not None:
-        scale = weight / np.sqrt(variance + epsilon)
-        scales, shifts = (layers.by_step(v, clock) for v in (scale, bias - mean * scale))
-        return pointwise(
-            x, lambda v: layers.combine("add", layers.combine("multiply", v, scales), shifts, name)
-        )
-    channel = np.indices(x.columns.shape)[1].reshape(-1)
-    mean, variance, weight, bias = (v[channel] for v in (mean, variance, weight, bias))
-    return x.holding(layers.batch_norm(x.vector(), mean, variance, weight, bias, epsilon, name))
+def activation(x: Symbolic, kind: str, alpha: Any = None, beta: Any = None, name: str = "") -> Symbolic:
+    """See `layers.ACTIVATION_SETTINGS`."""
+    return pointwise(x, lambda node: layers.activation(node, kind, alpha, beta, name))
 
 
-def _with_constant(kind: CombineKind, x: Node, value: NDArray[Any], name: str) -> Node | None:
+def prelu(x: Symbolic, slopes: Operand, name: str = "") -> Symbolic:
+    x, aligned = align([x, slopes])
+    each = np.broadcast_to(stored(aligned, "slopes"), x.columns.shape).reshape(-1)
+    return x.holding(layers.activation(x.vector(), "leaky_relu", each, name=name))
+
+
+def with_constant(kind: CombineKind, x: Node, value: NDArray[Any], name: str) -> Node | None:
+    """The operation as a scale and a shift, where it is one."""
     match kind:
         case "add" | "subtract":
             return layers.affine(x, 1, value if kind == "add" else -value, name) if value.any() else x
@@ -223,68 +149,16 @@ def _with_constant(kind: CombineKind, x: Node, value: NDArray[Any], name: str) -
     return None
 
 
-def _negate(x: Node) -> Node:
-    return layers.affine(x, -1)
+def _operand(value: Value) -> Operand:
+    return value if isinstance(value, Symbolic) else layers.floats(value)
 
 
-def _without_time(x: Symbolic) -> tuple[str | int, ...]:
-    return tuple(1 if axis == TIME else axis for axis in x.axes)
-
-
-def _over_time(x: Node, kind: Reduction, name: str) -> Node:
-    assert is_sequence(x.clock)
-    if kind == "mean":
-        return layers.mean_over_time(x, name)
-    return Reduce((x,), "sum" if kind == "sum" else "max", name=name)
-
-
-def _of_vector(x: Node, kind: Reduction, name: str) -> Node:
-    if kind == "max":
-        while x.width > 1:  # the halves overlap where the width is odd
-            half = (x.width + 1) // 2
-            x = layers.combine(
-                "maximum", layers.columns(x, 0, half), layers.columns(x, x.width - half, x.width)
-            )
-        return x
-    return layers.dense(x, np.full((1, x.width), 1 if kind == "sum" else 1 / x.width), None, name or kind)
-
-
-def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """Each operand's labels and the result's, with any ellipsis spelled out."""
-    given, arrow, result = equation.replace(" ", "").partition("->")
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    terms = given.split(",")
-    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    if not arrow:
-        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
-    spelled = [term.replace("...", spare[:count][::-1]) for term, count in zip(terms, hidden, strict=True)]
-    return spelled, result.replace("...", spare[: max(hidden)][::-1])
-
-
-def _product(
-    x: Symbolic, labels: str, other: Operand, others: str, result: str, name: str
-) -> tuple[Symbolic, str]:
-    """The product of two operands, and its labels. What is left to sum is the caller's to sum."""
-    fresh = "".join(label for label in others if label not in labels)
-    summed = "".join(label for label in others if label in labels and label not in result)
-    if not isinstance(other, Symbolic) and summed:
-        shared = [place for place, label in enumerate(others) if label not in fresh + summed]
-        first = other[tuple(slice(1) if place in shared else slice(None) for place in range(other.ndim))]
-        if (other == first).all():  # one matrix, perhaps repeated for each sequence
-            weight = np.einsum(f"{others}->{fresh}{summed}", first)
-            sizes = weight.shape[: len(fresh)]
-            kept = "".join(label for label in labels if label not in summed)
-            for label in summed:
-                x = along_features(x, labels.index(label), "multiplies")
-            x = x.permute([labels.index(label) for label in kept + summed])
-            leading = x.shape[: len(kept)]
-            y = linear(x.reshape((*leading, -1)), weight.reshape(math.prod(sizes), -1), None, name)
-            return y.reshape(leading + sizes), kept + fresh
-    every = labels + fresh
-    return elementwise("multiply", _spread(x, labels, every), _spread(other, others, every), name), every
-
-
-def _spread(x: Operand, labels: str, every: str) -> Operand:
-    order = [labels.index(label) for label in every if label in labels]
-    shape = [x.shape[labels.index(label)] if label in labels else 1 for label in every]
-    return (x.permute(order) if isinstance(x, Symbolic) else x.transpose(order)).reshape(shape)
+def _heron(square: Node) -> Node:
+    """Heron's steps, each scaled to centre the error. Seven of them then cover the whole range."""
+    root, worst = layers.affine(square, 1, 1), ROOT_RANGE
+    while True:
+        worst = math.sqrt((worst + 1 / worst) / 2)
+        root = layers.affine(root, 0.5 / worst)
+        if worst < 1 + _ROOT_ERROR:
+            return root
+        root = layers.combine("add", root, layers.combine("divide", square, root))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from edge_gru_kernels.errors import EdgeGruError
 
-WAY_FORWARD = (
+ONE_LAYER = "Export one recurrent layer at a time with --only NAME."
+WAY_FORWARD = (  # for PyTorch's sources
     "Export one recurrent layer at a time with --only NAME, or keep the model in PyTorch and run its GRUs "
     "on edge-gru with edge_gru.torch.convert(module)."
 )
+NODE_SIZE = 256  # what one node of the graph counts for in a Budget
 MIXES_BATCH = "mixes the sequences of a batch"
 
 
@@ -22,13 +26,25 @@ class LengthRequired(EdgeGruError):
     """The model holds at one length only. Follow it again with `InputClock.required` set."""
 
 
-def refusal(layer: str, problem: object) -> EdgeGruError:
-    return EdgeGruError(f"Layer '{layer}' {problem}, which edge-gru cannot run. {WAY_FORWARD}")
+@dataclass
+class Budget:
+    """How many more numbers may be made. A small file can ask for any amount."""
+
+    left: float = math.inf
+
+    def spend(self, count: int) -> None:
+        self.left -= count
+        if self.left < 0:
+            raise Unsupported(f"needs {count:,} more numbers, far beyond what the file holds")
+
+
+def refusal(layer: str, problem: object, way_forward: str = WAY_FORWARD) -> EdgeGruError:
+    return EdgeGruError(f"Layer '{layer}' {problem}, which edge-gru cannot run. {way_forward}")
 
 
 @contextmanager
-def blame(layer: str) -> Iterator[None]:
+def blame(layer: str, way_forward: str = WAY_FORWARD) -> Iterator[None]:
     try:
         yield
     except Unsupported as problem:
-        raise refusal(layer, problem) from None
+        raise refusal(layer, problem, way_forward) from None

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
+from edge_gru_export.graph.cells import Function
 from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph.nodes import Node, Reduce, Terminal, Window
-from edge_gru_export.tracing.refusals import MIXES_BATCH, LengthRequired, Unsupported
-from edge_gru_export.tracing.vectors import Columns, take
+from edge_gru_export.tracing.refusals import MIXES_BATCH, Budget, LengthRequired, Unsupported
+from edge_gru_export.tracing.vectors import Columns, constant_value, take
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time"
+MAX_COPIES = 64  # of a layer that is applied to several vectors in each step
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class Run:
     batch: int
     input_steps: Mapping[Clock, int]
     lengths: NDArray[np.int64] | None = None  # on the first clock: all different, the first of them full
+    budget: Budget = field(default_factory=Budget)
 
     def steps(self, clock: Clock | None) -> int:
         match clock:
@@ -114,7 +117,9 @@ class Symbolic:
                 axes.insert(0, BATCH)
         return Terminal(name, self.vector(), tuple(axes))
 
-    def permute(self, order: Sequence[int]) -> Symbolic:
+    def permute(self, order: Sequence[int] | None = None) -> Symbolic:
+        """Reverses the axes by default."""
+        order = range(self.ndim)[::-1] if order is None else order
         return self.rearranged(self.columns.transpose(order), [self.axes[place] for place in order])
 
     def transpose(self, first: int, second: int) -> Symbolic:
@@ -131,9 +136,9 @@ class Symbolic:
         axis %= self.ndim + 1
         return self.rearranged(np.expand_dims(self.columns, axis), (*self.axes[:axis], 1, *self.axes[axis:]))
 
-    def squeeze(self, axes: Sequence[int] | None = None) -> Symbolic:
+    def squeeze(self, axes: int | Sequence[int] | None = None) -> Symbolic:
         """Drops those of the axes that have size 1."""
-        chosen = range(self.ndim) if axes is None else [axis % self.ndim for axis in axes]
+        chosen = range(self.ndim) if axes is None else [axis % self.ndim for axis in integers(axes)]
         return self.reshape([n for place, n in enumerate(self.shape) if n != 1 or place not in chosen])
 
     def reshape(self, shape: Sequence[int]) -> Symbolic:
@@ -195,6 +200,21 @@ class Symbolic:
 
 
 Operand = Symbolic | NDArray[Any]
+Value = Operand | float
+
+
+def stored(value: Value, role: str = "weights") -> NDArray[Any]:
+    """The numbers of what must not depend on the data."""
+    if not isinstance(value, Symbolic):
+        return np.asarray(value)
+    if value.node.clock is not None:
+        raise Unsupported(f"computes its {role} from the data")
+    return constant_value(value.node)[value.columns]
+
+
+def integers(values: Value | Sequence[int]) -> list[int]:
+    array = stored(values, "sizes or positions") if isinstance(values, Symbolic) else values
+    return [int(value) for value in np.ravel(array)]
 
 
 def factors(axis: str | int) -> list[str | int]:
@@ -217,3 +237,22 @@ def along_features(x: Symbolic, axis: int, doing: str) -> Symbolic:
     if isinstance(x.axes[axis], str):
         raise Unsupported(f"{doing} along the batch axis, and so {MIXES_BATCH}")
     return x
+
+
+def pointwise(x: Symbolic, function: Function) -> Symbolic:
+    """Applies a function that treats every feature alike."""
+    used, columns = np.unique(x.columns, return_inverse=True)
+    return replace(x, node=function(take(x.node, used)), columns=columns.reshape(x.columns.shape))
+
+
+def over_features(x: Symbolic, axes: Sequence[int], function: Function, doing: str = "works") -> Symbolic:
+    """Applies a function to each vector that the axes span. One last axis, of results, replaces them."""
+    places = [axis % x.ndim for axis in axes]
+    for place in places:
+        x = along_features(x, place, doing)
+    x = x.permute([place for place in range(x.ndim) if place not in places] + places)
+    rows = x.columns.reshape(-1, math.prod(x.shape[-len(places) :]))
+    if len(rows) > MAX_COPIES:
+        raise Unsupported(f"is applied to {len(rows)} vectors in each step")
+    results = [function(take(x.node, row)) for row in rows]
+    return x.run.tensor(layers.concat(results), (*x.axes[: -len(places)], results[0].width))

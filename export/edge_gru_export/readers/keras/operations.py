@@ -10,7 +10,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import CombineKind
 from edge_gru_export.readers.keras import activations, masks
 from edge_gru_export.readers.keras.settings import Use
-from edge_gru_export.tracing.maths import Reduction
+from edge_gru_export.tracing import Reduction
 
 TENSORFLOW_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 _BINARY: dict[str, CombineKind] = {

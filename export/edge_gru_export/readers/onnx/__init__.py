@@ -16,7 +16,7 @@ from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, 
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.calling import Caller
 from edge_gru_export.readers.onnx.checking import Checker
-from edge_gru_export.readers.onnx.constants import Budget, Constant
+from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.files import open_model
 from edge_gru_export.readers.onnx.follow import Follower
 from edge_gru_export.readers.onnx.only import cut_out
@@ -27,14 +27,11 @@ from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.tracing import trials
 from edge_gru_export.tracing.agreement import falling_lengths
 from edge_gru_export.tracing.original import Original
-from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.tensor import MERGED
 from edge_gru_export.tracing.vectors import origins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Port
-
-_MAX_LISTED = 16
 
 
 @dataclass(frozen=True)
@@ -75,17 +72,9 @@ def _search(program: Program, layout: Layout | None) -> _Followed:
         )
         raise EdgeGruError(
             f"{program.path} takes {shapes or 'no input'}, where only a batch size and a length may be open. "
-            f"Export it with a fixed number of features. {WAY_FORWARD}"
+            f"Export it with a fixed number of features. {program.way_forward}"
         )
-    try:
-        return trials.first_that_holds(
-            program.path, plans(program, layout), partial(_attempt, program, layout)
-        )
-    except EdgeGruError as error:
-        if WAY_FORWARD not in str(error) or not program.recurrent:
-            raise
-        names = [*program.recurrent][:_MAX_LISTED] + ["..."] * (len(program.recurrent) > _MAX_LISTED)
-        raise EdgeGruError(f"{error} The names for --only are: {', '.join(names)}") from error
+    return trials.first_that_holds(program.path, plans(program, layout), partial(_attempt, program, layout))
 
 
 def _attempt(program: Program, layout: Layout | None, plan: Plan, trial: trials.Trial) -> _Followed:
@@ -93,7 +82,7 @@ def _attempt(program: Program, layout: Layout | None, plan: Plan, trial: trials.
         trial.progress = -2 * limits.MAX_NODES
     full = next(iter(plan.steps.values()), 1)
     lengths = falling_lengths(full, plan.batch) if plan.lengths else None
-    follower = Follower(program, s.Run(plan.batch, plan.steps, lengths), trial, Budget(program.allowance))
+    follower = Follower(program, s.Run(plan.batch, plan.steps, lengths), trial)
     inputs = {name: _input(plan, name, follower) for name in plan.axes}
     given: dict[str, s.Operand] = {**inputs}
     if plan.lengths and lengths is not None:

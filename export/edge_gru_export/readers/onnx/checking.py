@@ -26,7 +26,6 @@ from edge_gru_export.tracing.agreement import (
     filler,
     pad,
 )
-from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -201,7 +200,8 @@ class Checker:
     def _mismatch(self, problem: str) -> EdgeGruError:
         return EdgeGruError(
             f"{self.program.path} could not be followed exactly: {problem}, against ONNX Runtime. "
-            f"It may depend on the length, on padding or on other sequences of the batch. {WAY_FORWARD}"
+            f"It may depend on the length, on padding or on other sequences of the batch. "
+            f"{self.program.way_forward}"
         )
 
     def _does_not_run(self, error: Exception) -> EdgeGruError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from edge_gru_export.tracing import Unsupported
+from edge_gru_export.tracing import Budget, Unsupported
 
 Constant = NDArray[Any]
 # Each gives the same result every time, and its size is known before it is computed.
@@ -25,20 +24,7 @@ FOLDABLE = frozenset(
     Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile TopK Transpose Trilu Unsqueeze
     Where""".split()  # noqa: SIM905
 )
-NODE_SIZE = 256  # what one part of the graph counts for in a Budget
 _SHAPE_SIZED = 4096  # larger constants do not decide a result's shape
-
-
-@dataclass
-class Budget:
-    """How many more numbers may be made. A small file can ask for any amount."""
-
-    left: int
-
-    def spend(self, count: int) -> None:
-        self.left -= count
-        if self.left < 0:
-            raise Unsupported(f"needs {count:,} more numbers, far beyond what the file holds")
 
 
 def fold(

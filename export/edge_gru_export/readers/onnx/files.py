@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import onnx
@@ -26,6 +28,10 @@ def open_model(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
     limits.check_limit(path, _inlined_size(model), limits.MAX_NODES, "operations")
     if model.functions:
         model = inliner.inline_local_functions(model)
+    try:
+        _sort_nodes(model.graph)
+    except CycleError as error:
+        raise damaged(path, "its operators feed each other in a circle") from error
     stored = list(tensors(model.graph))
     limits.check_weights(path, sum(abs(math.prod(tensor.dims)) for tensor in stored))
     external = (tensor for tensor in stored if tensor.data_location == onnx.TensorProto.EXTERNAL)
@@ -42,6 +48,34 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [graph for entry in node.attribute for graph in (entry.g, *entry.graphs) if graph.ByteSize()]
+
+
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and the tensors around it that its subgraphs read."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        own = {entry.name for entry in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in names_read(inner)]
+        yield from (name for name in (*read, *(output.name for output in graph.output)) if name not in own)
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Tools that edit a graph often append their nodes. The file's order is kept as far as it can be."""
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output}
+    sorter = TopologicalSorter[int]()
+    for place, node in enumerate(graph.node):
+        sorter.add(place, *(makers[name] for name in names_read(node) if name in makers))
+        for inner in subgraphs(node):
+            _sort_nodes(inner)
+    sorter.prepare()
+    ready, ranks = list[int](), dict[tuple[str, ...], int]()
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heapq.heappush(ready, place)
+        sorter.done(place := heapq.heappop(ready))
+        ranks[tuple(graph.node[place].output)] = len(ranks)
+    graph.node.sort(key=lambda node: ranks[tuple(node.output)])
 
 
 def _inlined_size(model: onnx.ModelProto) -> int:

@@ -1,12 +1,15 @@
-"""Runs an ONNX graph's operators on symbolic tensors, and on arrays where no data is involved."""
+"""Runs an ONNX graph's operators on symbolic tensors, and on arrays where no data is involved.
+
+A rule takes the operator's inputs in order and its attributes by name, so what one operator set has as an
+attribute and another as an input is one parameter. It may also take `name`, for the layer's, and `call`.
+"""
 
 from __future__ import annotations
 
-import inspect
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import onnx
@@ -14,16 +17,17 @@ import onnx
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx import ids, layer_rules, loops, maths_rules, recurrent, shape_rules
-from edge_gru_export.readers.onnx.call import Call
-from edge_gru_export.readers.onnx.constants import Budget, fold
+from edge_gru_export.readers.onnx.constants import fold
+from edge_gru_export.readers.onnx.lengths import Lengths
 from edge_gru_export.readers.onnx.names import layer_name
+from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.readers.onnx.program import Program, attributes, initializers, is_foldable, needed
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.trials import Trial
 from edge_gru_kernels.errors import EdgeGruError
 
-RULES = shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | recurrent.RULES | loops.RULES
+RULES = s.spellings(shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | recurrent.RULES | loops.RULES)
 _SURELY_A_LOOP = 8  # steps, picked one by one
 _ON_INTEGERS = ("Quant", "Dequant", "QLinear", "Integer", "NBits")
 
@@ -33,9 +37,12 @@ class Follower:
     program: Program
     run: s.Run
     trial: Trial
-    budget: Budget
     values: ChainMap[str, Operand] = field(default_factory=ChainMap)
     _picked: dict[int, str] = field(default_factory=dict)  # the layer that picks each of the first steps
+    _lengths: Lengths = field(default_factory=Lengths)
+
+    def __post_init__(self) -> None:
+        self.run = replace(self.run, budget=s.Budget(self.program.allowance))
 
     def outputs(self, inputs: dict[str, Operand]) -> dict[str, Operand]:
         self.values = ChainMap({**self.program.constants, **inputs})
@@ -58,32 +65,32 @@ class Follower:
     def _apply(self, node: onnx.NodeProto) -> list[Operand]:
         inputs = [self.values[name] if name else None for name in node.input]
         known = (name for name, layer in self.program.recurrent.items() if layer is node)
-        call = Call(node, next(known, None) or layer_name(node), self)
+        call = OperatorCall(
+            node, next(known, None) or layer_name(node), self.program, self.run, self.subgraph
+        )
+        refusal = partial(s.refusal, call.layer, way_forward=self.program.way_forward)
         try:
-            results = self._results(call, inputs)
+            results = self._results(call, self._lengths.beside_data(node, inputs))
+            self._lengths.note(node, inputs, results)
         except Unsupported as problem:
-            raise s.refusal(call.layer, f"({node.op_type}) {problem}") from None
+            raise refusal(f"({node.op_type}) {problem}") from None
         except (EdgeGruError, MemoryError):
             raise
         except Exception as error:  # most often, the axes were not the ones that this attempt took them for
-            shapes = ", ".join(
-                str(x.axes if isinstance(x, Symbolic) else x.shape) for x in inputs if x is not None
-            )
-            raise s.refusal(
-                call.layer, f"({node.op_type}) gets inputs that do not fit it: {shapes}"
-            ) from error
+            shapes = (str(x.axes if isinstance(x, Symbolic) else x.shape) for x in inputs if x is not None)
+            raise refusal(f"({node.op_type}) gets inputs that do not fit it: {', '.join(shapes)}") from error
         if any(node.output[len(results) :]) and node.op_type != "Dropout":
-            raise s.refusal(call.layer, f"({node.op_type}) gives indices or statistics beside its result")
+            raise refusal(f"({node.op_type}) gives indices or statistics beside its result")
         self.values.update(zip(node.output, results, strict=False))
         self.trial.progress += 1
         return results
 
-    def _results(self, call: Call, inputs: Sequence[Any]) -> list[Operand]:
+    def _results(self, call: OperatorCall, inputs: Sequence[Any]) -> list[Operand]:
         node = call.node
         if is_foldable(node) and not any(isinstance(x, Symbolic) for x in inputs):
-            return list(fold(node, inputs, self.program.opset, self.budget))
+            return list(fold(node, inputs, self.program.opset, self.run.budget))
         if not node.domain and node.op_type in ids.ELEMENTWISE and (tabulated := ids.tabulate(inputs)):
-            return [ids.apply(node, *tabulated, self.program.opset, self.budget)]
+            return [ids.apply(node, *tabulated, self.program.opset)]
         if any(word in node.op_type for word in _ON_INTEGERS):
             raise EdgeGruError(
                 f"Layer '{call.layer}' ({node.op_type}) shows that weights were already cast to integers. "
@@ -96,23 +103,12 @@ class Follower:
             )
         if node.domain not in ("", "ai.onnx") or node.op_type not in RULES:
             raise Unsupported("is a kind of operator")
-        rule, settings = RULES[node.op_type], attributes(node)
-        defaults = _defaults(rule)
-        given = [
-            default if x is None else x
-            for x, default in zip(inputs, defaults + [None] * len(inputs), strict=False)
-        ]
-        self.budget.spend(sum(x.size for x in inputs if x is not None and not isinstance(x, Symbolic)))
-        try:
-            result = rule(call, *given, **settings)
-        except TypeError as error:
-            if unknown := [key for key in settings if f"unexpected keyword argument '{key}'" in str(error)]:
-                raise Unsupported(f"has the attribute {unknown[0]}") from error
-            raise
+        self.run.budget.spend(sum(x.size for x in inputs if x is not None and not isinstance(x, Symbolic)))
+        result = s.apply_rule(RULES[node.op_type], inputs, attributes(node), call=call, name=call.layer)
         results = result if isinstance(result, list) else [result]
         for x in results:
             if isinstance(x, Symbolic):
-                self.budget.spend(x.columns.size)
+                self.run.budget.spend(x.columns.size)
                 limits.check_limit(f"Layer '{call.layer}'", x.node.width, limits.MAX_WIDTH, "features")
         return results
 
@@ -132,10 +128,3 @@ class Follower:
                 "PyTorch checkpoint with --model FILE.py:NAME, which follows the loop itself, or write "
                 "one step to ONNX, with its state as an input and an output. For nn.RNN, use dynamo=False."
             )
-
-
-@cache
-def _defaults(rule: Callable[..., Any]) -> list[Any]:
-    """What stands for each input that a node leaves out."""
-    parameters = list(inspect.signature(rule).parameters.values())[1:]
-    return [None if entry.default is entry.empty else entry.default for entry in parameters]

@@ -1,4 +1,4 @@
-"""Token ids. What is computed from one id alone, such as a test for padding, is a table over all ids."""
+"""Finds the inputs that hold token ids, and computes any function of one id for all ids at once."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import onnx
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Embedding, Input
-from edge_gru_export.readers.onnx.constants import Budget, Constant, fold
+from edge_gru_export.readers.onnx.constants import Constant, fold
 from edge_gru_export.tracing import Operand, Symbolic
+from edge_gru_export.tracing.maths import moderate
 
 ELEMENTWISE = frozenset(
     "Abs Add And Cast Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Not Or Sub Where".split()  # noqa: SIM905
 )
-_HUGE, _SILENT = 9e3, 1e3
 _REARRANGING = ("Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -60,21 +60,22 @@ def tabulate(operands: Sequence[Operand | None]) -> tuple[Symbolic, list[Constan
     return (tensors[0].holding(source), tables) if tensors[0].columns.size == 1 else None
 
 
-def apply(
-    node: onnx.NodeProto, ids: Symbolic, tables: Sequence[Constant | None], opset: int, budget: Budget
-) -> Symbolic:
+def apply(node: onnx.NodeProto, ids: Symbolic, tables: Sequence[Constant | None], opset: int) -> Symbolic:
     """The graph keeps no types, so each table gets one that the operator takes."""
     conditions = {"And": 2, "Or": 2, "Not": 1, "Where": 1}.get(node.op_type, 0)
     typed = [
         None if table is None else table.astype(bool if place < conditions else np.float64)
         for place, table in enumerate(tables)
     ]
-    (table,) = fold(node, typed, opset, budget)
+    (table,) = fold(node, typed, opset, ids.run.budget)
     if np.array_equal(table, np.arange(len(table))):
         return ids
-    return s.embedding(ids, moderate(table)[:, None], "mask").reshape(ids.shape)
+    return s.embedding(ids, moderate(table), "mask")
 
 
-def moderate(values: Constant) -> Constant:
-    """Minus infinity, or -1e9, only has to make a softmax give zero."""
-    return np.where(values < -_HUGE, -_SILENT, values)
+def through_table(indices: Symbolic, table: Constant) -> tuple[Symbolic, Constant]:
+    """The ids themselves and a table for them, where the indices are a function of ids."""
+    if tabulated := tabulate([indices]):
+        ids, (rows,) = tabulated
+        return ids, table[np.asarray(rows, np.int64)]
+    return indices, table

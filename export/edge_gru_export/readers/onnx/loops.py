@@ -11,8 +11,8 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, is_sequence
 from edge_gru_export.graph.nodes import Input, Node, Window
-from edge_gru_export.readers.onnx.call import Call, Rules, stored
-from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.readers.onnx.operator_call import OperatorCall
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported, stored
 from edge_gru_export.tracing.broadcast import align, name_axes
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.tensor import constant_tensor
@@ -21,18 +21,24 @@ from edge_gru_kernels.ports import BATCH, TIME
 
 
 def _if(
-    call: Call, condition: Operand, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
+    condition: Operand, call: OperatorCall, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
 ) -> list[Operand]:
-    return call.follower.subgraph(then_branch if stored(condition, "condition").item() else else_branch, [])
+    return call.subgraph(then_branch if stored(condition, "condition").item() else else_branch, [])
 
 
 def _loop(
-    call: Call, trips: Operand | None, condition: Operand | None, *starts: Operand, body: onnx.GraphProto
+    trips: Operand | None,
+    condition: Operand | None,
+    *starts: Operand,
+    call: OperatorCall,
+    body: onnx.GraphProto,
 ) -> list[Operand]:
     """Follows the second turn, in which the steps that the body picks show which way it walks.
 
     It is taken to count in ones through a whole sequence. The check against ONNX Runtime holds it to that.
     """
+    if condition is not None and not stored(condition, "condition").all():
+        raise Unsupported("is a loop that never starts")
     turn = min(1, min(call.run.input_steps.values(), default=1) - 1)
     marker = layers.constant(0).serial  # later nodes are the body's
     olds: list[Operand] = []
@@ -43,7 +49,7 @@ def _loop(
             olds.append(np.asarray(start + turn, start.dtype))
         else:
             olds.append(_placeholder(_symbolic(start, call.run)))
-    going_on, *results = call.follower.subgraph(body, [np.array(turn, np.int64), np.array(True), *olds])
+    going_on, *results = call.subgraph(body, [np.array(turn, np.int64), np.array(True), *olds])
     stored(going_on, "end")
     inner = [
         node for node in ancestors(x.node for x in results if isinstance(x, Symbolic)) if node.serial > marker
@@ -69,8 +75,8 @@ def _loop(
 
 
 def _scan(
-    call: Call,
     *inputs: Operand,
+    call: OperatorCall,
     body: onnx.GraphProto,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -90,7 +96,7 @@ def _scan(
     olds = [_placeholder(_symbolic(start, call.run)) for start in starts]
     clock = sequences[steps[0].node].clock
     assert clock is not None
-    results = call.follower.subgraph(body, [*olds, *steps])
+    results = call.subgraph(body, [*olds, *steps])
     results = _over_time(call, starts, olds, results, sequences, clock, reverse)
     for place, stacked in enumerate(results[len(starts) :]):
         assert isinstance(stacked, Symbolic)
@@ -101,7 +107,7 @@ def _scan(
 
 
 def _over_time(
-    call: Call,
+    call: OperatorCall,
     starts: Sequence[Operand],
     olds: Sequence[Operand],
     results: Sequence[Operand],
@@ -152,4 +158,4 @@ def _placeholder(like: Symbolic) -> Symbolic:
     return like.holding(Input((), like.columns.size, PER_SEQUENCE))
 
 
-RULES: Rules = {"If": _if, "Loop": _loop, "Scan": _scan}
+RULES: dict[str, s.Rule] = {"If": _if, "Loop": _loop, "Scan": _scan}

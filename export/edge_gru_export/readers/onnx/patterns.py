@@ -78,6 +78,8 @@ class _Matcher:
 
     def _match(self, pattern: Pattern, name: str, found: _Found) -> _Found | None:
         """The tensor for each name in the pattern, and the last result of each operator in it."""
+        if pattern == "epsilon" and (name not in self.constants or self.constants[name].size != 1):
+            return None
         if isinstance(pattern, str):
             return found | {pattern: name} if found.get(pattern, name) == name else None
         if not isinstance(pattern, tuple):
@@ -90,6 +92,8 @@ class _Matcher:
         node = self.producers.get(name)
         if node is None or node.op_type != operator:
             return None
+        if operator == "ReduceMean" and self._along(found.get(operator, name)) != self._along(name):
+            return None  # the mean and the variance are taken along different axes
         for inputs in (node.input, node.input[::-1])[: 1 + (operator in ("Add", "Mul"))]:
             result: _Found | None = found | {operator: name}
             for part, source in zip(parts, inputs, strict=False):
@@ -97,3 +101,8 @@ class _Matcher:
             if result:
                 return result
         return None
+
+    def _along(self, mean: str) -> list[Any]:
+        node = self.producers[mean]
+        axes = [self.constants[name].tolist() if name in self.constants else name for name in node.input[1:]]
+        return [*axes, *(entry.ints for entry in node.attribute if entry.name == "axes")]

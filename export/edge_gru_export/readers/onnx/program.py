@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edge_gru_export import tracing as s
-from edge_gru_export.readers.onnx.constants import FOLDABLE, Budget, Constant, fold
-from edge_gru_export.readers.onnx.files import all_nodes, subgraphs
+from edge_gru_export.readers.onnx.constants import FOLDABLE, Constant, fold
+from edge_gru_export.readers.onnx.files import all_nodes, names_read, subgraphs
 from edge_gru_export.readers.onnx.ids import vocabularies
 from edge_gru_export.readers.onnx.names import RECURRENT, layer_name, recurrent_layers
 from edge_gru_export.readers.onnx.patterns import fuse_layers
@@ -21,6 +21,8 @@ from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_kernels.errors import EdgeGruError
 
 OLDEST_OPSET = 7
+_MAX_LISTED = 16
+_WITHOUT_IT = "Save the model without that part, and compute it in your own code."
 _SPARE_NUMBERS, _COPIES_OF_WEIGHTS = 2**24, 12
 
 
@@ -45,6 +47,12 @@ class Program:
     @property
     def outputs(self) -> list[str]:
         return list(dict.fromkeys(output.name for output in self.model.graph.output))
+
+    @property
+    def way_forward(self) -> str:
+        """What a refusal advises."""
+        names = [*self.recurrent][:_MAX_LISTED] + ["..."] * (len(self.recurrent) > _MAX_LISTED)
+        return f"{s.ONE_LAYER} The names for --only are: {', '.join(names)}" if names else _WITHOUT_IT
 
     def inputs(self) -> list[Declared]:
         read = {name for node in self.nodes for name in names_read(node)} - set(self.constants)
@@ -71,7 +79,7 @@ class Program:
         if not dims or tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
             raise EdgeGruError(
                 f"The input '{entry.name}' of {self.path} is not an array of numbers with a stated shape. "
-                f"Make it one, or fix its value in the model. {s.refusals.WAY_FORWARD}"
+                f"Make it one, or fix its value in the model. {self.way_forward}"
             )
         return Declared(entry.name, dims, np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)))
 
@@ -87,10 +95,10 @@ def prepare(path: Path, model: onnx.ModelProto) -> Program:
     allowance = _SPARE_NUMBERS + _COPIES_OF_WEIGHTS * (
         sum(map(np.size, constants.values())) + _inline_size(model)
     )
-    outputs, budget, nodes = [output.name for output in model.graph.output], Budget(allowance), []
+    outputs, budget, nodes = [output.name for output in model.graph.output], s.Budget(allowance), []
     for node in needed(model.graph.node, outputs):
         if is_foldable(node) and all(name in constants for name in node.input if name):
-            with s.blame(layer_name(node)):
+            with s.blame(layer_name(node), _WITHOUT_IT):
                 results = fold(node, [constants.get(name) for name in node.input], opset, budget)
             constants.update(zip(node.output, results, strict=True))
         else:
@@ -121,15 +129,8 @@ def needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.output):
             kept.append(node)
-            wanted.update(filter(None, names_read(node)))
+            wanted.update(names_read(node))
     return kept[::-1]
-
-
-def names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """A subgraph may read any tensor around it."""
-    for inner in all_nodes([node]):
-        yield from inner.input
-        yield from (output.name for graph in subgraphs(inner) for output in graph.output)
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

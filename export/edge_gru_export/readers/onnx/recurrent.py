@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.cells import Function
 from edge_gru_export.graph.nodes import Node
-from edge_gru_export.readers.onnx.call import Call, Rules, stored
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.maths_rules import ACTIVATIONS
-from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.readers.onnx.operator_call import OperatorCall
+from edge_gru_export.tracing import Operand, Symbolic, Unsupported, stored
 from edge_gru_export.tracing.broadcast import name_axes
 from edge_gru_export.tracing.tensor import constant_tensor
 from edge_gru_kernels.errors import EdgeGruError
@@ -40,7 +40,6 @@ _ACTIVATIONS = {name.lower(): entry for name, entry in ACTIVATIONS.items()} | {
 
 
 def _recurrent(
-    call: Call,
     x: Operand,
     weight: Operand,
     recurrent_weight: Operand,
@@ -50,6 +49,7 @@ def _recurrent(
     initial_c: Operand | None = None,
     peepholes: Operand | None = None,
     *,
+    call: OperatorCall,
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
@@ -94,7 +94,7 @@ def _recurrent(
     return [s.stack(outputs, 1 + layout), *(s.stack(states, layout) for states in zip(*finals, strict=True))]
 
 
-def _time_first(call: Call, x: Operand, layout: int) -> Symbolic:
+def _time_first(call: OperatorCall, x: Operand, layout: int) -> Symbolic:
     if not isinstance(x, Symbolic):  # a decoder may be fed zeros
         x = name_axes(constant_tensor(x, call.run), {1 - layout: BATCH} if call.run.batch > 1 else {})
     return x.transpose(0, 1) if layout else x
@@ -125,18 +125,12 @@ def _functions(
         yield None if is_usual else _function(ours, settings, bound)
 
 
-def _function(kind: str, settings: Sequence[float], clip: float | None) -> Function:
-    alpha, beta, *_ = *settings, None, None
-
+def _function(kind: str, settings: Sequence[Any], clip: float | None) -> Function:
     def apply(x: Node) -> Node:
         x = x if clip is None else layers.clip(x, -clip, clip)
-        if kind == "affine":
-            return layers.affine(x, settings[0], settings[1])
-        if kind == "scaled_tanh":
-            return layers.affine(layers.activation(layers.affine(x, settings[1]), "tanh"), settings[0])
-        return layers.activation(x, kind, alpha, beta)
+        return layers.affine(x, *settings) if kind == "affine" else layers.activation(x, kind, *settings)
 
     return apply
 
 
-RULES: Rules = dict.fromkeys(_KINDS, _recurrent)
+RULES: dict[str, s.Rule] = dict.fromkeys(_KINDS, _recurrent)

@@ -17,10 +17,10 @@ from torch.overrides import TorchFunctionMode
 
 from edge_gru_export.graph.clocks import is_sequence
 from edge_gru_export.graph.nodes import Node
-from edge_gru_export.readers.pytorch import layer_rules, maths_rules, shape_rules
-from edge_gru_export.readers.pytorch.call import Call
+from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_export.readers.pytorch.padding import counted_id
+from edge_gru_export.readers.pytorch.rules import follow_function
 from edge_gru_export.tracing import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.tracing.broadcast import name_axes
 from edge_gru_export.tracing.refusals import WAY_FORWARD
@@ -29,7 +29,6 @@ from edge_gru_export.tracing.tensor import MERGED, constant_tensor
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH
 
-RULES = shape_rules.rules | maths_rules.rules | layer_rules.rules
 _IN_PLACE = {"iadd", "isub", "imul", "idiv", "itruediv", "iand", "ior", "ipow"}
 _READS_VALUES = {"item", "bool", "int", "float", "index", "tolist", "numpy", "array", "equal", "allclose"}
 _CHECKS_FINITE = {"isnan", "isinf", "isfinite"}  # always the same, as the runtime refuses such inputs
@@ -39,7 +38,6 @@ _LENGTHS_FROM_DATA = (
     "uses lengths that were counted from the input's padding. Let forward() take them as a `lengths` "
     "argument, which becomes the model's."
 )
-_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,7 @@ class Tracer(TorchFunctionMode):
                 self.fatal = self._refused(layer, problem)
         else:
             from_floats = bool(tensors) and tensors[0].is_floating_point()
-            call = Call(function, layer, result, from_floats, self._roller)
+            call = FunctionCall(function, layer, result, from_floats, self._roller)
             refused = [value for value in followed if isinstance(value, Refused)]
             values = [min(refused, key=lambda r: r.progress)] if refused else self._follow(call, *given)
             self._record(call, produced, values, bool(live))
@@ -143,25 +141,19 @@ class Tracer(TorchFunctionMode):
             return False
         return total.flatten().tolist() in (lengths.tolist(), (lengths[0] - lengths).tolist())
 
-    def _follow(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    def _follow(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """What the call's results stand for."""
         site = (call.layer, _call_stack(inspect.currentframe()))
-        options = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
 
-        def attempt(args: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
-            if call.function not in RULES:
-                raise Unsupported(f"calls {call.function}()")
-            try:
-                return leaves(RULES[call.function](call, *args, **options))
-            except (TypeError, ValueError, AttributeError, IndexError) as error:
-                raise Unsupported(f"calls {call.function}() with arguments of an unusual kind") from error
+        def attempt(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+            return leaves(follow_function(call, args, kwargs))
 
         try:
-            values = attempt(args, options) if call.function in _JOINS else []
-            is_rolled = values and is_sequence(values[0].node.clock) and len(leaves((args, options))) > 3
+            values = attempt(args, kwargs) if call.function in _JOINS else []
+            is_rolled = values and is_sequence(values[0].node.clock) and len(leaves((args, kwargs))) > 3
             if (site, 0) not in self._results and not is_rolled:
-                values = attempt(*mapped(self._after_loop, (args, options)))
-            values = values or attempt(args, options)
+                values = attempt(*mapped(self._after_loop, (args, kwargs)))
+            values = values or attempt(args, kwargs)
         except (Unsupported, EdgeGruError) as problem:
             return [self._refused(call.layer, problem)]
         for position, value in enumerate(values):
@@ -171,7 +163,7 @@ class Tracer(TorchFunctionMode):
                 results.append(value.node)
         return values
 
-    def _record(self, call: Call, produced: Sequence[Tensor], values: list[Any], live: bool) -> None:
+    def _record(self, call: FunctionCall, produced: Sequence[Tensor], values: list[Any], live: bool) -> None:
         self.progress += live and isinstance(values[0], Symbolic)
         for tensor, value in zip(produced, values * len(produced), strict=False):
             if isinstance(value, Symbolic) and not _has_shape(value, tensor):

@@ -367,7 +367,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("cause", REFUSED)
 def test_what_cannot_be_run_is_refused_by_name(cause, tmp_path):
-    with pytest.raises(EdgeGruError, match=rf"Layer .*{cause}.*torch\.convert.*--only are: gru"):
+    with pytest.raises(EdgeGruError, match=rf"Layer .*{cause}.*--only are: gru"):
         read_graph(from_torch(REFUSED[cause](), [noise(2, 9, 3)], tmp_path))
 
 

@@ -59,7 +59,5 @@ def test_each_gru_of_gtcrn_meets_the_floors(place, shared, tmp_path):
 
 
 def test_the_whole_of_gtcrn_is_refused_with_a_way_forward(shared):
-    with pytest.raises(
-        edge_gru.EdgeGruError, match=r"Layer '.*--only.*edge_gru\.torch\.convert.*GRU_153, GRU_343"
-    ):
+    with pytest.raises(edge_gru.EdgeGruError, match=r"Layer '.*--only.*GRU_153, GRU_343"):
         read_graph(shared / "models" / "gtcrn" / "gtcrn_simple.onnx")

@@ -183,7 +183,7 @@ def test_other_float_types_are_read(kind, tmp_path):
 
 REFUSED = {
     "activation ThresholdedRelu": ("GRU", [], {"activations": ["Sigmoid", "ThresholdedRelu"]}),
-    "attribute output_sequence": ("GRU", [], {"output_sequence": 1}),
+    "setting output_sequence": ("GRU", [], {"output_sequence": 1}),
     "sequence_lens that are not an input": ("GRU", [np.array([5, 2], np.int32)], {}),
     "differs along the batch axis": ("GRU", ["", noise(1, 2, 4)], {}),
     "input_forget": ("LSTM", [], {"input_forget": 1}),

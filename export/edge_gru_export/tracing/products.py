@@ -1,0 +1,103 @@
+"""Products of a tensor with weights, or with another tensor."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_gru_export.graph import layers
+from edge_gru_export.tracing.maths import add, elementwise, multiply
+from edge_gru_export.tracing.refusals import Unsupported
+from edge_gru_export.tracing.statistics import reduce
+from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, over_features, stored
+
+
+def linear(x: Symbolic, weight: Operand, bias: Operand | None = None, name: str = "") -> Symbolic:
+    """Along the last axis. `weight` is (outputs, inputs)."""
+    matrix, shift = layers.floats(stored(weight)), None if bias is None else stored(bias)
+    order = np.argsort(x.columns, None)
+    whole = x.columns.size == x.axes[-1] == x.node.width == len(np.unique(x.columns))
+    if whole and (np.diff(order) != 1).any():  # a permutation costs nothing once it is in the weights
+        x, matrix = x.holding(x.node), matrix[:, order]
+    return over_features(x, [-1], lambda node: layers.dense(node, matrix, shift, name), "multiplies")
+
+
+def matmul(left: Operand, right: Operand, name: str = "") -> Symbolic:
+    """NumPy's matmul, with a constant on either side or between two tensors."""
+    if isinstance(left, Symbolic) and not isinstance(right, Symbolic) and right.ndim == 2:
+        return linear(left, right.T, None, name)
+    first, second = "ij"[-min(left.ndim, 2) :], "jk"[: min(right.ndim, 2)]
+    return einsum(f"...{first},...{second}->...{first[:-1]}{second[1:]}", [left, right], name)
+
+
+def add_product(
+    left: Operand, right: Operand, term: Operand | None, alpha: float = 1, beta: float = 1, name: str = ""
+) -> Operand:
+    """alpha * left @ right + beta * term."""
+    is_data = isinstance(left, Symbolic) or isinstance(right, Symbolic)
+    product = multiply(matmul(left, right, name) if is_data else stored(left) @ stored(right), alpha)
+    return product if term is None else add(product, multiply(term, beta))
+
+
+def einsum(equation: str, operands: Sequence[Operand], name: str = "") -> Symbolic:
+    terms, result = _subscripts(equation, [operand.ndim for operand in operands])
+    if len(operands) > 2 or any(len(set(term)) != len(term) for term in terms):
+        raise Unsupported(f"computes the product '{equation}'")
+    if any(map(_is_data, operands)):  # constants that were repeated for each sequence are weights again
+        operands = [x if _is_data(x) else stored(x) for x in operands]
+    pairs = sorted(zip(operands, terms, strict=True), key=lambda pair: not isinstance(pair[0], Symbolic))
+    x, labels = pairs[0]
+    assert isinstance(x, Symbolic)
+    for other, others in pairs[1:]:
+        x, labels = _product(x, labels, other, others, result, name)
+    x = reduce(x, "sum", [place for place, label in enumerate(labels) if label not in result], name=name)
+    kept = [label for label in labels if label in result]
+    return x.permute([kept.index(label) for label in result])
+
+
+def _is_data(x: Operand) -> bool:
+    return isinstance(x, Symbolic) and x.node.clock is not None
+
+
+def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """Each operand's labels and the result's, with any ellipsis spelled out."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    terms = given.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    spelled = [term.replace("...", spare[:count][::-1]) for term, count in zip(terms, hidden, strict=True)]
+    return spelled, result.replace("...", spare[: max(hidden)][::-1])
+
+
+def _product(
+    x: Symbolic, labels: str, other: Operand, others: str, result: str, name: str
+) -> tuple[Symbolic, str]:
+    """The product of two operands, and its labels. What is left to sum is the caller's to sum."""
+    fresh = "".join(label for label in others if label not in labels)
+    summed = "".join(label for label in others if label in labels and label not in result)
+    if not isinstance(other, Symbolic) and summed:
+        shared = [place for place, label in enumerate(others) if label not in fresh + summed]
+        first = other[tuple(slice(1) if place in shared else slice(None) for place in range(other.ndim))]
+        if (other == first).all():  # one matrix, perhaps repeated for each sequence
+            weight = np.einsum(f"{others}->{fresh}{summed}", first)
+            sizes = weight.shape[: len(fresh)]
+            kept = "".join(label for label in labels if label not in summed)
+            for label in summed:
+                x = along_features(x, labels.index(label), "multiplies")
+            x = x.permute([labels.index(label) for label in kept + summed])
+            leading = x.shape[: len(kept)]
+            y = linear(x.reshape((*leading, -1)), weight.reshape(math.prod(sizes), -1), None, name)
+            return y.reshape(leading + sizes), kept + fresh
+    every = labels + fresh
+    return elementwise("multiply", _spread(x, labels, every), _spread(other, others, every), name), every
+
+
+def _spread(x: Operand, labels: str, every: str) -> Operand:
+    order = [labels.index(label) for label in every if label in labels]
+    shape = [x.shape[labels.index(label)] if label in labels else 1 for label in every]
+    return (x.permute(order) if isinstance(x, Symbolic) else x.transpose(order)).reshape(shape)
