@@ -352,7 +352,7 @@ def test_the_graph_is_as_lean_as_the_modules_own(opset, tmp_path):
 
 
 REFUSED = {
-    r"'odd' \(Conv\) slides along 2 axes": lambda: Net(
+    r"'odd' \(Conv\) is a Conv2d that slides": lambda: Net(
         lambda m, x: m.odd(m.steps(x)[:, None]), odd=nn.Conv2d(1, 2, 2)
     ),
     r"'odd' \(ConvTranspose\)": lambda: Net(
