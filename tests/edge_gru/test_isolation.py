@@ -15,7 +15,8 @@ import sys
 class BaseInstall:
     def find_spec(self, name, path, target=None):
         top = name.partition(".")[0]
-        base = {"numpy", "cffi", "_cffi_backend", "pycparser", "click", "colorama", *sys.stdlib_module_names}
+        base = {"numpy", "cffi", "_cffi_backend", "pycparser", "click", "colorama", "jinja2", "markupsafe",
+                *sys.stdlib_module_names}
         if top not in base and not top.startswith(("edge_gru", "_sysconfig")):
             raise ModuleNotFoundError(f"No module named '{name}'", name=name)
 

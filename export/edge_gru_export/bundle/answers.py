@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.bundle.text import Fields, hexadecimal, initializer
+from edge_gru_export.bundle.text import Fields
 from edge_gru_export.writer.container import parameters_of
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.calls import Call, edge_of, refusal
@@ -49,8 +49,8 @@ def with_known_answers(model: Model, fields: Fields) -> Fields:
             "room": max(rows.size, 1),
             "numbers": rows.size,
             "exponent": exponent,
-            "float_bits": hexadecimal(rows.tobytes() or bytes(4)),
-            "integers": initializer(integers.ravel().tolist() or [0]),
+            "float_bytes": rows.tobytes() or bytes(4),
+            "integers": integers.ravel().tolist() or [0],
         }
         for port, rows, (integers, exponent) in zip(
             fields["inputs"] + fields["outputs"], floats + expected, inputs + outputs, strict=True

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from edge_gru_export.bundle.targets import Target
-from edge_gru_export.bundle.text import Fields, in_comment
+from edge_gru_export.bundle.text import Fields
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
+from edge_gru_kernels.ports import Port
 
 _USUAL_MAX_STEPS = 128
 _MOST_BYTES = 2**30  # of scratch, which a static array must hold
@@ -74,42 +76,32 @@ def _round_up(count: int, multiple: int) -> int:
 
 
 def describe(model: Model, name: str, steps: int) -> Fields:
+    """What the templates know of a model. An `id` is the name of a C parameter."""
     runtime = model.runtime
-    inputs, outputs = _ports(model, "x", "INPUT"), _ports(model, "y", "OUTPUT")
-    # Inputs that advance together share one count of steps.
+    inputs = _ports(model.inputs, "x", f"{name.upper()}_INPUT")
+    outputs = _ports(model.outputs, "y", f"{name.upper()}_OUTPUT")
+    # Inputs that advance together share one count of steps, which is named after the first of them.
+    clocks = {at: runtime.handle.ports[at].clock for at, port in enumerate(model.inputs) if port.is_sequence}
     counts: dict[int, dict[str, Any]] = {}
-    for index, fields in enumerate(inputs):
-        if fields["is_sequence"]:
-            count = {
-                "count": f"{fields['id']}_steps",
-                "required": runtime.required_steps(index),
-                "first": index,
-                "first_id": fields["id"],
-            }
-            fields["count"] = counts.setdefault(runtime.handle.ports[index].clock, count)["count"]
-    if len(counts) == 1:
-        for fields in (*inputs, *counts.values()):
-            fields["count"] = "steps" if fields["count"] != 1 else 1
+    for index, clock in clocks.items():
+        count = "steps" if len(set(clocks.values())) == 1 else f"{inputs[index]['id']}_steps"
+        counts.setdefault(clock, {"id": count, "required": runtime.required_steps(index), "first": index})
+        inputs[index]["count"] = counts[clock]["id"]
     for index, fields in enumerate(outputs):
         fields["most_steps"] = runtime.output_steps(index, steps)
-    grus = [
-        (start, entry["width"])
-        for entry in runtime.manifest["states"]
-        for start in entry["offsets"]
-        if not entry["delay"]
-    ]
     return {
-        "grus": [{"number": n, "start": start, "width": width} for n, (start, width) in enumerate(grus)],
         "name": name,
         "NAME": name.upper(),
         "inputs": inputs,
         "outputs": outputs,
-        "first_output": outputs[0]["id"],
         "counts": list(counts.values()),
-        "input_count": len(inputs),
-        "output_count": len(outputs),
+        "grus": [
+            {"start": start, "width": entry["width"]}
+            for entry in runtime.manifest["states"]
+            for start in entry["offsets"]
+            if not entry["delay"]
+        ],
         "streams": not model.stream_obstacle,
-        "verb": "run" if model.stream_obstacle else "feed",
         "max_steps": steps,
         "classes": len(model.classes or ()),
         "vocab": len(model.vocab or ()),
@@ -117,18 +109,16 @@ def describe(model: Model, name: str, steps: int) -> Fields:
     }
 
 
-def _ports(model: Model, letter: str, macro: str) -> list[dict[str, Any]]:
-    ports = model.inputs if macro == "INPUT" else model.outputs
+def _ports(ports: Sequence[Port], letter: str, macro: str) -> list[dict[str, Any]]:
     return [
         {
-            "index": index,
             "id": letter + str(index) * (len(ports) > 1),
-            "PORT": macro + str(index) * (len(ports) > 1),
-            "label": in_comment(port.name),
+            "macro": macro + str(index) * (len(ports) > 1),
+            "name": port.name,
             "type": "int32_t" if port.tokens else "float",
             "width": port.width,
             "tokens": port.tokens,
-            "is_sequence": int(port.is_sequence),
+            "is_sequence": port.is_sequence,
             "count": 1,
         }
         for index, port in enumerate(ports)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from edge_gru_export.bundle.answers import with_known_answers
@@ -12,7 +12,7 @@ from edge_gru_export.bundle.folder import Folder
 from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, paired
 from edge_gru_export.bundle.interface import describe, longest_call, require_room_for_windows
 from edge_gru_export.bundle.targets import TARGETS, TEMPLATES
-from edge_gru_export.bundle.text import Fields, c_name, hexadecimal, render
+from edge_gru_export.bundle.text import Fields, c_name, render
 from edge_gru_kernels import c_sources
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
@@ -49,10 +49,10 @@ def write_bundle(
     """Writes a model as C. Others that the folder holds stay there, and share its runtime."""
     if model.record.get("forward_assumed"):
         layers = model.record["read"]["layers"]
-        confirm = f"If it is right, export again with --layers {layers}. " if layers else ""
+        confirm = f", or with --layers {layers} if that is right" if layers else ""
         raise EdgeGruError(
             f"The forward pass of {model.runtime.origin} is a guess, which must not reach firmware:\n\n"
-            f"{model.record['forward']}\n\n{confirm}`edge-gru inspect` shows how to confirm or correct it."
+            f"{model.record['forward']}\n\nExport again with --model{confirm}."
         )
     require_room_for_windows(model, longest_call(model, max_steps))
     return write_sources(model, Path(folder), name, all_ops, max_steps)
@@ -84,9 +84,8 @@ def _model_fields(model: Model, name: str, steps: int, all_ops: bool) -> Fields:
     return {
         **with_known_answers(model, describe(model, name, steps)),
         "all_ops": all_ops,
-        "file_bytes": len(image),
-        "words": hexadecimal(image),
-        "paired_words": hexadecimal(paired(image)),
+        "image": image,
+        "paired_image": paired(image),
     }
 
 
@@ -98,25 +97,14 @@ def _runtime_files(models: Mapping[str, int]) -> dict[str, bytes]:
     operations = 0
     for used in models.values():
         operations |= used
-    fields = {
-        "operations": f"{operations:#x}",
-        "names": [{"name": name} for name in operation_names(operations)],
-    }
+    fields = {"operations": operations, "names": operation_names(operations)}
     files = {f"runtime/{name}": path.read_bytes() for name, path in c_sources.FILES.items()}
     return {**files, "runtime/egru_config.h": render("egru_config.h", fields).encode()}
 
 
 def _build_files(models: Mapping[str, int], newest: Fields) -> dict[str, bytes]:
-    targets = [
-        {"target": name, **{key: str(value).format(boards="boards") for key, value in asdict(target).items()}}
-        for name, target in TARGETS.items()
-    ]
-    fields = {
-        **newest,
-        "models": [{"model": name} for name in sorted(models)],
-        "sources": [{"source": path.name} for path in c_sources.SOURCES],
-        "targets": targets,
-    }
+    sources = [path.name for path in c_sources.SOURCES]
+    fields = {**newest, "models": sorted(models), "sources": sources, "targets": TARGETS}
     return {
         **{name: render(name, fields).encode() for name in ("Makefile", "CMakeLists.txt", "README.md")},
         **{f"boards/{name}": (TEMPLATES / name).read_bytes() for name in _BOARD_FILES},

@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
+
+import jinja2
 
 from edge_gru_export.bundle.targets import TEMPLATES
 from edge_gru_kernels.errors import EdgeGruError
 
 Fields = Mapping[str, Any]
 
-_LONE_MARK = re.compile(r"^ *(\{\{[#^/]\w+\}\})\n", re.MULTILINE)
-_MARK = re.compile(r"\{\{([#^])(\w+)\}\}(.*?)\{\{/\2\}\}|\{\{(\w+)\}\}", re.DOTALL)
 _LONGEST_NAME = 48
 # NAME.h must not hide a header of the C library, nor NAME_load be one of the runtime's functions.
 _RESERVED = re.compile(
@@ -25,21 +26,20 @@ _RESERVED = re.compile(
 
 
 def render(template: str, fields: Fields) -> str:
-    """{{x}} is a field. {{#x}}...{{/x}} stands if x is true, or once for each item; {{^x}} if x is false."""
-    return _fill(_LONE_MARK.sub(r"\1", (TEMPLATES / f"{template}.in").read_text("utf-8")), fields)
+    return _templates().get_template(f"{template}.in").render(fields)
 
 
-def _fill(text: str, fields: Fields) -> str:
-    def replace(mark: re.Match[str]) -> str:
-        kind, section, body, field = mark.groups()
-        if field:
-            return str(fields[field])
-        value = fields[section]
-        if kind == "#" and isinstance(value, list):
-            return "".join(_fill(body, {**fields, **item}) for item in value)
-        return _fill(body, fields) if bool(value) == (kind == "#") else ""
-
-    return _MARK.sub(replace, text)
+@cache
+def _templates() -> jinja2.Environment:
+    """Nothing is escaped: a user's text gets in only as a `c_name`, or through `in_comment`."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(in_comment=in_comment, initializer=initializer, hexadecimal=hexadecimal)
+    return templates
 
 
 def is_c_name(name: str) -> bool:

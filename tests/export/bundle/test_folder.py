@@ -171,4 +171,4 @@ def test_a_length_that_no_window_fits(tmp_path):
 def test_it_needs_only_the_base_install():
     code = "import sys, edge_gru_export.bundle; print(*{name.split('.')[0] for name in sys.modules})"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "onnx", "onnxruntime", "jinja2", "rich"}.intersection(modules)
+    assert not {"torch", "onnx", "onnxruntime", "matplotlib", "rich"}.intersection(modules)
