@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -41,9 +42,13 @@ class Output:
     def array(self) -> NDArray[np.float32]:
         return self.port.from_rows(self.rows, self.inputs.batched)
 
+    @cached_property
+    def real_steps(self) -> NDArray[np.bool_]:
+        return real_output_steps(self.rows, self.port.is_sequence, self.inputs.samples)
+
     def predictions(self) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float32]]]:
-        """Blocks of the real steps' places, as sequence and step or sequence alone, and their values."""
-        places = np.argwhere(real_output_steps(self.rows, self.port.is_sequence, self.inputs.samples))
+        """Blocks of places and their values: each real step, or else each sequence, be it empty or not."""
+        places = np.argwhere(self.real_steps | (not self.port.is_sequence))
         for block in _blocks(places, self.port.width):
             yield block[:, : 1 + self.port.is_sequence], self.rows[block[:, 0], block[:, 1]]
 
@@ -59,8 +64,12 @@ def predict(model: Model, inputs: Inputs, threads: int, progress: Progress) -> l
 
 
 def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[list[int], Ranking]]:
-    """Each prediction's place, and its `top` names. A single output is the second name's share."""
-    forms = {metrics.output_form(values) for _, values in output.predictions()}
+    """Each prediction's place, and its `top` names, of which an empty sequence has none.
+
+    A single output is the second name's share.
+    """
+    blocks = _blocks(output.rows[output.real_steps], output.port.width)
+    forms = {metrics.output_form(values) for values in blocks}
     form: metrics.Form = "logits" if "logits" in forms else "probabilities"
     for places, values in output.predictions():
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
@@ -68,7 +77,8 @@ def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[l
         order = scores.argmax(1)[:, None] if top == 1 else np.argsort(-scores, axis=1, kind="stable")[:, :top]
         shares = np.take_along_axis(probabilities, order, 1)
         for place, best, share in zip(places.tolist(), order.tolist(), shares.tolist(), strict=True):
-            yield place, [(names[index], chance) for index, chance in zip(best, share, strict=True)]
+            ranking = [(names[index], chance) for index, chance in zip(best, share, strict=True)]
+            yield place, ranking if output.port.is_sequence or output.real_steps[place[0], 0] else []
 
 
 def plain_csv(output: Output) -> Iterator[str]:
@@ -90,7 +100,8 @@ def named_csv(output: Output, names: Sequence[str], top: int) -> Iterator[str]:
     columns = [numbered(word, rank) for rank in range(top) for word in ("class", "probability")]
     yield ",".join(output.place_names + columns) + "\n"
     lines = (
-        ",".join([*map(str, place), *(f"{name},{share:.6g}" for name, share in ranking)]) + "\n"
+        ",".join([*map(str, place), *([f"{name},{share:.6g}" for name, share in ranking] or [","] * top)])
+        + "\n"
         for place, ranking in rankings(output, [_text_cell(name) for name in names], top)
     )
     while block := "".join(itertools.islice(lines, _TEXT_VALUES // top + 1)):

@@ -11,6 +11,7 @@ import click
 
 from edge_gru.api.models import BATCHES
 from edge_gru.api.reference import Reference
+from edge_gru.data.selection import RowOrder
 from edge_gru_export.measure.metrics import Metric
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -87,5 +88,10 @@ selection = together(
         "--decimal",
         type=click.Choice([".", ","]),
         help="The decimal mark, where a CSV file does not show it.",
+    ),
+    click.option(
+        "--row-order",
+        type=click.Choice(get_args(RowOrder)),
+        help="How to take a CSV file's rows, where its dates do not run forwards.",
     ),
 )

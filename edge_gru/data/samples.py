@@ -91,7 +91,7 @@ def text_inputs(lines: Sequence[str], signature: Signature, selection: Selection
     rows, lengths = encode(lines, signature.vocab, signature.inputs[0])
     if signature.padding_id is not None:  # the text may spell the padding out
         rows[np.arange(rows.shape[1]) >= lengths[:, None]] = signature.padding_id
-        lengths = counted_lengths(rows, signature.padding_id)
+        lengths = np.minimum(lengths, counted_lengths(rows, signature.padding_id))
     ragged = lengths if (lengths < rows.shape[1]).any() else None
     return _windowed(Inputs(Samples((rows,), ragged), len(rows) > 1), selection)
 
@@ -159,18 +159,24 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
     if len(signature.inputs) > 1:
         raise EdgeGruError(f"The model has several inputs, and {path} holds one. Save x, x_1, ... as .npz.")
     if kind == "text" and signature.vocab and path.suffix.lower() not in (".csv", ".tsv"):
-        return text_inputs(files.read_text(path, limits.TABLE_BYTES).split("\n"), signature, selection)
+        lines = files.read_text(path, limits.TABLE_BYTES).split("\n")
+        while lines and not lines[-1].strip():
+            lines.pop()
+        return text_inputs(lines, signature, selection)
     values: NDArray[Any]
+    takes_ids = bool(port.tokens) and port.width == 1
     if kind == "audio":
         values, rate = read_audio(path, signature.sample_rate)
         values = _chosen(values, selection)
         found = f"{values.shape[1]} channel(s)"
     else:
-        table = read_table(path, selection, port.width, signature.columns or ())
+        width = 0 if takes_ids else port.width
+        table = read_table(path, selection, width, signature.columns or (), takes_ids or not port.is_sequence)
+        selection = replace(selection, row_order=None)
         values = table.values
         columns = table.names if table.is_named and len(table.names) == port.width else None
         found = f"{len(table.names)} column(s) of numbers ({', '.join(table.names[:24])})"
-    if port.tokens and port.width == 1 and values.shape[1] > 1:  # a sequence of ids on each row
+    if takes_ids and values.shape[1] > 1:  # a sequence of ids on each row
         rows = values[..., None]
     elif values.shape[1] == port.width:
         rows = values[None] if port.is_sequence else values[:, None]
@@ -218,6 +224,8 @@ def _chosen(array: NDArray[Any], selection: Selection) -> NDArray[Any]:
 
 
 def _windowed(inputs: Inputs, selection: Selection) -> Inputs:
+    if selection.row_order == "reversed":
+        raise EdgeGruError("--row-order turns round the rows of a CSV file, and this is none. Leave it out.")
     if selection.window is None:
         return inputs
     if inputs.samples.lengths is not None or len(inputs.samples.inputs) > 1:

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from edge_gru.data import files, limits
 from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
 from edge_gru.data.samples import as_array
-from edge_gru.data.selection import Decimal
+from edge_gru.data.scalers import is_pickle, is_scaler, read_pickle, scaler_fields
+from edge_gru.data.selection import Decimal, loosely
 from edge_gru.data.table import find_delimiter, split_rows
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
@@ -27,9 +28,14 @@ _SPELLINGS = {
     "variance": ("var", "variance"),
     "min": ("min", "minimum", "data_min"),
     "max": ("max", "maximum", "data_max"),
+    "max_abs": ("max_abs",),
+    "feature_range": ("feature_range",),
+    "centres": ("with_mean", "with_centering"),
+    "scales": ("with_std", "with_scaling"),
+    "bends": ("clip", "log", "log1p", "log_transform", "lambdas", "quantiles"),
 }
 _STATISTICS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-_NAME_LISTS = ("features", "feature_names", "feature_cols", "columns", "cols", "names")
+_NAME_LISTS = ("features", "feature_names", "feature_cols", "feature_names_in_", "columns", "cols", "names")
 _FAR = 5  # standard deviations
 _REMEDY = 'Give {"mean": [...], "std": [...]} as JSON or .npz, or a CSV file with rows named mean and std.'
 
@@ -50,8 +56,8 @@ def load_scaling(
     source = str(given) if isinstance(given, str | os.PathLike) else "normalize"
     if isinstance(given, str | os.PathLike):
         given = _read(Path(given), decimal)
-    elif hasattr(given, "scale_"):
-        given = _scaler(given)
+    elif is_scaler(given):
+        given = scaler_fields(given)
     try:
         given = _by_statistic(given)
         names = _feature_names(given, source)
@@ -68,14 +74,12 @@ def load_scaling(
     labels = [str(name).strip() for name in names]
     if len(set(labels)) != width or any(not label or is_meant_as_number(label) for label in labels):
         labels = []
-    if columns and sorted(labels) == sorted(columns) and labels != list(columns):
+    ours, theirs = list(map(loosely, labels)), list(map(loosely, columns))
+    if set(ours) & set(theirs) and ours != theirs:
         raise EdgeGruError(
-            f"{source} lists the features in another order than the data's ({', '.join(columns)}). "
+            f"{source} lists other features ({', '.join(labels)}), or in another order, than the data "
+            f"({', '.join(columns)}). "
             "Put both in the order of the model's inputs; --columns does that for the data."
-        )
-    if isinstance(given, Mapping) and {"mean", "std", "min", "max"} <= set(map(_statistic, given)):
-        raise EdgeGruError(
-            f"{source} has both mean and std, and min and max. Keep the two that training used."
         )
     return Scaling(np.resize(mean, width), np.resize(std, width), labels)
 
@@ -98,6 +102,8 @@ def scaled_already(samples: Samples, mean: ArrayLike, std: ArrayLike) -> str | N
 
 
 def _read(path: Path, decimal: Decimal | None) -> object:
+    if is_pickle(path):
+        return read_pickle(path)
     kind = files.file_kind(path)
     if kind == "npz":
         return files.read_npz(path)
@@ -145,18 +151,6 @@ def _names_among(lines: Iterable[list[str]]) -> dict[str, Any]:
     return {}
 
 
-def _scaler(scaler: Any) -> dict[str, Any]:
-    names = {"features": getattr(scaler, "feature_names_in_", ())}
-    if hasattr(scaler, "min_"):  # MinMaxScaler computes x * scale_ + min_
-        return {"mean": -scaler.min_ / scaler.scale_, "std": 1 / scaler.scale_, **names}
-    centre = scaler.mean_ if getattr(scaler, "with_mean", False) else getattr(scaler, "center_", None)
-    return {
-        "mean": 0 if centre is None else centre,
-        "std": 1 if scaler.scale_ is None else scaler.scale_,
-        **names,
-    }
-
-
 def _statistic(name: object) -> str | None:
     return _STATISTICS.get("_".join(str(name).lower().split()).strip("_:="))
 
@@ -169,9 +163,8 @@ def _by_statistic(given: object) -> object:
         return given
     if not all(isinstance(entry, Mapping) for entry in given.values()):
         return given
-    return {
-        key: {name: entry.get(key) for name, entry in given.items()} for key in next(iter(given.values()))
-    }
+    keys = dict.fromkeys(key for entry in given.values() for key in entry)
+    return {key: {name: entry.get(key) for name, entry in given.items()} for key in keys}
 
 
 def _feature_names(given: object, source: str) -> list[Any]:
@@ -187,19 +180,47 @@ def _feature_names(given: object, source: str) -> list[Any]:
 
 def _named(given: Mapping[Any, Any], features: list[Any], source: str) -> tuple[Vector, Vector]:
     found: dict[str, Vector] = {}
-    for key in filter(_statistic, given):
+    for key in (key for key in given if _statistic(key) and given[key] is not None):
         name, vector = str(_statistic(key)), _vector(given[key], features)
+        if key == "min_" and "scale_" in given:
+            name = "offset"  # MinMaxScaler computes x * scale_ + min_
+        if name == "bends" and vector.any():
+            raise EdgeGruError(
+                f"{source} has `{key}`, and a model can store only (x - mean) / std. Leave --normalize out "
+                "and scale the inputs yourself, or do that step in the module's forward()."
+            )
         if not np.array_equal(found.setdefault(name, vector), vector, equal_nan=True):
             raise EdgeGruError(f"{source} gives the {name} twice, differently ('{key}'). {_REMEDY}")
-    if "mean" in found:
-        for name in ("std", "scale", "variance"):
-            if name in found:
-                return found["mean"], np.sqrt(found[name]) if name == "variance" else found[name]
-    if "min" in found and "max" in found:
-        low, high = _vector(given.get("feature_range", (0, 1)), [])
-        std = (found["max"] - found["min"]) / (high - low)
-        return found["min"] - low * std, std
-    raise EdgeGruError(f"{source} names no mean and std; it has: {', '.join(map(str, given))}. {_REMEDY}")
+    if "offset" in found:
+        return -found["offset"] / found["scale"], 1 / found["scale"]
+    if "max_abs" in found:
+        return np.zeros(1), found.get("scale", found["max_abs"])
+    ways = [way for way in (_standard(found), _min_max(found)) if way]
+    if len(ways) > 1:
+        raise EdgeGruError(
+            f"{source} has both mean and std, and min and max. Keep the two that training used."
+        )
+    if not ways:
+        raise EdgeGruError(f"{source} names no mean and std; it has: {', '.join(map(str, given))}. {_REMEDY}")
+    return ways[0]
+
+
+def _standard(found: Mapping[str, Vector]) -> tuple[Vector, Vector] | None:
+    """scikit-learn keeps a mean even where it was told not to subtract one."""
+    mean = found.get("mean") if np.all(found.get("centres", True)) else np.zeros(1)
+    std = found.get("std", found.get("scale", np.sqrt(found["variance"]) if "variance" in found else None))
+    std = std if np.all(found.get("scales", True)) else np.ones(1)
+    return None if mean is None or std is None else (mean, std)
+
+
+def _min_max(found: Mapping[str, Vector]) -> tuple[Vector, Vector] | None:
+    if "min" not in found or "max" not in found:
+        return None
+    low, high = found.get("feature_range", (0, 1))
+    std = (found["max"] - found["min"]) / (high - low)
+    if "scale" in found and "mean" not in found and not np.allclose(found["scale"] * std, 1):
+        return None  # it maps to some other range
+    return found["min"] - low * std, std
 
 
 def _unnamed(given: object, width: int, source: str) -> tuple[Vector, Vector]:

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from edge_gru_kernels.errors import EdgeGruError
 
 Columns = str | Sequence[str | int]
 Decimal = Literal[".", ","]
+RowOrder = Literal["file", "reversed"]
 
 _SPAN = re.compile(r"(\d+)(?:-(\d+))?")
 
@@ -27,6 +28,7 @@ class SelectionKeywords(TypedDict, total=False):
     window: int | None
     stride: int | None
     decimal: Decimal | None
+    row_order: RowOrder | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Selection:
     window: int | None = None
     stride: int | None = None  # by default, windows do not overlap
     decimal: Decimal | None = None  # for a CSV file that does not show which it uses
+    row_order: RowOrder | None = None  # for a CSV file whose dates do not run forwards
 
     def __post_init__(self) -> None:
         if self.stride is not None and self.window is None:
@@ -43,10 +46,21 @@ class Selection:
             raise EdgeGruError("--window and --stride count steps. Give at least 1.")
         if self.decimal not in (None, ".", ","):
             raise EdgeGruError(f"--decimal is '{self.decimal}'. Give a point or a comma.")
+        if self.row_order not in (None, *get_args(RowOrder)):
+            raise EdgeGruError(f"--row-order is '{self.row_order}'. Give 'file' or 'reversed'.")
 
     def places(self, count: int, headers: Sequence[Sequence[str]] = ()) -> list[int]:
         """The chosen columns, from 0, of a table with `count` columns under these header rows."""
-        return [place for column in self._listed() for place in _find(column, count, headers)]
+        listed = self._listed()
+        places = [place for column in listed for place in _find(column, count, headers)]
+        if all(column.isdecimal() and 1 <= int(column) <= count for column in listed):
+            for column, place in zip(listed, places, strict=True):
+                if int(column) != place + 1:
+                    raise EdgeGruError(
+                        f"--columns {column} could be a number from 1, or the name of column {place + 1}. "
+                        f"Give ranges, which count from 1: {column}-{column} or {place + 1}-{place + 1}."
+                    )
+        return places
 
     @property
     def has_names(self) -> bool:
@@ -58,15 +72,15 @@ class Selection:
         return [str(column).strip() for column in chosen]
 
     def or_known(self, known: Sequence[str], headers: Sequence[Sequence[str]]) -> Selection:
-        """Where no columns were chosen, the `known` names, unless the table has none of them."""
-        present = {_loosely(name) for header in headers for name in header}
-        missing = [name for name in known if _loosely(name) not in present]
-        if self.columns or len(missing) == len(known):
+        """Where no columns were chosen, the `known` names, unless the table names no columns."""
+        present = {loosely(name) for header in headers for name in header}
+        missing = [name for name in known if loosely(name) not in present]
+        if self.columns or not known or all(name.isdecimal() for name in present if name):
             return self
         if missing:
             raise EdgeGruError(
                 f"The model was exported with the columns {', '.join(known)}, and the data has no "
-                f"'{missing[0]}'. Rename its column, or choose them in that order with --columns."
+                f"'{missing[0]}'. Rename its column, or choose them all in that order with --columns."
             )
         return replace(self, columns=known)
 
@@ -85,7 +99,7 @@ class Selection:
 
 def _find(column: str, count: int, headers: Sequence[Sequence[str]]) -> range:
     span = _SPAN.fullmatch(column)
-    for spelling in (str.strip, _loosely):
+    for spelling in (str.strip, loosely):
         for header in headers:
             found = [place for place, name in enumerate(header[:count]) if spelling(name) == spelling(column)]
             if len(found) > 1:
@@ -98,5 +112,5 @@ def _find(column: str, count: int, headers: Sequence[Sequence[str]]) -> range:
     raise EdgeGruError(f"The data has no column '{column}'. Choose by number, from 1 to {count}{names}.")
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -20,12 +20,13 @@ def encode(lines: Sequence[str], vocab: Sequence[str], port: Port) -> tuple[NDAr
     """Rows and lengths, a sequence for each line: ids, or one-hot vectors for a model without an embedding.
 
     A vocabulary of single characters (markers such as <pad> aside) reads characters; another reads words.
+    A blank line is a sequence of no steps, so that each result stays on its own line's row.
     """
     ids = {unicodedata.normalize("NFC", token): index for index, token in reversed(list(enumerate(vocab)))}
     unknown = next((index for token, index in ids.items() if token.lower() in _UNKNOWN), None)
     by_character = all(len(token) <= 1 or token[0] + token[-1] in ("<>", "[]") for token in ids)
     sequences = []
-    for line in (unicodedata.normalize("NFC", line) for line in lines if line.strip()):
+    for line in (unicodedata.normalize("NFC", line) for line in lines):
         tokens = list(line if " " in ids else "".join(line.split())) if by_character else line.split()
         missing = [token for token in tokens if token not in ids]
         if missing and unknown is None:
@@ -49,5 +50,5 @@ def encode(lines: Sequence[str], vocab: Sequence[str], port: Port) -> tuple[NDAr
         if port.tokens:
             row[: len(sequence), 0] = sequence
         else:
-            row[np.arange(len(sequence)), np.array(sequence)] = 1
+            row[np.arange(len(sequence)), np.array(sequence, np.intp)] = 1
     return rows, lengths

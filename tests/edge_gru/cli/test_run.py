@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import edge_gru
-from front_door import AWKWARD_NAMES, cli, cli_json, refused
+from front_door import AWKWARD_NAMES, Net, cli, cli_json, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -51,6 +51,15 @@ def test_text_goes_through_the_vocabulary():
     best = [model.vocab[index] for index in model.run([0, 2, 4]).argmax(-1)]
     assert [each["top"][0]["class"] for each in predictions] == best
     assert "'nope'" in refused("run", "words.egru", "--text", "我 nope")
+
+
+def test_a_blank_line_keeps_its_row():
+    edge_gru.export(Net(tokens=3), "m.egru", vocab=["a", "b", "c"], classes=["x", "y", "z"])
+    Path("lines.txt").write_text("ab\n\nc\n\n")
+    _, first, blank, last = table(cli("run", "m.egru", "lines.txt").stdout)
+    assert (first[0], blank, last[0]) == ("0", ["1", "", ""], "2")
+    cli("run", "m.egru", "lines.txt", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy")[2], edge_gru.load("m.egru").run([2]))
 
 
 def test_audio_in_gives_audio_out():

@@ -65,7 +65,7 @@ def test_text_is_read_by_word_or_by_character(file):
     file.write_text("b a\r\n\r\nc\r\n")
     ids = Port("x", ("batch", "time"), tokens=3)
     words = load(file, ids, ["<unk>", "a", "bb"])
-    assert (words.inputs[0][..., 0].tolist(), words.lengths.tolist()) == ([[0, 1], [0, 0]], [2, 1])
+    assert (words.inputs[0][..., 0].tolist(), words.lengths.tolist()) == ([[0, 1], [0, 0], [0, 0]], [2, 0, 1])
     one_hot = load(file, Port("x", ("batch", "time", 4)), ["a", "b", "c", " "])
     assert one_hot.inputs[0][0].tolist() == np.eye(4)[[1, 3, 0]].tolist()
 

@@ -71,7 +71,7 @@ def test_names_that_do_not_line_up_with_the_cells_are_not_trusted(read, text, nu
     assert read(text, columns=numbers) == VALUES[:1]
 
 
-def test_known_names_pick_columns_unless_the_user_does_or_the_table_has_none(read):
+def test_known_names_pick_columns_unless_the_user_does_or_the_table_has_no_header(read):
     assert read(PLAIN, known=["temp", "load"]) == [row[::-1] for row in VALUES]
     assert read(PLAIN, known=["temp", "load"], columns="1-2") == VALUES
     assert read(SAVED["no header"], known=["temp", "load"]) == VALUES
@@ -98,6 +98,9 @@ def test_a_cell_that_is_no_number_is_named_wherever_it_is(read, cell, line):
     [
         ("load,temp\n", {}, "no numbers"),
         (PLAIN + "1,2,3\n", {}, "Line 5 .* 3 cells"),
+        ("0,1,2\n512,498,7\n", {}, "a header or data"),
+        ("load\n1.5\n\n2.5\n3.5\n", {}, "Line 3 .* is empty"),
+        ("day,a,b\nMon,1.5,2\nSubtotal,1.5,2\nTue,3.5,1\n", {}, "Line 3 .* total"),
         (PLAIN, {"columns": "wind"}, "by name: load, temp"),
         (PLAIN, {"columns": "0"}, "from 1 to 2"),
         ("a,a\n1.5,2\n", {"columns": "a"}, "Several columns"),

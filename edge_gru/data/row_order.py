@@ -1,0 +1,70 @@
+"""Tells from a table's dates whether its rows run forwards in time."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from edge_gru.data.columns import Column
+from edge_gru.data.numbers import MONTHS, is_date
+from edge_gru_kernels.errors import EdgeGruError
+
+Moment = Sequence[float]  # its largest unit first
+
+_CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?")
+# The places of the year, the month and the day, for each number of fields that a date may have.
+_FIELD_ORDERS = {0: [()], 1: [(0,)], 2: [(0, 1), (1, 0)], 3: [(0, 1, 2), (2, 1, 0), (2, 0, 1)]}
+_FEW_FALLS = 2  # such as at midnight, or where summer time ends
+
+
+def check_row_order(columns: Sequence[Column], path: Path) -> None:
+    """The first column of times that changes decides, by the reading of it that falls least."""
+    for column in columns:
+        moves = [_falls_and_rises(moments) for moments in _readings(column)]
+        falls, rises = min(moves, default=(0, 0))
+        if falls > _FEW_FALLS and rises > _FEW_FALLS and rises / 4 < falls < 4 * rises:
+            raise EdgeGruError(
+                f"The rows of {path} are not in the order of column {column.title}. Sort them, with one "
+                "series in a file, or give --row-order file to take them as they are."
+            )
+        if falls > rises:
+            raise EdgeGruError(
+                f"Column {column.title} of {path} has the newest row first. Give --row-order reversed to "
+                "start from the oldest, or --row-order file if the model was trained on them as they are."
+            )
+        if rises:
+            return
+
+
+def _falls_and_rises(moments: Sequence[Moment]) -> tuple[int, int]:
+    pairs = list(itertools.pairwise(map(tuple, moments)))
+    return sum(after < before for before, after in pairs), sum(after > before for before, after in pairs)
+
+
+def _readings(column: Column) -> Iterator[Sequence[Moment]]:
+    if column.numbers:
+        if column.is_unix_time or (column.runs_one_way and (column.is_named_time or column.words == "year")):
+            yield [[number] for number in column.numbers]
+        return
+    dates = [_fields(cell) for cell in column.cells if is_date(cell)]
+    sizes = {len(day) for day, _ in dates}
+    if 2 * len(dates) <= len(column.cells):
+        return
+    for order in _FIELD_ORDERS.get(min(sizes), ()):
+        days = [[day[place] for place in order] for day, _ in dates]
+        if all(max(day[1:], default=0) <= 31 and (len(day) < 3 or day[1] <= 12) for day in days):
+            yield [[*day, *time] for day, (_, time) in zip(days, dates, strict=True)]
+
+
+def _fields(cell: str) -> tuple[list[int], list[float]]:
+    """A date's numbers as they are written, and its time of day."""
+    cell, time = cell.lower(), []
+    if clock := _CLOCK.search(cell):
+        hour, minute, second, fraction, half = clock.groups("")
+        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+        time = [hours, int(minute), float(f"{second}.{fraction}0")]
+        cell = cell[: clock.start()] or cell[clock.end() :]
+    parts = re.findall("|".join([r"\d{1,4}", *MONTHS]), cell)[:3]
+    return [MONTHS.index(part) + 1 if part in MONTHS else int(part) for part in parts], time
