@@ -34,7 +34,7 @@ def is_pickle(path: Path) -> bool:
     if not path.is_file():
         return False
     with reading(path), path.open("rb") as file:
-        start = file.read(16)
+        start = file.read(64)
     return bool(re.match(_PICKLE, start)) or is_compressed(start)
 
 
