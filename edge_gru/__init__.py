@@ -20,14 +20,13 @@ if TYPE_CHECKING:
     from edge_gru.accuracy.comparison import check
     from edge_gru.accuracy.results import Comparison
     from edge_gru.api.bundling import bundle
-    from edge_gru.api.exporting import AssumedForwardWarning, export
+    from edge_gru.api.exporting import export
     from edge_gru.api.footprint import memory
     from edge_gru.api.reference import Reference
     from edge_gru.api.timing import bench
     from edge_gru.reports.page import report
 else:
     _HOMES = {
-        "AssumedForwardWarning": "api.exporting",
         "Comparison": "accuracy.results",
         "Reference": "api.reference",
         "bench": "api.timing",
@@ -51,7 +50,6 @@ else:
 
 __all__ = [
     "AccuracyError",
-    "AssumedForwardWarning",
     "Comparison",
     "EdgeGruError",
     "Model",

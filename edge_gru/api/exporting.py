@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from edge_gru.api.extras import export_extra, require_a_framework
 from edge_gru.api.paths import MODEL_FILE, PathLike, check_output, model_script
+from edge_gru.api.questions import Ask, answer
 from edge_gru.api.reference import parse_model_args
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.reports import model_text
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.progress import Progress, no_progress
-from edge_gru_export.source import Layout, ReadOptions
+from edge_gru_export.source import Layout, ReadOptions, Source
+from edge_gru_export.undecided import Choice, Undecided
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
+from edge_gru_kernels.layouts import refuse_batch
 from edge_gru_kernels.model import Model, load
-from edge_gru_kernels.record import Scales
+from edge_gru_kernels.record import NormalizeRecord, Scales
 
 if TYPE_CHECKING:
     from torch import nn
     from typing_extensions import Unpack
 
-
-class AssumedForwardWarning(UserWarning):
-    """The source did not record its forward pass, and nothing confirmed the one that was exported."""
+    from edge_gru_export.measure.samples import Samples
+    from edge_gru_export.pipeline import Options
 
 
 def export(
@@ -49,7 +49,7 @@ def export(
     normalize: object = None,
     vocab: Names | None = None,
     classes: Names | None = None,
-    ask: Callable[[str, Sequence[str]], int] | None = None,
+    ask: Ask | None = None,
     progress: Progress = no_progress,
     **selection: Unpack[SelectionKeywords],
 ) -> Model:
@@ -57,7 +57,8 @@ def export(
 
     The keywords are the options of `edge-gru export`. `example` is an input for a module's `forward()`.
     Raises AccuracyError, and writes nothing, if the model cannot reach `min_snr` dB on `data`.
-    Warns with AssumedForwardWarning if a state dict's forward pass had to be assumed.
+    A state dict does not record its forward pass. Unless `layers`, `model`, the file itself or the data's
+    `expected` gives it, the EdgeGruError lists the keywords to choose from.
     """
     require_a_framework()
     chosen = Selection(**selection)
@@ -76,45 +77,97 @@ def export(
         model=model,
         model_args=parse_model_args(model_args),
         example=example,
-        ask=ask,
+        search=data is not None and has_expected(data),
     )
-    if data is not None and has_expected(data):  # the data will answer better than the user could
-        read_options = replace(read_options, ask=None, search=True)
-
     with export_extra("Exporting"):
         from edge_gru_export import pipeline
-        from edge_gru_export.readers import read
 
-        found = read(source, read_options)
-        inputs = tuple(terminal.port for terminal in found.graph.inputs)
-        outputs = tuple(terminal.port for terminal in found.graph.outputs)
-        first, last = inputs[0], outputs[0]
-        options = pipeline.Options(
-            min_snr=min_snr,
-            scales=scales,
-            gate_clamp=_bounds(gate_clamp),
-            vocab=None if vocab is None else load_names(vocab, first.tokens or first.width, "--vocab"),
-            classes=None if classes is None else load_names(classes, max(last.width, 2), "--classes"),
-        )
-        signature = Signature(
-            inputs, outputs, options.vocab, options.classes, found.layout_assumed, padding_id=found.padding_id
-        )
-        loaded = None if data is None else load_samples(data, signature, chosen)
-        samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
-        options = replace(options, columns=columns, sample_rate=loaded.sample_rate if loaded else None)
-        if normalize is not None:
-            scaling = load_scaling(normalize, first.width, chosen.decimal, columns or ())
-            statistics = scaling.mean, scaling.std
-            if samples and not samples.expected and (problem := scaled_already(samples, *statistics)):
-                raise EdgeGruError(problem)
-            options = replace(options, normalize=statistics, columns=columns or scaling.names or None)
-        exported = load(pipeline.convert(found, read_options, samples, options, progress))
-
+        options = pipeline.Options(min_snr=min_snr, scales=scales, gate_clamp=_bounds(gate_clamp))
+        extras = _Extras(options, data, chosen, normalize, vocab, classes)
+        found, read_options = _read(source, read_options, extras, ask)
+        exported = load(pipeline.convert(found, read_options, *extras.fitted_to(found), progress))
     if output is not None:
         write_atomically(output, exported.data)
-    if assumption := model_text.assumption(exported.record, model_text.python_remedies):
-        warnings.warn(assumption, AssumedForwardWarning, stacklevel=2)
     return exported
+
+
+@dataclass(frozen=True)
+class _Extras:
+    """What the user gave beside the source, which can be read only once its inputs and outputs are known."""
+
+    options: Options
+    data: Data | None
+    selection: Selection
+    normalize: object
+    vocab: Names | None
+    classes: Names | None
+
+    def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
+        inputs = tuple(terminal.port for terminal in source.graph.inputs)
+        outputs = tuple(terminal.port for terminal in source.graph.outputs)
+        first, last = inputs[0], outputs[0]
+        vocab = None if self.vocab is None else load_names(self.vocab, first.tokens or first.width, "--vocab")
+        classes = None if self.classes is None else load_names(self.classes, max(last.width, 2), "--classes")
+        check = refuse_batch if source.layout_unstated else None
+        signature = Signature(inputs, outputs, vocab, classes, check, padding_id=source.padding_id)
+        loaded = None if self.data is None else load_samples(self.data, signature, self.selection)
+        samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
+        options = replace(self.options, vocab=vocab, classes=classes, columns=columns)
+        options = replace(options, sample_rate=loaded.sample_rate if loaded else None)
+        if self.normalize is None:
+            return samples, options
+        scaling = load_scaling(self.normalize, first.width, self.selection.decimal, columns or ())
+        statistics = scaling.mean, scaling.std
+        if samples and not samples.expected and (problem := scaled_already(samples, *statistics)):
+            raise EdgeGruError(problem)
+        return samples, replace(options, normalize=statistics, columns=columns or scaling.names or None)
+
+    def for_trial(self, source: Source) -> tuple[Samples, NormalizeRecord | None]:
+        from edge_gru_export.passes.requested import describe_normalization
+
+        samples, options = self.fitted_to(source)
+        assert samples
+        return samples, options.normalize and describe_normalization(source.graph, *options.normalize)
+
+
+def _read(
+    source: PathLike | nn.Module, options: ReadOptions, extras: _Extras, ask: Ask | None
+) -> tuple[Source, ReadOptions]:
+    """The source, and the options that read it: the user's, and those that settled what it left open."""
+    from edge_gru_export.readers import read
+
+    try:
+        found = read(source, options)
+    except Undecided as undecided:
+        choice = _settle(undecided, options, extras, ask)
+    else:
+        if options.layers and found.layers is None:
+            raise EdgeGruError(
+                f"This source ({found.kind}) records its own forward pass, which --layers cannot change. "
+                "Leave out --layers."
+            )
+        return found, options
+    found, options = _read(source, replace(options, **choice), extras, ask)
+    is_open = "layout" in choice and choice["layout"] is None
+    return replace(found, layout_unstated=True) if is_open else found, options
+
+
+def _settle(undecided: Undecided, options: ReadOptions, extras: _Extras, ask: Ask | None) -> Choice:
+    """By the data's `expected`, or else by asking."""
+    from edge_gru_export.measure.confirm import choose_forward
+
+    if undecided.candidates:
+        try:
+            return choose_forward(undecided, extras.for_trial)
+        except Undecided as narrowed:
+            undecided = narrowed
+    if ask and (choice := answer(undecided, options, ask)):
+        return choice
+    raise undecided.spelled(_call) from None
+
+
+def _call(choice: Choice) -> str:
+    return f"edge_gru.export(..., {', '.join(f'{name}={value!r}' for name, value in choice.items())})"
 
 
 def _bounds(gate_clamp: tuple[float, float] | str | None) -> tuple[float, float] | None:

@@ -13,6 +13,7 @@ from edge_gru.data.samples import Signature
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.model import Model, load
 
 BATCHES = (1, 16, 32, 64, 128)
@@ -49,10 +50,10 @@ def as_argument(inputs: Sequence[NDArray[Any]]) -> Any:
 
 def signature_of(model: Model) -> Signature:
     record = model.record
-    layout_assumed, columns = record.get("layout_assumed", False), record.get("columns")
+    check, columns = check_for_runs(model.runtime.manifest), record.get("columns")
     names, padding_id = (model.vocab, model.classes), record.get("padding_id")
     rate = record.get("sample_rate")
-    return Signature(model.inputs, model.outputs, *names, layout_assumed, columns, padding_id, rate)
+    return Signature(model.inputs, model.outputs, *names, check, columns, padding_id, rate)
 
 
 def output_names(model: Model) -> tuple[str, ...] | None:

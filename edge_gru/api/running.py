@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.models import as_argument
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.model import Model
 
@@ -53,9 +52,8 @@ def _pieces(model: Model, samples: Samples, count: int, threads: int) -> Iterato
     for index in range(count):
         span = slice(steps * index // count, steps * (index + 1) // count)
         inputs = [
-            port.from_rows(rows[:, span] if port.is_sequence else rows)
+            rows[:, span] if port.is_sequence else rows
             for port, rows in zip(model.inputs, samples.inputs, strict=True)
         ]
-        given, state = model.run(as_argument(inputs), threads=threads, state=state, return_state=True)
-        outputs = given if isinstance(given, tuple) else (given,)
-        yield span, [port.to_rows(array) for port, array in zip(model.outputs, outputs, strict=True)]
+        outputs, state = model.resume_rows(inputs, state, threads)
+        yield span, outputs

@@ -75,6 +75,8 @@ def bench(
     session, notes = (None, ()) if reference is None else _float_session(loaded, reference, threads)
 
     def whole_call(inputs: list[NDArray[Any]]) -> Callable[[], object]:
+        if loaded.record.get("layout_unstated"):  # `run` would refuse a batch
+            return partial(loaded.run_rows, inputs, threads=threads)
         shaped = [
             np.ascontiguousarray(port.from_rows(rows))
             for port, rows in zip(loaded.inputs, inputs, strict=True)

@@ -6,12 +6,13 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
+from edge_gru.api.questions import Ask
 from edge_gru.reports import formatting, model_text
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
@@ -29,8 +30,8 @@ def say_json(value: object) -> None:
     click.echo(json.dumps(_finite(value), indent=2, default=str))
 
 
-def say_assumption(model: Model, err: bool = False, remedy: model_text.Remedy | None = None) -> None:
-    if text := model_text.assumption(model.record, remedy or model_text.command_remedies()):
+def say_assumption(model: Model, err: bool = False) -> None:
+    if text := model_text.assumption(model.record):
         say(text + "\n", err)
 
 
@@ -39,7 +40,7 @@ def examples(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
 
 
-def asker() -> Callable[[str, Sequence[str]], int] | None:
+def asker() -> Ask | None:
     """A way to put a question to the user, if there is one to answer it."""
     return _ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
 

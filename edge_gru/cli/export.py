@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-import warnings
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
 from edge_gru.reports import formatting, model_text
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
+from edge_gru_export.undecided import Choice, Undecided, as_flags
 
 
 @click.command(
@@ -27,7 +28,9 @@ from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 )
 @options.module
 @click.option(
-    "--layout", type=click.Choice(["batch-first", "time-first"]), help="For sources that do not record it."
+    "--layout",
+    type=click.Choice(["batch-first", "time-first"]),
+    help="For sources that do not record it.  [default with --layers: batch-first]",
 )
 @click.option("--only", metavar="NAME", help="Take one recurrent layer out of a larger model.")
 @click.option("--data", type=options.FILE, metavar="FILE", help="Real inputs, to round and to measure on.")
@@ -57,27 +60,31 @@ def export(source: Path, output: Path | None, as_json: bool, **keywords: Any) ->
     """Turn a trained model into an INT8 .egru file.
 
     MODEL is a PyTorch checkpoint, safetensors, ONNX, Keras or RTNeural file. No code in it is run.
+    A state dict does not record its forward pass: a terminal asks for it, and elsewhere the
+    export stops with commands to paste.
     """
     from edge_gru.api import exporting
 
     output = output or Path(f"{source.stem}.egru")
-    with console.progress_bars() as progress, warnings.catch_warnings():
-        warnings.simplefilter("ignore", exporting.AssumedForwardWarning)  # the summary leads with it
-        model = exporting.export(source, output, ask=console.asker(), progress=progress, **keywords)
-    console.say_assumption(model, as_json, model_text.command_remedies(str(source), _kept_options()))
+    try:
+        with console.progress_bars() as progress:
+            model = exporting.export(source, output, ask=console.asker(), progress=progress, **keywords)
+    except Undecided as undecided:
+        raise undecided.spelled(_command) from None
     if as_json:
         console.say_json({"output": str(output), **description(model)})
     else:
         console.say(f"Wrote {output}\n{formatting.fields(model_text.overview(model))}")
 
 
-def _kept_options() -> list[str]:
-    """The options that the user gave, so that a suggested command can be pasted as it is."""
+def _command(chosen: Choice) -> str:
+    """The user's own command with these options, to paste as it is."""
     context = click.get_current_context()
-    return [
-        word
-        for option in context.command.params
-        if isinstance(option, click.Option) and option.name and not option.is_flag
-        if context.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
-        for word in (option.opts[0], str(context.params[option.name]))
-    ]
+    given = {
+        name: str(value)
+        for name, value in context.params.items()
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+    }
+    source, flags = given.pop("source"), " --json" * bool(given.pop("as_json", None))
+    source = f"./{source}" if source.startswith("-") else source
+    return f"edge-gru export {shlex.quote(source)} {as_flags({**given, **chosen})}{flags}"

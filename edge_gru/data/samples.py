@@ -20,6 +20,7 @@ from edge_gru.data.tokens import encode
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.arrays import from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import Port
 
@@ -37,7 +38,7 @@ class Signature:
     outputs: tuple[Port, ...]
     vocab: Sequence[str] | None = None
     classes: Sequence[str] | None = None
-    layout_assumed: bool = False
+    check_shape: ShapeCheck | None = None  # where the model's layout is not known
     columns: Sequence[str] | None = None  # the names that the inputs had in the export's CSV file
     padding_id: int | None = None  # from which to count lengths, where the data gives none
     sample_rate: int | None = None  # of the export's audio
@@ -210,11 +211,8 @@ def _from_arrays(arrays: Arrays, names: list[str], signature: Signature, selecti
     port = signature.inputs[0]
     if any(len(rows) != len(first) for rows, _ in found):
         raise EdgeGruError("The inputs hold different numbers of sequences. Give as many of each.")
-    if signature.layout_assumed and not port.tokens and len(first) > 1 and first.shape[1] == 1:
-        raise EdgeGruError(
-            f"x has shape {first.shape}: {len(first)} sequences of one step, or one with time first. "
-            "The source does not say which. Export with --layout batch-first or --layout time-first."
-        )
+    if signature.check_shape and batched:
+        signature.check_shape(port, port.shape(*first.shape[:2]))
     lengths = _lengths(arrays["lengths"], first, port) if "lengths" in arrays else None
     return _windowed(Inputs(Samples(tuple(rows for rows, _ in found), lengths), batched), selection)
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable
 
 from edge_gru.reports.formatting import Fields, count, fields, size, snr
+from edge_gru_export.undecided import as_flags
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.record import Record, TensorRecord, Treatment
-
-# Given an option's name and value, the command or call that exports with it.
-Remedy = Callable[[str, str], str]
 
 ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
 CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
@@ -31,50 +26,34 @@ TREATMENTS: dict[Treatment, str] = {
 }
 
 
-def command_remedies(source: str = "MODEL", extra: Sequence[str] = ()) -> Remedy:
-    """`extra` has each option that the user gave, and then its value."""
-    given = dict(zip(extra[::2], extra[1::2], strict=True))
-    return lambda option, value: shlex.join(
-        ["edge-gru", "export", source, *chain(*(given | {f"--{option}": value}).items())]
-    )
-
-
-def python_remedies(option: str, value: str) -> str:
-    return f"edge_gru.export(..., {option.replace('-', '_')}={value!r})"
-
-
-def assumption(record: Record, remedy: Remedy) -> str | None:
-    """The forward pass that was assumed, and how to confirm or correct it."""
+def assumption(record: Record) -> str | None:
+    """The forward pass that version 0.1 assumed, and how to confirm or correct it."""
     if not record.get("forward_assumed"):
         return None
     code = textwrap.indent(record["forward"], "    ")
-    return f"{ASSUMED}\n\n{code}\n\n{CONFIRM}\n{fields(confirmations(record, remedy))}"
+    return f"{ASSUMED}\n\n{code}\n\n{CONFIRM}\n{fields(confirmations(record))}"
 
 
-def confirmations(record: Record, remedy: Remedy) -> Fields:
-    ways = []
+def confirmations(record: Record) -> Fields:
+    known = {name: value for name in ("only", "layout") if (value := record["read"].get(name))}
     if options := record.get("assumed_options"):
         given = record["read"]["model_args"]
-        arguments = json.dumps({**(given if isinstance(given, dict) else {}), **options})
-        ways.append(("If trained with these defaults:", remedy("model-args", arguments)))
-    if layers := record["read"]["layers"]:
-        *body, head = layers.split(",")
-        ways.append(("If it is right:", remedy("layers", layers)))
-        if "last" not in body:
-            ways.append(("For the last step only:", remedy("layers", ",".join([*body, "last", head]))))
-    ways.append(
-        ("If not:", "the same, with the values that the script was run with")
-        if options
-        else ("Or give the class:", remedy("model", "train.py:Net"))
-    )
-    ways.append(("Or your x and expected:", remedy("data", "sample.npz")))
-    return ways
+        known["model"] = f"FILE.py:{record['read']['model']}"
+        right = {"model_args": {**(given if isinstance(given, dict) else {}), **options}}
+    else:
+        right = {"layers": record["read"]["layers"]}
+    return [
+        ("If it is right:", f"edge-gru export MODEL {as_flags(known | right)}"),
+        ("For the other choices:", f"edge-gru export MODEL {as_flags(known)}".rstrip()),
+    ]
 
 
 def overview(model: Model) -> Fields:
     """What a model is, and what its export cost."""
     record = model.record
     layout = ", batch first assumed (change with --layout)" if record.get("layout_assumed") else ""
+    if record.get("layout_unstated"):
+        layout = "; `run` takes one sequence, without the batch axis (for batches, export with --layout)"
     lines = [("Input", ports(model.inputs) + layout), ("Output", ports(model.outputs))]
     if "forward" not in record:
         return [*lines, ("Size", size(len(model.data)))]

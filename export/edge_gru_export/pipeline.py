@@ -72,7 +72,7 @@ def convert(
     """With `samples`, an output that misses `min_snr` raises AccuracyError. Without, the best is written."""
     progress("Running the float model", 0, 1)
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
-    source, evidence = confirm_forward(source, samples, scaling)
+    samples = samples and confirm_forward(source, samples, scaling)
     graph = _simplified(source.graph, scaling, options.gate_clamp)
     ladder, split = _set_up(graph, samples, progress)
     encodings = _choose_encodings(ladder, source.parameters, samples, options)
@@ -85,9 +85,9 @@ def convert(
     record: Record = {
         "source": source.kind,
         "forward": source.forward,
-        "forward_assumed": source.forward_assumed,
-        "forward_evidence": evidence,
-        "layout_assumed": source.layout_assumed,
+        "forward_assumed": False,
+        "forward_evidence": "expected" if samples and samples.expected else None,
+        "layout_assumed": False,
         "read": _describe_reading(source, read_options),
         "fp32_bytes": 4 * source.parameters,
         "snr_db": round(min(snrs), 2),
@@ -121,8 +121,8 @@ def convert(
         record["sample_rate"] = options.sample_rate
     if source.padding_id is not None:
         record["padding_id"] = source.padding_id
-    if source.forward_assumed and source.assumed_options:
-        record["assumed_options"] = dict(source.assumed_options)
+    if source.layout_unstated:
+        record["layout_unstated"] = True
     if unstable := len(split.held) - len(held.samples):
         record["notes"].append(
             f"The model is unstable on {unstable} of {len(split.held)} probes, which were left out as being "

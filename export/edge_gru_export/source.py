@@ -21,10 +21,7 @@ class ReadOptions:
     model: str | None = None  # FILE.py:NAME
     model_args: Mapping[str, Any] | Sequence[Any] = field(default_factory=dict)
     example: Any = None  # an input for a module's forward(), or a tuple of them
-    # Given a question and its answers, returns the index of the user's choice. None away from a terminal.
-    ask: Callable[[str, Sequence[str]], int] | None = None
-    # The caller has expected outputs: give candidates, with a `refusal`, in place of stopping.
-    search: bool = False
+    search: bool = False  # the caller has expected outputs, so an Undecided should bring candidates
 
 
 @dataclass(frozen=True)
@@ -37,12 +34,7 @@ class Source:
     # values at padded steps. None where only the weights are at hand.
     run: Callable[[Samples], Sequence[Array]] | None = None
     layers: str | None = None  # the --layers text that gives this graph, where one does
-    forward_assumed: bool = False
-    layout_assumed: bool = False
+    layout_unstated: bool = False  # nothing says which axis is the batch, so the model takes one sequence
     padding_id: int | None = None  # set if the first input's lengths are counted from this id
-    # Options of the training script that decide the outputs, and were taken at their defaults.
-    assumed_options: Mapping[str, Any] = field(default_factory=dict)
-    alternatives: tuple[Source, ...] = ()  # other usual forward passes, where this one is assumed
-    refusal: str | None = None  # the message to stop with, unless expected outputs match a forward pass
     notes: tuple[str, ...] = ()  # what the user should know about how the file was read
     files: frozenset[Path] = frozenset()  # others that held weights, and must not be overwritten

@@ -28,6 +28,7 @@ class StateEntry(TypedDict):
 
 class _Optional(TypedDict, total=False):
     padding_id: int | None  # from which `run` counts the first input's lengths
+    layout_unstated: bool  # `run` takes one sequence and no batch
 
 
 class Manifest(_Optional):
@@ -37,4 +38,4 @@ class Manifest(_Optional):
     states: list[StateEntry]
     operations: dict[str, int]  # so that an older runtime can name one that it lacks
     stream_obstacle: str | None
-    layout_assumed: bool
+    layout_assumed: bool  # true only from version 0.1

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels.arrays import FLOAT, as_input
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.padding import CountingRunner
 from edge_gru_kernels.plans import Plans
 from edge_gru_kernels.ports import BATCH, TIME
@@ -68,7 +69,7 @@ class Model:
         ports = self.inputs + self.outputs
         padding_id = runtime.manifest.get("padding_id")
         self._runner = (
-            Runner(runtime, ports, runtime.manifest["layout_assumed"])
+            Runner(runtime, ports, check_for_runs(runtime.manifest))
             if padding_id is None
             else CountingRunner(runtime, ports, padding_id)
         )
@@ -125,6 +126,14 @@ class Model:
         """`run`, with every array as (batch, time, width) whatever the source's layout."""
         found = self._row_runner.run(inputs[0] if len(inputs) == 1 else tuple(inputs), lengths, threads)
         return list(found) if isinstance(found, tuple) else [found]
+
+    def resume_rows(
+        self, inputs: Sequence[NDArray[Any]], state: State, threads: int = 1
+    ) -> tuple[list[NDArray[np.float32]], State]:
+        """`run_rows` from a state, with the last state."""
+        x = inputs[0] if len(inputs) == 1 else tuple(inputs)
+        found, state = self._row_runner.resume(x, None, threads, state)
+        return list(found) if isinstance(found, tuple) else [found], state
 
     def layer_rows(
         self, name: str, inputs: Sequence[NDArray[Any]], lengths: Any = None

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.arrays import FLOAT, aligned_bytes, as_whole_numbers
-from edge_gru_kernels.calls import Call, Shape, edge_of, refusal
+from edge_gru_kernels.calls import Call, edge_of, refusal
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.runtime import Runtime
 from edge_gru_kernels.states import States, Words
@@ -113,8 +114,8 @@ class Plan:
 class Plans:
     """One thread's plans, which share their working memory."""
 
-    def __init__(self, runtime: Runtime, ports: Sequence[Port], layout_assumed: bool = False) -> None:
-        self._runtime, self._ports, self._layout_assumed = runtime, ports, layout_assumed
+    def __init__(self, runtime: Runtime, ports: Sequence[Port], check: ShapeCheck | None = None) -> None:
+        self._runtime, self._ports, self._check = runtime, ports, check
         self._plans: dict[Any, Plan] = {}
         self._memory = aligned_bytes(0)
 
@@ -124,8 +125,8 @@ class Plans:
             return self._plans[key]
         except (KeyError, TypeError):
             pass
-        if self._layout_assumed:
-            _refuse_ambiguous(self._ports[0], inputs[0].shape)
+        if self._check:
+            self._check(self._ports[0], inputs[0].shape)
         plan = Plan(self._runtime, self._ports, inputs, threads)
         states = self.states_for(plan.batch)
         if plan.size + (states.words.nbytes if states else 0) > _KEPT_BYTES:
@@ -150,12 +151,3 @@ def as_lengths(lengths: Any, batch: int) -> Words:
             f"`lengths` has shape {counts.shape}. Give one length for each of the {batch} sequences."
         )
     return counts.reshape(batch)
-
-
-def _refuse_ambiguous(port: Port, shape: Shape) -> None:
-    if not port.tokens and len(shape) == 3 and shape[0] > 1 and shape[1] == 1:
-        raise EdgeGruError(
-            f"An input of shape {shape} could be {shape[0]} sequences of one step, or one time-first "
-            "sequence, and this model's layout was assumed. Export it with --layout batch-first or "
-            f"--layout time-first, or give one sequence as {(shape[0], shape[2])}."
-        )

@@ -62,15 +62,17 @@ class _Occasional(TypedDict, total=False):
     sample_rate: int  # in Hz, of the audio that was the export's data
     padding_id: int  # the source counts the first input's lengths from this id
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
-    assumed_options: dict[str, Any]  # the script's defaults that an assumed forward pass rests on
+    layout_unstated: bool  # nothing said which axis is the batch, so `run` takes one sequence
+    assumed_options: dict[str, Any]  # from version 0.1: the script's defaults that an assumed pass rests on
 
 
 class Record(_Occasional):
     source: str  # in words, such as "PyTorch state dict"
     forward: str  # the forward pass, for people to read
+    # Only version 0.1 assumed a forward pass or a layout, or took labels as evidence.
     forward_assumed: bool
-    forward_evidence: Literal["expected", "labels"] | None  # what in the data bore the forward pass out
     layout_assumed: bool
+    forward_evidence: Literal["expected", "labels"] | None  # what in the data matched the forward pass
     read: ReadRecord
     fp32_bytes: int
     snr_db: float  # the worst output's

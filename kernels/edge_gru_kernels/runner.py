@@ -7,6 +7,7 @@ from typing import Any
 
 from edge_gru_kernels.arrays import as_inputs
 from edge_gru_kernels.errors import out_of_memory
+from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.plans import Plans
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.runtime import Runtime
@@ -26,8 +27,8 @@ class _Resuming(Plans):
 class Runner:
     """Runs a model on arrays shaped as `ports` say: the inputs, then the outputs."""
 
-    def __init__(self, runtime: Runtime, ports: Sequence[Port], layout_assumed: bool = False) -> None:
-        self._settings = runtime, ports, layout_assumed
+    def __init__(self, runtime: Runtime, ports: Sequence[Port], check: ShapeCheck | None = None) -> None:
+        self._settings = runtime, ports, check
         self._inputs = tuple(ports[: len(runtime.inputs)])
         # A thread takes a set of plans out while it uses it. A list's pop is atomic, and cheaper than a lock.
         self._fresh: list[Plans] = []

@@ -11,6 +11,7 @@ from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs, refuse_masked
 from edge_gru_kernels.calls import Call, Edge, Shape, refusal
 from edge_gru_kernels.errors import EdgeGruError, out_of_memory
+from edge_gru_kernels.layouts import check_for_streams
 from edge_gru_kernels.plans import Plans, as_lengths
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.states import State, States
@@ -24,7 +25,9 @@ _BUSY = "Another thread is using this stream. Give each thread its own, from mod
 
 class _Continuing(Plans):
     def __init__(self, model: Model, states: States) -> None:
-        super().__init__(model.runtime, model.inputs + model.outputs)
+        super().__init__(
+            model.runtime, model.inputs + model.outputs, check_for_streams(model.runtime.manifest)
+        )
         self._states = states
 
     def states_for(self, batch: int) -> States:

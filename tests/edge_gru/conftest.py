@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,8 +29,8 @@ def exported(tmp_path_factory):
         labels = {"labels": expected.argmax(-1)} if name in ("classifier", "words") else {}
         np.savez(folder / f"{name}.npz", x=inputs, expected=expected, **labels)
         edge_gru.export(folder / f"{name}.pth", folder / f"{name}.egru", layout="batch-first", **options)
-    with pytest.warns(edge_gru.AssumedForwardWarning):
-        edge_gru.export(folder / "series.pth", folder / "assumed.egru")
+    # What version 0.1 made of series.pth, given no option.
+    shutil.copy(Path(__file__).with_name("assumed.egru"), folder)
     heads = TwoHeads()
     edge_gru.export(heads, folder / "heads.egru", example=torch.as_tensor(x[:2]))
     np.savez(folder / "heads.npz", x=x, **dict(zip(["expected", "expected_1"], fp32(heads, x), strict=True)))

@@ -11,6 +11,7 @@ from torch import nn
 from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.readers import read
 from edge_gru_export.source import ReadOptions
+from edge_gru_export.undecided import Undecided
 from edge_gru_kernels.errors import EdgeGruError
 
 
@@ -51,6 +52,18 @@ def read_file(path, **options):
     return read(path, ReadOptions(**options))
 
 
+def undecided(path, **options):
+    with pytest.raises(Undecided) as caught:
+        read_file(path, **options)
+    return caught.value
+
+
+def read_every_step(path, **options):
+    """Reads a file whose forward pass is open, as a user would who picks an output at every step."""
+    way = next(way for way in undecided(path, **options).ways if way.label == "At every step")
+    return read_file(path, **{**options, **way.options})
+
+
 def run(source, x, lengths=None):
     """The graph's output in the source's own shape."""
     graph = source.graph
@@ -75,5 +88,5 @@ def refusal(path, **options):
 
 def suggested_layers(message):
     """The --layers value of each command in a refusal, as a shell would pass it."""
-    commands = [shlex.split(command) for command in re.findall(r"edge-gru export .*--layers.*", message)]
+    commands = [shlex.split(command) for command in re.findall(r"(?m)^  .*?: +(.*--layers.*)", message)]
     return [words[words.index("--layers") + 1] for words in commands]

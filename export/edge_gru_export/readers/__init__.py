@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,9 +29,6 @@ def read(source: str | os.PathLike[str] | nn.Module, options: ReadOptions) -> So
             else _read_live(source, options)
         )
     _check_graph(found.graph)
-    if options.layers and found.layers is None:
-        note = "--layers was not used, as this source gives its own forward pass."
-        return replace(found, notes=(*found.notes, note))
     return found
 
 

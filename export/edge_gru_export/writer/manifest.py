@@ -76,6 +76,7 @@ def describe(
         "operations": {op.code.lower(): getattr(lib, f"EGRU_OP_{op.code}") for op in lowering.operations},
         "stream_obstacle": stream_obstacle(graph),
         "layout_assumed": record.get("layout_assumed", False),
+        "layout_unstated": record.get("layout_unstated", False),
         "padding_id": record.get("padding_id"),
     }
 

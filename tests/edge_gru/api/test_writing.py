@@ -15,7 +15,7 @@ from front_door import Net, cli, python, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 WRITERS = {
-    "amp.egru": ["export", "series.pth"],
+    "amp.egru": ["export", "series.pth", "--layers", "gru,fc"],
     "amp.npz": ["run", "series.egru", "x.npy"],
     "old.html": ["report", "series.egru", "--data", "series.npz"],
 }

@@ -1,3 +1,5 @@
+import json
+import re
 import shlex
 from pathlib import Path
 
@@ -20,17 +22,31 @@ def snr_on(model, data):
 def test_the_default_output_is_the_stem_in_the_current_folder():
     Path("runs").mkdir()
     Path("series.pth").rename("runs/best.v2.pth")
-    assert "Wrote best.v2.egru" in cli("export", "runs/best.v2.pth").stdout
+    assert "Wrote best.v2.egru" in cli("export", "runs/best.v2.pth", "--layers", "gru,fc").stdout
     assert snr_on("best.v2.egru", "series.npz") > 40
 
 
-def test_an_assumed_forward_pass_leads_the_summary_with_commands_to_paste():
-    Path("classifier.pth").rename("my 'best' 模型.pth")
-    summary = cli("export", "my 'best' 模型.pth", "-o", "out put.egru").stdout
-    assert summary.startswith("This forward pass is assumed")
-    line = next(line for line in summary.splitlines() if "last step only" in line)
-    assert "forward pass is assumed" not in cli(*shlex.split(line.partition("edge-gru ")[2])).stdout
+def test_an_unknown_forward_pass_stops_with_commands_that_work_in_a_shell():
+    name = "-my 'best' $模型.pth"
+    Path("classifier.pth").rename(name)
+    message = refused("export", f"./{name}", "-o", "out put.egru", "--min-snr", 41, "--json")
+    commands = re.findall(r"edge-gru (export .*)", message)
+    assert len(commands) == 5 and not Path("out put.egru").exists()
+    for command in reversed(commands):
+        assert "--layout batch-first" in command
+        assert json.loads(cli(*shlex.split(command)).stdout)["min_snr"] == 41
     assert snr_on("out put.egru", "classifier.npz") > 40
+
+
+def test_python_gets_the_same_choices_as_keywords():
+    with pytest.raises(edge_gru.EdgeGruError) as caught:
+        edge_gru.export("classifier.pth")
+    assert "edge_gru.export(..., layers='gru,last,fc', layout='batch-first')" in str(caught.value)
+
+
+def test_layers_cannot_change_a_source_that_has_its_own_forward_pass():
+    with pytest.raises(edge_gru.EdgeGruError, match="Leave out --layers"):
+        edge_gru.export(Net(last=False), layers="gru,last,fc")
 
 
 def test_expected_outputs_find_the_forward_pass():
@@ -91,7 +107,7 @@ def test_columns_keep_the_order_that_they_had_at_export():
 )
 def test_bad_options_name_their_cause(options, cause):
     Path("nan.json").write_text('{"mean": [NaN, 0, null, 0], "std": 1}')
-    assert cause in refused("export", "series.pth", *options)
+    assert cause in refused("export", "series.pth", "--layers", "gru,fc", *options)
 
 
 def test_the_names_in_the_scaling_find_the_columns_and_scaled_data_is_refused():

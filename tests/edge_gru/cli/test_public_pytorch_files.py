@@ -35,7 +35,7 @@ def assert_floor(expected, outputs):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("tape/best.pth", []),
+        ("tape/best.pth", ["--layers", "GRU,output"]),
         ("pose3/gru_model.pth", ["--layers", f"{POSE},softmax"]),
         ("fall/gru_model.pth", ["--layers", f"{POSE},sigmoid"]),
         ("fall/gru_model_full.pth", ["--layers", f"{POSE},sigmoid"]),
@@ -48,7 +48,7 @@ def test_a_checkpoint_gives_its_published_output(shared, export, name, options):
 
 def test_a_training_checkpoint_gives_its_own_fp32_output(shared, export):
     case = PUBLIC["tape running"](shared / "models")
-    assert_floor(case.run_torch(), case.run_int8(export("tape/running.pth")))
+    assert_floor(case.run_torch(), case.run_int8(export("tape/running.pth", "--layers", "GRU,output")))
 
 
 def test_attention_pooling_through_its_class(shared, export):

@@ -33,13 +33,13 @@ def on_terminal(*words, answers=()):
         return process.wait(300), process.stdout.read(), shown.decode()
 
 
-def test_a_bare_state_dict_is_asked_about_once():
-    status, summary, shown = on_terminal("export", "classifier.pth", "-o", "m.egru", answers=["99\n", "2\n"])
+def test_a_bare_state_dict_is_asked_about_its_steps_and_its_layout():
+    answers = ["99\n", "1\n", "2\n"]
+    status, _, shown = on_terminal("export", "classifier.pth", "-o", "m.egru", answers=answers)
     assert status == 0
-    assert shown.count("How does forward() use") == 1
-    assert "is assumed" not in summary
-    record = edge_gru.load("m.egru").record
-    assert (record["forward_assumed"], record["read"]["layers"]) == (False, "gru,last,fc")
+    assert shown.count("Which steps does forward() run?") == 1
+    read = edge_gru.load("m.egru").record["read"]
+    assert (read["layers"], read["layout"]) == ("gru,last,fc", "time-first")
 
 
 def test_ending_the_input_at_the_question_writes_nothing():

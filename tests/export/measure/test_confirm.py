@@ -1,23 +1,19 @@
-from dataclasses import replace
+"""`expected` confirms a forward pass and a layout, if no rival fits it as well."""
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from edge_gru_export.measure.confirm import confirm_forward
-from edge_gru_export.measure.samples import Samples
-from edge_gru_export.readers import read
-from edge_gru_export.source import ReadOptions
-from edge_gru_kernels.errors import EdgeGruError
+import edge_gru
+from edge_gru import EdgeGruError
 
 
 @pytest.fixture
 def net():
     torch.manual_seed(0)
-    return nn.ModuleDict(
-        {"gru": nn.GRU(4, 12, batch_first=True), "fc": nn.Linear(12, 3, bias=False)}
-    ).requires_grad_(False)
+    layers = {"gru": nn.GRU(4, 12, batch_first=True), "fc": nn.Linear(12, 3, bias=False)}
+    return nn.ModuleDict(layers).requires_grad_(False)
 
 
 @pytest.fixture
@@ -26,14 +22,17 @@ def x():
 
 
 @pytest.fixture
-def confirm(net, x, tmp_path):
-    def run(expected=None, labels=None, lengths=None, scaling=None, inputs=x, **options):
+def export(net, x, tmp_path):
+    def exported(expected=None, inputs=x, extras=None, **options):
         torch.save(net.state_dict(), tmp_path / "model.pth")
-        source = read(tmp_path / "model.pth", ReadOptions(search=expected is not None, **options))
-        known = () if expected is None else (expected.numpy(),)
-        return confirm_forward(source, Samples((inputs.numpy(),), lengths, known, labels), scaling)
+        data = {"x": inputs, "expected": expected, **(extras or {})}
+        return edge_gru.export(tmp_path / "model.pth", data=data, **options)
 
-    return run
+    return exported
+
+
+def read_as(model):
+    return model.record["read"]["layers"], model.record["read"]["layout"]
 
 
 @pytest.mark.parametrize(
@@ -45,62 +44,88 @@ def confirm(net, x, tmp_path):
         ("gru,fc,sigmoid", lambda fc, h: fc(h).sigmoid()),
     ],
 )
-def test_expected_outputs_find_the_forward_pass(net, x, confirm, layers, forward):
-    source, evidence = confirm(forward(net.fc, net.gru(x)[0]))
-    assert (source.layers, evidence) == (layers, "expected")
-    assert not source.forward_assumed
-    assert not source.layout_assumed
+def test_expected_outputs_find_the_forward_pass(net, x, export, layers, forward):
+    model = export(forward(net.fc, net.gru(x)[0]))
+    assert read_as(model) == (layers, "batch-first")
+    assert model.record["forward_evidence"] == "expected"
 
 
-def test_half_precision_outputs_still_confirm(net, x, confirm):
-    assert confirm(net.fc(net.gru(x)[0]).half())[0].layers == "gru,fc"
+def test_half_precision_outputs_still_confirm(net, x, export):
+    assert read_as(export(net.fc(net.gru(x)[0]).half()))[0] == "gru,fc"
 
 
-def test_padding_in_the_expected_outputs_is_ignored(net, x, confirm):
+def test_padding_in_the_expected_outputs_is_ignored(net, x, export):
     expected = net.fc(net.gru(x)[0])
     expected[:, 4:] = 99
-    assert confirm(expected, lengths=np.full(len(x), 4))[0].layers == "gru,fc"
+    assert read_as(export(expected, extras={"lengths": np.full(len(x), 4)}))[0] == "gru,fc"
 
 
-def test_expected_outputs_are_compared_after_normalisation(net, x, confirm):
-    scaling = {"mean": [5.0], "std": [2.0]}
-    assert confirm(net.fc(net.gru(x)[0]), inputs=2 * x + 5, scaling=scaling)[0].layers == "gru,fc"
+def test_expected_outputs_are_compared_after_normalisation(net, x, export):
+    assert read_as(export(net.fc(net.gru(x)[0]), 2 * x + 5, normalize=(5, 2)))[0] == "gru,fc"
 
 
-def test_outputs_that_no_candidate_gives_stop_the_export(net, x, confirm):
-    with pytest.raises(EdgeGruError, match="does not match any of the usual"):
-        confirm(net.fc(net.gru(x)[0] ** 2))
+def test_outputs_that_no_candidate_gives_stop_with_the_nearest_of_their_shape(net, x, export):
+    with pytest.raises(EdgeGruError, match=r"does not match any of the usual.*--layers gru,last,") as caught:
+        export(net.fc(net.gru(x)[0][:, -1] + 0.02))
+    assert "edge_gru.export(" not in str(caught.value)
+    with pytest.raises(EdgeGruError, match="None has its shape"):
+        export(torch.ones(200, 5))
 
 
-def test_expected_outputs_overrule_layers(net, x, confirm):
+def test_expected_outputs_overrule_layers(net, x, export):
     with pytest.raises(EdgeGruError, match="does not match the forward pass"):
-        confirm(net.fc(net.gru(x)[0].relu()), layers="gru,fc")
+        export(net.fc(net.gru(x)[0].relu()), layers="gru,fc")
     with pytest.raises(EdgeGruError, match=r"has shape \(200, 3\)"):
-        confirm(net.fc(net.gru(x)[0][:, -1]), layers="gru,fc")
+        export(net.fc(net.gru(x)[0][:, -1]), layers="gru,fc")
 
 
-@pytest.mark.parametrize("steps", [slice(None), -1])
-def test_time_first_data_is_recognised(net, x, confirm, steps):
-    expected = net.fc(net.gru(x)[0].transpose(0, 1)[steps])
-    with pytest.raises(EdgeGruError, match="--layout time-first"):
-        confirm(expected, inputs=x.transpose(0, 1))
-    assert confirm(expected, layout="time-first")[1] == "expected"
+@pytest.mark.parametrize("count", [200, 7])
+@pytest.mark.parametrize(("steps", "layers"), [(slice(None), "gru,fc"), (-1, "gru,last,fc")])
+def test_expected_outputs_find_the_layout(net, x, export, steps, layers, count):
+    expected, inputs = net.fc(net.gru(x[:count])[0].transpose(0, 1)[steps]), x[:count].transpose(0, 1)
+    model = export(expected, inputs)
+    assert read_as(model) == (layers, "time-first")
+    np.testing.assert_allclose(model.run(inputs), expected, atol=0.01)
+    with pytest.raises(EdgeGruError, match="Add --layout time-first"):
+        export(expected, inputs, layers=layers)
 
 
-def test_labels_that_suit_another_candidate_stop_the_export(net, x, confirm):
-    with pytest.raises(EdgeGruError, match=r"--layers gru,(last,)?relu,fc\n"):
-        confirm(labels=net.fc(net.gru(x)[0][:, -1].relu()).numpy())
+def test_one_sequence_confirms_the_steps_but_not_the_layout(net, x, export):
+    series = x.reshape(-1, 4)
+    model = export(net.fc(net.gru(series)[0]), series)
+    assert read_as(model) == ("gru,fc", None)
+    with pytest.raises(EdgeGruError, match="--layout"):
+        model.run(x)
 
 
-@pytest.mark.parametrize("noise", [0, 0.1, 100])
-def test_labels_alone_leave_a_fitting_pass_assumed(net, x, confirm, noise):
-    scores = net.fc(net.gru(x)[0][:, -1])
-    source, evidence = confirm(labels=(scores + noise * torch.randn(scores.shape)).argmax(-1).numpy())
-    assert (source.layers, source.forward_assumed, evidence) == ("gru,fc", True, "labels")
+def test_samples_of_one_step_cannot_tell_the_readout(net, x, export):
+    with pytest.raises(EdgeGruError, match="Several forward passes") as caught:
+        export(net.fc(net.gru(x[:, :1])[0].mean(1)), x[:, :1], layout="batch-first")
+    assert "layers='gru,last,fc'" in str(caught.value)
+    assert "layers='gru,mean,fc'" in str(caught.value)
 
 
-def test_a_file_with_a_gap_is_refused_without_expected_outputs(net, tmp_path):
-    torch.save(net.state_dict(), tmp_path / "model.pth")
-    source = replace(read(tmp_path / "model.pth", ReadOptions()), refusal="Name the layers.")
-    with pytest.raises(EdgeGruError, match="Name the layers"):
-        confirm_forward(source, None, None)
+@pytest.mark.parametrize("has_the_rare_case", [False, True])
+def test_a_final_relu_is_told_only_by_data_that_reaches_it(net, x, export, has_the_rare_case):
+    x = 0.1 * x
+    net.fc = nn.Linear(12, 1).requires_grad_(False)
+    net.fc.bias += 0.02 - net.fc(net.gru(x)[0][:, -1]).min()
+    if has_the_rare_case:
+        x[1] = 30 * x[net.fc(net.gru(30 * x)[0][:, -1]).argmin()]
+    expected = net.fc(net.gru(x)[0][:, -1]).relu()
+    if has_the_rare_case:
+        assert read_as(export(expected, x))[0] == "gru,last,fc,relu"
+    else:
+        with pytest.raises(EdgeGruError, match="layers='gru,last,fc,relu'"):
+            export(expected, x)
+
+
+def test_a_rival_that_computes_the_same_function_does_not_count(net, x, export):
+    net.fc = nn.Linear(12, 3).requires_grad_(False)
+    net.fc.bias += 5  # beyond the reach of the weights, so that a final ReLU never acts
+    assert read_as(export(net.fc(net.gru(x)[0][:, -1])))[0] == "gru,last,fc"
+
+
+def test_labels_confirm_nothing(net, x, export):
+    with pytest.raises(EdgeGruError, match="does not record its forward pass"):
+        export(extras={"labels": net.fc(net.gru(x)[0][:, -1]).argmax(-1)})

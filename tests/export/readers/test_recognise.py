@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from saved_networks import Bag, assert_computes, gru, read_file, refusal, simple
+from saved_networks import Bag, assert_computes, gru, read_every_step, refusal, simple
 
 
 def zipped(**entries):
@@ -38,7 +38,7 @@ WRITERS = {
 def test_content_decides_and_not_the_extension(tmp_path, writer, name):
     net, forward = simple()
     WRITERS[writer](net.state_dict(), tmp_path / name)
-    assert_computes(read_file(str(tmp_path / name)), forward)
+    assert_computes(read_every_step(str(tmp_path / name)), forward)
 
 
 @pytest.mark.parametrize(

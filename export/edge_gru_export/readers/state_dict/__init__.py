@@ -48,9 +48,8 @@ def read_checkpoint(path: Path, kind: Kind, options: ReadOptions) -> Source:
         outline = _outline(path, parts, weights, only, ordered=kind != "safetensors")
         name = _KIND_NAMES.get(kind, "pickled PyTorch module" if weights.is_module else "PyTorch state dict")
         forward = Forward(path, name, parts, outline, options)
-        source = forward.given(options.layers) if options.layers else forward.assumed()
-    alternatives = tuple(replace(other, notes=weights.notes) for other in source.alternatives)
-    return replace(source, alternatives=alternatives, notes=weights.notes + source.notes)
+        source = forward.given(options.layers) if options.layers else forward.unstated()
+    return replace(source, notes=weights.notes + source.notes)
 
 
 def _open(path: Path, kind: Kind, opened: ExitStack) -> object:

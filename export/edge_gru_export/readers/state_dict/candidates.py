@@ -115,7 +115,7 @@ def _step(part: Part, guess: Guess, start: Part | None) -> Step:
     given: dict[str, Value] = {} if start is None else {"start": start.name}
     if part.kind == "conv" and not part.shown:
         given["padding"] = guess.padding
-    if part.kind == "rnn" and not part.shown and guess.nonlinearity != "tanh":
+    if part.kind == "rnn" and not part.shown:
         given["nonlinearity"] = guess.nonlinearity
     return replace(Step(part), given=given)
 

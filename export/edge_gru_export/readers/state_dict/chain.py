@@ -30,6 +30,7 @@ from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.parts import Part, as_kind
 from edge_gru_export.readers.state_dict.steps import JOINED, Step, as_text
 from edge_gru_export.readers.state_dict.vocabulary import ARITHMETIC, POOLS, READOUTS, RECURRENT, SOFTMAXES
+from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.readers.untrusted_files.tensors import require_floats
 from edge_gru_export.source import Layout
 from edge_gru_export.tracing.recurrence import Recurrence
@@ -46,9 +47,8 @@ _TENSOR_SETTINGS = ("by", "start", "start_cell")
 class Builder:
     """Graphs whose steps begin alike share those nodes, so that evaluating many costs little."""
 
-    def __init__(self, parts: Iterable[Part], layout: Layout) -> None:
+    def __init__(self, parts: Iterable[Part]) -> None:
         self.parts = {part.name: part for part in parts}
-        self.layout = layout
         self._inputs: dict[tuple[int, int, int], Input] = {}
         self._built: dict[tuple[Node, str], Node] = {}
 
@@ -67,12 +67,12 @@ class Builder:
             {part.name: part for part in (*(step.part for step in steps), *named) if part.tensors}.values()
         )
 
-    def graph(self, steps: Sequence[Step]) -> Graph:
+    def graph(self, steps: Sequence[Step], layout: Layout) -> Graph:
         steps = [step for step in steps if step.kind != "unused"]
         check_parts(self.used(steps))
         x: Node = self._input(steps)
         shape: Axes = () if isinstance(x, Input) and x.tokens else (x.width,)
-        given = Terminal("x", x, self._axes(x, shape, steps[0]))
+        given = Terminal("x", x, _axes(x, shape, steps[0], layout))
         recurrent = None
         for place, step in enumerate(steps):
             if step.kind == "channels_first" and place in (0, len(steps) - 1):
@@ -87,7 +87,7 @@ class Builder:
             x = self._built[key]
             if step.kind in RECURRENT or step.kind in ("linear", "conv", "sum_directions"):
                 recurrent = step.part if step.kind in RECURRENT else None
-        return Graph((given,), (Terminal("y", x, self._axes(x, (x.width,), steps[-1])),))
+        return Graph((given,), (Terminal("y", x, _axes(x, (x.width,), steps[-1], layout)),))
 
     def _input(self, steps: Sequence[Step]) -> Input:
         first = next(step.part for step in steps if step.part.outputs)
@@ -99,13 +99,6 @@ class Builder:
         required = max((step.count("steps", 0) for step in steps if step.kind == "flatten"), default=0)
         made = Input((), columns, InputClock(required=required), tokens, name="x")
         return self._inputs.setdefault((columns, tokens, required), made)
-
-    def _axes(self, node: Node, features: Axes, beside: Step) -> Axes:
-        if node.clock == PER_SEQUENCE:
-            return (BATCH, *features)
-        if beside.kind == "channels_first":
-            return (BATCH, *features, TIME)
-        return (BATCH, TIME, *features) if self.layout == "batch-first" else (TIME, BATCH, *features)
 
     def _apply(self, step: Step, x: Node, recurrent: Part | None, given: Node) -> Node:
         kind, name = step.kind, step.label
@@ -198,7 +191,7 @@ def start_sizes(part: Part) -> tuple[int, int]:
 
 
 def check_parts(parts: Sequence[Part]) -> None:
-    """Refuses what is too large, unsupported or not made of floats, before any values are read."""
+    """Refuses what is too large, before any values are read, and what is unsupported or not finite floats."""
     limits.check_weights("The model", sum(part.size for part in parts))
     limits.check_limit(
         "The model", sum(len(part.suffixes) or 1 for part in parts), limits.MAX_LAYERS, "layers"
@@ -208,6 +201,16 @@ def check_parts(parts: Sequence[Part]) -> None:
             raise refusal(part.name, part.problem)
         for role, tensor in part.tensors.items():
             require_floats(keys.joined(part.name, role), tensor)
+            if part.kind != "tensor" and not tensor.is_finite:
+                raise diverged(f"Layer '{part.name}'")
+
+
+def _axes(node: Node, features: Axes, beside: Step, layout: Layout) -> Axes:
+    if node.clock == PER_SEQUENCE:
+        return (BATCH, *features)
+    if beside.kind == "channels_first":
+        return (BATCH, *features, TIME)
+    return (BATCH, TIME, *features) if layout == "batch-first" else (TIME, BATCH, *features)
 
 
 def _cell(part: Part, suffix: str) -> cells.Cell:

@@ -1,12 +1,12 @@
-"""Settles the forward pass of a file that holds none: as given, as answered, as assumed, or not at all."""
+"""The forward pass of a file that holds none: the one that was stated, or the choices that are left open."""
 
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.candidates import (
@@ -19,37 +19,40 @@ from edge_gru_export.readers.state_dict.candidates import (
     spell,
 )
 from edge_gru_export.readers.state_dict.chain import Builder, check_parts
+from edge_gru_export.readers.state_dict.nearby import classes_near
 from edge_gru_export.readers.state_dict.outline import Outline
 from edge_gru_export.readers.state_dict.parts import Part
 from edge_gru_export.readers.state_dict.steps import Step, as_code, parse, plain
 from edge_gru_export.readers.state_dict.vocabulary import RECURRENT
 from edge_gru_export.source import Layout, ReadOptions, Source
+from edge_gru_export.undecided import Candidate, Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
 MOST_CANDIDATES = 4000
 _MOST_CANDIDATE_STEPS = 100_000  # over all candidates, so that a deep model gets fewer
 _LABELS = {
-    EVERY: "With an output at every step",
-    "last": "From the last step",
     "h_n": "From both final states",
-    "flatten": "From all steps side by side",
+    "last": "From the last step",
+    EVERY: "At every step",
+    "mean": "From the mean over time",
 }
+_BY_CLASS = "give its class with --model FILE.py:NAME"
 
 
 class Forward:
     def __init__(self, path: Path, kind: str, parts: Sequence[Part], outline: Outline, options: ReadOptions):
         """`parts` are all of the file's; `outline` has those that must be used."""
         self.path, self.kind, self.outline, self.options = path, kind, outline, options
-        recorded = _recorded_layout(outline)
-        self.layout_assumed = not (options.layout or recorded)
-        self.builder = Builder(parts, options.layout or recorded or "batch-first")
+        self.known_layout = options.layout or outline.recorded_layout
+        self.layout: Layout = self.known_layout or "batch-first"
+        self.builder = Builder(parts)
 
     def given(self, text: str) -> Source:
         steps = parse(text, list(self.builder.parts.values()), self.outline.children)
         if not any(step.kind in (*RECURRENT, "unsupported") for step in steps):
             names = keys.listed([part.name for part in self.outline.of_kind(*RECURRENT)])
             raise EdgeGruError(f"--layers names no recurrent layer. Add the file's: {names}.")
-        source = self._source(steps)
+        source = self._source(steps, self.layout)
         accounted = {part.name for part in self.builder.used(steps)} | self._unused(steps)
         if left := [part.name for part in self.outline.parts if part.tensors and part.name not in accounted]:
             raise EdgeGruError(
@@ -58,39 +61,32 @@ class Forward:
             )
         return replace(source, notes=tuple(_cautions(steps)))
 
-    def assumed(self) -> Source:
+    def unstated(self) -> Source:
+        """Recurrent layers alone leave only the layout open. Anything more raises Undecided."""
         outline = self.outline
         self._refuse_all_but_a_chain()
         check_parts([part for part in outline.parts if part.kind != "tensor"])
-        if not outline.has_head:
-            return self._source(spell(outline, outline.orders[0], Guess()))
-        if missing := outline.missing():
-            refusal = self._refusal(f"has {missing}")
-            if self.options.search and (candidates := self._candidates()):
-                return replace(candidates[0], alternatives=candidates[1:], refusal=str(refusal))
-            raise refusal
-        if self.options.ask and (answered := self._ask()):
-            return answered
-        candidates = self._candidates()
-        if not candidates:  # building again says why
-            return self._source(spell(outline, outline.orders[0], Guess()))
-        notes = []
-        if hinted := [step.kind for step in outline.hints]:
-            notes.append(
-                f"The model has modules named {keys.listed(hinted)}, which this forward pass does not use."
-            )
-        notes += _cautions(spell(outline, outline.orders[0], Guess()))
-        return replace(candidates[0], alternatives=candidates[1:], notes=tuple(notes))
+        ways = self._usual_ways()
+        if not ways or not (outline.has_head or self.options.search):  # with no way, building says why
+            source = self._source(spell(outline, outline.orders[0], Guess()), self.layout)
+            return replace(source, layout_unstated=not self.known_layout)
+        shapes = "--layout batch-first is (batch, time, features). PyTorch's default is time-first.\n"
+        raise Undecided(
+            f"{self.path} {outline.missing() or 'holds weights, and does not record its forward pass'}.",
+            [*self._class_ways(), *ways],
+            self._candidates() if self.options.search else (),
+            "Which steps does forward() run?",
+            f"{shapes * (not self.options.layout)}If forward() runs other steps, edit the layers, or "
+            f"{_BY_CLASS}, or let its outputs tell: --data with an .npz file of x and expected.",
+        )
 
-    def _source(self, steps: Sequence[Step]) -> Source:
-        graph = self.builder.graph(steps)
+    def _source(self, steps: Sequence[Step], layout: Layout) -> Source:
         return Source(
-            graph,
+            self.builder.graph(steps, layout),
             self.kind,
-            as_code(steps, self.builder.layout),
+            as_code(steps, layout),
             sum(part.size for part in self.builder.used(steps)),
             layers=self.builder.text(steps),
-            layout_assumed=self.layout_assumed and steps[0].kind != "channels_first",
         )
 
     def _unused(self, steps: Sequence[Step]) -> set[str]:
@@ -104,55 +100,51 @@ class Forward:
             names.update(found)
         return names
 
-    def _built(
-        self, guessed: Iterable[Guess], first_order_only: bool = False
-    ) -> Iterator[tuple[Guess, Source]]:
+    def _built(self, guessed: Iterable[Guess], layout: Layout) -> Iterator[tuple[Guess, Candidate]]:
         """Each distinct forward pass whose widths fit."""
         seen = set()
-        orders = self.outline.orders[: 1 if first_order_only else None]
         # Where a Linear fits on either side of the recurrent layers, it is more likely their head.
-        orders = sorted(orders, key=lambda order: order[-1][-1].kind in RECURRENT)
+        orders = sorted(self.outline.orders, key=lambda order: order[-1][-1].kind in RECURRENT)
         for guess in guessed:
             for order in orders:
                 steps = spell(self.outline, order, guess)
                 if (text := self.builder.text(steps)) not in seen:
                     seen.add(text)
                     try:
-                        yield guess, self._source(steps)
+                        yield (
+                            guess,
+                            Candidate({"layers": text, "layout": layout}, self._source(steps, layout)),
+                        )
                     except EdgeGruError:
                         continue
 
-    def _candidates(self) -> tuple[Source, ...]:
-        fitting = [guess.readout for guess, _ in self._built(map(Guess, readouts(self.outline)))]
-        most = min(MOST_CANDIDATES, _MOST_CANDIDATE_STEPS // len(self.outline.parts))
-        every = itertools.islice(guesses(self.outline, list(dict.fromkeys(fitting))), 2 * most)
-        sources = [source for _, source in itertools.islice(self._built(every), most)]
-        # Data is laid out for one input, so a candidate with another cannot be tried on it.
-        return tuple(
-            replace(source, forward_assumed=True)
-            for source in sources
-            if source.graph.inputs[0].node is sources[0].graph.inputs[0].node
-        )
+    def _fitting_readouts(self, base: Guess) -> list[str]:
+        built = self._built((replace(base, readout=each) for each in readouts(self.outline)), self.layout)
+        return list(dict.fromkeys(guess.readout for guess, _ in built))
 
-    def _ask(self) -> Source | None:
-        """None where the user is not sure."""
-        assert self.options.ask
-        relu = plain("relu")
-        offered = [Guess(), Guess("last"), Guess("last", relu), Guess(EVERY, relu), Guess("mean")]
-        built = list(self._built(offered, first_order_only=True))
-        words = {EVERY: "every step", "last": "the last step", "mean": "the mean over time"}
-        answers = [
-            f"{words[guess.readout]}{', with a ReLU first' * bool(guess.first)}: --layers {source.layers}"
-            for guess, source in built
+    def _candidates(self) -> list[Candidate]:
+        fitting = self._fitting_readouts(Guess())
+        most = min(MOST_CANDIDATES, _MOST_CANDIDATE_STEPS // len(self.outline.parts))
+        every = list(itertools.islice(guesses(self.outline, fitting), 2 * most))
+        # A forward() of the user's own may swap the axes before a layer whose layout is recorded.
+        is_settled = self.options.layout or (self.known_layout and not self.outline.has_head)
+        layouts = dict.fromkeys([self.layout, *(() if is_settled else get_args(Layout))])
+        return [
+            found for layout in layouts for _, found in itertools.islice(self._built(every, layout), most)
         ]
-        name = self.outline.of_kind(*RECURRENT)[-1].name
-        question = (
-            f"{self.path} does not record its forward pass. How does forward() use the output of '{name}'?"
-        )
-        choice = self.options.ask(question, [*answers, "in some other way", "not sure: assume the first"])
-        if choice == len(built):
-            raise self._refusal("does not record its forward pass")
-        return built[choice][1] if choice < len(built) else None
+
+    def _usual_ways(self) -> list[Way]:
+        base = likeliest(self.outline)
+        fitting = self._fitting_readouts(base)
+        usual = [readout for readout in _LABELS if readout in fitting] or fitting[:4]
+        other = replace(base, first=None if base.first else plain("relu"))
+        offered = [replace(base, readout=each) for each in usual]
+        offered += [replace(other, readout=each) for each in usual[:2]]
+        return [Way(_label(guess), found.options) for guess, found in self._built(offered, self.layout)]
+
+    def _class_ways(self) -> list[Way]:
+        found = classes_near(self.path, list(self.builder.parts.values()))
+        return [Way(f"As class {model.rpartition(':')[2]} does", {"model": model}) for model in found]
 
     def _refuse_all_but_a_chain(self) -> None:
         outline = self.outline
@@ -168,69 +160,24 @@ class Forward:
             problem = f"does not record how its layers are connected, and they form no chain ({layers})"
         else:
             return
-        ways = [("Export one alone", self._command("--only", recurrent[0]))]
+        alone = [name for name in recurrent if outline.is_leaf(name) and name != outline.scope][:1]
         top = recurrent[0].partition(".")[0]
         inside = [part for part in outline.parts if keys.is_within(part.name, top)]
-        if not unsupported and 1 < len(inside) < len(outline.parts):
-            ways.append(("Or the part that holds it", self._command("--only", top)))
-        if not unsupported:
-            ways += [
-                ("Or name the steps", self._command("--layers", f"{recurrent[0]},...")),
-                self._by_class(),
-            ]
-        ways.append(("Or keep it in PyTorch", "edge_gru.torch.convert(module) runs each GRU on edge-gru"))
         count = f"{len(recurrent)} recurrent layer{'s' * (len(recurrent) > 1)}"
-        raise _with_ways(f"{self.path} {problem}. It holds {count}: {keys.listed(recurrent)}.", ways)
-
-    def _refusal(self, missing: str) -> EdgeGruError:
-        guess = likeliest(self.outline)
-        likely = sorted(
-            readouts(self.outline), key=lambda kind: ["h_n", "last", EVERY, "flatten", kind].index(kind)
-        )
-        built = list(self._built(replace(guess, readout=readout) for readout in likely))
-        usual = [
-            pair for pair in built if pair[0].readout in _LABELS and pair[0].readout != "flatten"
-        ] or built
-        ways = [
-            (
-                _LABELS.get(guess.readout, f"From {guess.readout}"),
-                self._command("--layers", str(source.layers)),
-            )
-            for guess, source in usual[:4]
-        ]
-        ways += [
-            self._by_class(),
-            ("Or let its outputs tell", f"{self._command('--data', 'sample.npz')}  # with x and expected"),
-        ]
-        return _with_ways(
-            f"{self.path} {missing}. Name the steps as forward() runs them; these are guesses to edit.", ways
+        raise Undecided(
+            f"{self.path} {problem}. It holds {count}: {keys.listed(recurrent)}.",
+            [*self._class_ways(), *(Way("Export one layer alone", {"only": name}) for name in alone)],
+            question="What should be exported?",
+            advice=f"For the whole model, {_BY_CLASS}, or name the steps with --layers.\n"
+            + f"For the part that holds that layer, give --only {top}\n"
+            * (1 < len(inside) < len(outline.parts))
+            + "To keep the model in PyTorch, edge_gru.torch.convert(module) runs each GRU on edge-gru.",
         )
 
-    def _by_class(self) -> tuple[str, str]:
-        return "Or give the class", self._command("--model", "train.py:Net")
 
-    def _command(self, option: str, value: str) -> str:
-        kept = {"--only": self.options.only, "--layout": self.options.layout, option: value}
-        words = itertools.chain(*((name, given) for name, given in kept.items() if given))
-        return shlex.join(["edge-gru", "export", str(self.path), *words])
-
-
-def _with_ways(problem: str, ways: Sequence[tuple[str, str]]) -> EdgeGruError:
-    width = max(len(label) for label, _ in ways) + 2
-    return EdgeGruError(
-        "\n".join([problem, *(f"  {label + ':':<{width}} {command}" for label, command in ways)])
-    )
-
-
-def _recorded_layout(outline: Outline) -> Layout | None:
-    """A pickled module shows `batch_first`, which is the input's layout unless a convolution comes first."""
-    if outline.of_kind("conv"):
-        return None
-    children = [
-        outline.children.get(part.name) or outline.children.get("") for part in outline.of_kind(*RECURRENT)
-    ]
-    shown = children[0].attributes.get("batch_first") if children and children[0] else None
-    return None if not isinstance(shown, bool) else "batch-first" if shown else "time-first"
+def _label(guess: Guess) -> str:
+    readout = _LABELS.get(guess.readout, f"From {guess.readout}")
+    return f"{readout}, through {guess.first.label}" if guess.first else readout
 
 
 def _cautions(steps: Sequence[Step]) -> Iterator[str]:

@@ -24,6 +24,7 @@ from edge_gru_export.readers.state_dict.weights import Weights, merged
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.readers.untrusted_files.tensors import Tensor, require_floats, require_readable
 from edge_gru_export.source import ReadOptions, Source
+from edge_gru_export.undecided import Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
 _HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
@@ -58,7 +59,14 @@ def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: 
         for key, default, others in (() if options.search else built.open_options)
         if matters(key, default, others)
     }
-    return replace(source, forward_assumed=bool(assumed), assumed_options=assumed)
+    if assumed:
+        given = options.model_args if isinstance(options.model_args, Mapping) else {}
+        raise Undecided(
+            f"{path} does not record the values of {keys.listed(assumed)} that it was trained with.",
+            [Way("With the script's defaults", {"model_args": {**given, **assumed}})],
+            advice="If they were others, give those.",
+        )
+    return source
 
 
 def _wiring(graph: Graph) -> object:

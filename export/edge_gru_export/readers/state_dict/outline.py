@@ -13,8 +13,11 @@ from edge_gru_export.readers.state_dict.parts import Part
 from edge_gru_export.readers.state_dict.steps import Step, plain
 from edge_gru_export.readers.state_dict.vocabulary import RECURRENT, operation
 from edge_gru_export.readers.state_dict.weights import Child
+from edge_gru_export.source import Layout
 
 Block = tuple[Part, ...]  # layers whose order is known: one alone, or the members of a pickled Sequential
+
+_IDLE_NAME = re.compile(r"drop|loss|criterion|metric|identity|^do\d*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,18 +67,41 @@ class Outline:
 
     @cached_property
     def has_head(self) -> bool:
-        """Whether there is anything to confirm."""
-        return any(
+        """Whether the file shows anything but an embedding and recurrent layers that it describes in full."""
+        layers = {part.name for part in self.parts}
+        weightless = (
+            name
+            for name, child in self.children.items()
+            if name and not child.origin and name not in layers and ".parametrizations" not in f".{name}"
+        )
+        return any(self.is_leaf(name) and not _IDLE_NAME.search(name) for name in weightless) or any(
             part.kind not in ("gru", "lstm", "embedding", "identity") or part.guessed
             for part in self.parts
             if not (part.kind == "rnn" and part.shown)
         )
 
+    @cached_property
+    def recorded_layout(self) -> Layout | None:
+        """A pickled module shows `batch_first`. That is the input's layout unless a convolution is first."""
+        child = self.children.get(self.of_kind(*RECURRENT)[0].name) or self.children.get("", Child())
+        shown = child.attributes.get("batch_first")
+        if self.of_kind("conv") or not isinstance(shown, bool):
+            return None
+        return "batch-first" if shown else "time-first"
+
+    def is_leaf(self, name: str) -> bool:
+        return name not in self._parents
+
+    @cached_property
+    def _parents(self) -> set[str]:
+        inner = [*(part.name for part in self.parts), *self.children]
+        return {name.rpartition(".")[0] for name in inner if not name.endswith(".parametrizations")}
+
     def missing(self) -> str | None:
-        """How the file shows that its layers alone are not the forward pass. Continues "FILE has ..."."""
+        """How the file shows that its layers alone are not the forward pass. Continues "FILE ..."."""
         for shown, names, unknown in self._signs():
             if names:
-                return f"{shown} ({keys.listed(names)}), and does not record {unknown}"
+                return f"has {shown} ({keys.listed(names)}), and does not record {unknown}"
         return None
 
     def _signs(self) -> Iterator[tuple[str, list[str], str]]:

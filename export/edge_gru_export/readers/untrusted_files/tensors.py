@@ -44,6 +44,10 @@ class Tensor:
     def floats(self) -> Array:
         return np.asarray(self.load(), np.float64)
 
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.floats).all())
+
 
 def require_readable(name: str, tensor: Tensor) -> None:
     if tensor.dtype not in FLOAT_TYPES + INTEGER_TYPES:

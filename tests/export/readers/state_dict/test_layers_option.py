@@ -228,11 +228,11 @@ def test_a_sequential_with_a_gap_cannot_be_named_as_a_whole(save):
 def test_time_first_layout_moves_both_ends(save):
     net = Bag(gru=gru(batch_first=False), fc=nn.Linear(6, 3))
     path = save(net.state_dict())
-    assert_computes(read_file(path, layout="time-first"), lambda x: net.fc(net.gru(x)[0]))
+    assert_computes(read_file(path, layout="time-first", layers="gru,fc"), lambda x: net.fc(net.gru(x)[0]))
     source = read_file(path, layout="time-first", layers="gru,last,fc")
     assert_computes(source, lambda x: net.fc(net.gru(x)[0][-1]))
     assert "x = x[-1]" in source.forward
-    assert not source.layout_assumed and not source.forward_assumed
+    assert not source.layout_unstated
 
 
 def test_every_tensor_is_used_or_declared_unused(save):

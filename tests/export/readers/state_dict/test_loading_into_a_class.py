@@ -53,7 +53,6 @@ def model(tmp_path):
 def test_the_classes_forward_runs_on_the_files_weights(save, model, checkpoint):
     source = read_file(save(checkpoint), model=model)
     assert_computes(source, forward)
-    assert not source.forward_assumed
 
 
 def test_safetensors_load_too(tmp_path, model):

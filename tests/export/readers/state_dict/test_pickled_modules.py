@@ -4,7 +4,16 @@ import pytest
 import torch
 from torch import nn
 
-from saved_networks import Bag, assert_computes, gru, read_file, refusal, sequences, suggested_layers
+from saved_networks import (
+    Bag,
+    assert_computes,
+    gru,
+    read_every_step,
+    read_file,
+    refusal,
+    sequences,
+    suggested_layers,
+)
 
 
 class TakeLast(nn.Module):
@@ -23,16 +32,16 @@ def test_the_layout_is_read_although_the_class_is_gone(save, old_format, batch_f
     path = save(nn.DataParallel(net), old_format=True)
     if old_format:
         path.write_bytes(path.read_bytes().replace(b"saved_networks", b"gone_for_good_"))
-    source = read_file(path if old_format else save(nn.DataParallel(net)))
+    source = read_every_step(path if old_format else save(nn.DataParallel(net)))
     assert_computes(source, lambda x: net.fc(net.gru(x)[0]))
-    assert source.forward_assumed and not source.layout_assumed
+    assert source.graph.inputs[0].port.is_time_first != batch_first
 
 
 def test_a_bare_layer_shows_all_that_there_is_to_know(save):
     net = Bag(rnn=nn.RNN(4, 5, nonlinearity="relu"))
     source = read_file(save(net.rnn))
     assert_computes(source, lambda x: net.rnn(x)[0])
-    assert not source.forward_assumed and not source.layout_assumed
+    assert not source.layout_unstated
 
 
 @pytest.mark.parametrize("old_format", [False, True])
@@ -51,14 +60,16 @@ def test_sequentials_give_their_order_and_their_members_settings(save, old_forma
     def states(x):
         return net.gru(net.front(x.transpose(1, 2)).transpose(1, 2))[0]
 
-    assert_computes(read_file(path), lambda x: net.head(states(x)), sequences(2, 17, 4))
+    assert_computes(read_every_step(path), lambda x: net.head(states(x)), sequences(2, 17, 4))
     source = read_file(path, layers="front,gru,last,head")
     assert_computes(source, lambda x: net.head(states(x)[:, -1]), sequences(2, 17, 4))
 
 
 def test_a_softmax_along_axis_one_shows_that_the_head_reads_one_step(save):
     net = Bag(gru=gru(), head=nn.Sequential(nn.Linear(6, 3), nn.Softmax(1)))
-    assert_computes(read_file(save(net)), lambda x: net.head(net.gru(x)[0][:, -1]))
+    offered = suggested_layers(refusal(save(net)))
+    assert all("last" in text or "mean" in text for text in offered)
+    assert_computes(read_file(save(net), layers=offered[0]), lambda x: net.head(net.gru(x)[0][:, -1]))
 
 
 def test_an_activation_with_no_known_place_stops_the_export(save):
@@ -80,8 +91,8 @@ def test_a_module_of_the_users_own_in_a_sequential_is_a_gap(save):
     assert "does not record what '1' does" in refusal(path, layers="0,1,2")
 
 
-def test_a_cell_of_the_users_own_class_is_only_assumed(save):
-    assert read_file(save(Bag(cell=OwnCell(4, 6)))).forward_assumed
+def test_a_cell_of_the_users_own_class_is_not_taken_for_a_plain_one(save):
+    assert "forward" in refusal(save(Bag(cell=OwnCell(4, 6))))
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,23 @@ import pytest
 import torch
 from torch import nn
 
-from saved_networks import assert_computes, read_file, refusal, run, suggested_layers
+from saved_networks import (
+    assert_computes,
+    read_every_step,
+    read_file,
+    refusal,
+    run,
+    suggested_layers,
+    undecided,
+)
 
 
-def test_tape_reads_with_no_options(shared):
+def test_tape_gives_an_output_at_every_step(shared):
     folder = shared / "models/tape"
     sample = np.load(folder / "sample.npz")
-    actual = run(read_file(folder / "best.pth"), sample["x"][:, :500])
+    actual = run(read_every_step(folder / "best.pth"), sample["x"][:, :500])
     np.testing.assert_allclose(actual, sample["expected"][:, :500], atol=1e-4)
-    assert read_file(folder / "running.pth").layers == "GRU,output"
+    assert read_every_step(folder / "running.pth").layers == "GRU,output"
 
 
 @pytest.mark.parametrize("name", ["pose3/gru_model.pth", "fall/gru_model.pth", "fall/gru_model_full.pth"])
@@ -22,7 +30,7 @@ def test_the_first_suggested_command_gives_the_published_outputs(shared, name):
     sample = np.load(path.with_name("sample.npz"))
     source = read_file(path, layers=suggested_layers(refusal(path))[0])
     np.testing.assert_allclose(run(source, sample["x"]), sample["expected"], atol=1e-4)
-    assert source.layers in [other.layers for other in read_file(path, search=True).alternatives]
+    assert source.layers in [other.source.layers for other in undecided(path, search=True).candidates]
 
 
 def test_gtcrn_is_refused_whole_and_gives_each_of_its_grus(shared):

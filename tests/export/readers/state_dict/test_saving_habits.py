@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from saved_networks import Bag, assert_computes, gru, read_file, refusal, simple
+from saved_networks import Bag, assert_computes, gru, read_every_step, read_file, refusal, simple
 
 both_formats = pytest.mark.parametrize("old_format", [False, True])
 
@@ -59,19 +59,23 @@ def test_harmless_extras_of_any_class_are_passed_over(save, old_format, protocol
         "random": torch.get_rng_state(),
         "some key": {"deeper": [net.state_dict()]},
     }
-    assert_computes(read_file(save(checkpoint, old_format=old_format, pickle_protocol=protocol)), forward)
+    assert_computes(
+        read_every_step(save(checkpoint, old_format=old_format, pickle_protocol=protocol)), forward
+    )
 
 
 def test_extras_may_stand_among_the_weights(save):
     net, forward = simple()
-    assert_computes(read_file(save({**net.state_dict(), "epoch": 3, "loss": torch.tensor(0.1)})), forward)
+    assert_computes(
+        read_every_step(save({**net.state_dict(), "epoch": 3, "loss": torch.tensor(0.1)})), forward
+    )
 
 
 @pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "module._orig_mod.", "model.", "net._orig_mod."])
 def test_prefixes_need_not_be_typed(save, prefix):
     net, forward = simple()
     path = save({"state_dict": prefixed(prefix, net.state_dict())})
-    for layers in (None, "gru,fc", f"{prefix}gru,{prefix}fc"):
+    for layers in ("gru,fc", f"{prefix}gru,{prefix}fc"):
         assert_computes(read_file(path, layers=layers), forward)
 
 
@@ -82,8 +86,8 @@ def test_other_precisions_keep_their_values(save, tmp_path, old_format, dtype):
     weights = copy.deepcopy(net.to(dtype).state_dict())
     net.float()
     safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
-    assert_computes(read_file(save(weights, old_format=old_format)), forward)
-    assert_computes(read_file(tmp_path / "model.safetensors"), forward)
+    assert_computes(read_every_step(save(weights, old_format=old_format)), forward)
+    assert_computes(read_every_step(tmp_path / "model.safetensors"), forward)
 
 
 @both_formats
@@ -97,7 +101,7 @@ def test_cuda_weights_are_views_of_one_buffer_on_another_device(save, monkeypatc
     monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:1")
     path = save(views, old_format=old_format)
     assert b"cuda:1" in path.read_bytes()
-    assert_computes(read_file(path), forward)
+    assert_computes(read_every_step(path), forward)
 
 
 def test_a_big_endian_archive_is_read(save, tmp_path):
@@ -108,36 +112,36 @@ def test_a_big_endian_archive_is_read(save, tmp_path):
             big.writestr(
                 name, np.frombuffer(content, "<f4").byteswap().tobytes() if "/data/" in name else content
             )
-    assert_computes(read_file(tmp_path / "big"), forward)
+    assert_computes(read_every_step(tmp_path / "big"), forward)
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
 def test_parameters_written_by_pickle_itself_are_read(tmp_path, protocol):
     net, forward = simple()
     (tmp_path / "model.pkl").write_bytes(pickle.dumps(dict(net.named_parameters()), protocol))
-    assert_computes(read_file(tmp_path / "model.pkl"), forward)
+    assert_computes(read_every_step(tmp_path / "model.pkl"), forward)
 
 
 @pytest.mark.parametrize(("main", "other"), [("model", "ema"), ("gen", "gen_ema"), ("state_dict", "best")])
 def test_the_models_own_weights_are_preferred_and_the_others_can_be_chosen(save, main, other):
     net, forward = simple()
     path = save({other: shifted(net.state_dict()), main: net.state_dict()})
-    source = read_file(path)
+    source = read_every_step(path)
     assert_computes(source, forward)
     assert f"--only {other}" in source.notes[0]
     net.load_state_dict(shifted(net.state_dict()))
-    assert_computes(read_file(path, only=other), forward)
+    assert_computes(read_every_step(path, only=other), forward)
 
 
 def test_averaged_weights_alone_are_the_model(save):
     net, forward = simple()
     averaged = torch.optim.swa_utils.AveragedModel(net)
-    assert_computes(read_file(save({"ema": averaged.state_dict(), "epoch": 1})), forward)
+    assert_computes(read_every_step(save({"ema": averaged.state_dict(), "epoch": 1})), forward)
 
 
 def test_a_module_beside_its_own_state_dict_is_one_model(save):
     net, forward = simple()
-    assert_computes(read_file(save({"model": net, "state_dict": net.state_dict()})), forward)
+    assert_computes(read_every_step(save({"model": net, "state_dict": net.state_dict()})), forward)
 
 
 @pytest.mark.parametrize("names", [("actor", "critic"), ("model", "state_dict")])
@@ -145,12 +149,14 @@ def test_two_models_that_differ_are_not_chosen_between(save, names):
     net, forward = simple()
     path = save({names[0]: net.state_dict(), names[1]: shifted(net.state_dict())})
     assert f"--only {names[0]}\n" in refusal(path)
-    assert_computes(read_file(path, only=names[0]), forward)
+    assert_computes(read_every_step(path, only=names[0]), forward)
 
 
 def test_a_head_saved_under_its_own_key_is_not_lost(save):
     net, forward = simple()
-    assert_computes(read_file(save({"model": net.gru.state_dict(), "head": net.fc.state_dict()})), forward)
+    assert_computes(
+        read_every_step(save({"model": net.gru.state_dict(), "head": net.fc.state_dict()})), forward
+    )
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -205,7 +211,7 @@ def test_reading_a_checkpoint_does_not_import_pytorch(save):
     script = (
         "import sys; from edge_gru_export.readers import read;"
         "from edge_gru_export.source import ReadOptions;"
-        "print(read(sys.argv[1], ReadOptions()).layers, 'torch' in sys.modules)"
+        "print(read(sys.argv[1], ReadOptions(layers='gru,fc')).layers, 'torch' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script, save(simple()[0])], capture_output=True, text=True)
     assert result.stdout.split() == ["gru,fc", "False"]
@@ -215,7 +221,7 @@ def test_a_negated_view_keeps_its_sign(save):
     net, forward = simple()
     views = {key: torch.complex(value, -value).conj().imag for key, value in net.state_dict().items()}
     assert all(view.is_neg() for view in views.values())
-    assert_computes(read_file(save(views)), forward)
+    assert_computes(read_every_step(save(views)), forward)
 
 
 @pytest.mark.parametrize(("change", "kind"), [("numpy", "numpy"), ("to_sparse", "sparse")])

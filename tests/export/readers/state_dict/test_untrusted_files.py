@@ -16,7 +16,7 @@ from torch import nn
 
 from edge_gru_export import limits
 from edge_gru_kernels.errors import EdgeGruError
-from saved_networks import Bag, assert_computes, gru, read_file, refusal, simple
+from saved_networks import Bag, assert_computes, gru, read_every_step, read_file, refusal, simple
 
 
 class Call:
@@ -53,7 +53,7 @@ def test_no_other_function_is_called_either(save, tmp_path, old_format):
     net, forward = simple()
     marker = tmp_path / "ran"
     path = save({"model": net.state_dict(), "extra": Call(Path.touch, marker)}, old_format=old_format)
-    assert_computes(read_file(path), forward)
+    assert_computes(read_every_step(path), forward)
     assert not marker.exists()
     torch.load(path, weights_only=False)
     assert marker.exists()
@@ -71,7 +71,7 @@ def test_pickled_objects_in_an_npz_stay_unread(tmp_path):
     net, forward = simple()
     extra = np.array([Call(Path.touch, tmp_path / "ran")], object)
     np.savez(tmp_path / "model.npz", extra=extra, **{k: v.numpy() for k, v in net.state_dict().items()})
-    assert_computes(read_file(tmp_path / "model.npz"), forward)
+    assert_computes(read_every_step(tmp_path / "model.npz"), forward)
     assert not (tmp_path / "ran").exists()
 
 

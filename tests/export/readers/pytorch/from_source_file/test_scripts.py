@@ -9,7 +9,7 @@ import textwrap
 import pytest
 import torch
 
-from saved_networks import assert_computes, read_file, refusal, sequences, token_ids
+from saved_networks import assert_computes, read_file, refusal, sequences, token_ids, undecided
 
 HEAD = "import torch\nfrom torch import nn\n"
 NET = """
@@ -428,10 +428,8 @@ model = Net(4, args.hidden, 3, pool=args.pool)
 
 def test_a_default_that_leaves_no_trace_in_the_checkpoint_is_an_assumption(train):
     model = train(NET + OPTIONS + SAVE)
-    guessed = read_file("model.pth", model="train.py:Net")
-    assert guessed.forward_assumed and guessed.assumed_options == {"pool": "last"}
+    assert undecided("model.pth", model="train.py:Net").ways[0].options == {"model_args": {"pool": "last"}}
     told = read_file("model.pth", model="train.py:Net", model_args={"pool": "mean"})
-    assert not told.forward_assumed
     assert_computes(told, model)
 
 
@@ -472,14 +470,13 @@ SETTLED = {
 @pytest.mark.parametrize(("option", "call", "default"), OPEN.values(), ids=OPEN)
 def test_every_kind_of_option_that_changes_the_network_is_an_assumption(train, option, call, default):
     train(ACTIVATED.format(option) + call + SAVE)
-    assert [*read_file("model.pth", model="train.py:Net").assumed_options.values()] == [default]
+    assert [*undecided("model.pth", model="train.py:Net").ways[0].options["model_args"].values()] == [default]
 
 
 @pytest.mark.parametrize(("option", "call"), SETTLED.values(), ids=SETTLED)
 def test_an_option_that_cannot_have_changed_the_network_is_not(train, option, call):
     model = train(ACTIVATED.format(option) + call + SAVE)
     source = read_file("model.pth", model="train.py:Net")
-    assert not source.forward_assumed
     assert_computes(source, model)
 
 

@@ -1,4 +1,4 @@
-"""A state dict holds no forward pass: what is assumed, what is asked, and what stops the export."""
+"""A state dict holds no forward pass: what is offered, and what needs no answer."""
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from saved_networks import (
     Bag,
     assert_computes,
     gru,
+    read_every_step,
     read_file,
     refusal,
     run,
@@ -19,13 +20,14 @@ from saved_networks import (
     simple,
     suggested_layers,
     token_ids,
+    undecided,
 )
 
 
-def candidate_for(source, forward):
+def candidate_for(path, forward):
     x = sequences()
     expected = forward(x).detach().numpy()
-    for candidate in (source, *source.alternatives):
+    for candidate in (each.source for each in undecided(path, search=True).candidates):
         if candidate.graph.outputs[0].port.is_sequence == (expected.ndim == 3):
             actual = run(candidate, x)
             if actual.shape == expected.shape and np.allclose(actual, expected, atol=1e-5):
@@ -33,26 +35,30 @@ def candidate_for(source, forward):
     raise AssertionError("no candidate computes this forward pass")
 
 
-def test_one_linear_is_assumed_to_run_at_every_step_batch_first(save):
-    net, forward = simple()
+def test_a_head_is_offered_with_the_usual_readouts_and_a_layout(save):
+    ways = undecided(save(simple()[0].state_dict())).ways
+    offered = ["gru,last,fc", "gru,fc", "gru,mean,fc", "gru,last,relu,fc", "gru,relu,fc"]
+    assert [way.options for way in ways] == [{"layers": text, "layout": "batch-first"} for text in offered]
+
+
+def test_a_file_with_no_head_leaves_only_its_layout_open(save):
+    net = Bag(gru=gru(num_layers=2, bidirectional=True), drop=nn.Dropout())
     source = read_file(save(net.state_dict()))
-    assert_computes(source, forward)
-    assert source.forward_assumed and source.layout_assumed and source.refusal is None
-    assert source.forward == "x, h_n = gru(x)\nx = fc(x)"
-
-
-def test_a_file_with_no_head_leaves_nothing_to_confirm(save):
-    net = Bag(gru=gru(num_layers=2, bidirectional=True))
-    source = read_file(save(net.gru.state_dict()), ask=lambda *_: pytest.fail("asked"))
     assert_computes(source, lambda x: net.gru(x)[0])
-    assert not source.forward_assumed and source.layers == "gru"
+    assert source.layout_unstated and source.layers == "gru"
+    assert not read_file(save(net.state_dict()), layers="gru").layout_unstated
+
+
+@pytest.mark.parametrize("name", ["relu", "pool"])
+def test_a_module_without_weights_counts_as_a_head(save, name):
+    assert undecided(save(Bag(gru=gru(), **{name: nn.ReLU()}).state_dict())).ways
 
 
 def test_a_plain_rnn_leaves_its_nonlinearity_to_confirm(save):
     net = Bag(rnn=nn.RNN(4, 5, nonlinearity="relu", batch_first=True))
-    source = read_file(save(net.state_dict()))
-    assert source.forward_assumed
-    assert candidate_for(source, lambda x: net.rnn(x)[0]).layers == "rnn(nonlinearity=relu)"
+    path = save(net.state_dict())
+    assert candidate_for(path, lambda x: net.rnn(x)[0]).layers == "rnn(nonlinearity=relu)"
+    assert all(text.startswith("rnn(nonlinearity=tanh)") for text in suggested_layers(refusal(path)))
 
 
 @pytest.mark.parametrize("names", [("embedding", "fc"), ("encoder", "decoder"), ("z", "a")])
@@ -62,22 +68,24 @@ def test_an_embedding_is_told_from_a_linear_in_any_format(save, tmp_path, names,
     net = Bag(**{names[0]: table, "rnn": gru(), names[1]: head})
     safetensors.torch.save_file(net.state_dict(), tmp_path / "model.safetensors")
     for path in (save(net.state_dict()), tmp_path / "model.safetensors"):
-        assert_computes(read_file(path), lambda x: head(net.rnn(table(x))[0]), token_ids(11))
+        assert_computes(read_every_step(path), lambda x: head(net.rnn(table(x))[0]), token_ids(11))
 
 
 def test_a_head_without_a_bias_is_not_taken_for_an_embedding(save):
     net = Bag(fc=nn.Linear(6, 3, bias=False), gru=gru(6))
-    assert_computes(read_file(save(net.state_dict())), lambda x: net.fc(net.gru(x)[0]), sequences(2, 9, 6))
+    assert_computes(
+        read_every_step(save(net.state_dict())), lambda x: net.fc(net.gru(x)[0]), sequences(2, 9, 6)
+    )
 
 
 def test_numbered_grus_are_a_stack(save):
     net = Bag(gru1=gru(), gru2=gru(6, 5), fc=nn.Linear(5, 3))
-    assert_computes(read_file(save(net.state_dict())), lambda x: net.fc(net.gru2(net.gru1(x)[0])[0]))
+    assert_computes(read_every_step(save(net.state_dict())), lambda x: net.fc(net.gru2(net.gru1(x)[0])[0]))
 
 
-def test_a_module_that_the_assumption_leaves_out_is_mentioned(save):
-    net = Bag(gru=gru(), fc=nn.Linear(6, 3), relu=nn.ReLU(), dropout=nn.Dropout())
-    assert "named relu, which" in read_file(save(net.state_dict())).notes[0]
+def test_an_activation_that_the_file_names_is_offered_first(save):
+    net = Bag(gru=gru(), fc=nn.Linear(6, 3), tanh=nn.Tanh(), dropout=nn.Dropout())
+    assert suggested_layers(refusal(save(net.state_dict())))[0] == "gru,last,tanh,fc"
 
 
 @pytest.mark.parametrize(
@@ -89,33 +97,15 @@ def test_a_module_that_the_assumption_leaves_out_is_mentioned(save):
         ("gru,mean,fc,log_softmax", lambda net, y: net.fc(y.mean(1)).log_softmax(-1)),
     ],
 )
-def test_the_alternatives_hold_the_usual_forward_passes(save, layers, forward):
+def test_the_candidates_hold_the_usual_forward_passes(save, layers, forward):
     net = simple()[0]
-    source = read_file(save(net.state_dict()))
-    assert candidate_for(source, lambda x: forward(net, net.gru(x)[0])).layers == layers
+    assert candidate_for(save(net.state_dict()), lambda x: forward(net, net.gru(x)[0])).layers == layers
 
 
-def test_alternatives_share_their_gru_so_that_trying_them_all_is_cheap(save):
-    source = read_file(save(simple()[0].state_dict()))
-    grus = {node for other in source.alternatives for node in other.graph.nodes if isinstance(node, Gru)}
-    assert len(source.alternatives) > 10 and len(grus) == 1
-
-
-@pytest.mark.parametrize(
-    ("choice", "layers"),
-    list(enumerate(["gru,fc", "gru,last,fc", "gru,last,relu,fc", "gru,relu,fc", "gru,mean,fc"])),
-)
-def test_an_answer_on_the_terminal_confirms_the_forward_pass(save, choice, layers):
-    asked = []
-    source = read_file(save(simple()[0].state_dict()), ask=lambda _, answers: asked.append(answers) or choice)
-    assert source.layers == layers and not source.forward_assumed
-    assert len(asked) == 1 and asked[0][choice].endswith(layers)
-
-
-def test_the_last_two_answers_stop_and_assume(save):
-    path = save(simple()[0].state_dict())
-    assert "gru,last,fc" in suggested_layers(refusal(path, ask=lambda _, answers: len(answers) - 2))
-    assert read_file(path, ask=lambda _, answers: len(answers) - 1).forward_assumed
+def test_candidates_share_their_gru_so_that_trying_them_all_is_cheap(save):
+    candidates = undecided(save(simple()[0].state_dict()), search=True).candidates
+    grus = {node for each in candidates for node in each.source.graph.nodes if isinstance(node, Gru)}
+    assert len(candidates) > 10 and len(grus) == 1
 
 
 def last(net, x):
@@ -191,8 +181,8 @@ INCOMPLETE = {
 def test_a_file_that_shows_something_missing_stops_with_commands_that_work(save, case):
     layers, cause, _ = INCOMPLETE[case]
     path = save(Bag(**layers).state_dict(), "my model.pth")
-    message = refusal(path, ask=lambda *_: pytest.fail("asked"))
-    assert cause in message and f"edge-gru export '{path}' --model" in message
+    message = refusal(path)
+    assert cause in message and "--model" in message
     assert suggested_layers(message)
     for text in suggested_layers(message):
         assert read_file(path, layers=text).layers == text
@@ -200,18 +190,16 @@ def test_a_file_that_shows_something_missing_stops_with_commands_that_work(save,
 
 @pytest.mark.parametrize("case", INCOMPLETE)
 def test_a_search_offers_the_true_forward_pass_of_such_a_file(save, case):
-    layers, cause, forward = INCOMPLETE[case]
+    layers, _, forward = INCOMPLETE[case]
     net = Bag(**layers)
     path = save(net.state_dict())
-    source = read_file(path, search=True)
-    assert cause in source.refusal and source.forward_assumed
-    found = candidate_for(source, lambda x: forward(net, x))
+    found = candidate_for(path, lambda x: forward(net, x))
     assert_computes(read_file(path, layers=found.layers), lambda x: forward(net, x))
 
 
 def test_a_flattened_sequence_is_suggested_with_its_length(save):
     message = refusal(save(Bag(gru=gru(), fc=nn.Linear(54, 3)).state_dict()))
-    assert suggested_layers(message) == ["gru,flatten(steps=9),fc"]
+    assert suggested_layers(message) == ["gru,flatten(steps=9),fc", "gru,flatten(steps=9),relu,fc"]
 
 
 def test_a_linear_that_fits_on_either_side_is_not_placed_by_guessing(save):
@@ -241,7 +229,7 @@ def test_only_takes_one_layer_or_one_submodule(save):
     speech = Bag(gru=gru(), fc=nn.Linear(6, 3))
     path = save(Bag(image=nn.Conv2d(1, 2, 3), speech=speech, other=Bag(gru=gru(6))).state_dict())
     assert_computes(read_file(path, only="speech.gru"), lambda x: speech.gru(x)[0])
-    assert_computes(read_file(path, only="Speech"), lambda x: speech.fc(speech.gru(x)[0]))
+    assert_computes(read_every_step(path, only="Speech"), lambda x: speech.fc(speech.gru(x)[0]))
     assert "could mean several" in refusal(path, only="gru")
     assert "Choose from: speech.gru, other.gru" in refusal(path, only="speech.fc")
     assert "leaves out speech.fc" in refusal(path, only="speech", layers="speech.gru")
