@@ -77,7 +77,10 @@ def read_text(path: Path, limit: int, errors: Literal["strict", "replace"] = "st
         except UnicodeError as error:
             raise EdgeGruError(f"{path} is not Unicode text ({error}). Save it as UTF-8.") from error
     if "\0" in text:
-        raise EdgeGruError(f"{path} is not a kind of file that edge-gru reads. Use .npz, .npy, .wav or text.")
+        raise EdgeGruError(
+            f"{path} holds zero bytes, so it is damaged text or not a kind of file that edge-gru reads. "
+            "Use .npz, .npy, .wav or text."
+        )
     return text
 
 

@@ -144,6 +144,8 @@ class _Reader:
         distinct = [place for place in headed or worded if len(set(columns[place])) == len(columns[place])]
         not_ids = [place for place in numeric if not self._by_id(columns[place], columns[place])]
         place = (distinct or headed or worded or not_ids or numeric[-1:])[0]
+        if _COUNT_HEADING.fullmatch(header[place]):
+            raise EdgeGruError(f"{self.source} has counts ('{header[place]}') and no names. {_REMEDY}")
         if not is_plain and len(set(columns[place])) < len(columns[place]):
             return []
         others = [

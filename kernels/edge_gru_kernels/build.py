@@ -2,6 +2,7 @@
 
 import re
 import sys
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -29,5 +30,5 @@ builder.set_source(
     extra_compile_args=["/O2", "/std:c11"]
     if sys.platform == "win32"
     else ["-O3", "-g0", "-fvisibility=hidden"],
-    py_limited_api=True,
+    py_limited_api=not sysconfig.get_config_var("Py_GIL_DISABLED"),
 )

@@ -1,7 +1,9 @@
 import ast
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
 from importlib.metadata import packages_distributions
+from importlib.util import resolve_name
 
 import pytest
 from packaging.requirements import Requirement
@@ -27,10 +29,13 @@ print(*{name.partition(".")[0] for name in sys.modules.keys() - before} - sys.st
 
 
 def imports(node, for_types):
+    """Dotted names, wherever the statement stands. `from a import b` gives a.b."""
     if isinstance(node, ast.Import):
-        yield from (alias.name.partition(".")[0] for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and not node.level:
-        yield node.module.partition(".")[0]
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from (
+            "." * node.level + ".".join(filter(None, (node.module, alias.name))) for alias in node.names
+        )
     only_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
     for child in node.orelse if only_types and not for_types else ast.iter_child_nodes(node):
         yield from imports(child, for_types)
@@ -38,7 +43,41 @@ def imports(node, for_types):
 
 def imported_by(folder, for_types=False):
     trees = [ast.parse(file.read_bytes()) for file in folder.rglob("*.py")]
-    return {name for tree in trees for name in imports(tree, for_types)} - sys.stdlib_module_names
+    tops = {name.partition(".")[0] for tree in trees for name in imports(tree, for_types)}
+    return tops - {"", *sys.stdlib_module_names}
+
+
+def import_circle(folders):
+    """Some modules of these packages that import each other in turn, if there are any."""
+    names = {}
+    for folder in folders:
+        for file in folder.rglob("*.py"):
+            parts = file.relative_to(folder.parent).with_suffix("").parts
+            names[".".join(parts).removesuffix(".__init__")] = [
+                resolve_name(name, ".".join(parts[:-1]))
+                for name in imports(ast.parse(file.read_bytes()), False)
+            ]
+    needs = {
+        module: {name if name in names else name.rpartition(".")[0] for name in imported} - {module}
+        for module, imported in names.items()
+    }
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_no_modules_import_each_other_in_a_circle(root):
+    assert import_circle(root / folder for folder in PACKAGES.values()) == []
+
+
+def test_a_circle_through_a_function_is_found(tmp_path):
+    (package := tmp_path / "package").mkdir()
+    (package / "__init__.py").write_text("from package import first")
+    (package / "first.py").write_text("from .second import late")
+    (package / "second.py").write_text("def late():\n    from package import NAME")
+    assert set(import_circle([package])) == {"package", "package.first", "package.second"}
 
 
 @pytest.mark.parametrize(

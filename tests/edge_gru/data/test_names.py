@@ -94,6 +94,7 @@ def test_ids_from_one_leave_zero_for_padding():
         ("name,id\na,5\nb,0\nc,2\n", "names.csv", "skip or repeat"),
         ('{"source": ["a", "b", "c"], "target": ["x", "y", "z"]}', "names.json", "in two ways"),
         ("a,70\n,,60\nc,9\n", "names.csv", "lacks the number"),
+        ("name,count,id\n,70,0\n,9,1\n,5,2\n", "names.csv", "and no names"),
         ("3", "names.json", "no list of names"),
         (SAVED["lines"].encode("gbk"), "names.txt", "Save it as UTF-8"),
     ],
