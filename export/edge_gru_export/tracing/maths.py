@@ -21,6 +21,7 @@ from edge_gru_export.tracing.vectors import take
 MAX_POWER = 4
 ROOT_RANGE = 2.0**20  # square roots are exact from the inverse of this up to it
 _ROOT_ERROR = 1e-6
+_NEUTRAL = {"add": 0, "multiply": 1}
 _NO_BOUND = 1e38  # exporters write the largest float for none
 _SILENCING = 1e3  # as a score, softmax gives its negative no weight at all
 
@@ -57,7 +58,7 @@ def combine(kind: CombineKind, *operands: Value, name: str = "") -> Operand:
     """Of any number of operands, from left to right. They may all be constants."""
 
     def pair(left: Operand, right: Operand) -> Operand:
-        if kind == "multiply" and not isinstance(right, Symbolic) and right.shape == () and right == 1:
+        if not isinstance(right, Symbolic) and right.shape == () and right == _NEUTRAL.get(kind):
             return left
         if isinstance(left, Symbolic) or isinstance(right, Symbolic):
             return elementwise(kind, left, right, name)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Activation, Affine, Dense, Node, Padding, Window
+from edge_gru_export.graph.nodes import Activation, Affine, Array, Dense, Node, Padding, Window
 from edge_gru_export.tracing.maths import elementwise
 from edge_gru_export.tracing.products import linear
 from edge_gru_export.tracing.refusals import NODE_SIZE, Unsupported
@@ -130,7 +130,7 @@ def pad_time(x: Symbolic, before: int, after: int, padding: Padding = "zeros") -
 def conv1d(
     x: Symbolic,
     weight: ArrayLike,
-    bias: ArrayLike | None = None,
+    bias: Array | None = None,
     stride: int = 1,
     dilation: int = 1,
     before: int = 0,

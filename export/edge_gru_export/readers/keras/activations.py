@@ -9,26 +9,12 @@ from typing import Any
 from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import Function
-from edge_gru_export.graph.nodes import Node
 from edge_gru_export.readers.keras.config import parse_layer
 from edge_gru_export.readers.keras.settings import Use
 
-SAME_NAME = (
-    "relu",
-    "relu6",
-    "sigmoid",
-    "tanh",
-    "elu",
-    "selu",
-    "gelu",
-    "mish",
-    "silu",
-    "softplus",
-    "softsign",
-    "log_sigmoid",
-    "hard_swish",
-)
-_KINDS = {name: name for name in (*SAME_NAME, "hard_sigmoid", "leaky_relu")} | {
+_SAME_NAME = """relu relu6 sigmoid tanh elu celu selu gelu mish silu softplus softsign log_sigmoid hard_swish
+    hard_sigmoid leaky_relu"""
+KINDS = {name: name for name in _SAME_NAME.split()} | {
     "linear": "identity",
     "swish": "silu",
     "exponential": "exp",
@@ -38,12 +24,12 @@ _KINDS = {name: name for name in (*SAME_NAME, "hard_sigmoid", "leaky_relu")} | {
 
 
 def function(use: Use, setting: Any, name: str = "") -> Function:
-    if not isinstance(setting, str) or setting not in _KINDS:
+    if not isinstance(setting, str) or setting not in KINDS:
         shown = setting.get("config") if isinstance(setting, dict) else setting
         raise use.layer.refuse(f"uses the activation {shown!r:.60}, which edge-gru does not have")
     # Keras 3 changed the hard sigmoid's slope from 0.2 to 1/6.
     slopes = {"leaky_relu": 0.2, "hard_sigmoid": 0.2 if use.layer.version[0] < 3 else 1 / 6}
-    return partial(layers.activation, kind=_KINDS[setting], alpha=slopes.get(setting), name=name)
+    return partial(layers.activation, kind=KINDS[setting], alpha=slopes.get(setting), name=name)
 
 
 def activate(use: Use, x: s.Symbolic) -> s.Symbolic:
@@ -62,13 +48,7 @@ def _relu(use: Use) -> s.Symbolic:
     if use.get("threshold", 0):
         raise use.layer.refuse("has a threshold, where its output jumps")
     slope, top = use.get("negative_slope", 0), use.get("max_value")
-
-    def rectify(x: Node) -> Node:
-        return layers.clip(
-            layers.activation(x, "leaky_relu" if slope else "relu", slope, name=use.name), None, top
-        )
-
-    return s.pointwise(use.x, rectify)
+    return s.clip(s.activation(use.x, "leaky_relu" if slope else "relu", slope, name=use.name), None, top)
 
 
 def _leaky_relu(use: Use) -> s.Symbolic:

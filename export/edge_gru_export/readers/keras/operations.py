@@ -2,63 +2,100 @@
 
 from __future__ import annotations
 
+import inspect
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import CombineKind
 from edge_gru_export.readers.keras import activations, masks
 from edge_gru_export.readers.keras.settings import Use
-from edge_gru_export.tracing import Reduction
 
 TENSORFLOW_LAYERS = ("TFOpLambda", "SlicingOpLambda")
-_BINARY: dict[str, CombineKind] = {
-    "add": "add",
-    "subtract": "subtract",
-    "multiply": "multiply",
-    "divide": "divide",
-    "truediv": "divide",
-    "truedivide": "divide",
-    "maximum": "maximum",
-    "minimum": "minimum",
-}
-_REDUCTIONS: dict[str, Reduction] = {"sum": "sum", "mean": "mean", "max": "max", "min": "min"}
 
 
 def apply_operation(use: Use) -> s.Symbolic:
-    # The function's name is only compared with these; it is never looked up.
+    # The function's name is only compared with the table's; it is never looked up.
     called = use.get("function", use.layer.kind)
-    operation = called.rpartition(".")[2].lower().removeprefix("reduce_").replace("_", "")
+    rule = RULES.get(called.rpartition(".")[2].lower().removeprefix("reduce_").replace("_", ""))
+    if rule is None:
+        raise use.layer.refuse(f"computes {called}, which edge-gru cannot run")
+    given = {**use.layer.config, **use.kwargs}
+    settings = {
+        key: given[key] for key in inspect.signature(rule).parameters if key in given and key != "name"
+    }
+    use.honoured.update(settings)
+    try:
+        result: s.Symbolic = s.apply_rule(rule, use.args, settings, use=use, name=use.name)
+    except TypeError as error:
+        raise s.Unsupported(f"calls {called} with arguments of an unusual kind") from error
+    return result
 
-    def argument(place: int, key: str, default: Any = None) -> Any:
-        return use.args[place] if place < len(use.args) else use.get(key, default)
 
-    if operation in _BINARY:
-        left, right = (
-            x if isinstance(x, s.Symbolic) else np.asarray(x) for x in (use.args[0], argument(1, "y"))
-        )
-        return s.elementwise(_BINARY[operation], left, right, use.name)
-    if operation in _REDUCTIONS:
-        axes = np.ravel(argument(1, "axis", range(use.x.ndim))).tolist()
-        return s.reduce(use.x, _REDUCTIONS[operation], axes, argument(2, "keepdims", False), use.name)
-    match operation:
-        case "getitem":
-            key = argument(1, "slice_spec")
-            return s.index(use.x, key if isinstance(key, list) else [key])
-        case "concat" | "concatenate":
-            return s.cat(use.args[0], argument(1, "axis", 0))
-        case "expanddims":
-            return use.x.unsqueeze(argument(1, "axis"))
-        case "squeeze":
-            axis = argument(1, "axis")
-            return use.x.squeeze(None if axis is None else np.ravel(axis).tolist())
-        case "transpose":
-            return use.x.permute(argument(1, "perm") or use.get("axes", range(use.x.ndim)[::-1]))
-        case "softmax" | "logsoftmax":
-            return s.softmax(use.x, argument(1, "axis", -1), operation == "logsoftmax", use.name)
-        case "notequal" if argument(1, "y") == 0:
-            return masks.not_zero(use.x, use.name)
-        case "relu" | "relu6" | "sigmoid" | "tanh" | "silu" | "softplus" | "softsign":
-            return s.pointwise(use.x, activations.function(use, operation, use.name))
-    raise use.layer.refuse(f"computes {called}, which edge-gru cannot run")
+def _binary(operation: s.Rule) -> s.Rule:
+    return lambda x, y, *, name: operation(x, y, name=name)
+
+
+def _reduce(
+    kind: s.Reduction, x: s.Symbolic, axis: Any = None, keepdims: bool = False, *, name: str
+) -> s.Symbolic:
+    return s.reduce(x, kind, axis, keepdims, name)
+
+
+def _activation(spelling: str, x: s.Symbolic, *, use: Use) -> s.Symbolic:
+    return s.pointwise(x, activations.function(use, spelling, use.name))
+
+
+def _gelu(x: s.Symbolic, approximate: bool | None = None, *, use: Use) -> s.Symbolic:
+    is_approximate = use.layer.kind not in TENSORFLOW_LAYERS if approximate is None else approximate
+    return s.activation(x, "gelu_tanh" if is_approximate else "gelu", name=use.name)
+
+
+def _not_equal(x: s.Symbolic, y: Any, *, name: str) -> s.Symbolic:
+    return masks.not_zero(x, name) if y == 0 else s.compare(x, "ne", y)
+
+
+# In lower case, with no underscores. A rule takes the function's arguments, and may take `name` and `use`.
+RULES = s.spellings(
+    {
+        "add": _binary(s.add),
+        "subtract": _binary(s.subtract),
+        "multiply": _binary(s.multiply),
+        "divide truediv truedivide": _binary(s.divide),
+        "maximum": _binary(s.maximum),
+        "minimum": _binary(s.minimum),
+        "negative": lambda x: s.multiply(x, -1),
+        "pow power": lambda x, y: s.power(x, y),
+        "square": partial(s.power, exponent=2),
+        "reciprocal": partial(s.power, exponent=-1),
+        "rsqrt": partial(s.power, exponent=-0.5),
+        "sqrt": s.square_root,
+        "log": s.logarithm,
+        "clip": lambda x, x_min, x_max, *, name: s.clip(x, x_min, x_max, name),
+        "notequal": _not_equal,
+        **{spelling.replace("_", ""): partial(_activation, spelling) for spelling in activations.KINDS},
+        "exp": partial(_activation, "exponential"),
+        "abs absolute": lambda x, *, name: s.activation(x, "abs", name=name),
+        "elu": lambda x, alpha=1.0, *, name: s.activation(x, "elu", alpha, name=name),
+        "celu": lambda x, alpha=1.0, *, name: s.activation(x, "celu", alpha, name=name),
+        "gelu": _gelu,
+        "leakyrelu": lambda x, alpha=0.2, negative_slope=None, *, name: s.activation(
+            x, "leaky_relu", alpha if negative_slope is None else negative_slope, name=name
+        ),
+        "softmax": lambda x, axis=-1, *, name: s.softmax(x, axis, False, name),
+        "logsoftmax": lambda x, axis=-1, *, name: s.softmax(x, axis, True, name),
+        "sum": partial(_reduce, "sum"),
+        "mean": partial(_reduce, "mean"),
+        "max amax": partial(_reduce, "max"),
+        "min amin": partial(_reduce, "min"),
+        "var variance": lambda x, axis=None, keepdims=False: s.variance(x, axis, 0, keepdims),
+        "std": lambda x, axis=None, keepdims=False: s.square_root(s.variance(x, axis, 0, keepdims)),
+        "cumsum": s.cumulative_sum,
+        "getitem": lambda x, slice_spec: s.index(
+            x, slice_spec if isinstance(slice_spec, list) else [slice_spec]
+        ),
+        "concat concatenate": lambda parts, axis=0: s.cat(parts, axis),
+        "expanddims": s.Symbolic.unsqueeze,
+        "squeeze": lambda x, axis=None: x.squeeze(axis),
+        "transpose": lambda x, perm=None, axes=None: x.permute(perm or axes),
+    }
+)

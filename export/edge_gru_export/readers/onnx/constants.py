@@ -24,6 +24,9 @@ FOLDABLE = frozenset(
     Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile TopK Transpose Trilu Unsqueeze
     Where""".split()  # noqa: SIM905
 )
+ELEMENTWISE = frozenset(
+    "Abs Add And Cast Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Not Or Sub Where".split()  # noqa: SIM905
+)
 _SHAPE_SIZED = 4096  # larger constants do not decide a result's shape
 
 
@@ -40,6 +43,8 @@ def fold(
 
 
 def _result_size(node: onnx.NodeProto, given: Mapping[str, Constant], opset: int) -> int:
+    if node.op_type in ELEMENTWISE:  # onnx 1.17 cannot infer the size of all of these
+        return math.prod(np.broadcast_shapes(*(value.shape for value in given.values())))
     types = {
         name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in given.items()

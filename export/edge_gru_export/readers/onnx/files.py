@@ -54,7 +54,7 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and the tensors around it that its subgraphs read."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
-        own = {entry.name for entry in (*graph.input, *graph.initializer)}
+        own = {entry.name for entry in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         read = [name for inner in graph.node for name in names_read(inner)]
         yield from (name for name in (*read, *(output.name for output in graph.output)) if name not in own)

@@ -17,7 +17,7 @@ import onnx
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx import ids, layer_rules, loops, maths_rules, recurrent, shape_rules
-from edge_gru_export.readers.onnx.constants import fold
+from edge_gru_export.readers.onnx.constants import ELEMENTWISE, fold
 from edge_gru_export.readers.onnx.lengths import Lengths
 from edge_gru_export.readers.onnx.names import layer_name
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
@@ -89,7 +89,7 @@ class Follower:
         node = call.node
         if is_foldable(node) and not any(isinstance(x, Symbolic) for x in inputs):
             return list(fold(node, inputs, self.program.opset, self.run.budget))
-        if not node.domain and node.op_type in ids.ELEMENTWISE and (tabulated := ids.tabulate(inputs)):
+        if not node.domain and node.op_type in ELEMENTWISE and (tabulated := ids.tabulate(inputs)):
             return [ids.apply(node, *tabulated, self.program.opset)]
         if any(word in node.op_type for word in _ON_INTEGERS):
             raise EdgeGruError(

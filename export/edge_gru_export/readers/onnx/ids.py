@@ -9,13 +9,10 @@ import onnx
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Embedding, Input
-from edge_gru_export.readers.onnx.constants import Constant, fold
+from edge_gru_export.readers.onnx.constants import ELEMENTWISE, Constant, fold
 from edge_gru_export.tracing import Operand, Symbolic
 from edge_gru_export.tracing.maths import moderate
 
-ELEMENTWISE = frozenset(
-    "Abs Add And Cast Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Not Or Sub Where".split()  # noqa: SIM905
-)
 _REARRANGING = ("Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 

@@ -31,7 +31,8 @@ def _convolve(
     **geometry: Any,
 ) -> Symbolic:
     """The weight's shape shows `group` and `kernel_shape`."""
-    return s.convolve(x, weight, bias, *s.apply_rule(_geometry, (), geometry), name=name)
+    stride, dilation, padding = s.apply_rule(_geometry, (), geometry)
+    return s.convolve(x, weight, bias, stride, dilation, padding, name)
 
 
 def _pool(
@@ -61,8 +62,7 @@ def _normalize(
     y = s.normalize(
         x, integers(axes) or None, None, None, stored(epsilon, "epsilon").item(), bool(centre), name
     )
-    y = s.multiply(y, scale, name=name)
-    return y if bias is None else s.add(y, bias, name=name)
+    return s.add(s.multiply(y, scale, name=name), 0 if bias is None else bias, name=name)
 
 
 def _layer_norm(

@@ -30,7 +30,8 @@ _SOFTMAX_ALONG_ONE_AXIS = 13  # the operator set; earlier ones take all axes fro
 
 
 def _activation(kind: str, defaults: tuple[float, ...]) -> s.Rule:
-    return partial(s.activation, kind=kind, **dict(zip(("alpha", "beta"), defaults, strict=False)))
+    settings: dict[str, Any] = dict(zip(("alpha", "beta"), defaults, strict=False))
+    return partial(s.activation, kind=kind, **settings)
 
 
 def _gemm(
@@ -97,6 +98,7 @@ RULES: dict[str, s.Rule] = {
     "ReduceMax": _reduction(lambda x, *along: s.reduce(x, "max", *along)),
     "ReduceMin": _reduction(lambda x, *along: s.reduce(x, "min", *along)),
     "ReduceSumSquare": _reduction(lambda x, *along: s.reduce(s.power(x, 2), "sum", *along)),
+    "ReduceL1": _reduction(lambda x, *along: s.norm(x, 1, *along)),
     "ReduceL2": _reduction(lambda x, *along: s.norm(x, 2, *along)),
     "CumSum": _cumulative_sum,
     "MatMul": s.matmul,

@@ -17,7 +17,9 @@ from edge_gru_export.readers.onnx.program import Program, attributes, needed
 from edge_gru_export.tracing.agreement import DoesNotRun
 
 _OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_IR_VERSION, _OPSET = 10, 24  # ONNX Runtime lags behind what the onnx package writes by default
+# ONNX Runtime lags behind what the onnx package writes by default. Release 1.20 takes operator set 21, and
+# those from 1.21 to 1.24 take at least the set of their own number.
+_IR_VERSION, _OPSET = 10, min(max(int(onnxruntime.__version__.split(".")[1]), 21), 24)
 _PREFIX = "edge_gru/"
 
 

@@ -48,11 +48,18 @@ def _layer_norm(
 
 
 def _batch_norm(
-    x: Symbolic, *statistics: Weight, training: bool, momentum: float, name: str, **settings: Any
+    x: Symbolic,
+    mean: Weight,
+    variance: Weight,
+    *,
+    training: bool,
+    momentum: float,
+    name: str,
+    **settings: Any,
 ) -> Symbolic:
     if training:
         raise Unsupported("normalises by the statistics of each batch, and so mixes its sequences")
-    return s.batch_norm(x, *statistics, **settings, name=name)
+    return s.batch_norm(x, mean, variance, name=name, **settings)
 
 
 def _convolve(

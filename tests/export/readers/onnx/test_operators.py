@@ -79,6 +79,14 @@ TAILS = {
         lambda g, y: g.ReduceMin(g.Slice(y, [1], [2**62], [0], [2]), axes=[0, 2], keepdims=0),
     ),
     "picked features": (17, lambda g, y: g.Gather(g.CastLike(y, 1.0), np.array([[3, 0], [1, 1]]), axis=2)),
+    "scaled by the root of the length": (
+        17,
+        lambda g, y: g.Div(y, g.Sqrt(g.Cast(g.Slice(g.Shape(y), [0], [1]), to=1))),
+    ),
+    "pool with an idle axis": (
+        17,
+        lambda g, y: g.MaxPool(g.Unsqueeze(channels(g, y), [2]), kernel_shape=[1, 3], strides=[1, 2]),
+    ),
     "branch on a size": (17, branch),
 }
 
