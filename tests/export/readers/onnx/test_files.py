@@ -21,17 +21,22 @@ def test_a_file_that_was_converted_to_float16_exports(tmp_path):
     assert snr(net(torch.tensor(x)).detach().numpy(), edge_gru.export(path).run(x)) > 35
 
 
-def test_nodes_may_come_in_any_order_within_subgraphs_too(tmp_path):
+def branching(folder, order):
     sketch, arms = Sketch(), [Sketch(prefix=name) for name in "ab"]
     y = sketch.gru()
     ends = [arm.Neg(arm.Relu(y)) for arm in arms]
-    is_narrow = sketch.Equal(sketch.Gather(sketch.Shape(y), 2), 1)
     for arm in arms:
-        arm.nodes.reverse()
+        arm.nodes = arm.nodes[::order]
+    is_narrow = sketch.Equal(sketch.Gather(sketch.Shape(y), 2), 1)
     result = sketch.If(is_narrow, then_branch=arms[0].graph(ends[0]), else_branch=arms[1].graph(ends[1]))
-    sketch.nodes.reverse()
-    path, x = sketch.save(tmp_path, result), noise(9, 2, 3)
-    assert_outputs(run_graph(read_graph(path), x), run_onnx(path, x))
+    sketch.nodes = sketch.nodes[::order]
+    return sketch.save(folder, result)
+
+
+def test_nodes_may_come_in_any_order_within_subgraphs_too(tmp_path):
+    x = noise(9, 2, 3)
+    expected = run_onnx(branching(tmp_path, 1), x)
+    assert_outputs(run_graph(read_graph(branching(tmp_path, -1)), x), expected)
 
 
 def test_nodes_that_feed_each_other_are_refused(tmp_path):
