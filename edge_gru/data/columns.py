@@ -17,7 +17,7 @@ _UNIT = r"( (in )?([munµμ]?s|secs?|seconds|min|h|hours|utc|unix|epoch|step|idx
 _TIME = re.compile(rf"(unix )?(date|time|date ?time|time ?stamp){_UNIT}")
 _INDEX = re.compile(r"index|step|unnamed 0( \d)?")
 _MAY_COUNT = re.compile(
-    r"\b(time\w*|date|ts?|epoch|elapsed|uptime|millis|micros|[mu]?s|secs?|seconds|ticks?|year|frame|samples?"
+    r"\b(time\w*|date|ts?|epoch|elapsed|uptime|millis|micros|[mu]s|secs?|seconds|ticks?|year|frame|samples?"
     r"|row|seq|step|index|idx|n[or]?|zeit|temps|tiempo|时间|時間)\b"
 )
 _LABEL = re.compile(r"(.* )?(labels?|class|id)|label .*|category|activity|gesture|ground truth")
@@ -82,7 +82,7 @@ def input_places(columns: Sequence[Column], width: int, path: Path) -> list[int]
 
     A column whose numbers are spoilt or missing stays among them, so that it gets a message.
     """
-    filled = [column.place for column in columns if column.cells]
+    filled = [column.place for column in columns if column.cells] or [0]
     found = [column for column in columns if _holds_values(column, filled[0] < column.place < filled[-1])]
     clocks = [column for column in found if _is_clock(column)]
     inputs = [column for column in found if not _is_clock(column)]
@@ -112,8 +112,7 @@ def _is_clock(column: Column) -> bool:
 
 
 def _other_role(column: Column, inputs: Sequence[Column]) -> str | None:
-    names = {each.words for each in inputs}
-    is_axis = column.words == "y" and names & {"x", "z"}
+    is_axis = column.words == "y" and any(each.words in ("x", "z") for each in inputs)
     if _LABEL.fullmatch(column.words) or (
         _TARGET.fullmatch(column.words) and len(inputs) > 1 and not is_axis
     ):

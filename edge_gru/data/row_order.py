@@ -14,8 +14,8 @@ from edge_gru_kernels.errors import EdgeGruError
 Moment = Sequence[float]  # its largest unit first
 
 _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?")
-# The places of the year, the month and the day, for each number of fields that a date may have.
-_FIELD_ORDERS = {0: [()], 1: [(0,)], 2: [(0, 1), (1, 0)], 3: [(0, 1, 2), (2, 1, 0), (2, 0, 1)]}
+# The places of the year, the month and the day, or of as many as a date has.
+_FIELD_ORDERS = [(), (0,), (0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (2, 0, 1)]
 _FEW_FALLS = 2  # such as at midnight, or where summer time ends
 
 
@@ -49,10 +49,10 @@ def _readings(column: Column) -> Iterator[Sequence[Moment]]:
             yield [[number] for number in column.numbers]
         return
     dates = [_fields(cell) for cell in column.cells if is_date(cell)]
-    sizes = {len(day) for day, _ in dates}
     if 2 * len(dates) <= len(column.cells):
         return
-    for order in _FIELD_ORDERS.get(min(sizes), ()):
+    size = min(len(day) for day, _ in dates)
+    for order in (order for order in _FIELD_ORDERS if len(order) == size):
         days = [[day[place] for place in order] for day, _ in dates]
         if all(max(day[1:], default=0) <= 31 and (len(day) < 3 or day[1] <= 12) for day in days):
             yield [[*day, *time] for day, (_, time) in zip(days, dates, strict=True)]

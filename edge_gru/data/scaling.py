@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_gru.data import files, limits
+from edge_gru.data.cells import find_delimiter, split_rows
 from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
 from edge_gru.data.samples import as_array
 from edge_gru.data.scalers import is_pickle, is_scaler, read_pickle, scaler_fields
 from edge_gru.data.selection import Decimal, loosely
-from edge_gru.data.table import find_delimiter, split_rows
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 

@@ -53,6 +53,15 @@ def test_text_goes_through_the_vocabulary():
     assert "'nope'" in refused("run", "words.egru", "--text", "我 nope")
 
 
+def test_rows_saved_newest_first_run_from_the_oldest():
+    x = np.load("x.npy")[0]
+    rows = [f"{2040 - at}-01-01,{','.join(map(str, step))}" for at, step in enumerate(x[::-1])]
+    Path("t.csv").write_text("\n".join(["date,a,b,c,d", *rows]))
+    assert "--row-order reversed" in refused("run", "series.egru", "t.csv")
+    cli("run", "series.egru", "t.csv", "--row-order", "reversed", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), edge_gru.load("series.egru").run(x))
+
+
 def test_a_blank_line_keeps_its_row():
     edge_gru.export(Net(tokens=3), "m.egru", vocab=["a", "b", "c"], classes=["x", "y", "z"])
     Path("lines.txt").write_text("ab\n\nc\n\n")

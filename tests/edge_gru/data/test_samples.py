@@ -61,6 +61,15 @@ def test_labels_may_be_class_names():
     assert load({"x": X, "labels": ["yes", "no", "yes"]}).labels.tolist() == [1, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"), [("2,1\n\n1,1\n0,2\n", "Line 2 .* is empty"), ("a,b,label\n2,1,0\n", "'label'")]
+)
+def test_rows_of_ids_keep_their_places_and_hold_no_label(file, text, cause):
+    file.write_text(text)
+    with pytest.raises(EdgeGruError, match=cause):
+        load(file, Port("x", ("batch", "time"), tokens=3))
+
+
 def test_text_is_read_by_word_or_by_character(file):
     file.write_text("b a\r\n\r\nc\r\n")
     ids = Port("x", ("batch", "time"), tokens=3)
@@ -88,6 +97,7 @@ def test_text_is_read_by_word_or_by_character(file):
         (X * 1e300, {}, "at step 0 of sequence 0"),
         (np.full((1, 1, 2), np.inf, np.float16), {}, "holds inf"),
         (X + 0j, {}, "real numbers"),
+        (X, {"row_order": "reversed"}, "rows of a CSV file"),
         (X, {"window": 6}, "has 5 steps"),
     ],
 )
