@@ -73,6 +73,10 @@ class Column:
         return len(self.numbers) >= _TELLING_ROWS and min(self.changes) > 0
 
     @property
+    def counts_in_ones(self) -> bool:
+        return set(self.changes) == {1} and self.numbers[0].is_integer()
+
+    @property
     def is_unix_time(self) -> bool:
         return self.runs_one_way and any(self.changes) and min(self.numbers) >= _UNIX_TIME
 
@@ -117,7 +121,7 @@ def _other_role(column: Column, inputs: Sequence[Column]) -> str | None:
         _TARGET.fullmatch(column.words) and len(inputs) > 1 and not is_axis
     ):
         return "a label or an id"
-    counts = column.keeps_rising and (not column.words or set(column.changes) == {1})
+    counts = column.keeps_rising and (not column.words or column.counts_in_ones)
     leads = column is inputs[0] and counts and not all(each.keeps_rising for each in inputs)
     may_count = _MAY_COUNT.search(column.words) and column.runs_one_way and any(column.changes)
     if column.is_named_clock or column.is_unix_time or leads or (may_count and len(column.cells) > 2):

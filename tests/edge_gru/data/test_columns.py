@@ -68,6 +68,10 @@ def test_a_spoilt_or_empty_column_is_not_passed_over(read, header, cell):
     np.testing.assert_array_equal(read(header, row, 2, columns="1,3"), VALUES)
 
 
+def test_a_named_reading_may_rise_steadily(read):
+    assert read("level,a,b", "{i}.5,{},{}", 3).shape == (40, 3)
+
+
 def test_a_table_with_none_of_the_stored_names(read):
     with pytest.raises(EdgeGruError, match=r"no 'a'.* --columns"):
         read("price,qty", "{},{}", 2, ["a", "b"])
