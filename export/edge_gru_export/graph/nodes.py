@@ -79,6 +79,7 @@ class Input(Node):
     tokens: int = 0
     offset: NDArray[np.float32] | None = None
     shift: NDArray[np.int64] | None = None
+    exact: bool = False  # the model compares it with a value, so nothing may shift or scale it first
 
     def conditioning(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The offset and the shift, with the zeros written out."""

@@ -14,6 +14,8 @@ SHIFT_LIMIT = 40
 
 def condition(node: Input, centre: Array, powers: Array) -> Node:
     """The same value, from an input that is less `centre` and times about 2**`powers`, and its undoing."""
+    if node.exact:
+        return node
     old_offset, old_shift = node.conditioning()
     with np.errstate(over="ignore"):
         offset = (old_offset + centre * 2.0**-old_shift).astype(np.float32)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import UPDATE_GATE
-from edge_gru_export.graph.nodes import Graph, Gru, Node
+from edge_gru_export.graph.nodes import Graph, Gru, Input, Node
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
 
@@ -35,6 +35,11 @@ def describe_normalization(graph: Graph, mean: ArrayLike, std: ArrayLike) -> Nor
     port = graph.inputs[0].port
     if port.tokens:
         raise EdgeGruError("--normalize scales float inputs, and this model takes token ids. Leave it out.")
+    if isinstance(first := graph.inputs[0].node, Input) and first.exact:
+        raise EdgeGruError(
+            "--normalize would change the value that this model's Masking layer looks for. "
+            "Leave it out, and scale the inputs before padding them."
+        )
     with np.errstate(over="ignore"):
         means, stds = (np.asarray(values, np.float32).reshape(-1) for values in (mean, std))
     if not {len(means), len(stds)} <= {1, port.width}:

@@ -18,6 +18,12 @@ _READABLE = (
     "and RTNeural JSON."
 )
 _UNPACK = "is a compressed file. Unpack it, and give the model file inside."
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "keras_metadata.pb")
+_SAVED_MODEL = (
+    "is a TensorFlow SavedModel, which edge-gru does not read. Load it in the Keras that saved it and call "
+    'model.save("model.h5"), or convert it with `python -m tf2onnx.convert --saved-model FOLDER --output '
+    "model.onnx`, and export that."
+)
 _REFUSED_STARTS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model itself. Fetch it with `git lfs pull`.",
     b"EGRU": "is already an exported model. Run it with `edge-gru run`, or give the file that it came from.",
@@ -56,6 +62,8 @@ def recognise(path: Path) -> Kind:
 def _head(path: Path) -> bytes:
     try:
         mode = path.stat().st_mode
+        if path.name in _SAVED_MODEL_FILES or any((path / name).is_file() for name in _SAVED_MODEL_FILES):
+            raise EdgeGruError(f"{path} {_SAVED_MODEL}")
         if stat.S_ISDIR(mode):
             raise EdgeGruError(f"{path} is a folder. Give the model file inside it. {_READABLE}")
         if not stat.S_ISREG(mode):
@@ -89,6 +97,8 @@ def _recognise_archive(path: Path) -> Kind:
             f"{path} is a torch.export archive. Save the weights with "
             'torch.save(model.state_dict(), "weights.pth"), and export those with --model.'
         )
+    if names.intersection(_SAVED_MODEL_FILES):
+        raise EdgeGruError(f"{path} {_SAVED_MODEL}")
     if "data.pkl" in names:
         return "torch"
     if "config.json" in entries and names & {"model.weights.h5", "model.weights.npz"}:

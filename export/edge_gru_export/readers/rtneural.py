@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
-_AS_KERAS = (2,)
+_AS_KERAS = (2, 15)
+_FROM_KERAS = "Give the Keras file that it came from."
 _KINDS = {
     "gru": "GRU",
     "lstm": "LSTM",
@@ -28,7 +30,8 @@ _KINDS = {
     "activation": "Activation",
 }
 # Some amplifier plug-ins apply these around the network. RTNeural itself does not.
-_PLUG_IN_SETTINGS = ("in_skip", "in_gain", "out_gain")
+_PLUG_IN_SETTINGS = ("in_skip", "in_gain", "out_gain", "skip")
+_SETTINGS = ("activation", "kernel_size", "dilation", "groups", "epsilon", "name", "units", "filters")
 
 
 def read_rtneural(path: Path, options: ReadOptions) -> Source:
@@ -45,7 +48,7 @@ def read_rtneural(path: Path, options: ReadOptions) -> Source:
                 "Remove it from the file, and apply it in your own code."
             )
         limits.check_limit(path, len(model["layers"]), limits.MAX_LAYERS, "layers")
-        shape = [None, None, int(model["in_shape"][-1])]
+        shape = [None, None, int(math.prod(model["in_shape"][2:] or model["in_shape"][-1:]))]
         entry = Layer("InputLayer", "x", {"batch_shape": shape}, _AS_KERAS)
         chain = Layer("Sequential", path.stem, {}, _AS_KERAS, (entry, *_layers(model["layers"])))
         return read_layers(path, chain, "RTNeural JSON", options)
@@ -58,11 +61,16 @@ def _layers(entries: list[dict[str, Any]]) -> Iterator[Layer]:
         weights = tuple(np.array(tensor, np.float64) for tensor in entry.get("weights", ()))
         kind = _KINDS.get(entry["type"], entry["type"] + " in RTNeural")
         layer = Layer(kind, f"{entry['type']}_{place}", config, _AS_KERAS, weights=weights)
+        if entry["type"] in _KINDS and (others := [key for key in config if key not in _SETTINGS]):
+            raise layer.refuse(f"sets {others[0]}, which RTNeural does not read", _FROM_KERAS)
+        # RTNeural's exporter writes no name for an activation that it lacks.
+        if config["activation"] in ("hard_sigmoid", "leaky_relu", *[None] * (kind == "Activation")):
+            raise layer.refuse("does not say exactly which activation it was trained with", _FROM_KERAS)
         if kind in ("GRU", "LSTM"):
             if config["activation"] not in (None, "tanh"):
                 raise layer.refuse(
                     f"was trained with {config['activation']}, but RTNeural runs it with tanh",
-                    "Give the Keras file that it came from, or remove the activation to match RTNeural.",
+                    f"{_FROM_KERAS} To match RTNeural, remove the activation.",
                 )
             config |= {"return_sequences": True, "reset_after": kind == "GRU" and weights[-1].ndim == 2}
         elif kind == "Conv1D":

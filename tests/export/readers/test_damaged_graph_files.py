@@ -224,7 +224,7 @@ ALTERED = {
     "bytes once unpacked": lambda file: replace_kernel(file, shape=(2**16, 2**16), compression="gzip"),
     "external storage": lambda file: replace_kernel(file, external=[("elsewhere.bin", 0, 10**4)]),
     "HDF5 link": lambda file: file.__setitem__("link", h5py.ExternalLink("elsewhere.h5", "/")),
-    "already cast to integers": lambda file: replace_kernel(file, dtype="i1"),
+    "cast or quantized to integers": lambda file: replace_kernel(file, dtype="i1"),
     "non-finite weights": lambda file: replace_kernel(file, fillvalue=np.nan),
     "has 4 tensors in the file": add_a_tensor,
     "no Keras model": lambda file: file.attrs.pop("model_config"),
@@ -246,7 +246,10 @@ def test_an_altered_hdf5_file_is_refused_with_the_cause(cause, tmp_path):
         ('{"a":' * 100_000, "truncated or damaged"),
         ('{"model_data": {}, "state_dict": {}}', "not an RTNeural model"),
         (json.dumps({"in_shape": [1], "layers": [{"type": "activation"}] * 2000}), "the limit is"),
-        (json.dumps({"in_shape": [2**40], "layers": [{"type": "activation"}]}), "the limit is"),
+        (
+            json.dumps({"in_shape": [2**40], "layers": [{"type": "gru", "weights": [[1], [1]]}]}),
+            "the limit is",
+        ),
     ],
     ids=range(5),
 )

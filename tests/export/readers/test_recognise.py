@@ -68,6 +68,12 @@ def test_missing_files_and_folders_are_told_apart(tmp_path):
     assert "is a folder" in refusal(tmp_path)
 
 
+def test_a_saved_model_is_named_as_such(tmp_path):
+    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01\x12\x09\x0a\x07\x22\x05serve")
+    for path in (tmp_path, tmp_path / "saved_model.pb"):
+        assert "is a TensorFlow SavedModel" in refusal(path)
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_pipe_is_refused_without_waiting_on_it(tmp_path):
     os.mkfifo(tmp_path / "pipe")

@@ -49,6 +49,9 @@ def test_every_kind_of_layer_matches_keras(encoding, tmp_path):
 REFUSED = {
     "sets in_skip": lambda content: content.update(in_skip=1),
     "'gru_2'.*trained with relu": lambda content: content["layers"][2].update(activation="relu"),
+    "sets strides, which RTNeural does not read": lambda content: content["layers"][0].update(strides=[2]),
+    "'activation_5'.*exactly which": lambda content: content["layers"][5].update(activation=""),
+    "'dense_6'.*exactly which": lambda content: content["layers"][6].update(activation="hard_sigmoid"),
     "'conv2d_0'": lambda content: content["layers"][0].update(type="conv2d"),
     "'dense_6'.*has 3 tensors": lambda content: content["layers"][6]["weights"].append([1.0]),
 }

@@ -13,8 +13,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.nodes import Graph, Input, Terminal
 from edge_gru_export.readers.keras import recurrent
-from edge_gru_export.readers.keras.config import MODELS, Layer, flatten
-from edge_gru_export.readers.keras.feedforward import INERT
+from edge_gru_export.readers.keras.config import INERT, MODELS, Layer, flatten
 from edge_gru_export.readers.keras.files import open_model
 from edge_gru_export.readers.keras.follow import Follower, check_tensors, ends
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
@@ -42,6 +41,12 @@ def read_keras(path: Path, options: ReadOptions) -> Source:
 
 
 def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> Source:
+    if not any(_recurrent_layers(model)):
+        kinds = ", ".join(dict.fromkeys(layer.kind for layer in model.walk()))
+        raise EdgeGruError(
+            f"{path} has no GRU, LSTM or SimpleRNN that is Keras's own, only {kinds}. "
+            "If the recurrent layer is a class of yours, export the model to ONNX."
+        )
     if options.only:
         model = _only(path, model, options.only)
     check_tensors(model)
@@ -58,7 +63,7 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
         graph,
         kind,
         " -> ".join(f"{layer.name} ({layer.kind})" for layer in shown),
-        sum(weight.size for layer in model.walk() for weight in layer.weights),
+        sum({id(weight): weight.size for layer in model.walk() for weight in layer.weights}.values()),
         notes=tuple(notes),
     )
 
@@ -111,6 +116,7 @@ def _plans(shapes: Shapes) -> Iterator[_Plan]:
 
 def _follow(path: Path, model: Layer, shapes: Shapes, plan: _Plan, trial: trials.Trial) -> Graph:
     inputs, steps = [], dict[Clock, int]()
+    is_compared = any(layer.kind in ("Masking", "Any") for layer in model.walk())
     for name, shape in shapes.items():
         clock: Clock = PER_SEQUENCE
         axes: tuple[str | int, ...] = (BATCH, *shape)
@@ -121,10 +127,10 @@ def _follow(path: Path, model: Layer, shapes: Shapes, plan: _Plan, trial: trials
         width = Terminal(name, Input((), 1), axes).port.width
         limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
         tokens = trial.tokens.get(name, 0) if width == 1 else 0
-        inputs.append(Terminal(name, Input((), width, clock, tokens, name=name), axes))
+        inputs.append(Terminal(name, Input((), width, clock, tokens, exact=is_compared, name=name), axes))
     run = s.Run(_BATCH, steps)
     tensors = [run.tensor(terminal.node, terminal.axes) for terminal in inputs]
-    results = flatten(Follower(trial).apply(model, tensors))
+    results = flatten(Follower(trial).apply(model, [tensors if len(tensors) > 1 else tensors[0]]))
     outputs = tuple(
         result.terminal(name) for result, name in zip(results, _output_names(model), strict=False)
     )

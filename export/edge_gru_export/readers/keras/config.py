@@ -2,16 +2,46 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from edge_gru_export.graph.nodes import Array
 from edge_gru_kernels.errors import EdgeGruError
 
 MODELS = ("Sequential", "Functional", "Model")
-_BARE_LAYERS = ("InputLayer", "SpatialDropout1D", *MODELS)  # like operations, these save no "trainable"
+ARITHMETIC = ("Add", "Subtract", "Average", "Multiply", "Maximum", "Minimum")
+INERT = ("Identity", "ActivityRegularization", "GaussianNoise", "GaussianDropout", "AlphaDropout", "Dropout")
+INERT += ("SpatialDropout1D", "SpatialDropout2D")
+_BARE_LAYERS = (
+    "InputLayer",
+    "SpatialDropout1D",
+    "SpatialDropout2D",
+    *MODELS,
+)  # like operations, these save no "trainable"
 GET_AROUND = "Save the model without it, or export its recurrent layers one by one with --only."
+USE_LENGTHS = "Build the model without masking, load the same weights, and give padded batches with lengths=."
+# An `.h5` file gives a class's bare name. One that lacks a setting that Keras's own saves is the user's.
+_ALWAYS_SAVED = {
+    r"Dense|Conv\dD|(CuDNN)?(GRU|LSTM|SimpleRNN)(Cell)?": "kernel_initializer",
+    r"(Batch|Layer)Normalization": "gamma_initializer",
+    r"(Batch|Layer|RMS|)Normalization|Softmax|Concatenate": "axis",
+    "Embedding": "embeddings_initializer",
+    "PReLU": "alpha_initializer",
+    "ReLU": "max_value",
+    "Masking": "mask_value",
+    r"\w*Dropout": "rate",
+}
+# A file older than these classes and functions can only mean the user's own.
+_ADDED = {
+    "gelu": (2, 4),
+    "mish": (2, 11),
+    "hard_swish": (3,),
+    "hard_tanh": (3, 7),
+    "RMSNormalization": (3, 9),
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +69,32 @@ class Layer:
     calls: tuple[Call, ...] = ()
     weights: tuple[Array, ...] = field(default=(), repr=False)
     is_operation: bool = False  # such as keras.ops.add, which shares its class name with a layer
+    is_shared: bool = False  # marked wherever it appears again, but not always where it first does
+
+    @cached_property
+    def likeness(self) -> str:
+        """Equal wherever one layer appears. Layers of different models may be alike by chance."""
+        return re.sub(r", 'shared_object_id': \d+", "", f"{self.kind} {self.config}")
+
+    @property
+    def tensor_counts(self) -> tuple[int, int] | None:
+        """How many trainable tensors and how many statistics it holds, if it is known to hold any."""
+        config = self.config
+        affine = config.get("scale", True) + config.get("center", True) if "Norm" in self.kind else 0
+        match re.sub(r"^CuDNN|Cell$|\dD$", "", self.kind):
+            case "Dense" | "Conv" | "DepthwiseConv":
+                return 1 + config.get("use_bias", True), 0
+            case "GRU" | "LSTM" | "SimpleRNN" | "SeparableConv":
+                return 2 + config.get("use_bias", True), 0
+            case "Embedding" | "PReLU" | "RMSNormalization":
+                return 1, 0
+            case "LayerNormalization":
+                return 1 if config.get("rms_scaling") else affine, 0
+            case "BatchNormalization":
+                return affine, 2
+            case "Normalization":
+                return 0, 3 if config.get("mean") is None else 0
+        return None
 
     def walk(self) -> Iterator[Layer]:
         yield self
@@ -53,9 +109,14 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
     kind, config = str(entry["class_name"]), _decode(entry["config"])
     if isinstance(config, list):  # a Sequential, before Keras 2.2.3
         config = {"layers": config}
-    module = entry.get("module") or "keras"
-    if not module.startswith(("keras", "tf_keras", "tensorflow")):
-        kind = f"{module}.{kind}"  # a class of the user's own must not pass for the Keras layer of that name
+    is_operation = version[0] >= 3 and "trainable" not in config and kind not in _BARE_LAYERS
+    if not _is_built_in(entry, kind, config, version, is_operation):
+        kind = (
+            f"{entry.get('module') or '__main__'}.{kind}"  # it must not pass for Keras's class of that name
+        )
+    for key in {"activation", "recurrent_activation"} & config.keys():
+        if version < _ADDED.get(str(config[key]), ()):
+            config[key] = f"__main__.{config[key]}"
     return Layer(
         kind,
         str(entry.get("name") or config.get("name", kind.lower())),
@@ -63,8 +124,18 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
         version,
         tuple(parse_layer(child, version) for child in _children(kind, config)),
         tuple(_call(node) for node in entry.get("inbound_nodes", ())),
-        is_operation=version[0] >= 3 and "trainable" not in config and kind not in _BARE_LAYERS,
+        is_operation=is_operation and "." not in kind,
+        is_shared="shared_object_id" in entry,
     )
+
+
+def _is_built_in(
+    entry: dict[str, Any], kind: str, config: dict[str, Any], version: tuple[int, ...], is_operation: bool
+) -> bool:
+    if "module" in entry:
+        return str(entry["module"]).partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+    saved = {key for kinds, key in _ALWAYS_SAVED.items() if re.fullmatch(kinds, kind)}
+    return is_operation or (saved <= config.keys() and version >= _ADDED.get(kind, ()))
 
 
 def references(value: Any) -> Any:

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import Array, CombineKind, Repeat
+from edge_gru_export.graph.nodes import Array, Repeat
 from edge_gru_export.readers.keras.activations import activate
+from edge_gru_export.readers.keras.config import ARITHMETIC, INERT
 from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.tracing.masks import any_differs, masked_mean
 from edge_gru_kernels.ports import TIME
 
-INERT = (
-    "Dropout",
-    "SpatialDropout1D",
-    "GaussianDropout",
-    "GaussianNoise",
-    "AlphaDropout",
-    "ActivityRegularization",
-    "Identity",
-)
 _SMALLEST_DEVIATION = 1e-7  # Keras's epsilon
 
 
@@ -41,47 +34,37 @@ def _time_distributed(use: Use) -> s.Symbolic:
 def _channels_first(use: Use, function: Callable[[s.Symbolic], s.Symbolic]) -> s.Symbolic:
     if use.get("data_format") == "channels_first":
         return function(use.x)
-    return function(use.x.transpose(1, 2)).transpose(1, 2)
-
-
-def _padding(use: Use, span: int) -> dict[str, Any]:
-    mode = use.get("padding", "valid")
-    before, after = {"valid": (0, 0), "causal": (span - 1, 0), "same": ((span - 1) // 2, span // 2)}[mode]
-    return {"before": before, "after": after, "centred": mode == "same"}
+    return function(use.x.move(-1, 1)).move(1, -1)
 
 
 def _convolution(use: Use) -> s.Symbolic:
     use.honoured |= {"kernel_size", "groups", "depth_multiplier"}  # the kernel's shape shows them
     kernel, *rest = use.weights
-    if use.layer.kind != "Conv1D":  # (taps, channels, multiplier): one group for each channel
-        kernel = kernel.reshape(len(kernel), 1, -1)
-    mixing = rest.pop(0) if use.layer.kind == "SeparableConv1D" else None
-    bias = rest[0] if rest else None
-    stride, dilation = use.single("strides", 1), use.single("dilation_rate", 1)
-    padding = _padding(use, (len(kernel) - 1) * dilation + 1)
+    if not use.layer.kind.startswith("Conv"):  # (..., channels, multiplier): one group for each channel
+        kernel = kernel.reshape(*kernel.shape[:-2], 1, -1)
+    mixing = rest.pop(0) if use.layer.kind.startswith("Separable") else None
+    weight, bias = np.moveaxis(kernel, (-1, -2), (0, 1)), rest[0] if rest else None
+    geometry = use.get("strides", 1), use.get("dilation_rate", 1), use.get("padding", "valid")
 
     def convolve(x: s.Symbolic) -> s.Symbolic:
-        x = s.conv1d(
-            x, kernel.T, bias if mixing is None else None, stride, dilation, name=use.name, **padding
-        )
-        return x if mixing is None else s.conv1d(x, mixing.T, bias, name=f"{use.name}.pointwise")
+        x = s.convolve(x, weight, bias if mixing is None else None, *geometry, use.name)
+        return x if mixing is None else s.convolve(x, mixing.T, bias, name=f"{use.name}.pointwise")
 
     return activate(use, _channels_first(use, convolve))
 
 
 def _pool(kind: Literal["max", "mean"], use: Use) -> s.Symbolic:
-    size = use.single("pool_size")
-    settings = {"count_padding": False, "name": use.name, **_padding(use, size)}
-    return _channels_first(use, lambda x: s.pool1d(x, kind, size, use.single("strides", size), **settings))
+    size, padding = use.get("pool_size"), use.get("padding", "valid")
+    return _channels_first(
+        use, lambda x: s.pool(x, kind, size, use.get("strides", size), 1, padding, False, False, use.name)
+    )
 
 
 def _global_pool(kind: Literal["max", "mean"], use: Use) -> s.Symbolic:
-    axes, keep = [2 if use.get("data_format") == "channels_first" else 1], use.get("keepdims", False)
-    if use.mask is None or kind == "max":
-        return s.reduce(use.x, kind, axes, keep, use.name)
-    mask = use.mask.unsqueeze(3 - axes[0])
-    total, count = (s.reduce(x, "sum", axes, keep) for x in (s.elementwise("multiply", use.x, mask), mask))
-    return s.elementwise("divide", total, s.elementwise("maximum", count, np.array(1.0)), use.name)
+    first, keep = 2 if use.get("data_format") == "channels_first" else 1, use.get("keepdims", False)
+    if use.layer.kind == "GlobalAveragePooling1D" and use.mask:
+        return masked_mean(use.x, use.mask.unsqueeze(3 - first), first, keep, use.name)
+    return s.reduce(use.x, kind, range(first, first + use.x.ndim - 2), keep, use.name)
 
 
 def _axes(use: Use) -> list[int]:
@@ -109,13 +92,11 @@ def _layer_norm(use: Use) -> s.Symbolic:
     if use.get("rms_scaling"):
         raise use.layer.refuse("has rms_scaling=True, which is not an RMS norm", "Use RMSNormalization.")
     axes, centre = _axes(use), use.layer.kind == "LayerNormalization"
-    order = [place for place in range(use.x.ndim) if place not in axes] + axes
     scale, shift = _scale_and_shift(use) if centre else (use.weights[0], None)
-    x = s.layer_norm(use.x.permute(order), len(axes), scale, shift, use.get("epsilon"), centre, use.name)
-    return x.permute(np.argsort(order).tolist())
+    return s.normalize(use.x, axes, scale, shift, use.get("epsilon"), centre, use.name)
 
 
-def _normalization(use: Use) -> s.Symbolic:
+def _normalization(use: Use) -> s.Operand:
     given = use.get("mean"), use.get("variance")
     shape = [size if place in _axes(use) else 1 for place, size in enumerate(use.x.shape)]
     mean, variance = (np.reshape(v, shape if np.size(v) > 1 else 1) for v in use.weights[:2] or given)
@@ -125,17 +106,15 @@ def _normalization(use: Use) -> s.Symbolic:
     return _affine(use, 1 / deviation, -mean / deviation)
 
 
-def _affine(use: Use, scale: Any, shift: Any) -> s.Symbolic:
-    scaled = s.elementwise("multiply", use.x, np.asarray(scale))
-    return s.elementwise("add", scaled, np.asarray(shift), use.name)
+def _affine(use: Use, scale: Any, shift: Any) -> s.Operand:
+    return s.add(s.multiply(use.x, np.asarray(scale)), np.asarray(shift), name=use.name)
 
 
-def _merge(kind: CombineKind, use: Use) -> s.Symbolic:
+def _merge(operation: Callable[..., s.Operand], use: Use) -> s.Operand:
     rank = max(x.ndim for x in use.args[0])
     # Keras lines up the batch axes of inputs that differ in rank.
     parts = [x.reshape([x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]]) for x in use.args[0]]
-    merged: s.Symbolic = reduce(lambda a, b: s.elementwise(kind, a, b, use.name), parts)
-    return merged
+    return operation(*parts, name=use.name)
 
 
 def _dot(use: Use) -> s.Symbolic:
@@ -166,42 +145,45 @@ def _repeat(use: Use) -> s.Symbolic:
 
 
 def _pad(key: str, sign: int, use: Use) -> s.Symbolic:
-    before, after = (sign * np.broadcast_to(use.get(key), 2)).tolist()
-    return _channels_first(use, lambda x: s.pad(x, 2, before, after))
+    def pad(x: s.Symbolic) -> s.Symbolic:
+        for axis, (before, after) in enumerate(np.reshape(use.get(key), (-1, 2)).tolist(), 2):
+            x = s.pad(x, axis, sign * before, sign * after)
+        return x
+
+    return _channels_first(use, pad)
 
 
-def _embedding(use: Use) -> s.Symbolic:
-    use.honoured.add("mask_zero")
-    return use.trial.embedding(use.x, use.weights[0], use.name)
+def _masking(use: Use) -> s.Symbolic:
+    value = use.get("mask_value")
+    return s.elementwise("multiply", use.x, any_differs(use.x, value).unsqueeze(-1)) if value else use.x
 
 
-LAYERS: dict[str, Callable[[Use], s.Symbolic]] = {
+_OF_ANY_RANK: dict[str, Callable[[Use], s.Operand]] = {
+    **dict.fromkeys(("Conv", "DepthwiseConv", "SeparableConv"), _convolution),
+    "MaxPooling": partial(_pool, "max"),
+    "AveragePooling": partial(_pool, "mean"),
+    "GlobalMaxPooling": partial(_global_pool, "max"),
+    "GlobalAveragePooling": partial(_global_pool, "mean"),
+    "ZeroPadding": partial(_pad, "padding", 1),
+    "Cropping": partial(_pad, "cropping", -1),
+}
+LAYERS: dict[str, Callable[[Use], s.Operand]] = {
+    **{f"{kind}{rank}D": rule for kind, rule in _OF_ANY_RANK.items() for rank in (1, 2, 3)},
+    **{kind: partial(_merge, getattr(s, kind.lower())) for kind in ARITHMETIC},
     **dict.fromkeys(INERT, lambda use: use.x),
-    **dict.fromkeys(("Conv1D", "DepthwiseConv1D", "SeparableConv1D"), _convolution),
     "Dense": _dense,
-    "Embedding": _embedding,
+    "Embedding": lambda use: use.trial.embedding(use.x, use.weights[0], use.name),
+    "Masking": _masking,
     "TimeDistributed": _time_distributed,
-    "MaxPooling1D": partial(_pool, "max"),
-    "AveragePooling1D": partial(_pool, "mean"),
-    "GlobalMaxPooling1D": partial(_global_pool, "max"),
-    "GlobalAveragePooling1D": partial(_global_pool, "mean"),
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _layer_norm,
     "Normalization": _normalization,
     "Rescaling": lambda use: _affine(use, use.get("scale"), use.get("offset", 0.0)),
-    "Add": partial(_merge, "add"),
-    "Subtract": partial(_merge, "subtract"),
-    "Multiply": partial(_merge, "multiply"),
-    "Maximum": partial(_merge, "maximum"),
-    "Minimum": partial(_merge, "minimum"),
-    "Average": lambda use: s.elementwise("divide", _merge("add", use), np.array(len(use.args[0]))),
     "Concatenate": lambda use: s.cat(use.args[0], use.get("axis", -1)),
     "Dot": _dot,
     "Flatten": _flatten,
     "Reshape": lambda use: use.x.reshape([use.x.shape[0], *use.get("target_shape")]),
     "Permute": lambda use: use.x.permute([0, *use.get("dims")]),
     "RepeatVector": _repeat,
-    "ZeroPadding1D": partial(_pad, "padding", 1),
-    "Cropping1D": partial(_pad, "cropping", -1),
 }

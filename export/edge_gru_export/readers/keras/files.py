@@ -9,94 +9,82 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
-import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.keras.config import MODELS, Layer, parse_layer
 from edge_gru_export.readers.untrusted_files.archives import open_archive, read_entry
-from edge_gru_export.readers.untrusted_files.bfloat16 import from_bfloat16
+from edge_gru_export.readers.untrusted_files.hdf5 import checked_datasets, read_arrays
 from edge_gru_kernels.errors import EdgeGruError
 
-_SAVE_AGAIN = 'Save the whole model with model.save("model.keras").'
-_RECURRENT = ("GRU", "LSTM", "SimpleRNN")
-_BUILT_IN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+SAVE_AGAIN = 'Save the whole model with model.save("model.keras").'
+_WRAPPED = {
+    "Bidirectional": ("forward_layer", "backward_layer"),
+    "TimeDistributed": ("layer",),
+    "RNN": ("cell",),
+}
+_STATISTIC = re.compile(r"(^|/)((moving_)?(mean|variance)|count)[^/]*$")
+Named = list[tuple[str, Array]]
+Filled = dict[str, list[Layer]]  # by likeness
 
 
 def open_model(path: Path) -> Layer:
-    with path.open("rb") as file:
-        is_archive = file.read(2) == b"PK"
-    return _open_archive(path) if is_archive else _open_hdf5(path)
+    return _open_hdf5(path) if h5py.is_hdf5(path) else _open_archive(path)
 
 
-def weight_counts(layer: Layer) -> tuple[int, int] | None:
-    """How many trainable tensors and how many statistics a layer holds, if it is known to hold any."""
-    config = layer.config
-    affine = config.get("scale", True) + config.get("center", True)
-    match layer.kind.removesuffix("Cell"):
-        case "Dense" | "Conv1D" | "DepthwiseConv1D":
-            return 1 + config.get("use_bias", True), 0
-        case "GRU" | "LSTM" | "SimpleRNN" | "SeparableConv1D":
-            return 2 + config.get("use_bias", True), 0
-        case "Embedding" | "PReLU" | "RMSNormalization":
-            return 1, 0
-        case "LayerNormalization":
-            return 1 if config.get("rms_scaling") else affine, 0
-        case "BatchNormalization":
-            return affine, 2
-        case "Normalization":
-            return 0, 3 if config.get("mean") is None else 0
-    return None
+def by_path(path: Path, file: h5py.File) -> dict[str, Array]:
+    """The layers' tensors in a `.weights.h5` file, such as the one inside a `.keras` file."""
+    # Keras 2 wrote backslashes on Windows, and had another name for a model's layers before 2.15.
+    stored = {
+        name.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers"): dataset
+        for name, dataset in checked_datasets(path, file, SAVE_AGAIN).items()
+    }
+    names = [name for name in stored if not name.startswith(("optimizer/", "metrics/", "_metrics/"))]
+    return dict(zip(names, read_arrays(path, [stored[name] for name in names]), strict=True))
+
+
+def by_layer(path: Path, groups: h5py.Group) -> dict[str, Named]:
+    """The tensors of each outermost layer in an `.h5` file, in the order in which it lists them."""
+    names = {layer: _names(groups[layer], "weight_names") for layer in _names(groups, "layer_names")}
+    arrays = iter(read_arrays(path, [groups[layer][name] for layer in names for name in names[layer]]))
+    return {layer: [(name, next(arrays)) for name in names[layer]] for layer in names}
 
 
 def _open_archive(path: Path) -> Layer:
     with open_archive(path) as archive:
         if "model.weights.h5" not in archive.namelist():
-            raise EdgeGruError(f"{path} does not keep its weights in one HDF5 file. {_SAVE_AGAIN}")
+            raise EdgeGruError(f"{path} does not keep its weights in one HDF5 file. {SAVE_AGAIN}")
         metadata, config, weights = (
             read_entry(archive, name) for name in ("metadata.json", "config.json", "model.weights.h5")
         )
     model = _parse_model(path, config, json.loads(metadata)["keras_version"])
     with h5py.File(io.BytesIO(weights), "r") as file:
-        # Keras 2 wrote backslashes on Windows, and had another name for a model's layers before 2.15.
-        stored = {
-            name.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers"): dataset
-            for name, dataset in _datasets(path, file).items()
-        }
-        stored = {name: dataset for name, dataset in stored.items() if name.startswith("layers/")}
-        limits.check_weights(path, sum(dataset.size for dataset in stored.values()))
-        model = _fill_by_path(model, "", stored)
+        stored = {name: array for name, array in by_path(path, file).items() if name.startswith("layers/")}
+    model = _fill_by_path(model, "", stored, {})
     if stored:
-        raise EdgeGruError(f"{path} holds the tensor {min(stored)}, which no layer takes. {_SAVE_AGAIN}")
+        raise EdgeGruError(f"{path} holds the tensor {min(stored)}, which no layer takes. {SAVE_AGAIN}")
     return model
 
 
 def _open_hdf5(path: Path) -> Layer:
     with h5py.File(path, "r") as file:
-        _datasets(path, file)
+        checked_datasets(path, file, SAVE_AGAIN)
         if "model_config" not in file.attrs:
-            raise EdgeGruError(f"{path} holds weights or data, but no Keras model. {_SAVE_AGAIN}")
+            raise EdgeGruError(f"{path} holds weights or data, but no Keras model. {SAVE_AGAIN}")
         groups = file["model_weights"]
         version = _text(file.attrs.get("keras_version") or groups.attrs["keras_version"])
         model = _parse_model(path, _text(file.attrs["model_config"]), version)
-        stored = {
-            name: [groups[name][weight] for weight in _names(groups[name], "weight_names")]
-            for name in _names(groups, "layer_names")
-        }
-        limits.check_weights(path, sum(dataset.size for datasets in stored.values() for dataset in datasets))
-        children = tuple(_fill_in_order(layer, stored.pop(layer.name, [])) for layer in model.children)
-    if unused := [name for name, datasets in stored.items() if datasets]:
-        raise EdgeGruError(
-            f"{path} holds weights for '{unused[0]}', which is not in its model. {_SAVE_AGAIN}"
-        )
+        stored = by_layer(path, groups)
+    children = tuple(_fill_in_order(layer, stored.pop(layer.name, [])) for layer in model.children)
+    if unused := [name for name, tensors in stored.items() if tensors]:
+        raise EdgeGruError(f"{path} holds weights for '{unused[0]}', which is not in its model. {SAVE_AGAIN}")
     return replace(model, children=children)
 
 
 def _parse_model(path: Path, config: str | bytes, written_by: str) -> Layer:
-    version = tuple(int(part) for part in re.findall(r"\d+", written_by)[:2])
+    version = tuple(int(part) for part in re.findall(r"\d+", written_by)[:3])
     if version[0] not in (2, 3):
         raise EdgeGruError(f"{path} is from Keras {written_by}. Load it in Keras 2 or 3, and save it again.")
     model = parse_layer(json.loads(config), version)
@@ -109,105 +97,91 @@ def _parse_model(path: Path, config: str | bytes, written_by: str) -> Layer:
     return model
 
 
-def _datasets(path: Path, file: h5py.File) -> dict[str, h5py.Dataset]:
-    """Every tensor, once it is known that none leads to another file or a plug-in, or is too large."""
-    links: dict[str, Any] = {}
-    file.visititems_links(links.__setitem__)
-    datasets = {}
-    for name, link in links.items():
-        item = file[name] if isinstance(link, h5py.HardLink) else None
-        if item is None or (isinstance(item, h5py.Dataset) and not _is_plain(item)):
-            raise EdgeGruError(
-                f"{path} keeps '{name}' behind an HDF5 link, in external storage or in a form that Keras "
-                f"never writes, so it was not opened. {_SAVE_AGAIN}"
-            )
-        if isinstance(item, h5py.Dataset):
-            datasets[name] = item
-    claimed = sum(dataset.nbytes for dataset in datasets.values())
-    allowed = max(limits.SMALL_ARCHIVE_BYTES, 2 * file.id.get_filesize())  # Keras does not compress
-    limits.check_limit(path, claimed, allowed, "bytes once unpacked", _SAVE_AGAIN)
-    return datasets
-
-
-def _is_plain(dataset: h5py.Dataset) -> bool:
-    settings = dataset.id.get_create_plist()
-    filters = {settings.get_filter(index)[0] for index in range(settings.get_nfilters())}
-    outsized = dataset.chunks is not None and np.prod(dataset.chunks, dtype=float) > dataset.size
-    return not (dataset.external or dataset.is_virtual or outsized) and filters <= _BUILT_IN_FILTERS
-
-
-def _fill_by_path(layer: Layer, folder: str, stored: dict[str, h5py.Dataset]) -> Layer:
-    """A `.keras` file names a layer's folder after its class and its place. Takes tensors out of `stored`."""
-    own = f"{folder}cell/vars/" if layer.kind in _RECURRENT else f"{folder}vars/"
-    datasets: list[h5py.Dataset] = []
-    while (name := f"{own}{len(datasets)}") in stored:
-        datasets.append(stored.pop(name))
-    if not layer.children and weight_counts(layer) is None:  # refused later, unless --only passes it by
-        for name in [name for name in stored if name.startswith(folder)]:
-            datasets.append(stored.pop(name))
+def _fill_by_path(layer: Layer, folder: str, stored: dict[str, Array], filled: Filled) -> Layer:
+    """Takes tensors out of `stored`. A layer that several models share has them where it first appears."""
+    if _is_repeat(layer, filled):
+        return replace(filled[layer.likeness][0], calls=layer.calls)
+    own = f"{folder}cell/vars/" if layer.kind in ("GRU", "LSTM", "SimpleRNN") else f"{folder}vars/"
+    weights: list[Array] = []
+    while (name := f"{own}{len(weights)}") in stored:
+        weights.append(stored.pop(name))
+    if not layer.children and layer.tensor_counts is None:  # refused later, unless --only passes it by
+        weights += [stored.pop(name) for name in list(stored) if name.startswith(folder)]
     children = tuple(
-        child if child.is_operation else _fill_by_path(child, f"{folder}{place}/", stored)
-        for child, place in zip(layer.children, _places(layer), strict=True)
+        child if child.is_operation else _fill_by_path(child, f"{folder}{place}/", stored, filled)
+        for child, place in zip(
+            layer.children, _WRAPPED.get(layer.kind) or _places(layer, filled), strict=True
+        )
     )
-    return replace(layer, children=children, weights=_read(layer, datasets))
+    result = replace(layer, children=children, weights=tuple(weights))
+    filled.setdefault(layer.likeness, []).append(result)
+    return result
 
 
-def _places(parent: Layer) -> Iterator[str]:
-    wrapped = {
-        "Bidirectional": ("forward_layer", "backward_layer"),
-        "TimeDistributed": ("layer",),
-        "RNN": ("cell",),
-    }
-    if parent.kind in wrapped:
-        yield from wrapped[parent.kind]
-        return
+def _is_repeat(layer: Layer, filled: Filled) -> bool:
+    return layer.is_shared and len(filled.get(layer.likeness, ())) == 1
+
+
+def _places(parent: Layer, filled: Filled) -> Iterator[str]:
+    """A `.keras` file names a layer's folder after its class, and numbers those of one class."""
     seen: Counter[str] = Counter()
     for child in parent.children:
         name = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", child.kind.rpartition(".")[2]).lower()
         number = f"_{seen[name]}" if seen[name] else ""
-        seen[name] += not child.is_operation
+        seen[name] += not (
+            child.is_operation or (_is_repeat(child, filled) and (2, 14) <= child.version < (3,))
+        )
         yield f"{'layers' if parent.kind in MODELS else 'cells'}/{name}{number}"
 
 
-def _fill_in_order(layer: Layer, datasets: list[h5py.Dataset]) -> Layer:
-    """An `.h5` file lists all that a nested layer trains first, and then all that it does not."""
-    if not layer.children:
-        return replace(layer, weights=_read(layer, datasets))
-    trained: list[Layer] = []
-    fixed: list[Layer] = []
-    # Keras 3 lists a frozen layer's weights in one pass, whatever is trainable inside it.
-    frozen = layer.version[0] >= 3 and not layer.config.get("trainable", True)
-    for leaf in layer.walk():
-        weights, statistics = weight_counts(leaf) or (0, 0)
-        (trained if leaf.config.get("trainable", True) and not frozen else fixed).extend([leaf] * weights)
-        fixed.extend([leaf] * statistics)
-    if len(trained + fixed) != len(datasets):
-        return replace(layer, weights=_read(layer, datasets))  # refused later, unless --only passes it by
-    owned = list(zip(trained + fixed, datasets, strict=True))
+def _fill_in_order(layer: Layer, stored: Named) -> Layer:
+    """An `.h5` file lists what a nested layer trains before what it does not, and a shared layer once."""
+    leaves = [lineage for lineage in _lineages(layer, ()) if lineage[-1].tensor_counts]
+    # Not every release marks a shared layer, but only sharing leaves tensors out.
+    is_shared = sum(sum(lineage[-1].tensor_counts or ()) for lineage in leaves) > len(stored)
+
+    def key(leaf: Layer) -> object:
+        return leaf.likeness if is_shared else leaf
+
+    leaves = list({key(lineage[-1]): lineage for lineage in leaves}.values())
+    owners = [
+        lineage
+        for part, order in enumerate((sorted(leaves, key=_is_frozen), leaves))
+        for lineage in order
+        for _ in range((lineage[-1].tensor_counts or (0, 0))[part])
+    ]
+    if not layer.children or len(owners) != len(stored):  # a wrong count is refused later
+        return replace(layer, weights=tuple(array for _, array in stored))
+    named = {part.name for part in layer.walk() if part.kind not in MODELS and "Cell" not in part.kind}
+    owned: dict[object, list[Array]] = {}
+    stored = sorted(stored, key=lambda tensor: bool(_STATISTIC.search(tensor[0])))
+    for lineage, (name, array) in zip(owners, stored, strict=True):
+        if named.intersection(name.split("/")[:-1]) - {part.name for part in lineage}:
+            raise layer.refuse(f"lists {name} where a tensor of '{lineage[-1].name}' belongs", SAVE_AGAIN)
+        owned.setdefault(key(lineage[-1]), []).append(array)
 
     def fill(part: Layer) -> Layer:
-        weights = _read(part, [dataset for owner, dataset in owned if owner is part])
-        return replace(part, children=tuple(map(fill, part.children)), weights=weights)
+        return replace(
+            part, children=tuple(map(fill, part.children)), weights=tuple(owned.get(key(part), ()))
+        )
 
     return fill(layer)
 
 
-def _read(layer: Layer, datasets: list[h5py.Dataset]) -> tuple[Array, ...]:
-    if weight_counts(layer) and layer.kind != "Normalization":  # which also counts its samples
-        for dataset in datasets:
-            if dataset.dtype.kind in "iu":
-                raise layer.refuse(
-                    f"has weights that were already cast to integers ({dataset.dtype})",
-                    "Export the model as it was before quantization.",
-                )
-    return tuple(_numbers(dataset) for dataset in datasets)
+def _lineages(layer: Layer, above: tuple[Layer, ...]) -> Iterator[tuple[Layer, ...]]:
+    """Each layer, after those that it is inside."""
+    yield (*above, layer)
+    for child in layer.children:
+        yield from _lineages(child, (*above, layer))
 
 
-def _numbers(dataset: h5py.Dataset) -> Array:
-    values = np.asarray(dataset[()])
-    if dataset.attrs.get("dtype") == "bfloat16":  # stored as opaque bytes
-        return from_bfloat16(values.view(np.uint16))
-    return values
+def _is_frozen(lineage: tuple[Layer, ...]) -> bool:
+    if lineage[0].version[0] >= 3:  # a frozen outer layer lists everything in one pass
+        deciding = [lineage[0], lineage[-1]]
+    else:  # Bidirectional saves the settings of the layer that it was given, and not those of its copies
+        kinds = [part.kind for part in lineage]
+        deciding = list(lineage[: [*kinds, "Bidirectional"].index("Bidirectional") + 1])
+    return not all(part.config.get("trainable", True) for part in deciding)
 
 
 def _names(group: h5py.Group, key: str) -> list[str]:

@@ -9,10 +9,12 @@ from typing import Any
 
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.keras import activations, feedforward, masks, operations, recurrent
-from edge_gru_export.readers.keras.config import MODELS, Layer, Reference, flatten, references
-from edge_gru_export.readers.keras.files import weight_counts
-from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.readers.keras.config import GET_AROUND, MODELS, Layer, Reference, flatten, references
+from edge_gru_export.readers.keras.files import SAVE_AGAIN
+from edge_gru_export.readers.keras.settings import Mask, Use
+from edge_gru_export.readers.untrusted_files.tensors import already_integers
 from edge_gru_export.tracing.trials import Trial
+from edge_gru_kernels.ports import TIME
 
 LAYERS: dict[str, Callable[[Use], Any]] = {**activations.LAYERS, **feedforward.LAYERS, **recurrent.LAYERS}
 
@@ -25,32 +27,31 @@ def ends(model: Layer, key: str) -> list[Reference]:
 @dataclass
 class Follower:
     trial: Trial
-    masks: masks.Masks = field(default_factory=dict)
+    masks: dict[s.Symbolic, Mask] = field(default_factory=dict)
 
     def apply(self, layer: Layer, args: list[Any], kwargs: dict[str, Any] | None = None) -> Any:
         """The layer's output, or a list of them."""
         kwargs = dict(kwargs or {})
-        given_mask = flatten(kwargs.pop("mask", None))[0]
+        args = args or [kwargs.pop(key) for key in ("inputs", "sequences") if key in kwargs]
+        if not layer.is_operation and len(args) > 1 + (layer.kind in recurrent.LAYERS):
+            raise layer.refuse("is called with arguments that have no keyword", "Name them, as in mask=...")
+        attached = [self.masks.get(x) for x in flatten(args) if isinstance(x, s.Symbolic)] or [None]
+        use = Use(
+            layer, args, kwargs, masks.incoming(layer, args, kwargs, attached[0]), self.trial, self.apply
+        )
         if layer.kind in MODELS:
-            if kwargs.get("training"):
-                raise layer.refuse("is called with training=True, which edge-gru cannot honour")
-            if given_mask is not None:
-                self.masks[flatten(args)[0]] = given_mask
-            results = (
-                self._sequential(layer, args) if layer.kind == "Sequential" else self._graph(layer, args)
-            )
+            use.honoured |= {"layers", "input_layers", "output_layers"}
+            given = zip(flatten(args), flatten(kwargs.get("mask")), strict=False)
+            self.masks |= {x: mask for x, mask in given if mask}
+            results = (self._sequential if layer.kind == "Sequential" else self._graph)(layer, args)
         else:
-            lower = _lowering(layer)
-            mask = masks.incoming(layer, args, self.masks)
-            # Keras 3 hands a layer its input's mask only if that input is the one tensor in the call.
-            is_withheld = layer.version[0] >= 3 and any(flatten([args[1:], kwargs.get("initial_state")]))
-            use = Use(
-                layer, args, kwargs, given_mask or (None if is_withheld else mask), self.trial, self.apply
-            )
-            with s.blame(layer.name):
-                results = [replace(result) for result in flatten(lower(use))]  # a mask belongs to one copy
-                self.masks |= {x: kept for x in results if (kept := masks.outgoing(use, use.mask or mask, x))}
-            use.check_settings()
+            masks.check(use, attached)
+            with s.blame(layer.name, GET_AROUND):
+                results = flatten(_lowering(layer)(use))
+                results = [replace(result) for result in results]  # a mask belongs to one copy
+                if mask := masks.outgoing(use, attached):
+                    self.masks |= {x: mask for x in results if TIME in x.axes}
+        use.check_settings()
         self.trial.progress += 1
         return results[0] if len(results) == 1 else results
 
@@ -73,15 +74,20 @@ class Follower:
             outputs = [
                 replace(end, call=end.call - (layers[end.layer].kind == "Functional")) for end in outputs
             ]
-        first: dict[str, int] = {}
-        for reference in (*outputs, *(reference for needed in needs.values() for reference in needed)):
-            first[reference.layer] = min(reference.call, first.get(reference.layer, reference.call))
-        done = {
-            (end.layer, 0): [x] for end, x in zip(ends(model, "input_layers"), flatten(args), strict=True)
-        }
+        # Calls in other models may count too, so only the order of the numbers tells which is meant.
+        used = {(end.layer, end.call) for needed in (outputs, *needs.values()) for end in needed}
+        turns = {name: sorted(call for other, call in used if other == name) for name in layers}
+        inputs = ends(model, "input_layers")
+        for name, call in used:
+            if name not in layers or len(turns[name]) != max(len(layers[name].calls), 1):
+                raise model.refuse(f"does not record call {call} of its shared layer '{name}'", SAVE_AGAIN)
+        by_name = isinstance(args[0], dict) and not isinstance(model.config["input_layers"], dict)
+        if by_name and sorted(args[0]) != [end.layer for end in inputs]:
+            raise model.refuse("takes a list of inputs, but is called with a dict", "Call it with a list.")
+        done = {(end.layer, 0): [x] for end, x in zip(inputs, flatten(args), strict=True)}
 
         def key_of(reference: Reference) -> tuple[str, int]:
-            return reference.layer, reference.call - first[reference.layer]
+            return reference.layer, turns[reference.layer].index(reference.call)
 
         def resolve(value: Any) -> Any:
             if isinstance(value, dict):
@@ -106,16 +112,14 @@ def _references(nest: Any) -> list[Reference]:
 
 def _lowering(layer: Layer) -> Callable[[Use], Any]:
     if layer.is_operation or layer.kind in operations.TENSORFLOW_LAYERS:
-        return operations.apply_operation
-    if layer.kind == "Masking":
-        raise layer.refuse(
-            "compares inputs with an exact value, which quantizing them blurs", masks.USE_LENGTHS
-        )
+        return masks.OPERATIONS.get(layer.kind, operations.apply_operation)
     if layer.kind == "Lambda":
         raise layer.refuse(
             "holds Python code, which edge-gru never runs",
             "Write it with Keras's own layers or operations, or export the model to ONNX.",
         )
+    if "." in layer.kind:
+        raise layer.refuse("is not Keras's own class, and its code is not in the file")
     if layer.kind not in LAYERS:
         raise layer.refuse("is a kind of layer that edge-gru cannot run")
     return LAYERS[layer.kind]
@@ -124,12 +128,14 @@ def _lowering(layer: Layer) -> Callable[[Use], Any]:
 def check_tensors(model: Layer) -> None:
     """Refuses what cannot be run, and then any layer with more or fewer tensors than it should hold."""
     for layer in model.walk():
-        if layer.kind not in (*MODELS, "InputLayer", "StackedRNNCells") and not weight_counts(layer):
+        if layer.kind not in (*MODELS, "InputLayer", "StackedRNNCells") and not layer.tensor_counts:
             _lowering(layer)
     for layer in model.walk():
-        if len(layer.weights) != (wanted := sum(weight_counts(layer) or ())):
+        if len(layer.weights) != (wanted := sum(layer.tensor_counts or ())):
             raise layer.refuse(
                 f"has {len(layer.weights)} tensors in the file where its settings call for {wanted}",
-                "Check that it is Keras's own layer, that it is not shared between models, and that the "
-                "model was built before it was saved.",
+                "Check that it is Keras's own layer, and that the model was built before it was saved.",
             )
+        for weight in layer.weights[: (layer.tensor_counts or (0, 0))[0]]:
+            if weight.dtype.kind in "iu":
+                raise already_integers(f"'{layer.name}' is {weight.dtype}")

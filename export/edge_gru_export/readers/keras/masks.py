@@ -1,51 +1,103 @@
-"""Follows the mask that Embedding(mask_zero=True) attaches to a tensor, as Keras does."""
+"""Where a mask goes once Masking or Embedding(mask_zero=True) has made it, in each release of Keras."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import Input
-from edge_gru_export.readers.keras.config import Layer, flatten
-from edge_gru_export.readers.keras.feedforward import INERT
-from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.readers.keras.config import ARITHMETIC, INERT, MODELS, USE_LENGTHS, Layer, flatten
+from edge_gru_export.readers.keras.settings import Mask, Use
+from edge_gru_export.tracing.masks import any_differs
 
-USE_LENGTHS = "Build the model without masking, load the same weights, and give padded batches with lengths=."
-_OVER_TIME = ("GRU", "LSTM", "SimpleRNN", "RNN", "Bidirectional", "TimeDistributed")
-_OVER_TIME_ENDS_MASK = (3, 16)  # from this version, those layers use a mask but do not pass it on
-_KEEP = (
-    *INERT,
-    *["Dense", "Activation", "ReLU", "LeakyReLU", "PReLU", "ELU", "BatchNormalization", "LayerNormalization"],
-    *_OVER_TIME,
-)
-_END = """Conv1D DepthwiseConv1D SeparableConv1D MaxPooling1D AveragePooling1D GlobalMaxPooling1D
-    GlobalAveragePooling1D Flatten Reshape Permute ZeroPadding1D Cropping1D""".split()  # noqa: SIM905
-
-Masks = dict[s.Symbolic, s.Symbolic]
+_NEWEST = (3, 16)  # the last release whose rules are known
+_SCANS = ("GRU", "LSTM", "SimpleRNN", "RNN", "Bidirectional", "TimeDistributed")
+_MERGES = (*ARITHMETIC, "Concatenate")
+_KEEP = (*INERT, *"Dense Activation ReLU LeakyReLU PReLU ELU BatchNormalization LayerNormalization".split())  # noqa: SIM905
+_KEEP_SINCE_3 = ("Identity", "Normalization", "Rescaling")
 
 
-def not_zero(ids: s.Symbolic, name: str) -> s.Symbolic:
-    count = ids.node.tokens if isinstance(ids.node, Input) else 0
-    return s.embedding(ids, (np.arange(count) > 0)[:, None], name).squeeze([-1])
+@dataclass(frozen=True)
+class _Unequal:
+    """Half of Masking's mask, which Keras 3 saves as any(not_equal(x, value))."""
+
+    x: s.Symbolic
+    value: float
 
 
-def incoming(layer: Layer, args: list[Any], masks: Masks) -> s.Symbolic | None:
-    """The mask that reaches a layer. Where versions of Keras treat it differently, the layer is refused."""
-    found = [masks.get(x) for x in flatten(args) if isinstance(x, s.Symbolic)]
-    if not any(found):
-        return None
-    joins_alike = layer.kind == "Concatenate" and len(set(found)) == 1
-    if layer.is_operation or not (layer.kind in (*_KEEP, *_END) or joins_alike):
+def incoming(layer: Layer, args: list[Any], kwargs: dict[str, Any], attached: Mask) -> Mask:
+    """The mask that a layer works with. `attached` is the one on its first input."""
+    given: Mask = flatten(kwargs.get("mask"))[0]
+    if layer.version[0] < 3:
+        return given if "mask" in kwargs else attached
+    # Keras 3 hands a layer its input's mask only if that input is the one tensor in the call.
+    return given or (None if any(flatten([args[1:], kwargs.get("initial_state")])) else attached)
+
+
+def check(use: Use, attached: list[Mask]) -> None:
+    """Refuses the layers whose values a mask changes in ways that edge-gru does not follow."""
+    layer, inside = use.layer, list(use.layer.walk())[1:]
+    changed = layer.kind == "Softmax" or (
+        layer.kind in ("Multiply", "Maximum", "Minimum") and layer.version >= (3, 4)
+    )
+    if layer.kind == "TimeDistributed":
+        changed = any(part.kind not in (*_KEEP, *MODELS, "InputLayer", "Flatten") for part in inside)
+    if changed and not layer.is_operation and (use.incoming or any(attached)):
         raise layer.refuse("gets a mask, and edge-gru cannot follow it through this layer", USE_LENGTHS)
-    return found[0]
+    if any(part.kind == "Masking" or part.config.get("mask_zero") for part in inside):
+        raise layer.refuse("makes a mask inside itself", USE_LENGTHS)
 
 
-def outgoing(use: Use, mask: s.Symbolic | None, result: s.Symbolic) -> s.Symbolic | None:
-    layer = use.layer
-    if layer.kind == "Embedding" and layer.config.get("mask_zero"):
-        return not_zero(use.x, f"{layer.name}.mask")
-    if layer.kind in _END or (layer.kind in _OVER_TIME and layer.version >= _OVER_TIME_ENDS_MASK):
+def outgoing(use: Use, attached: list[Mask]) -> Mask:
+    """The mask on those of a layer's outputs that have steps."""
+    layer, kind, version = use.layer, use.layer.kind, use.layer.version
+    if kind == "Masking":
+        return any_differs(use.x, use.get("mask_value"), f"{layer.name}.mask")
+    if kind == "Embedding" and use.get("mask_zero"):
+        return s.compare(use.x, "ne", 0)
+    mask = use.incoming
+    if version[0] >= 3:  # before 3.11, a mask that was given in the call went no further
+        mask = (mask if version >= (3, 11) else None) or attached[0]
+    if layer.is_operation or not (mask or any(attached)):
         return None
-    return mask if mask is not None and result.axes[:2] == mask.axes else None
+    if kind in (*_SCANS, *_MERGES) and version[:2] > _NEWEST:
+        return layer
+    if kind in _MERGES:
+        return _merged(use, attached)
+    keeps = (
+        version[0] >= 3 if kind in _KEEP_SINCE_3 else kind in _KEEP or (kind in _SCANS and version < (3, 16))
+    )
+    return mask if keeps else None
+
+
+def _merged(use: Use, attached: list[Mask]) -> Mask:
+    """A step counts if it does in all masked inputs (Keras 2), or in any input (from 3.4)."""
+    version, masks = use.layer.version, [mask for mask in attached if isinstance(mask, s.Symbolic)]
+    if (3,) <= version < (3, 4) or (version >= (3, 4) and not all(attached)):
+        return None
+    if any(isinstance(mask, Layer) for mask in attached) or use.layer.config.get("axis", -1) not in (-1, 2):
+        return use.layer
+    merged = (s.maximum if version[0] >= 3 else s.minimum)(*dict.fromkeys(masks))
+    assert isinstance(merged, s.Symbolic)
+    return merged
+
+
+def _not_equal(use: Use) -> s.Symbolic | _Unequal:
+    x, value = use.args
+    return s.compare(x, "ne", value) if x.ndim == 2 else _Unequal(x, value)
+
+
+def _any(use: Use) -> s.Symbolic:
+    (compared,) = use.args
+    if not isinstance(compared, _Unequal) or use.single("axis") not in (-1, 2) or use.get("keepdims"):
+        raise use.layer.refuse("computes a mask that edge-gru cannot follow", USE_LENGTHS)
+    return any_differs(compared.x, compared.value, use.name)
+
+
+# What Keras 3 records in a Functional model as it passes a mask on.
+OPERATIONS: dict[str, Callable[[Use], Any]] = {
+    "NotEqual": _not_equal,
+    "Any": _any,
+    "LogicalOr": lambda use: s.maximum(*use.args),
+}

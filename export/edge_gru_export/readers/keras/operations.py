@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from edge_gru_export import tracing as s
-from edge_gru_export.readers.keras import activations, masks
+from edge_gru_export.readers.keras import activations
 from edge_gru_export.readers.keras.settings import Use
 
 TENSORFLOW_LAYERS = ("TFOpLambda", "SlicingOpLambda")
@@ -50,10 +50,6 @@ def _gelu(x: s.Symbolic, approximate: bool | None = None, *, use: Use) -> s.Symb
     return s.activation(x, "gelu_tanh" if is_approximate else "gelu", name=use.name)
 
 
-def _not_equal(x: s.Symbolic, y: Any, *, name: str) -> s.Symbolic:
-    return masks.not_zero(x, name) if y == 0 else s.compare(x, "ne", y)
-
-
 # In lower case, with no underscores. A rule takes the function's arguments, and may take `name` and `use`.
 RULES = s.spellings(
     {
@@ -71,7 +67,7 @@ RULES = s.spellings(
         "sqrt": s.square_root,
         "log": s.logarithm,
         "clip": lambda x, x_min, x_max, *, name: s.clip(x, x_min, x_max, name),
-        "notequal": _not_equal,
+        "notequal": lambda x, y: s.compare(x, "ne", y),
         **{spelling.replace("_", ""): partial(_activation, spelling) for spelling in activations.KINDS},
         "exp": partial(_activation, "exponential"),
         "abs absolute": lambda x, *, name: s.activation(x, "abs", name=name),

@@ -9,10 +9,11 @@ import numpy as np
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
-from edge_gru_export.graph.nodes import Array, Delay, Node
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.readers.keras.activations import function
 from edge_gru_export.readers.keras.config import flatten
 from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.tracing.masks import has_begun
 
 _KINDS: dict[str, Literal["gru", "lstm", "rnn"]] = {"GRU": "gru", "LSTM": "lstm", "SimpleRNN": "rnn"}
 
@@ -39,7 +40,8 @@ def _bidirectional(use: Use) -> list[s.Symbolic]:
     for layer, side, half in zip(use.layer.children, ("forward", "backward"), halves, strict=True):
         inner = use.of(layer)
         inner.get("zero_output_for_mask")  # the wrapper overrides it
-        scans.append(_scan(inner, f"{use.name}.{side}", half, zero_masked=inner.get("return_sequences")))
+        zero_masked = inner.get("return_sequences") and not _is_standalone(inner)
+        scans.append(_scan(inner, f"{use.name}.{side}", half, zero_masked))
         inner.check_settings()
     forward, backward = scans
     pair = [forward.flipped_if(forward.reverse), backward.flipped_if(not backward.reverse)]
@@ -76,20 +78,18 @@ def _scan(use: Use, name: str, starts: Sequence[s.Symbolic], zero_masked: bool) 
         states += finals
         if part is not use:
             part.check_settings()
-    if mask is not None and (zero_masked or starts):
-        shown = mask if zero_masked else _has_begun(mask, reverse)
+    # Before its first unmasked step a layer gives zeros. Up to Keras 2.2.4 it gave its start state.
+    shows_start = _is_standalone(use) and use.layer.version < (2, 2, 5) and not use.get("unroll")
+    if mask is not None and (zero_masked or (starts and not shows_start)):
+        shown = mask if zero_masked else has_begun(mask, reverse)
         steps = s.pointwise(steps, lambda node: layers.combine("multiply", node, shown))
     output = steps.transpose(0, 1) if is_sequence else s.select(steps, 0, 0 if reverse else -1)
     return _Scan(output, states if use.get("return_state") else [], reverse, is_sequence)
 
 
-def _has_begun(mask: Node, reverse: bool) -> Node:
-    """Before its first unmasked step a layer gives zeros, and not its start state."""
-    assert mask.clock is not None
-    earlier = Delay((), 1, mask.clock, 1, reverse, "mask")
-    begun = layers.combine("maximum", earlier, mask)
-    earlier.connect(begun)
-    return begun
+def _is_standalone(use: Use) -> bool:
+    """Until 2.4, Keras and tf.keras were two libraries that shared their version numbers."""
+    return use.layer.version < (2, 4) and "time_major" not in use.layer.config
 
 
 def _cells(use: Use) -> list[Use]:
@@ -101,28 +101,39 @@ def _cells(use: Use) -> list[Use]:
 
 
 def _recurrence(use: Use) -> s.Recurrence:
-    kind = _KINDS.get(use.layer.kind.removesuffix("Cell"))
+    kind = _KINDS.get(use.layer.kind.removesuffix("Cell").removeprefix("CuDNN"))
     if kind is None:
         raise use.layer.refuse("is a kind of cell whose code is not in the file")
     gate, candidate = (
         None if use.get(key, usual) == usual else function(use, use.get(key))
         for key, usual in (("recurrent_activation", "sigmoid"), ("activation", "tanh"))
     )
-    return s.Recurrence(kind, "after" if use.get("reset_after") else "before", gate, candidate, candidate)
+    is_after = use.get("reset_after") or use.layer.kind == "CuDNNGRU"
+    return s.Recurrence(kind, "after" if is_after else "before", gate, candidate, candidate)
+
+
+def pytorch_layout(weights: Sequence[Array], is_cudnn: bool) -> list[Array]:
+    """The input's and the state's matrices, and then no bias, the input's, or both."""
+    hidden, rows = weights[1].shape
+    tensors = [matrix.T for matrix in weights[:2]]
+    if is_cudnn:  # each gate's block holds cuDNN's matrix, as it lies in memory
+        blocks = (np.hsplit(matrix, rows // hidden) for matrix in weights[:2])
+        tensors = [np.vstack([block.reshape(hidden, -1) for block in gates]) for gates in blocks]
+    tensors += [row for bias in weights[2:] for row in bias.reshape(-1, rows)]
+    return [cells.reorder_gates(tensor, (1, 0, 2)) for tensor in tensors] if rows == 3 * hidden else tensors
 
 
 def _cell(use: Use, recurrence: s.Recurrence, name: str, reverse: bool, mask: Node | None) -> cells.Cell:
-    kernel, recurrent_kernel, *bias = use.weights
-    tensors: list[Array] = [kernel.T, recurrent_kernel.T, *(np.atleast_2d(bias[0]) if bias else ())]
-    if bias and len(tensors) != (4 if recurrence.reset == "after" else 3):
-        raise use.layer.refuse(f"has a bias of shape {bias[0].shape}, which does not suit its reset_after")
-    if recurrence.kind == "gru":
-        tensors = [cells.reorder_gates(tensor, (1, 0, 2)) for tensor in tensors]
+    tensors = pytorch_layout(use.weights, use.layer.kind.startswith("CuDNN"))
+    if recurrence.kind == "gru" and len(tensors) == (3 if recurrence.reset == "after" else 4):
+        raise use.layer.refuse(
+            f"has a bias of shape {use.weights[2].shape}, which does not suit its reset_after"
+        )
     first, second, *_ = *tensors[2:], None, None
     return cells.Cell(name, tensors[0], tensors[1], first, second, reverse, mask)
 
 
 LAYERS: dict[str, Callable[[Use], Any]] = {
-    **dict.fromkeys((*_KINDS, "RNN"), _one_way),
+    **dict.fromkeys((*_KINDS, "RNN", "CuDNNGRU", "CuDNNLSTM"), _one_way),
     "Bidirectional": _bidirectional,
 }

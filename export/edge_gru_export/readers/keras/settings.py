@@ -9,7 +9,7 @@ from typing import Any
 from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Array
-from edge_gru_export.readers.keras.config import Layer
+from edge_gru_export.readers.keras.config import USE_LENGTHS, Layer
 from edge_gru_export.tracing.trials import Trial
 
 # These act in training only, choose between equal implementations, or repeat what the weights show.
@@ -17,10 +17,13 @@ _HARMLESS = frozenset(
     """name trainable dtype autocast seed dropout recurrent_dropout unroll implementation use_cudnn
     unit_forget_bias stateful momentum synchronized renorm renorm_clipping renorm_momentum rate
     noise_shape stddev l1 l2 batch_input_shape batch_shape input_length input_dim output_dim units
-    filters use_bias build_input_shape""".split()  # noqa: SIM905
+    mask mask_zero filters use_bias build_input_shape""".split()  # noqa: SIM905
 )
 _HARMLESS_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 _HARMLESS_WHEN_OFF = frozenset(["time_major", "sparse", "ragged", "optional", "training", "lora_rank"])
+
+# (batch, time), with 0 on the steps to skip; or the layer past which the mask is not known.
+Mask = s.Symbolic | Layer | None
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Use:
     layer: Layer
     args: list[Any]
     kwargs: dict[str, Any]
-    mask: s.Symbolic | None  # (batch, time): 0 on the steps to skip
+    incoming: Mask
     trial: Trial
     apply: Callable[[Layer, list[Any]], Any]  # calls another layer
     honoured: set[str] = field(default_factory=set)
@@ -39,6 +42,12 @@ class Use:
         if not isinstance(x, s.Symbolic):
             raise self.layer.refuse("does not get the one tensor that it takes")
         return x
+
+    @property
+    def mask(self) -> s.Symbolic | None:
+        if isinstance(self.incoming, Layer):
+            raise self.incoming.refuse("gets a mask, and edge-gru cannot follow it further", USE_LENGTHS)
+        return self.incoming
 
     @property
     def name(self) -> str:
@@ -63,7 +72,7 @@ class Use:
 
     def of(self, layer: Layer) -> Use:
         """The same call, as it reaches a layer that this one wraps."""
-        return Use(layer, self.args, {}, self.mask, self.trial, self.apply)
+        return Use(layer, self.args, {}, self.incoming, self.trial, self.apply)
 
     def check_settings(self) -> None:
         for key, value in {**self.layer.config, **self.kwargs}.items():

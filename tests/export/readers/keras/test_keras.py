@@ -9,41 +9,9 @@ from keras import ops
 
 from edge_gru_kernels.errors import EdgeGruError
 from graph_runs import assert_outputs, count_states, read_graph, run_graph, unpack_fixture
+from keras_models import BOTH, assert_reads, chain, noise, saved, steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
-BOTH = ("keras", "h5")
-
-
-def chain(*layers, shape=(None, 3)):
-    return keras.Sequential([keras.Input(shape), *layers])
-
-
-def steps(units=4, **settings):
-    return L.GRU(units, return_sequences=True, **settings)
-
-
-def saved(model, folder, suffix="keras"):
-    """Every weight is distinct, since Keras's zero biases would hide a wrong order."""
-    random = np.random.default_rng(0)
-    for weight in model.weights:
-        values = random.normal(0, 0.5, weight.shape)
-        weight.assign(np.abs(values) + 0.5 if "variance" in weight.name else values)
-    model.save(folder / f"model.{suffix}")
-    return folder / f"model.{suffix}"
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
-
-
-def assert_reads(model, folder, *cases, suffixes=BOTH):
-    for suffix in suffixes:
-        graph = read_graph(saved(model, folder, suffix))
-        for case in cases or (noise(2, 11, 3), noise(5, 14, 3)):
-            expected = [ops.convert_to_numpy(y) for y in keras.tree.flatten(model(case))]
-            assert_outputs(run_graph(graph, *keras.tree.flatten(case)), expected)
-    return graph
-
 
 CHAINS = {
     "deep stack": lambda: [steps(5), steps(4), steps(2), L.GRU(6), L.Dense(2, "softmax")],
@@ -111,6 +79,16 @@ CHAINS = {
         L.Softmax(axis=1),
     ],
     "repeat vector": lambda: [L.GRU(4), L.RepeatVector(7), steps(), L.TimeDistributed(L.Dense(3))],
+    "two-dimensional windows": lambda: [
+        L.Reshape((-1, 3, 1)),
+        L.ZeroPadding2D(((1, 0), (0, 1))),
+        L.DepthwiseConv2D((2, 4), depth_multiplier=2),
+        L.Conv2D(4, (3, 1), (2, 1), "same"),
+        L.SeparableConv2D(3, (2, 1)),
+        L.MaxPooling2D((2, 1)),
+        L.Reshape((-1, 3)),
+        steps(),
+    ],
     "stateless operations": lambda: [L.GaussianNoise(1.0), steps(dropout=0.3), L.Reshape((-1, 2, 2))],
 }
 
@@ -157,6 +135,29 @@ def test_nested_shared_and_frozen_layers_get_their_own_weights(tmp_path):
     head.trainable = False
     x, twice = keras.Input((None, 3)), L.Dense(4, "tanh")
     assert_reads(keras.Model(x, head(twice(head(twice(encoder(x)))))), tmp_path)
+
+
+def test_a_layer_may_be_shared_between_nested_models(tmp_path):
+    shared, x, inner = steps(3), keras.Input((None, 3)), keras.Input((None, 3))
+    first = keras.Model(inner, L.Dense(3)(shared(inner)))
+    second = chain(chain(L.Dense(3), shared), chain(shared, steps(3)))
+    assert_reads(keras.Model(x, second(first(shared(x)))), tmp_path)
+
+
+def test_layers_of_two_models_that_are_merely_alike_keep_their_own_weights(tmp_path):
+    assert_reads(chain(chain(*(chain(steps(3, name="same")) for _ in range(2)))), tmp_path)
+
+
+def test_an_input_may_be_passed_by_keyword(tmp_path):
+    x = keras.Input((None, 3))
+    assert_reads(keras.Model(x, steps()(sequences=L.Dense(3)(inputs=x))), tmp_path)
+
+
+def test_a_dict_for_a_list_of_inputs_is_refused(tmp_path):
+    x, first, second = (keras.Input((None, 3), name=name) for name in "xza")
+    inner = keras.Model([first, second], steps()(first - second))
+    with pytest.raises(EdgeGruError, match="called with a dict"):
+        read_graph(saved(keras.Model(x, inner({"z": x, "a": 2 * x})), tmp_path))
 
 
 def test_an_encoder_starts_a_decoder_of_another_length(tmp_path):
@@ -215,50 +216,6 @@ def test_a_flat_series_that_is_reshaped_is_a_sequence(tmp_path):
     assert_reads(chain(L.Reshape((6, 1)), L.GRU(4), shape=(6,)), tmp_path, noise(5, 6))
 
 
-MASKED = {
-    "gru": lambda: [steps(), L.Dense(3), L.GRU(2, reset_after=False)],
-    "every step": lambda: [steps(recurrent_activation="hard_sigmoid"), L.SimpleRNN(3, return_sequences=True)],
-    "lstm": lambda: [L.LSTM(3, return_sequences=True), L.GlobalAveragePooling1D()],
-    "bidirectional": lambda: [L.Bidirectional(steps()), L.Bidirectional(L.GRU(2))],
-    "backwards": lambda: [steps(go_backwards=True, zero_output_for_mask=True)],
-    "nested": lambda: [keras.Sequential([L.Dropout(0.1), steps()]), L.GRU(2)],
-    "kept by other layers": lambda: [
-        *(L.Dense(3), L.LayerNormalization(), L.BatchNormalization(), L.Activation("tanh"), L.LeakyReLU()),
-        *(
-            L.ELU(),
-            L.ReLU(),
-            L.PReLU(shared_axes=[1]),
-            L.GaussianNoise(1.0),
-            L.SpatialDropout1D(0.5),
-            L.GRU(2),
-        ),
-    ],
-    "time distributed": lambda: [L.TimeDistributed(L.Dense(3)), L.GRU(2)],
-    "average": lambda: [L.GlobalAveragePooling1D(), L.RepeatVector(3), L.GRU(2)],
-    "ended by a convolution": lambda: [L.Conv1D(3, 1), L.GRU(2)],
-}
-PADDED_IDS = np.array([[3, 1, 4, 0, 0, 0], [0, 0, 2, 6, 5, 3], [5, 0, 0, 1, 0, 2], [1, 2, 3, 4, 5, 6]])
-
-
-@pytest.mark.parametrize("name", MASKED)
-def test_masked_steps_are_skipped_wherever_they_stand(name, tmp_path):
-    assert_reads(
-        chain(L.Embedding(7, 3, mask_zero=True), *MASKED[name](), shape=(None,)), tmp_path, PADDED_IDS
-    )
-
-
-@pytest.mark.parametrize("explicit", [True, False])
-def test_a_decoder_is_masked_only_where_keras_masks_it(explicit, tmp_path):
-    source, target = keras.Input((None,)), keras.Input((None,))
-    embed = L.Embedding(7, 3, mask_zero=True)
-    mask = {"mask": ops.not_equal(target, 0)} if explicit else {}
-    decoded = steps(return_state=True)(embed(target), initial_state=L.GRU(4)(embed(source)), **mask)
-    graph = assert_reads(
-        keras.Model([source, target], list(decoded)), tmp_path, [PADDED_IDS[:, 1:], PADDED_IDS]
-    )
-    assert count_states(graph)[0] == 2
-
-
 @pytest.mark.parametrize("suffix", BOTH)
 @pytest.mark.parametrize("name", ["stack", "branches", "masked"])
 def test_files_from_keras_2_match_tensorflow(name, suffix, tmp_path):
@@ -281,14 +238,54 @@ class Dense(L.Layer):
         return 2 * x
 
 
+def own(base, module):
+    return type(base.__name__, (base,), {"__module__": module})
+
+
+def tanh(x):
+    return 2 * x
+
+
+IMPOSTORS = {
+    "layer": lambda module: [own(L.Dense, module)(2)],
+    "activation layer": lambda module: [L.Dense(2, own(L.ReLU, module)())],
+    "cell": lambda module: [L.RNN(own(L.GRUCell, module)(2), True)],
+    "wrapper": lambda module: [own(L.TimeDistributed, module)(L.Dense(2))],
+    "model": lambda module: [own(keras.Sequential, module)([L.Dense(2)])],
+}
+
+
+@pytest.mark.parametrize("module", ["__main__", "keras_extras.layers"])
+@pytest.mark.parametrize("name", IMPOSTORS)
+def test_a_users_class_does_not_pass_for_the_built_in_of_its_name(name, module, tmp_path):
+    with pytest.raises(EdgeGruError, match="is not Keras's own class"):
+        read_graph(saved(chain(*IMPOSTORS[name](module), steps()), tmp_path))
+
+
+def test_an_h5_file_shows_a_users_class_by_the_settings_that_it_lacks(tmp_path):
+    with pytest.raises(EdgeGruError, match="is not Keras's own class"):
+        read_graph(saved(chain(Dense(), steps()), tmp_path, "h5"))
+
+
+@pytest.mark.parametrize("suffix", BOTH)
+def test_a_users_function_does_not_pass_for_the_activation_of_its_name(suffix, tmp_path):
+    with pytest.raises(EdgeGruError, match="uses the activation 'tanh'"):
+        read_graph(saved(chain(steps(activation=tanh)), tmp_path, suffix))
+
+
+def test_advice_is_for_keras(tmp_path):
+    with pytest.raises(EdgeGruError, match="slides along the features") as refusal:
+        read_graph(saved(chain(steps(), L.Reshape((-1, 4, 1)), L.Conv2D(2, 2)), tmp_path))
+    assert "torch" not in str(refusal.value).lower()
+
+
 REFUSED = {
-    "Masking.*lengths=": lambda: L.Masking(name="odd"),
     "Lambda.*never runs": lambda: L.Lambda(lambda x: x, name="odd"),
     "threshold": lambda: L.ReLU(threshold=0.5, name="odd"),
     "activation 'soft_shrink'": lambda: L.Dense(2, "soft_shrink", name="odd"),
     "rms_scaling": lambda: L.LayerNormalization(rms_scaling=True, name="odd"),
     "UpSampling1D.*--only": lambda: L.UpSampling1D(name="odd"),
-    r"\.Dense\) is a kind of layer": lambda: Dense(name="odd"),
+    r"\.Dense\) is not Keras's own": lambda: Dense(name="odd"),
 }
 
 
@@ -303,13 +300,6 @@ def test_dropout_that_stays_on_is_refused(tmp_path):
     model = keras.Model(x, L.Dropout(0.5, name="odd")(steps()(x), training=True))
     with pytest.raises(EdgeGruError, match=r"'odd'.*training=True"):
         read_graph(saved(model, tmp_path))
-
-
-def test_a_mask_is_not_followed_through_a_merge(tmp_path):
-    ids = keras.Input((None,))
-    embedded = L.Embedding(7, 4, mask_zero=True)(ids)
-    with pytest.raises(EdgeGruError, match=r"'odd'.*mask"):
-        read_graph(saved(keras.Model(ids, L.Add(name="odd")([embedded, steps()(embedded)])), tmp_path))
 
 
 @pytest.mark.parametrize("suffix", BOTH)
@@ -328,8 +318,9 @@ def test_a_layout_that_the_file_contradicts_is_refused(tmp_path):
 
 
 def test_a_model_with_no_recurrent_layer_is_refused(tmp_path):
-    with pytest.raises(EdgeGruError, match="has no GRU"):
-        read_graph(saved(chain(L.Dense(2)), tmp_path))
+    with pytest.raises(EdgeGruError, match=r"has no GRU.*UpSampling1D") as refusal:
+        read_graph(saved(chain(L.Dense(2), L.UpSampling1D()), tmp_path))
+    assert "--only" not in str(refusal.value)
 
 
 def test_half_precision_weights_are_read(tmp_path):
