@@ -39,11 +39,11 @@ ACTIVATION_SETTINGS: dict[str, dict[str, float | str]] = {
     "hard_sigmoid": {"slope": 1 / 6, "offset": 0.5},
     "hardtanh": {"min_val": -1.0, "max_val": 1.0},
     "leaky_relu": {"negative_slope": 0.01},
-    "scaled_tanh": {"height": 1.0, "slope": 1.0},
     "selu": {"alpha": 1.6732632423543772, "scale": 1.0507009873554805},
     "silu": {"beta": 1.0},
-    "softplus": {"beta": 1.0},
+    "softplus": {"beta": 1.0, "threshold": 20.0},
 }
+_LINEAR_SOFTPLUS = 10  # from here on, softplus differs from its input by less than 5e-5
 
 
 def floats(values: ArrayLike) -> Array:
@@ -108,7 +108,7 @@ def clip(x: Node, low: float | None, high: float | None, name: str = "") -> Node
 
 
 def activation(x: Node, kind: str, alpha: Any = None, beta: Any = None, name: str = "") -> Node:
-    """Any of ACTIVATION_SETTINGS. Those that the runtime lacks are built from those that it has."""
+    """Any of ACTIVATION_SETTINGS, or ONNX's scaled tanh. Most are built from the few that the runtime has."""
     alpha_default, beta_default, *_ = *ACTIVATION_SETTINGS.get(kind, {}).values(), None, None
     alpha, beta = alpha_default if alpha is None else alpha, beta_default if beta is None else beta
 
@@ -139,6 +139,10 @@ def activation(x: Node, kind: str, alpha: Any = None, beta: Any = None, name: st
             return affine(activation(x, "elu", alpha), beta, name=name)
         case "gelu" if alpha != "none":
             return activation(x, f"gelu_{alpha}", name=name)
+        case "softplus" if beta < _LINEAR_SOFTPLUS:
+            raise EdgeGruError(
+                f"Layer '{name}' is a softplus that jumps at threshold={beta:g}. Use the default."
+            )
         case "silu" | "softplus" if alpha != 1:
             return stretched(kind, alpha, 1 / floats(alpha))
         case "scaled_tanh":

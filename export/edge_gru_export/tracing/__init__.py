@@ -53,7 +53,6 @@ from edge_gru_export.tracing.statistics import (
     Reduction,
     batch_norm,
     cumulative_sum,
-    layer_norm,
     norm,
     normalize,
     reduce,
@@ -71,4 +70,4 @@ from edge_gru_export.tracing.tensor import (
     pointwise,
     stored,
 )
-from edge_gru_export.tracing.windows import conv1d, convolve, pad, pool, pool1d
+from edge_gru_export.tracing.windows import convolve, pad, pool

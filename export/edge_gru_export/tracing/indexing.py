@@ -19,7 +19,7 @@ from edge_gru_export.tracing.maths import activation, elementwise
 from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, pointwise
 from edge_gru_export.tracing.vectors import take
-from edge_gru_export.tracing.windows import pad_time
+from edge_gru_export.tracing.windows import pad
 from edge_gru_kernels.ports import BATCH, TIME
 
 _BY_VALUES = "picks elements by the data's own values"
@@ -50,7 +50,7 @@ def narrow(x: Symbolic, axis: int, part: slice) -> Symbolic:
         return select(x, axis, picked[0] - x.steps * ((part.start or 0) < 0)).unsqueeze(axis)
     if picked == range(x.steps)[::-1]:
         return flip(x, axis)
-    return _crop(x, part.start or 0, part.stop, picked.step)
+    return _crop(x, axis, part.start or 0, part.stop, picked.step)
 
 
 def gather(x: Operand, axis: int, indices: Operand, name: str = "") -> Symbolic:
@@ -185,16 +185,16 @@ def _step(x: Node, index: int) -> Node:
     return Reduce((x,), "last" if index < 0 else "first")
 
 
-def _crop(x: Symbolic, start: int, stop: int | None, stride: int) -> Symbolic:
+def _crop(x: Symbolic, axis: int, start: int, stop: int | None, stride: int) -> Symbolic:
     if stop is not None and (stop > 1 << 30 or stop in map(x.run.steps, _lineage(x.node.clock))):
         stop = min(stop - x.steps, 0) or None  # it was computed from a length, or stands for the end
     if stride < 1 or (start < 0 and (stride > 1 or (stop or 0) > 0)):
         raise Unsupported("takes a slice of time that depends on the length")
     if stop is not None and stop < 0:
-        x = pad_time(x, 0, stop)
+        x = pad(x, axis, 0, stop)
     if start < 0:
         return pointwise(x, lambda node: Window((node,), anchor="end", limit=(stop or 0) - start))
-    x = pad_time(x, -start, 0)
+    x = pad(x, axis, -start, 0)
     limit = len(range(start, max(stop or 0, 0), stride))
     return (
         pointwise(x, lambda node: Window((node,), stride=stride, limit=limit)) if limit or stride > 1 else x
@@ -220,7 +220,7 @@ def _last_real_step(x: Symbolic, items: list[Any], arrays: Sequence[int]) -> lis
 def _with_first_step_twice(head: Symbolic, x: Symbolic, axis: int) -> Symbolic | None:
     is_first = isinstance(head.node, Reduce) and head.node.kind == "first" and head.node.source is x.node
     is_whole = x.axes[axis] == TIME and np.array_equal(head.columns, x.columns)
-    return pad_time(x, 1, 0, "replicate") if is_first and is_whole else None
+    return pad(x, axis, 1, 0, "replicate") if is_first and is_whole else None
 
 
 def _cat_in_time(parts: Sequence[Operand], tensors: Sequence[Symbolic], axis: int) -> Symbolic:
@@ -234,4 +234,4 @@ def _cat_in_time(parts: Sequence[Operand], tensors: Sequence[Symbolic], axis: in
         raise Unsupported("joins sequences end to end")
     place = next(place for place, part in enumerate(parts) if part is x)
     sizes = [part.shape[axis] for part in parts]
-    return pad_time(x, sum(sizes[:place]), sum(sizes[place + 1 :]))
+    return pad(x, axis, sum(sizes[:place]), sum(sizes[place + 1 :]))

@@ -139,7 +139,7 @@ def prelu(x: Symbolic, slopes: Operand, name: str = "") -> Symbolic:
     return x.holding(layers.activation(x.vector(), "leaky_relu", each, name=name))
 
 
-def with_constant(kind: CombineKind, x: Node, value: NDArray[Any], name: str) -> Node | None:
+def with_constant(kind: str, x: Node, value: NDArray[Any], name: str) -> Node | None:
     """The operation as a scale and a shift, where it is one."""
     match kind:
         case "add" | "subtract":

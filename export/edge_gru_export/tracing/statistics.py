@@ -109,11 +109,6 @@ def normalize(
     return y.reshape([x.shape[place] for place in order]).permute(np.argsort(order).tolist())
 
 
-def layer_norm(x: Symbolic, rank: int, *settings: Any, **named: Any) -> Symbolic:
-    """`normalize` over the last `rank` axes."""
-    return normalize(x, range(-rank, 0), *settings, **named)
-
-
 def batch_norm(
     x: Symbolic,
     mean: ArrayLike,

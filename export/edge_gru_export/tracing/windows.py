@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Activation, Affine, Array, Dense, Node, Padding, Window
@@ -23,14 +23,39 @@ Sizes = int | Sequence[int]  # one for all the axes that a window slides along, 
 Margins = str | Sizes
 
 
-class _Slide(NamedTuple):
+@dataclass(frozen=True)
+class _Slide:
     """How a window moves along one axis."""
 
-    kernel: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    centred: bool = False  # TensorFlow's "same": with a stride, the length decides how the padding is split
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def pads(self) -> bool:
+        return bool(self.before or self.after)
+
+    def over(self, x: Node, padding: Padding = "zeros") -> Window:
+        """Takes in padding that was added just before, so that a causal layer keeps its input's clock."""
+        window = Window((x,), self.kernel, self.stride, self.dilation, self.before, self.after, padding)
+        if self.centred and self.stride > 1:
+            return replace(window, anchor="centre")
+        if (
+            isinstance(x, Window)
+            and x.only_pads
+            and min(x.before, x.after, self.before, self.after) >= 0
+            and (not self.pads or x.padding == padding == "zeros")
+        ):
+            before, after = self.before + x.before, self.after + x.after
+            return replace(window, sources=x.sources, before=before, after=after, padding=x.padding)
+        return window
 
 
 def margins(padding: str | int, span: int) -> tuple[int, int]:
@@ -54,18 +79,16 @@ def convolve(
 
     The kernel slides along one axis. It spans any others, which then count as channels.
     """
-    kernel, shift = stored(weight), None if bias is None else stored(bias)
+    kernel, shift = layers.floats(stored(weight)), None if bias is None else stored(bias)
     x.run.budget.spend(kernel.size * (x.shape[1] // kernel.shape[1] - 1))
     slides = dict(enumerate(_slides(kernel.shape[2:], stride, dilation, padding), 2))
-    sliding = [
-        axis for axis, slide in slides.items() if x.axes[axis] != slide.kernel or slide.before or slide.after
-    ]
+    sliding = [axis for axis, slide in slides.items() if x.axes[axis] != slide.kernel or slide.pads]
     if len(sliding) > 1:
         raise Unsupported(f"is a Conv{len(slides)}d that slides along the features")
     axis = sliding[0] if sliding else 2
     x, kernel = x.move(axis, -1), np.moveaxis(kernel, axis, -1)
     x, kernel = x.reshape((x.shape[0], -1, x.shape[-1])), kernel.reshape(len(kernel), -1, kernel.shape[-1])
-    y = conv1d(x, kernel, shift, *slides[axis][1:], name, padding == "same")
+    y = _convolve_last(x, kernel, shift, slides[axis], name)
     return y.reshape((*y.shape[:2], *(y.shape[2] if place == axis else 1 for place in slides)))
 
 
@@ -86,130 +109,29 @@ def pool(
         if slide.kernel > x.shape[axis] + slide.before + slide.after:
             raise Unsupported("pools more steps than there are")
         x.run.budget.spend(slide.kernel * (x.columns.size + NODE_SIZE))
-        if slide != (1, 1, 1, 0, 0):
-            x = pool1d(x.move(axis, -1), kind, *slide, ceil_mode, count_padding, name, padding == "same")
-            x = x.move(-1, axis)
+        if slide.kernel == x.shape[axis] and not slide.pads:
+            x = reduce(x, kind, axis, True, name)
+        elif x.axes[axis] == TIME:
+            x = pointwise(x, partial(_pooled, kind, slide, ceil_mode, count_padding, name))
+        elif slide.kernel > 1 or slide.stride > 1 or slide.pads:
+            raise Unsupported("pools along an axis that is not time")
     return x
-
-
-def window(
-    x: Node,
-    kernel: int = 1,
-    stride: int = 1,
-    dilation: int = 1,
-    before: int = 0,
-    after: int = 0,
-    padding: Padding = "zeros",
-    centred: bool = False,
-) -> Window:
-    """Takes in padding that was added just before, so that a causal layer keeps its input's clock.
-
-    `centred` is TensorFlow's "same": with a stride, how the padding is split depends on the length.
-    """
-    if centred and stride > 1:
-        return Window((x,), kernel, stride, dilation, before, after, padding, "centre")
-    if (
-        isinstance(x, Window)
-        and x.only_pads
-        and min(x.before, x.after, before, after) >= 0
-        and (not (before or after) or x.padding == padding == "zeros")
-    ):
-        return Window(x.sources, kernel, stride, dilation, before + x.before, after + x.after, x.padding)
-    return Window((x,), kernel, stride, dilation, before, after, padding)
-
-
-def pad_time(x: Symbolic, before: int, after: int, padding: Padding = "zeros") -> Symbolic:
-    """Negative amounts crop."""
-    if not (before or after):
-        return x
-    return pointwise(
-        x, lambda node: _unpadded(node, before, after) or window(node, 1, 1, 1, before, after, padding)
-    )
-
-
-def conv1d(
-    x: Symbolic,
-    weight: ArrayLike,
-    bias: Array | None = None,
-    stride: int = 1,
-    dilation: int = 1,
-    before: int = 0,
-    after: int = 0,
-    name: str = "",
-    centred: bool = False,
-) -> Symbolic:
-    """`x` is (batch, channels, time) and `weight` is (outputs, channels / groups, kernel)."""
-    kernel = layers.floats(weight)
-    if x.axes[-1] != TIME and kernel.shape[1:] == (x.shape[-2], 1) and (stride, before, after) == (1, 0, 0):
-        return linear(x.transpose(-1, -2), kernel[..., 0], bias, name).transpose(-1, -2)
-    if x.axes[-1] == TIME and x.columns.size == x.axes[-2]:
-        seen = window(x.vector(), kernel.shape[-1], stride, dilation, before, after, centred=centred)
-        return x.run.tensor(layers.conv1d(seen, kernel, bias, name), (*x.axes[:-2], len(kernel), TIME))
-    if (
-        x.axes[-1] != (kernel.shape[-1] - 1) * dilation + 1
-        or before
-        or after
-        or x.axes[-2] != kernel.shape[1]
-    ):
-        raise Unsupported("convolves along an axis that is not time")
-    # One output from a buffer of recent steps, as streaming models keep.
-    taps = x.rearranged(x.columns[..., ::dilation])
-    flat = taps.reshape((*taps.shape[:-2], -1))
-    return linear(flat, kernel.reshape(len(kernel), -1), bias, name).unsqueeze(-1)
-
-
-def pool1d(
-    x: Symbolic,
-    kind: Literal["max", "mean"],
-    kernel: int,
-    stride: int,
-    dilation: int = 1,
-    before: int = 0,
-    after: int = 0,
-    ceil_mode: bool = False,
-    count_padding: bool = True,
-    name: str = "",
-    centred: bool = False,
-) -> Symbolic:
-    """Along the last axis, which is time."""
-    if kernel == x.shape[-1] and not (before or after):
-        return reduce(x, kind, [-1], True, name)
-    if x.axes[-1] != TIME:
-        raise Unsupported("pools along an axis that is not time")
-    span = (kernel - 1) * dilation + 1
-    # A last, partial window must start inside the sequence.
-    overhang = min(stride - 1, span - 1 - after) if ceil_mode else 0
-    if kind == "max" and dilation > 1 and (before or after or overhang):
-        raise Unsupported("pools with both padding and dilation")
-    if kind == "mean" and overhang and count_padding and (before or after):
-        raise Unsupported("averages with both ceil_mode and counted padding")
-
-    def pooled(node: Node) -> Node:
-        geometry = (kernel, stride, dilation, before, after + overhang)
-        if kind == "max":
-            return layers.max_pool(window(node, *geometry, "replicate", centred), name)
-        average = layers.average_pool(window(node, *geometry, "zeros", centred), name)
-        if not overhang and (count_padding or not (before or after)):
-            return average
-        ones = layers.affine(layers.columns(node, 0, 1), 0, 1)
-        return layers.combine(
-            "divide", average, layers.average_pool(window(ones, *geometry, "zeros", centred)), name
-        )
-
-    return pointwise(x, pooled)
 
 
 def pad(
     x: Symbolic, axis: int, before: int, after: int, padding: Padding = "zeros", fill: float = 0
 ) -> Symbolic:
-    """Along time or features. `fill` takes the place of the zeros."""
+    """Along features; or along time, where negative amounts crop. `fill` takes the place of the zeros."""
     if fill and padding == "zeros" and max(before, after) > 0:
         if not np.isfinite(fill):
             raise Unsupported("pads with infinity")
         return elementwise("add", pad(elementwise("subtract", x, fill), axis, before, after), fill)
-    x.run.budget.spend(x.columns.size * (abs(before) + abs(after)))
-    if x.axes[axis] == TIME or not (before or after):
-        return pad_time(x, before, after, padding)
+    x.run.budget.spend(x.columns.size * (max(before, 0) + max(after, 0)))
+    if not (before or after):
+        return x
+    if x.axes[axis] == TIME:
+        slide = _Slide(before=before, after=after)
+        return pointwise(x, lambda node: _unpadded(node, before, after) or slide.over(node, padding))
     if isinstance(x.axes[axis], str) or padding != "zeros" or min(before, after) < 0:
         raise Unsupported("pads an axis that is not time")
     widths = [(before, after) if place == axis % x.ndim else (0, 0) for place in range(x.ndim)]
@@ -222,12 +144,43 @@ def _slides(kernel: Sequence[int], stride: Sizes, dilation: Sizes, padding: Marg
     if padding == "same_lower" and max(strides) > 1:
         raise Unsupported("has auto_pad=SAME_LOWER with a stride")
     for axis, size in enumerate(kernel):
-        ends: Any
         if isinstance(padding, str):
-            ends = margins(padding, (size - 1) * dilations[axis] + 1)
+            before, after = margins(padding, (size - 1) * dilations[axis] + 1)
         else:
-            ends = np.resize(padding, (2, len(kernel)))[:, axis].tolist()
-        yield _Slide(size, strides[axis], dilations[axis], *ends)
+            before, after = np.resize(padding, (2, len(kernel)))[:, axis].tolist()
+        yield _Slide(size, strides[axis], dilations[axis], before, after, padding == "same")
+
+
+def _convolve_last(x: Symbolic, kernel: Array, bias: Array | None, slide: _Slide, name: str) -> Symbolic:
+    batch, channels, steps = x.axes
+    if steps == TIME and x.columns.size == channels:
+        return x.run.tensor(
+            layers.conv1d(slide.over(x.vector()), kernel, bias, name), (batch, len(kernel), TIME)
+        )
+    if steps != TIME and channels == kernel.shape[1] and not slide.pads:
+        if slide.kernel == slide.stride == 1:
+            return linear(x.transpose(1, 2), kernel[..., 0], bias, name).transpose(1, 2)
+        if steps == slide.span:  # one output from a buffer of recent steps, as streaming models keep
+            taps = x.rearranged(x.columns[..., :: slide.dilation]).reshape((x.shape[0], -1))
+            return linear(taps, kernel.reshape(len(kernel), -1), bias, name).unsqueeze(-1)
+    raise Unsupported("convolves along an axis that is not time")
+
+
+def _pooled(kind: str, slide: _Slide, ceil_mode: bool, count_padding: bool, name: str, x: Node) -> Node:
+    # A last, partial window must start inside the sequence.
+    overhang = min(slide.stride - 1, slide.span - 1 - slide.after) if ceil_mode else 0
+    reach = replace(slide, after=slide.after + overhang)
+    if kind == "max":
+        if slide.dilation > 1 and reach.pads:
+            raise Unsupported("pools with both padding and dilation")
+        return layers.max_pool(reach.over(x, "replicate"), name)
+    if overhang and count_padding and slide.pads:
+        raise Unsupported("averages with both ceil_mode and counted padding")
+    average = layers.average_pool(reach.over(x), name)
+    if not overhang and (count_padding or not slide.pads):
+        return average
+    ones = layers.affine(layers.columns(x, 0, 1), 0, 1)
+    return layers.combine("divide", average, layers.average_pool(reach.over(ones)), name)
 
 
 def _unpadded(x: Node, before: int, after: int) -> Node | None:

@@ -163,7 +163,7 @@ NETWORKS = {
     "some features masked": formula("torch.where(torch.tensor([True, False, True, True]), y, -2 * y)"),
     "padded with a value": formula("F.pad(y, (1, 0, 2, 1), value=0.5)", width=5),
     "attention": formula("(y.softmax(1) * y).sum(1)", lambda y: ops.sum(ops.softmax(y, 1) * y, 1)),
-    "celu": activation("F.celu(Y, 0.5)", None, lambda y: ops.celu(y, 0.5)),
+    "celu": activation("F.celu(Y, 0.5)", "celu(0.5)", lambda y: ops.celu(y, 0.5)),
     "elu": activation("F.elu(Y, 0.5)", "elu(0.5)", lambda y: ops.elu(y, 0.5)),
     "gelu": activation("F.gelu(Y)", "gelu", lambda y: ops.gelu(y, False)),
     "gelu by tanh": activation("F.gelu(Y, approximate='tanh')", "gelu(tanh)", ops.gelu),

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from edge_gru_export import tracing as s
+from edge_gru_export.graph.clocks import is_sequence
 from edge_gru_export.readers.onnx.program import attributes
 from edge_gru_export.tracing import Operand, Symbolic
 from edge_gru_kernels.ports import TIME
@@ -50,7 +51,7 @@ class Lengths:
 
     def _followed(self, node: onnx.NodeProto, inputs: Sequence[Any], result: Any) -> list[Any]:
         operator, settings = node.op_type, attributes(node)
-        if operator == "Shape" and isinstance(x := inputs[0], Symbolic):
+        if operator == "Shape" and isinstance(x := inputs[0], Symbolic) and is_sequence(x.node.clock):
             sizes = [s.step_count(x) if axis == TIME else x.size(axis) for axis in x.axes]
             return sizes[settings.get("start") : settings.get("end")]
         known = [self._numbers.get(name) for name in node.input]

@@ -34,6 +34,7 @@ def _gelu(curve: Pattern) -> list[Pattern]:
 _CUBES = (("Pow", "x", 3.0), ("Mul", "x", ("Mul", "x", "x")))
 _TANH_CURVES = [("Tanh", ("Mul", math.sqrt(2 / math.pi), ("Add", "x", ("Mul", 0.044715, c)))) for c in _CUBES]
 _ERF_CURVES = [("Erf", ("Div", "x", math.sqrt(2))), ("Erf", ("Mul", "x", math.sqrt(0.5)))]
+_SCALED = ("Mul", "v", "beta")
 _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
     (NORMALIZE, {}, [*_normalized(("Sub", "x", ("ReduceMean", "x")), "ReduceMean")]),
     (
@@ -46,6 +47,7 @@ _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
     ("Gelu", {"approximate": "tanh"}, [form for curve in _TANH_CURVES for form in _gelu(curve)]),
     ("Swish", {}, [("Mul", "x", ("Sigmoid", "x"))]),
     ("Softplus", {}, [("Where", ("Greater", "x", 20.0), "x", ("Softplus", "x"))]),
+    ("Identity", {}, [("Where", ("Greater", _SCALED, 20.0), "v", ("Div", ("Softplus", _SCALED), "beta"))]),
     ("Mish", {}, [("Mul", "x", ("Tanh", ("Softplus", "x")))]),
 ]
 
@@ -65,7 +67,7 @@ class _Matcher:
         for operator, settings, forms in _LAYERS:
             if found := next(filter(None, (self._match(form, node.output[0], {}) for form in forms)), None):
                 inputs = [
-                    found["x"],
+                    found["Div" if operator == "Identity" else "x"],  # the curve alone will do
                     *([found["epsilon"], found.get("scale", "")] if operator == NORMALIZE else []),
                 ]
                 fused = helper.make_node(operator, inputs, node.output, node.name, **settings)

@@ -44,7 +44,7 @@ def _layer_norm(
     name: str,
 ) -> Symbolic:
     epsilon = (1e-5 if centre else float(np.finfo(np.float32).eps)) if epsilon is None else epsilon
-    return s.layer_norm(x, np.size(normalized_shape), weight, bias, epsilon, centre, name)
+    return s.normalize(x, range(-np.size(normalized_shape), 0), weight, bias, epsilon, centre, name)
 
 
 def _batch_norm(

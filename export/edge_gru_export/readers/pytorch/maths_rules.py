@@ -13,7 +13,6 @@ from edge_gru_export.graph.nodes import Combine, Reduce
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
 from edge_gru_export.tracing.vectors import ancestors
 
-_LINEAR_SOFTPLUS = 10  # from here on, softplus differs from its input by less than 5e-5
 _ACTIVATIONS = {kind: kind for kind in layers.ACTIVATION_SETTINGS} | {
     "hardsigmoid": "hard_sigmoid",
     "hardswish": "hard_swish",
@@ -22,17 +21,12 @@ _ACTIVATIONS = {kind: kind for kind in layers.ACTIVATION_SETTINGS} | {
 }
 
 
-def _activation(kind: str, x: Symbolic, *values: Any, **named: Any) -> Symbolic:
-    values += tuple(named.pop(key, None) for key in list(layers.ACTIVATION_SETTINGS[kind])[len(values) :])
+def _activation(kind: str, x: Symbolic, *values: Any, name: str, **named: Any) -> Symbolic:
+    keys = list(layers.ACTIVATION_SETTINGS[kind])[len(values) :]
+    alpha, beta, *_ = *values, *(named.pop(key, None) for key in keys), None, None
     if named:
         raise Unsupported(f"has the setting {next(iter(named))}")
-    return s.activation(x, kind, *values)
-
-
-def _softplus(x: Symbolic, beta: float = 1, threshold: float = 20) -> Symbolic:
-    if threshold < _LINEAR_SOFTPLUS:
-        raise Unsupported(f"is a softplus with threshold={threshold:g}, where its output jumps")
-    return s.activation(x, "softplus", beta)
+    return s.activation(x, kind, alpha, beta, name)
 
 
 def _rrelu(x: Symbolic, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Symbolic:
@@ -135,7 +129,6 @@ RULES: dict[str, s.Rule] = {
     "where": lambda condition, x, other: s.where(condition, x, other),
     "masked_fill": lambda x, mask, value: s.where(mask, value, x),
     **{spelling: partial(_activation, kind) for spelling, kind in _ACTIVATIONS.items()},
-    "softplus": _softplus,
     "rrelu": _rrelu,
     "prelu": lambda x, weight: s.prelu(x, weight.reshape((-1,) + (1,) * (x.ndim - 2))),
     "glu": s.glu,

@@ -14,7 +14,6 @@ from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.nodes import (
     Array,
-    CombineKind,
     Embedding,
     Graph,
     Input,
@@ -33,10 +32,11 @@ from edge_gru_export.readers.state_dict.vocabulary import ARITHMETIC, POOLS, REA
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.readers.untrusted_files.tensors import require_floats
 from edge_gru_export.source import Layout
+from edge_gru_export.tracing.maths import with_constant
 from edge_gru_export.tracing.recurrence import Recurrence
 from edge_gru_export.tracing.refusals import blame, refusal
 from edge_gru_export.tracing.tensor import Run, Symbolic
-from edge_gru_export.tracing.windows import pool1d
+from edge_gru_export.tracing.windows import margins, pool
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
@@ -161,14 +161,7 @@ class Builder:
         values = self._tensor(step, "by") if named else np.array([step.number("by")])
         if values.size != max(values.shape, default=1):
             raise step.bad("by", "a number, or a tensor with one value for each feature")
-        operations: dict[CombineKind, tuple[Array | float, Array | float]] = {
-            "add": (1.0, values),
-            "subtract": (1.0, -values),
-            "multiply": (values, 0.0),
-            "divide": (1 / values, 0.0),
-        }
-        scale, shift = next(pair for kind, pair in operations.items() if kind == step.kind)
-        return layers.affine(x, scale, shift, self.text([step]))
+        return with_constant(step.kind, x, values, self.text([step])) or x
 
     def _tensor(self, step: Step, setting: str) -> Array:
         (tensor,) = self._tensor_part(step, setting).tensors.values()
@@ -253,13 +246,12 @@ def _over_steps(step: Step, x: Node, clock: InputClock) -> Node:
     limits.check_limit(f"Layer '{step.label}'", kernel, limits.MAX_LAYERS, "steps in its window")
     if 2 * padding > kernel:
         raise step.bad("padding", "half of kernel_size at most")
-    pooled = pool1d(
+    pooled = pool(
         sequence.transpose(1, 2),
         "max" if is_max else "mean",
         kernel,
         step.count("stride", 0) or kernel,
         step.count("dilation") if is_max else 1,
-        padding,
         padding,
         step.flag("ceil_mode"),
         is_max or step.flag("count_include_pad"),
@@ -301,13 +293,10 @@ def _function(step: Step, x: Node) -> Node:
         if step.number("dim") not in ((-1, 1, 2) if x.clock == PER_SEQUENCE else (-1, 2)):
             raise refusal(name, f"takes a softmax along axis {step.setting('dim')} and not over the features")
         return Softmax((x,), kind == "log_softmax", name=name)
-    if kind == "gelu" and step.choice("approximate", ("none", "tanh")) == "tanh":
-        return layers.activation(x, "gelu_tanh", name=name)
-    if kind == "softplus" and (beta := step.number("beta")) != 1:
-        return layers.affine(layers.activation(layers.affine(x, beta), kind), 1 / np.float64(beta), name=name)
-    settings = {"leaky_relu": ["negative_slope"], "elu": ["alpha"], "hardtanh": ["min_val", "max_val"]}
-    alpha, beta_or_none, *_ = [*map(step.number, settings.get(kind, [])), None, None]
-    return layers.activation(x, kind, alpha, beta_or_none, name)
+    if kind == "gelu":
+        return layers.activation(x, kind, step.choice("approximate", ("none", "tanh")), name=name)
+    alpha, beta, *_ = *map(step.number, layers.ACTIVATION_SETTINGS.get(kind, ())), None, None
+    return layers.activation(x, kind, alpha, beta, name)
 
 
 def _convolution(step: Step, x: Node) -> Node:
@@ -320,12 +309,12 @@ def _convolution(step: Step, x: Node) -> Node:
         )
     limits.check_weights(f"Layer '{step.label}'", outputs * kernel * x.width)
     dilation = step.count("dilation")
-    reach = dilation * (kernel - 1)
-    named = {"valid": (0, 0), "same": (reach // 2, reach - reach // 2), "causal": (reach, 0)}
     padding = str(step.setting("padding")).lower()
-    if padding not in named and not padding.isdecimal():
+    if padding not in ("same", "valid", "causal") and not padding.isdecimal():
         raise step.bad("padding", "a number of steps, same, valid or causal")
-    before, after = named.get(padding) or (step.count("padding", 0),) * 2
+    before, after = margins(
+        step.count("padding", 0) if padding.isdecimal() else padding, dilation * (kernel - 1) + 1
+    )
     modes: tuple[Padding, ...] = get_args(Padding)
     mode = modes[modes.index(step.choice("padding_mode", modes))]
     window = Window((x,), kernel, step.count("stride"), dilation, before, after, mode, name=step.label)

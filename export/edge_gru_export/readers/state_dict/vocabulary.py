@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from edge_gru_export.graph.functions import ACTIVATIONS
+from edge_gru_export.graph.layers import ACTIVATION_SETTINGS
 
 Value = bool | int | float | str
 Settings = Mapping[str, Value]
@@ -15,20 +15,7 @@ NORMS = ("batch_norm", "layer_norm", "rms_norm")
 READOUTS = ("last", "first", "h_n", "mean", "max", "sum")
 POOLS = ("max_pool", "avg_pool")
 ARITHMETIC = ("add", "subtract", "multiply", "divide")
-FUNCTIONS = (
-    *ACTIVATIONS,
-    *(
-        "leaky_relu",
-        "relu6",
-        "selu",
-        "hardtanh",
-        "hard_sigmoid",
-        "hard_swish",
-        "softsign",
-        "log_sigmoid",
-        "abs",
-    ),
-)
+FUNCTIONS = tuple(ACTIVATION_SETTINGS)
 SOFTMAXES = ("softmax", "log_softmax")
 OPERATIONS = (
     *READOUTS,
@@ -48,11 +35,7 @@ SETTINGS: dict[str, Settings] = {
     "batch_norm": {"eps": 1e-5},
     "layer_norm": {"eps": 1e-5},
     "rms_norm": {"eps": 2.0**-23},
-    "leaky_relu": {"negative_slope": 0.01},
-    "elu": {"alpha": 1.0},
-    "gelu": {"approximate": "none"},
-    "softplus": {"beta": 1.0},
-    "hardtanh": {"min_val": -1.0, "max_val": 1.0},
+    **ACTIVATION_SETTINGS,
     "softmax": {"dim": -1},
     "log_softmax": {"dim": -1},
     "max_pool": {"kernel_size": 0, "stride": 0, "padding": 0, "dilation": 1, "ceil_mode": False},
