@@ -71,7 +71,7 @@ class Follower:
         refusal = partial(s.refusal, call.layer, way_forward=self.program.way_forward)
         try:
             results = self._results(call, self._lengths.beside_data(node, inputs))
-            self._lengths.note(node, inputs, results)
+            self._lengths.note(node, inputs, results[0])
         except Unsupported as problem:
             raise refusal(f"({node.op_type}) {problem}") from None
         except (EdgeGruError, MemoryError):

@@ -35,19 +35,15 @@ class Lengths:
         """The inputs, with the tensor in place of any such number that meets the data."""
         if node.op_type not in _ARITHMETIC or not any(isinstance(x, Symbolic) for x in inputs):
             return inputs
-        known = [self._numbers.get(name, []) for name in node.input]
-        return [
-            n[0].reshape(x.shape) if x is not None and len(n) == 1 else x
-            for x, n in zip(inputs, known, strict=True)
-        ]
+        return [self._tensor(name, x) for name, x in zip(node.input, inputs, strict=True)]
 
-    def note(self, node: onnx.NodeProto, inputs: Sequence[Any], results: Sequence[Operand]) -> None:
-        numbers = (
-            []
-            if not results or isinstance(results[0], Symbolic)
-            else self._followed(node, inputs, results[0])
-        )
+    def note(self, node: onnx.NodeProto, inputs: Sequence[Any], result: Operand) -> None:
+        numbers = [] if isinstance(result, Symbolic) else self._followed(node, inputs, result)
         self._numbers[node.output[0]] = numbers if any(isinstance(n, Symbolic) for n in numbers) else []
+
+    def _tensor(self, name: str, value: Any) -> Any:
+        numbers = self._numbers.get(name, [])
+        return numbers[0].reshape(value.shape) if len(numbers) == 1 else value
 
     def _followed(self, node: onnx.NodeProto, inputs: Sequence[Any], result: Any) -> list[Any]:
         operator, settings = node.op_type, attributes(node)
@@ -55,7 +51,7 @@ class Lengths:
             sizes = [s.step_count(x) if axis == TIME else x.size(axis) for axis in x.axes]
             return sizes[settings.get("start") : settings.get("end")]
         known = [self._numbers.get(name) for name in node.input]
-        if not any(known) or any(isinstance(x, Symbolic) for x in inputs[:1]):
+        if not any(known):
             return []
         first = known[0] or []
         if operator in _SAME_NUMBERS and (result.dtype.kind == "f" or inputs[0].dtype.kind != "f"):
@@ -68,9 +64,5 @@ class Lengths:
             return [s.multiply(*first)]
         rounds = operator == "Div" and result.dtype.kind != "f"
         if operator in _ON_EACH and result.size == 1 and not rounds:
-            return [
-                _ON_EACH[operator](
-                    *(n[0] if n else np.reshape(x, ()) for x, n in zip(inputs, known, strict=True))
-                )
-            ]
+            return [_ON_EACH[operator](*map(self._tensor, node.input, inputs)).reshape(())]
         return []
