@@ -54,7 +54,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Call:
+class LayerCall:
     args: list[Any]
     kwargs: dict[str, Any]
 
@@ -66,7 +66,7 @@ class Layer:
     config: dict[str, Any]
     version: tuple[int, ...]  # of the Keras that wrote it
     children: tuple[Layer, ...] = ()  # a model's layers, or what a wrapper wraps
-    calls: tuple[Call, ...] = ()
+    calls: tuple[LayerCall, ...] = ()
     weights: tuple[Array, ...] = field(default=(), repr=False)
     is_operation: bool = False  # such as keras.ops.add, which shares its class name with a layer
     is_shared: bool = False  # marked wherever it appears again, but not always where it first does
@@ -173,17 +173,17 @@ def _children(kind: str, config: dict[str, Any]) -> list[dict[str, Any]]:
     return [config[key] for key in ("layer", "cell") if kind in ("TimeDistributed", "RNN") and key in config]
 
 
-def _call(node: Any) -> Call:
+def _call(node: Any) -> LayerCall:
     node = _decode(node)
     if isinstance(node, dict) and "args" in node:
-        return Call(references(node["args"]), references(node.get("kwargs", {})))
+        return LayerCall(references(node["args"]), references(node.get("kwargs", {})))
     # Keras 2 stores the first argument's tensors, each followed by the call's keywords.
     first = node
     while not (isinstance(first, list) and isinstance(first[0], str)):
         first = next(iter(first.values() if isinstance(first, dict) else first))
     tensors = references(node)
     alone = isinstance(tensors, list) and len(tensors) == 1 and first is not node
-    return Call([tensors[0] if alone else tensors], references(first[3]) if len(first) > 3 else {})
+    return LayerCall([tensors[0] if alone else tensors], references(first[3]) if len(first) > 3 else {})
 
 
 def _decode(value: Any) -> Any:
