@@ -40,7 +40,7 @@ _HALF_PRECISION_STEPS = 4  # of its type, by which a layer's own result may be o
 
 
 @dataclass
-class _Call:
+class _RecordedCall:
     """One call of a layer, with what PyTorch gave for it."""
 
     args: tuple[Any, ...]
@@ -76,7 +76,7 @@ def convert(
     return copy
 
 
-def _convert_layer(layer: Layer, calls: Sequence[_Call], min_snr: float, scales: Scales) -> None:
+def _convert_layer(layer: Layer, calls: Sequence[_RecordedCall], min_snr: float, scales: Scales) -> None:
     _settle_weights(layer)
     exported = partial(export, _plain(layer), data=_as_data(layer, calls), scales=scales)
     own_error = _HALF_PRECISION_STEPS * torch.finfo(getattr(layer, _weight_names(layer)[0]).dtype).eps
@@ -96,7 +96,7 @@ def _convert_layer(layer: Layer, calls: Sequence[_Call], min_snr: float, scales:
         )
 
 
-def _snr_on(layer: nn.Module, calls: Sequence[_Call]) -> float:
+def _snr_on(layer: nn.Module, calls: Sequence[_RecordedCall]) -> float:
     """The export knows nothing of the start states that a layer is given, or of a subclass's own code."""
     meter, trial = SnrMeter((-1, 1)), copy_module(layer)
     with torch.no_grad(), OnCpu():
@@ -151,11 +151,11 @@ def _layers(module: nn.Module) -> dict[str, Layer]:
     return found
 
 
-def _record(module: nn.Module, layers: Sequence[Layer], example: Any) -> dict[nn.Module, list[_Call]]:
-    calls: dict[nn.Module, list[_Call]] = defaultdict(list)
+def _record(module: nn.Module, layers: Sequence[Layer], example: Any) -> dict[nn.Module, list[_RecordedCall]]:
+    calls: dict[nn.Module, list[_RecordedCall]] = defaultdict(list)
 
     def keep_call(original: nn.Module, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        calls[original].append(_Call(_cloned(args), _cloned(kwargs)))
+        calls[original].append(_RecordedCall(_cloned(args), _cloned(kwargs)))
 
     def keep_result(original: nn.Module, _: nn.Module, args: tuple[Any, ...], result: Any) -> None:
         calls[original][-1].result = _cloned(result)
@@ -192,7 +192,7 @@ def _cloned(value: Any) -> Any:
     return mapped(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, value)
 
 
-def _sequences(layer: Layer, call: _Call) -> Sequence[Tensor]:
+def _sequences(layer: Layer, call: _RecordedCall) -> Sequence[Tensor]:
     """Each as (time, features); or a cell's one step, (batch, features)."""
     x = call.args[0] if call.args else call.kwargs["input"]
     if isinstance(x, PackedSequence):
@@ -202,7 +202,7 @@ def _sequences(layer: Layer, call: _Call) -> Sequence[Tensor]:
     return list(x.unbind(0 if layer.batch_first else 1))
 
 
-def _as_data(layer: Layer, calls: Sequence[_Call]) -> dict[str, Tensor] | None:
+def _as_data(layer: Layer, calls: Sequence[_RecordedCall]) -> dict[str, Tensor] | None:
     """A cell's calls are taken for consecutive steps."""
     # A subclass may reshape its input, which then says nothing of what the GRU gets.
     if not calls or type(layer).forward not in (nn.GRU.forward, nn.GRUCell.forward):
