@@ -28,12 +28,12 @@ def main() -> None:
     args = parser.parse_args()
 
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    edge_gru.export(CHECKPOINT, args.output, layers="gru,last,fc", layout="batch-first", classes=CONDITIONS)
+    edge_gru.export(CHECKPOINT, args.output, classes=CONDITIONS)
     model = edge_gru.load(args.output)
 
     torch.set_num_threads(1)
     net = Motor()
-    net.load_state_dict(torch.load(CHECKPOINT))
+    net.load_state_dict(torch.load(CHECKPOINT)["state_dict"])
     x, labels = recordings(args.recordings, UNSEEN_SEED)
     tensor = torch.from_numpy(x)
     expected = net(tensor).numpy()

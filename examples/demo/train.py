@@ -64,7 +64,9 @@ def main() -> None:
         nn.utils.clip_grad_norm_(net.parameters(), 1.0)
         optimizer.step()
         schedule.step()
-    torch.save(net.state_dict(), args.output)
+    # A state dict does not record forward(). With this key, `edge-gru export` needs no option.
+    forward = {"layers": "gru,last,fc", "layout": "batch-first"}
+    torch.save({"state_dict": net.state_dict(), "edge_gru": forward}, args.output)
     print(f"Saved {args.output}; the last batch's loss was {loss.item():.3f}")
 
 

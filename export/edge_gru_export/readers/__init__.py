@@ -29,6 +29,8 @@ def read(source: str | os.PathLike[str] | nn.Module, options: ReadOptions) -> So
             else _read_live(source, options)
         )
     _check_graph(found.graph)
+    if isinstance(source, str | os.PathLike):
+        _refuse_wiped_out(source, found.graph)
     return found
 
 
@@ -80,6 +82,19 @@ def _check_graph(graph: Graph) -> None:
                 if not np.abs(value).max(initial=0) <= np.finfo(np.float32).max:
                     raise diverged(layer)
     limits.check_weights("The model", weights)
+
+
+def _refuse_wiped_out(path: object, graph: Graph) -> None:
+    """A cast to integers and back leaves floats, nearly all of them zero. Training never does."""
+    matrices = [node.weight for node in graph.nodes if isinstance(node, Dense)]
+    recurrent = [node.gate_weight for node in graph.nodes if isinstance(node, Gru)]
+    for weights in (matrices + recurrent, *([each] for each in recurrent)):
+        are_whole = all((each == each.round()).all() for each in weights)
+        if are_whole and 2 * sum(map(np.count_nonzero, weights)) < sum(each.size for each in weights):
+            raise EdgeGruError(
+                f"The weights in {path} are whole numbers and mostly zero, as after a cast to integers. "
+                "Export the floating-point checkpoint that they came from."
+            )
 
 
 def _matrix_columns(node: Node) -> int:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import codecs
+import json
+import re
 import stat
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from edge_gru_export import limits
 from edge_gru_export.readers.untrusted_files.archives import open_archive
+from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_kernels.errors import EdgeGruError
 
-Kind = Literal["torch", "pickle", "safetensors", "npz", "onnx", "keras", "rtneural"]
+Kind = Literal["torch", "pickle", "safetensors", "npz", "json", "onnx", "keras", "rtneural"]
 
 _READABLE = (
-    "edge-gru reads PyTorch checkpoints, safetensors, .npz weights, ONNX, Keras (.keras, .h5) "
+    "edge-gru reads PyTorch checkpoints, safetensors, weights as .npz or JSON, ONNX, Keras (.keras, .h5) "
     "and RTNeural JSON."
 )
 _UNPACK = "is a compressed file. Unpack it, and give the model file inside."
@@ -52,11 +55,19 @@ def recognise(path: Path) -> Kind:
         raise EdgeGruError(f"{path} is a LiteRT model. Give the Keras or ONNX file that it was made from.")
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if text.startswith(b"{") or head.startswith((b"\xff\xfe{", b"\xfe\xff\0{")):
-        return "rtneural"
+        return "json" if _names_torch_weights(path) else "rtneural"
     for start, problem in _REFUSED_STARTS.items():
         if text.startswith(start):
             raise EdgeGruError(f"{path} {problem}")
     raise EdgeGruError(f"{path} is not a model file of a known kind. {_READABLE}")
+
+
+def _names_torch_weights(path: Path) -> bool:
+    """Whether JSON holds a state dict, at any depth."""
+    names: set[str] = set()
+    with refusing_damage(path):
+        json.loads(path.read_bytes(), object_hook=names.update)
+    return any(re.search(r"\.weight$|(^|[._])(weight|w)_(ih|hh)", name) for name in names)
 
 
 def _head(path: Path) -> bytes:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from edge_gru_export.readers.state_dict.chain import start_sizes
 from edge_gru_export.readers.state_dict.outline import Block, Outline
 from edge_gru_export.readers.state_dict.parts import Part
-from edge_gru_export.readers.state_dict.steps import Step, plain
-from edge_gru_export.readers.state_dict.vocabulary import FUNCTIONS, NORMS, POOLS, RECURRENT, SOFTMAXES, Value
+from edge_gru_export.steps.language import Step, plain
+from edge_gru_export.steps.vocabulary import FUNCTIONS, NORMS, POOLS, RECURRENT, SOFTMAXES, Value
 
 EVERY = "every"
 _SCALING = {"subtract": re.compile(r"(^|[._])(mean|mu)$"), "divide": re.compile(r"(^|[._])(std|sigma)$")}
@@ -30,6 +30,7 @@ class Guess:
     after_norm: bool = True  # where a norm follows, whether the activation waits for it
     padding: str = "same"
     nonlinearity: str = "tanh"
+    norm: str = "rms_norm"  # where a layer could be that or a LayerNorm
 
 
 def likeliest(outline: Outline) -> Guess:
@@ -55,7 +56,7 @@ def readouts(outline: Outline) -> list[str]:
 
 def guesses(outline: Outline, readouts_that_fit: Sequence[str]) -> Iterator[Guess]:
     """Plainest first."""
-    hinted = [step for step in outline.hints if step.part.name and step.kind in FUNCTIONS]
+    hinted = [step for step in outline.hints if step.name and step.kind in FUNCTIONS]
     has_between = len(outline.of_kind("linear", "conv")) > 1 or outline.orders[0][0][0].kind in (
         "linear",
         "conv",
@@ -66,13 +67,14 @@ def guesses(outline: Outline, readouts_that_fit: Sequence[str]) -> Iterator[Gues
     )
     nonlinearities = ["tanh", "relu"] if any(not part.shown for part in outline.of_kind("rnn")) else ["tanh"]
     places = [True, False] if outline.of_kind(*NORMS) else [True]
-    for between, nonlinearity, padding, after_norm in itertools.product(
-        betweens, nonlinearities, paddings, places
+    norms = ["rms_norm", "layer_norm"] if any(map(_is_either_norm, outline.parts)) else ["rms_norm"]
+    for between, nonlinearity, padding, after_norm, norm in itertools.product(
+        betweens, nonlinearities, paddings, places, norms
     ):
         usual = [between] if has_between else [*hinted, *map(plain, _BETWEEN[:4])]
         for first in [None, *usual, *[plain("relu")] * has_between]:
             for final, readout in itertools.product([None, *map(plain, _FINAL), *hinted], readouts_that_fit):
-                yield Guess(readout, first, between, final, after_norm, padding, nonlinearity)
+                yield Guess(readout, first, between, final, after_norm, padding, nonlinearity, norm)
 
 
 def spell(outline: Outline, order: Sequence[Block], guess: Guess) -> list[Step]:
@@ -81,7 +83,7 @@ def spell(outline: Outline, order: Sequence[Block], guess: Guess) -> list[Step]:
     loose = outline.of_kind("tensor")
     start = next((part for part in loose if _is_start_state(part, last_recurrent)), None)
     block_ends = {block[-1] for block in order}
-    pools = [step for step in outline.hints if step.part.name and step.kind in POOLS]
+    pools = [step for step in outline.hints if step.name and step.kind in POOLS]
     scaling = {kind: part for part in loose for kind, name in _SCALING.items() if name.search(part.name)}
     scaling = {kind: part for kind, part in scaling.items() if part.size == flat[0].inputs}
     steps = [plain(kind, by=scaling[kind].name) for kind in _SCALING if kind in scaling]
@@ -117,7 +119,13 @@ def _step(part: Part, guess: Guess, start: Part | None) -> Step:
         given["padding"] = guess.padding
     if part.kind == "rnn" and not part.shown:
         given["nonlinearity"] = guess.nonlinearity
-    return replace(Step(part), given=given)
+    if part.doubt:
+        given["kind"] = guess.norm if _is_either_norm(part) else part.kind
+    return part.step(**given)
+
+
+def _is_either_norm(part: Part) -> bool:
+    return bool(part.doubt) and part.kind == "layer_norm" and "bias" not in part.tensors
 
 
 def _readout(readout: str, recurrent: Part, head: Part | None) -> list[Step]:

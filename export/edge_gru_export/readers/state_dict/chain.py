@@ -5,42 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, get_args
-
-import numpy as np
+from typing import Any, cast, get_args
 
 from edge_gru_export import limits
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
-from edge_gru_export.graph.nodes import (
-    Array,
-    Embedding,
-    Graph,
-    Input,
-    Node,
-    Padding,
-    Reduce,
-    ReduceKind,
-    Softmax,
-    Terminal,
-    Window,
-)
+from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal, Window
 from edge_gru_export.readers.state_dict import keys
-from edge_gru_export.readers.state_dict.parts import Part, as_kind
-from edge_gru_export.readers.state_dict.steps import JOINED, Step, as_text
-from edge_gru_export.readers.state_dict.vocabulary import ARITHMETIC, POOLS, READOUTS, RECURRENT, SOFTMAXES
+from edge_gru_export.readers.state_dict.parts import Part, as_kind, other_kinds
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.readers.untrusted_files.tensors import require_floats
 from edge_gru_export.source import Layout
-from edge_gru_export.tracing.maths import with_constant
+from edge_gru_export.steps import operations
+from edge_gru_export.steps.language import Step, as_text
+from edge_gru_export.steps.vocabulary import ARITHMETIC, NORMS, RECURRENT
 from edge_gru_export.tracing.recurrence import Recurrence
 from edge_gru_export.tracing.refusals import blame, refusal
-from edge_gru_export.tracing.tensor import Run, Symbolic
-from edge_gru_export.tracing.windows import margins, pool
+from edge_gru_export.tracing.windows import margins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
-_ANY_LENGTH = 2**40  # stands for the input's length where that is free: longer than any pool
+_WITH_ITS_CLASS = "Give the model's class with --model FILE.py:NAME, or export the live module in Python."
 _TENSOR_SETTINGS = ("by", "start", "start_cell")
 
 
@@ -55,6 +40,17 @@ class Builder:
     def text(self, steps: Sequence[Step]) -> str:
         return as_text(steps, self.parts)
 
+    def part(self, step: Step) -> Part:
+        """The step's layer, of the kind that the step gives it. An operation's is empty."""
+        part = self.parts[step.name] if step.name else Part("", step.kind)
+        if part.doubt and "kind" not in step.given:
+            stated = " or ".join(f"{part.name}(kind={kind})" for kind in other_kinds(part))
+            raise EdgeGruError(
+                f"Layer '{part.name}' {part.doubt}. Give the model's class with --model or, if the layer "
+                f"computes just what PyTorch's own does, write {stated}."
+            )
+        return part if part.kind == step.kind else as_kind(part, step.kind)
+
     def used(self, steps: Sequence[Step]) -> list[Part]:
         """The parts with tensors that the steps read."""
         named = [
@@ -63,16 +59,14 @@ class Builder:
             for name in _TENSOR_SETTINGS
             if isinstance(step.given.get(name), str)
         ]
-        return list(
-            {part.name: part for part in (*(step.part for step in steps), *named) if part.tensors}.values()
-        )
+        return list({part.name: part for part in (*map(self.part, steps), *named) if part.tensors}.values())
 
     def graph(self, steps: Sequence[Step], layout: Layout) -> Graph:
         steps = [step for step in steps if step.kind != "unused"]
         check_parts(self.used(steps))
-        x: Node = self._input(steps)
-        shape: Axes = () if isinstance(x, Input) and x.tokens else (x.width,)
-        given = Terminal("x", x, _axes(x, shape, steps[0], layout))
+        start = self._input(steps)
+        given = Terminal("x", start, _axes(start, () if start.tokens else (start.width,), steps[0], layout))
+        x: Node = start
         recurrent = None
         for place, step in enumerate(steps):
             if step.kind == "channels_first" and place in (0, len(steps) - 1):
@@ -80,63 +74,64 @@ class Builder:
             key = (x, self.text([step]))
             if key not in self._built:
                 with blame(step.label):
-                    self._built[key] = self._apply(step, x, recurrent, given.node)
+                    self._built[key] = self._apply(step, x, recurrent, start)
                 limits.check_limit(
                     f"Layer '{step.label}'", self._built[key].width, limits.MAX_WIDTH, "features"
                 )
             x = self._built[key]
             if step.kind in RECURRENT or step.kind in ("linear", "conv", "sum_directions"):
-                recurrent = step.part if step.kind in RECURRENT else None
+                recurrent = self.part(step) if step.kind in RECURRENT else None
         return Graph((given,), (Terminal("y", x, _axes(x, (x.width,), steps[-1], layout)),))
 
     def _input(self, steps: Sequence[Step]) -> Input:
-        first = next(step.part for step in steps if step.part.outputs)
+        opening = next(step for step in steps if self.part(step).outputs)
+        first = self.part(opening)
         tokens = first.tensors["weight"].shape[0] if first.kind == "embedding" else 0
         columns = first.inputs or 1
         if first.kind == "conv":
-            groups = next(step for step in steps if step.part is first).count("groups")
-            columns = first.tensors["weight"].shape[1] * groups
+            columns = first.tensors["weight"].shape[1] * opening.count("groups")
         required = max((step.count("steps", 0) for step in steps if step.kind == "flatten"), default=0)
         made = Input((), columns, InputClock(required=required), tokens, name="x")
         return self._inputs.setdefault((columns, tokens, required), made)
 
-    def _apply(self, step: Step, x: Node, recurrent: Part | None, given: Node) -> Node:
-        kind, name = step.kind, step.label
+    def _apply(self, step: Step, x: Node, recurrent: Part | None, start: Input) -> Node:
+        kind, name, part = step.kind, step.label, self.part(step)
         if kind == "embedding" and isinstance(x, Input):
-            return Embedding((x,), step.part.tensors["weight"].floats, name=name)
+            return Embedding((x,), part.tensors["weight"].floats, name=name)
         if isinstance(x, Input) and x.tokens:
             raise EdgeGruError(f"'{name}' comes before the embedding, which takes token ids. Put it after.")
         if kind in RECURRENT:
             return self._recurrent(step, x)
-        if step.part.kind == "tensor":
+        if kind == "tensor":
             raise EdgeGruError(
                 f"'{name}' is a lone tensor. Say what it is, as in subtract({name}), gru(start={name}) "
                 f"or {name}(kind=rms_norm)."
             )
-        if kind in ARITHMETIC:
-            return self._arithmetic(step, x)
-        if kind in (*READOUTS, JOINED):
-            wanted = str(step.given["readouts"]).split("+") if kind == JOINED else [kind]
-            return layers.concat([_readout(each, x, recurrent) for each in wanted])
+        if kind == "unknown":
+            raise EdgeGruError(
+                f"The file does not record what '{name}' does. Write its steps in its place, or use --model."
+            )
+        if part.tensors or kind in NORMS:
+            return _layer(step, {role: tensor.floats for role, tensor in part.tensors.items()}, x)
+        if kind in ARITHMETIC and isinstance(step.setting("by"), str):
+            return operations.arithmetic(step, x, self._tensor(step, "by"))
+        if recurrent and step.readouts:
+            return layers.concat([_readout(each, x, recurrent) for each in step.readouts])
         if kind == "sum_directions":
             if not (recurrent and recurrent.is_bidirectional):
                 raise EdgeGruError("sum_directions has no bidirectional layer just before it. Leave it out.")
             forward, backward = layers.split(x, 2)
             return layers.combine("add", forward, backward, name)
-        if kind in (*POOLS, "flatten"):
-            assert isinstance(given.clock, InputClock)
-            return _over_steps(step, x, given.clock)
-        return _layer(step, x)
+        return operations.apply(step, x, start)
 
     def _recurrent(self, step: Step, x: Node) -> Node:
-        part = step.part
+        part = self.part(step)
         if x.width != part.inputs:
             raise EdgeGruError(
                 f"Layer '{part.name}' takes {part.inputs} features but gets {x.width}. "
                 "Check the order of the layers."
             )
-        kinds: tuple[Literal["gru", "lstm", "rnn"], ...] = ("gru", "lstm", "rnn")
-        recurrence = Recurrence(kinds[kinds.index(part.kind)])
+        recurrence = Recurrence(cast(Any, part.kind))
         if part.kind == "rnn":
             nonlinearity = step.choice("nonlinearity", ("tanh", "relu"))
             recurrence = replace(recurrence, candidate=partial(layers.activation, kind=nonlinearity))
@@ -147,21 +142,15 @@ class Builder:
 
     def _starts(self, step: Step, setting: str) -> list[Node | None]:
         """One for each depth and direction, in the order of PyTorch's h_0."""
-        count = sum(map(len, step.part.suffixes))
+        part = self.part(step)
+        count = sum(map(len, part.suffixes))
         if setting not in step.given:
             return [None] * count
         values = self._tensor(step, setting)
-        if values.size not in start_sizes(step.part):
+        if values.size not in start_sizes(part):
             raise step.bad(setting, "a tensor that holds one state for each depth and direction")
-        rows = values.reshape(-1, min(start_sizes(step.part)))
+        rows = values.reshape(-1, min(start_sizes(part)))
         return [layers.constant(rows[index % len(rows)]) for index in range(count)]
-
-    def _arithmetic(self, step: Step, x: Node) -> Node:
-        named = isinstance(step.setting("by"), str)
-        values = self._tensor(step, "by") if named else np.array([step.number("by")])
-        if values.size != max(values.shape, default=1):
-            raise step.bad("by", "a number, or a tensor with one value for each feature")
-        return with_constant(step.kind, x, values, self.text([step])) or x
 
     def _tensor(self, step: Step, setting: str) -> Array:
         (tensor,) = self._tensor_part(step, setting).tensors.values()
@@ -191,7 +180,7 @@ def check_parts(parts: Sequence[Part]) -> None:
     )
     for part in parts:
         if part.kind == "unsupported":
-            raise refusal(part.name, part.problem)
+            raise refusal(part.name, part.problem, _WITH_ITS_CLASS)
         for role, tensor in part.tensors.items():
             require_floats(keys.joined(part.name, role), tensor)
             if part.kind != "tensor" and not tensor.is_finite:
@@ -217,64 +206,18 @@ def _cell(part: Part, suffix: str) -> cells.Cell:
     return cells.Cell(name, values("weight_ih"), values("weight_hh"), input_bias, recurrent_bias, reverse)
 
 
-def _readout(kind: str, x: Node, recurrent: Part | None) -> Node:
-    if kind == "mean":
-        return layers.mean_over_time(x, kind)
+def _readout(kind: str, x: Node, recurrent: Part) -> Node:
     if kind != "h_n":
-        reductions: tuple[ReduceKind, ...] = get_args(ReduceKind)
-        return Reduce((x,), reductions[reductions.index(kind)], name=kind)
-    if recurrent is None:
-        raise EdgeGruError("h_n has no recurrent layer just before it. Move it there, or use last.")
+        return operations.readout(kind, x)
     halves = layers.split(x, len(recurrent.suffixes[0]))
     return layers.concat([cells.final_state(half, bool(place), kind) for place, half in enumerate(halves)])
 
 
-def _over_steps(step: Step, x: Node, clock: InputClock) -> Node:
-    if x.clock == PER_SEQUENCE:
-        if step.kind == "flatten":
-            return x
-        raise EdgeGruError(
-            f"'{step.label}' needs a sequence but gets one vector. Check the order of the layers."
-        )
-    sequence: Symbolic = Run(2, {clock: clock.required or _ANY_LENGTH}).tensor(x, (BATCH, TIME, x.width))
-    if step.kind == "flatten":
-        if not clock.required or sequence.steps < 1:
-            raise step.bad("steps", "the length of the input")
-        limits.check_limit(f"Layer '{step.label}'", sequence.steps * x.width, limits.MAX_WIDTH, "features")
-        return sequence.time_as_features().vector()
-    kernel, padding, is_max = step.count("kernel_size"), step.count("padding", 0), step.kind == "max_pool"
-    limits.check_limit(f"Layer '{step.label}'", kernel, limits.MAX_LAYERS, "steps in its window")
-    if 2 * padding > kernel:
-        raise step.bad("padding", "half of kernel_size at most")
-    pooled = pool(
-        sequence.transpose(1, 2),
-        "max" if is_max else "mean",
-        kernel,
-        step.count("stride", 0) or kernel,
-        step.count("dilation") if is_max else 1,
-        padding,
-        step.flag("ceil_mode"),
-        is_max or step.flag("count_include_pad"),
-        step.label,
-    )
-    return pooled.vector()
-
-
-def _layer(step: Step, x: Node) -> Node:
-    name = step.label
-    if step.kind == "unknown":
-        raise EdgeGruError(
-            f"The file does not record what '{name}' does. Write its steps in its place, or use --model."
-        )
-    if step.kind == "embedding":  # tied to the output
-        step = Step(as_kind(step.part, "linear"))
-    values = {role: tensor.floats for role, tensor in step.part.tensors.items()}
-    weight, bias = values.get("weight", 1.0), values.get("bias", 0.0)
+def _layer(step: Step, values: dict[str, Array], x: Node) -> Node:
+    name, weight, bias = step.label, values.get("weight", 1.0), values.get("bias", 0.0)
     match step.kind:
-        case "linear":
-            return layers.dense(x, weight, values.get("bias"), name)
         case "conv":
-            return _convolution(step, x)
+            return _convolution(step, values, x)
         case "batch_norm":
             mean, variance = values["running_mean"], values["running_var"]
             return layers.batch_norm(x, mean, variance, weight, bias, step.number("eps"), name)
@@ -282,41 +225,21 @@ def _layer(step: Step, x: Node) -> Node:
             return layers.layer_norm(x, weight, bias, step.number("eps"), step.kind == "layer_norm", name)
         case "prelu":
             return layers.activation(x, "leaky_relu", weight, name=name)
-        case "channels_first":
-            raise EdgeGruError("channels_first describes the input or the output. Put it first or last.")
-    return _function(step, x)
+    return layers.dense(x, weight, values.get("bias"), name)  # a Linear, or an embedding tied to the output
 
 
-def _function(step: Step, x: Node) -> Node:
-    kind, name = step.kind, step.label
-    if kind in SOFTMAXES:
-        if step.number("dim") not in ((-1, 1, 2) if x.clock == PER_SEQUENCE else (-1, 2)):
-            raise refusal(name, f"takes a softmax along axis {step.setting('dim')} and not over the features")
-        return Softmax((x,), kind == "log_softmax", name=name)
-    if kind == "gelu":
-        return layers.activation(x, kind, step.choice("approximate", ("none", "tanh")), name=name)
-    alpha, beta, *_ = *map(step.number, layers.ACTIVATION_SETTINGS.get(kind, ())), None, None
-    return layers.activation(x, kind, alpha, beta, name)
-
-
-def _convolution(step: Step, x: Node) -> Node:
-    tensors = step.part.tensors
-    outputs, group_width, kernel = tensors["weight"].shape
+def _convolution(step: Step, values: dict[str, Array], x: Node) -> Node:
+    outputs, group_width, kernel = values["weight"].shape
     if group_width * step.count("groups") != x.width:
         raise EdgeGruError(
             f"Layer '{step.label}' takes {group_width * step.count('groups')} channels but gets {x.width}. "
             f"Check the order of the layers, or give {step.label}(groups=...)."
         )
     limits.check_weights(f"Layer '{step.label}'", outputs * kernel * x.width)
-    dilation = step.count("dilation")
-    padding = str(step.setting("padding")).lower()
+    dilation, padding = step.count("dilation"), str(step.setting("padding")).lower()
     if padding not in ("same", "valid", "causal") and not padding.isdecimal():
         raise step.bad("padding", "a number of steps, same, valid or causal")
-    before, after = margins(
-        step.count("padding", 0) if padding.isdecimal() else padding, dilation * (kernel - 1) + 1
-    )
-    modes: tuple[Padding, ...] = get_args(Padding)
-    mode = modes[modes.index(step.choice("padding_mode", modes))]
-    window = Window((x,), kernel, step.count("stride"), dilation, before, after, mode, name=step.label)
-    bias = tensors["bias"].floats if "bias" in tensors else None
-    return layers.conv1d(window, tensors["weight"].floats, bias, step.label)
+    ends = margins(step.count("padding", 0) if padding.isdecimal() else padding, dilation * (kernel - 1) + 1)
+    mode = cast(Padding, step.choice("padding_mode", get_args(Padding)))
+    window = Window((x,), kernel, step.count("stride"), dilation, *ends, mode, name=step.label)
+    return layers.conv1d(window, values["weight"], values.get("bias"), step.label)

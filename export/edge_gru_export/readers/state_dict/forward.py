@@ -19,12 +19,14 @@ from edge_gru_export.readers.state_dict.candidates import (
     spell,
 )
 from edge_gru_export.readers.state_dict.chain import Builder, check_parts
+from edge_gru_export.readers.state_dict.layers_option import LayersParser, as_code
 from edge_gru_export.readers.state_dict.nearby import classes_near
 from edge_gru_export.readers.state_dict.outline import Outline
 from edge_gru_export.readers.state_dict.parts import Part
-from edge_gru_export.readers.state_dict.steps import Step, as_code, parse, plain
-from edge_gru_export.readers.state_dict.vocabulary import RECURRENT
+from edge_gru_export.readers.state_dict.statement import Statement
 from edge_gru_export.source import Layout, ReadOptions, Source
+from edge_gru_export.steps.language import Step, plain
+from edge_gru_export.steps.vocabulary import RECURRENT
 from edge_gru_export.undecided import Candidate, Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -46,22 +48,52 @@ class Forward:
         self.known_layout = options.layout or outline.recorded_layout
         self.layout: Layout = self.known_layout or "batch-first"
         self.builder = Builder(parts)
+        self.parser = LayersParser(parts, outline.children)
 
-    def given(self, text: str) -> Source:
-        steps = parse(text, list(self.builder.parts.values()), self.outline.children)
+    def read(self, stated: Statement) -> Source:
+        """--layers comes before what the file states."""
+        if text := self.options.layers:
+            if stated.skip and not any(step.kind == "add_input" for step in self.parser.parse(text)):
+                problem = f"{self.path} adds its input to its output (skip), and --layers does not."
+                raise Undecided(
+                    problem,
+                    [Way("As the file says", {"layers": stated.layers})],
+                    advice="To leave the skip out, end --layers with add_input(0).",
+                )
+            return self._given(text, self.layout)
+        if not stated.layers:
+            return self._unstated()
+        source = self._given(stated.layers, self.layout)
+        if stated.unknown:
+            problem = f"{self.path} has settings that edge-gru does not know: {keys.listed(stated.unknown)}."
+            raise Undecided(
+                problem, [Way("If they change nothing", {"layers": stated.layers, "layout": self.layout})]
+            )
+        if self.known_layout or not stated.is_layout_open:
+            return source
+        if not self.options.search:
+            return replace(source, layout_unstated=True)
+        both = [
+            Candidate({"layers": stated.layers, "layout": each}, self._given(stated.layers, each))
+            for each in get_args(Layout)
+        ]
+        raise Undecided(f"{self.path} records its steps, and not its layout.", candidates=both)
+
+    def _given(self, text: str, layout: Layout) -> Source:
+        steps = self.parser.parse(text)
         if not any(step.kind in (*RECURRENT, "unsupported") for step in steps):
             names = keys.listed([part.name for part in self.outline.of_kind(*RECURRENT)])
             raise EdgeGruError(f"--layers names no recurrent layer. Add the file's: {names}.")
-        source = self._source(steps, self.layout)
+        source = self._source(steps, layout)
         accounted = {part.name for part in self.builder.used(steps)} | self._unused(steps)
         if left := [part.name for part in self.outline.parts if part.tensors and part.name not in accounted]:
             raise EdgeGruError(
                 f"--layers leaves out {keys.listed(left)}, and every tensor in {self.path} must be used. "
                 f"Add each where it runs or, if forward() never reads it, add unused({left[0]})."
             )
-        return replace(source, notes=tuple(_cautions(steps)))
+        return replace(source, notes=tuple(_cautions(steps, self.builder)))
 
-    def unstated(self) -> Source:
+    def _unstated(self) -> Source:
         """Recurrent layers alone leave only the layout open. Anything more raises Undecided."""
         outline = self.outline
         self._refuse_all_but_a_chain()
@@ -84,7 +116,7 @@ class Forward:
         return Source(
             self.builder.graph(steps, layout),
             self.kind,
-            as_code(steps, layout),
+            as_code(steps, self.builder.parts, layout),
             sum(part.size for part in self.builder.used(steps)),
             layers=self.builder.text(steps),
         )
@@ -180,15 +212,15 @@ def _label(guess: Guess) -> str:
     return f"{readout}, through {guess.first.label}" if guess.first else readout
 
 
-def _cautions(steps: Sequence[Step]) -> Iterator[str]:
+def _cautions(steps: Sequence[Step], builder: Builder) -> Iterator[str]:
     """Defaults that the file cannot confirm, and a common slip."""
     for step, following in itertools.zip_longest(steps, steps[1:]):
-        name, unset = step.label, not step.part.shown
+        name, unset, part = step.label, not step.shown, builder.part(step)
         if step.kind == "rnn" and unset and "nonlinearity" not in step.given:
             yield f"'{name}' is taken to use tanh. For the other kind, write {name}(nonlinearity=relu)."
         if step.kind == "conv" and unset and "padding" not in step.given:
             yield f"'{name}' is taken to have no padding. If it has, write {name}(padding=1) or the like."
-        if step.part.guessed and step.kind != "linear":
+        if part.guessed and step.kind != "linear" and "kind" not in step.given:
             yield f"'{name}' is taken to be of kind {step.kind}, from the shapes of its tensors."
-        if step.part.is_bidirectional and following and following.kind == "last":
+        if part.is_bidirectional and following and following.kind == "last":
             yield "last is x[:, -1], where the reverse direction has seen one step. Did you mean h_n?"

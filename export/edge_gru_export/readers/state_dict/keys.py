@@ -9,12 +9,15 @@ _ROLE = r"(?:weight|bias|w|b)(?:_(?:ih|hh|hr)(?:_l\d{1,6})?(?:_reverse)?)?|runni
 # Files written by hand, such as .npz, join the names with an underscore: enc_w_ih, fc_b.
 _KEY = re.compile(rf"(?:(.*)\.|([^.]*?)_|)({_ROLE})(_g|_v|_orig|_mask)?")
 _WEIGHT_NORM = re.compile(r"parametrizations\.(\w+)\.original([01])$")
+_PARAMETRIZED = re.compile(r"(?:(.*?)\.|)(parametrizations\..*)")
 _BOOKKEEPING = ("num_batches_tracked", "n_averaged", "total_ops", "total_params")
 
 
 def split_key(key: str) -> tuple[str, str] | None:
     """("gru", "weight_ih_l0") from "gru.weight_ih_l0"; None for a tensor that is no usual layer's."""
     key = _WEIGHT_NORM.sub(lambda found: f"{found[1]}_{'gv'[int(found[2])]}", key)
+    if found := _PARAMETRIZED.fullmatch(key):
+        return found[1] or "", found[2]
     found = _KEY.fullmatch(key)
     if found is None:
         return None

@@ -10,10 +10,10 @@ from functools import cached_property
 
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.parts import Part
-from edge_gru_export.readers.state_dict.steps import Step, plain
-from edge_gru_export.readers.state_dict.vocabulary import RECURRENT, operation
 from edge_gru_export.readers.state_dict.weights import Child
 from edge_gru_export.source import Layout
+from edge_gru_export.steps.language import Step, plain
+from edge_gru_export.steps.vocabulary import RECURRENT, operation
 
 Block = tuple[Part, ...]  # layers whose order is known: one alone, or the members of a pickled Sequential
 
@@ -42,8 +42,8 @@ class Outline:
     @cached_property
     def hints(self) -> list[Step]:
         """Operations that the model has, though the file does not say where they run."""
-        if any(child.origin for child in self.children.values()):
-            return [Step(part) for block in self.blocks if not _has_weights(block) for part in block]
+        if self._is_pickled:
+            return [part.step() for block in self.blocks if not _has_weights(block) for part in block]
         layers = {part.name for part in self.parts}
         kinds = [operation(name.rpartition(".")[2]) for name in self.children if name not in layers]
         return [plain(kind) for kind in dict.fromkeys(kinds) if kind and kind != "identity"]
@@ -74,10 +74,14 @@ class Outline:
             for name, child in self.children.items()
             if name and not child.origin and name not in layers and ".parametrizations" not in f".{name}"
         )
-        return any(self.is_leaf(name) and not _IDLE_NAME.search(name) for name in weightless) or any(
-            part.kind not in ("gru", "lstm", "embedding", "identity") or part.guessed
-            for part in self.parts
-            if not (part.kind == "rnn" and part.shown)
+        return (
+            bool(self._own_sequentials)
+            or any(self.is_leaf(name) and not _IDLE_NAME.search(name) for name in weightless)
+            or any(
+                part.kind not in ("gru", "lstm", "embedding", "identity") or part.guessed or part.doubt
+                for part in self.parts
+                if not (part.kind == "rnn" and part.shown)
+            )
         )
 
     @cached_property
@@ -89,8 +93,22 @@ class Outline:
             return None
         return "batch-first" if shown else "time-first"
 
+    @cached_property
+    def _own_sequentials(self) -> list[str]:
+        """Modules of the user's own classes whose members are numbered."""
+        parents = (name.rpartition(".")[0] for name in self.children if name.rpartition(".")[2] == "0")
+        return [
+            name or self.children[name].origin
+            for name in parents
+            if self.children.get(name, Child()).is_custom
+        ]
+
     def is_leaf(self, name: str) -> bool:
         return name not in self._parents
+
+    @cached_property
+    def _is_pickled(self) -> bool:
+        return any(child.origin for child in self.children.values())
 
     @cached_property
     def _parents(self) -> set[str]:
@@ -107,6 +125,12 @@ class Outline:
     def _signs(self) -> Iterator[tuple[str, list[str], str]]:
         order = self.orders[0]
         flat = [part for block in order for part in block]
+        custom = [part.name for part in flat if part.doubt and self._is_pickled]
+        yield (
+            "layers of classes that are not PyTorch's",
+            custom + self._own_sequentials,
+            "what their forward() does",
+        )
         loose = [part.name for part in self.of_kind("tensor")]
         yield "tensors that belong to no layer", loose, "whether or how forward() reads them"
         convolutions = [part.name for part in flat if part.kind == "conv" and not part.shown]
@@ -117,7 +141,7 @@ class Outline:
                 pair = "Linear layers" if first.kind == second.kind == "linear" else "layers"
                 yield f"two {pair} in a row", [first.name, second.name], "what runs between them"
         yield "a gap in a Sequential", self._gaps(), "what runs there"
-        unplaced = [step.part.name for step in self.hints if step.part.name]
+        unplaced = [step.name for step in self.hints if step.name]
         yield "layers without weights", unplaced, "where they run"
         last = [part for part in flat if part.kind in RECURRENT][-1]
         if last.is_bidirectional and last is not flat[-1]:
@@ -135,7 +159,7 @@ class Outline:
         return name
 
     def _gaps(self) -> list[str]:
-        if any(child.origin for child in self.children.values()):
+        if self._is_pickled:
             return [part.name for part in self.of_kind("unknown") if self._sequential(part.name) != part.name]
         held: dict[str, set[int]] = {}
         for part in self.parts:

@@ -11,9 +11,10 @@ import numpy as np
 
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.state_dict import keys
-from edge_gru_export.readers.state_dict.vocabulary import RECURRENT, SETTINGS, Settings, Value, operation
 from edge_gru_export.readers.state_dict.weights import Child, Weights
 from edge_gru_export.readers.untrusted_files.tensors import FLOAT_TYPES, Tensor
+from edge_gru_export.steps.language import Step
+from edge_gru_export.steps.vocabulary import RECURRENT, SETTINGS, Settings, Value, operation
 
 _CELLS = {3: "gru", 4: "lstm", 1: "rnn"}  # by their number of gates
 _CLASSES = {
@@ -30,12 +31,14 @@ _CLASSES = {
 _EMBEDDING_NAME = re.compile(r"emb|wte|token|lookup", re.IGNORECASE)
 _HEAD_NAME = re.compile(r"fc|out|head|lin|class|dense|proj|decoder", re.IGNORECASE)
 _VECTOR_NAME = re.compile(r"norm|ln|rms|relu", re.IGNORECASE)
+_LAYER_NORM_NAME = re.compile(r"ln|layer", re.IGNORECASE)
+_SECOND_PARAMETRIZATION = re.compile(r"(.*)\.parametrizations\.\w+\.1")
 _OTHER_NORM_NAME = re.compile(r"(^|[._])(gn|bn)\d*$|group|instance|batch", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A layer of the file, or an operation, which has no name.
+    """A layer of the file.
 
     Besides the kinds in `vocabulary`, there are "tensor" for one that belongs to no layer, "unknown" for a
     module without weights that could do anything, and "unsupported".
@@ -50,6 +53,10 @@ class Part:
     suffixes: tuple[tuple[str, ...], ...] = ()  # of a recurrent layer's roles, by depth and direction
     problem: str = ""  # why it is unsupported; continues "Layer 'name' ..."
     guessed: bool = False  # its tensors would suit another kind too
+    doubt: str = ""  # why a step must state its kind; continues "Layer 'name' ..."
+
+    def step(self, **given: Value) -> Step:
+        return Step(str(given.get("kind", self.kind)), given, self.name, self.shown)
 
     @property
     def size(self) -> int:
@@ -71,10 +78,16 @@ def find_parts(weights: Weights) -> list[Part]:
             grouped[key] = {"weight": tensor}
         elif not keys.is_bookkeeping(key):
             loose.append(Part(key, "tensor", {"": tensor}))
-    parts = [
-        _layer(name, _restored(roles), weights.children.get(name, Child())) for name, roles in grouped.items()
-    ]
-    parts = _find_embeddings(parts)
+    # weight_norm is the first of a tensor's parametrizations, and a state dict shows any that follow it.
+    stacked = {
+        found[1][1:] for name in weights.children if (found := _SECOND_PARAMETRIZATION.fullmatch(f".{name}"))
+    }
+    parts = _find_embeddings(
+        [
+            _layer(name, roles if name in stacked else _restored(roles), weights.children.get(name, Child()))
+            for name, roles in grouped.items()
+        ]
+    )
     if weights.is_module:
         parents = {name.rpartition(".")[0] for name in weights.children if name}
         layers = {part.name: part for part in parts}
@@ -100,9 +113,11 @@ def as_kind(part: Part, kind: str) -> Part:
 def other_kinds(part: Part) -> tuple[str, ...]:
     """The kinds that a layer's tensors would suit."""
     rank = len(part.tensors["weight"].shape) if "weight" in part.tensors else 0
-    if set(part.tensors) == {"weight"}:
-        return {1: ("layer_norm", "rms_norm", "prelu"), 2: ("linear", "embedding")}.get(rank, ())
-    return ("layer_norm",) if (rank, set(part.tensors)) == (1, {"weight", "bias"}) else ()
+    if set(part.tensors) == {"weight"} and rank in (1, 2):
+        return ("layer_norm", "rms_norm", "prelu") if rank == 1 else ("linear", "embedding")
+    if (rank, set(part.tensors)) == (1, {"weight", "bias"}):
+        return ("layer_norm",)
+    return (part.kind,) if part.doubt else ()
 
 
 def _restored(roles: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -115,6 +130,7 @@ def _restored(roles: dict[str, Tensor]) -> dict[str, Tensor]:
             partner in roles
             and tensor.dtype in FLOAT_TYPES
             and _broadcasts(roles[partner].shape, tensor.shape)
+            and (suffix == "orig" or sum(size > 1 for size in roles[partner].shape) <= 1)
         ):
             restored[base] = _product(restored.pop(role), restored.pop(partner), normalise=suffix == "v")
     return restored
@@ -142,16 +158,17 @@ def _layer(name: str, roles: dict[str, Tensor], child: Child) -> Part:
     part = Part(name, "unsupported", roles)
     if any(0 in tensor.shape for tensor in roles.values()):
         return replace(part, problem="has an empty tensor")
-    if any(re.match(r"(weight|bias)_(ih|hh)", role) for role in roles):
-        # A class of the user's own may hold a cell's tensors and use them otherwise.
-        is_custom = bool(child.origin) and not child.torch_class
-        return replace(_with_settings(_recurrent(part), child), guessed=is_custom)
-    part = _plain(part)
-    if not child.torch_class or child.torch_class.endswith("Loss"):
+    if any(role.startswith("parametrizations.") or role.endswith(("_g", "_v", "_orig")) for role in roles):
+        return replace(part, problem=f"has an unknown parametrization ({keys.listed(sorted(roles), 4)})")
+    is_recurrent = any(re.match(r"(weight|bias)_(ih|hh)", role) for role in roles)
+    part = _with_settings(_recurrent(part), child) if is_recurrent else _plain(part)
+    if child.is_custom and part.kind not in ("tensor", "unsupported"):
+        return replace(part, doubt=f"is a {child.origin}, whose forward() the file does not record")
+    if is_recurrent or not child.torch_class or child.torch_class.endswith("Loss"):
         return part
     kind = _CLASSES.get(child.torch_class)
     if kind in other_kinds(part):
-        part = as_kind(part, kind)
+        part = replace(as_kind(part, kind), doubt="")
     if kind != part.kind or child.attributes.get("max_norm") is not None:
         return replace(part, kind="unsupported", problem=f"is a kind of {child.torch_class}")
     return _with_settings(part, child)
@@ -176,7 +193,9 @@ def _plain(part: Part) -> Part:
             return replace(part, kind="tensor")  # a loss's class weights, perhaps
         is_slope = "bias" not in roles and (shape == (1,) or "relu" in part.name.lower())
         kind = "prelu" if is_slope else "rms_norm" if "rms" in part.name.lower() else "layer_norm"
-        return replace(as_kind(part, kind), guessed=not is_slope)
+        is_either = kind == "layer_norm" and "bias" not in roles and not _LAYER_NORM_NAME.search(part.name)
+        doubt = "could be an RMSNorm, or a LayerNorm without a bias" * is_either
+        return replace(as_kind(part, kind), guessed=not is_slope, doubt=doubt)
     if len(shape) == 2:
         return replace(as_kind(part, "linear"), guessed="bias" not in roles)
     if len(shape) == 3:

@@ -18,6 +18,8 @@ from edge_gru_kernels.errors import EdgeGruError
 _DEEPEST = 32
 _LONGEST_KEY = 1000
 _WEIGHTS_ALONE = "Save the model's state dict alone."
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+_WEIGHT_HOOK = re.compile(r"torch\.nn\.utils\.(weight_norm\.WeightNorm|prune\.[A-Z]\w+)")
 _USUAL_PLACE = re.compile(r"(model|module|net|network|state|dict|sd|weights|params|[._ ])*", re.IGNORECASE)
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
 
@@ -33,6 +35,17 @@ class Child:
     def torch_class(self) -> str:
         """Empty for a user's class, whose forward() could do anything."""
         return self.origin.rpartition(".")[2] if self.origin.startswith("torch.nn.modules.") else ""
+
+    @property
+    def is_custom(self) -> bool:
+        return bool(self.origin) and not self.torch_class
+
+    @property
+    def has_hook(self) -> bool:
+        """Whether code beside its class runs with it. The hooks that only rebuild a weight do not count."""
+        hooks = [hook for key in _HOOKS for hook in items_of(self.attributes.get(key)).values()]
+        is_known = (isinstance(hook, Stub) and _WEIGHT_HOOK.fullmatch(hook.origin) for hook in hooks)
+        return "forward" in self.attributes or not all(is_known)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,5 +206,9 @@ def _unwrapped(weights: Weights) -> Weights:
     tensors = {keys.unwrapped(key): tensor for key, tensor in weights.tensors.items()}
     if len(tensors) < len(weights.tensors):
         return weights  # "module" is a name of the user's own here
-    children = {keys.unwrapped(f"{name}.").rstrip("."): child for name, child in weights.children.items()}
+    children: dict[str, Child] = {}
+    for wrapped, child in weights.children.items():
+        name = keys.unwrapped(f"{wrapped}.").rstrip(".")
+        if not children.get(name, Child()).has_hook:  # a wrapper gives way to its module, but not its hook
+            children[name] = child
     return replace(weights, tensors=tensors, children=children)

@@ -19,6 +19,10 @@ def open_archive(path: Path) -> zipfile.ZipFile:
     except EdgeGruError:
         archive.close()
         raise
+    # torch.save can be told to leave every checksum zero. zipfile checks only an entry that has one.
+    if not any(entry.CRC for entry in archive.infolist()):
+        for entry in archive.infolist():
+            del entry.CRC
     return archive
 
 

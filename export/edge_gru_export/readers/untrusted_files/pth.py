@@ -16,13 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.readers.untrusted_files.archives import read_entry
+from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of, unpickle
 from edge_gru_export.readers.untrusted_files.tensors import (
     ByteOrder,
     Tensor,
     already_integers,
     raw_type,
-    reading,
     widened,
 )
 from edge_gru_kernels.errors import EdgeGruError
@@ -67,7 +67,7 @@ def open_zip(path: Path, archive: zipfile.ZipFile) -> object:
     entries = archive.namelist()
     folder = min((name for name in entries if name.endswith("data.pkl")), key=len).removesuffix("data.pkl")
     entry = cache(lambda name: read_entry(archive, folder + name))
-    with reading(path):
+    with refusing_damage(path):
         order: ByteOrder = ">" if f"{folder}byteorder" in entries and entry("byteorder") == b"big" else "<"
 
         def storage(reference: object) -> object:
@@ -81,7 +81,7 @@ def open_zip(path: Path, archive: zipfile.ZipFile) -> object:
 
 def open_pickle(path: Path) -> object:
     """The old format of `torch.save`, or what `pickle.dump` wrote."""
-    with reading(path):
+    with refusing_damage(path):
         return _unpack(path, path.read_bytes())
 
 
@@ -102,7 +102,7 @@ def as_tensor(path: Path, value: object) -> Tensor | None:
         return None
     match args:
         case [storage, int(offset), list(shape), list(strides), *rest] if len(shape) == len(strides) <= 64:
-            with reading(path):
+            with refusing_damage(path):
                 if not all(
                     isinstance(number, int) and 0 <= number < 2**63 for number in (offset, *shape, *strides)
                 ):
@@ -150,7 +150,7 @@ def _unpack(path: Path, data: bytes) -> object:
         start = file.tell() + 8
         stop = start + int.from_bytes(file.read(8), "little") * raw_type(types[key]).itemsize
         if stop > len(data):
-            raise EOFError
+            raise EOFError("it ends early")
         contents[key] = memoryview(data)[start:stop]
         file.seek(stop)
     return root
@@ -190,7 +190,7 @@ def _storage_type(kind: Stub) -> str:
 def _view(
     path: Path, storage: _Storage, dtype: str, offset: int, shape: list[int], strides: list[int]
 ) -> NDArray[Any]:
-    with reading(path):
+    with refusing_damage(path):
         flat = np.frombuffer(storage.load(), raw_type(dtype, storage.order))[offset:]
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         if 0 not in shape and (last >= len(flat) or math.prod(shape) > max(len(flat), _SMALL_TENSOR)):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import io
+import json
 import math
 import re
-import tokenize
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,7 +19,8 @@ from numpy.typing import NDArray
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.untrusted_files.archives import read_entry
 from edge_gru_export.readers.untrusted_files.bfloat16 import from_bfloat16
-from edge_gru_export.readers.untrusted_files.damage import damaged
+from edge_gru_export.readers.untrusted_files.damage import damaged, refusing_damage
+from edge_gru_export.readers.untrusted_files.pickles import Stub
 from edge_gru_kernels.errors import EdgeGruError
 
 ByteOrder = Literal["<", ">"]
@@ -79,32 +78,13 @@ def widened(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
     return from_bfloat16(raw) if dtype == "bfloat16" else raw
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns whatever a malformed file makes a parser raise into one refusal."""
-    try:
-        yield
-    except (
-        ValueError,
-        LookupError,
-        EOFError,
-        OverflowError,
-        OSError,
-        RuntimeError,
-        SyntaxError,
-        tokenize.TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise damaged(path, str(error)[:100] or "it ends early") from error
-
-
-def read_safetensors(path: Path) -> dict[str, Tensor]:
+def open_safetensors(path: Path) -> Stub:
     """The format keeps no order, so the tensors come sorted by name."""
     import safetensors
 
+    data = path.read_bytes()
     try:
-        entries = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
+        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise damaged(path, error) from error
 
@@ -116,19 +96,21 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
             shape, dtype, lambda: widened(np.frombuffer(entry["data"], raw_type(dtype)), dtype).reshape(shape)
         )
 
-    return {name: tensor(entries[name]) for name in sorted(entries, key=natural_order)}
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    tensors = {name: tensor(entries[name]) for name in sorted(entries, key=natural_order)}
+    return _as_checkpoint(tensors, header.get("__metadata__") or {})
 
 
-def read_npz(path: Path, archive: zipfile.ZipFile) -> dict[str, Tensor]:
-    """Arrays of text or of pickled objects are passed over, unread."""
+def open_npz(path: Path, archive: zipfile.ZipFile) -> Stub:
+    """Arrays of pickled objects are passed over, unread."""
 
     def load(entry: str) -> NDArray[Any]:
-        with reading(path):
+        with refusing_damage(path):
             return np.lib.format.read_array(io.BytesIO(read_entry(archive, entry)), allow_pickle=False)
 
-    tensors = {}
+    tensors, metadata = {}, {}
     for entry in archive.infolist():
-        with reading(path), archive.open(entry) as file:
+        with refusing_damage(path), archive.open(entry) as file:
             version = np.lib.format.read_magic(file)
             header = (
                 np.lib.format.read_array_header_1_0
@@ -136,14 +118,19 @@ def read_npz(path: Path, archive: zipfile.ZipFile) -> dict[str, Tensor]:
                 else np.lib.format.read_array_header_2_0
             )
             shape, _, dtype = header(file)
-            if dtype.kind not in "biufc":
-                continue
-            if not 0 <= math.prod(shape) * dtype.itemsize <= entry.file_size:
+            if not dtype.hasobject and not 0 <= math.prod(shape) * dtype.itemsize <= entry.file_size:
                 raise ValueError(f"{entry.filename} claims more values than it holds")
-        tensors[entry.filename.removesuffix(".npy")] = Tensor(
-            shape, dtype.name, partial(load, entry.filename)
-        )
-    return tensors
+        name = entry.filename.removesuffix(".npy")
+        if dtype.kind in "biufc":
+            tensors[name] = Tensor(shape, dtype.name, partial(load, entry.filename))
+        else:
+            metadata[name] = str(load(entry.filename)) if (dtype.kind, shape) == ("U", ()) else None
+    return _as_checkpoint(tensors, metadata)
+
+
+def _as_checkpoint(tensors: dict[str, Tensor], metadata: dict[str, Any]) -> Stub:
+    """As a pickled state dict is, with the metadata as its attributes."""
+    return Stub("builtins.dict", state=Stub("builtins.dict", items=metadata), items=tensors)
 
 
 def natural_order(name: str) -> str:

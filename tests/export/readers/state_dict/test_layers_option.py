@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import edge_gru
 from edge_gru_export.graph.nodes import Gru
 from saved_networks import Bag, assert_computes, gru, read_file, refusal, run, sequences, simple, token_ids
 
@@ -157,7 +158,7 @@ def test_a_causal_convolution_on_a_channels_first_input(save):
         (nn.BatchNorm1d(6), "norm"),
         (nn.BatchNorm1d(6, eps=0.1, affine=False), "norm(eps=0.1)"),
         (nn.LayerNorm(6, eps=0.1), "norm(0.1)"),
-        (nn.LayerNorm(6, bias=False), "norm"),
+        (nn.LayerNorm(6, bias=False), "norm(kind=layer_norm)"),
         (nn.RMSNorm(6), "norm(kind=rms_norm)"),
         (nn.PReLU(), "norm"),
         (nn.PReLU(6), "norm(kind=prelu)"),
@@ -167,6 +168,14 @@ def test_norms_and_prelu_match_pytorch(save, layer, word):
     net = Bag(gru=gru(), norm=layer)
     source = read_file(save(net.state_dict()), layers=f"gru,last,{word}")
     assert_computes(source, lambda x: net.norm(net.gru(x)[0][:, -1]))
+
+
+def test_a_norm_without_a_bias_could_be_either_kind(save):
+    net = Bag(gru=gru(), norm=nn.RMSNorm(6))
+    path, x = save(net.state_dict()), sequences()
+    assert "norm(kind=rms_norm)" in refusal(path, layers="gru,norm")
+    model = edge_gru.export(path, data={"x": x, "expected": net.norm(net.gru(x)[0])})
+    assert model.record["read"]["layers"] == "gru,norm(kind=rms_norm)"
 
 
 def test_a_group_norm_is_not_taken_for_a_layer_norm(save):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from saved_networks import (
     Bag,
@@ -12,6 +13,7 @@ from saved_networks import (
     read_file,
     refusal,
     sequences,
+    simple,
     suggested_layers,
 )
 
@@ -21,8 +23,23 @@ class TakeLast(nn.Module):
         return result[0][:, -1]
 
 
-class OwnCell(nn.GRUCell):
-    pass
+class OwnGru(nn.GRU):
+    def forward(self, x):
+        return super().forward(3 * x)
+
+
+class OwnLinear(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+class OwnSequential(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def triple(module, inputs, output=None):
+    return 3 * inputs[0]
 
 
 @pytest.mark.parametrize("old_format", [False, True])
@@ -91,8 +108,54 @@ def test_a_module_of_the_users_own_in_a_sequential_is_a_gap(save):
     assert "does not record what '1' does" in refusal(path, layers="0,1,2")
 
 
-def test_a_cell_of_the_users_own_class_is_not_taken_for_a_plain_one(save):
-    assert "forward" in refusal(save(Bag(cell=OwnCell(4, 6))))
+@pytest.mark.parametrize("layer", [OwnGru(4, 6), OwnSequential(gru())])
+def test_a_subclass_is_not_taken_for_pytorchs_own_layer(save, layer):
+    assert "what their forward() does" in refusal(save(layer))
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [{"gru": OwnGru(4, 6)}, {"fc": OwnLinear(6, 6)}, {"fc": OwnSequential(nn.Linear(6, 6))}],
+)
+def test_naming_a_subclass_does_not_say_what_it_does(save, layers):
+    message = refusal(save(Bag(**{"gru": gru(), "fc": nn.Linear(6, 6), **layers})), layers="gru,fc")
+    assert f"is a {type(*layers.values()).__module__}.Own" in message and "--model" in message
+
+
+def test_the_user_can_say_what_a_subclass_does(save):
+    net = Bag(gru=OwnGru(4, 6, batch_first=True), fc=OwnLinear(6, 3))
+    source = read_file(save(net), layers="multiply(3),gru(kind=gru),fc(kind=linear),relu")
+    assert_computes(source, lambda x: net.fc(net.gru(x)[0]))
+
+
+@pytest.mark.parametrize("options", [{}, {"layers": "gru,head"}, {"model": "train.py:Net"}])
+@pytest.mark.parametrize("register", ["register_forward_pre_hook", "register_forward_hook"])
+@pytest.mark.parametrize("place", ["", "module", "module.gru", "module.head", "module.head.1"])
+def test_a_hook_anywhere_stops_the_export(save, place, register, options):
+    net = nn.DataParallel(Bag(gru=gru(), head=nn.Sequential(nn.Linear(6, 3), nn.Dropout())))
+    getattr(net.get_submodule(place), register)(triple)
+    assert "has a forward hook" in refusal(save(net), **options)
+
+
+def test_a_forward_that_was_replaced_on_one_layer_stops_the_export(save):
+    layer = gru()
+    layer.forward = triple
+    assert "replaced forward()" in refusal(save(layer))
+
+
+def test_a_hook_outside_the_chosen_layer_does_not(save):
+    net = simple()[0]
+    net.fc.register_forward_hook(triple)
+    assert_computes(read_file(save(net), only="gru"), lambda x: net.gru(x)[0])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_hooks_of_weight_norm_and_pruning_are_followed(save):
+    net, forward = simple()
+    nn.utils.weight_norm(net.fc)
+    for _ in range(2):
+        prune.l1_unstructured(net.fc, "bias", 1)
+    assert_computes(read_file(save(net), layers="gru,fc"), forward)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import parametrizations, parametrize, prune
 
 from saved_networks import Bag, assert_computes, gru, read_every_step, read_file, refusal, simple
 
@@ -228,3 +228,50 @@ def test_a_negated_view_keeps_its_sign(save):
 def test_weights_that_are_not_dense_tensors_are_named_as_that(save, change, kind):
     weights = {key: getattr(value, change)() for key, value in simple()[0].state_dict().items()}
     assert kind in refusal(save(weights)).partition("is stored as")[2]
+
+
+class Halves(nn.Module):
+    def forward(self, first, second):
+        return first + second
+
+    def right_inverse(self, weight):
+        return weight / 2, weight / 2
+
+
+PARAMETRIZED = {
+    "bias": lambda fc: parametrize.register_parametrization(fc, "bias", nn.Tanh()),
+    "two tensors": lambda fc: parametrize.register_parametrization(fc, "weight", Halves()),
+    "after weight_norm": lambda fc: parametrize.register_parametrization(
+        parametrizations.weight_norm(fc), "weight", nn.Tanh()
+    ),
+    "orthogonal": parametrizations.orthogonal,
+    "spectral": parametrizations.spectral_norm,
+    "spectral, by a hook": nn.utils.spectral_norm,
+}
+
+
+@pytest.mark.parametrize("layers", [None, "gru,fc"])
+@pytest.mark.parametrize("case", PARAMETRIZED)
+def test_an_unknown_parametrization_is_refused(save, case, layers):
+    net = simple()[0]
+    PARAMETRIZED[case](net.fc)
+    assert "'fc' has an unknown parametrization" in refusal(save(net.state_dict()), layers=layers)
+
+
+def test_a_checkpoint_needs_no_checksums(save):
+    net, forward = simple()
+    torch.serialization.set_crc32_options(False)
+    try:
+        path = save(net.state_dict())
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert not any(entry.CRC for entry in zipfile.ZipFile(path).infolist())
+    assert_computes(read_file(path, layers="gru,fc"), forward)
+
+
+@pytest.mark.parametrize("gain", [1, 2.2])
+@pytest.mark.parametrize(("cell", "cast"), [(nn.GRU, ""), (nn.GRU, "rnn."), (nn.LSTM, "")])
+def test_weights_that_a_cast_has_wiped_out_are_refused(save, cell, cast, gain):
+    weights = Bag(rnn=cell(4, 6), fc=nn.Linear(6, 3)).state_dict()
+    weights |= {key: (gain * w).to(torch.int8).float() for key, w in weights.items() if key.startswith(cast)}
+    assert "mostly zero" in refusal(save(weights), layers="rnn,fc")

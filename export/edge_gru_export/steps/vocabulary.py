@@ -1,4 +1,4 @@
-"""The kinds of step that --layers knows, and their settings, which have PyTorch's names and defaults."""
+"""The kinds of step that can be named, and their settings, which have PyTorch's names and defaults."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ OPERATIONS = (
     *SOFTMAXES,
     *POOLS,
     *ARITHMETIC,
-    *("flatten", "sum_directions", "channels_first", "unused", "identity"),
+    *("flatten", "sum_directions", "add_input", "channels_first", "unused", "identity"),
 )
 
 # In the order in which they may be given without their names.
@@ -41,6 +41,7 @@ SETTINGS: dict[str, Settings] = {
     "max_pool": {"kernel_size": 0, "stride": 0, "padding": 0, "dilation": 1, "ceil_mode": False},
     "avg_pool": {"kernel_size": 0, "stride": 0, "padding": 0, "ceil_mode": False, "count_include_pad": True},
     "flatten": {"steps": 0},
+    "add_input": {"features": "all"},
     "unused": {"name": ""},
     **{kind: {"by": ""} for kind in ARITHMETIC},
 }
