@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,96 +14,44 @@ import torch
 from torch import nn
 
 from edge_gru_export import limits
-from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.readers.pytorch import read_module
 from edge_gru_export.readers.pytorch.copies import kept_tensors
-from edge_gru_export.readers.pytorch.from_source_file import Built, build_module
+from edge_gru_export.readers.pytorch.from_source_file import read_with_script
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
+from edge_gru_export.readers.pytorch.from_source_file.reading import Checkpoint, DoesNotFit
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.weights import Weights, merged
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.readers.untrusted_files.tensors import Tensor, require_floats, require_readable
 from edge_gru_export.source import ReadOptions, Source
-from edge_gru_export.undecided import Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
 _HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
 
 
-class _DoesNotFit(EdgeGruError):
-    pass
-
-
 def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:
-    """The forward pass counts as assumed if another value of a script's option would have given another."""
     limits.check_weights(path, max(tensor.size for part in sets for tensor in part.tensors.values()))
-    saved = _saved_settings(root)
-    source, built = _read(path, sets, options, saved)
-
-    def matters(key: str, default: Any, others: Sequence[Any]) -> bool:
-        # A word may name anything, as in getattr(nn, word), so failing to find another proves nothing.
-        is_open = isinstance(default, str)
-        for value in others:
-            try:
-                other, _ = _read(path, sets, options, saved | {key: value})
-            except EdgeGruError as error:
-                is_open &= not isinstance(error, _DoesNotFit)
-                continue
-            if not _is_same(source.graph, other.graph):
-                return True
-            is_open = False
-        return is_open
-
-    assumed = {
-        key: default
-        for key, default, others in (() if options.search else built.open_options)
-        if matters(key, default, others)
-    }
-    if assumed:
-        given = options.model_args if isinstance(options.model_args, Mapping) else {}
-        raise Undecided(
-            f"{path} does not record the values of {keys.listed(assumed)} that it was trained with.",
-            [Way("With the script's defaults", {"model_args": {**given, **assumed}})],
-            advice="If they were others, give those.",
-        )
-    return source
-
-
-def _wiring(graph: Graph) -> object:
-    places = {node: place for place, node in enumerate(graph.nodes)}
-    ends = [(places[end.node], end.axes) for end in graph.inputs + graph.outputs]
-    return ends, [[places[source] for source in node.sources] for node in graph.nodes]
-
-
-def _is_same(first: Graph, second: Graph) -> bool:
-    return _wiring(first) == _wiring(second) and all(
-        type(one) is type(other)
-        and all(
-            np.array_equal(value, getattr(other, field.name))
-            for field in fields(one)
-            if field.name != "serial"
-            and isinstance(value := getattr(one, field.name), np.ndarray | int | float | str)
-        )
-        for one, other in zip(first.nodes, second.nodes, strict=True)
+    shapes = {key: tensor.shape for key, tensor in merged(sets).tensors.items()}
+    checkpoint = Checkpoint(
+        _saved_settings(root), shapes, partial(_shapes, path, sets), partial(_read_into, path, sets, options)
     )
+    return read_with_script(checkpoint, options)
 
 
-def _read(
-    path: Path, sets: Sequence[Weights], options: ReadOptions, saved: Mapping[str, Any]
-) -> tuple[Source, Built]:
-    stored = {key: tensor.shape for key, tensor in merged(sets).tensors.items()}
-    with build_module(options, saved, partial(_shapes, path, sets), stored) as built:
-        weights = _set_for(path, sets, built.module)
-        _load(path, built.module, weights.tensors, str(options.model))
-        lost = _spoil_unsaved(built.module, built.twin)
-        source = read_module(built.module.eval(), options)
+def _read_into(
+    path: Path, sets: Sequence[Weights], options: ReadOptions, module: nn.Module, twin: nn.Module
+) -> Source:
+    weights = _set_for(path, sets, module)
+    _load(path, module, weights.tensors, str(options.model))
+    lost = _spoil_unsaved(module, twin)
+    source = read_module(module.eval(), options)
     arrays = [a for node in source.graph.nodes for a in vars(node).values() if isinstance(a, np.ndarray)]
     if lost and any(np.isnan(array).any() for array in arrays):
         raise EdgeGruError(
             f"{options.model} draws {keys.listed(lost)} at random, and {path} does not hold what it was "
             "trained with. Export the live module, or save it with register_buffer()."
         )
-    return replace(source, notes=(*weights.notes, built.note, *source.notes)), built
+    return replace(source, notes=(*weights.notes, *source.notes))
 
 
 def _saved_settings(root: object) -> dict[str, Any]:
@@ -193,7 +141,7 @@ def _load(path: Path, module: nn.Module, tensors: dict[str, Tensor], class_name:
         problems += [f"the file lacks {keys.listed(missing, 6)}"] * bool(missing)
         problems += [f"the class has no place for {keys.listed(extra, 6)}"] * bool(extra)
     if problems:
-        raise _DoesNotFit(
+        raise DoesNotFit(
             f"{path} does not fit {class_name}: {'; '.join(problems[:3])}. Check that this is the class that "
             "was trained, and give the same sizes with --model-args."
         )

@@ -41,10 +41,10 @@ class Fitter:
         """`shapes_of` gives a module's shapes, and those of the checkpoint's tensors for it."""
         self._settings, self._shapes_of = settings, shapes_of
 
-    def fit(self, stored: Shapes) -> Values:
+    def fit(self, stored: Shapes) -> Values | None:
         """The script's values where they fit. Others only where nothing else would give the same shapes.
 
-        `stored` has the shapes of all the checkpoint's tensors.
+        `stored` has the shapes of all the checkpoint's tensors. None if no guess builds a module.
         """
         for library in (np, torch):
             self._settings.use_blanks(stored, partial(library.full, fill_value=np.nan, dtype=library.float32))
@@ -52,7 +52,7 @@ class Fitter:
             if current := self._shapes(values):
                 break
         if current is None:
-            return dict(self._settings.values)
+            return None
         for _ in range(MAX_ROUNDS):
             best, least = None, _misfit(*current)
             for trial in self._steps(values, *current) if least else ():

@@ -1,26 +1,30 @@
-"""A call that builds a module, kept so that it can be made with other sizes."""
+"""A module that a script builds: the call and what it then does to the result, to redo with other sizes."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
+import torch
+from torch import nn
+
+from edge_gru_export.readers.pytorch.from_source_file.memory import ABSENT, Place, described, is_mutable
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
-from edge_gru_export.readers.pytorch.nested import mapped
+from edge_gru_export.readers.pytorch.nested import leaves, mapped
 
-KEEPS_MODULE = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")
-_TENSORS = ("weight", "bias", "data", "grad", "requires_grad", "running_")  # the checkpoint settles these
-
-
-@dataclass(frozen=True)
-class _Item:
-    key: object
+Step = tuple[Any, bool]  # a key, and whether it is an item's or an attribute's
+Route = tuple[Step, ...]  # from a module to one of its members
+ANY_LAYER: Step = (..., True)
 
 
-Route = tuple[str | _Item, ...]  # from a module to one of its members, by attributes and items
+class MayBeChanged(Unknown):
+    """Stands among a recipe's changes for a member that was given to code that does not run."""
+
+    def __init__(self, line: str, keeps_data: bool) -> None:
+        super().__init__(line=line)
+        self._keeps_data = keeps_data  # that code is known to leave arrays and lists alone
 
 
 @dataclass(eq=False)
@@ -28,109 +32,106 @@ class Recipe:
     maker: Callable[..., Any]
     arguments: dict[str, Any]  # by name, defaults included; any that the maker takes as **kwargs too
     extra: tuple[Any, ...] = ()  # what it takes as *args
-    changes: dict[Route, Any] = field(default_factory=dict)  # made by the script afterwards
+    line: str = ""
+    time: int = 0  # the length of the memory's log at the call
+    changes: dict[Route, Any] = field(default_factory=dict)
+    is_saved: bool = False
 
-    def build(self) -> Any:
-        arguments, extra, changes = mapped(_built, (self.arguments, self.extra, self.changes))
-        leading = [
-            arguments.pop(parameter.name)
-            for parameter in inspect.signature(self.maker).parameters.values()
-            if parameter.kind < parameter.VAR_POSITIONAL
-        ]
+    def parts(self) -> Iterator[Recipe]:
+        """This one, and those of the modules that go into it."""
+        yield self
+        for value in leaves((self.arguments, self.extra, self.changes)):
+            if (part := recipe_of(value)) and part is not self:
+                yield from part.parts()
+
+    def build(self, settle: Callable[[str, Any], Any]) -> Any:
+        """`settle` is given each change's name and value, and gives the value to use, or ABSENT."""
+
+        def built(value: Any) -> Any:
+            return part.build(settle) if (part := recipe_of(value)) else value
+
+        arguments, extra = mapped(built, (self.arguments, self.extra))
+        parameters = inspect.signature(self.maker).parameters.values()
+        leading = [arguments.pop(each.name) for each in parameters if each.kind < each.VAR_POSITIONAL]
         module = self.maker(*leading, *extra, **arguments)
-        for (*route, last), value in changes.items():
-            owner = reduce(_member, route, module)
-            if isinstance(last, _Item):
-                owner[last.key] = value
-            else:
-                setattr(owner, last, value)
+        if not isinstance(module, nn.Module):
+            return module
+        for route, value in self.changes.items():
+            if isinstance(value, Member) and value._recipes == (self,):  # such as a layer that is shared
+                value = next((place.get() for place, _ in _places(module, value._route)), value)
+            for place, name in list(_places(module, route)):
+                _change(module, place, name, mapped(built, value), settle)
         return module
 
 
-class Pending:
-    """What a script holds in place of a module that it would have built."""
+class Member(Unknown):
+    """What a script holds in place of a module that it would have built, or of a member of one."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        vars(self)["recipe"] = recipe
+    def __init__(self, recipes: Sequence[Recipe], route: Route = (), line: str = "") -> None:
+        super().__init__(line=line)
+        self._recipes, self._route = tuple(recipes), route
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self if name in KEEPS_MODULE else _Part(self.recipe, (name,))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self.recipe.changes[(name,)] = value
+    def __repr__(self) -> str:
+        recipe = recipe_of(self)
+        return described([recipe.maker, recipe.arguments, recipe.extra, recipe.changes]) if recipe else "?"
 
 
-class _Part(Unknown):
-    """A member of a Pending, which the script may change, as in `model.head[1].pool = "mean"`."""
-
-    def __init__(self, recipe: Recipe, route: Route) -> None:
-        super().__init__()
-        self._recipe, self._route = recipe, route
-
-    def __getattr__(self, key: str) -> Any:
-        is_part = not key.startswith(("_", *_TENSORS))
-        return _Part(self._recipe, (*self._route, key)) if is_part else super().__getattr__(key)
-
-    def __getitem__(self, key: object) -> Any:
-        is_part = isinstance(key, int | str)
-        return _Part(self._recipe, (*self._route, _Item(key))) if is_part else super().__getitem__(key)
-
-    def __setattr__(self, key: str, value: Any) -> None:
-        if key.startswith("_"):
-            super().__setattr__(key, value)
-        elif not key.startswith(_TENSORS):
-            self._change(key, value)
-
-    def __setitem__(self, key: object, value: Any) -> None:
-        if isinstance(key, int | str):
-            self._change(_Item(key), value)
-
-    def _change(self, step: str | _Item, value: Any) -> None:
-        if isinstance(value, Unknown):  # such as a shared layer, whose weights the checkpoint has twice
-            self._recipe.changes.pop((*self._route, step), None)
-        else:
-            self._recipe.changes[(*self._route, step)] = value
+def recipe_of(value: object) -> Recipe | None:
+    return value._recipes[0] if isinstance(value, Member) and not value._route else None
 
 
-def recipe_for(maker: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
-    signature = inspect.signature(maker)
-    bound = signature.bind_partial(*args, **kwargs)
-    bound.apply_defaults()
-    recipe = Recipe(maker, {})
+def _places(module: nn.Module, route: Route) -> Iterator[tuple[Place, str]]:
+    """Where a route ends, or meets a tensor, each with the name of the nearest attribute."""
+    places = [(Place([module], 0), "")]
+    for step in route:
+        further = []
+        for place, name in places:
+            value = place.get()
+            if step == ANY_LAYER and isinstance(value, nn.Module):
+                further += [(Place([layer], 0), name) for layer in value.modules()]
+            elif step == ANY_LAYER or isinstance(value, torch.Tensor):
+                further.append((place, name))
+            elif value is not ABSENT and (step[1] or ANY_LAYER not in route or hasattr(value, step[0])):
+                further.append((Place(value, *step), step[0] if isinstance(step[0], str) else name))
+        places = further
+    yield from places
+
+
+def _change(
+    module: nn.Module, place: Place, name: str, value: Any, settle: Callable[[str, Any], Any]
+) -> None:
+    old = place.get()
+    is_tensor, is_layer = isinstance(old, torch.Tensor), isinstance(old, nn.Module)
+    if is_tensor and value is not None and any(old is t for t in module.state_dict(keep_vars=True).values()):
+        return  # the checkpoint settles it
+    is_exposed = is_mutable(old) and not callable(old)
+    if isinstance(value, MayBeChanged) and not is_layer and (value._keeps_data or not is_exposed):
+        return
+    if isinstance(value, Member) and isinstance(old, nn.Embedding | nn.Linear):
+        return  # shared with another module, so the checkpoint has its weights twice
+    if isinstance(value, Unknown) and (is_layer or (callable(old) and not isinstance(old, Unknown))):
+        name = ""  # no value could stand for it
+    if (value := settle(name, value)) is not ABSENT:
+        place.put(torch.tensor(value).to(old) if is_tensor and isinstance(value, list) else value)
+
+
+def bound(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    default: Callable[[str, Any], Any] | None = None,
+) -> Recipe:
+    """`default` stands between a parameter and its default, where not all of the call is known."""
+    signature = inspect.signature(function)
+    given = signature.bind_partial(*args, **kwargs).arguments
+    recipe = Recipe(function, {})
     for name, parameter in signature.parameters.items():
-        value = bound.arguments.get(name, Unknown())
         if parameter.kind is parameter.VAR_POSITIONAL:
-            recipe.extra = value
+            recipe.extra = given.get(name, ())
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            recipe.arguments |= given.get(name, {})
+        elif name in given or parameter.default is parameter.empty:
+            recipe.arguments[name] = given.get(name, Unknown())
         else:
-            recipe.arguments |= value if parameter.kind is parameter.VAR_KEYWORD else {name: value}
+            recipe.arguments[name] = default(name, parameter.default) if default else parameter.default
     return recipe
-
-
-def common(recipes: Sequence[Recipe]) -> Recipe:
-    """Where a script builds the class in several ways, the checkpoint has to tell which is meant."""
-    last = recipes[-1]
-    for name in last.arguments:
-        values = {described(value): value for r in recipes for value in [r.arguments.get(name, Unknown())]}
-        if len(values) > 1:
-            known = tuple(value for value in values.values() if not isinstance(value, Unknown))
-            last.arguments[name] = Unknown(choices=known)
-    return last
-
-
-def described(value: Any) -> str:
-    if isinstance(value, Pending):
-        recipe = value.recipe
-        return repr(
-            (recipe.maker.__name__, mapped(described, (recipe.arguments, recipe.extra, recipe.changes)))
-        )
-    return repr(getattr(value, "__dict__", value) if " object at " in repr(value) else value)
-
-
-def _built(value: Any) -> Any:
-    return value.recipe.build() if isinstance(value, Pending) else value
-
-
-def _member(owner: Any, step: str | _Item) -> Any:
-    return owner[step.key] if isinstance(step, _Item) else getattr(owner, step)

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-import argparse
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
-from edge_gru_export.readers.pytorch.from_source_file.recipe import Pending, Recipe
-from edge_gru_export.readers.pytorch.from_source_file.skimming import Skimmer
-from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown, guess
+from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
+from edge_gru_export.readers.pytorch.from_source_file.memory import (
+    ABSENT,
+    WHOLE,
+    Place,
+    address,
+    described,
+    is_own,
+    is_variables,
+    members,
+    one_of,
+)
+from edge_gru_export.readers.pytorch.from_source_file.recipe import ANY_LAYER, Recipe, recipe_of
+from edge_gru_export.readers.pytorch.from_source_file.script import Script
+from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown, guess
 
 _PLAIN = (int, float, str, type(None), type, Unknown)
+_MAX_LIST = 16  # the items of a longer one are data
 # What inference does not depend on, by name.
 _IDLE = {
     r"dropout|drop_?(p|prob|rate)$": 0.1,
@@ -36,31 +47,37 @@ _FIRST_SIZE = 24  # has many divisors
 
 @dataclass(frozen=True)
 class Slot:
-    path: str  # such as config.hidden_size
+    place: Place
     value: Any  # as the script has it
-    write: Callable[[Any], None]
 
 
 class Settings:
     """Builds the module with other values. Those that are in neither `fixed` nor `values` are unknown."""
 
-    def __init__(self, recipe: Recipe, skimmer: Skimmer) -> None:
-        self._recipe, self._skimmer = recipe, skimmer
+    def __init__(self, recipe: Recipe, script: Script) -> None:
+        self._recipe, self._script = recipe, script
         self._seen: set[int] = set()
-        self.slots: dict[str, Slot] = {}
+        # The constructor and forward() read a value at different times, so it has to hold from then on.
+        self._writes = script.memory.writes_since(min(part.time for part in recipe.parts()))
+        self._states, learned = syntax.states_and_learned(script.definitions)
+        self.slots: dict[str, Slot] = {}  # by path, such as config.hidden_size
         found = [*self._recipe_slots(recipe, "")]
-        for module in skimmer.modules.values():
-            found += self._members(module, "")
-        for slot in found:  # an argument and a global may share a name
-            path = next(p for p in (slot.path + "'" * n for n in range(len(found))) if p not in self.slots)
+        found += (slot for module in script.modules.values() for slot in self._members(module, ""))
+        for path, slot in found:
+            while path in self.slots:  # an argument and a global may share a name
+                path += "'"
             self.slots[path] = slot
         self.values = {path: s.value for path, s in self.slots.items() if not isinstance(s.value, Unknown)}
         self.fixed: dict[str, Any] = {}  # by name: the user's word
-        self.saved: Mapping[str, Any] = {}  # by name: what the checkpoint records
+        self.saved: Mapping[str, Any] = {}  # by name: for values that the script does not tell
+        recipe.changes |= {(ANY_LAYER, (name, False)): Unknown() for name in sorted(learned)}
         self.idle: dict[str, Any] = dict(_IDLE)
-        if not any(
-            re.search(_PADDING_ID, word.lower()) for word in syntax.run_time_words(skimmer.definitions)
-        ):
+        run = [
+            each
+            for each in syntax.methods(filter(syntax.is_network, script.definitions))
+            if each.name != "__init__"
+        ]
+        if not any(re.search(_PADDING_ID, word.lower()) for each in run for word in syntax.words(each)):
             self.idle[_PADDING_ID] = 0  # it only keeps a row of an embedding from being trained
 
     def use_blanks(
@@ -80,62 +97,98 @@ class Settings:
         """When guessing, each unknown that is met is added to `values`."""
         find = partial(self._find, values, guessing)
         for path, slot in self.slots.items():
-            slot.write(find(path))
-        return self._recipe.build()
+            slot.place.put(find(path))
+        return self._recipe.build(partial(self._settle, guessing))
 
-    def choices(self, path: str) -> tuple[Any, ...]:
+    def doubt(self, path: str, choices: Iterable[Any]) -> None:
+        del self.values[path]
+        self.saved = {name: value for name, value in self.saved.items() if name != name_of(path)}
+        self.slots[path] = Slot(self.slots[path].place, Unknown(choices=choices))
+
+    def choices(self, path: str) -> list[Any]:
         slot = self.slots.get(path)
-        return slot.value._choices if slot and isinstance(slot.value, Unknown) else ()
+        choices = slot.value._choices if slot and isinstance(slot.value, Unknown) else ()
+        return [choice for choice in choices if recipe_of(choice) or not isinstance(choice, Unknown)]
 
     def _find(self, values: dict[str, Any], guessing: bool, path: str) -> Any:
         name, find = name_of(path), partial(self._find, values, guessing)
         if name in self.fixed:
-            return self.fixed[name]
+            return chosen(self.fixed[name], self.choices(path))
         if path not in values:
             idle = _by_name(self.idle, name)
             if name in self.saved or idle is not None:
-                return self.saved.get(name, idle)
+                return chosen(self.saved.get(name, idle), self.choices(path))
             if not guessing:
-                cause = self.slots[path].value._cause if path in self.slots else ""
-                return Unknown(path, cause, find=find)
+                lost = self.slots[path].value if path in self.slots else None
+                line, failure = (lost._line, lost._failure) if isinstance(lost, Unknown) else ("", "")
+                unknown = Unknown(path, line or self._recipe.line, failure, self.choices(path))
+                unknown._find = find
+                unknown._may_be_none = not any(f"{path}." in key or f"({path})" in key for key in values)
+                return unknown
             values[path] = next(iter(self.choices(path)), _by_name(_FIRST_GUESSES, name, _FIRST_SIZE))
         is_open = path not in self.values and type(values[path]) is int
         return guess(values[path], path, find) if is_open and guessing else values[path]
 
-    def _recipe_slots(self, recipe: Recipe, prefix: str) -> Iterator[Slot]:
-        for name, value in recipe.arguments.items():
-            yield from self._slots(prefix + name, value, partial(recipe.arguments.__setitem__, name))
-        for place, value in enumerate(recipe.extra):
-            if isinstance(value, Pending):
-                yield from self._recipe_slots(value.recipe, f"{prefix}{place}.")
+    def _settle(self, guessing: bool, name: str, value: Any) -> Any:
+        """The value for an attribute that the script changes."""
+        value = self._script.memory.seen(value)
+        if not isinstance(value, Unknown):
+            return self.fixed.get(name, value)
+        if name in self.fixed or name in self.saved:
+            return chosen({**self.saved, **self.fixed}[name], value._choices)
+        if guessing or name in self._states or is_idle(name):
+            return ABSENT
+        unknown = Unknown(name, value._line, choices=value._choices if name else ())
+        if not name:
+            raise Needed(unknown)
+        return unknown
 
-    def _slots(self, path: str, value: Any, write: Callable[[Any], None]) -> Iterator[Slot]:
-        if isinstance(value, _PLAIN) and not self._skimmer.is_own(value) and not _is_import(value):
-            yield Slot(path, value, write)
+    def _recipe_slots(self, recipe: Recipe, prefix: str) -> Iterator[tuple[str, Slot]]:
+        for place in members(recipe.arguments):
+            yield from self._slots(prefix + place.key, place)
+        for index, value in enumerate((*recipe.extra, *recipe.changes.values())):
+            if (part := recipe_of(value)) and part is not recipe:
+                yield from self._recipe_slots(part, f"{prefix}{index}.")
+
+    def _slots(self, path: str, place: Place) -> Iterator[tuple[str, Slot]]:
+        writes = self._writes.get(address(place), [])
+        olds = [write.old for write in writes if write.old is not ABSENT or not is_variables(place.holder)]
+        value = self._script.memory.seen(place.get())
+        if olds:
+            value = one_of([*olds, value], writes[-1].line)
+        if changes := self._writes.get(address(Place(value, WHOLE))):
+            value = Unknown(line=changes[-1].line)
+        is_import = isinstance(value, Unknown) and value._failure and value._name
+        if isinstance(value, _PLAIN) and not (is_own(value) or is_import or recipe_of(value)):
+            if not isinstance(place.holder, tuple):
+                yield path, Slot(place, value)
         elif id(value) not in self._seen:
             self._seen.add(id(value))
-            if isinstance(value, Pending):
-                yield from self._recipe_slots(value.recipe, f"{path}.")
-            else:
-                yield from self._members(value, f"{path}.")
+            part = recipe_of(value)
+            yield from self._recipe_slots(part, f"{path}.") if part else self._members(value, f"{path}.")
 
-    def _members(self, holder: Any, prefix: str) -> Iterator[Slot]:
-        if isinstance(holder, list) and len(holder) <= 16:
-            for place, value in enumerate(holder):
-                yield from self._slots(f"{prefix}{place}", value, partial(holder.__setitem__, place))
-            return
-        if isinstance(holder, dict):
-            items, write = holder, holder.__setitem__
-        elif isinstance(holder, argparse.Namespace | SimpleNamespace) or self._skimmer.is_own(holder):
-            self._seen.add(id(holder))
-            is_plain = isinstance(holder, type | ModuleType)
-            items = {**({} if is_plain else vars(type(holder))), **getattr(holder, "__dict__", {})}
-            write = partial(setattr if is_plain else object.__setattr__, holder)
-        else:
-            return
-        for key, value in list(items.items()):
-            if key in self._skimmer.needed and not key.startswith("__"):
-                yield from self._slots(prefix + key, value, partial(write, key))
+    def _members(self, holder: Any, prefix: str) -> Iterator[tuple[str, Slot]]:
+        for place in members(holder):
+            is_short_list = isinstance(holder, list | tuple) and len(holder) <= _MAX_LIST
+            has_changed = (
+                address(place) in self._writes or self._script.memory.seen(place.get()) is not place.get()
+            )
+            is_data = not (isinstance(holder, type) or is_variables(place.holder))
+            if is_short_list or place.key in self._script.needed or (has_changed and is_data):
+                yield from self._slots(f"{prefix}{place.key}", place)
+
+
+def spelled(value: Any) -> Any:
+    """How --model-args gives it."""
+    if isinstance(value, int | float | str | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [*map(spelled, value)]
+    return code.line if (code := code_of(value)) else getattr(value, "__name__", None) or described(value)
+
+
+def chosen(given: Any, choices: Iterable[Any]) -> Any:
+    return next((choice for choice in choices if isinstance(given, str) and spelled(choice) == given), given)
 
 
 def name_of(path: str) -> str:
@@ -146,10 +199,6 @@ def name_of(path: str) -> str:
 
 def is_idle(name: str) -> bool:
     return _by_name(_IDLE, name) is not None
-
-
-def _is_import(value: Any) -> bool:
-    return isinstance(value, Unknown) and bool(value._cause) and bool(value._name)
 
 
 def _by_name(table: Mapping[str, Any], name: str, default: Any = None) -> Any:

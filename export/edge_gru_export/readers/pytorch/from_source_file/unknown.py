@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
@@ -15,6 +15,9 @@ class Needed(BaseException):
 
     def __init__(self, unknown: Unknown) -> None:
         self.unknown = unknown
+
+
+FAILURES = (Exception, Needed, SystemExit)  # of the user's code
 
 
 class Members:
@@ -42,14 +45,14 @@ class Unknown(Members):
     """What is computed from it is unknown too, and whatever needs its value raises Needed."""
 
     def __init__(
-        self,
-        name: str = "",
-        cause: str = "",
-        choices: tuple[Any, ...] = (),
-        find: Callable[[str], Any] | None = None,
+        self, name: str = "", line: str = "", failure: str = "", choices: Iterable[Any] = ()
     ) -> None:
-        self._name, self._cause, self._choices = name, cause, choices
-        self._find = find or (lambda _: Unknown(name, cause))
+        self._name = name
+        self._line = line  # where the script's value was lost
+        self._failure = failure  # of the import or definition that should have given it
+        self._choices = tuple(choices)  # values that it is known to have had, or may have
+        self._find = lambda _: Unknown(name, line, failure)
+        self._may_be_none = True
 
     def __repr__(self) -> str:
         return "?"
@@ -58,6 +61,13 @@ class Unknown(Members):
     def __torch_function__(cls, func: object, types: object, args: Any = (), kwargs: Any = None) -> NoReturn:
         given = (*args, *(kwargs or {}).values())
         raise Needed(next((value for value in given if isinstance(value, cls)), cls("a tensor's size")))
+
+
+def compared(value: Any) -> Any:
+    """Python offers no hook for `value is None`, so the script's functions are compiled to call this."""
+    if isinstance(value, Unknown) and value._may_be_none:
+        raise Needed(value)
+    return value
 
 
 class Guess(int, Members):
@@ -74,7 +84,7 @@ def guess(value: int, name: str, find: Callable[[str], Any]) -> Guess:
 
 
 def _spread(self: Unknown, *args: object, **kwargs: object) -> Unknown:
-    return Unknown(self._name, self._cause)
+    return Unknown(self._name, self._line, self._failure)
 
 
 def _demand(self: Unknown, *args: object, **kwargs: object) -> NoReturn:

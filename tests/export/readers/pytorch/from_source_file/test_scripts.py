@@ -9,7 +9,8 @@ import textwrap
 import pytest
 import torch
 
-from saved_networks import assert_computes, read_file, refusal, sequences, token_ids, undecided
+from edge_gru_export.undecided import Undecided
+from saved_networks import assert_computes, read_file, refusal, sequences, token_ids
 
 HEAD = "import torch\nfrom torch import nn\n"
 NET = """
@@ -53,12 +54,12 @@ def parse():
     parser.add_argument("--hidden", type=int, default=64)
     parser.add_argument("--layers", type=int, default=1)
     parser.add_argument("--both", action="store_true")
-    parser.add_argument("--pool", default="mean")
+    parser.add_argument("--name", default="first")
     return parser.parse_args()
 def main(args):
     global model
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model = Net(4, args.hidden, 3, args.layers, args.both, args.pool).to(device)
+    model = Net(4, args.hidden, 3, args.layers, args.both, "mean").to(device)
     torch.save(model.state_dict(), "model.pth")
 if __name__ == "__main__":
     main(parse())
@@ -148,6 +149,7 @@ def Net(inputs, widths=(6, 5)):
     return nn.Sequential(*layers)
 model = Net(X.shape[-1])"""
     + TRAIN,
+    "looked up": NET + DATA + "model = [Net][len(X) - 10](4, 6, 3, pool='mean')" + SAVE,
     "a list of classes": NET
     + "for name, kind in {'gru': Net}.items():\n    model = kind(4, 6, 3, pool='mean')"
     + SAVE,
@@ -228,6 +230,13 @@ def train(tmp_path, monkeypatch):
         return model.eval()
 
     return run
+
+
+def offered(model="train.py:Net"):
+    """The --model-args of each command that the refusal offers."""
+    with pytest.raises(Undecided) as caught:
+        read_file("model.pth", model=model)
+    return [way.options["model_args"] for way in caught.value.ways]
 
 
 def contents(folder):
@@ -358,7 +367,6 @@ class Net(nn.Module):
             {"pool": "mean"},
         ),
         (NET + DATA + "model = Net(4, 6, 3, **{'pool': 'mean' for _ in X})", {"pool": "mean"}),
-        (NET + DATA + "model = [Net][len(X) - 10](4, 6, 3, pool='mean')", {"pool": "mean"}),
         (SPLIT + DATA + "model = Net(len(X) - 9, X.shape[2] - 1)", {"raw": 1}),
     ],
     ids=[
@@ -367,7 +375,6 @@ class Net(nn.Module):
         "a global",
         "from the command line",
         "unpacked",
-        "looked up",
         "only their sum shows",
     ],
 )
@@ -426,11 +433,10 @@ model = Net(4, args.hidden, 3, pool=args.pool)
 """
 
 
-def test_a_default_that_leaves_no_trace_in_the_checkpoint_is_an_assumption(train):
+def test_a_default_that_leaves_no_trace_in_the_checkpoint_is_asked_for(train):
     model = train(NET + OPTIONS + SAVE)
-    assert undecided("model.pth", model="train.py:Net").ways[0].options == {"model_args": {"pool": "last"}}
-    told = read_file("model.pth", model="train.py:Net", model_args={"pool": "mean"})
-    assert_computes(told, model)
+    assert offered() == [{"pool": "last"}, {"pool": "mean"}]
+    assert_computes(read_file("model.pth", model="train.py:Net", model_args={"pool": "mean"}), model)
 
 
 ACTIVATED = """
@@ -468,22 +474,23 @@ SETTLED = {
 
 
 @pytest.mark.parametrize(("option", "call", "default"), OPEN.values(), ids=OPEN)
-def test_every_kind_of_option_that_changes_the_network_is_an_assumption(train, option, call, default):
-    train(ACTIVATED.format(option) + call + SAVE)
-    assert [*undecided("model.pth", model="train.py:Net").ways[0].options["model_args"].values()] == [default]
+def test_every_kind_of_option_that_changes_the_network_is_asked_for(train, option, call, default):
+    model = train(ACTIVATED.format(option) + call + SAVE)
+    given = offered()[0]
+    assert [*given.values()] == [default]
+    assert_computes(read_file("model.pth", model="train.py:Net", model_args=given), model)
 
 
 @pytest.mark.parametrize(("option", "call"), SETTLED.values(), ids=SETTLED)
 def test_an_option_that_cannot_have_changed_the_network_is_not(train, option, call):
     model = train(ACTIVATED.format(option) + call + SAVE)
-    source = read_file("model.pth", model="train.py:Net")
-    assert_computes(source, model)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
 
 
 def test_the_defaults_of_a_function_that_a_launcher_calls_are_not_trusted(train):
     main = "def main(pool='last'):\n    global model\n    model = Net(4, 6, 3, pool=pool)\n"
-    train(NET + main + "globals()['main']('mean')" + SAVE)
-    assert "needs 'pool'" in refusal("model.pth", model="train.py:Net")
+    train(NET + main + "import threading\nthreading.Thread(target=main, args=['mean']).run()" + SAVE)
+    assert offered() == [{"pool": "last"}, {"pool": "mean"}]
 
 
 def test_what_a_script_changes_inside_its_module_is_kept(train):

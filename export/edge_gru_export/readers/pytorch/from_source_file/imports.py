@@ -1,4 +1,4 @@
-"""Sends a script's imports of the project's own files to the skimmer, since those may train too."""
+"""Sends a script's imports of the project's own files to the interpreter, since those may train too."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 _PARENTS = 3  # scripts add their parents to sys.path, or are run from there
 
 
-class Neighbours:
+class ProjectImports:
     def __init__(self, script: Path, load: Callable[[Path], ModuleType]) -> None:
         self._roots = [*script.parents[:_PARENTS], Path.cwd()]
         self._load = load

@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-import argparse
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
-from edge_gru_export.readers.pytorch.from_source_file.constants import default_of
 from edge_gru_export.readers.pytorch.from_source_file.fitting import other_cells
-from edge_gru_export.readers.pytorch.from_source_file.skimming import Skimmer
+from edge_gru_export.readers.pytorch.from_source_file.script import Default
 
 MAX_OTHERS = 4  # values that are tried for one option
 _PATH = re.compile(r"[/\\]|\.[a-z]")
 
 
-def other_values(option: argparse.Action, skimmer: Skimmer) -> list[Any]:
-    default = default_of(option)
-    values: list[Any] = []
-    if option.choices:
-        values = list(option.choices)
-    elif isinstance(default, bool):
-        values = [not default]
-    elif isinstance(default, int | float):
-        values = [default + 1, 0] if default == 1 else [default + 1]  # 1 may be a flag
-    elif isinstance(default, list | tuple) and all(isinstance(item, int | float) for item in default):
-        values = [type(default)(item + 1 for item in default)]
-    elif default is None and option.type in (int, float):
-        values = [option.type(2)]
-    elif default is None:
-        values = _words(option.dest, default, skimmer)
-    elif isinstance(default, str) and not _PATH.search(default):
-        words = [*_words(option.dest, default, skimmer)[: MAX_OTHERS - 1], f"not {default}"]
-        values = other_cells(default) or words
-    return [value for value in values if value != default][:MAX_OTHERS]
+def rival_values(name: str, default: Default, trees: Sequence[ast.AST]) -> list[Any]:
+    value, values = default.value, list(default.choices)
+    if values:
+        return [other for other in values if other != value]
+    if isinstance(value, bool):
+        values = [not value]
+    elif isinstance(value, int | float):  # one of these passes a range's check, and 0 may switch it off
+        values = [value + 1, value * 2 if isinstance(value, int) else value / 2, type(value)(0)]
+    elif isinstance(value, list | tuple):
+        values = [
+            type(value)(item + 1 if isinstance(item, int | float) else item for item in value),
+            value[:-1],
+        ]
+    elif value is None:
+        values = [2] if default.kind in (int, float) else [*_words(name, value, trees)[: MAX_OTHERS - 1], 2]
+    elif isinstance(value, str) and not _PATH.search(value):
+        values = other_cells(value) or [*_words(name, value, trees)[: MAX_OTHERS - 1], f"not {value}"]
+    return [other for index, other in enumerate(values) if other not in (value, *values[:index])]
 
 
-def _words(name: str, default: str | None, skimmer: Skimmer) -> list[str]:
+def _words(name: str, default: str | None, trees: Sequence[ast.AST]) -> list[str]:
     """From the places that tell words apart: first those that mention the option or its default."""
-    places = [place for tree in skimmer.trees for place in _tests(tree)]
+    places = [place for tree in trees for place in _tests(tree)]
     places.sort(key=lambda place: not {name, default} & set().union(*map(syntax.words, place)))
     parts = (part for place in places for node in place for part in ast.walk(node))
     words = (part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str))

@@ -1,0 +1,74 @@
+"""Turns a Python file or a notebook into statements, each of which knows its place."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import textwrap
+from pathlib import Path
+
+from edge_gru_kernels.errors import EdgeGruError
+
+_OTHER_LANGUAGE = re.compile(r"\s*%%(?!time|capture|prun)")
+_JUPYTER_LINES = {  # each with the Python that has the same effect on the script's values
+    r"%time(it)? +([^-].*)": r"\2",
+    r"%(run|store +-r)\b.*": "exec()",
+    r"([\w, ]+)= *[%!].*": r"\1= input()",
+    r"[%!?].*|[\w.*]+\?+|(pip3?|conda|cd|ls|cat|cp|mv|rm|mkdir|env|matplotlib|load_ext) [^=].*": "pass",
+}
+
+
+def parse(path: Path) -> ast.Module:
+    try:
+        if path.suffix != ".ipynb":
+            return ast.Module(_placed(ast.parse(path.read_bytes(), path.name), f"{path.name}:"), [])
+        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
+        trees = [_cell("".join(cell["source"])) for cell in cells]
+    except OSError as error:
+        raise EdgeGruError(f"Cannot read {path}: {error.strerror}. Check the path after --model.") from None
+    except (SyntaxError, ValueError, LookupError, TypeError) as error:
+        raise EdgeGruError(
+            f"{path} is not valid Python ({error}). Give --model the file that defines the module's class."
+        ) from None
+    parts = (_placed(tree, f"{path.name}:cell {number}:") for number, tree in enumerate(trees, 1))
+    return ast.Module([statement for part in parts for statement in part], [])
+
+
+def line_of(statement: ast.stmt) -> str:
+    """Such as train.py:12, or train.ipynb:cell 3:2, which counts code cells."""
+    return str(vars(statement)["place"])
+
+
+def _placed(tree: ast.Module, prefix: str) -> list[ast.stmt]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.stmt):
+            vars(node)["place"] = f"{prefix}{node.lineno}"
+    return tree.body
+
+
+def _cell(code: str) -> ast.Module:
+    """Only a line that Python rejects is taken for Jupyter's, as a string or a formula may look the same."""
+    lines = [] if _OTHER_LANGUAGE.match(code) else textwrap.dedent("\n".join(code.splitlines())).split("\n")
+    while True:
+        try:
+            return ast.parse("\n".join(lines))
+        except SyntaxError as error:
+            row = min(error.lineno or 1, len(lines)) - 1
+        text = lines[row].strip()
+        found = [
+            match.expand(new) for old, new in _JUPYTER_LINES.items() if (match := re.fullmatch(old, text))
+        ]
+        if not found:
+            return _unreadable(code)
+        end = next((n for n in range(row, len(lines)) if not lines[n].endswith("\\")), row)
+        lines[row : end + 1] = [lines[row].replace(text, found[0])] + [""] * (end - row)
+
+
+def _unreadable(code: str) -> ast.Module:
+    """The cell may have run before it was broken: it may have set or changed whatever it seems to."""
+    used = re.findall(r"(?<![\w.])([^\W\d]\w*)(?=\.\w|[\[,)])", code)
+    assigned = re.findall(r"(?m)^\s*(?:(?:class|def) +|(?=\w+ *[-+*/]?=))([^\W\d]\w*)", code)
+    call = ast.Call(ast.Name("unreadable_cell", ast.Load()), [ast.Name(n, ast.Load()) for n in used], [])
+    statement = ast.Assign([ast.Name(name, ast.Store()) for name in assigned], call)
+    return ast.fix_missing_locations(ast.Module([statement], []))

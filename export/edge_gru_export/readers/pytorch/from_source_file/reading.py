@@ -1,0 +1,100 @@
+"""One reading of a script, and of the checkpoint into the module that it builds."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from edge_gru_export.readers.pytorch.copies import OnCpu
+from edge_gru_export.readers.pytorch.from_source_file.building import Builder
+from edge_gru_export.readers.pytorch.from_source_file.fitting import Fitter, Shapes
+from edge_gru_export.readers.pytorch.from_source_file.imports import source_of
+from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Script
+from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_kernels.errors import EdgeGruError
+
+
+class DoesNotFit(EdgeGruError):
+    """The module's tensors are not the checkpoint's."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    hyperparameters: Mapping[str, Any]
+    shapes: Shapes
+    shapes_for: Callable[[nn.Module], tuple[Shapes, Shapes]]  # the module's, and those of its tensors here
+    read_into: Callable[[nn.Module, nn.Module], Source]  # the second is built with other random numbers
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    builder: Builder
+    fingerprints: tuple[str, str]  # with the script's sizes, and with the checkpoint's
+
+
+class Unchanged(Exception):
+    """Another value of an option gives the same module, or has the script build some other one."""
+
+
+class Lacking(Exception):
+    """The module needs a value that nothing tells. `is_fitted` if it could be built at all."""
+
+    def __init__(self, unknown: Unknown, named: Mapping[str, Any], script: Script, is_fitted: bool) -> None:
+        self.unknown, self.named, self.script, self.is_fitted = unknown, named, script, is_fitted
+
+
+def read_once(
+    checkpoint: Checkpoint,
+    options: ReadOptions,
+    rival: Mapping[str, Any] | None = None,
+    usual: Reading | None = None,
+) -> Reading:
+    """With `rival` on the script's command line, to compare with the `usual` reading."""
+    file, _, name = str(options.model).rpartition(":")
+    named = dict(options.model_args) if isinstance(options.model_args, Mapping) else {}
+    if not isinstance(named.get(IGNORE_LINES, []), list | tuple):
+        raise EdgeGruError(
+            f"""--model-args has {IGNORE_LINES}, which takes a list such as ["train.py:12"]."""
+        )
+    script, is_fitted = (
+        Script(Path(file).resolve(), name, {**checkpoint.hyperparameters, **named, **(rival or {})}),
+        True,
+    )
+    with closing(script):
+        try:
+            with _contained():
+                builder = Builder(script, options, checkpoint.hyperparameters)
+                named, before = builder.named, builder.fingerprint(builder.settings.values)
+                is_dropped = usual and usual.builder.script.builds_target() and not script.builds_target()
+                if usual and (is_dropped or before == usual.fingerprints[0]):
+                    raise Unchanged
+                fitted = Fitter(builder.settings, checkpoint.shapes_for).fit(checkpoint.shapes)
+                values, is_fitted = builder.settings.values if fitted is None else fitted, fitted is not None
+                module, twin = builder.build(values), builder.build(values)
+            after = builder.fingerprint(values)
+            if usual and after == usual.fingerprints[1]:
+                return usual
+            source = checkpoint.read_into(module, twin)
+        except Needed as needed:
+            raise Lacking(needed.unknown, named, script, is_fitted) from None
+    files = source.files | {*map(source_of, script.modules)}
+    return Reading(
+        replace(source, notes=(builder.note(values), *source.notes), files=files), builder, (before, after)
+    )
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.random.fork_rng([]), OnCpu():
+        warnings.simplefilter("ignore")
+        yield

@@ -1,0 +1,64 @@
+"""--model FILE.ipynb:NAME on cells that only Jupyter runs."""
+
+import json
+
+import pytest
+import torch
+
+from saved_networks import assert_computes, read_file, refusal
+
+NET = """from torch import nn
+class Net(nn.Module):
+    def __init__(self, by):
+        super().__init__()
+        self.gru, self.by = nn.GRU(4, 6, batch_first=True), (by
+            % 5)
+    def forward(self, x):
+        return self.gru(x * self.by)[0]
+"""
+BUILD = "net = Net(by)"
+CELLS = {
+    "an automagic": ["pip install numpy", "cd ..", "ls", "by = 3", BUILD],
+    "an indented cell": [" by = 3\n a = 1", BUILD],
+    "help": ["nn.GRU?", "??nn.GRU\nby = 3", BUILD, "net.gru?"],
+    "the shell": ["!pip install \\\n  numpy\nfiles = !ls\nif files:\n    !echo it's {files}\nby = 3", BUILD],
+    "timing": ["%%time\nby = 2", "%time by = 3", "%%capture out\n" + BUILD],
+    "other languages": ["by = 3", "%%bash\nby=4\necho $by", "%%html\n<b>net.by</b>", BUILD],
+    "await": ["by = 3\nawait fetch()\nasync with session() as s:\n    pass", BUILD],
+    "a cell that cannot matter": ["by = 3", BUILD, "Now we train the net!", "print 'done'", "plot(losses"],
+    "another script": ["%run setup.py", "by = 3", BUILD],
+    "Windows line ends": ["%matplotlib inline\r\nby = 3\r\n", BUILD],
+}
+
+
+@pytest.fixture
+def net(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(NET, names)
+    torch.manual_seed(0)
+    torch.save((net := names["Net"](3)).state_dict(), "m.pth")
+    return net
+
+
+def notebook(folder, cells):
+    code = [{"cell_type": "code", "source": text.splitlines(keepends=True)} for text in (NET, *cells)]
+    (folder / "n.ipynb").write_text(json.dumps({"nbformat": 4, "cells": code}))
+    return "n.ipynb:Net"
+
+
+@pytest.mark.parametrize("cells", CELLS.values(), ids=CELLS)
+def test_a_notebook_gives_its_module(net, tmp_path, cells):
+    assert_computes(read_file("m.pth", model=notebook(tmp_path, cells)), net)
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["by = 2", "by = 3\nprint by", BUILD], "needs 'by', which n.ipynb:cell 3:1 leaves unknown"),
+        (["by = 2", "%run setup.py", BUILD], "needs 'by', which n.ipynb:cell 3:1 leaves unknown"),
+        (["by = 2", BUILD, "net.by = 3\nprint 'done'"], "n.ipynb:cell 4:1 may change the module"),
+    ],
+)
+def test_a_cell_that_cannot_be_read_and_could_matter_is_named(net, tmp_path, cells, cause):
+    assert cause in refusal("m.pth", model=notebook(tmp_path, cells))
