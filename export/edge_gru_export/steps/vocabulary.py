@@ -26,10 +26,11 @@ OPERATIONS = (
     *("flatten", "sum_directions", "add_input", "channels_first", "unused", "identity"),
 )
 
+_CELL_FUNCTIONS = {"activation": "tanh", "recurrent_activation": "sigmoid"}  # Keras's, as is reset_after
 # In the order in which they may be given without their names.
 SETTINGS: dict[str, Settings] = {
-    "gru": {"start": ""},
-    "lstm": {"start": "", "start_cell": ""},
+    "gru": {"start": "", **_CELL_FUNCTIONS, "reset_after": True},
+    "lstm": {"start": "", "start_cell": "", **_CELL_FUNCTIONS},
     "rnn": {"nonlinearity": "tanh", "start": ""},
     "conv": {"padding": "0", "stride": 1, "dilation": 1, "groups": 1, "padding_mode": "zeros"},
     "batch_norm": {"eps": 1e-5},

@@ -14,8 +14,9 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.nodes import Graph, Input, Terminal
 from edge_gru_export.readers.keras import recurrent
 from edge_gru_export.readers.keras.config import INERT, MODELS, Layer, flatten
-from edge_gru_export.readers.keras.files import open_model
+from edge_gru_export.readers.keras.files import holds_model, open_model
 from edge_gru_export.readers.keras.follow import Follower, check_tensors, ends
+from edge_gru_export.readers.keras.weights_alone import read_weights_alone
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.tracing import trials
@@ -36,6 +37,8 @@ class _Plan:
 
 def read_keras(path: Path, options: ReadOptions) -> Source:
     with refusing_damage(path):
+        if not holds_model(path):
+            return read_weights_alone(path, options)
         model = open_model(path)
         return read_layers(path, model, f"Keras {model.version[0]} model", options)
 

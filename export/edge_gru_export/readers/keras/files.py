@@ -30,6 +30,17 @@ Named = list[tuple[str, Array]]
 Filled = dict[str, list[Layer]]  # by likeness
 
 
+def holds_model(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return True
+    with h5py.File(path, "r") as file:
+        return "model_config" in file.attrs
+
+
+def release(group: h5py.Group) -> tuple[int, ...]:
+    return _numbered(_text(group.attrs["keras_version"]))
+
+
 def open_model(path: Path) -> Layer:
     return _open_hdf5(path) if h5py.is_hdf5(path) else _open_archive(path)
 
@@ -59,7 +70,7 @@ def _open_archive(path: Path) -> Layer:
         metadata, config, weights = (
             read_entry(archive, name) for name in ("metadata.json", "config.json", "model.weights.h5")
         )
-    model = _parse_model(path, config, json.loads(metadata)["keras_version"])
+    model = _parse_model(path, config, _numbered(json.loads(metadata)["keras_version"]))
     with h5py.File(io.BytesIO(weights), "r") as file:
         stored = {name: array for name, array in by_path(path, file).items() if name.startswith("layers/")}
     model = _fill_by_path(model, "", stored, {})
@@ -71,10 +82,8 @@ def _open_archive(path: Path) -> Layer:
 def _open_hdf5(path: Path) -> Layer:
     with h5py.File(path, "r") as file:
         checked_datasets(path, file, SAVE_AGAIN)
-        if "model_config" not in file.attrs:
-            raise EdgeGruError(f"{path} holds weights or data, but no Keras model. {SAVE_AGAIN}")
         groups = file["model_weights"]
-        version = _text(file.attrs.get("keras_version") or groups.attrs["keras_version"])
+        version = release(file if "keras_version" in file.attrs else groups)
         model = _parse_model(path, _text(file.attrs["model_config"]), version)
         stored = by_layer(path, groups)
     children = tuple(_fill_in_order(layer, stored.pop(layer.name, [])) for layer in model.children)
@@ -83,10 +92,9 @@ def _open_hdf5(path: Path) -> Layer:
     return replace(model, children=children)
 
 
-def _parse_model(path: Path, config: str | bytes, written_by: str) -> Layer:
-    version = tuple(int(part) for part in re.findall(r"\d+", written_by)[:3])
+def _parse_model(path: Path, config: str | bytes, version: tuple[int, ...]) -> Layer:
     if version[0] not in (2, 3):
-        raise EdgeGruError(f"{path} is from Keras {written_by}. Load it in Keras 2 or 3, and save it again.")
+        raise EdgeGruError(f"{path} is from Keras {version[0]}. Load it in Keras 2 or 3, and save it again.")
     model = parse_layer(json.loads(config), version)
     if model.kind not in MODELS or not model.children:
         raise EdgeGruError(
@@ -188,6 +196,10 @@ def _names(group: h5py.Group, key: str) -> list[str]:
     """A list of names, which Keras splits over numbered attributes when it is long."""
     keys = [key] if key in group.attrs else [f"{key}{part}" for part in range(len(group.attrs))]
     return [_text(name) for part in keys for name in group.attrs.get(part, ())]
+
+
+def _numbered(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", version)[:3])
 
 
 def _text(value: str | bytes) -> str:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
 from edge_gru_export import limits
 from edge_gru_export.graph import cells, layers
@@ -26,6 +25,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 _WITH_ITS_CLASS = "Give the model's class with --model FILE.py:NAME, or export the live module in Python."
+_GATES = {"sigmoid": None, "keras2_hard_sigmoid": 0.2, "keras3_hard_sigmoid": 1 / 6}  # with their slopes
 _TENSOR_SETTINGS = ("by", "start", "start_cell")
 
 
@@ -131,10 +131,7 @@ class Builder:
                 f"Layer '{part.name}' takes {part.inputs} features but gets {x.width}. "
                 "Check the order of the layers."
             )
-        recurrence = Recurrence(cast(Any, part.kind))
-        if part.kind == "rnn":
-            nonlinearity = step.choice("nonlinearity", ("tanh", "relu"))
-            recurrence = replace(recurrence, candidate=partial(layers.activation, kind=nonlinearity))
+        recurrence = _recurrence(step)
         starts = zip(self._starts(step, "start"), self._starts(step, "start_cell"), strict=True)
         for level in part.suffixes:
             x = layers.concat([recurrence.scan(x, _cell(part, suffix), next(starts))[0] for suffix in level])
@@ -193,6 +190,19 @@ def _axes(node: Node, features: Axes, beside: Step, layout: Layout) -> Axes:
     if beside.kind == "channels_first":
         return (BATCH, *features, TIME)
     return (BATCH, TIME, *features) if layout == "batch-first" else (TIME, BATCH, *features)
+
+
+def _recurrence(step: Step) -> Recurrence:
+    if step.kind == "rnn":
+        nonlinearity = step.choice("nonlinearity", ("tanh", "relu"))
+        return Recurrence("rnn", candidate=partial(layers.activation, kind=nonlinearity))
+    slope = _GATES[step.choice("recurrent_activation", _GATES)]
+    gate = partial(layers.activation, kind="hard_sigmoid", alpha=slope) if slope else None
+    kind = step.choice("activation", ("tanh", "relu", "sigmoid", "elu", "selu", "softsign"))
+    candidate = None if kind == "tanh" else partial(layers.activation, kind=kind)
+    if step.kind == "lstm":
+        return Recurrence("lstm", gate=gate, candidate=candidate, output=candidate)
+    return Recurrence("gru", "after" if step.flag("reset_after") else "before", gate, candidate)
 
 
 def _cell(part: Part, suffix: str) -> cells.Cell:
