@@ -13,14 +13,10 @@ from edge_gru_kernels.errors import EdgeGruError
 
 MODELS = ("Sequential", "Functional", "Model")
 ARITHMETIC = ("Add", "Subtract", "Average", "Multiply", "Maximum", "Minimum")
-INERT = ("Identity", "ActivityRegularization", "GaussianNoise", "GaussianDropout", "AlphaDropout", "Dropout")
-INERT += ("SpatialDropout1D", "SpatialDropout2D")
-_BARE_LAYERS = (
-    "InputLayer",
-    "SpatialDropout1D",
-    "SpatialDropout2D",
-    *MODELS,
-)  # like operations, these save no "trainable"
+_SPATIAL = ("SpatialDropout1D", "SpatialDropout2D")
+_DROPOUTS = ("Dropout", "AlphaDropout", "GaussianDropout", *_SPATIAL)
+INERT = ("Identity", "ActivityRegularization", "GaussianNoise", *_DROPOUTS)
+_BARE_LAYERS = ("InputLayer", *_SPATIAL, *MODELS)  # like operations, these save no "trainable"
 GET_AROUND = "Save the model without it, or export its recurrent layers one by one with --only."
 USE_LENGTHS = "Build the model without masking, load the same weights, and give padded batches with lengths=."
 # An `.h5` file gives a class's bare name. One that lacks a setting that Keras's own saves is the user's.
@@ -39,7 +35,9 @@ _ADDED = {
     "gelu": (2, 4),
     "mish": (2, 11),
     "hard_swish": (3,),
+    "hard_silu": (3,),
     "hard_tanh": (3, 7),
+    "celu": (3, 7),
     "RMSNormalization": (3, 9),
 }
 
@@ -111,9 +109,8 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
         config = {"layers": config}
     is_operation = version[0] >= 3 and "trainable" not in config and kind not in _BARE_LAYERS
     if not _is_built_in(entry, kind, config, version, is_operation):
-        kind = (
-            f"{entry.get('module') or '__main__'}.{kind}"  # it must not pass for Keras's class of that name
-        )
+        # It must not pass for Keras's class of that name.
+        kind = f"{entry.get('module') or '__main__'}.{kind}"
     for key in {"activation", "recurrent_activation"} & config.keys():
         if version < _ADDED.get(str(config[key]), ()):
             config[key] = f"__main__.{config[key]}"

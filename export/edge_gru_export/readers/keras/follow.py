@@ -14,7 +14,6 @@ from edge_gru_export.readers.keras.files import SAVE_AGAIN
 from edge_gru_export.readers.keras.settings import Mask, Use
 from edge_gru_export.readers.untrusted_files.tensors import already_integers
 from edge_gru_export.tracing.trials import Trial
-from edge_gru_kernels.ports import TIME
 
 LAYERS: dict[str, Callable[[Use], Any]] = {**activations.LAYERS, **feedforward.LAYERS, **recurrent.LAYERS}
 
@@ -36,9 +35,8 @@ class Follower:
         if not layer.is_operation and len(args) > 1 + (layer.kind in recurrent.LAYERS):
             raise layer.refuse("is called with arguments that have no keyword", "Name them, as in mask=...")
         attached = [self.masks.get(x) for x in flatten(args) if isinstance(x, s.Symbolic)] or [None]
-        use = Use(
-            layer, args, kwargs, masks.incoming(layer, args, kwargs, attached[0]), self.trial, self.apply
-        )
+        mask = masks.incoming(layer, args, kwargs, attached[0])
+        use = Use(layer, args, kwargs, mask, self.trial, self.apply)
         if layer.kind in MODELS:
             use.honoured |= {"layers", "input_layers", "output_layers"}
             given = zip(flatten(args), flatten(kwargs.get("mask")), strict=False)
@@ -50,7 +48,7 @@ class Follower:
                 results = flatten(_lowering(layer)(use))
                 results = [replace(result) for result in results]  # a mask belongs to one copy
                 if mask := masks.outgoing(use, attached):
-                    self.masks |= {x: mask for x in results if TIME in x.axes}
+                    self.masks |= {x: mask for x in results if x.ndim > 2}
         use.check_settings()
         self.trial.progress += 1
         return results[0] if len(results) == 1 else results

@@ -16,6 +16,12 @@ from edge_gru_export.readers.keras.settings import Use
 from edge_gru_export.tracing.masks import has_begun
 
 _KINDS: dict[str, Literal["gru", "lstm", "rnn"]] = {"GRU": "gru", "LSTM": "lstm", "SimpleRNN": "rnn"}
+_MERGE_MODES: dict[str, Callable[..., s.Operand]] = {
+    "concat": lambda *pair, name: s.cat(pair, -1),
+    "sum": s.add,
+    "mul": s.multiply,
+    "ave": s.average,
+}
 
 
 class _Scan(NamedTuple):
@@ -33,7 +39,7 @@ def _one_way(use: Use) -> list[s.Symbolic]:
     return [scan.flipped_if(scan.reverse), *scan.states]
 
 
-def _bidirectional(use: Use) -> list[s.Symbolic]:
+def _bidirectional(use: Use) -> list[s.Operand]:
     use.honoured |= {"layer", "backward_layer"}
     starts, scans = _starts(use), []
     halves = starts[: len(starts) // 2], starts[len(starts) // 2 :]
@@ -45,18 +51,11 @@ def _bidirectional(use: Use) -> list[s.Symbolic]:
         inner.check_settings()
     forward, backward = scans
     pair = [forward.flipped_if(forward.reverse), backward.flipped_if(not backward.reverse)]
-    match use.get("merge_mode"):
-        case "concat":
-            pair = [s.cat(pair, -1)]
-        case "sum" | "mul" as mode:
-            pair = [s.elementwise("add" if mode == "sum" else "multiply", pair[0], pair[1], use.name)]
-        case "ave":
-            pair = [
-                s.elementwise("multiply", s.elementwise("add", pair[0], pair[1]), np.array(0.5), use.name)
-            ]
-        case mode if mode is not None:
-            raise use.layer.refuse(f"has merge_mode={mode!r}, which edge-gru cannot honour")
-    return [*pair, *forward.states, *backward.states]
+    mode = use.get("merge_mode")
+    if mode is not None and mode not in _MERGE_MODES:
+        raise use.layer.refuse(f"has merge_mode={mode!r}, which edge-gru cannot honour")
+    merged = [_MERGE_MODES[mode](*pair, name=use.name)] if mode else pair
+    return [*merged, *forward.states, *backward.states]
 
 
 def _starts(use: Use) -> list[s.Symbolic]:

@@ -1,3 +1,4 @@
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -89,6 +90,17 @@ def test_masking_may_follow_an_embedding(tmp_path):
     table.assign(table * ops.convert_to_tensor(np.arange(7)[:, None] % 5 > 0))
     model.save(path)
     assert_outputs(run_graph(read_graph(path), PADDED_IDS), [ops.convert_to_numpy(model(PADDED_IDS))])
+
+
+def test_a_mask_outlives_a_layer_that_treats_the_steps_as_features(tmp_path):
+    model = chain(
+        L.Masking(), steps(), L.LayerNormalization((1, 2)), L.GlobalAveragePooling1D(), shape=(6, 3)
+    )
+    model.layers[1].supports_masking = True  # as it was before 3.16
+    path = saved(model, tmp_path, "h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["keras_version"] = "3.15.0"
+    assert_outputs(run_graph(read_graph(path), padded(0)), [ops.convert_to_numpy(model(padded(0)))])
 
 
 def test_masks_are_merged(tmp_path):
