@@ -82,6 +82,8 @@ def test_masking_is_exact_in_integers_whatever_the_datas_offset(value, near, lay
     x[3, 2] = near
     exported = edge_gru.export(path, data=noise(40, 6, 3) / 4 + 1)
     assert snr(ops.convert_to_numpy(model(x)), exported.run(x)) > 42
+    stream = exported.stream()
+    np.testing.assert_array_equal([np.array(stream.step(row)) for row in x[2]], exported.run(x)[2])
 
 
 def test_masking_may_follow_an_embedding(tmp_path):
