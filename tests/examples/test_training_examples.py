@@ -85,7 +85,8 @@ def test_the_demo_keeps_its_accuracy_at_a_fraction_of_the_size(tmp_path):
 def test_the_demos_training_script_writes_a_checkpoint_like_the_one_that_ships(example, tmp_path):
     example("demo/train.py", "--steps", "5", "--output", "motor.pth")
     fresh, shipped = (torch.load(folder / "motor.pth") for folder in (tmp_path, EXAMPLES / "demo"))
-    assert {key: value.shape for key, value in fresh.items()} == {k: v.shape for k, v in shipped.items()}
+    shapes = [{key: value.shape for key, value in each["state_dict"].items()} for each in (fresh, shipped)]
+    assert (shapes[0], fresh["edge_gru"]) == (shapes[1], shipped["edge_gru"])
 
 
 def test_the_transformer_example_keeps_its_accuracy_and_counts_its_work(example):

@@ -179,7 +179,7 @@ def _varied(graph: Graph, samples: Samples) -> Samples:
     """Inputs around the data's, at lengths and levels that it may lack."""
     rng = np.random.default_rng(0)
     clock = graph.inputs[0].node.clock
-    required = clock.required if isinstance(clock, InputClock) else 0
+    required = _required_steps(graph)
     steps = required or min(max(samples.inputs[0].shape[1], _PROBE_STEPS), longest_run(graph))
     count = min(max(step_budget(graph, _WORK) // steps, 4), 2 * _SEQUENCES)
     levels = np.geomspace(0.3, 10, count)[:, None, None]
@@ -219,7 +219,7 @@ def _scores(graphs: Sequence[Graph], samples: Samples, scaling: Scaling, most: i
 
 
 def _matches_transposed(graph: Graph, samples: Samples, scaling: Scaling) -> bool:
-    if samples.lengths is not None or getattr(graph.inputs[0].node.clock, "required", 0):
+    if samples.lengths is not None or _required_steps(graph):
         return False
     expected = tuple(
         rows.swapaxes(0, 1) if end.port.is_sequence and rows.ndim > 1 else rows
@@ -227,6 +227,11 @@ def _matches_transposed(graph: Graph, samples: Samples, scaling: Scaling) -> boo
     )
     swapped = Samples((samples.inputs[0].swapaxes(0, 1),), expected=expected)
     return _scores([graph], swapped, scaling, _SEQUENCES).get(0, 0) >= _MATCH_DB
+
+
+def _required_steps(graph: Graph) -> int:
+    clock = graph.inputs[0].node.clock
+    return clock.required if isinstance(clock, InputClock) else 0
 
 
 def _spread_out(graph: Graph, samples: Samples, most: int) -> NDArray[np.intp]:

@@ -26,7 +26,7 @@ from edge_gru_export.readers.untrusted_files.tensors import Tensor, require_floa
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
-_HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings")
+_HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings|model_data")
 
 
 def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:

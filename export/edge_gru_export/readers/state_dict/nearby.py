@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import ast
 import itertools
-import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from edge_gru_export.readers.state_dict.parts import Part
+from edge_gru_export.readers.untrusted_files.scripts import parse
+from edge_gru_kernels.errors import EdgeGruError
 
-_USUAL_FOLDERS = ("src", "model", "models", "net", "nets", "networks", "scripts", "notebooks")
+_USUAL_FOLDERS = re.compile(r"(?i)src|code|lib|train(ing)?|(model|net|network|script|notebook)s?")
 _MOST_ENTRIES = 2000  # of one folder
 _MOST_FILES = 200
-_MOST_BYTES = 64 << 20  # read in all; a notebook holds its pictures too
-_MOST_CODE = 1 << 20  # characters parsed at once
+_MOST_BYTES = {".py": 4 << 20, ".ipynb": 32 << 20}  # in all; a notebook holds its pictures too
 _MOST_CLASSES = 3
 _KINDS = {
     **dict.fromkeys(("GRU", "GRUCell"), "gru"),
@@ -46,11 +47,11 @@ def classes_near(checkpoint: Path, parts: Sequence[Part]) -> list[str]:
 
 def _scripts(checkpoint: Path) -> Iterator[Path]:
     files = (entry for folder in _folders(checkpoint) for entry in _entries(folder))
-    scripts = (file for file in files if file.suffix in (".py", ".ipynb") and os.path.isfile(file))  # noqa: PTH113
-    left = _MOST_BYTES
+    scripts = (file for file in files if file.suffix in _MOST_BYTES and _is_file(file))
+    left = dict(_MOST_BYTES)
     for script in itertools.islice(scripts, _MOST_FILES):
-        if (size := script.stat().st_size) <= left:
-            left -= size
+        if (size := script.stat().st_size) <= left[script.suffix]:
+            left[script.suffix] -= size
             yield script
 
 
@@ -60,15 +61,19 @@ def _folders(checkpoint: Path) -> list[Path]:
     above = [*here.parents[:1], *(folder for folder in here.parents if folder.is_relative_to(current))]
     folders = []
     for folder in dict.fromkeys([here, *above]):
-        inside = (each for each in _entries(folder) if each.name in _USUAL_FOLDERS or _is_package(each))
+        inside = (
+            each
+            for each in _entries(folder)
+            if _USUAL_FOLDERS.fullmatch(each.name) or _is_file(each / "__init__.py")
+        )
         folders += [folder, *inside]
     return [
         each.relative_to(current) if each.is_relative_to(current) else each for each in dict.fromkeys(folders)
     ]
 
 
-def _is_package(folder: Path) -> bool:
-    return os.path.isfile(folder / "__init__.py")  # noqa: PTH113 (Path.is_file raises where rights are lacking)
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises where rights are lacking)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -77,27 +82,13 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-def _classes(script: Path) -> Iterator[ast.ClassDef]:
-    """A file or a cell that is not valid Python has none."""
-    unreadable = suppress(
-        OSError, ValueError, SyntaxError, LookupError, TypeError, RecursionError, MemoryError
-    )
-    pieces = []
-    with unreadable:
-        pieces = [script.read_bytes()] if script.suffix == ".py" else _code_cells(script)
-    for code in pieces:
-        if b"forward" in code and len(code) <= _MOST_CODE:
-            body = []
-            with unreadable, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                body = ast.parse(code).body
-            yield from (node for node in body if isinstance(node, ast.ClassDef))
-
-
-def _code_cells(notebook: Path) -> list[bytes]:
-    cells = (cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code")
-    lines = ("".join(cell["source"]).splitlines() for cell in cells)
-    return ["\n".join(line for line in cell if not line.startswith(("!", "%"))).encode() for cell in lines]
+def _classes(script: Path) -> list[ast.ClassDef]:
+    """A file that cannot be read as Python has none."""
+    with suppress(EdgeGruError, OSError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if b"forward" in script.read_bytes():
+            return [node for node in parse(script).body if isinstance(node, ast.ClassDef)]
+    return []
 
 
 def _has_layers(definition: ast.ClassDef, layers: Mapping[str, str]) -> bool:

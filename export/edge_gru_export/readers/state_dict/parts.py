@@ -80,7 +80,9 @@ def find_parts(weights: Weights) -> list[Part]:
             loose.append(Part(key, "tensor", {"": tensor}))
     # weight_norm is the first of a tensor's parametrizations, and a state dict shows any that follow it.
     stacked = {
-        found[1][1:] for name in weights.children if (found := _SECOND_PARAMETRIZATION.fullmatch(f".{name}"))
+        second[1][1:]
+        for name in weights.children
+        if (second := _SECOND_PARAMETRIZATION.fullmatch(f".{name}"))
     }
     parts = _find_embeddings(
         [

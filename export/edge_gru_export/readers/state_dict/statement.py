@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from edge_gru_export import limits
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.source import Layout
 from edge_gru_kernels.errors import EdgeGruError
@@ -63,7 +64,7 @@ def _own(path: Path, value: object) -> Statement:
 def _guitarml(path: Path, settings: dict[str, Any]) -> Statement:
     """Its trainer takes batches with time first, and its plug-ins take one sequence."""
     skip = settings["skip"]
-    if not isinstance(skip, int) or skip < 0:
+    if skip not in range(limits.MAX_COLUMNS):
         raise EdgeGruError(f"`skip` in {path} is not a number of input features. Make it 0 or 1.")
     unknown = sorted(settings.keys() - _GUITARML) + ["model"] * (
         settings.get("model", "SimpleRNN") != "SimpleRNN"

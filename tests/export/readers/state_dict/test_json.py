@@ -52,7 +52,7 @@ def test_a_weight_that_is_no_array_of_numbers_is_refused(dump, bias):
     assert "fc.bias" in refusal(dump(as_lists(simple()[0]) | {"fc.bias": bias}), layers="gru,fc")
 
 
-@pytest.mark.parametrize(("cell", "inputs", "skip"), [(nn.GRU, 1, 1), (nn.LSTM, 3, 1), (nn.GRU, 2, 0)])
+@pytest.mark.parametrize(("cell", "inputs", "skip"), [(nn.GRU, 1, 1), (nn.LSTM, 3, 1.0), (nn.GRU, 2, 0)])
 def test_guitarml_states_its_steps_and_its_skip(dump, cell, inputs, skip):
     net, model = amplifier(cell, inputs, skip=skip)
     source = read_file(dump(model))
@@ -78,3 +78,18 @@ def test_layers_do_not_drop_the_skip_unless_they_say_so(dump):
 @pytest.mark.parametrize("settings", [{"model": "ClippedRNN"}, {"out_gain": 2}])
 def test_a_setting_of_another_trainer_stops_the_export(dump, settings):
     assert f"does not know: {next(iter(settings))}" in refusal(dump(amplifier(**settings)[1]))
+
+
+def test_a_class_is_built_with_the_files_skip(dump, tmp_path):
+    (tmp_path / "nets.py").write_text(
+        "from torch import nn\n"
+        "class Amp(nn.Module):\n"
+        "    def __init__(self, skip=1):\n"
+        "        super().__init__()\n"
+        "        self.rec, self.lin, self.skip = nn.GRU(1, 6, batch_first=True), nn.Linear(6, 1), skip\n"
+        "    def forward(self, x):\n"
+        "        return self.lin(self.rec(x)[0]) + self.skip * x\n"
+    )
+    net, model = amplifier(skip=0)
+    source = read_file(dump(model), model=f"{tmp_path / 'nets.py'}:Amp")
+    assert_computes(source, lambda x: net.lin(net.rec(x)[0]), sequences(2, 9, 1))

@@ -29,8 +29,8 @@ from edge_gru_export.readers.pytorch.from_source_file.memory import (
     is_own,
     one_of,
 )
-from edge_gru_export.readers.pytorch.from_source_file.parsing import line_of
 from edge_gru_export.readers.pytorch.from_source_file.unknown import FAILURES, Needed, Unknown
+from edge_gru_export.readers.untrusted_files.scripts import line_of
 
 MAX_PASSES = 64  # through one loop's body
 MAX_ITEMS = 20_000  # of a comprehension

@@ -44,7 +44,6 @@ from edge_gru_export.readers.pytorch.from_source_file.memory import (
     is_own,
     one_of,
 )
-from edge_gru_export.readers.pytorch.from_source_file.parsing import parse
 from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     ANY_LAYER,
     Member,
@@ -54,6 +53,7 @@ from edge_gru_export.readers.pytorch.from_source_file.recipe import (
 )
 from edge_gru_export.readers.pytorch.from_source_file.unknown import FAILURES, Unknown, compared
 from edge_gru_export.readers.pytorch.nested import leaves
+from edge_gru_export.readers.untrusted_files.scripts import parse
 
 IGNORE_LINES = "ignore_lines"  # the key of --model-args that lists lines which leave the module as it is
 MAX_CALLS = 12  # from one line to one function, with known arguments
