@@ -37,7 +37,7 @@ def read(source: str | os.PathLike[str] | nn.Module, options: ReadOptions) -> So
 def _read_file(path: Path, options: ReadOptions) -> Source:
     kind = recognise(path)
     if options.model and kind in ("onnx", "keras", "rtneural"):
-        raise EdgeGruError(f"{path} records its own forward pass. Leave out --model, which is for PyTorch.")
+        raise EdgeGruError(f"--model is for PyTorch's weights, and {path} is not that. Leave it out.")
     if kind == "onnx":
         from edge_gru_export.readers.onnx import read_onnx
 

@@ -26,7 +26,7 @@ def ends(model: Layer, key: str) -> list[Reference]:
 @dataclass
 class Follower:
     trial: Trial
-    masks: dict[s.Symbolic, Mask] = field(default_factory=dict)
+    masks: dict[s.Symbolic, tuple[Mask, Layer]] = field(default_factory=dict)  # and who attached each
 
     def apply(self, layer: Layer, args: list[Any], kwargs: dict[str, Any] | None = None) -> Any:
         """The layer's output, or a list of them."""
@@ -34,13 +34,14 @@ class Follower:
         args = args or [kwargs.pop(key) for key in ("inputs", "sequences") if key in kwargs]
         if not layer.is_operation and len(args) > 1 + (layer.kind in recurrent.LAYERS):
             raise layer.refuse("is called with arguments that have no keyword", "Name them, as in mask=...")
-        attached = [self.masks.get(x) for x in flatten(args) if isinstance(x, s.Symbolic)] or [None]
+        found = (self.masks.get(x, (None, layer)) for x in flatten(args) if isinstance(x, s.Symbolic))
+        attached = [masks.after_cast(mask, giver, layer) for mask, giver in found] or [None]
         mask = masks.incoming(layer, args, kwargs, attached[0])
         use = Use(layer, args, kwargs, mask, self.trial, self.apply)
         if layer.kind in MODELS:
             use.honoured |= {"layers", "input_layers", "output_layers"}
             given = zip(flatten(args), flatten(kwargs.get("mask")), strict=False)
-            self.masks |= {x: mask for x, mask in given if mask}
+            self.masks |= {x: (mask, layer) for x, mask in given if mask}
             results = (self._sequential if layer.kind == "Sequential" else self._graph)(layer, args)
         else:
             masks.check(use, attached)
@@ -48,7 +49,7 @@ class Follower:
                 results = flatten(_lowering(layer)(use))
                 results = [replace(result) for result in results]  # a mask belongs to one copy
                 if mask := masks.outgoing(use, attached):
-                    self.masks |= {x: mask for x in results if x.ndim > 2}
+                    self.masks |= {x: (mask, layer) for x in results if x.ndim > 2}
         use.check_settings()
         self.trial.progress += 1
         return results[0] if len(results) == 1 else results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,15 @@ class _Unequal:
 
     x: s.Symbolic
     value: float
+
+
+def after_cast(mask: Mask, giver: Layer, taker: Layer) -> Mask:
+    """From 3.0 to 3.13, a mask may be lost between layers that compute in different types."""
+    is_at_risk = mask and (3,) <= taker.version < (3, 14) and not taker.is_operation
+    types = {
+        match[0] for x in (giver, taker) if (match := re.search(r"b?float\d+", str(x.config.get("dtype"))))
+    }
+    return taker if is_at_risk and len(types) > 1 else mask
 
 
 def incoming(layer: Layer, args: list[Any], kwargs: dict[str, Any], attached: Mask) -> Mask:

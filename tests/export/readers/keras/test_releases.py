@@ -53,6 +53,13 @@ def test_a_later_release_is_refused_only_where_the_rules_have_changed_before(tmp
         read_graph(claiming("3.99.0", path))
 
 
+def test_a_mask_that_a_cast_may_have_lost_is_refused_where_it_is_used(tmp_path):
+    cast = L.Dense(3, dtype="float64")
+    read_graph(claiming("3.12.0", saved(chain(L.Masking(), steps(3), cast), tmp_path, "h5")))
+    with pytest.raises(EdgeGruError, match="cannot follow it further"):
+        read_graph(claiming("3.12.0", saved(chain(L.Masking(), cast, steps()), tmp_path, "h5")))
+
+
 def test_an_activation_that_the_release_lacked_is_the_users_own(tmp_path):
     path = saved(chain(steps(), L.Dense(2, "gelu")), tmp_path, "h5")
     with pytest.raises(EdgeGruError, match=r"activation '__main__\.gelu'"):
