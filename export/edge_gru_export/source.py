@@ -20,6 +20,7 @@ class ReadOptions:
     only: str | None = None  # one recurrent layer out of a larger model
     model: str | None = None  # FILE.py:NAME
     model_args: Mapping[str, Any] | Sequence[Any] = field(default_factory=dict)
+    inputs: int = 0  # how many the data holds; start states stay inputs if it holds them too
     example: Any = None  # an input for a module's forward(), or a tuple of them
     search: bool = False  # the caller has expected outputs, so an Undecided should bring candidates
 
@@ -33,6 +34,8 @@ class Source:
     # Runs the user's own module or file, and gives each output as (sequences, steps, features), with any
     # values at padded steps. None where only the weights are at hand.
     run: Callable[[Samples], Sequence[Array]] | None = None
+    # Given samples and a number of threads, one bare call of the user's own module or file, to be timed.
+    bind: Callable[[Samples, int], Callable[[], object]] | None = None
     layers: str | None = None  # the --layers text that gives this graph, where one does
     layout_unstated: bool = False  # nothing says which axis is the batch, so the model takes one sequence
     padding_id: int | None = None  # set if the first input's lengths are counted from this id

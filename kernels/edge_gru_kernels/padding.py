@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_kernels.arrays import as_inputs
+from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.runner import Runner
 from edge_gru_kernels.runtime import Runtime
@@ -17,7 +18,13 @@ from edge_gru_kernels.states import State
 
 def counted_lengths(rows: NDArray[Any], padding_id: int) -> NDArray[np.int64]:
     """A row of padding alone counts as one step, as PyTorch cannot pack an empty sequence."""
-    counts: NDArray[np.int64] = (rows != padding_id).sum((1, 2), np.int64)
+    real = (rows != padding_id).any(2)
+    if (late := real[:, 1:] > real[:, :-1]).any():
+        raise EdgeGruError(
+            f"Sequence {late.any(1).argmax()} has the padding id {padding_id} before a real id. The model "
+            "counts each length from its padding, so pad on the right only."
+        )
+    counts: NDArray[np.int64] = real.sum(1, np.int64)
     return np.maximum(counts, min(rows.shape[1], 1))
 
 

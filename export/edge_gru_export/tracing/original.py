@@ -1,8 +1,10 @@
-"""Runs the user's own module or file on samples, in batches that it takes."""
+"""The user's own module or file, which a graph is checked and measured against."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,31 +12,89 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import InputClock
-from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
 from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.tracing.agreement import DoesNotRun, filler
+from edge_gru_export.tracing.branches import Margins
+from edge_gru_export.tracing.padding import filler
+from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Port
 
-Rows = Mapping[str, NDArray[Any]]  # by the name of an input or an output
-Lengths = NDArray[np.int64]
+Rows = Mapping[str, NDArray[Any]]  # by the name of an input
 _VALUES_AT_ONCE = 2**24  # in all the tensors of one call
+
+
+class DoesNotRun(Exception):
+    """The source itself failed, so it does not take these inputs."""
 
 
 class WrongShape(DoesNotRun):
     """The source ran, but an output is not shaped as the graph's is."""
 
 
-@dataclass(frozen=True)
-class Original:
-    """A source, with the way to call it that gave `graph`."""
+@contextmanager
+def failing_as_source() -> Iterator[None]:
+    """For the user's code and for ONNX Runtime, whose errors share no base class."""
+    try:
+        yield
+    except Exception as error:
+        raise DoesNotRun(f"{type(error).__name__}: {error}") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Original(ABC):
+    """A source, with the way to call it that gave `graph`. A state that is left out starts as usual."""
 
     name: str
     graph: Graph
-    call: Callable[[Rows, Lengths | None], Rows]  # a state that is left out starts as the model's does
-    batch: int = 0  # the only batch size that it takes, if there is one
+    batch: int = 0  # the batch size that it was made for, if there is one
+    is_single: bool = False  # it is known to be for one sequence, and may ignore the others of a batch
     takes_lengths: bool = False
+    padding_id: int | None = None  # set if it counts the lengths of its first input from this id
+    flags: frozenset[str] = frozenset()  # the inputs that hold zeros and ones
+    way_forward: str = WAY_FORWARD
+
+    @abstractmethod
+    def call(self, inputs: Rows, lengths: Lengths | None) -> list[NDArray[Any]]:
+        """The rows of each of the graph's outputs. Raises DoesNotRun."""
+
+    @abstractmethod
+    def margins(self, inputs: Rows, lengths: Lengths | None) -> Margins:
+        """The comparisons of sizes that such a call makes, up to where it fails if it does."""
+
+    @abstractmethod
+    def bare_call(self, inputs: Rows, lengths: Lengths | None, threads: int) -> Callable[[], object]:
+        """One call as the user would make it. Raises DoesNotRun if it would take several."""
+
+    @property
+    def padding(self) -> int:
+        """What the first input is padded with."""
+        return filler(self.graph) if self.padding_id is None else self.padding_id
+
+    def bind(self, samples: Samples, threads: int) -> Callable[[], object]:
+        """A call with its arguments ready, to be timed."""
+        try:
+            call = self.bare_call(*self.padded(samples), threads)
+            call()
+        except Exception as error:  # the source is the user's code
+            raise self._failure(samples, error) from error
+        return call
+
+    def padded(self, samples: Samples) -> tuple[Rows, Lengths | None]:
+        """The samples as the source expects them: no longer than the longest, and with its own padding."""
+        ends, lengths = self.graph.inputs, _lengths(samples)
+        clock = ends[0].node.clock
+        steps = (isinstance(clock, InputClock) and clock.required) or lengths.max()
+        steps = samples.inputs[0].shape[1] if samples.lengths is None else steps
+        real = (np.arange(steps) < lengths[:, None])[..., None]
+        inputs = {
+            end.name: np.where(real, rows[:, :steps], self.padding * (end is ends[0]))
+            if end.node.clock == clock
+            else rows
+            for end, rows in zip(ends, samples.inputs, strict=True)
+        }
+        return inputs, lengths if self.takes_lengths else None
 
     def run(self, samples: Samples) -> list[Array]:
         """Each output as rows. A source that knows no lengths gets each sequence without its padding."""
@@ -43,13 +103,11 @@ class Original:
             np.zeros((len(samples), real_steps(graph, end.node, one.inputs).shape[1], end.node.width), "f4")
             for end in graph.outputs
         ]
-        lengths = samples.lengths
-        lengths = np.full(len(samples), samples.inputs[0].shape[1]) if lengths is None else lengths
-        for chosen in self._batches(lengths, max(rows.shape[1] for rows in (*samples.inputs, *results))):
+        steps = max(rows.shape[1] for rows in (*samples.inputs, *results))
+        for chosen in self._batches(_lengths(samples), steps):
             # Much code fails on a lone sequence, as after squeeze().
             filled = np.pad(chosen, (0, max((self.batch or 2) - len(chosen), 0)), "edge")
-            parts = self._run_batch(samples.take(filled), lengths[filled])
-            for result, part in zip(results, parts, strict=True):
+            for result, part in zip(results, self._run_batch(samples.take(filled)), strict=True):
                 result[chosen, : part.shape[1]] = part[: len(chosen), : result.shape[1]]
         return results
 
@@ -61,25 +119,23 @@ class Original:
         for group in np.split(order, np.flatnonzero(np.diff(kinds)) + 1):
             yield from (group[start : start + size] for start in range(0, len(group), size))
 
-    def _run_batch(self, samples: Samples, lengths: Lengths) -> list[NDArray[Any]]:
-        graph, clock = self.graph, self.graph.inputs[0].node.clock
-        if not lengths[0]:  # no framework runs an empty sequence, so the graph defines its result
-            return evaluate(graph, samples.inputs, lengths)
-        steps = (isinstance(clock, InputClock) and clock.required) or lengths[0]
-        real = (np.arange(steps) < lengths[:, None])[..., None]
-        inputs = {}
-        for place, (end, rows) in enumerate(zip(graph.inputs, samples.inputs, strict=True)):
-            is_ragged = end.node.clock == clock
-            padding = 0 if place else filler(graph)
-            inputs[end.name] = np.where(real, rows[:, :steps], padding) if is_ragged else rows
+    def _run_batch(self, samples: Samples) -> list[NDArray[Any]]:
+        if not _lengths(samples).any():  # no framework runs an empty sequence
+            return evaluate(self.graph, samples.inputs, samples.lengths)
         try:
-            outputs = self.call(inputs, lengths if self.takes_lengths else None)
+            return self.call(*self.padded(samples))
         except DoesNotRun as error:
-            raise EdgeGruError(
-                f"{self.name} itself fails on the data, on a batch of {len(samples)} with {steps} steps "
-                f"({error}). Give data that it runs on."
-            ) from error
-        return [outputs[end.name] for end in graph.outputs]
+            raise self._failure(samples, error) from error
+
+    def _failure(self, samples: Samples, error: Exception) -> EdgeGruError:
+        return EdgeGruError(
+            f"{self.name} itself fails on the data, on a batch of {len(samples)} with "
+            f"{_lengths(samples).max()} steps ({error}). Give data that it runs on."
+        )
+
+
+def _lengths(samples: Samples) -> Lengths:
+    return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths
 
 
 def as_rows(port: Port, array: NDArray[Any], batch: int) -> NDArray[Any]:

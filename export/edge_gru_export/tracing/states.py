@@ -101,6 +101,25 @@ def absorb_start(graph: Graph, given: Terminal, start: Node | None = None) -> Gr
     return others.rewrite(lambda node, copy: value if node is given.node else copy)
 
 
+def in_source_order(graph: Graph, holders: Sequence[Node]) -> Graph:
+    """Orders the states as the source passes them. `holders` give their starts, or hold their last values."""
+    places: dict[tuple[Node, int], int] = {}
+    for holder in holders:
+        for origin, columns in origins(holder, np.arange(holder.width)):
+            parts = origins(origin.source, columns) if isinstance(origin, Reduce) else [(origin, columns)]
+            for key in ((part, int(column)) for part, own in parts for column in own):
+                places.setdefault(key, len(places))
+    ranks = {}
+    for node in graph.nodes:
+        if isinstance(node, Gru | Delay):
+            ends = filter(None, (start_state(node), node.feed if isinstance(node, Delay) else node))
+            heads = [next(origins(end, np.arange(1))) for end in ends]
+            if found := [places[key] for part, own in heads if (key := (part, int(own[0]))) in places]:
+                ranks[node] = min(found)
+    serials = dict(zip(sorted(ranks, key=ranks.__getitem__), sorted(n.serial for n in ranks), strict=True))
+    return graph.rewrite(lambda node, copy: replace(copy, serial=serials[node]) if node in serials else copy)
+
+
 def is_final_state(graph: Graph, node: Node) -> bool:
     """Whether a node holds nothing but recurrent states, as they are after the last step."""
     states = {

@@ -1,22 +1,29 @@
-"""What the readers of whole graphs share: such a file does not say which axes and inputs mean what."""
+"""Searches for the way in which a model is called: no source says which axes and inputs mean what."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import islice
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count, islice
 from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru, Input
 from edge_gru_export.source import Layout
+from edge_gru_export.tracing.checking import Mismatch
 from edge_gru_export.tracing.mirrors import drop_mirrors
+from edge_gru_export.tracing.original import DoesNotRun
+from edge_gru_export.tracing.states import in_source_order
 from edge_gru_kernels.errors import EdgeGruError
 
-Plan = TypeVar("Plan")
+Way = TypeVar("Way")
 Result = TypeVar("Result")
-MAX_PLANS = 256
+MAX_WAYS = 256
+LONGEST = 30_000  # of the lengths at which a model is followed, if it states none
 
 
 class _TokensFound(EdgeGruError):
@@ -28,7 +35,9 @@ class Trial:
     """One attempt to follow a model."""
 
     tokens: dict[str, int]  # the vocabulary's size, for each input that is known to hold ids
-    progress: int = 0  # layers followed so far
+    progress: float = 0  # layers followed so far
+    doubt: int = 0  # why a far-fetched way fails says little about the model
+    inputs: str = ""  # the shapes that it took them to have
 
     def embedding(self, ids: s.Symbolic, table: Array, name: str) -> s.Symbolic:
         """The first look-up shows that an input holds ids, and the attempt starts again knowing that."""
@@ -39,30 +48,70 @@ class Trial:
         return s.embedding(ids, table, name)
 
 
-def first_that_holds(path: Path, plans: Iterable[Plan], follow: Callable[[Plan, Trial], Result]) -> Result:
-    """Follows each plan in turn. If none holds, the refusal is that of the one that came furthest."""
-    tokens: dict[str, int] = {}
-    furthest: EdgeGruError | None = None
-    best = 0, False
-    for plan in islice(plans, MAX_PLANS):
-        while True:
-            trial = Trial(tokens)
-            try:
-                return follow(plan, trial)
-            except _TokensFound:
-                continue
-            except EdgeGruError as error:
-                rank = trial.progress, not isinstance(error, s.LengthRequired)
-                if furthest is None or rank > best:  # each error holds all that its attempt built
-                    furthest, best = error, rank
+@dataclass
+class Search:
+    """Tries ways to call a source, and keeps the refusal that says most about why none holds."""
+
+    refusal: EdgeGruError | None = None
+    refused: Trial | None = None  # the attempt that gave it
+    refusals: int = 0
+    has_mismatch: bool = False
+    failure: str = ""  # the source's own error, under the first way in which it did not run
+    _tokens: dict[str, int] = field(default_factory=dict)
+
+    def holding(self, ways: Iterable[Way], follow: Callable[[Way, Trial], Result]) -> Iterator[Result]:
+        """What `follow` gives for each way that it neither refuses nor fails to run."""
+        for way in ways:
+            while True:
+                trial = Trial(self._tokens)
+                try:
+                    yield follow(way, trial)
+                except _TokensFound:
+                    continue
+                except DoesNotRun as error:
+                    self.failure = self.failure or str(error)
+                except EdgeGruError as error:
+                    self._note(trial, error)
                 break
-    assert furthest is not None
-    if isinstance(furthest, s.LengthRequired):
+
+    def _note(self, trial: Trial, error: EdgeGruError) -> None:
+        self.refusals += 1
+        self.has_mismatch |= isinstance(error, Mismatch)
+        # Only one is kept, as each error holds all that its attempt built.
+        if not self.refused or _rank(trial, error) > _rank(self.refused, self.refusal):
+            self.refusal, self.refused = error, trial
+
+
+def _rank(trial: Trial, error: EdgeGruError | None) -> tuple[int, float, bool]:
+    return -trial.doubt, trial.progress, not isinstance(error, s.LengthRequired)
+
+
+def first_that_holds(path: Path, ways: Iterable[Way], follow: Callable[[Way, Trial], Result]) -> Result:
+    search = Search()
+    for result in search.holding(islice(ways, MAX_WAYS), follow):
+        return result
+    if isinstance(search.refusal, s.LengthRequired):
         raise EdgeGruError(
             f"{path} treats steps as features, so it holds at one length only, but it does not say which. "
             "Save it with a fixed sequence length."
         )
-    raise furthest
+    assert search.refusal is not None
+    raise search.refusal
+
+
+def unused_primes(used: Iterable[int], start: int) -> Iterator[int]:
+    """Batch sizes and lengths to follow a model at, which none of its own sizes can be mistaken for."""
+    sizes = np.array([size for size in set(used) if 0 < size < 2**24], np.int64)
+    primes = (n for n in count(start) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+    return (prime for prime in primes if (sizes % prime).all())
+
+
+def long_enough(windows: Iterable[tuple[int, int]]) -> int:
+    """A length of which several steps are left after convolutions and pools of these spans and strides."""
+    reach = jump = 1
+    for span, stride in windows:
+        reach, jump = reach + max(span - 1, 0) * jump, min(jump * stride, LONGEST)
+    return min(reach + 8 * jump, LONGEST)
 
 
 def finish(path: Path, graph: Graph) -> Graph:
@@ -76,7 +125,7 @@ def finish(path: Path, graph: Graph) -> Graph:
 
 def own_states(graph: Graph) -> Graph:
     """Makes the model's own the states that the source takes as inputs and hands back as outputs."""
-    given = len(graph.inputs)
+    given, graph = len(graph.inputs), in_source_order(graph, [end.node for end in graph.inputs])
     for name in [terminal.name for terminal in graph.inputs]:
         terminal = next(terminal for terminal in graph.inputs if terminal.name == name)
         if not terminal.port.is_sequence and len(graph.inputs) > 1:

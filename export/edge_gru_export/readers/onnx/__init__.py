@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,33 +12,27 @@ import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers.onnx import streaming
-from edge_gru_export.readers.onnx.calling import Caller
-from edge_gru_export.readers.onnx.checking import Checker
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.files import open_model
 from edge_gru_export.readers.onnx.follow import Follower
 from edge_gru_export.readers.onnx.only import cut_out
-from edge_gru_export.readers.onnx.plans import Plan, plans
+from edge_gru_export.readers.onnx.original import OriginalFile, original_file
 from edge_gru_export.readers.onnx.program import Program, prepare
+from edge_gru_export.readers.onnx.readings import Reading, readings
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.tracing import trials
-from edge_gru_export.tracing.agreement import falling_lengths
-from edge_gru_export.tracing.original import Original
+from edge_gru_export.tracing.checking import SHORT, check
+from edge_gru_export.tracing.original import DoesNotRun
+from edge_gru_export.tracing.padding import falling_lengths
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.tensor import MERGED
 from edge_gru_export.tracing.vectors import origins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Port
-
-
-@dataclass(frozen=True)
-class _Followed:
-    original: Original
-    notes: tuple[str, ...]
 
 
 def read_onnx(path: Path, options: ReadOptions) -> Source:
@@ -47,8 +42,8 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
         if options.only:
             model, notes = cut_out(program, options.only, options.layout)
             program = prepare(path, model)
-        followed = _search(program, options.layout)
-    graph = followed.original.graph
+        original = _search(program, options)
+    graph = original.graph
     trials.check_layout(path, graph, options.layout)
     if options.only:
         notes.append(
@@ -59,14 +54,15 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
         "ONNX model",
         describe_graph(graph),
         program.parameters(),
-        followed.original.run,
-        notes=(*followed.notes, *notes),
+        run=original.run,
+        bind=original.bind,
+        notes=(*_notes(original), *notes),
         files=frozenset(files),
     )
 
 
-def _search(program: Program, layout: Layout | None) -> _Followed:
-    if next(plans(program, layout), None) is None:
+def _search(program: Program, options: ReadOptions) -> OriginalFile:
+    if next(readings(program, options.layout), None) is None:
         shapes = ", ".join(
             f"'{entry.name}' {[size or '?' for size in entry.dims]}" for entry in program.inputs()
         )
@@ -74,32 +70,44 @@ def _search(program: Program, layout: Layout | None) -> _Followed:
             f"{program.path} takes {shapes or 'no input'}, where only a batch size and a length may be open. "
             f"Export it with a fixed number of features. {program.way_forward}"
         )
-    return trials.first_that_holds(program.path, plans(program, layout), partial(_attempt, program, layout))
+    ways = readings(program, options.layout)
+    return trials.first_that_holds(program.path, ways, partial(_attempt, program, options))
 
 
-def _attempt(program: Program, layout: Layout | None, plan: Plan, trial: trials.Trial) -> _Followed:
-    if plan.is_guess:  # why it fails says little about the file
-        trial.progress = -2 * limits.MAX_NODES
-    full = next(iter(plan.steps.values()), 1)
-    lengths = falling_lengths(full, plan.batch) if plan.lengths else None
-    follower = Follower(program, s.Run(plan.batch, plan.steps, lengths), trial)
-    inputs = {name: _input(plan, name, follower) for name in plan.axes}
+def _attempt(program: Program, options: ReadOptions, reading: Reading, trial: trials.Trial) -> OriginalFile:
+    trial.doubt = reading.is_guess
+    full = next(iter(reading.steps.values()), 1)
+    lengths = falling_lengths(full, reading.batch) if reading.lengths else None
+    follower = Follower(program, s.Run(reading.batch, reading.steps, lengths), trial)
+    inputs = {name: _input(reading, name, follower) for name in reading.axes}
     given: dict[str, s.Operand] = {**inputs}
-    if plan.lengths and lengths is not None:
-        given[plan.lengths] = lengths.astype(plan.inputs[plan.lengths].dtype)
+    if reading.lengths and lengths is not None:
+        given[reading.lengths] = lengths.astype(reading.inputs[reading.lengths].dtype)
     outputs = dict(_computed(program, follower.outputs(given)))
-    if plan.clocks:
-        return _whole_sequences(plan, follower, inputs, outputs)
-    return _single_step(program, plan, inputs, outputs, layout)
+    try:
+        if reading.clocks:
+            original = _whole_sequences(reading, follower, inputs, outputs)
+        else:
+            original = _single_step(program, reading, inputs, outputs, options.layout)
+    except DoesNotRun as error:
+        reason = " ".join(str(error).split())[:300]
+        raise EdgeGruError(
+            f"{program.path} does not run on ONNX Runtime, so it cannot be checked ({reason}). "
+            "Export it again."
+        ) from None
+    if len(original.graph.inputs) <= options.inputs:
+        return original
+    return replace(original, graph=s.fold_constants(trials.own_states(original.graph)))
 
 
-def _input(plan: Plan, name: str, follower: Follower) -> s.Symbolic:
-    axes = plan.axes[name] if plan.clocks else tuple(1 if axis == TIME else axis for axis in plan.axes[name])
+def _input(reading: Reading, name: str, follower: Follower) -> s.Symbolic:
+    axes = tuple(1 if axis == TIME and not reading.clocks else axis for axis in reading.axes[name])
     width = Port(name, axes).width
     limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
     tokens = follower.program.vocabularies.get(name, 0) if width == 1 else 0
     limits.check_limit(f"The input '{name}'", tokens, limits.MAX_WEIGHTS // 8, "ids")
-    return follower.run.tensor(Input((), width, plan.clocks.get(name, PER_SEQUENCE), tokens, name=name), axes)
+    node = Input((), width, reading.clocks.get(name, PER_SEQUENCE), tokens, name=name)
+    return follower.run.tensor(node, axes)
 
 
 def _computed(program: Program, outputs: Mapping[str, s.Operand]) -> Iterator[tuple[str, s.Symbolic]]:
@@ -115,60 +123,61 @@ def _computed(program: Program, outputs: Mapping[str, s.Operand]) -> Iterator[tu
 
 def _single_step(
     program: Program,
-    plan: Plan,
+    reading: Reading,
     inputs: Mapping[str, s.Symbolic],
     outputs: Mapping[str, s.Symbolic],
     layout: Layout | None,
-) -> _Followed:
-    states = streaming.pair_states(plan, inputs, outputs)
+) -> OriginalFile:
+    states = streaming.pair_states(reading, inputs, outputs)
     if not states:
         raise s.LengthRequired(f"{program.path} hands back no state")
-    axes = plan.axes[plan.main]
-    time_first = layout == "time-first" if layout else axes[:2] == (TIME, BATCH)
-    graph = trials.finish(program.path, streaming.over_time(plan, inputs, outputs, states, time_first))
-    Checker(program, plan, graph).check_steps(states, {**inputs, **outputs})
-    pairs = ", ".join(f"{new} as the next {old}" for old, new in states.items())
-    note = (
-        f"The file computes one step. The model runs it over {graph.inputs[0].port.describe()}, with {pairs}."
-    )
-    call = Caller(program, plan, graph, {**inputs, **outputs}, states).steps
-    original = Original(str(program.path), graph, call, _only_batch(plan))
-    return _Followed(original, (note, *trials.state_notes(list(inputs), graph)))
+    time_first = layout == "time-first" if layout else reading.axes[reading.main][:2] == (TIME, BATCH)
+    graph = trials.finish(program.path, streaming.over_time(inputs, outputs, states, time_first))
+    original = replace(original_file(program, reading, graph, outputs, {}), states=states)
+    original = check(original, {InputClock(): 2 * SHORT}, any_length=False)
+    original.check_chunks()
+    return original
 
 
 def _whole_sequences(
-    plan: Plan, follower: Follower, inputs: Mapping[str, s.Symbolic], outputs: Mapping[str, s.Symbolic]
-) -> _Followed:
-    program = follower.program
-    if plan.stated(BATCH) not in (0, plan.batch) and any(MERGED in str(y.axes) for y in outputs.values()):
+    reading: Reading, follower: Follower, inputs: Mapping[str, s.Symbolic], outputs: Mapping[str, s.Symbolic]
+) -> OriginalFile:
+    program, axes = follower.program, reading.axes
+    is_thawed = reading.is_frozen and not reading.is_fixed
+    merges_axes = any(MERGED in str(y.axes) for y in outputs.values())
+    if merges_axes and reading.stated(BATCH) not in (0, reading.batch):
         follower.trial.progress = 0
         raise EdgeGruError(f"{program.path} has its batch size written into it.")
     starts = tuple(
-        Terminal(name, x.node, plan.axes[name] if BATCH in plan.axes[name] else (BATCH, *plan.axes[name]))
+        Terminal(name, x.node, axes[name] if BATCH in axes[name] else (BATCH, *axes[name]))
         for name, x in inputs.items()
     )
     ends = tuple(y.terminal(name, _batch_position(y, starts[0].port)) for name, y in outputs.items())
     graph = trials.finish(program.path, Graph(starts, ends))
-    is_thawed = plan.is_frozen and not plan.is_fixed
     if is_thawed and _may_hold_the_length(graph, follower.run):
         raise s.LengthRequired(f"{program.path} may have its length written into it")
     thawed = dict(_frozen_shapes(follower)) if is_thawed else {}
-    Checker(program, plan, graph).check_sequences(thawed)
-    call = Caller(program, plan, graph, outputs, thawed=thawed).sequences
-    graph = s.fold_constants(trials.own_states(graph))
-    notes = trials.state_notes(list(inputs), graph)
-    if plan.lengths:
-        notes.append(f"Give a padded batch's lengths with lengths=, in place of the input {plan.lengths}.")
-    if plan.is_fixed:
-        notes.append(
-            f"The file only holds at {plan.clocks[plan.main].required} steps, so the model takes no others."
-        )
-    original = Original(str(program.path), graph, call, _only_batch(plan), bool(plan.lengths))
-    return _Followed(original, tuple(notes))
+    original = original_file(program, reading, graph, outputs, thawed)
+    stated: dict[Clock, int] = {
+        clock: reading.stated(TIME, name) or reading.steps[clock] for name, clock in reading.clocks.items()
+    }
+    if reading.is_fixed and reading.is_guess:  # it must not run at another length and differ there
+        with suppress(s.LengthRequired):
+            check(original, stated, any_length=True)
+    return check(original, stated, not reading.is_fixed)
 
 
-def _only_batch(plan: Plan) -> int:
-    return plan.stated(BATCH) or int(plan.batch == 1)
+def _notes(original: OriginalFile) -> Iterator[str]:
+    reading, graph = original.reading, original.graph
+    if pairs := ", ".join(f"{new} as the next {old}" for old, new in original.states.items()):
+        shape = graph.inputs[0].port.describe()
+        yield f"The file computes one step. The model runs it over {shape}, with {pairs}."
+    yield from trials.state_notes(list(reading.axes), graph)
+    if reading.lengths:
+        yield f"Give a padded batch's lengths with lengths=, in place of the input {reading.lengths}."
+    if reading.is_fixed:
+        steps = reading.clocks[reading.main].required
+        yield f"The file only holds at {steps} steps, so the model takes no others."
 
 
 def _batch_position(y: s.Symbolic, main: Port) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,48 +15,53 @@ from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.files import all_nodes, subgraphs, tensors
 from edge_gru_export.readers.onnx.names import RECURRENT
 from edge_gru_export.readers.onnx.program import Program, attributes, needed
-from edge_gru_export.tracing.agreement import DoesNotRun
+from edge_gru_export.tracing.original import failing_as_source
 
 _OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # ONNX Runtime lags behind what the onnx package writes by default. Release 1.20 takes operator set 21, and
 # those from 1.21 to 1.24 take at least the set of their own number.
 _IR_VERSION, _OPSET = 10, min(max(int(onnxruntime.__version__.split(".")[1]), 21), 24)
 _PREFIX = "edge_gru/"
+_TURNS = f"{_PREFIX}turns"
 
 
 class Session:
-    def __init__(self, program: Program, thawed: Collection[str], max_turns: int) -> None:
-        """The operators that give `thawed` take their shape from the caller. No Loop outlasts `max_turns`."""
-        self._model = _runnable(program, thawed)
-        self._outputs = program.outputs
+    def __init__(
+        self, program: Program, thawed: Collection[str], watched: Sequence[str], threads: int = 0
+    ) -> None:
+        """The operators that give `thawed` take their shape from the caller. `watched` become outputs too.
+
+        With `threads`, the session is optimised as a user's would be.
+        """
+        model = _runnable(program, thawed, [*dict.fromkeys((*program.outputs, *watched))])
+        self._types = {entry.name: entry.type.tensor_type.elem_type for entry in model.graph.input}
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        _limit_loops(self._model.graph, max_turns)
-        try:
+        if not threads:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = threads or 1, 4
+        with failing_as_source():
             self._session = onnxruntime.InferenceSession(
-                self._model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
-        except Exception as error:  # its errors share no base class
-            raise DoesNotRun(error) from error
 
-    def run(
-        self, inputs: Mapping[str, Constant], shapes: Mapping[str, Any] | None = None
-    ) -> dict[str, Constant]:
-        given = {**inputs, **{f"{_PREFIX}{name}/shape": shape for name, shape in (shapes or {}).items()}}
+    def bind(
+        self,
+        outputs: Sequence[str],
+        inputs: Mapping[str, Constant],
+        shapes: Mapping[str, Any],
+        max_turns: int,
+    ) -> Callable[[], list[Constant]]:
+        """No Loop outlasts `max_turns`."""
+        given = {**inputs, **{f"{_PREFIX}{name}/shape": shape for name, shape in shapes.items()}}
+        given[_TURNS] = max_turns
         feed = {
-            entry.name: np.array(
-                given[entry.name], helper.tensor_dtype_to_np_dtype(entry.type.tensor_type.elem_type)
-            )
-            for entry in self._model.graph.input
+            name: np.array(given[name], helper.tensor_dtype_to_np_dtype(kind))
+            for name, kind in self._types.items()
         }
-        try:
-            return dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
-        except Exception as error:
-            raise DoesNotRun(error) from error
+        return partial(self._session.run, outputs, feed)
 
 
-def _runnable(program: Program, thawed: Collection[str]) -> onnx.ModelProto:
+def _runnable(program: Program, thawed: Collection[str], results: Sequence[str]) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(program.model)
     graph = model.graph
@@ -64,14 +70,21 @@ def _runnable(program: Program, thawed: Collection[str]) -> onnx.ModelProto:
         entry.version = min(entry.version, _OPSET)
     used = {entry.name for entry in program.inputs()}
     inputs = [entry for entry in graph.input if entry.name in used]
-    nodes = [part for node in needed(graph.node, program.outputs) for part in _time_first(node)]
+    for node in graph.node:
+        for place, name in enumerate(node.input if node.op_type in RECURRENT else ()):
+            if place in (5, 6) and not np.any(program.constants.get(name, 1)):
+                node.input[place] = ""  # stored zeros would tie the file to one batch size
+    nodes = [part for node in needed(graph.node, results) for part in _time_first(node)]
+    if any(node.op_type == "Loop" for node in all_nodes(nodes)):
+        inputs.append(helper.make_tensor_value_info(_TURNS, TensorProto.INT64, []))
     for node in nodes:
         if node.output[0] in thawed:
             node.input[1] = f"{_PREFIX}{node.output[0]}/shape"
             inputs.append(helper.make_tensor_value_info(node.input[1], TensorProto.INT64, None))
-    outputs = [helper.make_empty_tensor_value_info(name) for name in program.outputs]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in results]
     graph.CopyFrom(helper.make_graph(nodes, "checked", inputs, outputs, graph.initializer))
     _open_sizes_in_float32(graph)
+    _limit_loops(graph)
     return model
 
 
@@ -115,19 +128,16 @@ def _open_sizes_in_float32(top: onnx.GraphProto) -> None:
             setting.i = TensorProto.FLOAT
 
 
-def _limit_loops(graph: onnx.GraphProto, max_turns: int) -> None:
+def _limit_loops(graph: onnx.GraphProto) -> None:
     """A Loop that would never end then gives a result of the wrong length."""
     nodes = []
     for node in graph.node:
         for inner in subgraphs(node):
-            _limit_loops(inner, max_turns)
+            _limit_loops(inner)
         if node.op_type == "Loop":
             stem, trips = _PREFIX + "/".join(node.output), node.input[0]
-            graph.initializer.append(numpy_helper.from_array(np.array(max_turns, np.int64), f"{stem}/limit"))
-            node.input[0] = f"{stem}/trips" if trips else f"{stem}/limit"
+            node.input[0] = f"{stem}/trips" if trips else _TURNS
             if trips:  # Min takes no integers in the older operator sets
-                nodes.append(helper.make_node("Less", [trips, f"{stem}/limit"], [f"{stem}/less"]))
-                nodes.append(
-                    helper.make_node("Where", [f"{stem}/less", trips, f"{stem}/limit"], [node.input[0]])
-                )
+                nodes.append(helper.make_node("Less", [trips, _TURNS], [f"{stem}/less"]))
+                nodes.append(helper.make_node("Where", [f"{stem}/less", trips, _TURNS], [node.input[0]]))
     graph.node.extend(nodes)  # ONNX Runtime sorts them

@@ -11,7 +11,7 @@ from dataclasses import replace
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import InputClock
 from edge_gru_export.graph.nodes import Concat, Dense, Graph, Input, Node, Slice, Terminal
-from edge_gru_export.readers.onnx.plans import Plan, is_state_name
+from edge_gru_export.readers.onnx.readings import Reading, is_state_name
 from edge_gru_export.tracing import Symbolic
 from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.errors import EdgeGruError
@@ -22,13 +22,13 @@ _DIRECTION = re.compile(r"[\W_]|in(put)?|out(put)?|prev(ious)?|next|new|old|(?<=
 
 
 def pair_states(
-    plan: Plan, inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]
+    reading: Reading, inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]
 ) -> dict[str, str]:
     """The output that each state input takes its next value from. Nothing in the file records this.
 
     Alike names decide. Otherwise it is the output of the same shape that the input reaches soonest.
     """
-    others = {name: x for name, x in inputs.items() if name != plan.main}
+    others = {name: x for name, x in inputs.items() if name != reading.main}
     distances = {name: _distances(y.vector()) for name, y in outputs.items()}
     alike = _alike_names(others, outputs)
     candidates = sorted(
@@ -54,17 +54,19 @@ def pair_states(
                 "they are a state. Name each state's input and output alike, as in h_in and h_out."
             )
         pairs[old] = new
-    return pairs
+    return {old: pairs[old] for old in inputs if old in pairs}
 
 
 def over_time(
-    plan: Plan,
     inputs: Mapping[str, Symbolic],
     outputs: Mapping[str, Symbolic],
     states: Mapping[str, str],
     time_first: bool,
 ) -> Graph:
-    """The model takes and gives whole sequences, whatever axes of size 1 the step has."""
+    """The model takes and gives whole sequences, whatever axes of size 1 the step has.
+
+    Its last inputs are the start states.
+    """
     clock, leading = InputClock(), (TIME, BATCH) if time_first else (BATCH, TIME)
 
     def terminal(name: str, node: Node, step: Symbolic) -> Terminal:
@@ -77,10 +79,16 @@ def over_time(
         x.node: replace(x.node, time=clock) for x in data.values() if isinstance(x.node, Input)
     }
     results = {name: y for name, y in outputs.items() if name not in states.values()} or outputs
-    carried = [s.Carried(inputs[old].node, outputs[new].vector()) for old, new in states.items()]
+    starts = {old: replace(inputs[old], node=replace(inputs[old].node)) for old in states}
+    carried = [
+        s.Carried(inputs[old].node, outputs[new].vector(), starts[old].node) for old, new in states.items()
+    ]
     nodes = s.over_time([y.vector() for y in results.values()], sequences, carried, clock)
     return Graph(
-        tuple(terminal(name, sequences[x.node], x) for name, x in data.items()),
+        (
+            *(terminal(name, sequences[x.node], x) for name, x in data.items()),
+            *(x.terminal(name, x.ndim - 2) for name, x in starts.items()),
+        ),
         tuple(terminal(name, node, y) for (name, y), node in zip(results.items(), nodes, strict=True)),
     )
 

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import nn
 
-from edge_gru_export.graph.nodes import Array, Graph, Terminal
-from edge_gru_export.measure.samples import Samples
-from edge_gru_export.readers.pytorch.copies import OnCpu, copy_module
-from edge_gru_export.readers.pytorch.following import Followed, call_module
+from edge_gru_export.graph.nodes import Graph, Terminal
+from edge_gru_export.readers.pytorch.copies import OnCpu, contained, copy_module
+from edge_gru_export.readers.pytorch.following import Followed
 from edge_gru_export.readers.pytorch.guesses import Guesser
-from edge_gru_export.readers.pytorch.search import search
+from edge_gru_export.readers.pytorch.search import find_convention
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import Layout, ReadOptions, Source
-from edge_gru_export.tracing.original import Original
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.trials import check_layout
 from edge_gru_kernels.errors import EdgeGruError
@@ -30,43 +24,43 @@ from edge_gru_kernels.ports import BATCH, TIME
 def read_module(module: nn.Module, options: ReadOptions) -> Source:
     """The module itself is never run or changed."""
     part = _chosen(module, options.only)
-    example = None if part is not _unwrapped(module) else options.example
-    with _contained():
-        private = _private_copy(part)
+    example = None if options.only else options.example
+    with contained():
+        guesser = Guesser(_private_copy(part), example, options.layout)
         with OnCpu():
-            followed = search(Guesser(private, example, options.layout))
-    graph = _over_time(followed.graph, options.layout) if followed.plan.feedback else followed.graph
-    name = f"{type(part).__name__}.forward"
-    check_layout(name, graph, options.layout)
-    notes = tuple(_notes(private, followed, graph, inferred=example is None))
-    plan = followed.plan
-    call = partial(call_module, private, followed)
-    original = Original(name, followed.graph, call, plan.batch * plan.fixed_batch, plan.is_ragged)
-
-    def run(samples: Samples) -> Sequence[Array]:
-        with _contained(), OnCpu():
-            return original.run(samples)
-
-    size = sum(followed.used.values())
+            followed = find_convention(guesser)
+            if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
+                followed = find_convention(replace(guesser, keeps_states=True))
+    original = followed.original
+    graph = _over_time(original.graph, options.layout) if original.convention.feedback else original.graph
+    check_layout(original.name, graph, options.layout)
     return Source(
-        graph, "PyTorch module", describe_graph(graph), size, run, padding_id=plan.padding_id, notes=notes
+        graph,
+        "PyTorch module",
+        describe_graph(graph),
+        sum(followed.used.values()),
+        run=original.run,
+        bind=original.bind,
+        padding_id=original.padding_id,
+        notes=tuple(_notes(followed, graph, inferred=example is None)),
     )
 
 
-@contextlib.contextmanager
-def _contained() -> Iterator[None]:
-    """forward() is called many times, and what it prints must not end up among a command's results."""
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()), torch.random.fork_rng([]):
-        warnings.simplefilter("ignore")
-        with torch.inference_mode(False), torch.no_grad():
-            yield
-
-
 def _unwrapped(module: nn.Module) -> nn.Module:
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(module.module)
-    compiled = getattr(module, "_orig_mod", None)
-    return _unwrapped(compiled) if isinstance(compiled, nn.Module) else module
+    """Without the wrappers that only change where and how fast it runs."""
+    wrappers = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+    inner = module.module if isinstance(module, wrappers) else getattr(module, "_orig_mod", None)
+    if not isinstance(inner, nn.Module):
+        return module
+    has_own_forward = isinstance(module, wrappers) and type(module).forward not in [
+        w.forward for w in wrappers
+    ]
+    if has_own_forward or module._forward_hooks or module._forward_pre_hooks:
+        raise EdgeGruError(
+            f"{type(module).__name__} wraps the module, and has a hook or a forward() of its own. Move that "
+            "to the module inside, or export that module alone."
+        )
+    return _unwrapped(inner)
 
 
 def _chosen(module: nn.Module, only: str | None) -> nn.Module:
@@ -97,6 +91,7 @@ def _private_copy(module: nn.Module) -> nn.Module:
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in private.parameters()):
         private.float()
     private.eval()
+    private.requires_grad_(False)
     return private
 
 
@@ -106,6 +101,8 @@ def _over_time(graph: Graph, layout: Layout | None) -> Graph:
 
     def shaped(terminal: Terminal) -> Terminal:
         port = terminal.port
+        if not port.is_sequence:
+            return terminal
         features = [size for size in port.features if size > 1] or [1] * (
             not port.tokens and bool(port.features)
         )
@@ -114,27 +111,28 @@ def _over_time(graph: Graph, layout: Layout | None) -> Graph:
     return Graph(tuple(map(shaped, graph.inputs)), tuple(map(shaped, graph.outputs)))
 
 
-def _notes(module: nn.Module, followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:
-    plan = followed.plan
+def _notes(followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:
+    original = followed.original
+    module, convention = original.module, original.convention
     if inferred and not isinstance(module, nn.RNNBase | nn.RNNCellBase):
         shapes = " and ".join(terminal.port.describe() for terminal in graph.inputs)
         yield f"The input was worked out from the layers to be {shapes}."
-    if plan.feedback:
-        fed = f", with its {plan.feedback} result as the next state" * bool(plan.states)
+    if convention.feedback:
+        fed = f", with its {convention.feedback} result as the next state" * bool(convention.states)
         yield f"forward() computes one step. The model runs it over time{fed}."
-    if not plan.feedback and any(BATCH not in data.axes for data in plan.data.values()):
+    if not convention.feedback and any(BATCH not in data.axes for data in convention.data.values()):
         yield "forward() only holds without a batch axis. The model runs each sequence of a batch by itself."
-    if plan.fixed_length:
-        yield f"forward() only holds at {plan.steps[0]} steps, so the model takes no other length."
-    if plan.padding_id is not None:
+    if convention.fixed_length:
+        yield f"forward() only holds at {convention.steps[0]} steps, so the model takes no other length."
+    if convention.padding_id is not None:
         yield (
-            f"forward() counts lengths from the padding id {plan.padding_id}, and so does run(). "
+            f"forward() counts lengths from the padding id {convention.padding_id}, and so does run(). "
             "Give a stream or C code the real steps alone."
         )
     if followed.has_whole_numbers:
         yield "forward() also returns whole numbers, such as classes or lengths. The model leaves those out."
-    if followed.cleared:
-        names = ", ".join(".".join(filter(None, attribute)) for attribute in followed.cleared)
+    if original.cleared:
+        names = ", ".join(".".join(filter(None, attribute)) for attribute in original.cleared)
         yield f"forward() keeps {names} between calls. The model starts from zeros there."
     if unused := [name for name, _ in module.named_parameters() if name not in followed.used]:
         yield f"forward() does not use {', '.join(unused)}."

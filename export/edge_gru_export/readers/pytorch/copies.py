@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import io
+import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -35,6 +38,15 @@ class OnCpu(TorchFunctionMode):
         return func(*args, **options)
 
 
+@contextmanager
+def contained() -> Iterator[None]:
+    """forward() is called many times, and what it prints must not end up among a command's results."""
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.random.fork_rng([]):
+        warnings.simplefilter("ignore")
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+
+
 def copy_module(module: Module) -> Module:
     """A deep copy that also gets past states left over from training, and attributes such as open files."""
     memo: dict[int, Any] = {}
@@ -48,8 +60,8 @@ def copy_module(module: Module) -> Module:
     return copy.deepcopy(module, memo)
 
 
-def scratch_copy(module: nn.Module) -> nn.Module:
-    """A copy for one run, many times quicker to make. It shares parameters and foreign objects."""
+def fresh_copy(module: nn.Module, cleared: Sequence[Attribute] = ()) -> nn.Module:
+    """A copy for one run, with these kept states at zero. It shares parameters and foreign objects."""
     made: dict[int, Any] = {}
 
     def copied(value: Any) -> Any:
@@ -67,6 +79,9 @@ def scratch_copy(module: nn.Module) -> nn.Module:
         return value.clone() if type(value) is Tensor else value
 
     result: nn.Module = copied(module)
+    for path, name in cleared:
+        owner = result.get_submodule(path)
+        setattr(owner, name, mapped(torch.zeros_like, getattr(owner, name)))
     return result
 
 
@@ -80,13 +95,6 @@ def kept_tensors(module: nn.Module) -> dict[Attribute, list[Tensor]]:
             if parts and all(type(part) is Tensor and part.is_floating_point() for part in parts):
                 found[path, name] = parts
     return found
-
-
-def clear(module: nn.Module, attribute: Attribute) -> list[Tensor]:
-    """Sets a kept state to zeros, and returns them."""
-    owner, name = module.get_submodule(attribute[0]), attribute[1]
-    setattr(owner, name, mapped(torch.zeros_like, getattr(owner, name)))
-    return leaves(getattr(owner, name))
 
 
 def _can_copy(value: object) -> bool:

@@ -1,25 +1,37 @@
-"""Follows a module under one plan, into a graph."""
+"""Follows a module under one convention, into a graph."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
+from edge_gru_export.graph.evaluate import Lengths
 from edge_gru_export.graph.nodes import Graph, Input, Node, Terminal
-from edge_gru_export.readers.pytorch.copies import Attribute, clear, kept_tensors, scratch_copy
-from edge_gru_export.readers.pytorch.nested import leaves, named_leaves
-from edge_gru_export.readers.pytorch.plan import Plan, Trial, arguments, random_trial, run_plan, state_parts
+from edge_gru_export.readers.pytorch.convention import (
+    Convention,
+    arguments,
+    run_forward,
+    state_parts,
+    tensors_in,
+)
+from edge_gru_export.readers.pytorch.copies import Attribute, fresh_copy, kept_tensors
+from edge_gru_export.readers.pytorch.nested import named_leaves
+from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.readers.pytorch.tracer import Refused, Tracer, batch_axis
-from edge_gru_export.tracing.agreement import DoesNotRun
-from edge_gru_export.tracing.original import Lengths, Rows, as_rows
+from edge_gru_export.tracing.checking import random_rows
+from edge_gru_export.tracing.original import DoesNotRun, Rows, failing_as_source
+from edge_gru_export.tracing.padding import falling_lengths
 from edge_gru_export.tracing.rolling import picked_step
+from edge_gru_export.tracing.states import in_source_order
+from edge_gru_export.tracing.trials import Trial
 from edge_gru_kernels.ports import BATCH, TIME
 
 MAX_PICKED_STEPS = 16  # more than this are a loop over time that did not roll up
@@ -27,125 +39,126 @@ MAX_PICKED_STEPS = 16  # more than this are a loop over time that did not roll u
 
 @dataclass(frozen=True)
 class Followed:
-    graph: Graph  # with the shapes in which `run_plan` takes and gives its tensors
-    plan: Plan
-    results: tuple[int, ...]  # the place of each output among the tensors that `run_plan` returns
-    cleared: tuple[Attribute, ...]  # states that the module keeps between calls
-    state_inputs: int  # how many of the graph's inputs are state arguments that do more than start a layer
-    used: Mapping[str, int]
+    original: OriginalModule
+    steps: Mapping[Clock, int]
+    used: Mapping[str, int]  # the size of each parameter that forward() touched
     has_whole_numbers: bool  # among its results, which the graph leaves out
 
 
-def run_copy(
-    module: nn.Module, plan: Plan, trial: Trial, cleared: Sequence[Attribute] = ()
-) -> tuple[list[Tensor], tuple[Attribute, ...]]:
-    """The tensors that a fresh copy returns, and the attributes that it changed on the way."""
-    copy = scratch_copy(module)
-    for attribute in cleared:
-        clear(copy, attribute)
-    before = {name: [part.clone() for part in parts] for name, parts in kept_tensors(copy).items()}
-    try:
-        result = run_plan(copy, plan, arguments(copy, plan, trial))
-    except Exception as error:  # forward() is the user's code
-        raise DoesNotRun(f"{type(error).__name__}: {error}") from error
+def follow(module: nn.Module, convention: Convention, trial: Trial, keeps_states: bool) -> Followed:
+    """With `keeps_states`, start states stay inputs."""
+    name, (rows, lengths) = f"{type(module).__name__}.forward", _random_inputs(convention)
+    cleared = _kept_states(module, convention, rows, lengths)
+    copy, clocks = fresh_copy(module, cleared), _clocks(convention)
+    run = s.Run(convention.batch, {clock: steps for steps, clock in clocks.items()}, lengths)
+    tracer = Tracer(copy, run, convention.padding_id)
+    for tensor in tensors_in([parts for key, parts in kept_tensors(copy).items() if key in cleared]):
+        tracer.bind_constant(tensor)
+    values = arguments(copy, convention, rows, lengths)
+    inputs = list(_data_inputs(tracer, convention, values, clocks))
+    states = dict(_state_inputs(tracer, convention, values))
+    with failing_as_source(), tracer:
+        result, last_state = run_forward(copy, convention, values, lengths)
+
+    outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), name)
+    if isinstance(outputs, Refused):
+        padding_id = tracer.counted.get(inputs[0].node)
+        if padding_id is not None and not (convention.is_ragged or convention.feedback):
+            return follow(module, replace(convention, padding_id=padding_id), trial, keeps_states)
+        trial.progress = outputs.progress
+        raise outputs.error
+    graph = Graph((*inputs, *states), tuple(outputs.values()))
+    picked = sum(bool(picked_step(node, run)) for node in graph.nodes)
+    if picked > MAX_PICKED_STEPS and not convention.fixed_length:
+        trial.progress = tracer.progress
+        raise s.LengthRequired(f"{name} has a loop of a set length, or of unlike steps")
+    finals = [value.vector() for value in map(tracer.result, last_state) if isinstance(value, s.Symbolic)]
+    graph = in_source_order(graph, [*(state.node for state in states), *finals])
+    for state, start in () if keeps_states else states.items():
+        current = next(terminal for terminal in graph.inputs[len(inputs) :] if terminal.name == state.name)
+        graph = s.absorb_start(graph, current, start) or graph
+    graph = s.fuse_grus(s.fold_constants(graph))
+    has_state_inputs = len(graph.inputs) > len(inputs)
+    if convention.feedback and has_state_inputs and not keeps_states:
+        raise DoesNotRun("it does not carry its state from step to step")
+    kept = dict(zip(outputs, graph.outputs, strict=True))
+    if convention.states and not convention.feedback and (keeps_states or not has_state_inputs):
+        kept = {place: end for place, end in kept.items() if not s.is_final_state(graph, end.node)} or kept
+    original = OriginalModule(
+        name=name,
+        graph=Graph(graph.inputs, tuple(kept.values())),
+        batch=convention.batch * convention.fixed_batch,
+        takes_lengths=convention.is_ragged,
+        padding_id=convention.padding_id,
+        module=module,
+        convention=convention,
+        results=tuple(kept),
+        cleared=cleared,
+    )
+    left_out = [tensor for place, tensor in enumerate(tensors_in(result)) if place not in kept]
+    return Followed(original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)))
+
+
+def _random_inputs(convention: Convention) -> tuple[Rows, Lengths | None]:
+    ports, padding = [*map(convention.port, convention.data)], convention.padding_id or 0
+    inputs = random_rows(ports, convention.batch, convention.steps, 0)
+    for port, rows in zip(ports, inputs, strict=True):
+        if port.tokens:
+            rows[rows == padding] = (padding + 1) % port.tokens
+            rows[:] = rows[0]  # whichever id is counted as padding, the lengths come out sorted
+    lengths = falling_lengths(convention.steps[0], convention.batch) if convention.is_ragged else None
+    if lengths is not None:
+        inputs[0][np.arange(inputs[0].shape[1]) >= lengths[:, None]] = padding
+    return dict(zip(convention.data, inputs, strict=True)), lengths
+
+
+def _kept_states(
+    module: nn.Module, convention: Convention, inputs: Rows, lengths: Lengths | None
+) -> list[Attribute]:
+    """The attributes that a run changes, but for the weights that weight_norm rewrites."""
+    copy = fresh_copy(module)
+    with failing_as_source():
+        run_forward(copy, convention, arguments(copy, convention, inputs, lengths), lengths)
     after = kept_tensors(copy)
-    changed = [name for name in before if not all(map(_is_same, before[name], after.get(name, [])))]
-    return [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)], tuple(changed)
-
-
-def call_module(module: nn.Module, followed: Followed, inputs: Rows, lengths: Lengths | None) -> Rows:
-    plan, graph = followed.plan, followed.graph
-    starts = {end.name: end.port.from_rows(inputs[end.name]) for end in graph.inputs[len(plan.data) :]}
-    trial = Trial(tuple(inputs[name] for name in plan.data), lengths, starts)
-    tensors, _ = run_copy(module, plan, trial, followed.cleared)
-    if len(tensors) <= max(followed.results):
-        raise DoesNotRun("it returns fewer tensors")
-    return {
-        end.name: as_rows(end.port, tensors[place].detach().double().numpy(), len(trial.rows[0]))
-        for end, place in zip(graph.outputs, followed.results, strict=True)
-    }
+    return [
+        key
+        for key, before in kept_tensors(module).items()
+        if "weight" not in key[1] and not all(map(_is_same, before, after.get(key, [])))
+    ]
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
-def follow(module: nn.Module, plan: Plan) -> Followed | Refused:
-    trial = random_trial(plan, plan.batch, plan.steps)
-    _, changed = run_copy(module, plan, trial)
-    cleared = tuple(name for name in changed if "weight" not in name[1])  # weight_norm rewrites weights
-    copy = scratch_copy(module)
-    clocks = _clocks(plan)
-    run = s.Run(plan.batch, {clock: steps for steps, clock in clocks.items()}, trial.lengths)
-    tracer = Tracer(copy, run, plan.padding_id)
-    for attribute in cleared:
-        for tensor in clear(copy, attribute):
-            tracer.bind_constant(tensor)
-    values = arguments(copy, plan, trial)
-    inputs = list(_data_inputs(tracer, plan, values, clocks))
-    states = dict(_state_inputs(tracer, plan, values))
-    try:
-        with tracer:
-            result = run_plan(copy, plan, values)
-    except Exception as error:
-        raise DoesNotRun(f"{type(error).__name__}: {error}") from error
-
-    tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
-    outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), type(module).__name__)
-    if isinstance(outputs, Refused):
-        padding_id = tracer.counted.get(inputs[0].node)
-        if padding_id is None or plan.is_ragged or plan.feedback:
-            return outputs
-        return follow(module, replace(plan, padding_id=padding_id))
-    graph = Graph((*inputs, *states), tuple(outputs.values()))
-    if (
-        sum(bool(picked_step(node, tracer.run)) for node in graph.nodes) > MAX_PICKED_STEPS
-        and not plan.fixed_length
-    ):
-        problem = f"{type(module).__name__}.forward has a loop of a set length, or of unlike steps"
-        return Refused(s.LengthRequired(problem), tracer.progress)
-    for state, start in states.items():
-        current = next(terminal for terminal in graph.inputs[len(inputs) :] if terminal.name == state.name)
-        graph = s.absorb_start(graph, current, start) or graph
-    graph = s.fuse_grus(s.fold_constants(graph))
-    state_inputs = len(graph.inputs) - len(inputs)
-    kept = dict(zip(outputs, graph.outputs, strict=True))
-    if plan.states and not plan.feedback and not state_inputs:
-        kept = {place: end for place, end in kept.items() if not s.is_final_state(graph, end.node)} or kept
-    graph = Graph(graph.inputs, tuple(kept.values()))
-    has_whole_numbers = any(
-        isinstance(leaf, Tensor) and not leaf.is_floating_point() and place not in kept
-        for place, leaf in enumerate(tensors)
-    )
-    return Followed(graph, plan, tuple(kept), cleared, state_inputs, tracer.used, has_whole_numbers)
-
-
-def _clocks(plan: Plan) -> dict[int, Clock]:
+def _clocks(convention: Convention) -> dict[int, Clock]:
     clocks: dict[int, Clock] = {}
-    for name, steps in zip(plan.data, plan.steps, strict=True):
-        if plan.port(name).is_sequence and steps not in clocks:
-            clocks[steps] = InputClock(f"{name} time" if clocks else "time", steps * plan.fixed_length)
+    for name, steps in zip(convention.data, convention.steps, strict=True):
+        if convention.port(name).is_sequence and steps not in clocks:
+            clocks[steps] = InputClock(f"{name} time" if clocks else "time", steps * convention.fixed_length)
     return clocks
 
 
 def _data_inputs(
-    tracer: Tracer, plan: Plan, values: Mapping[str, Any], clocks: Mapping[int, Clock]
+    tracer: Tracer, convention: Convention, values: Mapping[str, Any], clocks: Mapping[int, Clock]
 ) -> Iterator[Terminal]:
-    for (name, data), steps in zip(plan.data.items(), plan.steps, strict=True):
-        port = plan.port(name)
+    for (name, data), steps in zip(convention.data.items(), convention.steps, strict=True):
+        port = convention.port(name)
         node = Input(
             (), port.width, clocks[steps] if TIME in port.axes else PER_SEQUENCE, data.tokens, name=name
         )
-        tracer.bind(values[name], tracer.run.tensor(node, plan.axes(data)))
+        tracer.bind(values[name], tracer.run.tensor(node, convention.axes(data)))
         yield Terminal(name, node, port.axes)
 
 
-def _state_inputs(tracer: Tracer, plan: Plan, values: Mapping[str, Any]) -> Iterator[tuple[Terminal, Node]]:
+def _state_inputs(
+    tracer: Tracer, convention: Convention, values: Mapping[str, Any]
+) -> Iterator[tuple[Terminal, Node]]:
     """Each tensor of each state argument as an input, with its start value."""
-    for name in plan.states:
+    for name in convention.states:
         for label, part in state_parts(name, values[name]).items():
-            axis = batch_axis(part.shape, plan.batch)
-            if axis is None and plan.batch > 1:
+            axis = batch_axis(part.shape, convention.batch)
+            if axis is None and convention.batch > 1:
                 raise DoesNotRun(f"the state '{name}' has no batch axis")
             start = layers.constant((part if axis is None else part.select(axis, 0)).numpy())
             axes = [BATCH if position == axis else size for position, size in enumerate(part.shape)]
@@ -175,4 +188,4 @@ def _outputs(tracer: Tracer, result: Any, batch_position: int, owner: str) -> di
     if outputs:
         return outputs
     problem = "returns something that PyTorch's operations do not compute from the input"
-    return Refused(s.refusal(f"{owner}.forward", problem), tracer.progress)
+    return Refused(s.refusal(owner, problem), tracer.progress)

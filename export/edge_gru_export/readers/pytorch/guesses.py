@@ -6,22 +6,39 @@ import inspect
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.readers.pytorch.convention import (
+    Convention,
+    Counts,
+    Data,
+    Fixed,
+    Mask,
+    Role,
+    State,
+    tensors_in,
+    unpacked,
+)
 from edge_gru_export.readers.pytorch.copies import kept_tensors
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
-from edge_gru_export.readers.pytorch.plan import Data, Fixed, Lengths, Mask, Plan, Role, State
+from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.source import Layout
+from edge_gru_export.tracing.trials import LONGEST, long_enough, unused_primes
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 MAX_WIDTHS = 14
+MAX_EXAMPLE_STEPS = 2048
 MAX_GUESSES = 600  # at each choice of sizes
 _STATE = re.compile(
     r"(?i)hid|state|memory|carry|cache|^(prev|last|init)?_?[hc][xnst]?_?(\d|prev|tm1|in|init)?$"
@@ -34,6 +51,7 @@ _START_METHOD = re.compile(
 _LENGTH_SETTING = re.compile(r"(?i)len|window|step|look|lag|frames|^t$")
 _WIDTH_SETTINGS = ("input_size", "in_features", "in_channels", "num_features", "input_dim")
 _NOT_GIVEN = object()
+_NO_START = State(lambda module, batch: None)
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Guesser:
     module: nn.Module
     example: Any
     layout: Layout | None
+    keeps_states: bool = False  # the data gives start states
 
     @cached_property
     def given(self) -> tuple[dict[str, Any], int]:
@@ -50,8 +69,9 @@ class Guesser:
         example = () if self.example is None else self.example
         if isinstance(example, list) and isinstance(next(iter(example), None), Tensor | np.ndarray):
             example = tuple(example)
+        is_several = isinstance(example, tuple) and not isinstance(example, PackedSequence)
         keywords = dict(example) if isinstance(example, Mapping) else {}
-        values = () if keywords else example if isinstance(example, tuple) else (example,)
+        values = () if keywords else example if is_several else (example,)
         try:
             signature.bind_partial(*values, **keywords)
         except TypeError as error:
@@ -72,64 +92,111 @@ class Guesser:
     def dtype(self) -> torch.dtype:
         return next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
 
-    def plans(self, fixed_length: bool) -> Iterator[Plan]:
+    def conventions(self, is_long: bool, fixed_length: bool) -> Iterator[Convention]:
         """Any batch size first, then the ones that the module may insist on."""
         examples, positional = self.given
         choices = [
             self._roles(name, value, not place) for place, (name, value) in enumerate(examples.items())
         ]
-        batch, *free_steps = self._unused_primes()
+        batch, *free_steps = self._free_sizes(is_long)
         for size in dict.fromkeys((batch, *self._batch_sizes(), 1)):
             combinations = itertools.islice(_likeliest_first(choices), 100 * MAX_GUESSES)
             for chosen in itertools.islice(filter(partial(_is_plausible, size), combinations), MAX_GUESSES):
                 roles = dict(zip(examples, chosen, strict=True))
-                data = {name: role for name, role in roles.items() if isinstance(role, Data)}
-                if any(TIME in role.axes for role in data.values()):
-                    for steps in (
-                        self._lengths(data) if fixed_length else _free_lengths(free_steps, len(data))
-                    ):
-                        yield Plan(roles, positional, size, steps, fixed_length, size != batch)
-                elif not fixed_length:
-                    steps = (free_steps[0],) * len(data)
-                    yield Plan(roles, positional, size, steps, False, size != batch, "last")
-                    yield Plan(roles, positional, size, steps, False, size != batch)
+                count = sum(isinstance(role, Data) for role in chosen)
+                way = Convention(
+                    roles, positional, size, (free_steps[0],) * count, fixed_length, size != batch
+                )
+                if not self._fits_example(way):
+                    continue
+                if any(TIME in data.axes for data in way.data.values()):
+                    # Each input with a length of its own, or else all with the same.
+                    lengths = self._lengths(way) if fixed_length else [tuple(free_steps[:count]), way.steps]
+                    yield from (replace(way, steps=steps) for steps in dict.fromkeys(lengths))
+                elif not (fixed_length or is_long):
+                    yield from (replace(way, feedback="last"), way)
+
+    def example_samples(self, original: OriginalModule) -> Samples | None:
+        """The start of the example, as rows for the graph's inputs."""
+        convention, ends, examples = original.convention, original.graph.inputs, self.given[0]
+        if len(ends) > len(convention.data) or not all(tensors_in(examples[end.name]) for end in ends):
+            return None
+        inputs = [self._example_rows(convention, end.name) for end in ends]
+        if len({len(rows) for rows in inputs}) > 1 or not all(np.isfinite(rows).all() for rows in inputs):
+            return None
+        steps = None if convention.fixed_length else MAX_EXAMPLE_STEPS
+        samples = Samples(tuple(rows[: original.batch or 3, :steps] for rows in inputs))
+        if convention.padding_id is None:
+            return samples
+        lengths = counted_lengths(samples.inputs[0], convention.padding_id)
+        return Samples(tuple(original.padded(replace(samples, lengths=lengths))[0].values()), lengths)
+
+    def example_sizes(self, convention: Convention, name: str = "") -> tuple[int, int]:
+        """The batch size and the length of an input's example, by default the first; zeros without one."""
+        name = name or next(iter(convention.data))
+        shape = self._example_rows(convention, name).shape if tensors_in(self.given[0][name]) else (0, 0)
+        return shape[0], shape[1]
+
+    def _example_rows(self, convention: Convention, name: str) -> NDArray[Any]:
+        port = convention.port(name)
+        array = unpacked(not port.is_time_first, self.given[0][name]).to(convention.data[name].dtype).numpy()
+        return port.to_rows(array[None] if convention.feedback else array)
+
+    def _fits_example(self, convention: Convention) -> bool:
+        """An example has one length for each of its sequences, which shows where they are."""
+        examples = [
+            self.given[0][name] for name, role in convention.roles.items() if isinstance(role, Counts)
+        ]
+        counts = {len(example) for example in examples if example is not _NOT_GIVEN}
+        return not counts or counts == {self.example_sizes(convention)[0]}
 
     def _is_state(self, parameter: inspect.Parameter) -> bool:
         return bool(_STATE.search(parameter.name)) and parameter.default is None
 
     def _roles(self, name: str, value: Any, is_first: bool) -> list[Role]:
+        """What an example can be. The name only says what to try first, or stands in for an example."""
         parameter = inspect.signature(self.module.forward).parameters.get(name)
-        optional = parameter is not None and parameter.default is None
+        optional = value is None or (parameter is not None and parameter.default is None)
         is_state = not is_first and bool(_STATE.search(name))
         if value is _NOT_GIVEN or (value is None and is_state):
             if not is_first and _LENGTHS.search(name):
-                return [Lengths()]
+                return [Counts()]
             if not is_first and _MASK.search(name):
                 return [Mask("pad" in name.lower()), Mask("pad" not in name.lower())]
-            states = [*self._default_starts(optional or value is None), *self._layer_starts()]
+            states = [*self._default_starts(optional), *self._layer_starts()]
             return [*states] if is_state else [*self._inferred_data(is_first), *([] if is_first else states)]
         parts = leaves(value)
         if isinstance(value, list) and all(isinstance(part, int) for part in parts):
-            return [Lengths(as_list=True), Fixed(value)]
-        if not parts or not all(isinstance(part, Tensor) for part in parts):
+            return [Counts(as_list=True), Fixed(value)]
+        if isinstance(value, PackedSequence) and is_first:
+            return [*self._packed_data(value)]
+        if not isinstance(value, PackedSequence) and not 0 < len(parts) == len(tensors_in(value)):
             return [Fixed(value)]
         states = [*self._default_starts(optional), *(State(partial(_like, value, axis)) for axis in (-2, 0))]
         if not isinstance(value, Tensor):
-            if is_first:
+            if is_first or isinstance(value, PackedSequence):
                 raise EdgeGruError(
                     f"The example for '{name}' is a {type(value).__name__}. Wrap the module in one whose "
                     "forward() takes each input as a padded tensor of its own."
                 )
             return [*states]
         data: list[Role] = [*self._example_data(value)]
-        if is_first:
-            return data
-        if value.ndim > 1 and (value.dtype == torch.bool or _MASK.search(name)):
-            marks_padding = not value.flatten()[0]
-            return [Mask(marks_padding, value.dtype, value.ndim - 2), *data]
-        if value.ndim == 1 and (_LENGTHS.search(name) or not value.is_floating_point()):
-            return [Lengths()] if _LENGTHS.search(name) else [*data, Lengths()]
-        return [*states] if is_state else [*data, *states] if value.ndim else [Fixed(value)]
+        if is_first or not value.ndim:
+            return data if is_first else [Fixed(value)]
+        if value.ndim == 1 and (value == value.long()).all() and value.min() > 0:
+            return [Counts()] if _LENGTHS.search(name) else [*data, Counts()]
+        if _marks_ends(value) and (value.dtype == torch.bool or _MASK.search(name)):
+            return [Mask(not value.flatten()[0], value.dtype, value.ndim - 2), *data]
+        return [*states, *data] if is_state else [*data, *states]
+
+    def _packed_data(self, example: PackedSequence) -> list[Data]:
+        """Packed data has no layout, so the model takes the one of the module's recurrent layers."""
+        batch_first = any(isinstance(c, nn.RNNBase) and c.batch_first for c in self.module.modules())
+        batch_first = self.layout == "batch-first" if self.layout else batch_first
+        leading = (BATCH, TIME) if batch_first else (TIME, BATCH)
+        found = self._example_data(unpacked(batch_first, example))
+        forms = (*leading, *example.data.shape[1:])
+        return [replace(data, is_packed=True) for data in found if data.axes == forms]
 
     def _example_data(self, example: Tensor) -> list[Data]:
         shape, is_whole = tuple(example.shape), bool((example == example.long()).all())
@@ -202,7 +269,9 @@ class Guesser:
 
     def _default_starts(self, optional: bool) -> list[State]:
         methods = [name for name in dir(type(self.module)) if _START_METHOD.search(name)]
-        return [State(lambda module, batch: None)] * optional + [State(partial(_call, m)) for m in methods]
+        return [_NO_START] * (optional and not self.keeps_states) + [
+            State(partial(_call, m)) for m in methods
+        ]
 
     def _layer_starts(self) -> list[State]:
         """Zeros in the shapes that the layers suggest, with 0 for the batch size."""
@@ -221,10 +290,7 @@ class Guesser:
             if all(isinstance(shape, Tensor) and shape.ndim == 2 for shape in shapes[1:]):
                 shapes += [torch.cat(shapes[0], -1), torch.zeros(len(shapes[0]), *shapes[1].shape)]
         templates = [*shapes, *rows, *((row, row) for row in rows[:2])]
-        return [
-            *(State(partial(_like, mapped(lambda t: t.to(self.dtype), t), -2)) for t in templates),
-            State(lambda module, batch: None),
-        ]
+        return [*(State(partial(_like, template, -2)) for template in templates), _NO_START]
 
     def _settings(self, pattern: re.Pattern[str]) -> list[int]:
         items = [item for child in self.module.modules() for item in vars(child).items()]
@@ -240,35 +306,46 @@ class Guesser:
             size for size in (*self._settings(re.compile("(?i)batch")), *kept[:1], *shown) if 1 < size <= 1024
         ]
 
-    def _lengths(self, data: Mapping[str, Data]) -> list[tuple[int, ...]]:
+    def _lengths(self, convention: Convention) -> list[tuple[int, ...]]:
         """The lengths that a module may be made for."""
         if self.example is not None:
-            return [tuple(example_steps(self.given[0][name], role.axes) for name, role in data.items())]
+            return [tuple(self.example_sizes(convention, name)[1] or 1 for name in convention.data)]
         children = list(self.module.modules())
         outputs = [c.hidden_size * (1 + c.bidirectional) for c in children if isinstance(c, nn.RNNBase)]
         flattened = [c.in_features for c in children if isinstance(c, nn.Linear)]
         lengths = self._settings(_LENGTH_SETTING)
         lengths += [width // hidden for width in flattened for hidden in outputs if not width % hidden]
         lengths += [c.num_features for c in children if isinstance(c, nn.BatchNorm1d)] + flattened
-        return [(length,) * len(data) for length in dict.fromkeys(lengths) if 1 < length <= 4096][:4]
-
-    def _unused_primes(self) -> list[int]:
-        """A batch size and some lengths that no tensor of the module could be mistaken for."""
-        tensors = [*self.module.parameters(), *self.module.buffers()]
-        used = {size for tensor in tensors for size in tensor.shape} | set(self._settings(re.compile("")))
-        primes = [
-            n
-            for n in range(5, 400)
-            if all(n % d for d in range(2, n)) and all(size % n for size in used if size)
+        return [(length,) * len(convention.data) for length in dict.fromkeys(lengths) if 1 < length <= 4096][
+            :4
         ]
-        return [primes[0], *(prime for prime in primes[1:] if prime > 30)]
+
+    def _free_sizes(self, is_long: bool) -> list[int]:
+        """A batch size, and a length for each input. `is_long` is for windows that no layer shows."""
+        tensors = [*self.module.parameters(), *self.module.buffers()]
+        used = [*(size for tensor in tensors for size in tensor.shape), *self._settings(re.compile(""))]
+        windows = [_window(child) for child in self.module.modules() if hasattr(child, "kernel_size")]
+        shown = [size for tensor in tensors_in(self.given[0]) for size in tensor.shape]
+        shortest = min(max([1024, *shown]), LONGEST) if is_long else max(long_enough(windows), 31)
+        batch = next(unused_primes(used, 5))
+        return [batch, *itertools.islice(unused_primes([*used, batch], shortest), len(self.given[0]))]
 
 
-def example_steps(example: Any, axes: Axes) -> int:
-    if TIME not in axes or not isinstance(example, Tensor):
-        return 1
-    shown = axes if example.ndim == len(axes) else [axis for axis in axes if axis != BATCH]
-    return int(example.shape[shown.index(TIME)])
+def _window(layer: nn.Module) -> tuple[int, int]:
+    """The span, less the padding, and the stride of a convolution or a pool."""
+    settings = [getattr(layer, name, None) for name in ("kernel_size", "dilation", "stride", "padding")]
+    if not type(layer).__module__.startswith("torch.") or isinstance(settings[3], str):
+        return 1, 1
+    kernel, dilation, stride, padding = (int(np.max(size or 0)) for size in settings)
+    return (kernel - 1) * (dilation or 1) + 1 - 2 * padding, stride or kernel
+
+
+def _marks_ends(mask: Tensor) -> bool:
+    """Whether zeros and ones change at most once along time, and every sequence starts alike."""
+    if mask.ndim < 2 or mask.shape[2:].numel() > 1 or not ((mask == 0) | (mask == 1)).all():
+        return False
+    padding = (mask != mask.flatten()[0]).reshape(mask.shape[:2]).long()
+    return any(not rows[:, 0].any() and bool((rows.diff() >= 0).all()) for rows in (padding, padding.T))
 
 
 def _as_tensors(value: Any) -> Any:
@@ -295,11 +372,6 @@ def _is_plausible(batch: int, roles: Sequence[Role]) -> bool:
     orders = {tuple(axis for axis in form if isinstance(axis, str)) for form in forms if TIME in form}
     is_batched = {BATCH in form for form in forms}
     return isinstance(roles[0], Data) and len(orders) < 2 and is_batched in ({True}, {batch > 1})
-
-
-def _free_lengths(primes: Sequence[int], count: int) -> list[tuple[int, ...]]:
-    """Each input with a length of its own, or else all with the same."""
-    return list(dict.fromkeys((tuple(primes[:count]), (primes[0],) * count)))
 
 
 def _likeliest_first(choices: Sequence[Sequence[Role]]) -> Iterator[tuple[Role, ...]]:

@@ -24,10 +24,13 @@ def named_leaves(value: Any, name: str = "") -> list[tuple[str, Any]]:
     return [(name, value)]
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any, whole: type | tuple[()] = ()) -> Any:
+    """A container of the type `whole` counts as a leaf."""
+    if isinstance(value, whole):
+        return function(value)
     if isinstance(value, dict):
-        return {key: mapped(function, item) for key, item in value.items()}
+        return {key: mapped(function, item, whole) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [mapped(function, item) for item in value]
+        items = [mapped(function, item, whole) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return function(value)

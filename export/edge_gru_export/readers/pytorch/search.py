@@ -1,118 +1,99 @@
-"""Tries the ways in which a module might be called, until one gives a graph that matches it."""
+"""Chooses among the ways in which a module might be called, and explains why if none holds."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from types import UnionType
 from typing import get_args
 
 from torch import nn
 
 from edge_gru_export.graph.nodes import Delay, Gru
-from edge_gru_export.readers.pytorch.checking import Mismatch, check
+from edge_gru_export.readers.pytorch.convention import Convention, Feedback
 from edge_gru_export.readers.pytorch.following import Followed, follow
 from edge_gru_export.readers.pytorch.guesses import Guesser
-from edge_gru_export.readers.pytorch.plan import Feedback, Plan
-from edge_gru_export.readers.pytorch.tracer import Refused
 from edge_gru_export.tracing import LengthRequired, refusal
-from edge_gru_export.tracing.agreement import DoesNotRun
+from edge_gru_export.tracing.checking import check
 from edge_gru_export.tracing.refusals import WAY_FORWARD
+from edge_gru_export.tracing.trials import Search, Trial
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
-MAX_REFUSALS = 24  # plans under which the module ran; more of them will not find a way
+MAX_REFUSALS = 24  # conventions under which the module ran; more of them will not find a way
 _NEVER_SUPPORTED = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.MultiheadAttention)
 
 
-@dataclass
-class _Failures:
-    refusals: list[tuple[Plan, Refused]] = field(default_factory=list)
-    first_error: str = ""
-
-    def has_mismatch(self) -> bool:
-        return any(isinstance(refused.error, Mismatch) for _, refused in self.refusals)
-
-
-def search(guesser: Guesser) -> Followed:
-    failures = _Failures()
+def find_convention(guesser: Guesser) -> Followed:
+    search = Search()
     stateless = None  # right for a module with no recurrence, and a misreading of any other
-    for fixed_length in (False, True):
-        limit = len(failures.refusals) + MAX_REFUSALS
-        for plan in () if failures.has_mismatch() else guesser.plans(fixed_length):
-            if len(failures.refusals) >= limit:
-                break
-            feedbacks = get_args(Feedback) if plan.feedback and plan.states else [plan.feedback]
-            found = [
-                f for way in feedbacks if (f := _attempt(guesser, replace(plan, feedback=way), failures))
-            ]
-            if recurrent := [followed for followed in found if _count(followed, Gru | Delay)]:
-                return max(recurrent, key=lambda followed: _count(followed, Gru))
-            if found and not (stateless or plan.states or plan.feedback):
-                stateless = found[0]
-    if stateless and not _is_one_step_of_a_refusal(guesser, stateless, failures):
+    refuses_sequences = False
+    for convention in _worth_trying(guesser, search):
+        feedbacks = get_args(Feedback) if convention.feedback and convention.states else [convention.feedback]
+        variants, refusals = (replace(convention, feedback=way) for way in feedbacks), search.refusals
+        found = list(search.holding(variants, partial(_attempt, guesser)))
+        if recurrent := [followed for followed in found if _count(followed, Gru | Delay)]:
+            return max(recurrent, key=lambda followed: _count(followed, Gru))
+        if found and not (stateless or convention.states or convention.feedback):
+            stateless = found[0]
+        if search.refusals > refusals:
+            refuses_sequences |= any({BATCH, TIME} <= set(data.axes) for data in convention.data.values())
+    # A layer that takes sequences takes a lone step too, and that guess would hide why they failed.
+    hides_refusal = refuses_sequences and guesser.example is None
+    if stateless and (stateless.original.graph.inputs[0].port.is_sequence or not hides_refusal):
         return stateless
-    raise _explanation(guesser, failures)
+    raise _explanation(guesser, search)
 
 
-def _is_one_step_of_a_refusal(guesser: Guesser, stateless: Followed, failures: _Failures) -> bool:
-    """A layer that takes sequences takes a lone step too, and that guess would hide why they failed."""
-    is_guess = guesser.example is None and not stateless.graph.inputs[0].port.is_sequence
-    shapes = (set(data.axes) for plan, _ in failures.refusals for data in plan.data.values())
-    return is_guess and any({BATCH, TIME} <= axes for axes in shapes)
+def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
+    """Any length first. After a mismatch, a set size could only hide it from the check."""
+    for is_long, fixed_length in ((False, False), (True, False), (False, True)):
+        limit = search.refusals + MAX_REFUSALS
+        for convention in () if is_long and search.refusals else guesser.conventions(is_long, fixed_length):
+            if search.refusals >= limit or (search.has_mismatch and (fixed_length or convention.fixed_batch)):
+                break
+            yield convention
 
 
-def _attempt(guesser: Guesser, plan: Plan, failures: _Failures) -> Followed | None:
-    try:
-        followed = follow(guesser.module, plan)
-        if isinstance(followed, Followed):
-            if plan.feedback and followed.state_inputs:
-                return None
-            check(guesser.module, followed, guesser.given[0])
-            return followed
-    except DoesNotRun as error:
-        failures.first_error = failures.first_error or str(error)
-        return None
-    except EdgeGruError as error:
-        followed = Refused(error, math.inf)
-    failures.refusals.append((plan, followed))
-    return None
+def _attempt(guesser: Guesser, convention: Convention, trial: Trial) -> Followed:
+    trial.doubt = 2 * convention.fixed_batch + bool(convention.feedback)
+    trial.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
+    trial.progress = math.inf  # unless following stops early
+    followed = follow(guesser.module, convention, trial, guesser.keeps_states)
+    example = guesser.example_samples(followed.original)
+    # Code written for one sequence at a time often runs on a batch too, and then ignores most of it.
+    is_single = convention.batch == 1 and guesser.example_sizes(convention)[0] == 1
+    original = replace(followed.original, is_single=is_single)
+    return replace(followed, original=check(original, followed.steps, not convention.fixed_length, example))
 
 
 def _count(followed: Followed, kinds: type | UnionType) -> int:
-    return sum(isinstance(node, kinds) for node in followed.graph.nodes)
+    return sum(isinstance(node, kinds) for node in followed.original.graph.nodes)
 
 
-def _explanation(guesser: Guesser, failures: _Failures) -> EdgeGruError:
-    """The refusal of the most general plan that got furthest."""
-    module, owner = guesser.module, type(guesser.module).__name__
-    if failures.refusals:
-        batch = failures.refusals[0][0].batch
-        plan, refused = max(
-            failures.refusals,
-            key=lambda pair: (
-                pair[0].batch == batch,
-                pair[0].feedback is None,
-                pair[1].progress,
-                pair[0].fixed_length,
-            ),
+def _explanation(guesser: Guesser, search: Search) -> EdgeGruError:
+    module, owner, is_guess = guesser.module, type(guesser.module).__name__, guesser.example is None
+    if isinstance(search.refusal, LengthRequired):
+        remedy = "Export the live module with example= of the length that it is meant for."
+        return EdgeGruError(f"{search.refusal}. {remedy if is_guess else WAY_FORWARD}")
+    if search.refused:
+        doubt = (
+            f" The input was taken to be {search.refused.inputs}; if it is not, export the live module with "
+            "example=."
         )
-        if isinstance(refused.error, LengthRequired):
-            remedy = "Export the live module with example= of the length that it is meant for."
-            return EdgeGruError(f"{refused.error}. {remedy if guesser.example is None else WAY_FORWARD}")
-        shapes = " and ".join(plan.port(name).describe() for name in plan.data)
-        doubt = f" The input was taken to be {shapes}; if it is not, export the live module with example=."
-        return EdgeGruError(str(refused.error) + doubt * (guesser.example is None))
+        return EdgeGruError(str(search.refusal) + doubt * is_guess)
     for name, child in module.named_modules():
         if isinstance(child, _NEVER_SUPPORTED):
             return refusal(name or owner, f"is a {type(child).__name__}")
-    if guesser.example is None:
+    if is_guess:
         return EdgeGruError(
             f"The arguments of {owner}.forward could not be worked out from its layers; the likeliest gave "
-            f"{failures.first_error or 'no recurrence'}. Export the live module with "
+            f"{search.failure or 'no recurrence'}. Export the live module with "
             "edge_gru.export(module, path, example=...), or one layer with --only NAME."
         )
     return EdgeGruError(
-        f"{owner}.forward does not run on input shaped like the example ({failures.first_error}). "
+        f"{owner}.forward does not run on input shaped like the example ({search.failure}). "
         "Give example= what forward() takes: a tensor, or a tuple with one item for each argument."
     )

@@ -19,10 +19,11 @@ from edge_gru_export.graph.clocks import is_sequence
 from edge_gru_export.graph.nodes import Node
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
-from edge_gru_export.readers.pytorch.padding import counted_id
 from edge_gru_export.readers.pytorch.rules import follow_function
+from edge_gru_export.readers.pytorch.sizes import function_name
 from edge_gru_export.tracing import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.tracing.broadcast import name_axes
+from edge_gru_export.tracing.padding import counted_id
 from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_export.tracing.rolling import Roller
 from edge_gru_export.tracing.tensor import MERGED, constant_tensor
@@ -95,8 +96,7 @@ class Tracer(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        raw = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
-        function = raw.strip("_")
+        function = function_name(func)
         function = function[1:] if function in _IN_PLACE else function
         tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         owned = {self._parameters[id(t)]: t.numel() for t in tensors if id(t) in self._parameters}
@@ -131,7 +131,7 @@ class Tracer(TorchFunctionMode):
 
     def _gives_lengths(self, summed: Symbolic | Refused, total: Tensor) -> bool:
         """Whether this counts the padding or the real steps, which the graph takes from its lengths."""
-        counted = counted_id(summed) if isinstance(summed, Symbolic) else None
+        counted = counted_id(summed.node) if isinstance(summed, Symbolic) else None
         if counted is None:
             return False
         source, token = counted

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import onnx
+
 from edge_gru_export.graph.clocks import Clock, InputClock
 from edge_gru_export.readers.onnx.program import Declared, Program, attributes, takes_time_first
 from edge_gru_export.source import Layout
+from edge_gru_export.tracing.trials import LONGEST, long_enough, unused_primes
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 _STATE_NAME = re.compile(r"^[hc][\d_xn]*(_?(in|prev))?(?![a-z])|hidden|state|cache", re.IGNORECASE)
-_SHORTEST, _LONGEST = 101, 30_000  # of the lengths at which a file is followed, if it states none
+_SHORTEST = 101  # of the lengths at which a file is followed, if it states none
 _MAX_ROLES, _MAX_HIDDEN_LENGTHS = 16, 8
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Reading:
     inputs: Mapping[str, Declared]  # the main one first
     # Without BATCH if an input has none. An input that is left out holds the lengths.
     axes: Mapping[str, Axes]
@@ -50,7 +53,7 @@ def is_state_name(name: str) -> bool:
     return bool(_STATE_NAME.search(name))
 
 
-def plans(program: Program, layout: Layout | None) -> Iterator[Plan]:
+def readings(program: Program, layout: Layout | None) -> Iterator[Reading]:
     """The most general first, since each is checked and the first that holds is taken."""
     ordered = sorted(program.inputs(), key=lambda entry: is_state_name(entry.name) or _may_be_lengths(entry))
     inputs = {entry.name: entry for entry in ordered}
@@ -59,16 +62,16 @@ def plans(program: Program, layout: Layout | None) -> Iterator[Plan]:
     main = ordered[0]
     time_first = layout == "time-first" if layout else takes_time_first(program, main.name)
     layouts = sorted(_layouts(main.dims), key=lambda axes: _unlikeliness(axes, time_first))
-    batch, *lengths = _unused_primes(program, ordered)
+    batch, *lengths = _free_sizes(program, ordered)
     stepwise = [
-        Plan(inputs, axes, size, {}, {}, is_guess=size != batch and not _stated(main, first, BATCH))
+        Reading(inputs, axes, size, {}, {}, is_guess=size != batch and not _stated(main, first, BATCH))
         for is_open in (True, False)
         for first in layouts * (len(inputs) > 1)
         for axes in _roles(ordered, first, is_step=True)
         for size in _batches(ordered, axes, batch, is_open)
     ]
-    stepwise.sort(key=lambda plan: plan.is_guess)
-    likeliest = [plan for plan in stepwise if plan.stated(TIME) == 1 and not plan.is_guess]
+    stepwise.sort(key=lambda reading: reading.is_guess)
+    likeliest = [reading for reading in stepwise if reading.stated(TIME) == 1 and not reading.is_guess]
     yield from likeliest
     hidden = _reshaped_sizes(program)
     for attempt in range(2 + 2 * len(hidden)):
@@ -77,15 +80,15 @@ def plans(program: Program, layout: Layout | None) -> Iterator[Plan]:
                 for size in _batches(ordered, axes, batch, is_open):
                     is_guess = not (is_open or _stated(main, first, BATCH))
                     yield from _timed(
-                        Plan(inputs, axes, size, {}, {}, False, is_guess), attempt, lengths, hidden
+                        Reading(inputs, axes, size, {}, {}, False, is_guess), attempt, lengths, hidden
                     )
         if attempt == 0:
-            yield from (plan for plan in stepwise if plan not in likeliest)
+            yield from (reading for reading in stepwise if reading not in likeliest)
 
 
-def _timed(plan: Plan, attempt: int, primes: Sequence[int], hidden: Sequence[int]) -> Iterator[Plan]:
+def _timed(reading: Reading, attempt: int, primes: Sequence[int], hidden: Sequence[int]) -> Iterator[Reading]:
     """Even attempts hold at any length. Odd ones hold at the one that the file was written for."""
-    stated = {name: plan.stated(TIME, name) for name, axes in plan.axes.items() if TIME in axes}
+    stated = {name: reading.stated(TIME, name) for name, axes in reading.axes.items() if TIME in axes}
     if all(stated.values()) if attempt > 1 else attempt == 1 and not any(stated.values()):
         return
     for one_clock in (False, True)[: 1 + (len(stated) > 1)]:
@@ -96,8 +99,8 @@ def _timed(plan: Plan, attempt: int, primes: Sequence[int], hidden: Sequence[int
             spare = primes[place % len(primes)]
             clocks[name], steps[clock] = clock, clock.required or (known if known > 1 else spare)
         is_frozen = attempt > 1 or any(size > 1 for size in stated.values())
-        is_guess = plan.is_guess or (attempt > 0 and not any(stated.values()))
-        yield Plan(plan.inputs, plan.axes, plan.batch, clocks, steps, is_frozen, is_guess)
+        is_guess = reading.is_guess or (attempt > 0 and not any(stated.values()))
+        yield Reading(reading.inputs, reading.axes, reading.batch, clocks, steps, is_frozen, is_guess)
 
 
 def _stated(entry: Declared, axes: Axes, axis: str) -> int:
@@ -167,32 +170,23 @@ def _reshaped_sizes(program: Program) -> list[int]:
     """An exporter may declare the length open, and still write the one that it saw into a Reshape."""
     shapes = (program.constants.get(node.input[1]) for node in program.nodes if node.op_type == "Reshape")
     sizes = (
-        int(size) for shape in shapes if shape is not None for size in shape.flat[:2] if 1 < size < _LONGEST
+        int(size) for shape in shapes if shape is not None for size in shape.flat[:2] if 1 < size < LONGEST
     )
     return list(dict.fromkeys(sizes))[:_MAX_HIDDEN_LENGTHS]
 
 
-def _unused_primes(program: Program, inputs: Sequence[Declared]) -> list[int]:
+def _free_sizes(program: Program, inputs: Sequence[Declared]) -> list[int]:
     """A batch size and some lengths that the model has no other use for."""
     used = {size for entry in inputs for size in entry.dims}
     for value in program.constants.values():
         used.update(value.shape, map(abs, value.reshape(-1)[:8].tolist()) if value.dtype.kind == "i" else ())
-
-    def primes(start: int) -> Iterator[int]:
-        odd = (size for size in itertools.count(start, 2) if size not in used)
-        return (size for size in odd if all(size % factor for factor in range(3, math.isqrt(size) + 1)))
-
-    return [next(primes(7)), *itertools.islice(primes(_long_enough(program) | 1), 4)]
+    sliding = [node for node in program.nodes if node.op_type in ("Conv", "MaxPool", "AveragePool")]
+    shortest = max(long_enough(_window(program, node) for node in sliding), _SHORTEST)
+    return [next(unused_primes(used, 7)), *itertools.islice(unused_primes(used, shortest), 4)]
 
 
-def _long_enough(program: Program) -> int:
-    """A length of which several steps are left after all convolutions and pools."""
-    reach = jump = 1
-    for node in program.nodes:
-        if node.op_type in ("Conv", "MaxPool", "AveragePool"):
-            settings = attributes(node)
-            kernel, dilation, stride = (
-                max(settings.get(key, [1])) for key in ("kernel_shape", "dilations", "strides")
-            )
-            reach, jump = reach + (kernel - 1) * dilation * jump, min(jump * stride, _LONGEST)
-    return min(max(reach + 8 * jump, _SHORTEST), _LONGEST)
+def _window(program: Program, node: onnx.NodeProto) -> tuple[int, int]:
+    """Its span and its stride. A convolution need not state its kernel's size."""
+    settings, weight = attributes(node), program.constants.get([*node.input, ""][1])
+    kernel = max(settings.get("kernel_shape") or np.shape(weight)[2:] or [1])
+    return (kernel - 1) * max(settings.get("dilations", [1])) + 1, max(settings.get("strides", [1]))

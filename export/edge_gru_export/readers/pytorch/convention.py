@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from edge_gru_export.readers.pytorch.nested import leaves
-from edge_gru_export.tracing.agreement import falling_lengths, pad
+from edge_gru_export.graph.evaluate import Lengths
+from edge_gru_export.readers.pytorch.nested import leaves, mapped
+from edge_gru_export.tracing.original import Rows
 from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
 Feedback = Literal["last", "first", "whole"]  # which of a step's results are its next state
@@ -23,10 +25,13 @@ class Data:
     axes: Axes  # as forward() takes it: without BATCH if it takes no batch, without TIME if it takes a step
     dtype: torch.dtype
     tokens: int = 0
+    is_packed: bool = False
 
 
 @dataclass(frozen=True)
-class Lengths:
+class Counts:
+    """The length of each sequence."""
+
     as_list: bool = False
 
 
@@ -49,11 +54,11 @@ class Fixed:
     value: Any
 
 
-Role = Data | Lengths | Mask | State | Fixed
+Role = Data | Counts | Mask | State | Fixed
 
 
 @dataclass(frozen=True)
-class Plan:
+class Convention:
     roles: Mapping[str, Role]
     positional: int  # how many of the arguments are passed by position
     batch: int
@@ -73,8 +78,8 @@ class Plan:
 
     @property
     def is_ragged(self) -> bool:
-        is_told = any(isinstance(role, Lengths | Mask) for role in self.roles.values())
-        return is_told or self.padding_id is not None
+        is_told = any(isinstance(role, Counts | Mask) for role in self.roles.values())
+        return is_told or self.padding_id is not None or any(data.is_packed for data in self.data.values())
 
     def axes(self, data: Data) -> Axes:
         """Of the whole input, where forward() takes it a step at a time."""
@@ -85,64 +90,31 @@ class Plan:
         return Port(name, axes if BATCH in axes else (BATCH, *axes), self.data[name].tokens)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Inputs for one run of a plan, as rows."""
-
-    rows: tuple[NDArray[Any], ...]
-    lengths: NDArray[np.int64] | None = None
-    starts: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # for states that stayed inputs
-
-    def describe(self) -> str:
-        batch, steps, _ = self.rows[0].shape
-        return f"a {'' if self.lengths is None else 'padded '}batch of {batch} with {steps} steps"
-
-
-def random_trial(plan: Plan, batch: int, steps: Sequence[int], seed: int = 0, filler: int = 0) -> Trial:
-    random = np.random.default_rng(seed)
-    inputs = []
-    for name, length in zip(plan.data, steps, strict=True):
-        port = plan.port(name)
-        shape = (batch, length if port.is_sequence else 1, port.width)
-        rows = random.integers(port.tokens, size=shape) if port.tokens else random.standard_normal(shape)
-        if port.tokens:
-            rows.flat[0] = port.tokens - 1
-            if plan.padding_id is not None or not seed:  # the first trial must run before that id is known
-                padding = plan.padding_id or 0
-                rows[rows == padding] = (padding + 1) % port.tokens
-            if plan.padding_id is None and not seed:
-                rows[:] = rows[0]  # whichever id is counted, the lengths come out sorted
-        inputs.append(rows if port.tokens else rows.astype(np.float32))
-    if not plan.is_ragged:
-        return Trial(tuple(inputs))
-    lengths = falling_lengths(steps[0], batch)
-    pad(inputs[0], lengths, filler if plan.padding_id is None else plan.padding_id)
-    return Trial(tuple(inputs), lengths)
-
-
-def arguments(module: nn.Module, plan: Plan, trial: Trial) -> dict[str, Any]:
+def arguments(
+    module: nn.Module, convention: Convention, inputs: Rows, lengths: Lengths | None
+) -> dict[str, Any]:
+    """What forward() is given. A state takes its start, but for the parts that `inputs` has."""
     values: dict[str, Any] = {}
-    rows = dict(zip(plan.data, trial.rows, strict=True))
-    first = latest = next(iter(rows))
-    for name, role in plan.roles.items():
-        batch, steps, _ = rows[latest].shape
-        lengths = trial.lengths if latest == first and trial.lengths is not None else np.full(batch, steps)
+    first = latest = next(iter(convention.data))
+    for name, role in convention.roles.items():
+        batch, steps, _ = inputs[latest].shape
+        counts = lengths if latest == first and lengths is not None else np.full(batch, steps)
         match role:
             case Data():
                 latest = name
-                array = plan.port(name).from_rows(rows[name], BATCH in role.axes)
+                array = convention.port(name).from_rows(inputs[name], BATCH in role.axes)
                 values[name] = torch.tensor(array.copy(), dtype=role.dtype)
-            case Lengths():
-                values[name] = lengths.tolist() if role.as_list else torch.tensor(lengths)
+            case Counts():
+                values[name] = counts.tolist() if role.as_list else torch.tensor(counts)
             case Mask():
-                mask = (np.arange(steps) < lengths[:, None]) != role.marks_padding
-                mask = mask.T if plan.port(latest).is_time_first else mask
+                mask = (np.arange(steps) < counts[:, None]) != role.marks_padding
+                mask = mask.T if convention.port(latest).is_time_first else mask
                 values[name] = torch.tensor(mask.reshape(mask.shape + (1,) * role.trailing), dtype=role.dtype)
             case State():
                 values[name] = role.start(module, batch)
                 for label, part in state_parts(name, values[name]).items():
-                    if label in trial.starts:
-                        part.copy_(torch.tensor(trial.starts[label]).reshape(part.shape))
+                    if label in inputs:
+                        part.copy_(torch.tensor(inputs[label]).reshape(part.shape))
             case Fixed():
                 values[name] = role.value
     return values
@@ -150,32 +122,50 @@ def arguments(module: nn.Module, plan: Plan, trial: Trial) -> dict[str, Any]:
 
 def state_parts(name: str, state: Any) -> dict[str, Tensor]:
     """The tensors of a state argument, by their names as inputs."""
-    parts = [leaf for leaf in leaves(state) if isinstance(leaf, Tensor)]
+    parts = tensors_in(state)
     return {name if len(parts) == 1 else f"{name}_{place}": part for place, part in enumerate(parts)}
 
 
-def run_plan(module: nn.Module, plan: Plan, values: Mapping[str, Any]) -> Any:
-    """What forward() returns; for a step, its outputs at every step, time first."""
-    if not plan.feedback:
-        return _forward(module, plan, values)
-    carried = {name: values[name] for name in plan.states}
+def run_forward(
+    module: nn.Module, convention: Convention, values: Mapping[str, Any], lengths: Lengths | None
+) -> tuple[Any, list[Tensor]]:
+    """What forward() returns. For a step, its outputs at every step, time first, and its last state."""
+    data, feedback = convention.data, convention.feedback
+    if not feedback:
+        result = forward_call(module, convention, values, lengths)()
+        batch_first = not convention.port(next(iter(data))).is_time_first
+        return mapped(partial(unpacked, batch_first), result, PackedSequence), []
+    carried = {name: values[name] for name in convention.states}
     history = []
-    for step in zip(*(values[name].unbind(0) for name in plan.data), strict=True):
-        result = _forward(module, plan, {**values, **dict(zip(plan.data, step, strict=True)), **carried})
-        outputs, states = _split_result(result, len(carried), plan.feedback)
+    for step in zip(*(values[name].unbind(0) for name in data), strict=True):
+        given = {**values, **dict(zip(data, step, strict=True)), **carried}
+        outputs, states = _split_result(forward_call(module, convention, given)(), len(carried), feedback)
         for old, new in zip(carried.values(), states, strict=True):
             if old is not None and _shapes(old) != _shapes(new):
                 raise ValueError("the state that it returns is not shaped like the one that it takes")
         carried = dict(zip(carried, states, strict=True))
-        history.append([leaf for leaf in leaves(outputs) if isinstance(leaf, Tensor)])
+        history.append(tensors_in(outputs))
     stacked = [torch.stack(steps) for steps in zip(*history, strict=True)]
-    return stacked[:1] if isinstance(module, nn.LSTMCell) else stacked
+    return stacked[:1] if isinstance(module, nn.LSTMCell) else stacked, tensors_in(carried)
 
 
-def _forward(module: nn.Module, plan: Plan, values: Mapping[str, Any]) -> Any:
-    names = list(plan.roles)
-    keywords = {name: values[name] for name in names[plan.positional :]}
-    return module(*(values[name] for name in names[: plan.positional]), **keywords)
+def forward_call(
+    module: nn.Module, convention: Convention, values: Mapping[str, Any], lengths: Lengths | None = None
+) -> Callable[[], Any]:
+    names, given = list(convention.roles), dict(values)
+    if convention.data[names[0]].is_packed:
+        batch_first = not convention.port(names[0]).is_time_first
+        given[names[0]] = pack_padded_sequence(given[names[0]], torch.tensor(lengths), batch_first, False)
+    positional = [given.pop(name) for name in names[: convention.positional]]
+    return partial(module, *positional, **given)
+
+
+def unpacked(batch_first: bool, value: Any) -> Any:
+    return pad_packed_sequence(value, batch_first)[0] if isinstance(value, PackedSequence) else value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _split_result(result: Any, count: int, feedback: Feedback) -> tuple[Any, Sequence[Any]]:

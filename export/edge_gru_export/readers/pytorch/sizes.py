@@ -1,0 +1,251 @@
+"""Records what a forward() does with the sizes of its tensors, so that no branch on one goes unchecked."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import operator
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from edge_gru_export.readers.pytorch.convention import tensors_in
+from edge_gru_export.readers.pytorch.nested import leaves, mapped
+from edge_gru_export.tracing.branches import Margins
+from edge_gru_export.tracing.checking import MEDIUM
+
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_DIVISIONS = ("floordiv", "truediv", "mod", "divmod")  # what they give changes where the two sides meet
+_ARITHMETIC = ("add", "sub", "mul", "pow", "lshift", "rshift", *_DIVISIONS)
+_TENSOR_COMPARISONS = {
+    *(*_COMPARISONS, *_DIVISIONS, "less", "less_equal", "greater", "greater_equal", "not_equal"),
+    *("clamp", "clamp_min", "clamp_max", "clip", "minimum", "maximum", "remainder", "fmod", "floor_divide"),
+}
+_GIVES_SIZES = {"size", "shape", "numel", "nelement"}
+_TAKES_SIZES = {"arange", "tensor", "as_tensor", "full", "full_like", "new_tensor", "new_full", "linspace"}
+_CUTS = {"split", "tensor_split", "setitem"}  # these do nothing to a tensor that ends before the cut
+_watcher: ContextVar[_Watcher | None] = ContextVar("watcher", default=None)
+
+
+def watch_sizes(call: Callable[[], object]) -> tuple[Margins, Exception | None]:
+    """The comparisons of sizes that a call makes, and what it raised."""
+    watcher = _Watcher()
+    token = _watcher.set(watcher)
+    try:
+        while True:  # a builtin may have stripped a size before it was shadowed
+            shadowed = len(watcher.shadowed)
+            error = _outcome(call, watcher)
+            if len(watcher.shadowed) == shadowed:
+                return watcher.margins, error
+    finally:
+        _watcher.reset(token)
+        for namespace, name in watcher.shadowed:
+            del namespace[name]
+
+
+def mark(sizes: Any) -> Any:
+    """The same numbers or tensors, known from now on to hold sizes."""
+    if watcher := _watcher.get():
+        watcher.counts |= {id(tensor): tensor for tensor in tensors_in(sizes)}
+    return mapped(_marked, sizes)
+
+
+def _outcome(call: Callable[[], object], watcher: _Watcher) -> Exception | None:
+    try:
+        with watcher:
+            call()
+    except Exception as error:  # forward() is the user's code
+        return error
+    return None
+
+
+class _Size:
+    """A number that was computed from a size, and records its comparisons."""
+
+    __array_priority__ = 100  # NumPy's numbers then leave an operation to this class
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+
+class _Whole(_Size, int):
+    pass
+
+
+class _Real(_Size, float):
+    pass
+
+
+def _marked(value: Any) -> Any:
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return _Whole(value)
+    return _Real(value) if isinstance(value, float) else value
+
+
+def _plain(value: Any) -> Any:
+    return value.real if isinstance(value, _Whole | _Real) else value
+
+
+def _operation(name: str, is_reflected: bool = False) -> Callable[..., Any]:
+    function = getattr(operator, name, None) or getattr(math, name, None) or getattr(builtins, name)
+    function = operator.pow if name == "pow" else function
+
+    def method(*operands: Any) -> Any:
+        if not all(isinstance(operand, int | float | np.number | np.ndarray) for operand in operands):
+            return NotImplemented
+        plain = [*map(_plain, operands[::-1] if is_reflected else operands)]
+        if name in _COMPARISONS or (name in _DIVISIONS and isinstance(operands[is_reflected], _Size)):
+            _record(name, plain[0] - plain[1])
+        result = function(*plain)
+        return result if name == "mod" else mapped(_marked, result)
+
+    return method
+
+
+for _name in (*_COMPARISONS, *_ARITHMETIC, "neg", "abs", "ceil", "floor", "round"):
+    setattr(_Size, f"__{_name}__", _operation(_name))
+for _name in _ARITHMETIC:
+    setattr(_Size, f"__r{_name}__", _operation(_name, is_reflected=True))
+setattr(_Size, "__hash__", lambda self: hash(_plain(self)))  # noqa: B010 (a method cannot be assigned to)
+
+
+def _user_frames() -> Iterator[FrameType]:
+    """The frames of the user's code between here and the start of the watched call."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not _outcome.__code__:
+        if _package(frame) not in ("torch", "numpy", "edge_gru_export"):
+            yield frame
+        frame = frame.f_back
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _record(detail: Hashable, margin: Any, by_user: bool = False) -> None:
+    """Comparisons that PyTorch's own layers make only check shapes."""
+    watcher = _watcher.get()
+    if watcher and (by_user or _package(sys._getframe(2)) not in ("torch", "numpy")):
+        places = tuple((frame.f_code, frame.f_lasti) for frame in _user_frames())
+        watcher.margins.record((places, detail), np.asarray(margin, float))
+
+
+def _shadow(builtin: Any, function: Callable[..., Any]) -> Any:
+    """Stands for a builtin type, but makes its values with `function`."""
+
+    class Shadow(type):
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, builtin)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is builtin
+
+        def __hash__(cls) -> int:
+            return hash(builtin)
+
+        def __getattr__(cls, name: str) -> Any:
+            return np.dtype(builtin) if name == "dtype" else getattr(builtin, name)
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+    return Shadow(builtin.__name__, (), {"builtin": builtin})
+
+
+def _converter(builtin: Any) -> Any:
+    def convert(*args: Any) -> Any:
+        return _marked(builtin(*args)) if args and isinstance(args[0], _Size | Tensor) else builtin(*args)
+
+    return _shadow(builtin, convert)
+
+
+def _range(*bounds: Any) -> Sequence[int]:
+    steps = range(*bounds)
+    if not any(isinstance(bound, _Size | Tensor) for bound in bounds):
+        return steps
+    if len(bounds) > 1:
+        _record("range", steps.stop - steps.start - steps.step)
+    return [*map(_marked, steps)]
+
+
+def _enumerate(iterable: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:
+    return ((_marked(place), item) for place, item in enumerate(iterable, start))
+
+
+# Each of these would turn a size into a plain number.
+_SHADOWS = {
+    "len": lambda value: _marked(len(value)),
+    "int": _converter(int),
+    "float": _converter(float),
+    "range": _shadow(range, _range),
+    "enumerate": _enumerate,
+}
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shadowed: list[tuple[dict[str, Any], str]] = []
+        self.counts: dict[int, Tensor] = {}  # the tensors that hold sizes or positions, by their ids
+        self.margins = Margins()
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        self._shadow_builtins()
+        args, kwargs = mapped(_unshadowed, (args, kwargs or {}))
+        function, result = function_name(func), func(*args, **kwargs)
+        operands, tensors = leaves((args, kwargs)), tensors_in((args, kwargs))
+        self._record_bounds(function, operands)
+        if function in _GIVES_SIZES:
+            return mapped(_marked, result)
+        if any(id(tensor) in self.counts for tensor in tensors):
+            is_count = all(id(tensor) in self.counts or tensor.numel() == 1 for tensor in tensors)
+        elif function in ("sum", "count_nonzero"):
+            is_count = not tensors[0].is_floating_point()
+        else:
+            is_count = function in _TAKES_SIZES and any(isinstance(value, _Size) for value in operands)
+        if not is_count:
+            return result
+        if function in _TENSOR_COMPARISONS or (function in ("min", "max") and len(tensors) == 2):
+            for place, other in enumerate(operands[1:]):
+                if isinstance(other, int | float | Tensor):
+                    _record(place, (operands[0].double() - _plain(other)).numpy(), by_user=True)
+        return mark(result) if function in ("item", "tolist") or tensors_in(result) else result
+
+    def _record_bounds(self, function: str, operands: Sequence[Any]) -> None:
+        slices = [part for part in operands if isinstance(part, slice)]
+        bounds = [bound for part in slices for bound in (part.start, part.stop)]
+        bounds += operands[1:] if function in ("pad", "split", "tensor_split") else []
+        for place, bound in enumerate(bounds):
+            if isinstance(bound, _Size):  # as in x[:, steps - 300 :], which changes its meaning at zero
+                _record(place, _plain(bound), by_user=True)
+            elif function in _CUTS and isinstance(bound, int) and abs(bound) >= MEDIUM:
+                for axis, size in enumerate(operands[0].shape):
+                    _record((place, axis), size - abs(bound), by_user=True)
+
+    def _shadow_builtins(self) -> None:
+        for frame in _user_frames():
+            for name in (_SHADOWS.keys() & frame.f_code.co_names) - frame.f_globals.keys():
+                frame.f_globals[name] = _SHADOWS[name]
+                self.shadowed.append((frame.f_globals, name))
+
+
+def _unshadowed(value: Any) -> Any:
+    return getattr(value, "builtin", value) if isinstance(value, type) else value
+
+
+def function_name(func: Callable[..., Any]) -> str:
+    """Without underscores. A property's getter goes by the property's name."""
+    name: str = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
+    return name.strip("_")

@@ -1,0 +1,209 @@
+"""Checks a followed graph against its source, at other sizes and on both sides of each branch on a size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_gru_export import limits
+from edge_gru_export.graph.clocks import Clock
+from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.tracing.branches import Margins, Sizes, untried_sizes
+from edge_gru_export.tracing.original import DoesNotRun, Original, Rows, WrongShape
+from edge_gru_export.tracing.padding import falling_lengths
+from edge_gru_export.tracing.refusals import LengthRequired
+from edge_gru_export.tracing.tensor import Run
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import Port
+
+SHORT, MEDIUM = 6, 131  # lengths to check at, besides the one that was followed
+_MANY = 9  # sequences: enough for padding to show, and the most that are compared
+_MAX_RUNS, _MAX_STEPS, _MAX_VALUES = 64, 2**17, 2**27
+_TOLERANCE = 1e-3  # of an output's spread; FP32 rounding stays far below, and INT8 rounding above
+_ROUNDING = 2e-5  # of an output's size, for one that hardly varies
+_CAUSES = "It may depend on the length, on the batch size, on padding, on chance or on other sequences."
+_PADDING_LEAKS = (
+    "Padding changes its result, as it does in a mean, a maximum or a last step that is not masked, and in "
+    "a bidirectional layer whose input is not packed. Keep the padding out, or export it without lengths."
+)
+Checked = TypeVar("Checked", bound=Original)
+
+
+class Mismatch(EdgeGruError):
+    """The graph does not compute what the source does."""
+
+
+def check(
+    original: Checked, steps: Mapping[Clock, int], any_length: bool, example: Samples | None = None
+) -> Checked:
+    """The source, with what the check found of its batch size. Raises DoesNotRun if it fails at `steps`."""
+    checker, lengths = _Checker(original, tuple(steps)), tuple(steps.values())
+    any_length &= bool(lengths)
+    short, medium = (tuple(range(size, size + len(lengths))) for size in (SHORT, MEDIUM))
+    batch = original.batch or 2
+    # A file may state a length that would take long to check.
+    is_long = any_length and max(lengths) > 2 * MEDIUM
+    if is_long and checker.holds((batch, *medium)) and checker.holds((batch, *short)):
+        lengths = medium
+    elif not checker.holds((batch, *lengths)):
+        if original.batch or not checker.holds((1, *lengths)):
+            raise DoesNotRun(checker.failure)
+        batch, original = 1, replace(original, batch=1)
+    longer = tuple(size // 8 * 10 + 38 for size in lengths)
+    others = [checker.holds((batch, *other)) for other in (short, medium, longer) if any_length]
+    if any_length and not any(others):
+        raise LengthRequired(f"{original.name} only runs at one length")
+    checker.holds((1, *lengths))
+    checker.holds((_MANY, *(short if any_length and others[0] else lengths)))
+    checker.take_every_branch(range(1 + len(lengths) * any_length))
+    if example is not None:  # the user's own values reach parts that random ones may saturate or miss
+        checker.compare(example)
+    return original
+
+
+def random_rows(ports: Sequence[Port], batch: int, steps: Sequence[int], seed: int) -> list[NDArray[Any]]:
+    random, inputs = np.random.default_rng(seed), list[NDArray[Any]]()
+    for port, length in zip(ports, steps, strict=True):
+        shape = (batch, length if port.is_sequence else 1, port.width)
+        if port.tokens:
+            inputs.append(random.integers(port.tokens, size=shape))
+            inputs[-1].flat[0] = port.tokens - 1  # one_hot() counts its classes from the ids
+        else:
+            inputs.append(random.standard_normal(shape, np.float32))
+    return inputs
+
+
+def is_close(ours: NDArray[Any], wanted: NDArray[Any]) -> bool:
+    spread = wanted.std(dtype=np.float64) if wanted.size else 0
+    return bool(_error(ours, wanted) <= _TOLERANCE * spread + _ROUNDING * np.abs(wanted).max(initial=0.1))
+
+
+@dataclass
+class _Checker:
+    original: Original
+    clocks: tuple[Clock, ...]
+    failure: str = ""  # why the source first failed to run
+    _runs: dict[Sizes, Margins] = field(default_factory=dict)
+    _held: set[Sizes] = field(default_factory=set)
+
+    def holds(self, sizes: Sizes) -> bool:
+        """False if the source does not run at these sizes. Raises Mismatch if it runs and differs."""
+        if sizes not in self._runs:
+            samples = self._samples(sizes)
+            self._runs[sizes] = self.original.margins(*self._arguments(samples))
+            if self.compare(samples):
+                self._held.add(sizes)
+        return sizes in self._held
+
+    def take_every_branch(self, axes: Sequence[int]) -> None:
+        while untried := untried_sizes(self._runs, axes):
+            sizes = min(untried)
+            if len(self._runs) >= _MAX_RUNS or max(sizes) > _MAX_STEPS or self._values(sizes) > _MAX_VALUES:
+                raise Mismatch(
+                    f"{self.original.name} compares a size with a limit, and what it does on a batch of "
+                    f"{sizes[0]} with {max(sizes[1:], default=1):,} steps would take too long to check. "
+                    "Take the comparison out for the export."
+                )
+            self.holds(sizes)
+
+    def compare(self, samples: Samples) -> bool:
+        original = self.original
+        batch, steps, _ = samples.inputs[0].shape
+        try:
+            problem = self._difference(samples)
+        except DoesNotRun as error:
+            self.failure = self.failure or str(error)
+            return False
+        if problem:
+            padded = "" if samples.lengths is None else "padded "
+            cause = _PADDING_LEAKS if self._holds_unpadded(samples) else _CAUSES
+            raise Mismatch(
+                f"{original.name} could not be followed exactly: on a {padded}batch of {batch} with {steps} "
+                f"steps, {problem}. {cause} {original.way_forward}"
+            )
+        return True
+
+    def _holds_unpadded(self, samples: Samples) -> bool:
+        if samples.lengths is None:
+            return False
+        inputs, _ = self.original.padded(replace(samples, lengths=samples.lengths.min(keepdims=True)))
+        try:
+            return not self._difference(Samples(tuple(inputs.values())))
+        except DoesNotRun:
+            return False
+
+    def _arguments(self, samples: Samples) -> tuple[Rows, Lengths | None]:
+        """Unlike a run on the user's data, a check keeps the steps that are padding in every sequence."""
+        inputs, full = self.original.padded(replace(samples, lengths=None))
+        return inputs, full if samples.lengths is None else samples.lengths
+
+    def _difference(self, samples: Samples) -> str | None:
+        original, graph = self.original, self.original.graph
+        try:
+            expected = original.call(*self._arguments(samples))
+            if not all(np.isfinite(rows).all() for rows in expected):  # it may take roots of its inputs
+                samples = replace(samples, inputs=tuple(map(np.abs, samples.inputs)))
+                expected = original.call(*self._arguments(samples))
+        except WrongShape as error:
+            if original.is_single and len(samples) > 1:
+                raise
+            return str(error)
+        if not all(rows.size for rows in expected):
+            raise DoesNotRun("there are too few steps")
+        chosen = np.unique(np.linspace(0, len(samples) - 1, _MANY).astype(np.intp))
+        few = samples.take(chosen)
+        results = evaluate(graph, few.inputs, few.lengths)
+        for place, (end, result, rows) in enumerate(zip(graph.outputs, results, expected, strict=True)):
+            real, steps = real_steps(graph, end.node, few.inputs, few.lengths), rows.shape[1]
+            if steps > result.shape[1] or real[:, steps:].any():
+                if original.is_single and len(samples) > 1:
+                    raise DoesNotRun("it takes one sequence")
+                return f"'{end.name}' has {steps} steps, where {result.shape[1]} were expected"
+            counted = real[:, :steps, None] & np.isfinite(rows[chosen])
+            ours, wanted = result[:, :steps][counted], rows[chosen][counted]
+            if not is_close(ours, wanted):
+                # A sensitive model amplifies FP32 rounding, in our evaluation as in theirs.
+                rough = evaluate(graph, few.inputs, few.lengths, dtype=np.float32)[place]
+                if not _error(ours, wanted) <= 30 * _error(rough, result) < np.inf:
+                    return f"'{end.name}' is off by {_error(ours, wanted):.2g}"
+        return None
+
+    def _values(self, sizes: Sizes) -> int:
+        """In the widest tensor of a run."""
+        run = Run(sizes[0], dict(zip(self.clocks, sizes[1:], strict=True)))
+        return run.batch * max(run.steps(node.clock) * node.width for node in self.original.graph.nodes)
+
+    def _samples(self, sizes: Sizes) -> Samples:
+        original, ends = self.original, self.original.graph.inputs
+        remedy = "Export it with a smaller or an open batch size and length."
+        limits.check_limit(
+            f"One run of {original.name}", self._values(sizes), _MAX_VALUES, "values in a tensor", remedy
+        )
+        batch, by_clock = sizes[0], dict[Clock | None, int](zip(self.clocks, sizes[1:], strict=True))
+        steps = [by_clock.get(end.node.clock, 1) for end in ends]
+        drawn = random_rows([end.port for end in ends], batch, steps, sum(sizes))
+        inputs = [
+            1 * (x > 0) if end.name in original.flags else x for end, x in zip(ends, drawn, strict=True)
+        ]
+        if not original.takes_lengths:
+            return Samples(tuple(inputs))
+        first, lengths = inputs[0], falling_lengths(steps[0], batch)
+        if original.padding_id is not None:
+            first[first == original.padding_id] = (original.padding_id + 1) % ends[0].port.tokens
+        if batch > 1 or steps[0] == SHORT:
+            # Random steps soon take each feature above zero, which hides a maximum that takes in padding.
+            steady = (lengths <= np.median(lengths)) & (first[:, 0] != original.padding).any(-1)
+            first[steady] = first[steady, :1]
+        elif self._held:  # a lone sequence is padded too, once the source has been seen to run
+            lengths -= lengths // 3
+        first[np.arange(steps[0]) >= lengths[:, None]] = original.padding
+        return Samples(tuple(inputs), lengths)
+
+
+def _error(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+    return float(np.nan_to_num(np.abs(ours - theirs).max(initial=0), nan=np.inf, posinf=np.inf))
