@@ -104,3 +104,10 @@ def test_padding_that_a_text_spells_out_is_not_counted(tmp_path, monkeypatch):
     cli("run", "m.egru", "lines.txt", "-o", "y.npy")
     expected = fp32(net, np.array([[3, 4, 5], [6, 7, 29], [8, 29, 29]]).T)
     assert snr_db(expected, np.load("y.npy")) > 35
+
+
+@pytest.mark.parametrize("ids", [[0, 0, 4, 5], [4, 0, 5, 0]])
+def test_padding_before_a_real_id_is_refused(ids):
+    model = edge_gru.export(Reviews(0))
+    with pytest.raises(edge_gru.EdgeGruError, match="Sequence 1 has the padding id 0 before a real id"):
+        model.run(np.array([[3, 4, 5, 6], ids]).T)

@@ -493,28 +493,6 @@ def test_an_example_that_does_not_fit_gets_the_modules_own_error():
         follow(gru(), noise(2, 9, 3))
 
 
-class Truncating(nn.Module):
-    def __init__(self, limit):
-        super().__init__()
-        self.gru, self.max_len = nn.GRU(4, 6, batch_first=True), limit
-
-    def forward(self, x):
-        return self.gru(x[:, : self.max_len] if x.size(1) > self.max_len else x)[0][:, -1]
-
-
-def test_a_branch_that_only_long_sequences_take_is_not_missed():
-    with pytest.raises(EdgeGruError, match="with 306 steps"):
-        follow(Truncating(300), noise(2, 12, 4))
-
-
-def test_a_state_that_restarts_in_long_sequences_is_not_missed():
-    def forward(self, x):
-        return torch.cat([self.gru(chunk)[0] for chunk in x.split(256, 1)], 1)
-
-    with pytest.raises(EdgeGruError, match="with 262 steps"):
-        follow(network(forward, gru=gru()), noise(2, 12, 4))
-
-
 def test_a_module_whose_sequences_are_refused_is_not_taken_for_one_of_single_steps():
     module = network(lambda self, x: self.gru(x)[1].view(len(x), -1), gru=gru(bidirectional=True))
     with pytest.raises(EdgeGruError, match="mixes the sequences"):
@@ -524,3 +502,60 @@ def test_a_module_whose_sequences_are_refused_is_not_taken_for_one_of_single_ste
 def test_a_module_for_rows_of_a_table_takes_no_time_axis():
     module = network(lambda self, x: self.gru(x.unsqueeze(1))[0][:, -1], gru=gru())
     assert_same(outputs(follow(module), noise(3, 4)), [module(noise(3, 4))])
+
+
+def test_the_summary_lists_an_encoder_before_the_decoder_that_it_starts():
+    def forward(self, x):
+        return self.fc(self.decoder(x, self.lstm(x)[1][1] + self.gru(x)[1])[0])
+
+    module = network(forward, decoder=gru(), gru=gru(), lstm=parts()["lstm"], fc=nn.Linear(6, 2))
+    assert follow(module).forward == "x -> lstm -> last step -> gru -> last step -> decoder -> fc"
+
+
+def test_a_mean_that_takes_in_unpacked_padding_is_refused():
+    def forward(self, x, lengths):
+        return pad_packed_sequence(self.gru(pack_padded_sequence(x, lengths, True, False))[0], True)[0].mean(1)
+
+    for example in (None, (noise(4, 12, 4), torch.tensor([12, 9, 5, 3]))):
+        with pytest.raises(EdgeGruError, match="Padding changes its result"):
+            follow(network(forward, gru=gru()), example)
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_packed_sequence_as_the_example(bare):
+    module = network(lambda self, x: self.both(x)[1], **parts())
+    x, lengths = noise(4, 12, 4), [3, 12, 1, 7]
+    given = pack_padded_sequence(x, lengths, True, False)
+    expected = pad_packed_sequence(module.both(given)[0], True)[0] if bare else module(given)
+    source = follow(module.both if bare else module, pack_padded_sequence(noise(2, 9, 4), [9, 4], True))
+    assert_same(outputs(source, x, lengths=lengths), expected)
+
+
+@pytest.mark.parametrize("example", [None, noise(1, 2048, 4)])
+@pytest.mark.parametrize("front", [nn.Conv1d(4, 4, 64, 16), lambda y: F.avg_pool1d(y, 400, 160)])
+def test_a_wide_window_takes_any_length(front, example):
+    module = network(channels(lambda self, y: self.front(y)), front=front, gru=gru())
+    assert_same(outputs(follow(module, example), x := noise(2, 3000, 4)), module(x))
+
+
+def test_hooks_are_part_of_the_module():
+    module = network(lambda self, x: self.fc(self.gru(x)[0]), gru=gru(), fc=nn.Linear(6, 2))
+    module.register_forward_pre_hook(lambda layer, inputs: inputs[0] + 1)
+    module.gru.register_forward_pre_hook(lambda layer, inputs: 3 * inputs[0])
+    module.fc.register_forward_hook(lambda layer, inputs, output: output.tanh_())
+    assert_same(outputs(follow(module), x := noise(2, 5, 4)), module(x))
+    assert_same(outputs(follow(module, only="gru"), x), module.gru(x)[0])
+
+    wrapper = nn.DataParallel(module)
+    wrapper.register_forward_hook(lambda layer, inputs, output: -output)
+    with pytest.raises(EdgeGruError, match="DataParallel wraps the module, and has a hook"):
+        follow(wrapper)
+
+
+def test_an_example_overrules_an_arguments_name():
+    def forward(self, x, wavelength, memory):
+        return self.gru(x * wavelength[:, None, None], self.other(memory)[1])[0]
+
+    module = network(forward, gru=gru(), other=gru())
+    source, inputs = follow(module, (noise(2, 9, 4), noise(2), noise(2, 7, 4))), [noise(3, 5, 4), noise(3)]
+    assert_same(outputs(source, *inputs, memory := noise(3, 8, 4)), module(*inputs, memory))

@@ -1,0 +1,165 @@
+"""A source that changes course at some size is refused, and one that only looks at its sizes is not."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from edge_gru_kernels.errors import EdgeGruError
+from followed import assert_same, follow, network, noise, outputs
+from graph_runs import assert_outputs, read_graph, run_graph
+from onnx_models import from_torch
+
+
+def net(forward, keep=300):
+    layers = {"gru": nn.GRU(4, 6, batch_first=True), "cell": nn.GRUCell(4, 6), "bn": nn.BatchNorm1d(6)}
+    return network(forward, **layers, keep=keep, config={"limits": [np.int64(keep)]})
+
+
+def changing(condition):
+    return lambda self, x: self.gru(-x if condition(self, x) else x)[0].mean(1)
+
+
+CONDITIONS = {
+    "one sequence": lambda self, x: x.size(0) == 1,
+    "large batch": lambda self, x: len(x) > self.keep,
+    "attribute": lambda self, x: x.size(1) > self.keep,
+    "nested setting": lambda self, x: self.config["limits"][0] <= x.shape[1],
+    "one length": lambda self, x: x.size(1) == self.keep,
+    "one step": lambda self, x: x.size(1) < 2,
+    "seconds": lambda self, x: x.size(1) / 100 > 2.5,
+    "product": lambda self, x: x.numel() > 3000,
+    "int": lambda self, x: int(x.size(1)) > self.keep,
+    "len": lambda self, x: len(x.unbind(1)) > self.keep,
+    "chunks": lambda self, x: math.ceil(float(x.size(1)) / 100) > 3,
+    "multiple": lambda self, x: not x.size(1) % self.keep,
+    "after a stride": lambda self, x: x[:, ::16].size(1) > 20,
+    "both": lambda self, x: len(x) == 1 and x.size(1) > self.keep,
+    "band": lambda self, x: 300 < x.size(1) < 310,
+}
+
+
+@pytest.mark.parametrize("name", CONDITIONS)
+def test_a_branch_on_a_size_is_found(name):
+    with pytest.raises(EdgeGruError, match="could not be followed exactly"):
+        follow(net(changing(CONDITIONS[name])), noise(2, 12, 4))
+    assert not {"len", "int", "float"} & globals().keys()
+
+
+def restarts(self, x):
+    h, steps = None, []
+    for t, frame in enumerate(x.unbind(1)):
+        steps.append(h := self.cell(frame, None if t == self.keep else h))
+    return torch.stack(steps, 1)
+
+
+def stops(self, x):
+    h = None
+    for t in range(x.size(1)):
+        if t >= self.keep:
+            break
+        h = self.cell(x[:, t], h)
+    return h
+
+
+def clamps(self, x, lengths):
+    return self.gru(pack_padded_sequence(x, lengths.clamp(max=self.keep), True, False))[1]
+
+
+LIMITED = {
+    "batch norm above one": lambda self, x: self.bn(h) if len(h := self.gru(x)[1][0]) > 1 else h,
+    "min": lambda self, x: self.gru(x[:, : min(x.size(1), self.keep)])[0][:, -1],
+    "from the end": lambda self, x: self.gru(x[:, x.size(1) - self.keep :])[0].mean(1),
+    "split": lambda self, x: torch.cat([self.gru(part)[0] for part in x.split(self.keep, 1)], 1),
+    "range": lambda self, x: torch.cat(
+        [self.gru(x[:, t : t + self.keep])[0] for t in range(0, x.size(1), self.keep)], 1
+    ),
+    "positions": lambda self, x: self.gru(x * (torch.arange(x.size(1)) < self.keep)[:, None])[0],
+    "restarts": restarts,
+    "stops": stops,
+    "clamps": clamps,
+}
+
+
+@pytest.mark.parametrize("name", LIMITED)
+def test_a_limit_that_only_other_sizes_reach_is_found(name):
+    with pytest.raises(EdgeGruError, match="could not be followed exactly"):
+        follow(net(LIMITED[name]))
+
+
+@pytest.mark.slow
+def test_a_distant_limit_is_checked_too():
+    with pytest.raises(EdgeGruError, match="with 20002 steps"):
+        follow(net(changing(CONDITIONS["attribute"]), 16_000), noise(2, 12, 4))
+
+
+def test_a_limit_beyond_what_can_be_checked_is_refused():
+    with pytest.raises(EdgeGruError, match="1,000,000 steps would take too long"):
+        follow(net(changing(CONDITIONS["attribute"]), 10**6), noise(2, 12, 4))
+
+
+def ordinary(self, x):
+    if x.dim() == 2:
+        x = x[None]
+    batch, steps, features = x.shape
+    assert isinstance(steps, int) and 0 < steps <= self.keep and x.shape == (batch, steps, 4)
+    if features != self.gru.input_size or steps > 10**9:
+        raise ValueError
+    h = torch.zeros(1, int(batch), 6) + torch.zeros(1, dtype=int) + np.zeros(1, int).item()
+    y = self.gru(x[:, : min(steps, self.keep)], h)[0].reshape(batch * steps, -1)
+    y = y.view(batch, steps, 6)[range(batch), steps - 1]
+    return y if batch > 1 else y.clone()
+
+
+def test_assertions_and_branches_that_change_nothing_are_followed():
+    module = net(ordinary)
+    for x in (noise(1, 5, 4), noise(3, 300, 4)):
+        assert_same(outputs(follow(module), x), module(x))
+
+
+def on_length(x):
+    return -x if x.size(1) > 400 else x
+
+
+def on_batch(x):
+    return -x if x.size(0) > 50 else x
+
+
+def nested(x):
+    if x.size(0) > 0:
+        x = -x if x.size(1) > 400 else x + 0
+    return x
+
+
+BRANCHES = {
+    "length": on_length,
+    "batch": on_batch,
+    "nested": nested,
+    "slice": lambda x: x[:, x.size(1) - 400 :],
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_branch_in_an_onnx_file_is_found(name, tmp_path):
+    branch = BRANCHES[name] if name == "slice" else torch.jit.script(BRANCHES[name])
+    module = net(lambda self, x: self.gru(branch(x))[0].mean(1))
+    with pytest.raises(EdgeGruError, match="could not be followed exactly"):
+        read_graph(from_torch(module, [noise(2, 9, 4)], tmp_path))
+
+
+MIXING = {
+    "mean of the batch": lambda self, x: self.gru(x + x.mean(0))[0],
+    "softmax over the batch": lambda self, x: self.gru(x)[0] * self.gru(x)[0].softmax(0),
+}
+
+
+@pytest.mark.parametrize("name", MIXING)
+def test_a_file_frozen_at_one_sequence_takes_no_batch_if_its_source_mixes_them(name, tmp_path):
+    module, x = net(MIXING[name]), noise(1, 9, 4)
+    graph = read_graph(from_torch(module, [x], tmp_path, open_axes=()))
+    assert graph.inputs[0].axes == ("batch", 1, "time", 4)  # the file's own batch stays at one
+    assert_outputs([run_graph(graph, x.numpy()[None])[0].reshape(1, 9, 6)], [module(x).detach().numpy()])
