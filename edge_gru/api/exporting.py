@@ -11,7 +11,7 @@ from edge_gru.api.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru.api.questions import Ask, answer
 from edge_gru.api.reference import parse_model_args
 from edge_gru.data.names import Names, load_names
-from edge_gru.data.samples import Data, Signature, has_expected, load_samples
+from edge_gru.data.samples import Data, Signature, count_inputs, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
@@ -77,6 +77,7 @@ def export(
         model=model,
         model_args=parse_model_args(model_args),
         example=example,
+        inputs=0 if data is None else count_inputs(data),
         search=data is not None and has_expected(data),
     )
     with export_extra("Exporting"):

@@ -51,7 +51,7 @@ def as_argument(inputs: Sequence[NDArray[Any]]) -> Any:
 def signature_of(model: Model) -> Signature:
     record = model.record
     check, columns = check_for_runs(model.runtime.manifest), record.get("columns")
-    names, padding_id = (model.vocab, model.classes), record.get("padding_id")
+    names, padding_id = (model.vocab, model.classes), model.runtime.manifest.get("padding_id")
     rate = record.get("sample_rate")
     return Signature(model.inputs, model.outputs, *names, check, columns, padding_id, rate)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,9 +82,19 @@ def load_samples(data: Data, signature: Signature, selection: Selection) -> Inpu
 
 
 def has_expected(data: Data) -> bool:
+    return "expected" in _array_names(data)
+
+
+def count_inputs(data: Data) -> int:
+    """How many of x, x_1, x_2 and so on the data holds."""
+    names = _array_names(data)
+    return next(index for index in itertools.count(1) if numbered("x", index) not in names)
+
+
+def _array_names(data: Data) -> Collection[str]:
     if isinstance(data, str | os.PathLike):
-        return files.file_kind(Path(data)) == "npz" and "expected" in files.read_npz(Path(data), ())
-    return isinstance(data, Mapping) and data.get("expected") is not None
+        return files.read_npz(Path(data), ()) if files.file_kind(Path(data)) == "npz" else ()
+    return [name for name, value in data.items() if value is not None] if isinstance(data, Mapping) else ()
 
 
 def text_inputs(lines: Sequence[str], signature: Signature, selection: Selection) -> Inputs:

@@ -47,7 +47,10 @@ def _other_sides(margins: Mapping[int, float]) -> Iterator[int]:
         # Just past a limit, what the source then does may hardly show.
         sides = {0: round(zero), 1: math.ceil(1.25 * zero) + 2 * (zero > 0), -1: math.ceil(zero) - 1}
         seen = {np.sign(margin * rise) for margin in margins.values()}
-        yield from (size for side, size in sides.items() if side not in seen)
+        has_settled = any(margin == margins[high] and 2 * size <= high for size, margin in margins.items())
+        for side, size in sides.items():
+            if side not in seen and not (has_settled and size > high):  # as min(steps, 300) settles
+                yield size
 
 
 def _resized(sizes: Sizes, axis: int, size: int) -> Sizes:

@@ -108,7 +108,7 @@ def ordinary(self, x):
     assert isinstance(steps, int) and 0 < steps <= self.keep and x.shape == (batch, steps, 4)
     if features != self.gru.input_size or steps > 10**9:
         raise ValueError
-    h = torch.zeros(1, int(batch), 6) + torch.zeros(1, dtype=int) + np.zeros(1, int).item()
+    h = torch.zeros(1, int(batch), 6) + torch.zeros(1, dtype=float).float()
     y = self.gru(x[:, : min(steps, self.keep)], h)[0].reshape(batch * steps, -1)
     y = y.view(batch, steps, 6)[range(batch), steps - 1]
     return y if batch > 1 else y.clone()

@@ -86,7 +86,7 @@ def test_a_source_that_fails_on_the_data_says_so():
 
 @pytest.mark.parametrize("through_onnx", [False, True])
 def test_a_bound_call_is_the_sources_own(through_onnx, tmp_path):
-    module = net(lambda self, x: self.gru(self.conv(x.mT).mT)[0])
+    module = net(lambda self, x: self.gru(self.conv(x.transpose(1, 2)).transpose(1, 2))[0])
     source = read(from_torch(module, [X], tmp_path) if through_onnx else module, ReadOptions())
     result = source.bind(Samples((X.numpy(),)), 1)()
     np.testing.assert_allclose(result[0] if through_onnx else result, module(X).detach(), atol=1e-5)

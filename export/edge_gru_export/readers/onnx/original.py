@@ -59,7 +59,8 @@ class OriginalFile(Original):
                 feed = self._feed(self._frames(inputs, 0) if self.states else inputs, lengths)
                 known |= self._run(watched, feed)
                 for first, second in self.compared:
-                    margins.record((first, second), known[first].astype(float) - known[second])
+                    margin = known[first].astype(float) - known[second]
+                    margins.record((first, second), margin if second else np.minimum(margin, 0))
         return margins
 
     def bare_call(self, inputs: Rows, lengths: Lengths | None, threads: int) -> Callable[[], object]:

@@ -26,7 +26,7 @@ _COMPARISONS = {
 
 
 def compared_sizes(program: Program, lengths: str | None) -> Iterator[tuple[str, str]]:
-    """Pairs of tensors that meet, and depend on sizes but not on data. An empty name stands for zero."""
+    """Pairs of tensors that meet, and depend on sizes but not on data. A bound meets zero, which has no name."""
     data = {entry.name for entry in program.inputs()} - {lengths}
     for node in program.nodes:
         if node.op_type not in ("Shape", "Size") and not data.isdisjoint(names_read(node)):
@@ -36,7 +36,7 @@ def compared_sizes(program: Program, lengths: str | None) -> Iterator[tuple[str,
         ]
         if node.op_type in _COMPARISONS and node.output[0] not in data:
             yield from ((node.input[0], other) for other in node.input[1:] if other)
-        elif node.op_type in ("Slice", "Pad", "Cast", "Relu"):  # a bound changes its meaning at zero
+        elif node.op_type in ("Slice", "Pad", "Cast", "Relu"):  # these treat what is below zero differently
             yield from ((name, "") for name in computed)
 
 

@@ -65,7 +65,7 @@ def follow(module: nn.Module, convention: Convention, trial: Trial, keeps_states
         padding_id = tracer.counted.get(inputs[0].node)
         if padding_id is not None and not (convention.is_ragged or convention.feedback):
             return follow(module, replace(convention, padding_id=padding_id), trial, keeps_states)
-        trial.progress = outputs.progress
+        trial.progress = outputs.progress + convention.fixed_length / 2  # then length is not the cause
         raise outputs.error
     graph = Graph((*inputs, *states), tuple(outputs.values()))
     picked = sum(bool(picked_step(node, run)) for node in graph.nodes)

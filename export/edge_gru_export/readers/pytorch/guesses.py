@@ -107,8 +107,8 @@ class Guesser:
                 way = Convention(
                     roles, positional, size, (free_steps[0],) * count, fixed_length, size != batch
                 )
-                if not self._fits_example(way):
-                    continue
+                if way.is_ragged and any(BATCH not in data.axes for data in way.data.values()):
+                    continue  # given one length, packing would take the first of the example's sequences
                 if any(TIME in data.axes for data in way.data.values()):
                     # Each input with a length of its own, or else all with the same.
                     lengths = self._lengths(way) if fixed_length else [tuple(free_steps[:count]), way.steps]
@@ -141,14 +141,6 @@ class Guesser:
         port = convention.port(name)
         array = unpacked(not port.is_time_first, self.given[0][name]).to(convention.data[name].dtype).numpy()
         return port.to_rows(array[None] if convention.feedback else array)
-
-    def _fits_example(self, convention: Convention) -> bool:
-        """An example has one length for each of its sequences, which shows where they are."""
-        examples = [
-            self.given[0][name] for name, role in convention.roles.items() if isinstance(role, Counts)
-        ]
-        counts = {len(example) for example in examples if example is not _NOT_GIVEN}
-        return not counts or counts == {self.example_sizes(convention)[0]}
 
     def _is_state(self, parameter: inspect.Parameter) -> bool:
         return bool(_STATE.search(parameter.name)) and parameter.default is None

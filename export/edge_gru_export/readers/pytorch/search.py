@@ -48,11 +48,11 @@ def find_convention(guesser: Guesser) -> Followed:
 
 
 def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
-    """Any length first. After a mismatch, a set size could only hide it from the check."""
+    """Any length first. After a mismatch, a set length could only hide it from the check."""
     for is_long, fixed_length in ((False, False), (True, False), (False, True)):
         limit = search.refusals + MAX_REFUSALS
         for convention in () if is_long and search.refusals else guesser.conventions(is_long, fixed_length):
-            if search.refusals >= limit or (search.has_mismatch and (fixed_length or convention.fixed_batch)):
+            if search.refusals >= limit or (search.has_mismatch and fixed_length):
                 break
             yield convention
 

@@ -73,6 +73,14 @@ class _Size:
     def __bool__(self) -> bool:
         return bool(self != 0)
 
+    def __int__(self) -> int:
+        _shadow_builtins("int")
+        return int(_plain(self))
+
+    def __float__(self) -> float:
+        _shadow_builtins("float")
+        return float(_plain(self))
+
 
 class _Whole(_Size, int):
     pass
@@ -143,19 +151,10 @@ def _shadow(builtin: Any, function: Callable[..., Any]) -> Any:
         def __instancecheck__(cls, value: object) -> bool:
             return isinstance(value, builtin)
 
-        def __eq__(cls, other: object) -> bool:
-            return other is cls or other is builtin
-
-        def __hash__(cls) -> int:
-            return hash(builtin)
-
-        def __getattr__(cls, name: str) -> Any:
-            return np.dtype(builtin) if name == "dtype" else getattr(builtin, name)
-
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
-    return Shadow(builtin.__name__, (), {"builtin": builtin})
+    return Shadow(builtin.__name__, (), {})
 
 
 def _converter(builtin: Any) -> Any:
@@ -202,9 +201,8 @@ class _Watcher(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        self._shadow_builtins()
-        args, kwargs = mapped(_unshadowed, (args, kwargs or {}))
-        function, result = function_name(func), func(*args, **kwargs)
+        _shadow_builtins("len", "range", "enumerate")
+        function, result = function_name(func), func(*args, **kwargs or {})
         operands, tensors = leaves((args, kwargs)), tensors_in((args, kwargs))
         self._record_bounds(function, operands)
         if function in _GIVES_SIZES:
@@ -217,6 +215,8 @@ class _Watcher(TorchFunctionMode):
             is_count = function in _TAKES_SIZES and any(isinstance(value, _Size) for value in operands)
         if not is_count:
             return result
+        if func.__name__ in ("__int__", "__float__"):
+            _shadow_builtins(function)
         if function in _TENSOR_COMPARISONS or (function in ("min", "max") and len(tensors) == 2):
             for place, other in enumerate(operands[1:]):
                 if isinstance(other, int | float | Tensor):
@@ -228,21 +228,20 @@ class _Watcher(TorchFunctionMode):
         bounds = [bound for part in slices for bound in (part.start, part.stop)]
         bounds += operands[1:] if function in ("pad", "split", "tensor_split") else []
         for place, bound in enumerate(bounds):
-            if isinstance(bound, _Size):  # as in x[:, steps - 300 :], which changes its meaning at zero
-                _record(place, _plain(bound), by_user=True)
+            if isinstance(bound, _Size):  # as in x[:, steps - 300 :], which counts from the end at first
+                _record(place, min(_plain(bound), 0), by_user=True)
             elif function in _CUTS and isinstance(bound, int) and abs(bound) >= MEDIUM:
                 for axis, size in enumerate(operands[0].shape):
                     _record((place, axis), size - abs(bound), by_user=True)
 
-    def _shadow_builtins(self) -> None:
+
+def _shadow_builtins(*names: str) -> None:
+    """Until the watch ends. int and float are only shadowed where they must be, as they also name types."""
+    if watcher := _watcher.get():
         for frame in _user_frames():
-            for name in (_SHADOWS.keys() & frame.f_code.co_names) - frame.f_globals.keys():
+            for name in set(names).intersection(frame.f_code.co_names) - frame.f_globals.keys():
                 frame.f_globals[name] = _SHADOWS[name]
-                self.shadowed.append((frame.f_globals, name))
-
-
-def _unshadowed(value: Any) -> Any:
-    return getattr(value, "builtin", value) if isinstance(value, type) else value
+                watcher.shadowed.append((frame.f_globals, name))
 
 
 def function_name(func: Callable[..., Any]) -> str:

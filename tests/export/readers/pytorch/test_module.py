@@ -514,7 +514,9 @@ def test_the_summary_lists_an_encoder_before_the_decoder_that_it_starts():
 
 def test_a_mean_that_takes_in_unpacked_padding_is_refused():
     def forward(self, x, lengths):
-        return pad_packed_sequence(self.gru(pack_padded_sequence(x, lengths, True, False))[0], True)[0].mean(1)
+        return pad_packed_sequence(self.gru(pack_padded_sequence(x, lengths, True, False))[0], True)[0].mean(
+            1
+        )
 
     for example in (None, (noise(4, 12, 4), torch.tensor([12, 9, 5, 3]))):
         with pytest.raises(EdgeGruError, match="Padding changes its result"):
