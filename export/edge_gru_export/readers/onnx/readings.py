@@ -187,6 +187,6 @@ def _free_sizes(program: Program, inputs: Sequence[Declared]) -> list[int]:
 
 def _window(program: Program, node: onnx.NodeProto) -> tuple[int, int]:
     """Its span and its stride. A convolution need not state its kernel's size."""
-    settings, weight = attributes(node), program.constants.get([*node.input, ""][1])
-    kernel = max(settings.get("kernel_shape") or np.shape(weight)[2:] or [1])
+    settings, weight = attributes(node), program.constants.get([*node.input, ""][1], np.empty(0))
+    kernel = max(settings.get("kernel_shape") or weight.shape[2:] or [1])
     return (kernel - 1) * max(settings.get("dilations", [1])) + 1, max(settings.get("strides", [1]))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import numpy_helper
 
-from edge_gru_export.readers.onnx.files import all_nodes, subgraphs
-from edge_gru_export.readers.onnx.program import Program, attributes, initializers, names_read
+from edge_gru_export.readers.onnx.files import all_nodes, names_read, subgraphs
+from edge_gru_export.readers.onnx.program import Program, attributes, initializers
 
 # What the last five give changes where their operands meet.
 _COMPARISONS = {
@@ -26,7 +26,7 @@ _COMPARISONS = {
 
 
 def compared_sizes(program: Program, lengths: str | None) -> Iterator[tuple[str, str]]:
-    """Pairs of tensors that meet, and depend on sizes but not on data. A bound meets zero, which has no name."""
+    """Pairs of tensors that meet, and depend on sizes alone. A bound meets zero, which has no name."""
     data = {entry.name for entry in program.inputs()} - {lengths}
     for node in program.nodes:
         if node.op_type not in ("Shape", "Size") and not data.isdisjoint(names_read(node)):

@@ -15,8 +15,10 @@ from edge_gru_export.graph.nodes import Delay, Gru
 from edge_gru_export.readers.pytorch.convention import Convention, Feedback
 from edge_gru_export.readers.pytorch.following import Followed, follow
 from edge_gru_export.readers.pytorch.guesses import Guesser
+from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.tracing import LengthRequired, refusal
-from edge_gru_export.tracing.checking import check
+from edge_gru_export.tracing.checking import check, is_close, random_rows
+from edge_gru_export.tracing.original import DoesNotRun, WrongShape
 from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_export.tracing.trials import Search, Trial
 from edge_gru_kernels.errors import EdgeGruError
@@ -62,11 +64,36 @@ def _attempt(guesser: Guesser, convention: Convention, trial: Trial) -> Followed
     trial.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
     trial.progress = math.inf  # unless following stops early
     followed = follow(guesser.module, convention, trial, guesser.keeps_states)
+    if guesser.example is None and not convention.feedback:
+        _refuse_other_meaning(followed.original)
     example = guesser.example_samples(followed.original)
     # Code written for one sequence at a time often runs on a batch too, and then ignores most of it.
     is_single = convention.batch == 1 and guesser.example_sizes(convention)[0] == 1
     original = replace(followed.original, is_single=is_single)
     return replace(followed, original=check(original, followed.steps, not convention.fixed_length, example))
+
+
+def _refuse_other_meaning(original: OriginalModule) -> None:
+    """PyTorch's layers also run without a batch axis, and the module's axes then stand for other things."""
+    convention = original.convention
+    if all(BATCH in data.axes for data in convention.data.values()):
+        return
+    ports = [end.port for end in original.graph.inputs]
+    rows = random_rows(ports, 1, [convention.steps[0]] * len(ports), 0)
+    inputs = {port.name: x for port, x in zip(ports, rows, strict=True)}
+    for place in (0, 1):
+        roles = {
+            name: replace(data, axes=(*data.axes[:place], BATCH, *data.axes[place:]))
+            for name, data in convention.data.items()
+        }
+        batched = replace(original, convention=replace(convention, roles={**convention.roles, **roles}))
+        try:
+            pairs = zip(original.call(inputs, None), batched.call(inputs, None), strict=True)
+            is_same = all(one.shape == other.shape and is_close(one, other) for one, other in pairs)
+        except DoesNotRun as error:
+            is_same = not isinstance(error, WrongShape)
+        if not is_same:
+            raise DoesNotRun("it also runs with a batch axis, and then gives something else")
 
 
 def _count(followed: Followed, kinds: type | UnionType) -> int:

@@ -71,7 +71,7 @@ class _Size:
     __array_priority__ = 100  # NumPy's numbers then leave an operation to this class
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(_operation("ne")(self, 0))
 
     def __int__(self) -> int:
         _shadow_builtins("int")

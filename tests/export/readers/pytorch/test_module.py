@@ -561,3 +561,12 @@ def test_an_example_overrules_an_arguments_name():
     module = network(forward, gru=gru(), other=gru())
     source, inputs = follow(module, (noise(2, 9, 4), noise(2), noise(2, 7, 4))), [noise(3, 5, 4), noise(3)]
     assert_same(outputs(source, *inputs, memory := noise(3, 8, 4)), module(*inputs, memory))
+
+
+def test_a_module_is_taken_without_a_batch_axis_only_where_that_changes_nothing():
+    module = network(lambda self, x: self.gru(x.view(1, -1, 4))[0][0], gru=gru())
+    assert_same(outputs(follow(module), x := noise(9, 4)), module(x)[None])
+    with pytest.raises(EdgeGruError, match="Net.forward"):  # along features, this could be followed
+        follow(
+            network(lambda self, x: self.gru(x)[0].sort(0)[0] if x.dim() > 2 else self.gru(-x)[0], gru=gru())
+        )
