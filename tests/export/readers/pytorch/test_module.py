@@ -564,9 +564,7 @@ def test_an_example_overrules_an_arguments_name():
 
 
 def test_a_module_is_taken_without_a_batch_axis_only_where_that_changes_nothing():
-    module = network(lambda self, x: self.gru(x.view(1, -1, 4))[0][0], gru=gru())
-    assert_same(outputs(follow(module), x := noise(9, 4)), module(x)[None])
-    with pytest.raises(EdgeGruError, match="Net.forward"):  # along features, this could be followed
-        follow(
-            network(lambda self, x: self.gru(x)[0].sort(0)[0] if x.dim() > 2 else self.gru(-x)[0], gru=gru())
-        )
+    module = network(lambda self, x: self.gru(x.view(1, -1, x.size(-1)))[0][0], gru=gru())
+    assert_same(outputs(follow(module), (x := noise(9, 4))[None]), module(x)[None])
+    with pytest.raises(EdgeGruError, match="log-softmax over time"):  # without one, it is over features
+        follow(network(lambda self, x: self.gru(x)[0].log_softmax(1), gru=gru()))
