@@ -162,7 +162,7 @@ def _settle(undecided: Undecided, options: ReadOptions, extras: _Extras, ask: As
             return choose_forward(undecided, extras.for_trial)
         except Undecided as narrowed:
             undecided = narrowed
-    if ask and (choice := answer(undecided, options, ask)):
+    if ask and (choice := answer(undecided, ask, options.search)):
         return choice
     raise undecided.spelled(_call) from None
 

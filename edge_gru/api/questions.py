@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import get_args
 
-from edge_gru_export.source import Layout, ReadOptions
+from edge_gru_export.source import Layout
 from edge_gru_export.undecided import Choice, Undecided, Way, as_flags
 
 # Given a question and its answers, returns the index of the user's choice.
@@ -18,7 +18,7 @@ _LAYOUTS = (
 )
 
 
-def answer(undecided: Undecided, given: ReadOptions, ask: Ask) -> Choice | None:
+def answer(undecided: Undecided, ask: Ask, has_expected: bool) -> Choice | None:
     """None if no answer is right. Classes are offered first, as they leave nothing else to ask."""
     classes = [way for way in undecided.ways if "model" in way.options]
     others = [way for way in undecided.ways if way not in classes]
@@ -26,7 +26,7 @@ def answer(undecided: Undecided, given: ReadOptions, ask: Ask) -> Choice | None:
         return followed
     question = undecided.question if classes else f"{undecided.problem}\n{undecided.question}"
     # The ways carry a guess at the layout, unless `expected` has narrowed them.
-    if given.layout or given.search or not any("layout" in way.options for way in others):
+    if has_expected or not any("layout" in way.options for way in others):
         return _pick(ask, question, others, "None of these")
     bare = [Way(way.label, {k: v for k, v in way.options.items() if k != "layout"}) for way in others]
     chosen = _pick(ask, question, bare, "None of these")

@@ -27,7 +27,7 @@ from edge_gru_export.readers.state_dict.statement import Statement
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.steps.language import Step, plain
 from edge_gru_export.steps.vocabulary import RECURRENT
-from edge_gru_export.undecided import Candidate, Undecided, Way
+from edge_gru_export.undecided import Candidate, Choice, Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
 MOST_CANDIDATES = 4000
@@ -67,14 +67,14 @@ class Forward:
         if stated.unknown:
             problem = f"{self.path} has settings that edge-gru does not know: {keys.listed(stated.unknown)}."
             raise Undecided(
-                problem, [Way("If they change nothing", {"layers": stated.layers, "layout": self.layout})]
+                problem, [Way("If they change nothing", self._choice(stated.layers, self.layout))]
             )
         if self.known_layout or not stated.is_layout_open:
             return source
         if not self.options.search:
             return replace(source, layout_unstated=True)
         both = [
-            Candidate({"layers": stated.layers, "layout": each}, self._given(stated.layers, each))
+            Candidate(self._choice(stated.layers, each), self._given(stated.layers, each))
             for each in get_args(Layout)
         ]
         raise Undecided(f"{self.path} records its steps, and not its layout.", candidates=both)
@@ -112,6 +112,9 @@ class Forward:
             f"{_BY_CLASS}, or let its outputs tell: --data with an .npz file of x and expected.",
         )
 
+    def _choice(self, layers: str, layout: Layout) -> Choice:
+        return {"layers": layers} if self.options.layout else {"layers": layers, "layout": layout}
+
     def _source(self, steps: Sequence[Step], layout: Layout) -> Source:
         return Source(
             self.builder.graph(steps, layout),
@@ -145,7 +148,7 @@ class Forward:
                     try:
                         yield (
                             guess,
-                            Candidate({"layers": text, "layout": layout}, self._source(steps, layout)),
+                            Candidate(self._choice(text, layout), self._source(steps, layout)),
                         )
                     except EdgeGruError:
                         continue

@@ -47,6 +47,12 @@ def test_options_come_before_the_statement(net, save):
     assert read_file(path, only="gru").layout_unstated
 
 
+def test_a_stated_layout_is_not_asked_about(net, save):
+    path, asked = save({"model": net.state_dict(), "edge_gru": {"layout": "time-first"}}), []
+    model = edge_gru.export(path, ask=lambda question, _: asked.append(question) or 0)
+    assert len(asked) == 1 and model.inputs[0].is_time_first
+
+
 def test_expected_outputs_overrule_the_statement(net, save):
     path, x = save({"model": net.state_dict(), "edge_gru": STATED}), sequences()
     with pytest.raises(edge_gru.EdgeGruError, match="does not match"):
