@@ -212,7 +212,12 @@ def gtcrn_cases(models: Path) -> dict[str, Case]:
                 f"{name}.weight_hh_l0_reverse" in weights,
             )
             gru = nn.GRU(x.shape[-1], hidden, batch_first=True, bidirectional=both_ways)
-            cases[name] = Case(Recurrent(_layer(gru, weights, name)), x, file=file, options={"only": name})
+            cases[name] = Case(
+                Recurrent(_layer(gru, weights, name)),
+                x,
+                file=file,
+                options={"only": name, "layout": "batch-first"},
+            )
     return cases
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
@@ -12,16 +12,20 @@ from numpy.typing import ArrayLike
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure.confirm import confirm_forward
-from edge_gru_export.measure.error_meter import ErrorMeter, make_meter, may_have_units, saturation_bounds
-from edge_gru_export.measure.probes import probe_sequences
+from edge_gru_export.measure.error_meter import ErrorMeter
+from edge_gru_export.measure.ground_truth import GroundTruth
+from edge_gru_export.measure.meter_set import MeterSet, meters_for_data, meters_for_probes
+from edge_gru_export.measure.probes import Probes, describe_ranges, probe_sequences
+from edge_gru_export.measure.recording import describe_outputs
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.measure.snr import DEFAULT_MIN_SNR, decibels
+from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.measure.splitting import Split, has_outputs, split_samples
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.quantize.encodings import Encodings
+from edge_gru_export.quantize.floor import hold_floor
 from edge_gru_export.quantize.input_conditioning import (
     condition_inputs,
     even_out_heads,
@@ -34,14 +38,13 @@ from edge_gru_export.quantize.policy import (
     choose_without_data,
     explain_size,
     fixed_encodings,
-    missed_floor,
 )
 from edge_gru_export.quantize.quantizer import fit_quantizer
 from edge_gru_export.quantize.top1_agreement import picks_a_class
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.record import ClampRecord, NormalizeRecord, ReadRecord, Record, Scales
+from edge_gru_kernels.record import NormalizeRecord, ReadRecord, Record, Scales
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,16 @@ class Options:
             raise EdgeGruError(f"--scales is '{self.scales}'. Give one of {', '.join(get_args(Scales))}.")
 
 
+@dataclass(frozen=True)
+class _Setting:
+    """What the weights are fitted to and measured on."""
+
+    split: Split
+    meters: MeterSet
+    classifies: bool
+    probes: Probes | None = None
+
+
 def convert(
     source: Source,
     read_options: ReadOptions,
@@ -69,19 +82,25 @@ def convert(
     options: Options,
     progress: Progress = no_progress,
 ) -> bytes:
-    """With `samples`, an output that misses `min_snr` raises AccuracyError. Without, the best is written."""
+    """Raises AccuracyError if an output misses `min_snr` on the `samples`, or without them, on probes."""
     progress("Running the float model", 0, 1)
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
     samples = samples and confirm_forward(source, samples, scaling)
     graph = _simplified(source.graph, scaling, options.gate_clamp)
-    ladder, split = _set_up(graph, samples, progress)
-    encodings = _choose_encodings(ladder, source.parameters, samples, options)
+    if samples is None:
+        setting = _on_probes(graph, source, scaling, options)
+    else:
+        setting = _on_data(graph, source, scaling, options, samples)
+    split, meters = setting.split, setting.meters
+    ladder = Ladder(fit_quantizer(stream_windows(meters.graph), split.fit), meters.meters, progress)
+    if samples is None:
+        stable = meters.meters[0].where_stable(ladder.model(ladder.exact))
+        ladder = Ladder(ladder.quantizer, [stable], progress)
+    encodings = _choose_encodings(ladder, source.parameters, setting, options)
+    result = hold_floor(ladder, encodings, meters, options.min_snr, options.scales, samples is None)
 
-    held = ladder.meters[0]
-    results = held.run(ladder.model(encodings))
-    snrs = [decibels(share) for share in held.noise(results)]
-    if samples is not None and min(snrs) < options.min_snr:
-        raise missed_floor(ladder, encodings, options.scales, options.min_snr, snrs)
+    held, encodings = ladder.meters[0], result.encodings
+    outputs = describe_outputs(meters, result.counted, ladder.model(encodings))
     record: Record = {
         "source": source.kind,
         "forward": source.forward,
@@ -90,12 +109,11 @@ def convert(
         "layout_assumed": False,
         "read": _describe_reading(source, read_options),
         "fp32_bytes": 4 * source.parameters,
-        "snr_db": round(min(snrs), 2),
+        "snr_db": min(output["snr_db"] for output in outputs),
         "min_snr": float(options.min_snr),
-        "outputs": [
-            {"name": output.name, "snr_db": round(snr, 2), "bounds": saturation_bounds(output.node)}
-            for output, snr in zip(graph.outputs, snrs, strict=True)
-        ],
+        "outputs": outputs,
+        "measured_against": result.against,
+        "longest_measured": result.longest,
         "measured_on": {
             "kind": "probes" if samples is None else "data",
             "sequences": len(held.samples),
@@ -109,35 +127,26 @@ def convert(
             for item in encoding.describe(matrix)
         ],
         "size_note": None,
-        "gate_clamp": options.gate_clamp
-        and _describe_clamp(source, scaling, options.gate_clamp, held, split.overlap),
+        "gate_clamp": None,
         "normalize": scaling,
         "columns": None if options.columns is None else list(options.columns),
-        "notes": [*source.notes, *held.feature_notes(graph, results)],
+        "notes": [*source.notes, *_notes(setting, held)],
     }
-    if heads := [at for at, output in enumerate(graph.outputs) if may_have_units(output.node)]:
+    if heads := [at for at, output in enumerate(outputs) if "features" in output]:
         record["linear_heads"] = heads
+    if options.gate_clamp and meters.clamp_cost is not None:
+        low, high = map(float, options.gate_clamp)
+        record["gate_clamp"] = {"low": low, "high": high, "snr_db": round(meters.clamp_cost, 2)}
+    if result.long_run:
+        record["long_run"] = result.long_run
+    if setting.probes:
+        record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
     if options.sample_rate is not None:
         record["sample_rate"] = options.sample_rate
     if source.padding_id is not None:
         record["padding_id"] = source.padding_id
     if source.layout_unstated:
         record["layout_unstated"] = True
-    if unstable := len(split.held) - len(held.samples):
-        record["notes"].append(
-            f"The model is unstable on {unstable} of {len(split.held)} probes, which were left out as being "
-            "outside its range. Give --data to measure on real inputs."
-        )
-    if samples is not None and held.lacks_close_calls:
-        record["notes"].append(
-            "The model is sure of nearly every prediction in the data, which hides rounding errors. Include "
-            "some close calls, and the measured error will say more."
-        )
-    if min(snrs) < options.min_snr:
-        record["notes"].append(
-            f"The error on probes is short of {options.min_snr:g} dB. Give --data, so that the export "
-            "measures on real inputs and holds that floor."
-        )
     return _write(ladder, encodings, record, options)
 
 
@@ -153,38 +162,55 @@ def _simplified(graph: Graph, scaling: NormalizeRecord | None, clamp: tuple[floa
     return simplify(normalize_input(clamp_update_gates(graph, *clamp) if clamp else graph, scaling))
 
 
-def _set_up(graph: Graph, samples: Samples | None, progress: Progress) -> tuple[Ladder, Split]:
-    """The ladder's first meter has the held-out sequences."""
-    if samples is None:
-        centres = inferred_centres(graph)
-        split = probe_sequences(graph, centres)
-    else:
-        split = split_samples(graph, samples)
-        if not has_outputs(graph, split.held):
-            raise EdgeGruError(
-                "The data's sequences are too short for the model's convolutions. Give longer ones."
-            )
-        centres = measured_centres(graph, split.fit)
-    meters = [make_meter(graph, split.held, split.overlap)]
-    if samples is not None and split.disjoint:  # it may hold a hard case that the held-out part lacks
-        meters.append(make_meter(graph, split.fit))
-    conditioned = stream_windows(even_out_heads(condition_inputs(graph, centres)))
-    quantizer = fit_quantizer(conditioned, split.fit)
-    ladder = Ladder(quantizer, meters, progress)
-    if samples is None:
-        ladder = Ladder(quantizer, [meters[0].where_stable(ladder.model(ladder.exact))], progress)
-    return ladder, split
+def _on_data(
+    graph: Graph, source: Source, scaling: NormalizeRecord | None, options: Options, samples: Samples
+) -> _Setting:
+    split = split_samples(graph, samples)
+    if not has_outputs(graph, split.held):
+        raise EdgeGruError(
+            "The data's sequences are too short for the model's convolutions. Give longer ones."
+        )
+    classifies = picks_a_class(graph, samples, bool(options.classes))
+    conditioned = even_out_heads(condition_inputs(graph, measured_centres(graph, split.fit)))
+    truth, unclamped = GroundTruth(source, scaling, options.min_snr), _unclamped(source, scaling, options)
+    return _Setting(
+        split, meters_for_data(conditioned, unclamped, split, samples, truth, classifies), classifies
+    )
 
 
-def _choose_encodings(
-    ladder: Ladder, parameters: int, samples: Samples | None, options: Options
-) -> Encodings:
+def _on_probes(graph: Graph, source: Source, scaling: NormalizeRecord | None, options: Options) -> _Setting:
+    centres = inferred_centres(graph)
+    probes = probe_sequences(graph, centres)
+    held, unclamped = probes.split.held, _unclamped(source, scaling, options)
+    classifies = picks_a_class(graph, held, bool(options.classes))
+    conditioned = even_out_heads(condition_inputs(graph, centres))
+    meters = meters_for_probes(conditioned, unclamped, held, classifies, source.run is not None)
+    return _Setting(probes.split, meters, classifies, probes)
+
+
+def _unclamped(source: Source, scaling: NormalizeRecord | None, options: Options) -> Graph | None:
+    return _simplified(source.graph, scaling, None) if options.gate_clamp else None
+
+
+def _choose_encodings(ladder: Ladder, parameters: int, setting: _Setting, options: Options) -> Encodings:
     if options.scales != "auto":
         return fixed_encodings(ladder, options.scales)
-    if samples is None:
+    if setting.probes:
         return choose_without_data(ladder, options.min_snr, parameters)
-    classifies = picks_a_class(ladder.graph, samples, bool(options.classes))
-    return choose_with_data(ladder, options.min_snr, parameters, classifies)
+    return choose_with_data(ladder, options.min_snr, parameters, setting.classifies)
+
+
+def _notes(setting: _Setting, held: ErrorMeter) -> Iterator[str]:
+    if setting.probes and (unstable := setting.probes.generated - len(held.samples)):
+        yield (
+            f"The model is unstable on {unstable} of {setting.probes.generated} probes, which were left "
+            "out as being outside its range. Give --data to measure on real inputs."
+        )
+    if not setting.probes and held.lacks_close_calls:
+        yield (
+            "The model is sure of nearly every prediction in the data, which hides rounding errors. Include "
+            "some close calls, and the measured error will say more."
+        )
 
 
 def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
@@ -198,21 +224,10 @@ def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
     }
 
 
-def _describe_clamp(
-    source: Source,
-    scaling: NormalizeRecord | None,
-    clamp: tuple[float, float],
-    clamped: ErrorMeter,
-    overlap: int,
-) -> ClampRecord:
-    free = make_meter(_simplified(source.graph, scaling, None), clamped.samples, overlap)
-    cost = decibels(free.noise([reference.values for reference in clamped.references]).max())
-    return {"low": float(clamp[0]), "high": float(clamp[1]), "snr_db": round(cost, 2)}
-
-
 def _write(ladder: Ladder, encodings: Encodings, record: Record, options: Options) -> bytes:
     stored = ladder.quantizer.fit(encodings)
-    graph = ladder.quantizer.corrected_graph(stored)
+    measured = ladder.quantizer.corrected_graph(stored)
+    graph = Graph(measured.inputs, measured.outputs[: len(record["outputs"])])
     data = serialize(graph, stored, record, options.vocab, options.classes)
     names = sum(len(name.encode()) + 1 for name in (*(options.vocab or ()), *(options.classes or ())))
     note = explain_size(ladder, encodings, record["fp32_bytes"], len(data), names)

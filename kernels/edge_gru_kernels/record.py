@@ -10,6 +10,8 @@ from typing import Any, Literal, TypedDict
 Scales = Literal["auto", "tensor", "row"]
 # The rungs of the ladder: one scale, a scale for each row, or those and a second INT8 tensor.
 Treatment = Literal["tensor", "row", "residual"]
+# A "reading" is the exporter's own float graph. A checked one has matched the source or `expected`.
+Against = Literal["source", "expected", "checked_reading", "reading"]
 
 
 class ReadRecord(TypedDict):
@@ -22,7 +24,21 @@ class ReadRecord(TypedDict):
     model_args: dict[str, Any] | list[Any]
 
 
-class OutputRecord(TypedDict):
+class FeaturesRecord(TypedDict):
+    """Of a head, whose features are each held to the floor. `FeatureMeter` takes the last two."""
+
+    worst: int
+    snr_db: float  # that feature's
+    shared_unit: bool
+    idle: list[int]
+
+
+class _OccasionalOutput(TypedDict, total=False):
+    features: FeaturesRecord
+    by_scores: bool  # no probe moved it, so the figure takes in the scores behind it
+
+
+class OutputRecord(_OccasionalOutput):
     name: str
     snr_db: float
     bounds: list[float] | None  # where a sigmoid or tanh output saturates; `SnrMeter` takes it
@@ -58,7 +74,25 @@ class NormalizeRecord(TypedDict):
     std: list[float]
 
 
+class RangeRecord(TypedDict):
+    """What the probes spanned, after any `normalize`."""
+
+    name: str  # the input's
+    features: list[int]  # the first and the last of a run
+    low: float
+    high: float
+
+
+class LongRunRecord(TypedDict):
+    steps: int
+    snr_db: float
+
+
 class _Occasional(TypedDict, total=False):
+    measured_against: Against
+    longest_measured: int  # steps in the longest sequence behind the figure
+    long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that
+    assumed_inputs: list[RangeRecord]  # without data
     sample_rate: int  # in Hz, of the audio that was the export's data
     padding_id: int  # the source counts the first input's lengths from this id
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`

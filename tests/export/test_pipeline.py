@@ -31,6 +31,10 @@ def snrs(model, graph, rows):
     return [10 * np.log10(expected.var() / np.mean((actual - expected) ** 2)) for expected, actual in pairs]
 
 
+def weakest(model):
+    return model.record["outputs"][0]["features"]["snr_db"]
+
+
 def treatments(model):
     return {tensor["name"]: tensor["treatment"] for tensor in model.record["tensors"]}
 
@@ -119,9 +123,9 @@ def test_fixed_scales_get_no_residual_and_a_miss_names_the_layer(scales):
     graph = fragile_head()
     with pytest.raises(AccuracyError, match=r"Output 'y1'.* at fault is 'small'"):
         export(graph, rows_for(graph), scales=scales)
-    model = export(graph, scales=scales)
-    assert set(treatments(model).values()) == {scales}
-    assert "short of 40 dB" in model.record["notes"][0]
+    with pytest.raises(AccuracyError, match=r"on generated probes.* at fault is 'small'"):
+        export(graph, scales=scales)
+    assert set(treatments(export(graph, scales=scales, min_snr=0)).values()) == {scales}
 
 
 def test_a_floor_beyond_the_arithmetic_names_the_layer_that_magnifies_it():
@@ -132,13 +136,13 @@ def test_a_floor_beyond_the_arithmetic_names_the_layer_that_magnifies_it():
         export(graph, rows_for(graph))
 
 
-def test_without_data_raw_inputs_get_a_residual_and_the_rest_at_most_an_eighth():
-    model = export(regressor(hidden=96), min_snr=80)
-    rows = {t["name"]: t.get("residual_rows", t["shape"][0]) * t["shape"][1] for t in model.record["tensors"]}
-    raw = {f"gru.input.{gate}" for gate in "rzn"}
-    assert raw < with_residual(model)
-    assert sum(rows[name] for name in with_residual(model) - raw) <= (3 * 96 * 100 + 3 * 96) / 8
-    assert model.record["measured_on"]["kind"] == "probes"
+def test_without_data_raw_inputs_get_a_residual_and_the_rest_only_if_the_floor_takes_it():
+    graph, raw = regressor(hidden=96), {f"gru.input.{gate}" for gate in "rzn"}
+    usual, strict = export(graph), export(graph, min_snr=75)
+    assert with_residual(usual) == raw
+    assert "gru.recurrent.n" in with_residual(strict)
+    assert snrs(strict, graph, rows_for(graph))[0] > 75
+    assert strict.record["measured_on"]["kind"] == "probes"
 
 
 def test_a_large_model_is_at_most_30_percent_or_says_why_not():
@@ -240,7 +244,7 @@ def test_of_two_residuals_that_would_do_the_one_that_takes_less_time_is_chosen()
     each_step = layers.activation(fragile(states, "each step"), "tanh")
     graph = graph_of(x, layers.combine("add", g.Reduce((each_step,), "max"), fragile(last(states), "once")))
     rows = rows_for(graph, sequences=512)
-    plain = export(graph, rows, scales="row", min_snr=0).record["snr_db"]
+    plain = weakest(export(graph, rows, scales="row", min_snr=0))
     assert with_residual(export(graph, rows, min_snr=plain + 0.5)) == {"once"}
 
 
@@ -263,7 +267,7 @@ def test_a_head_is_protected_where_sure_predictions_hide_its_error(shift, protec
 def test_a_small_model_aims_higher_on_few_sequences():
     graph = regressor()
     many = rows_for(graph, sequences=64)
-    floor = export(graph, many).record["snr_db"] - 3
+    floor = weakest(export(graph, many)) - 3
     assert not with_residual(export(graph, many, min_snr=floor))
     assert export(graph, many.reshape(2, -1, 4), min_snr=floor).record["snr_db"] > floor + 4
 
@@ -303,8 +307,8 @@ def test_a_large_feature_of_an_output_hides_no_error_in_a_small_one(sizes, offse
     model, rows = export(graph, rows_for(graph) if with_data else None), rows_for(graph, seed=2)
     (expected,), (actual,) = evaluate(graph, [rows]), model.run_rows([rows])
     each = 10 * np.log10(expected.var((0, 1)) / np.mean((actual - expected) ** 2, (0, 1)))
-    assert each.min() > 36
-    assert "flatters its SNR" in model.record["notes"][0]
+    assert each.min() > 43
+    assert model.record["outputs"][0]["features"]["snr_db"] == pytest.approx(each.min(), abs=5)
     (note,) = edge_gru.check(model, {"x": rows, "expected": expected}).notes
     assert f"{each.min():.1f} dB (feature {each.argmin()}," in note
 

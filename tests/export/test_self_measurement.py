@@ -10,7 +10,6 @@ from edge_gru_export.quantize import ladder
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import AccuracyError
-from edge_gru_kernels.model import load
 from small_graphs import Builder, floats, graph_of, source_of
 
 
@@ -34,5 +33,6 @@ def test_a_file_that_predicts_nonsense_fails_on_data(source):
         pipeline.convert(source, ReadOptions(), samples, pipeline.Options())
 
 
-def test_without_data_its_record_shows_the_error(source):
-    assert load(pipeline.convert(source, ReadOptions(), None, pipeline.Options())).record["snr_db"] < 20
+def test_it_fails_on_probes_too(source):
+    with pytest.raises(AccuracyError, match="on generated probes"):
+        pipeline.convert(source, ReadOptions(), None, pipeline.Options())

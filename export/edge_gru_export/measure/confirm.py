@@ -13,7 +13,7 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.graph.streaming import is_causal
-from edge_gru_export.measure.error_meter import saturation_bounds
+from edge_gru_export.measure.heads import saturation_bounds
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples

@@ -1,4 +1,4 @@
-"""Measures a quantized model, on the real runtime, against the float graph."""
+"""Measures a quantized model, on the real runtime, against the outputs that it should give."""
 
 from __future__ import annotations
 
@@ -10,93 +10,136 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
-from edge_gru_export.graph.nodes import (
-    Activation,
-    Affine,
-    Array,
-    Combine,
-    Concat,
-    Dense,
-    Graph,
-    Gru,
-    Node,
-    Reduce,
-    Softmax,
-)
+from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.measure.heads import Heads, is_probability, saturation_bounds
 from edge_gru_export.measure.metrics import Mask
-from edge_gru_export.measure.observing import observe_whole
+from edge_gru_export.measure.observing import observe, observe_whole
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.measure.snr import FeatureMeter, SnrMeter, snr_db
+from edge_gru_export.measure.snr import IDLE_SPREAD, FeatureMeter, SnrMeter, decibels, snr_db
 from edge_gru_export.measure.splitting import real_lengths
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
+from edge_gru_kernels.record import Against, FeaturesRecord
 
-_BLOCKS = 32
+_BLOCKS = 32  # neighbouring steps err together, so the doubt about a mean is told from this many runs of them
 _STANDARD_ERRORS = 2
 _UNSTABLE_RATIO = 100
 _HARMLESS_NOISE = 1e-5
 _DOUBT = 0.9 * 0.1  # the variance of a choice that is 90% sure
 _FEWEST_CLOSE_CALLS = 8
-_BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}
+_WORST = 1e30  # stands for an error that overflows
 
 
 @dataclass(frozen=True, eq=False)
-class _Reference:
+class Features:
+    """How the features of a head are judged, one by one."""
+
+    signals: Array  # infinite for one that does not count
+    shared_unit: bool
+    idle: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What one output should be."""
+
     values: Array
     counted: Mask
     signal: float
     is_probability: bool
-    feature_weights: Array | None  # where the features are in different units
+    features: Features | None
+
+    @property
+    def lacks_close_calls(self) -> bool:
+        """Whether a probability is nearly always 0 or 1 here, where it hides the error of its scores."""
+        if not self.is_probability:
+            return False
+        chances = self.values[self.counted]
+        return bool(((chances * (1 - chances)).sum(-1) > _DOUBT).sum() < _FEWEST_CLOSE_CALLS)
+
+    def noise(self, rows: Array, cautious: bool = False) -> Array:
+        """The pooled error as a share of the signal, and then each feature's, or 0 if they are not judged."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = np.square(np.subtract(rows[self.counted], self.values[self.counted], dtype=np.float64))
+            pooled = _mean(errors.mean(-1, keepdims=True), cautious) / self.signal
+            each = _mean(errors, cautious) / self.features.signals if self.features else 0
+        return np.nan_to_num(np.append(pooled, each), nan=_WORST, posinf=_WORST)
+
+    def describe_features(self, rows: Array) -> FeaturesRecord | None:
+        if not self.features:
+            return None
+        each = self.noise(rows)[1:]
+        return {
+            "worst": int(each.argmax()),
+            "snr_db": round(decibels(each.max()), 2),
+            "shared_unit": self.features.shared_unit,
+            "idle": self.features.idle,
+        }
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorMeter:
     samples: Samples
-    references: tuple[_Reference, ...]
+    targets: tuple[Target, ...]
+    against: Against = "reading"
 
     @property
     def steps(self) -> int:
         return int(real_lengths(self.samples).sum())
 
     @property
+    def longest(self) -> int:
+        return int(real_lengths(self.samples).max())
+
+    @property
+    def against_graph(self) -> Against:
+        """What the float graph counts as, given what this meter has held it against."""
+        return "reading" if self.against == "reading" else "checked_reading"
+
+    @property
+    def values(self) -> list[Array]:
+        return [target.values for target in self.targets]
+
+    @property
     def lacks_close_calls(self) -> bool:
-        """Whether a probability is nearly always 0 or 1 here, where it hides the error of its scores."""
-        chances = (each.values[each.counted] for each in self.references if each.is_probability)
-        return any(((p * (1 - p)).sum(-1) > _DOUBT).sum() < _FEWEST_CLOSE_CALLS for p in chances)
+        return any(target.lacks_close_calls for target in self.targets)
+
+    def run(self, model: Model) -> list[Array]:
+        return list(model.run_rows(self.samples.inputs, self.samples.lengths))
 
     def noise(self, outputs: Sequence[Array], cautious: bool = False) -> Array:
-        """Each output's error, as a share of its signal.
+        """Each output's error as a share of its signal, and after those, that of each one's worst feature.
 
         A `cautious` figure is one that other data of the same kind is unlikely to exceed. It is higher
         where the samples are few, or where a few of them make most of the error.
         """
-        shares = [
-            _mean_error(np.square(rows - each.values).mean(-1)[each.counted], cautious) / each.signal
-            for each, rows in zip(self.references, outputs, strict=True)
-        ]
-        return np.nan_to_num(shares, nan=1e30, posinf=1e30)
+        shares = [each.noise(rows, cautious) for each, rows in zip(self.targets, outputs, strict=True)]
+        return np.array([each[0] for each in shares] + [each[1:].max() for each in shares])
 
-    def standardised_noise(self, outputs: Sequence[Array]) -> Array:
-        """Each output's cautious noise with its features brought to one spread; 0 if they are alike."""
-        shares = np.zeros(len(outputs))
-        for at, (each, rows) in enumerate(zip(self.references, outputs, strict=True)):
-            if (weights := each.feature_weights) is not None:
-                errors = np.square(rows - each.values)[each.counted] @ weights
-                shares[at] = _mean_error(errors, cautious=True) / np.count_nonzero(weights)
-        return np.nan_to_num(shares, nan=1e30, posinf=1e30)
+    def snr(self, outputs: Sequence[Array]) -> float:
+        """Of the worst output or feature."""
+        return decibels(self.noise(outputs).max())
 
-    def feature_notes(self, graph: Graph, outputs: Sequence[Array]) -> list[str]:
-        notes = []
-        for terminal, each, rows in zip(graph.outputs, self.references, outputs, strict=True):
-            if each.feature_weights is not None:
-                meter = FeatureMeter()
-                meter.add(each.values[each.counted], rows[each.counted])
-                notes.append(meter.note(terminal.name))
-        return [note for note in notes if note]
+    def pooled_snr(self, outputs: Sequence[Array]) -> float:
+        return decibels(self.noise(outputs)[: len(outputs)].max())
 
-    def run(self, model: Model) -> list[Array]:
-        return list(model.run_rows(self.samples.inputs, self.samples.lengths))
+    def aimed_at(self, values: Sequence[Array], against: Against) -> ErrorMeter:
+        """With these as the right values of the first outputs."""
+        aimed = tuple(replace(each, values=rows) for each, rows in zip(self.targets, values, strict=False))
+        return ErrorMeter(self.samples, aimed + self.targets[len(aimed) :], against)
+
+    def moved_to(
+        self, samples: Samples, outputs: Sequence[tuple[Array, Mask]], against: Against
+    ) -> ErrorMeter:
+        """On other samples, which may be too few to tell a spread from, so that no signal counts for less."""
+        targets = []
+        for target, (values, real) in zip(self.targets, outputs, strict=True):
+            rows, features = values[real].astype(np.float64), target.features
+            features = features and replace(features, signals=np.maximum(features.signals, rows.var(0)))
+            signal = max(target.signal, float(rows.var()))
+            targets.append(Target(values, real, signal, target.is_probability, features))
+        return ErrorMeter(samples, tuple(targets), against)
 
     def part(self, share: float) -> ErrorMeter:
         """A quicker meter, on the first sequences."""
@@ -108,64 +151,69 @@ class ErrorMeter:
         A generated sequence may drive a model into chaos, where no rounding is better than another.
         """
         stable = np.ones(len(self.samples), bool)
-        for reference, rows in zip(self.references, self.run(finest), strict=True):
-            shares = np.square(rows - reference.values).mean((1, 2)) / reference.signal
+        for target, rows in zip(self.targets, self.run(finest), strict=True):
+            shares = np.square(rows - target.values).mean((1, 2)) / target.signal
             stable &= shares <= max(_UNSTABLE_RATIO * np.median(shares), _HARMLESS_NOISE)
         return self._take(np.flatnonzero(stable)) if stable.mean() > 0.5 else self
 
     def _take(self, part: slice | NDArray[np.intp]) -> ErrorMeter:
-        references = (
-            replace(whole, values=whole.values[part], counted=whole.counted[part])
-            for whole in self.references
+        targets = (
+            replace(each, values=each.values[part], counted=each.counted[part]) for each in self.targets
         )
-        return ErrorMeter(self.samples.take(part), tuple(references))
+        return ErrorMeter(self.samples.take(part), tuple(targets), self.against)
 
 
-def make_meter(graph: Graph, samples: Samples, overlap: int = 0) -> ErrorMeter:
-    """The first `overlap` steps are run but not counted."""
-    references = []
-    observed = observe_whole(graph, samples, [output.node for output in graph.outputs])
-    for output, (values, real) in zip(graph.outputs, observed, strict=True):
-        if output.node.clock != PER_SEQUENCE:
+def make_meter(graph: Graph, samples: Samples, overlap: int = 0, scores: Sequence[int] = ()) -> ErrorMeter:
+    """Against the float graph. The first `overlap` steps are run but not counted.
+
+    `scores` are the places of the outputs that are class scores, whose features share one unit.
+    """
+    heads, ends = Heads(graph), [output.node for output in graph.outputs]
+    chunks, squares, counts = [], dict.fromkeys(heads.watched, np.zeros(1)), dict.fromkeys(heads.watched, 0)
+    for chunk in observe(graph, samples, ends + heads.watched):
+        chunks.append(chunk[: len(ends)])
+        for node, (values, real) in zip(heads.watched, chunk[len(ends) :], strict=True):
+            squares[node] = squares[node] + np.einsum("btw,btw->w", values, values)
+            counts[node] += int(real.sum())
+    sizes = heads.feature_sizes({node: np.sqrt(squares[node] / max(counts[node], 1)) for node in squares})
+
+    targets = []
+    for at, (output, parts) in enumerate(zip(graph.outputs, zip(*chunks, strict=True), strict=True)):
+        node, (values, real) = output.node, map(np.concatenate, zip(*parts, strict=True))
+        if node.clock != PER_SEQUENCE:
             real[:, : real.shape[1] * overlap // samples.inputs[0].shape[1]] = False
-        if not np.abs(values).max(initial=0) <= np.finfo(np.float32).max:
+        if not fits_float32(values):
             raise EdgeGruError(
                 f"The float model's output '{output.name}' overflows or is NaN on the inputs tried. "
                 "Give --data with inputs in the range that it was trained on."
             )
-        meter = SnrMeter(saturation_bounds(output.node))
+        meter = SnrMeter(saturation_bounds(node))
         meter.add(values, values, real)
-        features = FeatureMeter()
-        if may_have_units(output.node):
-            features.add(values[real], values[real])
-        references.append(
-            _Reference(values, real, meter.signal, _is_probability(output.node), features.weights)
-        )
-    return ErrorMeter(samples, tuple(references))
+        features = _features(values[real], sizes[node], at in scores) if node in heads.outputs else None
+        targets.append(Target(values, real, meter.signal, is_probability(node), features))
+    return ErrorMeter(samples, tuple(targets))
 
 
-def _mean_error(errors: Array, cautious: bool) -> float:
-    noise = errors.sum() / max(len(errors), 1)
+def fits_float32(values: Array) -> bool:
+    return bool(np.abs(values).max(initial=0) <= np.finfo(np.float32).max)
+
+
+def _features(rows: Array, sizes: Array, shared_unit: bool) -> Features | None:
+    meter = FeatureMeter(shared_unit)
+    meter.add(rows, rows)
+    least = np.square(IDLE_SPREAD * sizes)
+    if not np.isfinite(signals := np.maximum(meter.signals, least)).any():
+        return None
+    return Features(signals, shared_unit, np.flatnonzero(least > meter.signals).tolist())
+
+
+def _mean(errors: Array, cautious: bool) -> Array:
+    """Of each column."""
+    noise: Array = errors.sum(0) / max(len(errors), 1)
     if cautious and len(errors):
-        blocks = [block.mean() for block in np.array_split(errors, min(len(errors), _BLOCKS))]
-        noise += _STANDARD_ERRORS * np.std(blocks) / math.sqrt(len(blocks))
-    return float(noise)
-
-
-def may_have_units(node: Node) -> bool:
-    """Whether several features come from a linear head. A quiet unit of a hidden layer matters little."""
-    heads = node.sources if isinstance(node, Reduce | Concat | Combine) else [node]
-    return node.width > 1 and any(isinstance(head, Dense | Affine) for head in heads)
-
-
-def saturation_bounds(node: Node) -> list[float] | None:
-    if isinstance(node, Reduce) and node.kind in ("last", "first", "max"):
-        return saturation_bounds(node.source)
-    return _BOUNDS.get("tanh" if isinstance(node, Gru) else node.kind if isinstance(node, Activation) else "")
-
-
-def _is_probability(node: Node) -> bool:
-    return (isinstance(node, Softmax) and not node.log) or saturation_bounds(node) == _BOUNDS["sigmoid"]
+        blocks = [block.mean(0) for block in np.array_split(errors, min(len(errors), _BLOCKS))]
+        noise += _STANDARD_ERRORS * np.std(blocks, 0) / math.sqrt(len(blocks))
+    return noise
 
 
 def weakest_layer(graph: Graph, model: Model, samples: Samples) -> str:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock
-from edge_gru_export.graph.nodes import Array, Graph, Input, Node
+from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Node
+from edge_gru_export.measure.observing import observe
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import Split, has_outputs, step_budget
+from edge_gru_export.passes.requested import normalize_samples
 from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
-from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.errors import AccuracyError, EdgeGruError
+from edge_gru_kernels.record import NormalizeRecord, RangeRecord
 
 _PROBE_WORK = 3e9  # multiply-adds in one pass over either part
 _MOST_STEPS = 1 << 15
@@ -23,12 +28,26 @@ _AUDIO_COLUMNS = 2  # so few features are a waveform, as a rule, or a waveform a
 _ONE_HOT_COLUMNS = 8
 _USUAL_RATIO = 8  # weights further than this from the typical column's tell of a feature in other units
 _DRIVE = (0.05, 1.5)  # the spread that inputs plausibly give a first product's outputs
+_RANGE = 3  # spreads either side of the centre, which the loudest probes reach
+_MOST_RANGES = 8  # that are recorded for one input
+_LEVELS = (1, 1 / 4, 1 / 16)
+_EARLY_STEPS = 8
+_BLOWN_UP = 30  # times a state's usual peak
 
 
-def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Split:
+@dataclass(frozen=True)
+class Probes:
+    split: Split
+    generated: int  # for each part, before any that blew up were left out
+    ranges: tuple[tuple[Array, Array] | None, ...]  # each float input's lowest and highest values
+
+
+def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Probes:
+    """Probes that blow up would swamp every statistic, so they are left out, or all are made softer."""
     budget = min(step_budget(graph, _PROBE_WORK), _MOST_STEPS)
     length = max(budget // _SEQUENCES, 16)
-    while not has_outputs(graph, _generate(graph, centres, 1, max(length // 2, 1), 0)):
+    spreads: dict[Node, Array] = {node: _spread(graph, node) for node in float_inputs(graph)}
+    while not has_outputs(graph, _generate(graph, centres, spreads, 1, max(length // 2, 1), 0)):
         length *= 2
         if length > _LONGEST:
             raise EdgeGruError(
@@ -36,12 +55,75 @@ def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Split:
             )
     longest = max(_steps(terminal.node.clock, length) for terminal in graph.inputs)
     count = min(max(budget // longest, 8), 16 * _SEQUENCES)
-    return Split(_generate(graph, centres, count, length, 1), _generate(graph, centres, count, length, 2))
+    for level in _LEVELS:
+        softer = {node: spread * level for node, spread in spreads.items()}
+        parts = [_bounded(graph, _generate(graph, centres, softer, count, length, seed)) for seed in (1, 2)]
+        if all(2 * len(part) > count for part in parts):
+            ranges = (
+                tuple(_raw(node, centres[node] + side * _RANGE * softer[node]) for side in (-1, 1))
+                if isinstance(node := end.node, Input) and not node.tokens
+                else None
+                for end in graph.inputs
+            )
+            return Probes(Split(*parts), count, tuple(each and (each[0], each[1]) for each in ranges))
+    raise AccuracyError(
+        "The float model's state or output grows without bound on most generated probes, so its error cannot "
+        "be measured. Give real inputs with --data."
+    )
 
 
-def _generate(graph: Graph, centres: Mapping[Node, Array], count: int, length: int, seed: int) -> Samples:
+def describe_ranges(graph: Graph, probes: Probes, scaling: NormalizeRecord | None) -> list[RangeRecord]:
+    """One entry for each run of features with the same range, in the units that the source takes."""
+    records: list[RangeRecord] = []
+    for at, (end, bounds) in enumerate(zip(graph.inputs, probes.ranges, strict=True)):
+        if bounds is None:
+            continue
+        [(low, high)] = normalize_samples(Samples((np.array(bounds),)), None if at else scaling).inputs
+        places = 1 - np.floor(np.log10((high - low) / 2)).astype(int)
+        each = [
+            (round(float(a), n) + 0.0, round(float(b), n) + 0.0)
+            for a, b, n in zip(low, high, places.tolist(), strict=True)
+        ]
+        runs = [(key, list(run)) for key, run in groupby(range(len(each)), each.__getitem__)]
+        if len(runs) > _MOST_RANGES:
+            runs = [((min(a for a, _ in each), max(b for _, b in each)), [0, len(each) - 1])]
+        records += [
+            {"name": end.name, "features": [run[0], run[-1]], "low": a, "high": b} for (a, b), run in runs
+        ]
+    return records
+
+
+def _bounded(graph: Graph, probes: Samples) -> Samples:
+    """Those on which no output overflows, and no state grows far faster than a sum or than on the others."""
+    feeds = [node.feed for node in graph.nodes if isinstance(node, Delay)]
+    if not feeds:  # a fused GRU's state is bounded
+        return probes
+    early, peaks = [], []
+    for chunk in observe(graph, probes, feeds):
+        sizes = [np.nan_to_num(np.abs(values).max(2), nan=np.inf, posinf=np.inf) for values, _ in chunk]
+        early.append([size[:, :_EARLY_STEPS].max(1) for size in sizes])
+        peaks.append([size.max(1) for size in sizes])
+    first, peak = np.hstack(early), np.hstack(peaks)
+    summed = np.median(first, 1) * max(probes.inputs[0].shape[1] / _EARLY_STEPS, 1)
+    usual = np.minimum(np.maximum(summed, 1), np.maximum(np.median(peak, 1), 1))
+    return probes.take(np.flatnonzero((np.isfinite(peak) & (peak <= _BLOWN_UP * usual[:, None])).all(0)))
+
+
+def _raw(node: Input, values: Array) -> Array:
+    """What the caller gives, for the node to have these values."""
+    offset, shift = node.conditioning()
+    return np.asarray(values * 2.0**-shift + offset)
+
+
+def _generate(
+    graph: Graph,
+    centres: Mapping[Node, Array],
+    spreads: Mapping[Node, Array],
+    count: int,
+    length: int,
+    seed: int,
+) -> Samples:
     rng = np.random.default_rng(seed)
-    spreads = {node: _spread(graph, node) for node in float_inputs(graph)}
     inputs: list[NDArray[Any]] = []
     for terminal in graph.inputs:
         node, steps = terminal.node, _steps(terminal.node.clock, length)
@@ -50,8 +132,7 @@ def _generate(graph: Graph, centres: Mapping[Node, Array], count: int, length: i
             inputs.append(np.stack([_tokens(rng, steps, node.tokens, kind) for kind in range(count)]))
             continue
         signals = np.stack([_signal(rng, steps, node.width, kind) for kind in range(count)])
-        offset, shift = node.conditioning()
-        inputs.append(((signals * spreads[node] + centres[node]) * 2.0**-shift + offset).astype(np.float32))
+        inputs.append(_raw(node, signals * spreads[node] + centres[node]))
     return Samples(tuple(inputs))
 
 

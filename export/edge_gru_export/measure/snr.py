@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 DEFAULT_MIN_SNR = 40.0
 LIMIT_DB = 150.0  # beyond float32; it keeps an exact match, and an overflow, finite for JSON
-_CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
-_SATURATED_SPREAD = 0.03  # of a bounded output's range
+CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
+IDLE_SPREAD = 0.03  # of the range that a value could have: the least that a saturated or idle one counts for
 _HIDDEN_SPREAD = 0.1  # of an output's spread: pooling would flatter a smaller feature by over 20 dB
-_DEAD_SPREAD = 1e-9  # of the widest feature's: what weight decay leaves of one that was never trained
+_DEAD_SPREAD = 1e-9  # of 1, or of the largest feature if less: what weight decay leaves of an untrained one
 _FEWEST_ROWS = 8  # that a feature's spread can be told from
 
 
@@ -60,11 +60,11 @@ class SnrMeter:
         """The power that the error is compared with: as a rule, the variance."""
         variance = self._deviation / max(self.count, 1)
         if self.bounds is not None:
-            least = _SATURATED_SPREAD * (self.bounds[1] - self.bounds[0])
+            least = IDLE_SPREAD * (self.bounds[1] - self.bounds[0])
             if min(abs(self._mean - bound) for bound in self.bounds) < least:
                 return max(variance, least**2)
         power = self._mean * self._mean
-        return variance if variance > _CONSTANT_SPREAD**2 * power else power or 1.0
+        return variance if variance > CONSTANT_SPREAD**2 * power else power or 1.0
 
     @property
     def noise(self) -> float:
@@ -79,10 +79,14 @@ class SnrMeter:
 class FeatureMeter:
     """Accumulates the error of each feature of one output, whose features may be in different units.
 
-    Beside a pressure of 101,325 ± 30, a pooled SNR says nothing of a humidity of 0.5 ± 0.1.
+    Beside a pressure of 101,325 ± 30, a pooled SNR says nothing of a humidity of 0.5 ± 0.1. So each is judged
+    against its own spread, or a constant one against its size. Where they have a `shared_unit`, as class
+    scores do, only those that pooling would hide are. `idle` features, such as a ReLU that is nearly always
+    off, have no spread worth the name.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shared_unit: bool = False, idle: Sequence[int] = ()) -> None:
+        self._shared_unit, self._idle = shared_unit, list(idle)
         self._count = 0
         self._mean = self._deviation = self._error = np.zeros(1)
 
@@ -98,26 +102,34 @@ class FeatureMeter:
         self._count += len(reference)
 
     @property
-    def weights(self) -> NDArray[np.float64] | None:
-        """1 / variance for each feature, or 0 for a constant one. None if pooling hides no feature."""
+    def signals(self) -> NDArray[np.float64]:
+        """The power that each feature's error is compared with; infinite where it does not count."""
         if self._count < _FEWEST_ROWS:
+            return np.full(len(self._mean), np.inf)
+        variances, powers = self._deviation / self._count, np.square(self._mean)
+        signals = np.where(variances > CONSTANT_SPREAD**2 * powers, variances, powers)
+        counts = signals > _DEAD_SPREAD**2 * min(signals.max(), 1)
+        if self._shared_unit:
+            counts &= signals < _HIDDEN_SPREAD**2 * (variances.mean() + self._mean.var())
+        counts[self._idle] = False
+        return np.where(counts, signals, np.inf)
+
+    @property
+    def worst(self) -> tuple[int, float] | None:
+        """The feature with the lowest SNR, and that SNR, if any feature counts."""
+        if not np.isfinite(signals := self.signals).any():
             return None
-        variances = self._deviation / self._count
-        pooled = variances.mean() + self._mean.var()
-        varies = variances > np.maximum(
-            np.square(_CONSTANT_SPREAD * self._mean), _DEAD_SPREAD**2 * variances.max()
-        )
-        if not (variances[varies] < _HIDDEN_SPREAD**2 * pooled).any():
-            return None
-        return np.asarray(1 / np.where(varies, variances, np.inf))
+        shares = self._error / self._count / signals
+        return int(shares.argmax()), decibels(shares.max())
 
     def note(self, output: str) -> str | None:
-        if (weights := self.weights) is None:
+        """Only where pooling hides a feature."""
+        pooled = (self._deviation / max(self._count, 1)).mean() + self._mean.var()
+        if (worst := self.worst) is None or self.signals.min() >= _HIDDEN_SPREAD**2 * pooled:
             return None
-        shares = weights * self._error / self._count
         return (
             f"The features of '{output}' differ in size or offset, which flatters its SNR. Against its own "
-            f"spread, the worst has {decibels(shares.max()):.1f} dB (feature {shares.argmax()}, from 0)."
+            f"spread, the worst has {worst[1]:.1f} dB (feature {worst[0]}, from 0)."
         )
 
 
@@ -126,6 +138,10 @@ def decibels(noise_share: float) -> float:
     if not math.isfinite(noise_share):
         return -LIMIT_DB
     return max(-10 * math.log10(max(noise_share, 10 ** (-LIMIT_DB / 10))), -LIMIT_DB)
+
+
+def noise_share(snr: float) -> float:
+    return float(10 ** (-snr / 10))
 
 
 def snr_db(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.matrices import matrices
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.nodes import Delay, Graph, Gru
+from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.samples import Samples
 
 Span = tuple[int, int, int]  # a sequence, and a start and stop within it
@@ -24,6 +26,10 @@ _FEWEST_SEQUENCES = 4
 _KEPT_VALUES = 1 << 22  # of inputs and outputs, which stay in memory
 _SEQUENCE_VALUES = 1 << 25  # of all the nodes for one sequence, which cannot be chunked
 _ENDINGS = 32
+# A source runs faster and in less memory than the float graph, so it can follow a sequence further.
+_SOURCE_WORK, _SOURCE_VALUES, _MOST_SOURCE_STEPS = 5e10, 1 << 26, 1 << 19
+_MOST_SPOT_SEQUENCES = 8
+_LONG_RUN_STEPS, _LONG_RUN_WORK = 2048, 3e9
 
 
 @dataclass(frozen=True)
@@ -52,14 +58,25 @@ def longest_run(graph: Graph) -> int:
     return max(min(step_budget(graph), _SEQUENCE_VALUES // graph.total_width), 64)
 
 
+def longest_source_run(graph: Graph) -> int:
+    affordable = min(
+        _SOURCE_WORK / multiply_adds(graph), _SOURCE_VALUES / graph.total_width, _MOST_SOURCE_STEPS
+    )
+    return max(int(affordable), longest_run(graph))
+
+
+def takes_any_length(graph: Graph) -> bool:
+    clock = graph.inputs[0].node.clock
+    return isinstance(clock, InputClock) and not clock.required
+
+
 def real_lengths(samples: Samples) -> NDArray[np.int64]:
     return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths
 
 
 def split_samples(graph: Graph, samples: Samples) -> Split:
     """Two parts that share no sequence. Long sequences are cut into pieces; a lone one is split in time."""
-    clock = graph.inputs[0].node.clock
-    divisible = isinstance(clock, InputClock) and not clock.required
+    divisible = takes_any_length(graph)
     spans = _choose_spans(
         real_lengths(samples), step_budget(graph), longest_run(graph) if divisible else None
     )
@@ -75,6 +92,41 @@ def split_samples(graph: Graph, samples: Samples) -> Split:
     count = min(max(2 * step_budget(graph) // length, _FEWEST_SEQUENCES), _ENDINGS)
     stops = np.unique(np.linspace(length, length // 2 + 1, count).astype(int))
     return Split(first_half, _gather(graph, samples, [(sequence, 0, stop) for stop in stops]), length // 2)
+
+
+def extreme_sequences(graph: Graph, samples: Samples, split: Split, most_steps: int) -> Samples | None:
+    """The longest sequences and the shortest, if the split lacks their lengths or their `expected`."""
+    lengths = np.minimum(real_lengths(samples), most_steps)
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    longest, shortest = lengths[order[[0, -1]]]
+    seen = np.append(real_lengths(split.fit), real_lengths(split.held))
+    lost_expected = samples.expected and not split.held.expected
+    if not takes_any_length(graph) or (
+        seen.min() <= shortest and longest <= seen.max() and not lost_expected
+    ):
+        return None
+    count = min(max(step_budget(graph) // longest, 1), _MOST_SPOT_SEQUENCES)
+    picks = dict.fromkeys([*order[:count], *order[-1:][: int(shortest < longest)]])
+    extremes = _gather(graph, samples, [(pick, 0, lengths[pick]) for pick in picks])
+    return extremes if has_outputs(graph, extremes) else None
+
+
+def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
+    """A few far longer sequences, on which a model may drift or turn chaotic, if it takes such."""
+    affordable = int(_LONG_RUN_WORK // multiply_adds(graph))
+    steps, lengths = min(_LONG_RUN_STEPS, affordable // 2, longest_run(graph)), real_lengths(samples)
+    remembers = any(isinstance(node, Gru | Delay) for node in graph.nodes)
+    if not (remembers and takes_any_length(graph)) or steps < 2 * lengths.max():
+        return None
+    count = min(affordable // steps, _MOST_SPOT_SEQUENCES)
+    real = np.nonzero(np.arange(samples.inputs[0].shape[1]) < lengths[:, None])
+    sequences, times = (np.resize(index, (count, steps)) for index in real)
+    return Samples(
+        tuple(
+            rows[sequences, times] if end.node.clock == graph.inputs[0].node.clock else rows[sequences[:, 0]]
+            for end, rows in zip(graph.inputs, samples.inputs, strict=True)
+        )
+    )
 
 
 def has_outputs(graph: Graph, samples: Samples) -> bool:
@@ -107,15 +159,22 @@ def _choose_spans(lengths: NDArray[np.int64], budget: int, longest: int | None) 
 
 
 def _gather(graph: Graph, samples: Samples, spans: Sequence[Span]) -> Samples:
-    lengths = np.array([stop - start for _, start, stop in spans], np.int64)
+    sequences, starts, stops = np.array(spans, np.int64).T
+    lengths = stops - starts
     inputs = []
     for terminal, rows in zip(graph.inputs, samples.inputs, strict=True):
-        dtype = np.int32 if terminal.port.tokens else np.float32  # as the runtime will see them
+        # Float64 stays, so that what the runtime's float32 loses of it counts as error.
+        dtype = np.dtype(np.int32) if terminal.port.tokens else np.result_type(rows.dtype, np.float32)
         if terminal.node.clock == graph.inputs[0].node.clock:
             picked = np.zeros((len(spans), lengths.max(), rows.shape[2]), dtype)
             for target, (sequence, start, stop) in zip(picked, spans, strict=True):
                 target[: stop - start] = rows[sequence, start:stop]
         else:
-            picked = rows[[sequence for sequence, _, _ in spans]].astype(dtype)
+            picked = rows[sequences].astype(dtype)
         inputs.append(picked)
-    return Samples(tuple(inputs), None if lengths.min() == lengths.max() else lengths)
+    expected: tuple[NDArray[Any], ...] = ()
+    if not starts.any() and is_causal(graph):
+        expected = tuple(rows[sequences, : lengths.max()] for rows in samples.expected)
+    elif np.array_equal(lengths, real_lengths(samples)[sequences]):
+        expected = tuple(rows[sequences] for rows in samples.expected)
+    return Samples(tuple(inputs), None if lengths.min() == lengths.max() else lengths, expected)

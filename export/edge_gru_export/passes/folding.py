@@ -95,7 +95,7 @@ def fold_into_table(node: Node, readers: Readers) -> Node | None:
 def fold_affine_forward(node: Node, readers: Readers) -> Node | None:
     """A BatchNorm over nearly dead units would make a few columns huge and cost the rest their precision.
 
-    Such a scaling stays an operation of its own. That of an input always folds: the guards even it out.
+    Such a scaling stays an operation of its own. That of an input always folds: conditioning evens it.
     """
     if not isinstance(node, g.Dense):
         return None

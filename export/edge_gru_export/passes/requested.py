@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import UPDATE_GATE
 from edge_gru_export.graph.nodes import Graph, Gru, Input, Node
+from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
+
+_FLOAT32 = np.finfo(np.float32)
 
 
 def clamp_update_gates(graph: Graph, low: float, high: float) -> Graph:
@@ -31,7 +34,7 @@ def clamp_update_gates(graph: Graph, low: float, high: float) -> Graph:
 
 
 def describe_normalization(graph: Graph, mean: ArrayLike, std: ArrayLike) -> NormalizeRecord:
-    """Checks the values against the model, and keeps each as the shortest decimal of its float32."""
+    """Checks the values against the model, and keeps the digits that are over a millionth of the spread."""
     port = graph.inputs[0].port
     if port.tokens:
         raise EdgeGruError("--normalize scales float inputs, and this model takes token ids. Leave it out.")
@@ -40,27 +43,36 @@ def describe_normalization(graph: Graph, mean: ArrayLike, std: ArrayLike) -> Nor
             "--normalize would change the value that this model's Masking layer looks for. "
             "Leave it out, and scale the inputs before padding them."
         )
-    with np.errstate(over="ignore"):
-        means, stds = (np.asarray(values, np.float32).reshape(-1) for values in (mean, std))
+    means, stds = (np.asarray(values, np.float64).reshape(-1) for values in (mean, std))
     if not {len(means), len(stds)} <= {1, port.width}:
         raise EdgeGruError(
             f"--normalize gives {len(means)} means and {len(stds)} standard deviations, but the model has "
             f"{port.width} input features. Give one of each for every feature."
         )
-    if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
+    if not ((np.abs(np.append(means, stds)) <= _FLOAT32.max).all() and (stds >= _FLOAT32.tiny).all()):
         raise EdgeGruError(
             "--normalize needs finite means, and standard deviations above zero. Use 1 where one is 0."
         )
-    return {"mean": [float(str(value)) for value in means], "std": [float(str(value)) for value in stds]}
+    places = 6 - np.floor(np.log10(stds if len(stds) == len(means) else np.full(len(means), stds.min())))
+    return {
+        "mean": [round(float(value), int(kept)) for value, kept in zip(means, places, strict=True)],
+        "std": [float(f"{value:.7g}") for value in stds],
+    }
+
+
+def normalize_samples(samples: Samples, normalization: NormalizeRecord | None) -> Samples:
+    """As the source takes them. The arithmetic is in float64."""
+    if normalization is None:
+        return samples
+    first, *others = samples.inputs
+    scaled = (first - np.array(normalization["mean"])) / np.array(normalization["std"])
+    return replace(samples, inputs=(scaled, *others))
 
 
 def normalize_input(graph: Graph, normalization: NormalizeRecord | None) -> Graph:
     if normalization is None:
         return graph
-    mean, std = (
-        layers.floats(np.array(normalization["mean"], np.float32)),
-        layers.floats(normalization["std"]),
-    )
+    mean, std = layers.floats(normalization["mean"]), layers.floats(normalization["std"])
     first = graph.inputs[0].node
     return graph.rewrite(
         lambda old, node: layers.affine(node, 1 / std, -mean / std) if old is first else node

@@ -1,4 +1,4 @@
-"""Guards for raw float inputs, whose features may differ by orders of magnitude or sit on a large offset.
+"""Conditions raw float inputs, whose features may differ by orders of magnitude or sit on a large offset.
 
 Each column gets an offset and a power of two, and the weights that read it undo both. The rows of a head
 may differ as much, and get a power of two that is undone after the product.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +20,16 @@ from edge_gru_export.measure.samples import Samples
 from edge_gru_export.passes import fold
 from edge_gru_export.passes.inputs import condition
 
-_OFFSET_SPREADS = 2  # a smaller mean does no harm, and leaving it keeps the zeros of one-hot inputs
+# Rounding cancels the error that a smaller mean brings. Taking it off would turn silence into a loud input.
+_OFFSET_SPREADS = 16
 _LARGE_BIAS = 2.0  # trained biases pass this in one gate at most; a folded offset shows in all
 _LOWEST_POWER = -24
 _LOWEST_SHARED_POWER = -10  # where more than weights read the input, it must keep 20 of its 30 bits
 _WORTH_AN_OPERATION = 4  # powers of two between columns
 _SMALL_ROW_POWER = -9  # of a head's largest row: the factor of a smaller one leaves too little of its sum
 _LOWEST_ROW_POWER = -13  # that a 16-bit multiplier holds beside 1
+_LARGE_OFFSET = 2.0**16  # times a row's weights: a product that adds such a bias itself cuts that row short
+_MOST_RUNS = 32
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ def condition_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
         if not isinstance(original, g.Input) or not isinstance(node, g.Input) or node.tokens:
             return node
         powers = _evening_powers(input_products(graph, original), node.width)
-        if _is_shared(graph, original):  # undoing the guard would take an operation of its own
+        if _is_shared(graph, original):  # undoing the powers would take an operation of its own
             powers = powers.clip(powers.max() + _LOWEST_SHARED_POWER) * (
                 np.ptp(powers) >= _WORTH_AN_OPERATION
             )
@@ -96,11 +100,22 @@ def even_out_heads(graph: Graph) -> Graph:
         peaks = np.abs(node.weight).max(1)
         shares = peaks / peaks.max()
         powers = np.ceil(np.log2(np.where(shares > 2.0**_LOWEST_POWER, shares, 1)))
-        if powers.min() > _SMALL_ROW_POWER:
+        is_dwarfed = np.abs(node.bias).max() > _LARGE_OFFSET * peaks.max() * 2.0 ** powers.min()
+        if powers.min() > _SMALL_ROW_POWER and not is_dwarfed:
             return node
-        scale = 2.0 ** powers.clip(_LOWEST_ROW_POWER)
+        # Rows further apart than one multiplier spans are scaled in runs, which each have their own exponent.
+        edges = np.flatnonzero(np.diff(powers // _LOWEST_ROW_POWER)) + 1
+        if len(edges) > _MOST_RUNS:
+            edges, powers = edges[:0], powers.clip(_LOWEST_ROW_POWER)
+        scale = 2.0**powers
         evened = replace(node, weight=node.weight / scale[:, None], bias=np.zeros(node.width))
-        return g.Affine((evened,), scale, node.bias, name=node.name)
+        runs = [slice(*ends) for ends in pairwise([0, *edges.tolist(), node.width])]
+        if len(runs) == 1:
+            return g.Affine((evened,), scale, node.bias, name=node.name)
+        parts = (
+            g.Affine((g.Slice((evened,), run.start, run.stop),), scale[run], node.bias[run]) for run in runs
+        )
+        return g.Concat(tuple(parts), name=node.name)
 
     return graph.rewrite(change)
 

@@ -53,10 +53,7 @@ class Piece:
 
 
 class Ladder:
-    """Noise is an array of each output's error as a share of its signal, by the harshest of the meters.
-
-    Each output's standardised noise follows those, so that a large feature cannot hide a broken small one.
-    """
+    """Noise is as `ErrorMeter.noise` gives it: the cautious figure, by the harshest of the meters."""
 
     def __init__(self, quantizer: Quantizer, meters: Sequence[ErrorMeter], progress: Progress) -> None:
         self.quantizer, self.meters, self.progress = quantizer, meters, progress
@@ -236,9 +233,7 @@ def _price(matrix: Matrix, encoding: Encoding) -> float:
 
 
 def _harshest(meters: Sequence[ErrorMeter], model: Model) -> Array:
-    runs = ((meter, meter.run(model)) for meter in meters)
-    shares = [[*meter.noise(rows, cautious=True), *meter.standardised_noise(rows)] for meter, rows in runs]
-    return np.asarray(np.max(shares, 0))
+    return np.asarray(np.max([meter.noise(meter.run(model), cautious=True) for meter in meters], 0))
 
 
 def _with(encodings: Encodings, at: int, encoding: Encoding) -> Encodings:

@@ -36,8 +36,17 @@ class Moments:
         return self._sum / max(self.count, 1)
 
     @property
-    def products(self) -> list[Array]:
-        return [products / max(self.count, 1) for products in self._products]
+    def power(self) -> float:
+        """The mean squared length of a vector."""
+        return float(sum(np.trace(products) for products in self._products)) / max(self.count, 1)
+
+    def products_about(self, anchor: Array) -> list[Array]:
+        """The mean products of the vectors less `anchor`. About their mean, that is their covariance."""
+        mean, gap = self.mean, self.mean - anchor
+        return [
+            products / max(self.count, 1) - np.outer(mean[at], mean[at]) + np.outer(gap[at], gap[at])
+            for at, products in zip(self.groups, self._products, strict=True)
+        ]
 
 
 def measure_moments(graph: Graph, found: Sequence[Matrix], samples: Samples) -> list[Moments]:

@@ -1,32 +1,29 @@
-"""Decides how far to climb the ladder, with data and without, and explains where it ended."""
+"""Decides how far to climb the ladder, with data and without, and explains a large file."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Graph, Node
-from edge_gru_export.measure.error_meter import weakest_layer
-from edge_gru_export.measure.snr import decibels
+from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
 from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_export.quantize.ladder import Budget, Ladder
 from edge_gru_export.quantize.top1_agreement import keep_choices
-from edge_gru_kernels.errors import AccuracyError
 from edge_gru_kernels.record import Scales
 
 _LARGE_MODEL = 100_000  # from this many weights, a file should be at most...
 _SIZE_SHARE = 0.30  # ...this share of FP32
-_RECORD_BYTES = 1200, 90  # room for the record, and for each tensor in it
+_RECORD_BYTES = 1400, 90  # room for the record, and for each tensor in it
 _SMALL_MODEL = 20_000
 _SMALL_MODEL_MARGIN_DB = 10  # probes can flatter a sensitive model, and a small one's residuals are cheap
 _FEW_SEQUENCES = 8
 _FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error varies from one to the next
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
-_RAW_INPUT_SHARE = 1 / 4
-_CHANGED_CHOICES = 0.01
+_RAW_INPUT_SHARE = 1 / 4  # of the weights: a larger first product gets no residual as a precaution
+_CHANGED_CHOICES = 0.01  # of a classifier's, at most
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
 
@@ -40,13 +37,11 @@ def choose_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Enco
     encodings = _protect_raw_inputs(ladder, _refine_tables(ladder, encodings, parameters))
     protected = ladder.residual_weights(encodings)
     budget = Budget(room + ladder.extra_bytes(encodings), _RESIDUAL_SHARE * weights + protected)
-    if weights < _SMALL_MODEL:
-        budget, min_snr = Budget(), min_snr + _SMALL_MODEL_MARGIN_DB
-    return ladder.climb(ladder.add_row_scales(encodings, budget), _noise_share(min_snr), budget)
+    budget, margin = (Budget(), _SMALL_MODEL_MARGIN_DB) if weights < _SMALL_MODEL else (budget, 0)
+    return _climb(ladder, ladder.add_row_scales(encodings, budget), min_snr, margin, budget)
 
 
 def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies: bool) -> Encodings:
-    """Precautions must keep to a large model's size; only a measured shortfall may go past it."""
     encodings = fixed_encodings(ladder, "tensor")
     room, weights = _room(ladder, encodings, parameters), _weights(ladder)
     encodings = _refine_tables(ladder, encodings, parameters)
@@ -57,44 +52,15 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
             cautious, Budget(room, _RESIDUAL_SHARE * weights + ladder.residual_weights(encodings))
         ):
             encodings = cautious
-    start, floor = ladder.add_row_scales(encodings, Budget(room)), _noise_share(min_snr)
+    start = ladder.add_row_scales(encodings, Budget(room))
     few = sum(len(meter.samples) for meter in ladder.meters) < _FEW_SEQUENCES
     margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
-    encodings = ladder.climb(start, _noise_share(min_snr + margin), Budget(room))
-    if room < math.inf and (ladder.noise(encodings) > floor).any():
-        encodings = ladder.climb(start, floor, Budget())
+    encodings = _climb(ladder, start, min_snr, margin, Budget(room))
     if classifies:
-        allowed = max(_CHANGED_CHOICES, math.sqrt(floor))  # a lower floor accepts more
+        allowed = max(_CHANGED_CHOICES, math.sqrt(noise_share(min_snr)))  # a lower floor accepts more
         encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
         encodings = keep_choices(ladder, encodings, allowed, Budget())
     return encodings
-
-
-def missed_floor(
-    ladder: Ladder, encodings: Encodings, scales: Scales, min_snr: float, snrs: list[float]
-) -> AccuracyError:
-    """Names the layer that keeps an output from its floor."""
-    snr = min(snrs)
-    output = snrs.index(snr)
-    problem = (
-        f"Output '{ladder.graph.outputs[output].name}' reaches {snr:.1f} dB, short of --min-snr {min_snr:g}."
-    )
-    lower = f"lower --min-snr to {math.floor(snr)}"
-    shares = {} if scales == "auto" else ladder.blame(encodings)
-    best = decibels(ladder.noise(ladder.exact)[output])
-    if shares and best > snr + 3:
-        by_tensor: Counter[str] = Counter()
-        for piece, share in shares.items():
-            by_tensor[piece.tensor] += share[output]
-        return AccuracyError(
-            f"{problem} The layer at fault is '{by_tensor.most_common(1)[0][0]}', whose weights lose most in "
-            f"rounding. Leave out --scales {scales}, which would allow up to {best:.0f} dB, or {lower}."
-        )
-    layer = weakest_layer(ladder.graph, ladder.model(ladder.exact), ladder.meters[0].part(1 / 8).samples)
-    return AccuracyError(
-        f"{problem} The layer at fault is '{layer}': it magnifies the rounding of 16-bit values, so finer "
-        f"weights do not help. Check that the data is scaled as it was in training, or {lower}."
-    )
 
 
 def explain_size(ladder: Ladder, encodings: Encodings, fp32: int, size: int, names: int) -> str | None:
@@ -117,8 +83,12 @@ def explain_size(ladder: Ladder, encodings: Encodings, fp32: int, size: int, nam
     return f"The file is over {_SIZE_SHARE:.0%} of FP32: {shares}."
 
 
-def _noise_share(snr: float) -> float:
-    return float(10 ** (-snr / 10))
+def _climb(ladder: Ladder, start: Encodings, min_snr: float, margin: float, budget: Budget) -> Encodings:
+    """A margin and the precautions keep to the budget; a measured shortfall takes whatever it needs."""
+    encodings = ladder.climb(start, noise_share(min_snr + margin), budget)
+    if budget == Budget() or (ladder.noise(encodings) <= noise_share(min_snr)).all():
+        return encodings
+    return ladder.climb(ladder.add_row_scales(start, Budget()), noise_share(min_snr), Budget())
 
 
 def _weights(ladder: Ladder) -> int:

@@ -6,20 +6,27 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edge_gru_export.graph.matrices import BiasPlace, matrices
 from edge_gru_export.graph.nodes import Array, Combine, Delay, Graph, Gru, Node, Normalize, Reduce
 from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.splitting import first_steps, has_outputs, takes_any_length
 from edge_gru_export.quantize.encodings import Encodings, Fitting
+from edge_gru_export.quantize.input_conditioning import float_inputs
 from edge_gru_export.quantize.moments import measure_moments
 from edge_gru_export.quantize.rounding import error_cost
 from edge_gru_export.writer.stored_matrices import StoredMatrix
+
+_OTHER_LEVELS = 1 / 8, 4, 128  # the last saturates the gates, or brings very quiet data to a usual size
+_LEVEL_STEPS = 512
 
 
 @dataclass(frozen=True, eq=False)
 class Quantizer:
     graph: Graph
     fittings: tuple[Fitting, ...]  # one for each of its matrices
-    anchors: tuple[Array | None, ...]  # the operand at which a matrix's bias cancels its error
+    anchors: tuple[Array, ...]  # the operand at which a matrix's bias cancels its error
 
     def fit(self, encodings: Encodings) -> list[StoredMatrix]:
         return [encoding.fit(fitting) for encoding, fitting in zip(encodings, self.fittings, strict=True)]
@@ -29,7 +36,7 @@ class Quantizer:
         corrections: dict[Node, list[tuple[BiasPlace, Array]]] = defaultdict(list)
         for fitting, anchor, rounded in zip(self.fittings, self.anchors, stored, strict=True):
             matrix = fitting.matrix
-            if anchor is not None and (place := matrix.bias_place):
+            if place := matrix.bias_place:
                 missed = (matrix.weight - rounded.dequantize()) @ anchor / matrix.gain[:, 0]
                 corrections[place.node].append((place, missed))
 
@@ -44,14 +51,48 @@ class Quantizer:
 
 
 def fit_quantizer(graph: Graph, samples: Samples) -> Quantizer:
+    """Nothing is fitted to the samples' level alone.
+
+    Rounding heeds softer and louder copies of them too, and biases heed the model at rest.
+    """
     found, growing = matrices(graph), growing_with_length(graph)
+    seen = measure_moments(graph, found, samples)
+    levels = (0, *_OTHER_LEVELS) if float_inputs(graph) else ()
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = [measure_moments(graph, found, _at_level(graph, samples, level)) for level in levels]
     fittings, anchors = [], []
-    for matrix, moments in zip(found, measure_moments(graph, found, samples), strict=True):
-        # After a sum over time the mean depends on the length, so no bias can take up the mean error.
-        centred = matrix.bias_place is not None and matrix.node not in growing
-        fittings.append(Fitting(matrix, error_cost(moments, centred)))
-        anchors.append(moments.mean if centred else None)
+    for matrix, moments, at_rest, *others in zip(found, seen, *(scaled or [seen]), strict=True):
+        # After a sum over time the error depends on the length, so no bias can take it up.
+        has_bias = matrix.bias_place and matrix.node not in growing
+        anchor = _anchor(moments.mean, at_rest.mean) if has_bias else np.zeros(matrix.columns)
+        fittings.append(Fitting(matrix, error_cost(moments, anchor, others)))
+        anchors.append(anchor)
     return Quantizer(graph, tuple(fittings), tuple(anchors))
+
+
+def _anchor(mean: Array, at_rest: Array) -> Array:
+    """As near to the mean operand as leaves the model at rest with no more error than plain rounding.
+
+    A bias that took up the whole mean error would add that error to silence, and cost a quiet signal up to
+    25 dB beside plain rounding.
+    """
+    if not np.isfinite(at_rest).all():
+        return mean
+    reach, gap = np.linalg.norm(at_rest), np.linalg.norm(mean - at_rest)
+    return mean if gap <= reach else at_rest + (mean - at_rest) * reach / gap
+
+
+def _at_level(graph: Graph, samples: Samples, level: float) -> Samples:
+    """A part of the samples, with the float inputs that many times as far from their offsets."""
+    part = samples.take(slice(max(len(samples) // 4, 1)))
+    if takes_any_length(graph) and has_outputs(graph, short := first_steps(graph, part, _LEVEL_STEPS)):
+        part = short
+    offsets: dict[Node, Array] = {node: node.conditioning()[0] for node in float_inputs(graph)}
+    inputs = (
+        (rows - offsets[end.node]) * level + offsets[end.node] if end.node in offsets else rows
+        for end, rows in zip(graph.inputs, part.inputs, strict=True)
+    )
+    return Samples(tuple(inputs), part.lengths)
 
 
 def growing_with_length(graph: Graph) -> set[Node]:

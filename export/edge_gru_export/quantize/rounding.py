@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ _BLOCK = 64  # columns whose earlier errors are gathered in one matrix product
 # Added to every direction's variance, as a share of the average, so that none is trusted to stay unused.
 _DAMPING = 3e-4
 _SCARCITY_DAMPING = 0.02  # times columns over samples
+# Errors are pushed into directions that the samples leave quiet, and a louder or softer signal may not.
+_OTHER_LEVEL_SHARE = 0.005
 _IDLE = 0.1  # of the average variance: the least that a column counts for when a weight is clipped
 _SEARCH_WEIGHTS = 1 << 20  # how many weights the search for one tensor's scales may round
 _MOST_TRIES = 128
@@ -38,13 +41,15 @@ class ErrorCost:
     unseen: Array  # how far each column's activity falls short of idling
 
 
-def error_cost(moments: Moments, centred: bool) -> ErrorCost:
-    """`centred` is for a matrix whose bias will take up the mean error."""
+def error_cost(moments: Moments, anchor: Array, other_levels: Sequence[Moments] = ()) -> ErrorCost:
+    """For a matrix whose bias cancels its error at the operand `anchor`, which is zero if it has no bias."""
     groups, unseen = [], []
-    for group, products in zip(moments.groups, moments.products, strict=True):
-        mean, width = moments.mean[group], len(products)
-        covariance = products - np.outer(mean, mean) * centred
-        level = (np.trace(covariance) + 1e-3 * np.trace(products)) / width  # constant data has no variance
+    others = [other.products_about(anchor) for other in other_levels]
+    for group, own, *at_levels in zip(moments.groups, moments.products_about(anchor), *others, strict=True):
+        width, spread = len(own), np.trace(own)
+        usable = (products for products in at_levels if 1e-200 < np.trace(products) < np.inf)
+        covariance = own + _OTHER_LEVEL_SHARE * spread * sum(each / np.trace(each) for each in usable)
+        level = (spread + 1e-3 * moments.power / len(moments.groups)) / width  # constant data has no spread
         if level < 1e-200:
             covariance, level = np.eye(width), 1.0
         damping = _DAMPING + _SCARCITY_DAMPING * width / max(moments.count, 1)

@@ -45,9 +45,9 @@ def keep_choices(ladder: Ladder, encodings: Encodings, allowed: float, budget: B
 def _changed_share(ladder: Ladder, encodings: Encodings) -> float:
     model, changes, choices = ladder.model(encodings), 0, 0
     for meter in ladder.meters:
-        reference = meter.references[0]
-        scores = reference.values[reference.counted]
-        error = _MAGNIFIED * (meter.run(model)[0][reference.counted] - scores)
+        target = meter.targets[0]
+        scores = target.values[target.counted]
+        error = _MAGNIFIED * (meter.run(model)[0][target.counted] - scores)
         changes += sum(
             int((moved.argmax(-1) != scores.argmax(-1)).sum()) for moved in (scores + error, scores - error)
         )

@@ -64,7 +64,7 @@ def test_a_long_memory_is_not_taken_for_an_offset():
 def test_probes_take_the_range_that_the_weights_imply():
     std, mean = np.array([1000, 1, 1, 1, 30]), np.array([0, 0, 0, 0, 101325])
     graph = in_units(std, mean)
-    standard = (probe_sequences(graph, inferred_centres(graph)).held.inputs[0] - mean) / std
+    standard = (probe_sequences(graph, inferred_centres(graph)).split.held.inputs[0] - mean) / std
     assert (np.abs(standard.mean((0, 1))) < 1).all()
     assert (standard.std((0, 1)) > 0.2).all()
     assert (standard.std((0, 1)) < 2).all()
@@ -72,7 +72,7 @@ def test_probes_take_the_range_that_the_weights_imply():
 
 def test_token_probes_cover_the_vocabulary_and_differ_between_the_parts():
     x = token_ids(30)
-    split = probe_sequences(graph_of(x, Builder().embedding(x, 4)), {})
+    split = probe_sequences(graph_of(x, Builder().embedding(x, 4)), {}).split
     assert set(split.fit.inputs[0].ravel().tolist()) == set(range(30))
     assert (split.fit.inputs[0] != split.held.inputs[0]).any()
 
@@ -80,4 +80,4 @@ def test_token_probes_cover_the_vocabulary_and_differ_between_the_parts():
 def test_probes_grow_to_fill_a_long_convolution():
     x = floats(1)
     graph = graph_of(x, g.Window((x,), 2, dilation=3000))
-    assert probe_sequences(graph, inferred_centres(graph)).held.inputs[0].shape[1] > 3001
+    assert probe_sequences(graph, inferred_centres(graph)).split.held.inputs[0].shape[1] > 3001

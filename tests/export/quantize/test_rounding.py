@@ -44,16 +44,24 @@ def test_the_expected_loss_is_the_error_made():
     weight, inputs = b.weights(8, 20), b.sequences(5000, 20) * np.linspace(0.5, 2, 20)
     [fitting], encoding = quantizer_for(weight, inputs).fittings, Int8(by_row=True)
     errors = inputs @ (encoding.fit(fitting).dequantize() - weight).T
-    np.testing.assert_allclose(encoding.loss(fitting), errors.var(0), rtol=0.02)
+    np.testing.assert_allclose(encoding.loss(fitting), np.square(errors).mean(0), rtol=0.03)
 
 
-def test_the_bias_takes_up_the_mean_error():
+def test_the_bias_takes_up_the_mean_error_of_states_that_stay_near_rest():
+    b, x = Builder(), floats(3)
+    graph, rows = graph_of(x, b.dense(b.gru(x, 8), 4)), 0.1 * b.sequences(20, 30, 3)
+    quantizer = fit_quantizer(graph, Samples((rows,)))
+    stored, head = quantizer.fit([Int8()] * 4), graph.outputs[0].node
+    [states] = evaluate(graph, [rows], nodes=[head.source])
+    bias = quantizer.corrected_graph(stored).outputs[0].node.bias
+    errors = states @ (stored[-1].dequantize() - head.weight).T + bias - head.bias
+    np.testing.assert_allclose(errors.mean((0, 1)), 0, atol=1e-12)
+
+
+def test_no_bias_is_added_to_silence():
     b = Builder()
-    weight, inputs = b.weights(4, 3), b.sequences(100, 3) + 50
-    quantizer = quantizer_for(weight, inputs)
-    [quantized] = quantizer.fit([Int8()])
-    bias = quantizer.corrected_graph([quantized]).outputs[0].node.bias
-    np.testing.assert_allclose((inputs @ (quantized.dequantize() - weight).T + bias).mean(0), 0, atol=1e-9)
+    quantizer = quantizer_for(b.weights(4, 3), b.sequences(100, 3) + 5)
+    assert not quantizer.corrected_graph(quantizer.fit([Int8()])).outputs[0].node.bias.any()
 
 
 def test_the_first_rung_has_one_scale_for_each_gate():

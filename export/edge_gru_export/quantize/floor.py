@@ -1,0 +1,127 @@
+"""Holds a model to its error floor, and names the cause where it cannot be held."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import get_args
+
+from edge_gru_export.measure.error_meter import ErrorMeter, weakest_layer
+from edge_gru_export.measure.ground_truth import check_float32_inputs, graph_meter_on
+from edge_gru_export.measure.meter_set import MeterSet
+from edge_gru_export.measure.snr import decibels, noise_share
+from edge_gru_export.measure.splitting import joined_end_to_end
+from edge_gru_export.quantize.encodings import Encodings
+from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_kernels.errors import AccuracyError
+from edge_gru_kernels.record import Against, LongRunRecord, Scales
+
+_FEW_ROWS = 256
+_FEW_ROWS_DB = 8  # how far chance may take the error of a handful of values above the usual one
+_DWARFED_DB = 30  # a feature this far under its output's figure is lost beside the others
+_JOINED_DB = 3  # sequences that are joined end to end are not quite like real ones
+
+
+@dataclass(frozen=True)
+class Outcome:
+    encodings: Encodings
+    counted: list[ErrorMeter]  # the meters whose figures are recorded
+    against: Against
+    longest: int  # steps in a sequence on which the floor was held
+    long_run: LongRunRecord | None
+
+
+def hold_floor(
+    ladder: Ladder, encodings: Encodings, meters: MeterSet, min_snr: float, scales: Scales, on_probes: bool
+) -> Outcome:
+    """Checks the encodings on every meter and at greater lengths, and climbs on if that mends a miss.
+
+    A miss on the data or the probes is an AccuracyError. One on longer sequences than those is recorded,
+    since a model for short windows need not be stable beyond them.
+    """
+    held, whole = ladder.meters[0], meters.whole
+    floors = dict.fromkeys(ladder.meters, min_snr) | ({whole: _spot_floor(whole, min_snr)} if whole else {})
+    joined = joined_end_to_end(meters.graph, held.samples)
+    longer = graph_meter_on(joined, held, meters.graph) if joined else None
+    long_floor = _spot_floor(longer, min_snr) - _JOINED_DB if longer else min_snr
+    if scales == "auto":
+        encodings = _climb_for(ladder, encodings, longer, long_floor) if longer else encodings
+        encodings = _climb_for(ladder, encodings, whole, floors[whole]) if whole else encodings
+
+    model = ladder.model(encodings)
+    for meter, floor in floors.items():
+        if meter.snr(meter.run(model)) < floor:
+            raise _missed_floor(ladder, encodings, meter, scales, min_snr, on_probes)
+    long_run: LongRunRecord | None = None
+    if longer and (snr := longer.snr(longer.run(model))) < long_floor:
+        long_run = {"steps": longer.longest, "snr_db": round(snr, 2)}
+    counted = [held, whole] if whole and floors[whole] == min_snr else [held]
+    against = min((meter.against for meter in counted), key=get_args(Against).index)
+    return Outcome(encodings, counted, against, max(meter.longest for meter in floors), long_run)
+
+
+def _spot_floor(meter: ErrorMeter, min_snr: float) -> float:
+    """The floor for a check on a few long sequences."""
+    return min_snr - _FEW_ROWS_DB * any(target.counted.sum() < _FEW_ROWS for target in meter.targets)
+
+
+def _climb_for(ladder: Ladder, encodings: Encodings, meter: ErrorMeter, min_snr: float) -> Encodings:
+    """Climbs on if a further meter shows a miss that finer weights would mend."""
+    if meter.snr(meter.run(ladder.model(encodings))) >= min_snr:
+        return encodings
+    if meter.snr(meter.run(ladder.model(ladder.exact))) < min_snr:
+        return encodings
+    stricter = Ladder(ladder.quantizer, [*ladder.meters, meter], ladder.progress)
+    raised = stricter.climb(encodings, noise_share(min_snr), Budget())
+    return raised if meter.snr(meter.run(ladder.model(raised))) >= min_snr else ladder.exact
+
+
+def _missed_floor(
+    ladder: Ladder, encodings: Encodings, meter: ErrorMeter, scales: Scales, min_snr: float, on_probes: bool
+) -> AccuracyError:
+    """Names the output or feature that misses the floor on this meter, and the layer at fault."""
+    outputs = meter.run(ladder.model(encodings))
+    noise = meter.noise(outputs)
+    pooled = noise[: len(outputs)]
+    worst = int(pooled.argmax() if decibels(pooled.max()) < min_snr else noise.argmax())
+    at, snr = worst % len(outputs), decibels(noise[worst])
+    subject = f"Output '{ladder.graph.outputs[at].name}'"
+    if worst != at:
+        subject = f"Feature {meter.targets[at].noise(outputs[at])[1:].argmax()} (from 0) of o{subject[1:]}"
+    inputs = "generated probes" if on_probes else "sequences"
+    problem = (
+        f"{subject} reaches {snr:.1f} dB on {inputs} of up to {meter.longest:,} steps, "
+        f"short of --min-snr {min_snr:g}."
+    )
+    lower = f"lower --min-snr to {math.floor(decibels(noise.max()))}"
+    best = decibels(meter.noise(meter.run(ladder.model(ladder.exact)))[worst])
+    if scales != "auto" and best > snr + 3 and (shares := ladder.blame(encodings)):
+        by_tensor: Counter[str] = Counter()
+        for piece, share in shares.items():
+            by_tensor[piece.tensor] += share[worst]
+        return AccuracyError(
+            f"{problem} The layer at fault is '{by_tensor.most_common(1)[0][0]}', whose weights lose most in "
+            f"rounding. Leave out --scales {scales}, which would allow up to {best:.0f} dB, or {lower}."
+        )
+    if meter not in ladder.meters:
+        return AccuracyError(
+            f"{problem} It holds on other lengths, and finer weights do not help: the source does something "
+            "else at this length, such as a branch on it, or it magnifies errors over time. Give sequences "
+            f"of the length that it will run on, with an example as long, or {lower}."
+        )
+    check_float32_inputs(ladder.graph, meter, min_snr)
+    if worst != at and snr < decibels(pooled[at]) - _DWARFED_DB:
+        return AccuracyError(
+            f"{problem} It is too small beside the output's other features, and finer weights do not help. "
+            f"Bring them to like sizes and undo that outside the model, give it an output of its own, "
+            f"or {lower}."
+        )
+    layer = weakest_layer(ladder.graph, ladder.model(ladder.exact), meter.part(1 / 8).samples)
+    remedy = (
+        "Give real inputs with --data" if on_probes else "Check that the data is scaled as it was in training"
+    )
+    return AccuracyError(
+        f"{problem} The layer at fault is '{layer}': it magnifies the rounding of 16-bit values, so finer "
+        f"weights do not help. {remedy}, or {lower}."
+    )
