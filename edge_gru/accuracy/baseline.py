@@ -16,6 +16,7 @@ from edge_gru_export.graph.evaluate import evaluate, real_steps
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import first_steps
+from edge_gru_export.passes.requested import normalize_samples
 from edge_gru_export.source import Source
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
@@ -48,10 +49,7 @@ class Baseline:
         """The source's own, if it can run."""
         if self.source.run is None:
             return float_outputs(self.unclamped, samples)
-        if self.scaling:
-            mean, std = (np.array(self.scaling[key], np.float32) for key in ("mean", "std"))
-            samples = Samples(((samples.inputs[0] - mean) / std, *samples.inputs[1:]), samples.lengths)
-        return self.source.run(samples)
+        return self.source.run(normalize_samples(samples, self.scaling))
 
 
 def float_outputs(graph: g.Graph, samples: Samples) -> list[NDArray[Any]]:
