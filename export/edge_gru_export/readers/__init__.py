@@ -86,9 +86,10 @@ def _check_graph(graph: Graph) -> None:
 
 def _refuse_wiped_out(path: object, graph: Graph) -> None:
     """A cast to integers and back leaves floats, nearly all of them zero. Training never does."""
-    matrices = [node.weight for node in graph.nodes if isinstance(node, Dense)]
     recurrent = [node.gate_weight for node in graph.nodes if isinstance(node, Gru)]
-    for weights in (matrices + recurrent, *([each] for each in recurrent)):
+    dense = [node for node in graph.nodes if isinstance(node, Dense)]
+    cells = recurrent + [node.weight for node in dense if node.gates]
+    for weights in (cells, recurrent + [node.weight for node in dense]):
         are_whole = all((each == each.round()).all() for each in weights)
         if are_whole and 2 * sum(map(np.count_nonzero, weights)) < sum(each.size for each in weights):
             raise EdgeGruError(

@@ -126,6 +126,14 @@ def test_a_rival_that_computes_the_same_function_does_not_count(net, x, export):
     assert read_as(export(net.fc(net.gru(x)[0][:, -1])))[0] == "gru,last,fc"
 
 
+def test_an_activation_that_the_file_names_is_a_rival(net, x, export):
+    net.relu6, net.out = nn.ReLU6(), nn.Linear(3, 2).requires_grad_(False)
+    hidden = net.fc(net.gru(0.3 * x)[0][:, -1])
+    net.fc.weight *= 5.9 / hidden.max()
+    with pytest.raises(EdgeGruError, match=r"(?s)Several forward passes.*fc,relu6,out"):
+        export(net.out(net.relu6(net.fc(net.gru(0.3 * x)[0][:, -1]))), 0.3 * x)
+
+
 def test_labels_confirm_nothing(net, x, export):
     with pytest.raises(EdgeGruError, match="does not record its forward pass"):
         export(extras={"labels": net.fc(net.gru(x)[0][:, -1]).argmax(-1)})

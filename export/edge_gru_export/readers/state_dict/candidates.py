@@ -56,7 +56,7 @@ def readouts(outline: Outline) -> list[str]:
 
 def guesses(outline: Outline, readouts_that_fit: Sequence[str]) -> Iterator[Guess]:
     """Plainest first."""
-    hinted = [step for step in outline.hints if step.name and step.kind in FUNCTIONS]
+    hinted = [step for step in outline.hints if step.kind in FUNCTIONS]
     has_between = len(outline.of_kind("linear", "conv")) > 1 or outline.orders[0][0][0].kind in (
         "linear",
         "conv",

@@ -90,6 +90,7 @@ def find_parts(weights: Weights) -> list[Part]:
             for name, roles in grouped.items()
         ]
     )
+    parts = _doubt_norms(parts)
     if weights.is_module:
         parents = {name.rpartition(".")[0] for name in weights.children if name}
         layers = {part.name: part for part in parts}
@@ -170,7 +171,7 @@ def _layer(name: str, roles: dict[str, Tensor], child: Child) -> Part:
         return part
     kind = _CLASSES.get(child.torch_class)
     if kind in other_kinds(part):
-        part = replace(as_kind(part, kind), doubt="")
+        part = as_kind(part, kind)
     if kind != part.kind or child.attributes.get("max_norm") is not None:
         return replace(part, kind="unsupported", problem=f"is a kind of {child.torch_class}")
     return _with_settings(part, child)
@@ -195,9 +196,7 @@ def _plain(part: Part) -> Part:
             return replace(part, kind="tensor")  # a loss's class weights, perhaps
         is_slope = "bias" not in roles and (shape == (1,) or "relu" in part.name.lower())
         kind = "prelu" if is_slope else "rms_norm" if "rms" in part.name.lower() else "layer_norm"
-        is_either = kind == "layer_norm" and "bias" not in roles and not _LAYER_NORM_NAME.search(part.name)
-        doubt = "could be an RMSNorm, or a LayerNorm without a bias" * is_either
-        return replace(as_kind(part, kind), guessed=not is_slope, doubt=doubt)
+        return replace(as_kind(part, kind), guessed=not is_slope)
     if len(shape) == 2:
         return replace(as_kind(part, "linear"), guessed="bias" not in roles)
     if len(shape) == 3:
@@ -258,6 +257,22 @@ def _find_embeddings(parts: list[Part]) -> list[Part]:
         return replace(as_kind(part, "embedding"), guessed=could_be_head)
 
     return [settled(part) for part in parts]
+
+
+def _doubt_norms(parts: list[Part]) -> list[Part]:
+    """Vectors are taken for a LayerNorm only where no other norm is as likely."""
+    channels = {part.outputs for part in parts if part.kind == "conv"}
+
+    def doubted(part: Part) -> Part:
+        if part.kind != "layer_norm" or not part.guessed or _LAYER_NORM_NAME.search(part.name):
+            return part
+        if "bias" not in part.tensors:
+            return replace(part, doubt="could be an RMSNorm, or a LayerNorm without a bias")
+        if part.inputs in channels:
+            return replace(part, doubt="could be a convolution's GroupNorm or InstanceNorm, or a LayerNorm")
+        return part
+
+    return [doubted(part) for part in parts]
 
 
 def _weightless(name: str, child: Child) -> Part:

@@ -178,6 +178,11 @@ def test_a_norm_without_a_bias_could_be_either_kind(save):
     assert model.record["read"]["layers"] == "gru,norm(kind=rms_norm)"
 
 
+def test_a_norm_on_a_convolutions_channels_must_state_its_kind(save):
+    path = save(Bag(conv=nn.Conv1d(4, 8, 1), norm=nn.GroupNorm(2, 8), gru=gru(8)).state_dict())
+    assert "GroupNorm" in refusal(path, layers="conv,norm,gru")
+
+
 def test_a_group_norm_is_not_taken_for_a_layer_norm(save):
     assert "'gn'" in refusal(save(Bag(gru=gru(), gn=nn.GroupNorm(2, 6)).state_dict()), layers="gru,last,gn")
 

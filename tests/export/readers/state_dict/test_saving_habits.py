@@ -270,7 +270,7 @@ def test_a_checkpoint_needs_no_checksums(save):
 
 
 @pytest.mark.parametrize("gain", [1, 2.2])
-@pytest.mark.parametrize(("cell", "cast"), [(nn.GRU, ""), (nn.GRU, "rnn."), (nn.LSTM, "")])
+@pytest.mark.parametrize(("cell", "cast"), [(nn.GRU, ""), (nn.GRU, "rnn."), (nn.LSTM, ""), (nn.LSTM, "rnn.")])
 def test_weights_that_a_cast_has_wiped_out_are_refused(save, cell, cast, gain):
     weights = Bag(rnn=cell(4, 6), fc=nn.Linear(6, 3)).state_dict()
     weights |= {key: (gain * w).to(torch.int8).float() for key, w in weights.items() if key.startswith(cast)}
