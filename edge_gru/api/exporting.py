@@ -56,7 +56,7 @@ def export(
     """Quantize a model file or a live module, save it as `output` if that is given, and return it loaded.
 
     The keywords are the options of `edge-gru export`. `example` is an input for a module's `forward()`.
-    Raises AccuracyError, and writes nothing, if the model cannot reach `min_snr` dB on `data`.
+    Raises AccuracyError, and writes nothing, if the model misses `min_snr` dB on `data`, or else on probes.
     A state dict does not record its forward pass. Unless `layers`, `model`, the file itself or the data's
     `expected` gives it, the EdgeGruError lists the keywords to choose from.
     """

@@ -42,7 +42,7 @@ from edge_gru_export.undecided import Choice, Undecided, as_flags
     show_default=True,
     metavar="DB",
     callback=options.finite,
-    help="The error floor. With --data, missing it is exit status 1.",
+    help="The error floor, on --data or else on probes. Missing it is exit status 1.",
 )
 @click.option(
     "--scales",

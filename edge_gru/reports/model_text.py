@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from edge_gru.reports.formatting import Fields, count, fields, size, snr
-from edge_gru_export.undecided import as_flags
+from edge_gru_export.undecided import Choice, as_flags
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.record import Record, TensorRecord, Treatment
@@ -35,6 +35,7 @@ def assumption(record: Record) -> str | None:
 
 
 def confirmations(record: Record) -> Fields:
+    right: Choice
     known = {name: value for name in ("only", "layout") if (value := record["read"].get(name))}
     if options := record.get("assumed_options"):
         given = record["read"]["model_args"]
