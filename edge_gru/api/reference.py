@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edge_gru.api.extras import export_extra
 from edge_gru.api.paths import PathLike
+from edge_gru_export.undecided import Undecided
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
@@ -60,7 +61,13 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             model_args=parse_model_args(reference.model_args or recorded["model_args"]),
             example=reference.example,
         )
-        source = read(reference.source, options)
+        try:
+            source = read(reference.source, options)
+        except Undecided as undecided:  # its own ways forward are options of `export`
+            raise EdgeGruError(
+                f"{undecided.problem}\nThe model was exported from another source, so give that one as the "
+                "reference, or this one's class with --model FILE.py:NAME and any --model-args."
+            ) from None
     for role, ours, theirs in (
         ("takes", exported.inputs, source.graph.inputs),
         ("gives", exported.outputs, source.graph.outputs),

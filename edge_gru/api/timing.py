@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import platform
+import sys
 import time
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.extras import export_extra
 from edge_gru.api.models import BATCHES, ModelLike, as_argument, as_counts, as_model, usual_length
 from edge_gru.api.reference import ReferenceLike, read_reference
+from edge_gru.reports.formatting import count
+from edge_gru_export.measure.samples import Samples
 from edge_gru_export.progress import Progress, no_progress
-from edge_gru_kernels.errors import out_of_memory
+from edge_gru_export.source import Source
+from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.model import Model
-
-if TYPE_CHECKING:
-    from edge_gru.api.float_session import FloatSession
 
 SECONDS = 0.2
 _TURNS = 3
+_ONLY_WEIGHTS = (
+    "FP32 is not timed, as the reference holds only weights. Give an ONNX file, or a PyTorch model's class "
+    "with --model."
+)
+
+Call = Callable[[], object]
+Inputs = list[NDArray[Any]]  # as rows
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Timing:
     latency: Latency
     fp32_latency: Latency | None
     rows: tuple[Throughput, ...]
-    fp32_runtime: str | None
+    fp32_runtime: str | None  # the kind of source that was timed
     notes: tuple[str, ...]
 
 
@@ -66,73 +74,93 @@ def bench(
     seconds: float = SECONDS,
     progress: Progress = no_progress,
 ) -> Timing:
-    """Time a model on random inputs, for `seconds` a figure; with `reference`, FP32 on ONNX Runtime too."""
+    """Time a model on random inputs, for `seconds` a figure; with `reference`, that module or file too."""
     loaded = as_model(model)
-    batch, (steps,) = (
-        as_counts("batch", BATCHES if batch is None else batch),
-        as_counts("length", usual_length(loaded) if length is None else length),
-    )
-    session, notes = (None, ()) if reference is None else _float_session(loaded, reference, threads)
+    sizes = as_counts("batch", BATCHES if batch is None else batch)
+    (steps,) = as_counts("length", usual_length(loaded) if length is None else length)
+    source = None if reference is None else read_reference(loaded, reference)
+    return time_model(loaded, source, sizes, steps, threads, seconds, progress)
 
-    def whole_call(inputs: list[NDArray[Any]]) -> Callable[[], object]:
-        if loaded.record.get("layout_unstated"):  # `run` would refuse a batch
-            return partial(loaded.run_rows, inputs, threads=threads)
-        shaped = [
-            np.ascontiguousarray(port.from_rows(rows))
-            for port, rows in zip(loaded.inputs, inputs, strict=True)
-        ]
-        return partial(loaded.run, as_argument(shaped), threads=threads)
 
-    def timed(call: Callable[[], object], inputs: list[NDArray[Any]]) -> tuple[Latency, Latency | None]:
-        if session is None:
-            return _latencies([call], seconds)[0], None
-        ours, theirs = _latencies([call, partial(session.run, session.feed(inputs))], seconds)
-        return ours, theirs
+def time_model(
+    model: Model,
+    source: Source | None,
+    sizes: Sequence[int],
+    steps: int,
+    threads: int,
+    seconds: float,
+    progress: Progress,
+) -> Timing:
+    notes = [_ONLY_WEIGHTS] if source and not source.bind else []
 
-    progress("Timing", 0, len(batch) + 1)
-    streams = loaded.stream_obstacle is None
-    single = _random_inputs(loaded, 1, 1 if streams else steps)
-    frames = [
-        rows.reshape(port.features) for port, rows in zip(loaded.inputs, single, strict=True) if streams
-    ]
-    latencies = timed(
-        partial(loaded.stream().step, as_argument(frames)) if streams else whole_call(single), single
-    )
+    def timed(call: Call, inputs: Inputs) -> tuple[Latency, Latency | None]:
+        if source and source.bind:
+            with _limited_to(threads), redirect_stdout(None):  # a print in forward() is no result
+                try:
+                    theirs = source.bind(Samples(tuple(inputs)), threads)
+                except EdgeGruError as error:
+                    size, length, _ = inputs[0].shape
+                    cause = str(error.__cause__ or error).partition("\n")[0]
+                    notes.append(
+                        "FP32 has no figure where the source cannot run in one call, as on a batch of "
+                        f"{size} with {count(length, 'step')}: {cause}"
+                    )
+                else:
+                    int8, fp32 = _latencies([call, theirs], seconds)
+                    return int8, fp32
+        return _latencies([call], seconds)[0], None
+
+    progress("Timing", 0, len(sizes) + 1)
+    streams = model.stream_obstacle is None
+    single = _random_inputs(model, 1, 1 if streams else steps)
+    latencies = timed(_step_call(model, single) if streams else _whole_call(model, single, threads), single)
     rows: list[Throughput] = []
-    for size in batch:
-        progress("Timing", len(rows) + 1, len(batch) + 1)
-        inputs = _random_inputs(loaded, size, steps)
-        ours, theirs = timed(whole_call(inputs), inputs)
+    for size in sizes:
+        progress("Timing", len(rows) + 1, len(sizes) + 1)
+        inputs = _random_inputs(model, size, steps)
+        ours, theirs = timed(_whole_call(model, inputs, threads), inputs)
         work = size * steps * 1e6
         rows.append(Throughput(size, work / ours.p50_us, work / theirs.p50_us if theirs else None))
     progress("Timing", 1, 1)
     return Timing(
-        loaded.backend,
+        model.backend,
         f"{platform.system()} {platform.machine()}",
         threads,
         steps,
         "step" if streams else "sequence",
         *latencies,
         tuple(rows),
-        session.name if session else None,
-        notes,
+        source.kind if source and source.bind else None,
+        tuple(notes[:1]),
     )
 
 
-def _float_session(
-    model: Model, reference: ReferenceLike, threads: int
-) -> tuple[FloatSession | None, tuple[str, ...]]:
-    graph = read_reference(model, reference).graph
-    with export_extra("Timing the reference model"):
-        from edge_gru.api.float_session import FloatSession, NoFairBaselineError
-
-        try:
-            return FloatSession(graph, threads), ()
-        except NoFairBaselineError as reason:
-            return None, (str(reason),)
+def _step_call(model: Model, inputs: Inputs) -> Call:
+    frames = [rows.reshape(port.features) for port, rows in zip(model.inputs, inputs, strict=True)]
+    return partial(model.stream().step, as_argument(frames))
 
 
-def _random_inputs(model: Model, batch: int, steps: int) -> list[NDArray[Any]]:
+def _whole_call(model: Model, inputs: Inputs, threads: int) -> Call:
+    if model.record.get("layout_unstated"):  # `run` would refuse a batch
+        return partial(model.run_rows, inputs, threads=threads)
+    shaped = [
+        np.ascontiguousarray(port.from_rows(rows)) for port, rows in zip(model.inputs, inputs, strict=True)
+    ]
+    return partial(model.run, as_argument(shaped), threads=threads)
+
+
+@contextmanager
+def _limited_to(threads: int) -> Iterator[None]:
+    """PyTorch takes every core unless it is told otherwise, and for the whole process."""
+    with ExitStack() as restore:
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+            restore.enter_context(torch.no_grad())
+        yield
+
+
+def _random_inputs(model: Model, batch: int, steps: int) -> Inputs:
     generator = np.random.default_rng(0)
     shapes = [
         (
@@ -153,7 +181,7 @@ def _random_inputs(model: Model, batch: int, steps: int) -> list[NDArray[Any]]:
         raise out_of_memory(error) from None
 
 
-def _latencies(calls: Sequence[Callable[[], object]], seconds: float) -> list[Latency]:
+def _latencies(calls: Sequence[Call], seconds: float) -> list[Latency]:
     """The calls take turns, so that a busy spell of the machine falls on all alike."""
     clock = time.perf_counter_ns
     times = [array("q") for _ in calls]

@@ -15,7 +15,7 @@ from edge_gru_kernels.model import load
 @click.command(
     epilog=console.examples(
         "edge-gru bench model.egru",
-        "edge-gru bench model.egru --reference model.pth --batch 1,64 --threads 2",
+        "edge-gru bench model.egru --reference model.onnx --batch 1,64 --threads 2",
     )
 )
 @options.model_file
@@ -45,7 +45,7 @@ def bench(
 ) -> None:
     """Measure latency and throughput on this machine.
 
-    With --reference, the same layers are also timed in FP32 on ONNX Runtime.
+    With --reference, your own ONNX file, or your module (give --model), is timed beside it.
     """
     loaded, source = load(path, backend), options.reference_from(reference, model, model_args)
     console.say_assumption(loaded, err=as_json)

@@ -85,7 +85,7 @@ def memory(found: Footprint, width: float) -> Markup:
 
 
 def speed(found: Timing, width: float) -> Markup:
-    fp32 = [row.fp32_steps_per_second for row in found.rows if row.fp32_steps_per_second]
+    fp32 = [row.fp32_steps_per_second or 0 for row in found.rows]
     int8 = [row.steps_per_second for row in found.rows]
     figure, axes, _ = _by_batch([row.batch for row in found.rows], int8, fp32, width)
     axes.set_ylabel("Steps a second")
@@ -99,8 +99,8 @@ def _by_batch(
     """Also gives the places of the INT8 bars."""
     figure = Figure((width, 2.3), layout="constrained")
     axes = figure.subplots()
-    at, shift = np.arange(len(batches)), 0.53 * _BAR if fp32 else 0
-    if fp32:
+    at, shift = np.arange(len(batches)), 0.53 * _BAR if any(fp32) else 0
+    if any(fp32):
         axes.bar(at - shift, fp32, _BAR, color=_FP32, label="FP32")
     axes.bar(at + shift, int8, _BAR, color=_INT8, label="INT8")
     axes.set_xticks(at, map(str, batches))

@@ -5,13 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import jinja2
+
 from edge_gru import __version__
 from edge_gru.accuracy.comparison import compare
 from edge_gru.accuracy.gates import Gates
 from edge_gru.accuracy.results import Comparison
 from edge_gru.api import footprint, timing
 from edge_gru.api.extras import export_extra
-from edge_gru.api.models import ModelLike, as_model, output_names
+from edge_gru.api.models import BATCHES, ModelLike, as_model, output_names, usual_length
 from edge_gru.api.paths import WEB_PAGE, PathLike, check_output
 from edge_gru.api.reference import ReferenceLike, as_reference, read_reference
 from edge_gru.data.samples import Data
@@ -45,8 +47,6 @@ def report(
     given = None if reference is None else as_reference(reference)
     check_output(output, [model, data, given and given.source], WEB_PAGE)
     with export_extra("The report"):
-        import jinja2
-
         from edge_gru.reports import charts
 
     loaded = as_model(model)
@@ -55,7 +55,7 @@ def report(
     gates = Gates(min_snr, max_drop, metric)
     found = compare(loaded, data, source, Selection(**selection), gates, progress=progress)
     memory = footprint.memory(loaded)
-    speed = timing.bench(loaded, given, seconds=_SECONDS, progress=progress)
+    speed = timing.time_model(loaded, source, BATCHES, usual_length(loaded), 1, _SECONDS, progress)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("edge_gru.reports"),
         autoescape=True,

@@ -5,7 +5,7 @@ from edge_gru.reports.formatting import count, duration, significant
 
 
 def caption(found: Timing) -> str:
-    fp32 = f"; FP32 on {found.fp32_runtime}" if found.fp32_runtime else ""
+    fp32 = f"; FP32 is your own {found.fp32_runtime}" if found.fp32_runtime else ""
     setting = f"{found.machine}, {found.backend} backend, {count(found.threads, 'thread')}"
     return f"Timed from Python on {setting}{fp32}"
 
@@ -19,9 +19,10 @@ def latency_table(found: Timing) -> list[list[str]]:
 
 
 def throughput_table(found: Timing) -> list[list[str]]:
-    table = [["Batch", "Steps/s", "Per step", *(["FP32 steps/s", "Speed-up"] if found.fp32_runtime else [])]]
+    has_fp32 = any(row.fp32_steps_per_second for row in found.rows)
+    table = [["Batch", "Steps/s", "Per step", *["FP32 steps/s", "Speed-up"] * has_fp32]]
     for row in found.rows:
         ours, theirs = row.steps_per_second, row.fp32_steps_per_second
-        beside = [significant(theirs), f"{ours / theirs:.1f}x"] if theirs else []
+        beside = [significant(theirs), f"{ours / theirs:.1f}x"] if theirs else ["-", "-"] * has_fp32
         table.append([f"{row.batch:,}", significant(ours), duration(1e6 / ours), *beside])
     return table

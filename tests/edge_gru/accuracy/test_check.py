@@ -172,6 +172,11 @@ def test_another_network_does_not_pass_as_the_source():
     assert found.failures == (f"The reference matches `expected` to {found.reference_snr_db:.1f} dB only.",)
 
 
+def test_bare_weights_cannot_stand_for_a_module():
+    with pytest.raises(edge_gru.EdgeGruError, match="exported from another source"):
+        edge_gru.check(edge_gru.export(Net()), "x.npy", "classifier.pth")
+
+
 def test_a_source_in_the_other_layout_is_refused():
     layer = torch.nn.GRU(4, 8)
     twin = torch.nn.GRU(4, 8, batch_first=True)

@@ -124,5 +124,6 @@ def test_the_names_in_the_scaling_find_the_columns_and_scaled_data_is_refused():
 def test_check_says_when_its_data_was_scaled_already():
     model = edge_gru.export("classifier.pth", layers="gru,last,fc", normalize=([100, 0, 0, 0], 2))
     x = np.load("x.npy")
-    assert "scaled already" in edge_gru.check(model, x, "classifier.pth").notes[0]
+    with pytest.raises(edge_gru.EdgeGruError, match="scaled already"):
+        edge_gru.check(model, x, "classifier.pth")
     assert "scaled" not in str(edge_gru.check(model, 2 * x + [100, 0, 0, 0], "classifier.pth").notes)

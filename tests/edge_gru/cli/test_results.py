@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import edge_gru
-from front_door import AWKWARD_NAMES, cli, cli_json, refused
+from front_door import AWKWARD_NAMES, Net, cli, cli_json, refused
 from toolchains import require
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -100,8 +101,12 @@ def test_memory_for_a_target_counts_ram_apart_from_flash():
     assert f"{needs['ram']:,} bytes" in cli(*memory, "--budget", "64", status=1).stdout
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_bench_times_both_models():
-    bench = "bench", "words.egru", "--reference", "words.pth", "--batch", "1,3", "--seconds", 0
+    torch.onnx.export(
+        Net(), (torch.zeros(2, 9, 4),), "m.onnx", dynamo=False, input_names=["x"], dynamic_axes={"x": [0, 1]}
+    )
+    bench = "bench", "classifier.egru", "--reference", "m.onnx", "--batch", "1,3", "--seconds", 0
     found = cli_json(*bench)
     assert 0 < found["latency"]["p50_us"] <= found["latency"]["p99_us"]
     assert [row["batch"] for row in found["rows"]] == [1, 3]
