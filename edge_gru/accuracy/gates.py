@@ -43,10 +43,11 @@ class Gates:
         )
 
     def _snr_failures(self, found: Comparison, record: Record) -> Iterator[str]:
+        by_feature = True
         if self.min_snr is not None:
             least, standard = self.min_snr, f"under the {self.min_snr:g} dB asked for"
         elif (clamp := record.get("gate_clamp")) and clamp["snr_db"] < found.floor_db:
-            least = clamp["snr_db"] - _FAR_UNDER_DB
+            least, by_feature = clamp["snr_db"] - _FAR_UNDER_DB, False  # that cost is of whole outputs
             standard = f"far under the {clamp['snr_db']:.1f} dB that its gate clamp left at export"
         else:
             least = found.floor_db - _FAR_UNDER_DB
@@ -54,3 +55,5 @@ class Gates:
         for output in found.outputs:
             if not output.snr_db >= least:
                 yield f"Output '{output.name}' has {output.snr_db:.1f} dB SNR, {standard}."
+            elif by_feature and not (snr := output.judged_snr_db) >= least:
+                yield f"Feature {output.worst_feature} of '{output.name}' has {snr:.1f} dB SNR, {standard}."

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_gru_export.measure.ground_truth import HALF_PRECISION_DB
 from edge_gru_export.measure.metrics import Metric
+from edge_gru_kernels.record import Against
 
-# The user's own module or ONNX file, the data's `expected`, or only our reading of a file's weights.
-Against = Literal["source", "expected", "reading"]
-
-_SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better, even in half precision
+_SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,12 @@ class OutputError:
     snr_db: float
     max_error: float
     worst_sequence: int  # where the largest error is
+    worst_feature: int | None = None  # of a head, each of whose features is judged against its own spread
+    feature_snr_db: float | None = None
+
+    @property
+    def judged_snr_db(self) -> float:
+        return self.snr_db if self.feature_snr_db is None else min(self.snr_db, self.feature_snr_db)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class Comparison:
     steps: int
     forward_assumed: bool
     reference_snr_db: float | None  # the reference against the data's `expected`, where there are both
+    expected_is_half_precision: bool
     outputs: tuple[OutputError, ...]
     not_compared: tuple[str, ...]  # the outputs for which the data has no `expected`
     layers: tuple[LayerError, ...]  # these need a reference
@@ -106,7 +112,13 @@ class Comparison:
 
     @property
     def reference_contradicts_data(self) -> bool:
-        return self.reference_snr_db is not None and self.reference_snr_db < _SAME_MODEL_DB
+        least = HALF_PRECISION_DB if self.expected_is_half_precision else _SAME_MODEL_DB
+        return self.reference_snr_db is not None and self.reference_snr_db < least
+
+    @property
+    def judged_snr_db(self) -> float:
+        """What a floor applies to: the worst output, or the worst feature of a head."""
+        return min(self.snr_db, *(output.judged_snr_db for output in self.outputs))
 
     @property
     def forward_is_in_doubt(self) -> bool:

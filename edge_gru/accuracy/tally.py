@@ -26,10 +26,12 @@ def time_blocks(rows: NDArray[Any]) -> Iterator[slice]:
 
 
 class Tally:
-    def __init__(self, name: str, bounds: Sequence[float] | None = None, by_feature: bool = False) -> None:
+    def __init__(
+        self, name: str, bounds: Sequence[float] | None = None, features: FeatureMeter | None = None
+    ) -> None:
         self.name = name
         self.meter = SnrMeter(bounds)
-        self.features = FeatureMeter() if by_feature else None
+        self.features = features
         self.excerpt = Excerpt(None, 0, 0, np.empty(0), np.empty(0))
         self._sequences = self._worst_sequence = self._longest = 0
         self._bin_steps = 1
@@ -62,7 +64,8 @@ class Tally:
         self._sequences += len(fp32)
 
     def error(self) -> OutputError:
-        return OutputError(self.name, self.meter.db, self.meter.max_error, self._worst_sequence)
+        feature = (self.features and self.features.worst) or (None, None)
+        return OutputError(self.name, self.meter.db, self.meter.max_error, self._worst_sequence, *feature)
 
     def along_time(self) -> TimeError | None:
         """Each span's noise against the whole output's spread, so that a quiet span does not look bad."""

@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 
 from edge_gru.accuracy.baseline import Baseline, float_outputs
 from edge_gru.accuracy.paired import PairedMetric
-from edge_gru.accuracy.results import Against, ClampCost, Comparison, LayerError
+from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
 from edge_gru.accuracy.tally import Tally, time_blocks
 from edge_gru.api.models import floor_of, real_output_steps
 from edge_gru.data.samples import numbered
 from edge_gru_export.measure import metrics
+from edge_gru_export.measure.ground_truth import is_half_precision
 from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.snr import FeatureMeter
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
+from edge_gru_kernels.record import Against, Record
 
 
 class Totals:
@@ -25,12 +28,13 @@ class Totals:
     ) -> None:
         self.model, self.samples, self.reference, self.metric = model, samples, reference, metric
         self.record = model.record
-        self.against = _best_witness(model, samples, reference)
+        self.is_coarse = any(map(is_half_precision, samples.expected))
+        self.against = self._best_witness()
         self.bounds = [output["bounds"] for output in self.record.get("outputs", [])]
         self.bounds = self.bounds or [None] * len(model.outputs)
         compared = model.outputs if reference else model.outputs[: len(samples.expected)]
         self.tallies = [
-            Tally(port.name, self.bounds[at], at in self.record.get("linear_heads", ()))
+            Tally(port.name, self.bounds[at], _feature_meter(self.record, at))
             for at, port in enumerate(compared)
         ]
         # Clamped FP32 against FP32, INT8 against clamped FP32, and the reference against `expected`.
@@ -41,6 +45,16 @@ class Totals:
         self.form: metrics.Form | None = None
         self.paired: list[PairedMetric] = []
         self.agreed = self.predictions = 0
+
+    def _best_witness(self) -> Against:
+        """Our own reading of the weights comes last, as the export shares any mistake in it."""
+        if self.reference is None:
+            return "expected"
+        if self.reference.source.run:
+            return "source"
+        if len(self.samples.expected) < len(self.model.outputs):
+            return "reading"
+        return "checked_reading" if self.is_coarse else "expected"
 
     def add(self, part: Samples, int8: list[NDArray[np.float32]]) -> None:
         given = self.reference.outputs(part) if self.reference else ()
@@ -106,7 +120,8 @@ class Totals:
                 f"These figures include the gate clamp's cost ({clamp['snr_db']:.1f} dB at export). "
                 "Give --reference to see it apart."
             )
-        notes += filter(None, (each.features.note(each.name) for each in self.tallies if each.features))
+        if self.against == "expected" and self.is_coarse:
+            notes.append("`expected` is in half precision, so these figures include its own rounding.")
         if self.model.outputs[0].is_sequence and self.task and not self.task.each_step:
             notes.append("There is one label for each sequence, so the metric is of its last step.")
         return Comparison(
@@ -121,6 +136,7 @@ class Totals:
             reference_snr_db=min(
                 (each.meter.db for each in self.agreement if each.meter.count), default=None
             ),
+            expected_is_half_precision=self.is_coarse,
             outputs=outputs,
             not_compared=tuple(port.name for port in self.model.outputs[len(outputs) :]),
             layers=tuple(LayerError(tally.name, tally.meter.db) for tally in layers),
@@ -140,11 +156,12 @@ class Totals:
         return self.model.outputs[0].width > 1 or self.bounds[0] == [0, 1] or bool(self.model.classes)
 
 
-def _best_witness(model: Model, samples: Samples, reference: Baseline | None) -> Against:
-    """Our own reading of the weights comes last, as the export shares any mistake in it."""
-    if reference and reference.source.run:
-        return "source"
-    return "reading" if reference and len(samples.expected) < len(model.outputs) else "expected"
+def _feature_meter(record: Record, output: int) -> FeatureMeter | None:
+    """Judges a head's features as its export did. Version 0.1 kept no settings for that."""
+    if output not in record.get("linear_heads", ()):
+        return None
+    kept = record["outputs"][output].get("features")
+    return FeatureMeter(kept["shared_unit"], kept["idle"]) if kept else FeatureMeter(shared_unit=True)
 
 
 def _require_comparable(owner: str, fp32: NDArray[Any], int8: NDArray[Any], real: NDArray[np.bool_]) -> None:

@@ -59,6 +59,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             only=recorded["only"],
             model=reference.model,
             model_args=parse_model_args(reference.model_args or recorded["model_args"]),
+            inputs=len(exported.inputs),
             example=reference.example,
         )
         try:

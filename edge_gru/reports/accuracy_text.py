@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from edge_gru.accuracy.results import Comparison, MetricChange, TimeError
+from edge_gru.accuracy.results import Comparison, MetricChange, OutputError, TimeError
 from edge_gru.reports import formatting
 from edge_gru.reports.formatting import Fields, significant
-from edge_gru.reports.model_text import AGAINST
+from edge_gru.reports.model_text import AGAINST, worst_feature
 
 METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 
@@ -25,11 +25,7 @@ def basis(found: Comparison) -> str:
 
 def findings(found: Comparison) -> Fields:
     lines = [
-        (
-            "Error" if len(found.outputs) == 1 else f"Error of {output.name}",
-            f"{formatting.snr(output.snr_db)}; "
-            f"largest {significant(output.max_error)}, in sequence {output.worst_sequence}",
-        )
+        ("Error" if len(found.outputs) == 1 else f"Error of {output.name}", output_error(output))
         for output in found.outputs
     ]
     if found.top1_agreement is not None:
@@ -48,6 +44,14 @@ def findings(found: Comparison) -> Fields:
     if found.not_compared:
         lines.append(("Not compared", ", ".join(found.not_compared)))
     return lines + [("Note", note) for note in found.notes]
+
+
+def output_error(output: OutputError) -> str:
+    largest = f"largest {significant(output.max_error)}, in sequence {output.worst_sequence}"
+    lines = [f"{formatting.snr(output.snr_db)}; {largest}"]
+    if output.worst_feature is not None and output.feature_snr_db is not None:
+        lines.append(worst_feature(output.name, output.worst_feature, output.feature_snr_db))
+    return "\n".join(lines)
 
 
 def before_and_after(change: MetricChange) -> str:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from edge_gru.reports.formatting import Fields, count, fields, size, snr
 from edge_gru_export.undecided import Choice, as_flags
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
-from edge_gru_kernels.record import Record, TensorRecord, Treatment
+from edge_gru_kernels.record import Against, RangeRecord, Record, TensorRecord, Treatment
 
 ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
 CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
-AGAINST = {
+AGAINST: dict[Against, str] = {
     "source": "the FP32 source",
     "expected": "the data's `expected`",
+    "checked_reading": "edge-gru's reading of the weights, itself checked against the source or `expected`",
     "reading": "edge-gru's own reading of the weights",
 }
 TREATMENTS: dict[Treatment, str] = {
@@ -59,17 +60,13 @@ def overview(model: Model) -> Fields:
     if "forward" not in record:
         return [*lines, ("Size", size(len(model.data)))]
     if not record["forward_assumed"]:
-        evidence = record["forward_evidence"]
-        confirmed = f"\n(borne out by `{evidence}` in the data)" if evidence else ""
+        confirmed = "\n(matches `expected` in the data)" * (record["forward_evidence"] == "expected")
         lines.insert(0, ("Forward", record["forward"] + confirmed))
     share = len(model.data) / max(record["fp32_bytes"], 1)
     lines.append(("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))} INT8 ({share:.0%})"))
     if share > 1 and not record["size_note"]:
         lines.append(("", "(in so small a model, its tables, names and record outweigh the weights)"))
-    lines.append(("Error", f"{snr(record['snr_db'])} on {measured_on(record)}"))
-    if clamp := record["gate_clamp"]:
-        cost = f"which alone takes FP32 to {snr(clamp['snr_db'])}; the error above is against clamped FP32"
-        lines.append(("Gate clamp", f"[{clamp['low']:g}, {clamp['high']:g}], {cost}"))
+    lines += _accuracy(record)
     stored = [
         *(["input scaling"] if record["normalize"] else []),
         *([count(len(model.vocab), "token")] if model.vocab else []),
@@ -84,7 +81,42 @@ def overview(model: Model) -> Fields:
     return lines + [("Note", note) for note in [record["size_note"], *record["notes"]] if note]
 
 
-def measured_on(record: Record) -> str:
+def _accuracy(record: Record) -> Iterator[tuple[str, str]]:
+    """The export's figure, with all that limits what it says."""
+    figures = [f"{snr(record['snr_db'])} on {_measured_on(record)}"]
+    for output in record["outputs"]:
+        if features := output.get("features"):
+            figures.append(worst_feature(output["name"], features["worst"], features["snr_db"]))
+        if output.get("by_scores"):
+            figures.append(f"no probe moved '{output['name']}', so the scores behind it were measured too")
+    yield "Error", "\n".join(figures)
+    against = record.get("measured_against", "reading")
+    caveat = " alone, as the source could not be run.\nTo test that reading, give --data with `expected`."
+    yield "Against", AGAINST[against] + caveat * (record.get("measured_against") == "reading")
+    if ranges := record.get("assumed_inputs"):
+        scaled = " (after scaling)" * bool(record["normalize"])
+        assumed = "; ".join(_range(each, ranges) for each in ranges)
+        yield "Assumes", f"{assumed}{scaled}.\nFor inputs of another size, export with --data."
+    if run := record.get("long_run"):
+        held = f"The floor holds up to {count(record['longest_measured'], 'step')} only"
+        yield "Long runs", f"{held}. At {run['steps']:,}, the error has grown to {snr(run['snr_db'])}."
+    if clamp := record["gate_clamp"]:
+        cost = f"which alone takes FP32 to {snr(clamp['snr_db'])}; the error above is against clamped FP32"
+        yield "Gate clamp", f"[{clamp['low']:g}, {clamp['high']:g}], {cost}"
+
+
+def worst_feature(output: str, feature: int, decibels: float) -> str:
+    return f"the worst feature, {output}[{feature}], has {decibels:.1f} dB against its own spread"
+
+
+def _range(assumed: RangeRecord, ranges: list[RangeRecord]) -> str:
+    first, last = assumed["features"]
+    is_whole = sum(each["name"] == assumed["name"] for each in ranges) == 1
+    part = "" if is_whole else f"[{first}]" if first == last else f"[{first}..{last}]"
+    return f"{assumed['name']}{part} from {assumed['low']:,.12g} to {assumed['high']:,.12g}"
+
+
+def _measured_on(record: Record) -> str:
     measured = record["measured_on"]
     amount = f"{count(measured['sequences'], 'sequence')}, {count(measured['steps'], 'step')}"
     if measured["kind"] == "probes":

@@ -33,8 +33,10 @@ def verdict(found: Comparison) -> Verdict:
     if found.failures:
         return Verdict("bad", _failure_headline(found), " ".join([*found.failures, advice(found), *caveat]))
     floor = found.floor_db if found.min_snr is None else found.min_snr
-    place = "above" if found.snr_db >= floor else "under"
-    match = f"The outputs agree to {formatting.snr(found.snr_db)}, {place} the floor of {floor:g} dB."
+    feature = f", and their worst feature to {found.judged_snr_db:.1f} dB" * (
+        found.judged_snr_db < found.snr_db
+    )
+    match = f"The outputs agree to {formatting.snr(found.snr_db)}{feature}. The floor is {floor:g} dB."
     if doubt := _doubt(found, floor):
         headline, reason = doubt
         return Verdict("doubtful", headline, " ".join([match, reason, *caveat]))
@@ -87,7 +89,7 @@ def _failure_headline(found: Comparison) -> str:
 
 def _doubt(found: Comparison, floor: float) -> tuple[str, str] | None:
     """A headline and its reason."""
-    if found.snr_db < floor - _SAMPLING_DB:
+    if found.judged_snr_db < floor - _SAMPLING_DB:
         headline = (
             "The gate clamp changes the model" if _clamp_is_at_fault(found) else "INT8 strays from FP32"
         )

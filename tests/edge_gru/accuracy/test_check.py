@@ -78,6 +78,37 @@ def test_a_large_output_cannot_hide_a_broken_small_one():
     assert (len(partial.not_compared), verdict(partial).level) == (1, "doubtful")
 
 
+def test_a_large_feature_cannot_hide_a_broken_small_one():
+    net, x = Net(), np.load("x.npy")
+    net.fc.weight.data[0] *= 1e4
+    model, expected = edge_gru.export(net, data=x), fp32(net, x)
+    assert assert_accuracy(model, x, net, min_snr=38).outputs[0].feature_snr_db > 38
+    expected[:, 2] *= -1
+    found = edge_gru.check(model, {"x": x, "expected": expected})
+    assert found.snr_db > 40
+    assert found.judged_snr_db == pytest.approx(plain_snr(expected[:, 2], model.run(x)[:, 2]), abs=0.01)
+    assert found.failures[0].startswith("Feature 2 of")
+
+
+def test_outputs_that_were_computed_in_half_precision_contradict_nothing():
+    x, net = np.load("x.npy"), Net(last=False)
+    rounded = torch.tensor(fp32(net, x) + 2).bfloat16() - 2
+    found = edge_gru.check("series.egru", {"x": x, "expected": rounded.float()}, "series.pth", min_snr=38)
+    assert 30 < found.reference_snr_db < 40
+    assert (found.against, found.passed) == ("checked_reading", True)
+
+
+def test_start_states_that_are_inputs_reach_the_source():
+    class Seeded(Net):
+        def forward(self, x, state):
+            return self.gru(x, state[None])[0]
+
+    net, x, h = Seeded(), torch.as_tensor(np.load("x.npy")), torch.randn(60, 16).tanh()
+    model = edge_gru.export(net, example=(x, h), data={"x": x, "x_1": h})
+    found = edge_gru.check(model, {"x": x, "x_1": h}, edge_gru.Reference(net, example=(x, h)))
+    assert found.snr_db == pytest.approx(plain_snr(net(x, h).detach().numpy(), model.run((x, h))), abs=0.01)
+
+
 def test_a_clear_drop_fails_and_one_flipped_prediction_does_not():
     data = arrays("classifier")
     data["expected"] = edge_gru.load("classifier.egru").run(data["x"])
@@ -125,7 +156,7 @@ def test_a_model_that_its_data_contradicts_fails(gate, reference):
 def test_without_a_threshold_the_floor_of_the_export_is_the_standard(noise_db, level):
     x = np.load("x.npy")
     y = edge_gru.load("series.egru").run(x)
-    expected = y + y.std() * 10 ** (-noise_db / 20) * np.random.default_rng(0).standard_normal(y.shape)
+    expected = y + y.std((0, 1)) * 10 ** (-noise_db / 20) * np.random.default_rng(0).standard_normal(y.shape)
     found = edge_gru.check("series.egru", {"x": x, "expected": expected})
     assert (verdict(found).level, found.passed) == (level, level != "bad")
 

@@ -1,5 +1,7 @@
 """What `bench` times beside the INT8 model. No test reads a time."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -19,7 +21,7 @@ def test_the_users_own_module_is_timed_on_as_many_threads(capsys, request):
             print("called")
             return super().forward(x)
 
-    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
     found = edge_gru.bench("classifier.egru", Watched(), batch=6, length=17, seconds=0)
     assert seen[-1] == ((6, 17, 4), 1, False)
