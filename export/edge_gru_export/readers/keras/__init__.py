@@ -19,7 +19,7 @@ from edge_gru_export.readers.keras.follow import Follower, check_tensors, ends
 from edge_gru_export.readers.keras.weights_alone import read_weights_alone
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
-from edge_gru_export.tracing import trials
+from edge_gru_export.tracing import search
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -29,7 +29,7 @@ Shapes = dict[str, list[int]]  # without the batch axis, and with 0 for a length
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Timing:
     sequences: tuple[str, ...]  # the inputs whose first axis is time
     one_clock: bool
     fixed_length: bool
@@ -54,10 +54,10 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
         model = _only(path, model, options.only)
     check_tensors(model)
     shapes = _input_shapes(model)
-    graph = trials.first_that_holds(path, _plans(shapes), partial(_follow, path, model, shapes))
-    trials.check_layout(path, graph, options.layout)
+    graph = search.first_that_holds(path, _timings(shapes), partial(_follow, path, model, shapes))
+    search.check_layout(path, graph, options.layout)
     shown = [layer for layer in model.children if layer.kind not in ("InputLayer", *INERT)]
-    notes = trials.state_notes(list(shapes), graph)
+    notes = search.state_notes(list(shapes), graph)
     if any(layer.config.get("stateful") for layer in model.walk()):
         notes.append(
             "The model is stateful. stream() carries its state from call to call; run() starts anew."
@@ -107,37 +107,37 @@ def _input_shapes(model: Layer) -> Shapes:
     return shapes
 
 
-def _plans(shapes: Shapes) -> Iterator[_Plan]:
+def _timings(shapes: Shapes) -> Iterator[_Timing]:
     """An input of shape (batch, n) is one vector, or n steps of one number or id each."""
     choices = [(False, True) if len(shape) == 1 and shape[0] else (True,) for shape in shapes.values()]
     for fixed_length in (False, True):
         for choice in itertools.product(*choices):
             sequences = tuple(itertools.compress(shapes, choice))
             for one_clock in (False, True)[: 1 + (len(sequences) > 1)]:
-                yield _Plan(sequences, one_clock, fixed_length)
+                yield _Timing(sequences, one_clock, fixed_length)
 
 
-def _follow(path: Path, model: Layer, shapes: Shapes, plan: _Plan, trial: trials.Trial) -> Graph:
+def _follow(path: Path, model: Layer, shapes: Shapes, timing: _Timing, attempt: search.Attempt) -> Graph:
     inputs, steps = [], dict[Clock, int]()
     is_compared = any(layer.kind in ("Masking", "Any") for layer in model.walk())
     for name, shape in shapes.items():
         clock: Clock = PER_SEQUENCE
         axes: tuple[str | int, ...] = (BATCH, *shape)
-        if name in plan.sequences:
-            required = shape[0] if plan.fixed_length else 0
-            clock = InputClock("time" if plan.one_clock or not steps else name, required)
+        if name in timing.sequences:
+            required = shape[0] if timing.fixed_length else 0
+            clock = InputClock("time" if timing.one_clock or not steps else name, required)
             axes, steps[clock] = (BATCH, TIME, *shape[1:]), required or _STEPS
         width = Terminal(name, Input((), 1), axes).port.width
         limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
-        tokens = trial.tokens.get(name, 0) if width == 1 else 0
+        tokens = attempt.tokens.get(name, 0) if width == 1 else 0
         inputs.append(Terminal(name, Input((), width, clock, tokens, exact=is_compared, name=name), axes))
     run = s.Run(_BATCH, steps)
     tensors = [run.tensor(terminal.node, terminal.axes) for terminal in inputs]
-    results = flatten(Follower(trial).apply(model, [tensors if len(tensors) > 1 else tensors[0]]))
+    results = flatten(Follower(attempt).apply(model, [tensors if len(tensors) > 1 else tensors[0]]))
     outputs = tuple(
         result.terminal(name) for result, name in zip(results, _output_names(model), strict=False)
     )
-    return trials.finish(path, trials.own_states(Graph(tuple(inputs), outputs)))
+    return search.finish(path, search.own_states(Graph(tuple(inputs), outputs)))
 
 
 def _output_names(model: Layer) -> Iterator[str]:

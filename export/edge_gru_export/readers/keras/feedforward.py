@@ -172,7 +172,7 @@ LAYERS: dict[str, Callable[[Use], s.Operand]] = {
     **{kind: partial(_merge, getattr(s, kind.lower())) for kind in ARITHMETIC},
     **dict.fromkeys(INERT, lambda use: use.x),
     "Dense": _dense,
-    "Embedding": lambda use: use.trial.embedding(use.x, use.weights[0], use.name),
+    "Embedding": lambda use: use.attempt.embedding(use.x, use.weights[0], use.name),
     "Masking": _masking,
     "TimeDistributed": _time_distributed,
     "BatchNormalization": _batch_norm,

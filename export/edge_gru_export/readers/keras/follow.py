@@ -13,7 +13,7 @@ from edge_gru_export.readers.keras.config import GET_AROUND, MODELS, Layer, Refe
 from edge_gru_export.readers.keras.files import SAVE_AGAIN
 from edge_gru_export.readers.keras.settings import Mask, Use
 from edge_gru_export.readers.untrusted_files.tensors import already_integers
-from edge_gru_export.tracing.trials import Trial
+from edge_gru_export.tracing.search import Attempt
 
 LAYERS: dict[str, Callable[[Use], Any]] = {**activations.LAYERS, **feedforward.LAYERS, **recurrent.LAYERS}
 
@@ -25,7 +25,7 @@ def ends(model: Layer, key: str) -> list[Reference]:
 
 @dataclass
 class Follower:
-    trial: Trial
+    attempt: Attempt
     masks: dict[s.Symbolic, tuple[Mask, Layer]] = field(default_factory=dict)  # and who attached each
 
     def apply(self, layer: Layer, args: list[Any], kwargs: dict[str, Any] | None = None) -> Any:
@@ -37,7 +37,7 @@ class Follower:
         found = (self.masks.get(x, (None, layer)) for x in flatten(args) if isinstance(x, s.Symbolic))
         attached = [masks.after_cast(mask, giver, layer) for mask, giver in found] or [None]
         mask = masks.incoming(layer, args, kwargs, attached[0])
-        use = Use(layer, args, kwargs, mask, self.trial, self.apply)
+        use = Use(layer, args, kwargs, mask, self.attempt, self.apply)
         if layer.kind in MODELS:
             use.honoured |= {"layers", "input_layers", "output_layers"}
             given = zip(flatten(args), flatten(kwargs.get("mask")), strict=False)
@@ -51,7 +51,7 @@ class Follower:
                 if mask := masks.outgoing(use, attached):
                     self.masks |= {x: (mask, layer) for x in results if x.ndim > 2}
         use.check_settings()
-        self.trial.progress += 1
+        self.attempt.progress += 1
         return results[0] if len(results) == 1 else results
 
     def _sequential(self, model: Layer, args: list[Any]) -> list[s.Symbolic]:

@@ -10,7 +10,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.keras.config import USE_LENGTHS, Layer
-from edge_gru_export.tracing.trials import Trial
+from edge_gru_export.tracing.search import Attempt
 
 # These act in training only, choose between equal implementations, or repeat what the weights show.
 _HARMLESS = frozenset(
@@ -32,7 +32,7 @@ class Use:
     args: list[Any]
     kwargs: dict[str, Any]
     incoming: Mask
-    trial: Trial
+    attempt: Attempt
     apply: Callable[[Layer, list[Any]], Any]  # calls another layer
     honoured: set[str] = field(default_factory=set)
 
@@ -72,7 +72,7 @@ class Use:
 
     def of(self, layer: Layer) -> Use:
         """The same call, as it reaches a layer that this one wraps."""
-        return Use(layer, self.args, {}, self.incoming, self.trial, self.apply)
+        return Use(layer, self.args, {}, self.incoming, self.attempt, self.apply)
 
     def check_settings(self) -> None:
         for key, value in {**self.layer.config, **self.kwargs}.items():

@@ -24,7 +24,7 @@ from edge_gru_export.readers.onnx.program import Program, prepare
 from edge_gru_export.readers.onnx.readings import Reading, readings
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import Layout, ReadOptions, Source
-from edge_gru_export.tracing import trials
+from edge_gru_export.tracing import search
 from edge_gru_export.tracing.checking import SHORT, check
 from edge_gru_export.tracing.original import DoesNotRun
 from edge_gru_export.tracing.padding import falling_lengths
@@ -44,7 +44,7 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
             program = prepare(path, model)
         original = _search(program, options)
     graph = original.graph
-    trials.check_layout(path, graph, options.layout)
+    search.check_layout(path, graph, options.layout)
     if options.only:
         notes.append(
             f"The layer takes {graph.inputs[0].port.describe()} and gives {graph.outputs[0].port.describe()}."
@@ -71,14 +71,16 @@ def _search(program: Program, options: ReadOptions) -> OriginalFile:
             f"Export it with a fixed number of features. {program.way_forward}"
         )
     ways = readings(program, options.layout)
-    return trials.first_that_holds(program.path, ways, partial(_attempt, program, options))
+    return search.first_that_holds(program.path, ways, partial(_attempt, program, options))
 
 
-def _attempt(program: Program, options: ReadOptions, reading: Reading, trial: trials.Trial) -> OriginalFile:
-    trial.doubt = reading.is_guess
+def _attempt(
+    program: Program, options: ReadOptions, reading: Reading, attempt: search.Attempt
+) -> OriginalFile:
+    attempt.doubt = reading.is_guess
     full = next(iter(reading.steps.values()), 1)
     lengths = falling_lengths(full, reading.batch) if reading.lengths else None
-    follower = Follower(program, s.Run(reading.batch, reading.steps, lengths), trial)
+    follower = Follower(program, s.Run(reading.batch, reading.steps, lengths), attempt)
     inputs = {name: _input(reading, name, follower) for name in reading.axes}
     given: dict[str, s.Operand] = {**inputs}
     if reading.lengths and lengths is not None:
@@ -97,7 +99,7 @@ def _attempt(program: Program, options: ReadOptions, reading: Reading, trial: tr
         ) from None
     if len(original.graph.inputs) <= options.inputs:
         return original
-    return replace(original, graph=s.fold_constants(trials.own_states(original.graph)))
+    return replace(original, graph=s.fold_constants(search.own_states(original.graph)))
 
 
 def _input(reading: Reading, name: str, follower: Follower) -> s.Symbolic:
@@ -132,7 +134,8 @@ def _single_step(
     if not states:
         raise s.LengthRequired(f"{program.path} hands back no state")
     time_first = layout == "time-first" if layout else reading.axes[reading.main][:2] == (TIME, BATCH)
-    graph = trials.finish(program.path, streaming.over_time(inputs, outputs, states, time_first))
+    graph = search.with_step_axes(streaming.over_time(inputs, outputs, states), time_first)
+    graph = search.finish(program.path, graph)
     original = replace(original_file(program, reading, graph, outputs, {}), states=states)
     original = check(original, {InputClock(): 2 * SHORT}, any_length=False)
     original.check_chunks()
@@ -146,14 +149,14 @@ def _whole_sequences(
     is_thawed = reading.is_frozen and not reading.is_fixed
     merges_axes = any(MERGED in str(y.axes) for y in outputs.values())
     if merges_axes and reading.stated(BATCH) not in (0, reading.batch):
-        follower.trial.progress = 0
+        follower.attempt.progress = 0
         raise EdgeGruError(f"{program.path} has its batch size written into it.")
     starts = tuple(
         Terminal(name, x.node, axes[name] if BATCH in axes[name] else (BATCH, *axes[name]))
         for name, x in inputs.items()
     )
     ends = tuple(y.terminal(name, _batch_position(y, starts[0].port)) for name, y in outputs.items())
-    graph = trials.finish(program.path, Graph(starts, ends))
+    graph = search.finish(program.path, Graph(starts, ends))
     if is_thawed and _may_hold_the_length(graph, follower.run):
         raise s.LengthRequired(f"{program.path} may have its length written into it")
     thawed = dict(_frozen_shapes(follower)) if is_thawed else {}
@@ -172,7 +175,7 @@ def _notes(original: OriginalFile) -> Iterator[str]:
     if pairs := ", ".join(f"{new} as the next {old}" for old, new in original.states.items()):
         shape = graph.inputs[0].port.describe()
         yield f"The file computes one step. The model runs it over {shape}, with {pairs}."
-    yield from trials.state_notes(list(reading.axes), graph)
+    yield from search.state_notes(list(reading.axes), graph)
     if reading.lengths:
         yield f"Give a padded batch's lengths with lengths=, in place of the input {reading.lengths}."
     if reading.is_fixed:
@@ -198,8 +201,18 @@ def _may_hold_the_length(graph: Graph, run: s.Run) -> bool:
     """With a frozen length, x[:, 7:] may have been x[:, T - 3:], and a factor of 0.1 may have been 1 / T."""
     lengths = {run.steps(node.clock) for node in graph.nodes} - {0, 1}
     factors = [steps**power for steps in lengths for power in (1, 0.5, -0.5, -1)]
+
+    def is_from_length(node: Affine) -> bool:
+        if np.ptp(node.scale) or not node.scale[0]:
+            return False
+        # A mean or a variance over time and features divides by their product, or by one less.
+        count = 1 / abs(node.scale[0])
+        is_count = node.clock == PER_SEQUENCE and 2 < count < 2**24 and np.isclose(count, round(count), 1e-6)
+        is_multiple = is_count and any(round(count) % steps in (0, steps - 1) for steps in lengths)
+        return bool(is_multiple or np.isclose(node.scale[0], factors).any())
+
     return any(
         (isinstance(node, Window) and node.anchor == "start" and (node.before < 0 or node.limit > 0))
-        or (isinstance(node, Affine) and not np.ptp(node.scale) and np.isclose(node.scale[0], factors).any())
+        or (isinstance(node, Affine) and is_from_length(node))
         for node in graph.nodes
     )

@@ -24,7 +24,7 @@ from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.readers.onnx.program import Program, attributes, initializers, is_foldable, needed
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported
 from edge_gru_export.tracing.rolling import picked_step
-from edge_gru_export.tracing.trials import Trial
+from edge_gru_export.tracing.search import Attempt
 from edge_gru_kernels.errors import EdgeGruError
 
 RULES = s.spellings(shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | recurrent.RULES | loops.RULES)
@@ -36,7 +36,7 @@ _ON_INTEGERS = ("Quant", "Dequant", "QLinear", "Integer", "NBits")
 class Follower:
     program: Program
     run: s.Run
-    trial: Trial
+    attempt: Attempt
     values: ChainMap[str, Operand] = field(default_factory=ChainMap)
     _picked: dict[int, str] = field(default_factory=dict)  # the layer that picks each of the first steps
     _lengths: Lengths = field(default_factory=Lengths)
@@ -82,7 +82,7 @@ class Follower:
         if any(node.output[len(results) :]) and node.op_type != "Dropout":
             raise refusal(f"({node.op_type}) gives indices or statistics beside its result")
         self.values.update(zip(node.output, results, strict=False))
-        self.trial.progress += 1
+        self.attempt.progress += 1
         return results
 
     def _results(self, call: OperatorCall, inputs: Sequence[Any]) -> list[Operand]:
@@ -121,7 +121,7 @@ class Follower:
     def _refuse_unrolled_loop(self, steps: int) -> None:
         """Such a file reads only as many steps as it was exported with, whatever length it declares."""
         if all(step in self._picked for step in range(steps)):
-            self.trial.progress += len(self.program.nodes)
+            self.attempt.progress += len(self.program.nodes)
             raise EdgeGruError(
                 f"Layer '{self._picked[1]}' takes a sequence apart step by step: a loop was unrolled when "
                 f"{self.program.path} was written, so the file is wrong at any other length. Export the "

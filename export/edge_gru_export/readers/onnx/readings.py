@@ -13,7 +13,7 @@ import onnx
 from edge_gru_export.graph.clocks import Clock, InputClock
 from edge_gru_export.readers.onnx.program import Declared, Program, attributes, takes_time_first
 from edge_gru_export.source import Layout
-from edge_gru_export.tracing.trials import LONGEST, long_enough, unused_primes
+from edge_gru_export.tracing.search import LONGEST, long_enough, named_axes, unused_primes
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 _STATE_NAME = re.compile(r"^[hc][\d_xn]*(_?(in|prev))?(?![a-z])|hidden|state|cache", re.IGNORECASE)
@@ -115,10 +115,7 @@ def _layouts(dims: Sequence[int]) -> Iterator[Axes]:
     """Each choice of a batch axis and a time axis, or of none, that leaves only features of a stated size."""
     places = [None, *range(min(len(dims), 5))]
     for batch, time in (*itertools.permutations(places, 2), (None, None)):
-        axes = tuple(
-            BATCH if place == batch else TIME if place == time else size for place, size in enumerate(dims)
-        )
-        if 0 not in axes:
+        if 0 not in (axes := named_axes(dims, batch, time)):
             yield axes
 
 

@@ -61,18 +61,12 @@ def over_time(
     inputs: Mapping[str, Symbolic],
     outputs: Mapping[str, Symbolic],
     states: Mapping[str, str],
-    time_first: bool,
 ) -> Graph:
-    """The model takes and gives whole sequences, whatever axes of size 1 the step has.
-
-    Its last inputs are the start states.
-    """
-    clock, leading = InputClock(), (TIME, BATCH) if time_first else (BATCH, TIME)
+    """Its last inputs are the start states."""
+    clock = InputClock()
 
     def terminal(name: str, node: Node, step: Symbolic) -> Terminal:
-        features = [size for size in step.columns.shape if size > 1]
-        is_ids = isinstance(node, Input) and node.tokens
-        return Terminal(name, node, (*leading, *(features or [1] * (not is_ids))))
+        return Terminal(name, node, (BATCH, TIME, *step.columns.shape))
 
     data = {name: x for name, x in inputs.items() if name not in states}
     sequences: dict[Node, Node] = {

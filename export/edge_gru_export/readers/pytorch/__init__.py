@@ -8,17 +8,19 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from edge_gru_export.graph.nodes import Graph, Terminal
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.readers.pytorch.copies import OnCpu, contained, copy_module
+from edge_gru_export.readers.pytorch.example import read_example
 from edge_gru_export.readers.pytorch.following import Followed
 from edge_gru_export.readers.pytorch.guesses import Guesser
+from edge_gru_export.readers.pytorch.hints import Hints
 from edge_gru_export.readers.pytorch.search import find_convention
 from edge_gru_export.readers.untrusted_files.damage import diverged
-from edge_gru_export.source import Layout, ReadOptions, Source
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_export.tracing.search import check_layout, with_step_axes
 from edge_gru_export.tracing.summary import describe_graph
-from edge_gru_export.tracing.trials import check_layout
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.ports import BATCH
 
 
 def read_module(module: nn.Module, options: ReadOptions) -> Source:
@@ -26,13 +28,16 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     part = _chosen(module, options.only)
     example = None if options.only else options.example
     with contained():
-        guesser = Guesser(_private_copy(part), example, options.layout)
+        private = _private_copy(part)
+        guesser = Guesser(Hints(private), read_example(private, example), options.layout)
         with OnCpu():
             followed = find_convention(guesser)
             if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
                 followed = find_convention(replace(guesser, keeps_states=True))
     original = followed.original
-    graph = _over_time(original.graph, options.layout) if original.convention.feedback else original.graph
+    graph = original.graph
+    if original.convention.feedback:
+        graph = with_step_axes(graph, options.layout == "time-first")
     check_layout(original.name, graph, options.layout)
     return Source(
         graph,
@@ -93,22 +98,6 @@ def _private_copy(module: nn.Module) -> nn.Module:
     private.eval()
     private.requires_grad_(False)
     return private
-
-
-def _over_time(graph: Graph, layout: Layout | None) -> Graph:
-    """A step's model takes and gives (batch, time, features), whatever shapes the step itself has."""
-    leading = (TIME, BATCH) if layout == "time-first" else (BATCH, TIME)
-
-    def shaped(terminal: Terminal) -> Terminal:
-        port = terminal.port
-        if not port.is_sequence:
-            return terminal
-        features = [size for size in port.features if size > 1] or [1] * (
-            not port.tokens and bool(port.features)
-        )
-        return replace(terminal, axes=(*leading, *features))
-
-    return Graph(tuple(map(shaped, graph.inputs)), tuple(map(shaped, graph.outputs)))
 
 
 def _notes(followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:

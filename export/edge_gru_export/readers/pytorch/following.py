@@ -30,8 +30,8 @@ from edge_gru_export.tracing.checking import random_rows
 from edge_gru_export.tracing.original import DoesNotRun, Rows, failing_as_source
 from edge_gru_export.tracing.padding import falling_lengths
 from edge_gru_export.tracing.rolling import picked_step
+from edge_gru_export.tracing.search import Attempt
 from edge_gru_export.tracing.states import in_source_order
-from edge_gru_export.tracing.trials import Trial
 from edge_gru_kernels.ports import BATCH, TIME
 
 MAX_PICKED_STEPS = 16  # more than this are a loop over time that did not roll up
@@ -45,10 +45,10 @@ class Followed:
     has_whole_numbers: bool  # among its results, which the graph leaves out
 
 
-def follow(module: nn.Module, convention: Convention, trial: Trial, keeps_states: bool) -> Followed:
+def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_states: bool) -> Followed:
     """With `keeps_states`, start states stay inputs."""
-    name, (rows, lengths) = f"{type(module).__name__}.forward", _random_inputs(convention)
-    cleared = _kept_states(module, convention, rows, lengths)
+    name, (rows, lengths) = f"{type(module).__name__}.forward", _random_inputs(convention, 0)
+    cleared = _kept_states(module, convention)
     copy, clocks = fresh_copy(module, cleared), _clocks(convention)
     run = s.Run(convention.batch, {clock: steps for steps, clock in clocks.items()}, lengths)
     tracer = Tracer(copy, run, convention.padding_id)
@@ -64,13 +64,13 @@ def follow(module: nn.Module, convention: Convention, trial: Trial, keeps_states
     if isinstance(outputs, Refused):
         padding_id = tracer.counted.get(inputs[0].node)
         if padding_id is not None and not (convention.is_ragged or convention.feedback):
-            return follow(module, replace(convention, padding_id=padding_id), trial, keeps_states)
-        trial.progress = outputs.progress + convention.fixed_length / 2  # then length is not the cause
+            return follow(module, replace(convention, padding_id=padding_id), attempt, keeps_states)
+        attempt.progress = outputs.progress + convention.fixed_length / 2  # then length is not the cause
         raise outputs.error
     graph = Graph((*inputs, *states), tuple(outputs.values()))
     picked = sum(bool(picked_step(node, run)) for node in graph.nodes)
     if picked > MAX_PICKED_STEPS and not convention.fixed_length:
-        trial.progress = tracer.progress
+        attempt.progress = tracer.progress
         raise s.LengthRequired(f"{name} has a loop of a set length, or of unlike steps")
     finals = [value.vector() for value in map(tracer.result, last_state) if isinstance(value, s.Symbolic)]
     graph = in_source_order(graph, [*(state.node for state in states), *finals])
@@ -90,6 +90,7 @@ def follow(module: nn.Module, convention: Convention, trial: Trial, keeps_states
         batch=convention.batch * convention.fixed_batch,
         takes_lengths=convention.is_ragged,
         padding_id=convention.padding_id,
+        flags=frozenset(name for name, data in convention.data.items() if data.dtype == torch.bool),
         module=module,
         convention=convention,
         results=tuple(kept),
@@ -99,9 +100,9 @@ def follow(module: nn.Module, convention: Convention, trial: Trial, keeps_states
     return Followed(original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)))
 
 
-def _random_inputs(convention: Convention) -> tuple[Rows, Lengths | None]:
+def _random_inputs(convention: Convention, seed: int) -> tuple[Rows, Lengths | None]:
     ports, padding = [*map(convention.port, convention.data)], convention.padding_id or 0
-    inputs = random_rows(ports, convention.batch, convention.steps, 0)
+    inputs = random_rows(ports, convention.batch, convention.steps, seed)
     for port, rows in zip(ports, inputs, strict=True):
         if port.tokens:
             rows[rows == padding] = (padding + 1) % port.tokens
@@ -112,19 +113,18 @@ def _random_inputs(convention: Convention) -> tuple[Rows, Lengths | None]:
     return dict(zip(convention.data, inputs, strict=True)), lengths
 
 
-def _kept_states(
-    module: nn.Module, convention: Convention, inputs: Rows, lengths: Lengths | None
-) -> list[Attribute]:
-    """The attributes that a run changes, but for the weights that weight_norm rewrites."""
-    copy = fresh_copy(module)
-    with failing_as_source():
-        run_forward(copy, convention, arguments(copy, convention, inputs, lengths), lengths)
-    after = kept_tensors(copy)
-    return [
-        key
-        for key, before in kept_tensors(module).items()
-        if "weight" not in key[1] and not all(map(_is_same, before, after.get(key, [])))
-    ]
+def _kept_states(module: nn.Module, convention: Convention) -> list[Attribute]:
+    """The attributes in which a run leaves something of its input."""
+
+    def after_run(seed: int) -> dict[Attribute, list[Tensor]]:
+        copy, (inputs, lengths) = fresh_copy(module), _random_inputs(convention, seed)
+        with failing_as_source():
+            run_forward(copy, convention, arguments(copy, convention, inputs, lengths), lengths)
+        return kept_tensors(copy)
+
+    first, before = after_run(0), kept_tensors(module)
+    second = after_run(1) if before else {}
+    return [key for key in before if not all(map(_is_same, first.get(key, []), second.get(key, [])))]
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:

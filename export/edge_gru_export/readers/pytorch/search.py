@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +14,7 @@ from torch import nn
 
 from edge_gru_export.graph.nodes import Delay, Gru
 from edge_gru_export.readers.pytorch.convention import Convention, Feedback
+from edge_gru_export.readers.pytorch.example import STATE_NAME
 from edge_gru_export.readers.pytorch.following import Followed, follow
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.original import OriginalModule
@@ -20,11 +22,13 @@ from edge_gru_export.tracing import LengthRequired, refusal
 from edge_gru_export.tracing.checking import check, is_close, random_rows
 from edge_gru_export.tracing.original import DoesNotRun, WrongShape
 from edge_gru_export.tracing.refusals import WAY_FORWARD
-from edge_gru_export.tracing.trials import Search, Trial
+from edge_gru_export.tracing.search import Attempt, Search
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
 MAX_REFUSALS = 24  # conventions under which the module ran; more of them will not find a way
+_OR_ONE_LAYER = ", or one layer with --only NAME"
+_NO_LAYER = "Change that in the module. It has no recurrent layer that could be exported alone."
 _NEVER_SUPPORTED = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.MultiheadAttention)
 
 
@@ -43,10 +47,19 @@ def find_convention(guesser: Guesser) -> Followed:
         if search.refusals > refusals:
             refuses_sequences |= any({BATCH, TIME} <= set(data.axes) for data in convention.data.values())
     # A layer that takes sequences takes a lone step too, and that guess would hide why they failed.
-    hides_refusal = refuses_sequences and guesser.example is None
+    hides_refusal = refuses_sequences and not guesser.example.is_given
     if stateless and (stateless.original.graph.inputs[0].port.is_sequence or not hides_refusal):
         return stateless
-    raise _explanation(guesser, search)
+    error = _explanation(guesser, search)
+    if any(map(_may_be_recurrent, guesser.hints.module.modules())):
+        raise error
+    raise EdgeGruError(str(error).replace(WAY_FORWARD, _NO_LAYER).replace(_OR_ONE_LAYER, ""))
+
+
+def _may_be_recurrent(layer: nn.Module) -> bool:
+    """One of PyTorch's recurrent layers, or a cell written by hand, which takes a state."""
+    names = inspect.signature(layer.forward).parameters
+    return isinstance(layer, nn.RNNBase) or any(STATE_NAME.search(name) for name in list(names)[1:])
 
 
 def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
@@ -59,16 +72,18 @@ def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
             yield convention
 
 
-def _attempt(guesser: Guesser, convention: Convention, trial: Trial) -> Followed:
-    trial.doubt = 2 * convention.fixed_batch + bool(convention.feedback)
-    trial.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
-    trial.progress = math.inf  # unless following stops early
-    followed = follow(guesser.module, convention, trial, guesser.keeps_states)
-    if guesser.example is None and not convention.feedback:
+def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Followed:
+    attempt.doubt = 2 * convention.fixed_batch + bool(convention.feedback)
+    attempt.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
+    attempt.progress = math.inf  # unless following stops early
+    followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
+    if not guesser.example.is_given and not convention.feedback:
         _refuse_other_meaning(followed.original)
-    example = guesser.example_samples(followed.original)
+    example = guesser.example.samples(followed.original)
     # Code written for one sequence at a time often runs on a batch too, and then ignores most of it.
-    is_single = convention.batch == 1 and guesser.example_sizes(convention)[0] == 1
+    is_single = (
+        convention.batch == 1 and len(guesser.example.rows(convention, next(iter(convention.data)))) == 1
+    )
     original = replace(followed.original, is_single=is_single)
     return replace(followed, original=check(original, followed.steps, not convention.fixed_length, example))
 
@@ -101,7 +116,8 @@ def _count(followed: Followed, kinds: type | UnionType) -> int:
 
 
 def _explanation(guesser: Guesser, search: Search) -> EdgeGruError:
-    module, owner, is_guess = guesser.module, type(guesser.module).__name__, guesser.example is None
+    module, is_guess = guesser.hints.module, not guesser.example.is_given
+    owner = type(module).__name__
     if isinstance(search.refusal, LengthRequired):
         remedy = "Export the live module with example= of the length that it is meant for."
         return EdgeGruError(f"{search.refusal}. {remedy if is_guess else WAY_FORWARD}")
@@ -118,7 +134,7 @@ def _explanation(guesser: Guesser, search: Search) -> EdgeGruError:
         return EdgeGruError(
             f"The arguments of {owner}.forward could not be worked out from its layers; the likeliest gave "
             f"{search.failure or 'no recurrence'}. Export the live module with "
-            "edge_gru.export(module, path, example=...), or one layer with --only NAME."
+            f"edge_gru.export(module, path, example=...){_OR_ONE_LAYER}."
         )
     return EdgeGruError(
         f"{owner}.forward does not run on input shaped like the example ({search.failure}). "

@@ -187,6 +187,7 @@ def test_a_gru_whose_reset_variant_the_exporter_dropped_is_refused(tmp_path):
 ONE_LENGTH = {
     "flattened": lambda: Net(lambda m, x: m.fc(m.steps(x).flatten(1)), fc=nn.Linear(36, 2)),
     "divided by it": lambda: Net(lambda m, x: m.steps(x).sum(1) / 9),
+    "divided by its values": lambda: Net(lambda m, x: m.steps(x).sum((1, 2)) / 36),
     "sliced by it": lambda: Net(lambda m, x: m.steps(x)[:, 6:].mean(1)),
     "indexed by it": lambda: Net(lambda m, x: m.steps(x)[:, 7]),
 }

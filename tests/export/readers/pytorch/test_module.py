@@ -568,3 +568,24 @@ def test_a_module_is_taken_without_a_batch_axis_only_where_that_changes_nothing(
     assert_same(outputs(follow(module), (x := noise(9, 4))[None]), module(x)[None])
     with pytest.raises(EdgeGruError, match="log-softmax over time"):  # without one, it is over features
         follow(network(lambda self, x: self.gru(x)[0].log_softmax(1), gru=gru()))
+
+
+def test_an_attribute_that_forward_rewrites_is_no_state_unless_it_follows_the_input():
+    def forward(self, x):
+        self.gain = self.gain.clamp(max=2)
+        return self.gru(x * self.gain)[0]
+
+    module = network(forward, gru=gru(), gain=torch.full((4,), 3.0))
+    assert_same(outputs(follow(module), x := noise(2, 5, 4)), module(x))
+
+
+def test_a_mask_with_gaps_stays_an_input():
+    module = network(lambda self, x, mask: self.gru(x.masked_fill(~mask[..., None], 0))[0], gru=gru())
+    source = follow(module, (noise(2, 9, 4), noise(2, 9) > 0))
+    assert_same(outputs(source, x := noise(3, 5, 4), mask := noise(3, 5) > 0), module(x, mask))
+
+
+def test_a_module_with_no_recurrent_layer_is_not_told_to_export_one():
+    with pytest.raises(EdgeGruError, match=r"sort.*no recurrent layer") as refusal:
+        follow(network(lambda self, x: self.fc(x).sort()[0], fc=nn.Linear(4, 2)))
+    assert "--only" not in str(refusal.value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from pathlib import Path
 from typing import TypeVar
@@ -12,13 +12,14 @@ from typing import TypeVar
 import numpy as np
 
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru, Input
+from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru, Input, Terminal
 from edge_gru_export.source import Layout
 from edge_gru_export.tracing.checking import Mismatch
 from edge_gru_export.tracing.mirrors import drop_mirrors
 from edge_gru_export.tracing.original import DoesNotRun
 from edge_gru_export.tracing.states import in_source_order
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 Way = TypeVar("Way")
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ class _TokensFound(EdgeGruError):
 
 
 @dataclass
-class Trial:
+class Attempt:
     """One attempt to follow a model."""
 
     tokens: dict[str, int]  # the vocabulary's size, for each input that is known to hold ids
@@ -53,40 +54,40 @@ class Search:
     """Tries ways to call a source, and keeps the refusal that says most about why none holds."""
 
     refusal: EdgeGruError | None = None
-    refused: Trial | None = None  # the attempt that gave it
+    refused: Attempt | None = None  # the attempt that gave it
     refusals: int = 0
     has_mismatch: bool = False
     failure: str = ""  # the source's own error, under the first way in which it did not run
     _tokens: dict[str, int] = field(default_factory=dict)
 
-    def holding(self, ways: Iterable[Way], follow: Callable[[Way, Trial], Result]) -> Iterator[Result]:
+    def holding(self, ways: Iterable[Way], follow: Callable[[Way, Attempt], Result]) -> Iterator[Result]:
         """What `follow` gives for each way that it neither refuses nor fails to run."""
         for way in ways:
             while True:
-                trial = Trial(self._tokens)
+                attempt = Attempt(self._tokens)
                 try:
-                    yield follow(way, trial)
+                    yield follow(way, attempt)
                 except _TokensFound:
                     continue
                 except DoesNotRun as error:
                     self.failure = self.failure or str(error)
                 except EdgeGruError as error:
-                    self._note(trial, error)
+                    self._note(attempt, error)
                 break
 
-    def _note(self, trial: Trial, error: EdgeGruError) -> None:
+    def _note(self, attempt: Attempt, error: EdgeGruError) -> None:
         self.refusals += 1
         self.has_mismatch |= isinstance(error, Mismatch)
         # Only one is kept, as each error holds all that its attempt built.
-        if not self.refused or _rank(trial, error) > _rank(self.refused, self.refusal):
-            self.refusal, self.refused = error, trial
+        if not self.refused or _rank(attempt, error) > _rank(self.refused, self.refusal):
+            self.refusal, self.refused = error, attempt
 
 
-def _rank(trial: Trial, error: EdgeGruError | None) -> tuple[int, float, bool]:
-    return -trial.doubt, trial.progress, not isinstance(error, s.LengthRequired)
+def _rank(attempt: Attempt, error: EdgeGruError | None) -> tuple[int, float, bool]:
+    return -attempt.doubt, attempt.progress, not isinstance(error, s.LengthRequired)
 
 
-def first_that_holds(path: Path, ways: Iterable[Way], follow: Callable[[Way, Trial], Result]) -> Result:
+def first_that_holds(path: Path, ways: Iterable[Way], follow: Callable[[Way, Attempt], Result]) -> Result:
     search = Search()
     for result in search.holding(islice(ways, MAX_WAYS), follow):
         return result
@@ -104,6 +105,11 @@ def unused_primes(used: Iterable[int], start: int) -> Iterator[int]:
     sizes = np.array([size for size in set(used) if 0 < size < 2**24], np.int64)
     primes = (n for n in count(start) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
     return (prime for prime in primes if (sizes % prime).all())
+
+
+def named_axes(shape: Sequence[int], batch: int | None, time: int | None) -> Axes:
+    """A shape, with its batch and time at these places."""
+    return tuple(BATCH if place == batch else TIME if place == time else n for place, n in enumerate(shape))
 
 
 def long_enough(windows: Iterable[tuple[int, int]]) -> int:
@@ -134,6 +140,18 @@ def own_states(graph: Graph) -> Graph:
         return graph
     results = tuple(output for output in graph.outputs if not s.is_final_state(graph, output.node))
     return Graph(graph.inputs, results or graph.outputs[:1])
+
+
+def with_step_axes(graph: Graph, time_first: bool) -> Graph:
+    """A step's model takes and gives whole sequences, whatever axes of size 1 the step itself has."""
+
+    def shaped(end: Terminal) -> Terminal:
+        features = [size for size in end.port.features if size > 1]
+        is_scalar = not features and bool(end.port.features) and not end.port.tokens
+        leading = (TIME, BATCH) if time_first else (BATCH, TIME)
+        return replace(end, axes=(*leading, *features, *[1] * is_scalar)) if end.port.is_sequence else end
+
+    return Graph(tuple(map(shaped, graph.inputs)), tuple(map(shaped, graph.outputs)))
 
 
 def check_layout(owner: object, graph: Graph, layout: Layout | None) -> None:
