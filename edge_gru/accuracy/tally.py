@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.accuracy.paired import span_starts
+from edge_gru.accuracy.paired_metric import span_starts
 from edge_gru.accuracy.results import Excerpt, OutputError, TimeError
 from edge_gru_export.measure.snr import FeatureMeter, SnrMeter, decibels
 

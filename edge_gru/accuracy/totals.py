@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru.accuracy.baseline import Baseline, float_outputs
-from edge_gru.accuracy.paired import PairedMetric
+from edge_gru.accuracy.paired_metric import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
 from edge_gru.accuracy.tally import Tally, time_blocks
 from edge_gru.api.models import floor_of, real_output_steps

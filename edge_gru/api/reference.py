@@ -45,10 +45,8 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
     if recorded is None:
         raise EdgeGruError("The model file does not record how it was exported. Export it again.")
     is_file = isinstance(reference.source, str | os.PathLike)
-    if recorded["model"] and is_file and not reference.model:
-        raise EdgeGruError(
-            f"The export used --model, so the reference needs --model FILE.py:{recorded['model']}."
-        )
+    lacks_class = recorded["model"] and not reference.model
+    needs_class = f"The export used --model, so the reference needs --model FILE.py:{recorded['model']}."
     with export_extra("Reading the reference model"):
         from edge_gru_export.readers import read
         from edge_gru_export.source import ReadOptions
@@ -65,10 +63,13 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
         try:
             source = read(reference.source, options)
         except Undecided as undecided:  # its own ways forward are options of `export`
-            raise EdgeGruError(
+            other_source = (
                 f"{undecided.problem}\nThe model was exported from another source, so give that one as the "
                 "reference, or this one's class with --model FILE.py:NAME and any --model-args."
-            ) from None
+            )
+            raise EdgeGruError(needs_class if lacks_class else other_source) from None
+    if lacks_class and source.run is None:
+        raise EdgeGruError(needs_class)
     for role, ours, theirs in (
         ("takes", exported.inputs, source.graph.inputs),
         ("gives", exported.outputs, source.graph.outputs),

@@ -35,6 +35,7 @@ def inspect(path: Path, as_json: bool) -> None:
 def description(model: Model) -> dict[str, Any]:
     return {
         "forward_assumed": False,
+        "measured_against": "reading",  # as in every file of version 0.1
         **model.record,
         "bytes": len(model.data),
         "inputs": [port._asdict() for port in model.inputs],

@@ -1,4 +1,6 @@
+import inspect
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import torch
 
 import edge_gru
 from edge_gru.accuracy import baseline, comparison
-from edge_gru.accuracy.paired import PairedMetric
+from edge_gru.accuracy.paired_metric import PairedMetric
 from edge_gru.reports.verdict import verdict
 from edge_gru.testing import assert_accuracy
 from edge_gru_export.measure.metrics import Task
@@ -206,6 +208,17 @@ def test_another_network_does_not_pass_as_the_source():
 def test_bare_weights_cannot_stand_for_a_module():
     with pytest.raises(edge_gru.EdgeGruError, match="exported from another source"):
         edge_gru.check(edge_gru.export(Net()), "x.npy", "classifier.pth")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_from_a_class_takes_a_reference_that_can_run():
+    Path("train.py").write_text(f"import torch\nfrom torch import nn\n{inspect.getsource(Net)}")
+    torch.onnx.export(Net(), (torch.zeros(1, 9, 4),), "m.onnx", dynamo=False)
+    model = edge_gru.export("classifier.pth", model="train.py:Net")
+    for reference in ("m.onnx", edge_gru.Reference("classifier.pth", "train.py:Net")):
+        assert assert_accuracy(model, "classifier.npz", reference).against == "source"
+    with pytest.raises(edge_gru.EdgeGruError, match=r"needs --model FILE\.py:Net"):
+        edge_gru.check(model, "x.npy", "classifier.pth")
 
 
 def test_a_source_in_the_other_layout_is_refused():
