@@ -157,7 +157,7 @@ def _settle(undecided: Undecided, options: ReadOptions, extras: _Extras, ask: As
     """By the data's `expected`, or else by asking."""
     from edge_gru_export.measure.confirm import choose_forward
 
-    if undecided.candidates:
+    if undecided.candidates and options.search:
         try:
             return choose_forward(undecided, extras.for_trial)
         except Undecided as narrowed:

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from front_door import python
@@ -66,9 +67,10 @@ def test_the_base_install_runs_and_measures_a_model():
 
 
 def test_the_base_install_says_what_to_install_for_the_rest():
+    onnx.save(onnx.helper.make_model(onnx.GraphProto(name="empty")), "m.onnx")
     commands = [
         "export series.pth -o m.egru",
-        "bench series.egru --reference series.pth",
+        "bench series.egru --reference m.onnx",
         "report series.egru --data series.npz",
     ]
     for command, (status, output) in zip(commands, run_all(BASE_INSTALL, commands), strict=True):

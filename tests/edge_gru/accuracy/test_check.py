@@ -214,7 +214,7 @@ def test_bare_weights_cannot_stand_for_a_module():
 def test_an_export_from_a_class_takes_a_reference_that_can_run():
     Path("train.py").write_text(f"import torch\nfrom torch import nn\n{inspect.getsource(Net)}")
     torch.onnx.export(Net(), (torch.zeros(1, 9, 4),), "m.onnx", dynamo=False)
-    model = edge_gru.export("classifier.pth", model="train.py:Net")
+    model = edge_gru.export("classifier.pth", model="train.py:Net", model_args={"last": True})
     for reference in ("m.onnx", edge_gru.Reference("classifier.pth", "train.py:Net")):
         assert assert_accuracy(model, "classifier.npz", reference).against == "source"
     with pytest.raises(edge_gru.EdgeGruError, match=r"needs --model FILE\.py:Net"):
