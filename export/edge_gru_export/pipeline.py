@@ -92,10 +92,11 @@ def convert(
     else:
         setting = _on_data(graph, source, scaling, options, samples)
     split, meters = setting.split, setting.meters
-    ladder = Ladder(fit_quantizer(stream_windows(meters.graph), split.fit), meters.meters, progress)
+    quantizer = fit_quantizer(stream_windows(meters.graph), split.fit, are_probes=samples is None)
+    ladder = Ladder(quantizer, meters.meters, progress)
     if samples is None:
         stable = meters.meters[0].where_stable(ladder.model(ladder.exact))
-        ladder = Ladder(ladder.quantizer, [stable], progress)
+        ladder = Ladder(quantizer, [stable], progress)
     encodings = _choose_encodings(ladder, source.parameters, setting, options)
     result = hold_floor(ladder, encodings, meters, options.min_snr, options.scales, samples is None)
 

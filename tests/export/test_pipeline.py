@@ -10,20 +10,12 @@ import edge_gru
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.measure.samples import Samples
-from edge_gru_export.pipeline import Options, convert, reference_graph
+from edge_gru_export.pipeline import Options, reference_graph
 from edge_gru_export.quantize import ladder
 from edge_gru_export.quantize.quantizer import growing_with_length
-from edge_gru_export.source import ReadOptions
 from edge_gru_export.writer import named_layers, serialize
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
-from edge_gru_kernels.model import load
-from small_graphs import Builder, floats, graph_of, last, source_of, token_ids
-
-
-def export(graph, rows=None, **options):
-    samples = None if rows is None else Samples((rows,))
-    return load(convert(source_of(graph), ReadOptions(), samples, Options(**options)))
+from small_graphs import Builder, export, floats, graph_of, last, source_of, token_ids
 
 
 def snrs(model, graph, rows):

@@ -6,7 +6,10 @@ from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import matrices
-from edge_gru_export.source import Source
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.pipeline import Options, convert
+from edge_gru_export.source import ReadOptions, Source
+from edge_gru_kernels.model import load
 
 
 class Builder:
@@ -59,6 +62,11 @@ def graph_of(x, *outputs):
 def source_of(graph, **fields):
     parameters = sum(m.weight.size + (0 if m.bias is None else m.bias.size) for m in matrices(graph))
     return Source(graph, "test graph", "forward", parameters, **fields)
+
+
+def export(graph, rows=None, **options):
+    samples = None if rows is None else Samples((rows,))
+    return load(convert(source_of(graph), ReadOptions(), samples, Options(**options)))
 
 
 def count(graph, kind):

@@ -11,6 +11,7 @@ from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.measure.error_meter import ErrorMeter, fits_float32
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.snr import CONSTANT_SPREAD
 from edge_gru_export.passes.requested import normalize_samples
 from edge_gru_export.source import Source
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
@@ -88,12 +89,12 @@ def check_float32_inputs(graph: Graph, meter: ErrorMeter, min_snr: float) -> Non
     meter = meter.part(1 / 8)
     given, lengths = meter.samples.inputs, meter.samples.lengths
     narrow = [rows.astype(np.float32) if rows.dtype == np.float64 else rows for rows in given]
-    if all(map(np.array_equal, given, narrow)):
+    errors = [(a - b).std((0, 1)) / (a.std((0, 1)) + 1e-300) for a, b in zip(given, narrow, strict=True)]
+    worst = max(range(len(errors)), key=lambda at: errors[at].max())
+    if errors[worst].max() < CONSTANT_SPREAD:  # only a chaotic model would show that
         return
     snr = meter.aimed_at(evaluate(graph, given, lengths), "reading").snr(evaluate(graph, narrow, lengths))
     if snr < min_snr:
-        errors = [(a - b).std((0, 1)) / (a.std((0, 1)) + 1e-300) for a, b in zip(given, narrow, strict=True)]
-        worst = max(range(len(errors)), key=lambda at: errors[at].max())
         raise AccuracyError(
             f"A model takes float32, which cannot hold feature {errors[worst].argmax()} (from 0) of "
             f"'{graph.inputs[worst].name}': it varies too little beside its size, and that alone leaves "

@@ -119,8 +119,10 @@ def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
     if not (remembers and takes_any_length(graph)) or steps < 2 * lengths.max():
         return None
     count = min(affordable // steps, _MOST_SPOT_SEQUENCES)
-    real = np.nonzero(np.arange(samples.inputs[0].shape[1]) < lengths[:, None])
-    sequences, times = (np.resize(index, (count, steps)) for index in real)
+    # In a random order, since a signal that repeats can calm a chaotic model.
+    picks = np.random.default_rng(0).integers(len(samples), size=2 * count * steps // int(lengths.mean()))
+    rows_picked, real = np.nonzero(np.arange(lengths.max()) < lengths[picks, None])
+    sequences, times = (np.resize(index, (count, steps)) for index in (picks[rows_picked], real))
     return Samples(
         tuple(
             rows[sequences, times] if end.node.clock == graph.inputs[0].node.clock else rows[sequences[:, 0]]

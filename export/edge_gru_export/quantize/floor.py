@@ -46,8 +46,8 @@ def hold_floor(
     longer = graph_meter_on(joined, held, meters.graph) if joined else None
     long_floor = _spot_floor(longer, min_snr) - _JOINED_DB if longer else min_snr
     if scales == "auto":
-        encodings = _climb_for(ladder, encodings, longer, long_floor) if longer else encodings
-        encodings = _climb_for(ladder, encodings, whole, floors[whole]) if whole else encodings
+        encodings = _climb_for(ladder, encodings, longer, long_floor, min_snr) if longer else encodings
+        encodings = _climb_for(ladder, encodings, whole, floors[whole], min_snr) if whole else encodings
 
     model = ladder.model(encodings)
     for meter, floor in floors.items():
@@ -66,15 +66,19 @@ def _spot_floor(meter: ErrorMeter, min_snr: float) -> float:
     return min_snr - _FEW_ROWS_DB * any(target.counted.sum() < _FEW_ROWS for target in meter.targets)
 
 
-def _climb_for(ladder: Ladder, encodings: Encodings, meter: ErrorMeter, min_snr: float) -> Encodings:
-    """Climbs on if a further meter shows a miss that finer weights would mend."""
-    if meter.snr(meter.run(ladder.model(encodings))) >= min_snr:
-        return encodings
-    if meter.snr(meter.run(ladder.model(ladder.exact))) < min_snr:
+def _climb_for(
+    ladder: Ladder, encodings: Encodings, meter: ErrorMeter, floor: float, aim: float
+) -> Encodings:
+    """Climbs on towards `aim`, if a further meter is under its `floor` and finer weights would mend that."""
+
+    def holds(tried: Encodings) -> bool:
+        return meter.snr(meter.run(ladder.model(tried))) >= floor
+
+    if holds(encodings) or not holds(ladder.exact):
         return encodings
     stricter = Ladder(ladder.quantizer, [*ladder.meters, meter], ladder.progress)
-    raised = stricter.climb(encodings, noise_share(min_snr), Budget())
-    return raised if meter.snr(meter.run(ladder.model(raised))) >= min_snr else ladder.exact
+    raised = stricter.climb(encodings, noise_share(aim), Budget())
+    return raised if holds(raised) else ladder.exact
 
 
 def _missed_floor(

@@ -50,7 +50,7 @@ class Quantizer:
         return self.graph.rewrite(change)
 
 
-def fit_quantizer(graph: Graph, samples: Samples) -> Quantizer:
+def fit_quantizer(graph: Graph, samples: Samples, are_probes: bool = False) -> Quantizer:
     """Nothing is fitted to the samples' level alone.
 
     Rounding heeds softer and louder copies of them too, and biases heed the model at rest.
@@ -65,7 +65,7 @@ def fit_quantizer(graph: Graph, samples: Samples) -> Quantizer:
         # After a sum over time the error depends on the length, so no bias can take it up.
         has_bias = matrix.bias_place and matrix.node not in growing
         anchor = _anchor(moments.mean, at_rest.mean) if has_bias else np.zeros(matrix.columns)
-        fittings.append(Fitting(matrix, error_cost(moments, anchor, others)))
+        fittings.append(Fitting(matrix, error_cost(moments, anchor, others, are_probes)))
         anchors.append(anchor)
     return Quantizer(graph, tuple(fittings), tuple(anchors))
 

@@ -17,6 +17,8 @@ _TOP = 127
 _BLOCK = 64  # columns whose earlier errors are gathered in one matrix product
 # Added to every direction's variance, as a share of the average, so that none is trusted to stay unused.
 _DAMPING = 3e-4
+# Real inputs go where probes do not. There, errors are then about 2 dB over plain rounding's at worst, not 5.
+_PROBE_DAMPING = 0.02
 _SCARCITY_DAMPING = 0.02  # times columns over samples
 # Errors are pushed into directions that the samples leave quiet, and a louder or softer signal may not.
 _OTHER_LEVEL_SHARE = 0.005
@@ -41,7 +43,9 @@ class ErrorCost:
     unseen: Array  # how far each column's activity falls short of idling
 
 
-def error_cost(moments: Moments, anchor: Array, other_levels: Sequence[Moments] = ()) -> ErrorCost:
+def error_cost(
+    moments: Moments, anchor: Array, other_levels: Sequence[Moments], are_probes: bool
+) -> ErrorCost:
     """For a matrix whose bias cancels its error at the operand `anchor`, which is zero if it has no bias."""
     groups, unseen = [], []
     others = [other.products_about(anchor) for other in other_levels]
@@ -52,7 +56,8 @@ def error_cost(moments: Moments, anchor: Array, other_levels: Sequence[Moments] 
         level = (spread + 1e-3 * moments.power / len(moments.groups)) / width  # constant data has no spread
         if level < 1e-200:
             covariance, level = np.eye(width), 1.0
-        damping = _DAMPING + _SCARCITY_DAMPING * width / max(moments.count, 1)
+        scarcity = _SCARCITY_DAMPING * width / max(moments.count, 1)
+        damping = scarcity + (_PROBE_DAMPING if are_probes else _DAMPING)
         order, factor = _factorize(covariance + damping * level * np.eye(width))
         groups.append((order + group.start, factor))
         unseen.append(np.maximum(_IDLE * level - covariance.diagonal(), 0))
