@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
-import textwrap
+from functools import lru_cache
 from pathlib import Path
 
 from edge_gru_kernels.errors import EdgeGruError
@@ -21,17 +21,21 @@ _JUPYTER_LINES = {  # each with the Python that has the same effect on the scrip
 
 def parse(path: Path) -> ast.Module:
     try:
-        if path.suffix != ".ipynb":
-            return ast.Module(_placed(ast.parse(path.read_bytes(), path.name), f"{path.name}:"), [])
-        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-        trees = [_cell("".join(cell["source"])) for cell in cells]
+        return _parse(path.read_bytes(), path.name)
     except OSError as error:
         raise EdgeGruError(f"Cannot read {path}: {error.strerror}. Check the path after --model.") from None
     except (SyntaxError, ValueError, LookupError, TypeError) as error:
         raise EdgeGruError(
             f"{path} is not valid Python ({error}). Give --model the file that defines the module's class."
         ) from None
-    parts = (_placed(tree, f"{path.name}:cell {number}:") for number, tree in enumerate(trees, 1))
+
+
+@lru_cache  # a script is read again for each value that is tried
+def _parse(content: bytes, name: str) -> ast.Module:
+    if not name.lower().endswith(".ipynb"):
+        return ast.Module(_placed(ast.parse(content, name), f"{name}:"), [])
+    cells = ["".join(cell["source"]) for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
+    parts = (_placed(_cell(code), f"{name}:cell {number}:") for number, code in enumerate(cells, 1))
     return ast.Module([statement for part in parts for statement in part], [])
 
 
@@ -49,7 +53,9 @@ def _placed(tree: ast.Module, prefix: str) -> list[ast.stmt]:
 
 def _cell(code: str) -> ast.Module:
     """Only a line that Python rejects is taken for Jupyter's, as a string or a formula may look the same."""
-    lines = [] if _OTHER_LANGUAGE.match(code) else textwrap.dedent("\n".join(code.splitlines())).split("\n")
+    lines = [] if _OTHER_LANGUAGE.match(code) else re.split(r"\r?\n|\r", code)
+    first = next(filter(str.strip, lines), "")
+    lines = [line.removeprefix(first.removesuffix(first.lstrip())) for line in lines]  # as Jupyter does
     while True:
         try:
             return ast.parse("\n".join(lines))

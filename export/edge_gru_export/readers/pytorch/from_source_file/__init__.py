@@ -23,6 +23,7 @@ from edge_gru_export.readers.pytorch.from_source_file.reading import (
     Lacking,
     Reading,
     Unchanged,
+    reaching,
     read_once,
 )
 from edge_gru_export.readers.pytorch.from_source_file.rival_values import rival_values
@@ -40,18 +41,15 @@ _OTHER_REMEDIES = (
 
 
 def read_with_script(checkpoint: Checkpoint, options: ReadOptions) -> Source:
-    file, _, name = str(options.model).rpartition(":")
-    if not file or not name.isidentifier():
-        raise EdgeGruError(
-            f"--model is '{options.model}'. Give a file and a class in it, as in train.py:Net."
-        )
     try:
         reading = read_once(checkpoint, options)
     except Lacking as lacking:
         return _settle_unknown(checkpoint, options, lacking)
     told = {*checkpoint.hyperparameters, *reading.builder.named}
     defaults = {key: each for key, each in reading.builder.script.defaults.items() if key not in told}
-    rivals = {key: _rivals(checkpoint, options, reading, key) for key in defaults if not is_idle(key)}
+    names = [key for key in defaults if not is_idle(key)]
+    reached = reaching(checkpoint, options, reading, names) if names else []
+    rivals = {key: _rivals(checkpoint, options, reading, key) for key in reached}
     if not (open_values := {key: defaults[key].value for key, found in rivals.items() if found}):
         return reading.source
 

@@ -18,7 +18,6 @@ from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     MayBeChanged,
     Member,
     Recipe,
-    bound,
     recipe_of,
 )
 from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Script
@@ -56,7 +55,7 @@ class Builder:
         self.named = self._named or self._by_name(options.model_args)
         self.settings = self._settings(saved)
         for line in script.memory.patches:
-            if line not in self.named.get(IGNORE_LINES, ()):
+            if not script.ignores(line):
                 raise Needed(Unknown(line=line))
         used = syntax.reached({part.maker.__name__ for part in self._recipe.parts()}, script.definitions)
         for path in self.settings.slots:
@@ -65,7 +64,8 @@ class Builder:
 
     def fingerprint(self, values: Mapping[str, Any]) -> str:
         """Two readings of the script that agree in this give the same module."""
-        return described([Member([self._recipe]), dict(values)])
+        read = None if self.script.needed & {"vars", "__dict__", "asdict", "getattr"} else self.script.needed
+        return described([Member([self._recipe]), self.settings.constants, dict(values)], read)
 
     def build(self, values: dict[str, Any]) -> nn.Module:
         try:
@@ -116,7 +116,7 @@ class Builder:
         maker = names[name] = self._definition(name, [*(recipe.maker for recipe in recipes), *kinds])
         recipes = [recipe for recipe in recipes if described(recipe.maker) == described(maker)]
         if not recipes:  # the call is elsewhere, and nothing says that it kept the defaults
-            recipe = bound(maker, (), {}, script.default)
+            recipe = script.recipe_for(Call(maker, is_whole=False))
             return replace(recipe, time=len(script.memory.log), changes=script.memory.unseen.changes)
         recipe = replace(_merged(recipes), maker=maker)
         is_self_test = "__main__" in script.words and not script.words & {
@@ -131,7 +131,7 @@ class Builder:
     def _check_target(self, target: Any, names: Mapping[str, Any]) -> None:
         name, file = self._name, self._file
         if isinstance(target, Unknown) and not (target._choices and all(map(code_of, target._choices))):
-            cause = target._failure or f"{target._line} needs code that is not run"
+            cause = target._failure or f"{target._line} is not valid Python, or needs code that is not run"
             raise EdgeGruError(
                 f"'{name}' in {file} cannot be had: {cause}. Mend that, or give the module's class."
             )

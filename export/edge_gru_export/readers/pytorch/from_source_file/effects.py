@@ -58,7 +58,6 @@ class Effects(Memory):
         try:
             return owner[key] if is_item else getattr(owner, key)
         except FAILURES:
-            self.gaps += 1
             return Unknown()
 
     def set_member(self, owner: Any, key: Any, is_item: bool, value: Any) -> None:
@@ -74,7 +73,10 @@ class Effects(Memory):
             with self.perhaps():
                 for choice in owner._choices:
                     self.set_member(choice, key, is_item, value)
-            if name and not owner._choices:
+            is_argument = any(owner is each for recipe in self.recipes for each in recipe.arguments.values())
+            if isinstance(key, Unknown) and isinstance(value, nn.Module):
+                self.give_away(self.any_layer())
+            if name and not owner._choices and not is_argument:
                 self._change(self.member(self.any_layer(), key, False), Unknown(line=self.line))
         elif is_mutable(owner):
             try:

@@ -57,6 +57,14 @@ class Code:
     def text(self) -> str:
         return ast.unparse(self.node)
 
+    def enclosed(self) -> dict[str, Any]:
+        """The variables of the functions around it that it may read."""
+        outer = ChainMap(*self.scope.names.maps[:-1])
+        return {
+            name: outer[name]
+            for name in sorted(syntax.words(self.node) & {*outer} - {"self", vars(self.node).get("name")})
+        }
+
 
 @dataclass(frozen=True)
 class Call:
@@ -89,6 +97,10 @@ class Interpreter(ABC):
     @abstractmethod
     def decorate(self, decorator: Any, node: ast.expr, scope: Scope, definition: Any) -> Any: ...
 
+    def ignores(self, line: str) -> bool:
+        """Whether the user says that this line leaves the module as it is."""
+        return line in self._ignored
+
     def new_scope(self, outer: Scope, names: dict[str, Any]) -> Scope:
         variables = Variables(names)
         self.memory.note(variables, CREATED)
@@ -97,21 +109,22 @@ class Interpreter(ABC):
     def run(self, statements: Sequence[ast.stmt], scope: Scope) -> Left:
         for index, statement in enumerate(statements):
             outer, self.memory.line = self.memory.line, line_of(statement)
-            is_ignored = self.memory.line in self._ignored and not hasattr(statement, "body")
+            is_ignored = self.ignores(self.memory.line) and not hasattr(statement, "body")
             left = None if is_ignored else self._statement(statement, scope)
             self.memory.line = outer
             if left == "perhaps":
-                self._branches([statements[index + 1 :]], scope)
+                return self._branches([statements[index + 1 :]], scope) or left
             if left:
                 return left
         return None
 
     def _branches(self, blocks: Sequence[Sequence[ast.stmt]], scope: Scope) -> Left:
-        left: Left = None
+        """One of the blocks runs."""
+        ends = set()
         for block in blocks:
             with self.memory.perhaps():
-                left = self.run(block, scope) or left
-        return "perhaps" if left else None
+                ends.add(self.run(block, scope))
+        return "perhaps" if len(ends) > 1 else ends.pop()
 
     def _statement(self, statement: ast.stmt, scope: Scope) -> Left:
         match statement:
@@ -125,7 +138,8 @@ class Interpreter(ABC):
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 for item in items:
                     self.assign(item.optional_vars, self.value(item.context_expr, scope), scope)
-                return self.run(body, scope)
+                may_fail = any("suppress" in syntax.words(item) for item in items)
+                return self._branches([body, []], scope) if may_fail else self.run(body, scope)
             case _ if hasattr(statement, "handlers"):
                 return self._try(statement, scope)
             case ast.Match(subject, cases):
@@ -133,7 +147,7 @@ class Interpreter(ABC):
                 for part in (part for case in cases for part in ast.walk(case.pattern)):
                     if name := getattr(part, "name", None):
                         self.assign(ast.Name(name), Unknown(), scope)
-                return self._branches([case.body for case in cases], scope)
+                return self._branches([[], *(case.body for case in cases)], scope)
             case ast.Return(value):
                 scope.results.append(value and self.value(value, scope))
                 return "surely"
@@ -165,8 +179,11 @@ class Interpreter(ABC):
                         self.memory.set_member(self.value(target.value, scope), Unknown(), True, Unknown())
                     elif isinstance(target, ast.Attribute):
                         self.assign(target, Unknown(), scope)
-            case ast.Expr(value) | ast.Assert(value):
+            case ast.Expr(value):
                 self.value(value, scope)
+            case ast.Assert() | ast.Raise():
+                self.memory.gaps += 1
+                self.value(getattr(statement, "test", ast.Constant(None)), scope)
         return None
 
     def _try(self, statement: Any, scope: Scope) -> Left:
@@ -176,7 +193,8 @@ class Interpreter(ABC):
             statement.handlers and self.memory.gaps > gaps
         ):  # what did not run here may have failed in training
             self.memory.doubt_since(start)
-            left = self._branches([each.body for each in statement.handlers], scope) or (left and "perhaps")
+            handled = self._branches([each.body for each in statement.handlers], scope)
+            left = left if handled == left else "perhaps"
         return self.run(statement.finalbody, scope) or left
 
     def _loop(self, loop: ast.For | ast.AsyncFor | ast.While, scope: Scope) -> Left:
@@ -193,7 +211,7 @@ class Interpreter(ABC):
             self.run(loop.body, scope)
             if not is_sure:
                 self.memory.doubt_since(start)
-        left = self._branches([loop.orelse], scope)
+        left = self._branches([[], loop.orelse], scope)
         return "perhaps" if len(scope.results) > returns else left
 
     def _update(self, statement: ast.AugAssign, scope: Scope) -> None:
@@ -205,8 +223,8 @@ class Interpreter(ABC):
             names["old"] = Unknown()
         if is_mutable(old) and names["old"] is old:  # changed in place, under its other names too
             self.memory.note(old, WHOLE)
-        elif is_mutable(old):
-            self.memory.lose(old)
+        else:
+            self.memory.give_away(old)
         self.assign(statement.target, names["old"], scope)
 
     def assign(self, target: ast.expr | None, value: Any, scope: Scope) -> None:
@@ -232,10 +250,11 @@ class Interpreter(ABC):
         try:
             value = self._value(node, scope)
         except FAILURES:
-            self.memory.gaps += 1
-            return Unknown()
+            value = Unknown()
         is_the_exporters = value is sys.argv or value is os.environ
-        return Unknown() if is_the_exporters else self.memory.seen(value)
+        value = Unknown() if is_the_exporters else self.memory.seen(value)
+        self.memory.gaps += isinstance(value, Unknown)
+        return value
 
     def _value(self, node: ast.expr, scope: Scope) -> Any:
         match node:
@@ -378,6 +397,12 @@ class Interpreter(ABC):
         def decorator(part: ast.expr, inner: Scope) -> Any:
             return partial(self.decorate, self.value(part, inner), part, inner)
 
+        def base(part: ast.expr, inner: Scope) -> Any:
+            """A stand-in for one whose package was left out lets the class's own methods be seen."""
+            value = self.value(part, inner)
+            is_left_out = isinstance(value, Unknown) and value._name and not value._failure
+            return type(value._name, (), {"__module__": ""}) if is_left_out else value
+
         def mark(made: Any) -> Any:
             made.__edge_gru_code__ = Code(node, scope, vars(node).get("place", self.memory.line))
             return made
@@ -386,7 +411,7 @@ class Interpreter(ABC):
         new.decorator_list = [later(partial(decorator, each)) for each in getattr(node, "decorator_list", [])]
         new.decorator_list.append(marker)
         if isinstance(node, ast.ClassDef):
-            new.bases = held(node.bases)
+            new.bases = [later(partial(base, each)) for each in node.bases]
             new.body = [
                 self._prepared(part, scope, later)
                 if isinstance(part, syntax.Function)
@@ -397,14 +422,24 @@ class Interpreter(ABC):
         new.args = copy.copy(node.args)
         new.args.defaults, new.args.kw_defaults = held(node.args.defaults), held(node.args.kw_defaults)
         if "checked_body" not in vars(node):
-            vars(node)["checked_body"] = _NoneChecks().visit(copy.deepcopy(node)).body
+            vars(node)["checked_body"] = _TypeChecks().visit(copy.deepcopy(node)).body
         new.body = vars(node)["checked_body"]
         if isinstance(node, ast.Lambda):
             return ast.Assign([ast.Name("made", ast.Store())], ast.Call(marker, [new], []))
+        # It is compiled without the function around it, whose variables stand among its globals.
+        new.body = [ast.Global(part.names) if isinstance(part, ast.Nonlocal) else part for part in new.body]
         return new
 
 
-class _NoneChecks(ast.NodeTransformer):
+class _TypeChecks(ast.NodeTransformer):
+    """Makes a function's body notice unknown values."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if getattr(node.func, "id", "") in ("isinstance", "callable", "type") and node.args:
+            node.args[0] = ast.Call(_name("__compared__"), node.args[:1], [])
+        return node
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.ops[0], ast.Is | ast.IsNot):

@@ -55,6 +55,8 @@ READS_MODULES = re.compile(
     r"|log\w*|debug|info|warning|(save|dump|load|export|plot|draw)\w*|\w*summary\w*|summarize|watch|add_graph|trace"
     r"|profile|get_model_complexity_info|make_dot|quantize_dynamic|(auto_)?fit|validate|test|predict|lr_find|tune"
     r"|prepare|unwrap_model|append|add|freeze|unfreeze|AveragedModel|update_parameters|update_bn|\w*Explainer"
+    r"|min|max|sorted|dir|DataFrame|early_?stop\w*|LRFinder|create_supervised_\w+|count_\w+|FlopCountAnalysis"
+    r"|\w*(weight|spectral)_norm|\w+_(un)?structured|remove"  # these show in the checkpoint's keys
 )
 _KNOWN_PACKAGES = sys.stdlib_module_names | {
     *("torch", "torchvision", "torchaudio", "torchtext", "torchmetrics", "lightning", "pytorch_lightning"),

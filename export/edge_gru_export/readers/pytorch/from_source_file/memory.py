@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
@@ -15,6 +16,7 @@ import torch
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
 
 MODULE_PREFIX = "edge_gru_script."
+_ADDRESS = re.compile(rf" at 0x\w+|{MODULE_PREFIX}\d+")
 ABSENT = object()
 WHOLE, CREATED = object(), object()  # in place of a key: a value was changed in place, or made
 _MUTABLE = (dict, list, set, argparse.Namespace, SimpleNamespace, np.ndarray, torch.Tensor, torch.nn.Module)
@@ -54,7 +56,7 @@ class Memory:
     def __init__(self) -> None:
         self.line = ""  # of the statement at hand
         self.log: list[Write] = []
-        self._lost: dict[int, tuple[Any, str]] = {}
+        self._lost: dict[int, tuple[Any, Unknown]] = {}
 
     def write(self, place: Place, value: Any) -> None:
         old = place.get()
@@ -71,11 +73,11 @@ class Memory:
                 if isinstance(old := place.get(), (int, float, str, tuple, type(None), *_MUTABLE)):
                     self.write(place, Unknown(line=line or self.line, choices=[old]))
         else:
-            self._lost.setdefault(_identity(holder), (holder, line or self.line))
+            self._lost.setdefault(_identity(holder), (holder, Unknown(line=line or self.line)))
 
     def seen(self, value: Any) -> Any:
         lost = self._lost.get(_identity(value))
-        return Unknown(line=lost[1]) if lost else value
+        return lost[1] if lost else value
 
     @contextmanager
     def perhaps(self) -> Iterator[None]:
@@ -120,17 +122,30 @@ def one_of(values: list[Any], line: str) -> Any:
     return Unknown(line=line, choices={described(v): v for v in each if v is not ABSENT}.values())
 
 
-def described(value: Any, depth: int = 6) -> str:
-    """Text that is the same for values that are alike, in this reading of the script and in another."""
+def described(value: Any, read: Container[str] | None = None, depth: int = 8) -> str:
+    """Text that is the same for values that are alike, in this reading of the script and in another.
+
+    Of an object's attributes, only those count that are `read`.
+    """
     if isinstance(value, Unknown):
-        return repr(value)
+        return value._described(read)
+    if isinstance(value, property | staticmethod | classmethod):
+        value = value.fget if isinstance(value, property) else value.__func__
     if code := getattr(value, "__dict__", {}).get("__edge_gru_code__"):
-        return str(code.text)
+        return str(code.text) + (described(code.enclosed(), read, depth - 1) if depth else "")
     if isinstance(value, np.ndarray | torch.Tensor):
         return repr(value.tolist())
     if depth and not isinstance(value, type | ModuleType) and (places := [*members(value)]):
-        return repr([type(value).__name__, *((p.key, described(p.get(), depth - 1)) for p in places)])
-    return type(value).__name__ if is_own(value) and not isinstance(value, type) else repr(value)
+        is_whole = read is None or isinstance(value, dict | list | tuple)
+        parts = [
+            (p.key, described(p.get(), read, depth - 1)) for p in places if is_whole or p.key in (read or ())
+        ]
+        return f"{type(value).__name__}({', '.join(f'{key}: {text}' for key, text in parts)})"
+    return (
+        _ADDRESS.sub("", repr(value))
+        if isinstance(value, type) or not is_own(value)
+        else type(value).__name__
+    )
 
 
 def members(holder: Any) -> Iterator[Place]:
@@ -159,6 +174,10 @@ def is_variables(holder: object) -> bool:
 
 
 def _identity(holder: Any) -> int:
-    """An object and its vars() are one."""
+    """An object and its vars() are one, as are an array and its views."""
+    if type(holder) is torch.Tensor:
+        return holder.untyped_storage().data_ptr()
+    if isinstance(holder, np.ndarray) and holder.base is not None:
+        return _identity(holder.base)
     has_vars = not isinstance(holder, dict | type) and type(holder).__dictoffset__
     return id(getattr(holder, "__dict__", holder) if has_vars else holder)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -60,17 +60,8 @@ def read_once(
     usual: Reading | None = None,
 ) -> Reading:
     """With `rival` on the script's command line, to compare with the `usual` reading."""
-    file, _, name = str(options.model).rpartition(":")
-    named = dict(options.model_args) if isinstance(options.model_args, Mapping) else {}
-    if not isinstance(named.get(IGNORE_LINES, []), list | tuple):
-        raise EdgeGruError(
-            f"""--model-args has {IGNORE_LINES}, which takes a list such as ["train.py:12"]."""
-        )
-    script, is_fitted = (
-        Script(Path(file).resolve(), name, {**checkpoint.hyperparameters, **named, **(rival or {})}),
-        True,
-    )
-    with closing(script):
+    named, is_fitted = _named(options), True
+    with closing(_script(checkpoint, options, rival or {})) as script:
         try:
             with _contained():
                 builder = Builder(script, options, checkpoint.hyperparameters)
@@ -87,10 +78,38 @@ def read_once(
             source = checkpoint.read_into(module, twin)
         except Needed as needed:
             raise Lacking(needed.unknown, named, script, is_fitted) from None
-    files = source.files | {*map(source_of, script.modules)}
-    return Reading(
-        replace(source, notes=(builder.note(values), *source.notes), files=files), builder, (before, after)
-    )
+    files = source.files | {*filter(Path.is_file, map(source_of, script.modules))}
+    source = replace(source, notes=(builder.note(values), *source.notes), files=files)
+    return Reading(source, builder, (before, after))
+
+
+def reaching(checkpoint: Checkpoint, options: ReadOptions, usual: Reading, names: Sequence[str]) -> list[str]:
+    """Those of the script's options that may reach the module: it is not the same if they are unknown."""
+    script = _script(checkpoint, options, {name: Unknown() for name in names})
+    with closing(script), _contained(), suppress(EdgeGruError, Needed):
+        builder = Builder(script, options, checkpoint.hyperparameters)
+        if builder.fingerprint(builder.settings.values) == usual.fingerprints[0]:
+            return []
+    if len(names) < 2:
+        return list(names)
+    halves = names[: len(names) // 2], names[len(names) // 2 :]
+    return [name for half in halves for name in reaching(checkpoint, options, usual, half)]
+
+
+def _named(options: ReadOptions) -> dict[str, Any]:
+    named = dict(options.model_args) if isinstance(options.model_args, Mapping) else {}
+    if not isinstance(named.get(IGNORE_LINES, []), list | tuple):
+        raise EdgeGruError(f'--model-args has {IGNORE_LINES}, which takes a list such as ["train.py:12"].')
+    return named
+
+
+def _script(checkpoint: Checkpoint, options: ReadOptions, rival: Mapping[str, Any]) -> Script:
+    file, _, name = str(options.model).rpartition(":")
+    if not file or not name.isidentifier():
+        raise EdgeGruError(
+            f"--model is '{options.model}'. Give a file and a class in it, as in train.py:Net."
+        )
+    return Script(Path(file).resolve(), name, {**checkpoint.hyperparameters, **_named(options), **rival})
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,9 +71,11 @@ class Member(Unknown):
         super().__init__(line=line)
         self._recipes, self._route = tuple(recipes), route
 
-    def __repr__(self) -> str:
+    def _described(self, read: Container[str] | None) -> str:
         recipe = recipe_of(self)
-        return described([recipe.maker, recipe.arguments, recipe.extra, recipe.changes]) if recipe else "?"
+        return (
+            described([recipe.maker, recipe.arguments, recipe.extra, recipe.changes], read) if recipe else "?"
+        )
 
 
 def recipe_of(value: object) -> Recipe | None:

@@ -41,7 +41,9 @@ from edge_gru_export.readers.pytorch.from_source_file.memory import (
     MODULE_PREFIX,
     WHOLE,
     Place,
+    is_mutable,
     is_own,
+    members,
     one_of,
 )
 from edge_gru_export.readers.pytorch.from_source_file.recipe import (
@@ -83,6 +85,7 @@ class Script(Interpreter):
         self._imports = ProjectImports(path, self.load)
         self._absent: dict[str, str] = {}  # the package of each name that was not imported
         self._left_out: list[tuple[str, ast.stmt, Scope]] = []
+        self._launched: set[ast.AST] = set()  # the functions to which a library may give arguments
         self._calls: Counter[object] = Counter()
 
     def load(self, place: Path) -> ModuleType:
@@ -156,9 +159,9 @@ class Script(Interpreter):
     def decorate(self, decorator: Any, node: ast.expr, scope: Scope, definition: Any) -> Any:
         """Compiled code could not be followed, and launchers such as hydra.main have nothing to add."""
         if isinstance(decorator, Unknown):
-            name = getattr(definition, "__name__", "")
-            if name in self.needed - {"main"} and not library.KEEPS_FUNCTION.search(ast.unparse(node)):
-                self.memory.patches.append(code.line if (code := code_of(definition)) else self.memory.line)
+            if (code := code_of(definition)) and not library.KEEPS_FUNCTION.search(ast.unparse(node)):
+                self._launched.add(code.node)
+                self.memory.patches += [code.line] * (definition.__name__ in self.needed - {"main"})
             return definition
         if is_own(decorator):
             return self.call(Call(decorator, (definition,)), scope)
@@ -166,7 +169,7 @@ class Script(Interpreter):
 
     def call(self, call: Call, scope: Scope) -> Any:
         function, args = call.function, call.args
-        if self.memory.line in self._ignored:
+        if self.ignores(self.memory.line):
             return Unknown()
         if isinstance(function, Member) and function._route and not function._route[-1][1]:
             owner, name = Member(function._recipes, function._route[:-1]), function._route[-1][0]
@@ -215,10 +218,24 @@ class Script(Interpreter):
             self.memory.note(layer, CREATED)
             return layer
         held = [v for v in values if (r := recipe_of(v)) and any(map(self.is_target, r.parts()))]
-        if held and call.function.__name__ != self._target:  # a wrapper, whose constructor will never run
-            self._construct(call, SimpleNamespace(), scope)
-            return Unknown(choices=held)
-        return self._added(self._bound(call))
+        code = code_of(call.function)
+        if isinstance(call.function, type) and call.function.__name__ != self._target:
+            # This constructor may never run, but it may build or change the module, or a configuration.
+            is_given = held or any(map(is_mutable, (*call.args, *call.kwargs.values())))
+            if code and (is_given or self._target in syntax.words(code.node)):
+                with nullcontext() if held else self.memory.perhaps():
+                    self._construct(call, SimpleNamespace(), scope)
+            if held:
+                return Unknown(choices=held)
+        return self._added(self.recipe_for(call))
+
+    def recipe_for(self, call: Call) -> Recipe:
+        code = code_of(call.function.__init__) or code_of(call.function)
+        if code and not call.is_whole and call.function.__name__ == self._target:
+            # It may have had keywords that only its **kwargs would tell of.
+            rest = None if isinstance(code.node, ast.ClassDef) else code.node.args.kwarg
+            self.memory.patches += [code.line] * bool(rest and rest.arg in syntax.words(code.node))
+        return self._bound(call)
 
     def is_target(self, recipe: Recipe) -> bool:
         return getattr(recipe.maker, "__name__", "") == self._target
@@ -234,8 +251,8 @@ class Script(Interpreter):
 
     def _construct(self, call: Call, made: Any, scope: Scope) -> None:
         self.memory.note(made, CREATED)
-        if code_of(call.function.__init__):
-            self.call(replace(call, function=call.function.__init__, args=(made, *call.args)), scope)
+        if code_of(constructor := call.function.__init__):
+            self.call(replace(call, function=constructor, args=(made, *call.args)), scope)
 
     def _instance(self, call: Call, scope: Scope) -> Any:
         """An object that holds a configuration, or trains."""
@@ -244,7 +261,7 @@ class Script(Interpreter):
         is_plain = all(is_own(base) or base in (object, dict, tuple, ABC) for base in kind.__mro__)
         if not is_plain or (issubclass(kind, dict | tuple) and has_constructor):
             self._construct(call, SimpleNamespace(), scope)
-            return Unknown()
+            return Unknown() if has_constructor else self._pass_over(call, scope)
         if issubclass(kind, dict | tuple):
             return kind(*call.args, **call.kwargs) if call.is_whole else Unknown()
         made: Any = object.__new__(kind)
@@ -257,17 +274,22 @@ class Script(Interpreter):
         return made
 
     def _step_through(self, call: Call) -> Any:
-        function, recipe = call.function, self._bound(call)
-        code = function.__edge_gru_code__
+        function, code = call.function, call.function.__edge_gru_code__
+        call = replace(call, is_whole=call.is_whole and code.node not in self._launched)
         self._calls[site := (code.node, self.memory.line)] += 1
         if self._calls[site] > MAX_CALLS + 1:
             return Unknown()
         stands_for_more = self._calls[site] > MAX_CALLS
+        recipe = self._bound(call)
         names, given = {}, dict(recipe.arguments)
         for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
             rest = recipe.extra if parameter.kind is parameter.VAR_POSITIONAL else given
             value = given.pop(name) if name in given else rest
-            names[name] = Unknown(choices=[value]) if stands_for_more else value
+            is_open = not call.is_whole and parameter.kind in (
+                parameter.VAR_POSITIONAL,
+                parameter.VAR_KEYWORD,
+            )
+            names[name] = Unknown(choices=[value]) if stands_for_more or is_open else value
         if "__class__" in function.__code__.co_freevars:
             names["__super__"] = (function.__closure__[0].cell_contents, *call.args[:1])
         scope = self.new_scope(code.scope, names)
@@ -275,7 +297,8 @@ class Script(Interpreter):
             return self.value(code.node.body, scope)
         is_unsure = stands_for_more or syntax.contains(code.node, (ast.Yield, ast.YieldFrom))
         with self.memory.perhaps() if is_unsure else nullcontext():
-            self.run(code.node.body, scope)
+            if self.run(code.node.body, scope) != "surely":
+                scope.results.append(None)
         return Unknown() if is_unsure else one_of(scope.results or [None], self.memory.line)
 
     def _method(self, call: Call, scope: Scope) -> Any:
@@ -374,7 +397,6 @@ class Script(Interpreter):
     def _pass_over(self, call: Call, scope: Scope) -> Unknown:
         """The call is not made, so whatever it could change is unknown from here on."""
         memory, name, owner = self.memory, call.name, call.owner
-        memory.gaps += 1
         memory.patches += [memory.line] * name.startswith("register_module_forward")
         package = self._absent.get(call.root) or getattr(call.function, "__module__", None) or ""
         is_method = not (isinstance(owner, ModuleType | type | None) or call.root in self._absent)
@@ -391,4 +413,6 @@ class Script(Interpreter):
             if is_function(value):  # a callback
                 with memory.perhaps():
                     self.call(Call(value, is_whole=False), scope)
-        return Unknown(failure=call.function._failure if isinstance(call.function, Unknown) else "")
+        held = [place.get() for place in members(owner)] if isinstance(owner, dict | list) else []
+        failure = call.function._failure if isinstance(call.function, Unknown) else ""
+        return Unknown(failure=failure, choices=filter(is_mutable, held))  # as from table.get(key)

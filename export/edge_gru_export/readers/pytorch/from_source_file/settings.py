@@ -57,6 +57,7 @@ class Settings:
     def __init__(self, recipe: Recipe, script: Script) -> None:
         self._recipe, self._script = recipe, script
         self._seen: set[int] = set()
+        self.constants: list[Any] = []  # what the code reads besides the slots, such as arrays and functions
         # The constructor and forward() read a value at different times, so it has to hold from then on.
         self._writes = script.memory.writes_since(min(part.time for part in recipe.parts()))
         self._states, learned = syntax.states_and_learned(script.definitions)
@@ -70,7 +71,7 @@ class Settings:
         self.values = {path: s.value for path, s in self.slots.items() if not isinstance(s.value, Unknown)}
         self.fixed: dict[str, Any] = {}  # by name: the user's word
         self.saved: Mapping[str, Any] = {}  # by name: for values that the script does not tell
-        recipe.changes |= {(ANY_LAYER, (name, False)): Unknown() for name in sorted(learned)}
+        recipe.changes |= {(ANY_LAYER, (name, False)): Unknown(line=line) for name, line in learned.items()}
         self.idle: dict[str, Any] = dict(_IDLE)
         run = [
             each
@@ -123,7 +124,7 @@ class Settings:
                 line, failure = (lost._line, lost._failure) if isinstance(lost, Unknown) else ("", "")
                 unknown = Unknown(path, line or self._recipe.line, failure, self.choices(path))
                 unknown._find = find
-                unknown._may_be_none = not any(f"{path}." in key or f"({path})" in key for key in values)
+                unknown._is_plain_value = not any(f"{path}." in key or f"({path})" in key for key in values)
                 return unknown
             values[path] = next(iter(self.choices(path)), _by_name(_FIRST_GUESSES, name, _FIRST_SIZE))
         is_open = path not in self.values and type(values[path]) is int
@@ -136,7 +137,7 @@ class Settings:
             return self.fixed.get(name, value)
         if name in self.fixed or name in self.saved:
             return chosen({**self.saved, **self.fixed}[name], value._choices)
-        if guessing or name in self._states or is_idle(name):
+        if guessing or name in self._states or is_idle(name) or self._script.ignores(value._line):
             return ABSENT
         unknown = Unknown(name, value._line, choices=value._choices if name else ())
         if not name:
@@ -164,6 +165,7 @@ class Settings:
                 yield path, Slot(place, value)
         elif id(value) not in self._seen:
             self._seen.add(id(value))
+            self.constants.append(value)
             part = recipe_of(value)
             yield from self._recipe_slots(part, f"{path}.") if part else self._members(value, f"{path}.")
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from edge_gru_export.readers.untrusted_files.scripts import line_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -16,6 +19,7 @@ IN_PLACE = re.compile(
 _TRAINER_HOOKS = re.compile(r"(on|configure|training|validation|test)_\w+|setup|prepare_data")
 
 
+@lru_cache(4096)
 def words(node: ast.AST) -> set[str]:
     """The names, attributes and strings that occur in a piece of code."""
     found = (getattr(part, field, None) for part in ast.walk(node) for field in ("id", "attr", "value"))
@@ -31,6 +35,7 @@ def reached(roots: Iterable[str], definitions: Iterable[Definition]) -> set[str]
     return found
 
 
+@lru_cache(4096)
 def contains(node: ast.AST, kinds: type | tuple[type, ...]) -> bool:
     return any(isinstance(part, kinds) for part in ast.walk(node))
 
@@ -53,8 +58,8 @@ def written_attributes(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield name
 
 
-def states_and_learned(definitions: Iterable[Definition]) -> tuple[set[str], set[str]]:
-    """The attributes that forward() writes at every call, and those that only training writes."""
+def states_and_learned(definitions: Iterable[Definition]) -> tuple[set[str], dict[str, str]]:
+    """The attributes that forward() writes at every call, and by line those that it has from training."""
     every = [method for method in methods(definitions) if method.name != "__init__"]
     called = reached(["forward"], every)
     run = [method for method in every if method.name in called]
@@ -65,7 +70,7 @@ def states_and_learned(definitions: Iterable[Definition]) -> tuple[set[str], set
         if "training" in words(test.test)
         for line in (test.orelse if isinstance(test.test, ast.UnaryOp) else test.body)
     ]
-    learned = set(written_attributes(in_training))
-    states = set(written_attributes(run)) - learned
-    hooks = (method for method in every if _TRAINER_HOOKS.fullmatch(method.name))
-    return states, (learned | set(written_attributes(hooks))) - states
+    states = set(written_attributes(run)) - set(written_attributes(in_training))
+    training = [*in_training, *(method for method in every if _TRAINER_HOOKS.fullmatch(method.name))]
+    learned = {name: line_of(part) for part in training for name in written_attributes([part])}
+    return states, {name: line for name, line in learned.items() if name in called - states}

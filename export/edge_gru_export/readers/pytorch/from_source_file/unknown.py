@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NoReturn
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
@@ -52,9 +52,12 @@ class Unknown(Members):
         self._failure = failure  # of the import or definition that should have given it
         self._choices = tuple(choices)  # values that it is known to have had, or may have
         self._find = lambda _: Unknown(name, line, failure)
-        self._may_be_none = True
+        self._is_plain_value = True  # as against a configuration, whose members are found one by one
 
     def __repr__(self) -> str:
+        return "?"
+
+    def _described(self, read: Container[str] | None) -> str:
         return "?"
 
     @classmethod
@@ -64,8 +67,8 @@ class Unknown(Members):
 
 
 def compared(value: Any) -> Any:
-    """Python offers no hook for `value is None`, so the script's functions are compiled to call this."""
-    if isinstance(value, Unknown) and value._may_be_none:
+    """Python offers no hook for `is None` or isinstance(), so the script's functions call this first."""
+    if isinstance(value, Unknown) and value._is_plain_value:
         raise Needed(value)
     return value
 

@@ -116,6 +116,12 @@ try:
 except KeyboardInterrupt:
     print("stopped")
 """,
+    "sizes put into a configuration from a file": "import types\nc = types.SimpleNamespace(**saved)\n"
+    "net = Net('mean', config=c)\nc.hidden_size = 6",
+    "a trainer's metrics": "class Net(Net):\n    def __init__(self):\n        super().__init__()\n"
+    "        self.metric = nn.Identity()\n    def training_step(self, x): self.metric.update(x)\nnet = Net()",
+    "built by another module": "class Outer(nn.Module):\n    def __init__(self, pool):\n"
+    "        super().__init__()\n        self.inner = Net(pool)\nnet = Outer('mean').inner",
     "a trainer": "import trainers\nnet = Net('mean')\ntrainers.Trainer(max_epochs=2).fit(net)",
 }
 ASKED = {
@@ -138,6 +144,57 @@ ASKED = {
     "a module that was not seen built": (
         "net = eval(saved['pool'][:0] + 'Net()')\nnet.scale = 3.0",
         {**TRIPLE, "pool": "last", "steps": []},
+    ),
+    "a launcher's keywords": (
+        "import threading\nclass C: pool = 'last'\ndef main(**given):\n    global net\n"
+        "    for k, v in given.items(): setattr(C, k, v)\n    net = Net(C.pool)\n"
+        "threading.Thread(target=main, kwargs=saved).run()",
+        MEAN,
+    ),
+    "a launcher's options": (
+        "import click\n@click.command()\n@click.option('--pool', default='mean')\ndef main(pool='last'):\n"
+        "    global net\n    net = Net(pool)\nmain(args=[], standalone_mode=False)",
+        MEAN,
+    ),
+    "a test of its type": (
+        "class Net(Net):\n    def forward(self, x):\n"
+        "        return super().forward(x) * (2 if isinstance(self.shift, float) else 1)\n"
+        "net = Net()\nnet.shift = saved['scale']",
+        {"shift": 3.0},
+    ),
+    "nonlocal": (
+        "def f():\n    p = 'last'\n    def g():\n        nonlocal p\n        p = 'mean'\n"
+        "    if yes: g()\n    return Net(p)\nnet = f()",
+        MEAN,
+    ),
+    "a table's unknown entry": (
+        "c = {1: {'p': 'last'}}\nc.get(yes)['p'] = 'mean'\nnet = Net(c[1]['p'])",
+        MEAN,
+    ),
+    "a view of a tensor": ("t = torch.ones(1)\nt[:1].fill_(3)\nnet = Net(steps=[t])", {"steps.0": 3.0}),
+    "its list under another name": ("net = Net()\ng = net.gains\ng += [3.0]", {"gains": [3.0]}),
+    "a handler": (
+        "try:\n    saved['no']\n    p = 'last'\nexcept KeyError:\n    p = 'mean'\nnet = Net(p)",
+        MEAN,
+    ),
+    "a suppressed error": (
+        "import contextlib\np = 'mean'\nwith contextlib.suppress(ImportError):\n"
+        "    import absent\n    p = 'last'\nnet = Net(p)",
+        MEAN,
+    ),
+    "a function that may give None": (
+        "def f():\n    if not yes: return 'mean'\nnet = Net(f())",
+        {"pool": None},
+    ),
+    "another module's constructor": (
+        "c = {'p': 'last'}\nclass Other(nn.Module):\n    def __init__(self, c): c['p'] = 'mean'\n"
+        "Other(c)\nnet = Net(c['p'])",
+        MEAN,
+    ),
+    "a method of a library's subclass": (
+        "import trainers\nclass Mine(trainers.Callback):\n    def go(self):\n"
+        "        global GAIN\n        GAIN = 3.0\nMine().go()\nnet = Net()",
+        {"GAIN": 3.0},
     ),
     "a short circuit": ("net = Net()\nyes and net.set_scale(3.0)", TRIPLE),
     "a comprehension": ("net = Net()\n[net.set_scale(3.0) for _ in saved]", TRIPLE),
@@ -197,6 +254,8 @@ STOPPED = {  # at the last line
     "a strange package": "import trainers\nnet = Net()\ntrainers.adapt(vars(net)) if yes else None",
     "a layer for a strange package": "import trainers\nnet = Net()\ntrainers.adapt_layer(net.act)",
     "attributes from a file": "net = Net()\nfor k, v in saved.items(): setattr(net, k, v)",
+    "layers replaced by name": "net = Net()\nfor p in net.modules():\n    for n, m in p.named_children():\n"
+    "        if n == 'act': setattr(p, n, nn.Tanh())",
     "its dict": "net = Net()\nnet.__dict__.update(saved)",
     "a layer under a condition": "net = Net()\nif yes: net.act = nn.Tanh()",
     "a patched library": "net = Net()\nF.leaky_relu = F.leaky_relu",
@@ -211,6 +270,7 @@ def train(tmp_path, monkeypatch):
     trainers.adapt = lambda values: values.update(MEAN)
     trainers.adapt_layer = lambda layer: setattr(layer, "negative_slope", 0.5)
     fit = types.SimpleNamespace(fit=lambda net: getattr(net, "on_train_end", list)())
+    trainers.Callback = object
     trainers.Trainer = lambda **options: fit
 
     def run(script):
@@ -316,6 +376,13 @@ def test_a_neighbours_configuration_that_the_script_updates_is_asked_for(train, 
     (tmp_path / "train.py").write_text(NET + script + SAVE)
     assert "needs 'pool'" in str(stop())
     assert_computes(read(**MEAN), net)
+
+
+def test_keywords_that_the_constructor_reads_are_not_taken_to_be_absent(train):
+    script = "class Net(Net):\n    def __init__(self, **given): super().__init__(given.get('pool', 'last'))\n"
+    net = train(script + "net = Net(**saved)")
+    (way,) = stop().ways
+    assert_computes(read(**way.options["model_args"], **MEAN), net)
 
 
 def test_no_file_of_the_project_is_written_over(train, tmp_path):

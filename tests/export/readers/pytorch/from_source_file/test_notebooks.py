@@ -19,7 +19,7 @@ class Net(nn.Module):
 BUILD = "net = Net(by)"
 CELLS = {
     "an automagic": ["pip install numpy", "cd ..", "ls", "by = 3", BUILD],
-    "an indented cell": [" by = 3\n a = 1", BUILD],
+    "an indented cell": [" by = 2\n a = 1", " !ls\nby = 3", BUILD],
     "help": ["nn.GRU?", "??nn.GRU\nby = 3", BUILD, "net.gru?"],
     "the shell": ["!pip install \\\n  numpy\nfiles = !ls\nif files:\n    !echo it's {files}\nby = 3", BUILD],
     "timing": ["%%time\nby = 2", "%time by = 3", "%%capture out\n" + BUILD],
@@ -43,8 +43,8 @@ def net(tmp_path, monkeypatch):
 
 def notebook(folder, cells):
     code = [{"cell_type": "code", "source": text.splitlines(keepends=True)} for text in (NET, *cells)]
-    (folder / "n.ipynb").write_text(json.dumps({"nbformat": 4, "cells": code}))
-    return "n.ipynb:Net"
+    (folder / "n.IPYNB").write_text(json.dumps({"nbformat": 4, "cells": code}))
+    return "n.IPYNB:Net"
 
 
 @pytest.mark.parametrize("cells", CELLS.values(), ids=CELLS)
@@ -55,9 +55,9 @@ def test_a_notebook_gives_its_module(net, tmp_path, cells):
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [
-        (["by = 2", "by = 3\nprint by", BUILD], "needs 'by', which n.ipynb:cell 3:1 leaves unknown"),
-        (["by = 2", "%run setup.py", BUILD], "needs 'by', which n.ipynb:cell 3:1 leaves unknown"),
-        (["by = 2", BUILD, "net.by = 3\nprint 'done'"], "n.ipynb:cell 4:1 may change the module"),
+        (["by = 2", "by = 3\nprint by", BUILD], "needs 'by', which n.IPYNB:cell 3:1 leaves unknown"),
+        (["by = 2", "%run setup.py", BUILD], "needs 'by', which n.IPYNB:cell 3:1 leaves unknown"),
+        (["by = 2", BUILD, "net.by = 3\nprint 'done'"], "n.IPYNB:cell 4:1 may change the module"),
     ],
 )
 def test_a_cell_that_cannot_be_read_and_could_matter_is_named(net, tmp_path, cells, cause):

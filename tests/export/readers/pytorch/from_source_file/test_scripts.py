@@ -463,6 +463,17 @@ OPEN = {
     "a number in quotes": ("type=int, default='2'", "model = Net(scale=args.opt)", 2),
     "a flag as a number": ("type=int, default=1", "model = Net(skip=bool(args.opt))", 1),
     "an attribute": ("type=float, default=2.0", "model = Net()\nmodel.scale = args.opt", 2.0),
+    "a global function": (
+        "action='store_true'",
+        "ACT = torch.tanh if args.opt else torch.relu\nclass Net(Net):\n"
+        "    def forward(self, x): return ACT(super().forward(x))\nmodel = Net()",
+        False,
+    ),
+    "a closure": (
+        "type=float, default=2.0",
+        "def times(by): return lambda: lambda x: x * by\nmodel = Net(times(args.opt))",
+        2.0,
+    ),
     "the layout": ("action='store_true'", "model = Net(batch_first=args.opt)", False),
     "all at once": ("dest='scale', type=float, default=2.0", "model = Net(**vars(args))", 2.0),
 }
