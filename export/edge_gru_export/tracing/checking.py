@@ -24,6 +24,7 @@ from edge_gru_kernels.ports import Port
 SHORT, MEDIUM = 6, 131  # lengths to check at, besides the one that was followed
 _MANY = 9  # sequences: enough for padding to show, and the most that are compared
 _MAX_RUNS, _MAX_STEPS, _MAX_VALUES = 64, 2**17, 2**27
+_LONG, _LONG_WORK = 2_600, 2**33  # the steps of the longest check, if the model is small enough
 _TOLERANCE = 1e-3  # of an output's spread; FP32 rounding stays far below, and INT8 rounding above
 _ROUNDING = 2e-5  # of an output's size, for one that hardly varies
 _CAUSES = "It may depend on the length, on the batch size, on padding, on chance or on other sequences."
@@ -61,6 +62,8 @@ def check(
     checker.holds((1, *lengths))
     checker.holds((_MANY, *(short if any_length and others[0] else lengths)))
     checker.take_every_branch(range(1 + len(lengths) * any_length))
+    if any_length:
+        checker.compare_long(batch)
     if example is not None:  # the user's own values reach parts that random ones may saturate or miss
         checker.compare(example)
     return original
@@ -110,6 +113,13 @@ class _Checker:
                     "Take the comparison out for the export."
                 )
             self.holds(sizes)
+
+    def compare_long(self, batch: int) -> None:
+        """For a limit that is never compared, such as the end of a slice of a list."""
+        steps = min(_LONG, _LONG_WORK // (min(batch, _MANY) * self.original.graph.total_width**2))
+        sizes = (batch, *range(steps, steps + len(self.clocks)))
+        if steps > MEDIUM and self._values(sizes) <= _MAX_VALUES:
+            self.compare(self._samples(sizes))
 
     def compare(self, samples: Samples) -> bool:
         original = self.original

@@ -1,5 +1,6 @@
 """A source that changes course at some size is refused, and one that only looks at its sizes is not."""
 
+import itertools
 import math
 
 import numpy as np
@@ -16,7 +17,8 @@ from onnx_models import from_torch
 
 def net(forward, keep=300):
     layers = {"gru": nn.GRU(4, 6, batch_first=True), "cell": nn.GRUCell(4, 6), "bn": nn.BatchNorm1d(6)}
-    return network(forward, **layers, keep=keep, config={"limits": [np.int64(keep)]})
+    layers["both"] = nn.GRU(4, 3, batch_first=True, bidirectional=True)
+    return network(forward, **layers, keep=keep, seconds=3000.0, config={"limits": [np.int64(keep)]})
 
 
 def changing(condition):
@@ -38,6 +40,9 @@ CONDITIONS = {
     "multiple": lambda self, x: not x.size(1) % self.keep,
     "after a stride": lambda self, x: x[:, ::16].size(1) > 20,
     "both": lambda self, x: len(x) == 1 and x.size(1) > self.keep,
+    "float on the left": lambda self, x: self.seconds < x.size(1),
+    "tensor": lambda self, x: x.size(1) > torch.ones(()) * 3000,
+    "through math": lambda self, x: math.sqrt(x.size(1)) > 40,
     "band": lambda self, x: 300 < x.size(1) < 310,
 }
 
@@ -65,6 +70,13 @@ def stops(self, x):
     return h
 
 
+def counts(self, x):
+    h = None
+    for done, frame in zip(itertools.count(), x.unbind(1), strict=False):
+        h = h if done > self.seconds else self.cell(frame, h)
+    return h
+
+
 def clamps(self, x, lengths):
     return self.gru(pack_padded_sequence(x, lengths.clamp(max=self.keep), True, False))[1]
 
@@ -80,6 +92,7 @@ LIMITED = {
     "positions": lambda self, x: self.gru(x * (torch.arange(x.size(1)) < self.keep)[:, None])[0],
     "restarts": restarts,
     "stops": stops,
+    "counts": counts,
     "clamps": clamps,
 }
 
@@ -153,6 +166,7 @@ def test_a_branch_in_an_onnx_file_is_found(name, tmp_path):
 
 MIXING = {
     "mean of the batch": lambda self, x: self.gru(x + x.mean(0))[0],
+    "states viewed": lambda self, x: self.both(x)[1].view(x.size(0), -1),
     "softmax over the batch": lambda self, x: self.gru(x)[0] * self.gru(x)[0].softmax(0),
 }
 
@@ -162,4 +176,4 @@ def test_a_file_frozen_at_one_sequence_takes_no_batch_if_its_source_mixes_them(n
     module, x = net(MIXING[name]), noise(1, 9, 4)
     graph = read_graph(from_torch(module, [x], tmp_path, open_axes=()))
     assert graph.inputs[0].axes == ("batch", 1, "time", 4)  # the file's own batch stays at one
-    assert_outputs([run_graph(graph, x.numpy()[None])[0].reshape(1, 9, 6)], [module(x).detach().numpy()])
+    assert_outputs([run_graph(graph, x.numpy()[None])[0].ravel()], [module(x).detach().numpy().ravel()])

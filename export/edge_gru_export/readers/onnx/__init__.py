@@ -28,6 +28,7 @@ from edge_gru_export.tracing import search
 from edge_gru_export.tracing.checking import SHORT, check
 from edge_gru_export.tracing.original import DoesNotRun
 from edge_gru_export.tracing.padding import falling_lengths
+from edge_gru_export.tracing.refusals import MIXES_BATCH
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.tensor import MERGED
 from edge_gru_export.tracing.vectors import origins
@@ -151,6 +152,8 @@ def _whole_sequences(
     if merges_axes and reading.stated(BATCH) not in (0, reading.batch):
         follower.attempt.progress = 0
         raise EdgeGruError(f"{program.path} has its batch size written into it.")
+    if reading.batch == 1 and BATCH in axes[reading.main] and _flattens_states(follower):
+        raise EdgeGruError(f"{program.path} reshapes its states in a way that {MIXES_BATCH}.")
     starts = tuple(
         Terminal(name, x.node, axes[name] if BATCH in axes[name] else (BATCH, *axes[name]))
         for name, x in inputs.items()
@@ -176,6 +179,8 @@ def _notes(original: OriginalFile) -> Iterator[str]:
         shape = graph.inputs[0].port.describe()
         yield f"The file computes one step. The model runs it over {shape}, with {pairs}."
     yield from search.state_notes(list(reading.axes), graph)
+    if BATCH not in reading.axes[reading.main] and not original.states:
+        yield f"The file holds for one sequence. The model takes {graph.inputs[0].port.describe()}."
     if reading.lengths:
         yield f"Give a padded batch's lengths with lengths=, in place of the input {reading.lengths}."
     if reading.is_fixed:
@@ -185,8 +190,21 @@ def _notes(original: OriginalFile) -> Iterator[str]:
 
 def _batch_position(y: s.Symbolic, main: Port) -> int:
     """Where an output most likely has its batch, for a file that only runs on one sequence."""
-    is_state = y.ndim == 3 and all(isinstance(part, Reduce) for part, _ in origins(y.node, y.columns.ravel()))
-    return y.ndim - 2 if is_state or main.is_time_first else 0
+    return y.ndim - 2 if _is_state(y) or main.is_time_first else 0
+
+
+def _is_state(y: s.Symbolic) -> bool:
+    return y.ndim == 3 and all(isinstance(part, Reduce) for part, _ in origins(y.node, y.columns.ravel()))
+
+
+def _flattens_states(follower: Follower) -> bool:
+    """Whether (layers, 1, hidden) becomes one row, as in h.view(batch, -1), which only suits one sequence."""
+    reshapes = [node for node in follower.program.nodes if node.op_type == "Reshape"]
+    pairs = [(follower.values[node.input[0]], follower.values[node.output[0]]) for node in reshapes]
+    return any(
+        isinstance(x, s.Symbolic) and _is_state(x) and x.shape[0] > x.shape[1] == 1 and y.shape[:-1] == (1,)
+        for x, y in pairs
+    )
 
 
 def _frozen_shapes(follower: Follower) -> Iterator[tuple[str, tuple[Constant, s.Symbolic]]]:

@@ -19,7 +19,7 @@ from edge_gru_export.readers.pytorch.convention import (
     tensors_in,
 )
 from edge_gru_export.readers.pytorch.copies import Attribute, OnCpu, contained, fresh_copy
-from edge_gru_export.readers.pytorch.sizes import mark, watch_sizes
+from edge_gru_export.readers.pytorch.sizes import mark, mark_settings, watch_sizes
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.checking import Mismatch
 from edge_gru_export.tracing.original import (
@@ -57,6 +57,7 @@ class OriginalModule(Original):
     def margins(self, inputs: Rows, lengths: Lengths | None) -> Margins:
         def watched() -> None:
             copy, values = self._prepared(inputs, lengths)
+            mark_settings(copy)
             for name, role in self.convention.roles.items():
                 if isinstance(role, Counts):
                     values[name] = mark(values[name])

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from edge_gru_export.readers.pytorch.convention import tensors_in
@@ -54,6 +54,13 @@ def mark(sizes: Any) -> Any:
     if watcher := _watcher.get():
         watcher.counts |= {id(tensor): tensor for tensor in tensors_in(sizes)}
     return mapped(_marked, sizes)
+
+
+def mark_settings(module: nn.Module) -> None:
+    """A limit then records its comparisons too, as with a counter that the code keeps by hand."""
+    for child in module.modules():
+        if not type(child).__module__.startswith("torch."):
+            vars(child).update({key: _marked(n) for key, n in vars(child).items() if type(n) in (int, float)})
 
 
 def _outcome(call: Callable[[], object], watcher: _Watcher) -> Exception | None:
@@ -212,7 +219,8 @@ class _Watcher(TorchFunctionMode):
         elif function in ("sum", "count_nonzero"):
             is_count = not tensors[0].is_floating_point()
         else:
-            is_count = function in _TAKES_SIZES and any(isinstance(value, _Size) for value in operands)
+            takes_size = function in _TAKES_SIZES or [tensor.ndim for tensor in tensors] == [0]
+            is_count = takes_size and any(isinstance(value, _Size) for value in operands)
         if not is_count:
             return result
         if func.__name__ in ("__int__", "__float__"):
@@ -230,9 +238,9 @@ class _Watcher(TorchFunctionMode):
         for place, bound in enumerate(bounds):
             if isinstance(bound, _Size):  # as in x[:, steps - 300 :], which counts from the end at first
                 _record(place, min(_plain(bound), 0), by_user=True)
-            elif function in _CUTS and isinstance(bound, int) and abs(bound) >= MEDIUM:
+            if function in _CUTS and isinstance(bound, int) and abs(_plain(bound)) >= MEDIUM:
                 for axis, size in enumerate(operands[0].shape):
-                    _record((place, axis), size - abs(bound), by_user=True)
+                    _record((place, axis), size - abs(_plain(bound)), by_user=True)
 
 
 def _shadow_builtins(*names: str) -> None:
