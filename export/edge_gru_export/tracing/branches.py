@@ -19,6 +19,10 @@ _NEVER = 2**26  # a limit beyond this stands for no limit
 class Margins(dict[tuple[Hashable, str], float]):
     """The least and the greatest margin at each place in the source, which a loop may pass many times."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[int] = set()  # the sizes that the user's code has learned, compared or not
+
     def record(self, place: Hashable, margins: ArrayLike) -> None:
         values = np.ravel(margins)
         if values.size and np.isfinite(values).all():

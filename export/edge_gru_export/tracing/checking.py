@@ -62,7 +62,7 @@ def check(
     checker.holds((1, *lengths))
     checker.holds((_MANY, *(short if any_length and others[0] else lengths)))
     checker.take_every_branch(range(1 + len(lengths) * any_length))
-    if any_length:
+    if any_length and checker.runs[(batch, *short)].seen != checker.runs[(batch, *longer)].seen:
         checker.compare_long(batch)
     if example is not None:  # the user's own values reach parts that random ones may saturate or miss
         checker.compare(example)
@@ -91,22 +91,22 @@ class _Checker:
     original: Original
     clocks: tuple[Clock, ...]
     failure: str = ""  # why the source first failed to run
-    _runs: dict[Sizes, Margins] = field(default_factory=dict)
+    runs: dict[Sizes, Margins] = field(default_factory=dict)
     _held: set[Sizes] = field(default_factory=set)
 
     def holds(self, sizes: Sizes) -> bool:
         """False if the source does not run at these sizes. Raises Mismatch if it runs and differs."""
-        if sizes not in self._runs:
+        if sizes not in self.runs:
             samples = self._samples(sizes)
-            self._runs[sizes] = self.original.margins(*self._arguments(samples))
+            self.runs[sizes] = self.original.margins(*self._arguments(samples))
             if self.compare(samples):
                 self._held.add(sizes)
         return sizes in self._held
 
     def take_every_branch(self, axes: Sequence[int]) -> None:
-        while untried := untried_sizes(self._runs, axes):
+        while untried := untried_sizes(self.runs, axes):
             sizes = min(untried)
-            if len(self._runs) >= _MAX_RUNS or max(sizes) > _MAX_STEPS or self._values(sizes) > _MAX_VALUES:
+            if len(self.runs) >= _MAX_RUNS or max(sizes) > _MAX_STEPS or self._values(sizes) > _MAX_VALUES:
                 raise Mismatch(
                     f"{self.original.name} compares a size with a limit, and what it does on a batch of "
                     f"{sizes[0]} with {max(sizes[1:], default=1):,} steps would take too long to check. "
@@ -115,7 +115,7 @@ class _Checker:
             self.holds(sizes)
 
     def compare_long(self, batch: int) -> None:
-        """For a limit that is never compared, such as the end of a slice of a list."""
+        """For code that knows the length, and limits it with no comparison, as by slicing a list."""
         steps = min(_LONG, _LONG_WORK // (min(batch, _MANY) * self.original.graph.total_width**2))
         sizes = (batch, *range(steps, steps + len(self.clocks)))
         if steps > MEDIUM and self._values(sizes) <= _MAX_VALUES:

@@ -28,6 +28,8 @@ _TENSOR_COMPARISONS = {
     *("clamp", "clamp_min", "clamp_max", "clip", "minimum", "maximum", "remainder", "fmod", "floor_divide"),
 }
 _GIVES_SIZES = {"size", "shape", "numel", "nelement"}
+_TAKES_APART = {"len", "unbind", "split"}
+_LIBRARIES = ("torch", "numpy", "edge_gru_export")
 _TAKES_SIZES = {"arange", "tensor", "as_tensor", "full", "full_like", "new_tensor", "new_full", "linspace"}
 _CUTS = {"split", "tensor_split", "setitem"}  # these do nothing to a tensor that ends before the cut
 _watcher: ContextVar[_Watcher | None] = ContextVar("watcher", default=None)
@@ -134,7 +136,7 @@ def _user_frames() -> Iterator[FrameType]:
     """The frames of the user's code between here and the start of the watched call."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code is not _outcome.__code__:
-        if _package(frame) not in ("torch", "numpy", "edge_gru_export"):
+        if _package(frame) not in _LIBRARIES:
             yield frame
         frame = frame.f_back
 
@@ -212,7 +214,10 @@ class _Watcher(TorchFunctionMode):
         function, result = function_name(func), func(*args, **kwargs or {})
         operands, tensors = leaves((args, kwargs)), tensors_in((args, kwargs))
         self._record_bounds(function, operands)
+        if function in _TAKES_APART and any(_user_frames()):
+            self.margins.seen.add(result if function == "len" else len(result))
         if function in _GIVES_SIZES:
+            self.margins.seen.update(leaves(result) if _package(sys._getframe(1)) not in _LIBRARIES else ())
             return mapped(_marked, result)
         if any(id(tensor) in self.counts for tensor in tensors):
             is_count = all(id(tensor) in self.counts or tensor.numel() == 1 for tensor in tensors)
