@@ -171,7 +171,7 @@ def test_zero_and_denormal_weights_are_harmless(factor, with_data):
 def test_constant_data_gives_a_model_that_suits_other_data_too(value):
     b, x = Builder(), floats(4)
     graph = graph_of(x, b.dense(last(b.gru(x, 16)), 1))
-    assert snrs(export(graph, np.full((6, 30, 4), value, np.float32)), graph, rows_for(graph))[0] > 35
+    assert snrs(export(graph, np.full((6, 30, 4), value, np.float32)), graph, rows_for(graph))[0] > 38
 
 
 def test_a_saturated_output_does_not_fail_the_export():
@@ -195,7 +195,7 @@ def test_the_clamp_is_measured_against_itself_and_its_cost_recorded():
     model = export(graph, rows, gate_clamp=(0.45, 0.55))
     assert model.record["gate_clamp"]["snr_db"] == pytest.approx(snrs(model, graph, rows)[0], abs=1)
     assert model.record["gate_clamp"]["snr_db"] < 30
-    assert snrs(model, reference_graph(source_of(graph), model.record), rows)[0] > 40
+    assert snrs(model, reference_graph(source_of(graph), model.record), rows)[0] > 52
 
 
 @pytest.mark.parametrize("with_data", [True, False])
@@ -310,7 +310,7 @@ def test_a_sum_over_time_is_accurate_at_lengths_other_than_the_probes(steps):
     b, x = Builder(), floats(4)
     graph = graph_of(x, b.dense(g.Reduce((b.gru(x, 24),), "sum"), 3))
     rows = np.random.default_rng(0).normal(size=(16, steps, 4)).astype(np.float32)
-    assert snrs(export(graph), graph, rows)[0] > 40
+    assert snrs(export(graph), graph, rows)[0] > 44
 
 
 def test_sums_grow_with_length_and_means_and_attention_do_not():

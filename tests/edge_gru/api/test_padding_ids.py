@@ -41,7 +41,7 @@ def test_padded_ids_give_what_the_module_gives(padding, tmp_path, monkeypatch):
     np.savez("data.npz", x=ids, expected=expected)
     model = edge_gru.export(net, "m.egru", data="data.npz")
     y = model.run(ids)
-    assert snr_db(expected, y) > 40
+    assert snr_db(expected, y) > 52
     assert (y == model.run(ids, LENGTHS)).all() and (y[1] == model.run(ids[:, 1])).all()
     assert (y == model.run(ids, return_state=True)[0]).all()
     cli("run", "m.egru", "data.npz", "-o", "y.npy")
@@ -70,7 +70,7 @@ def test_a_count_that_goes_straight_into_packing(padding):
         return self.gru(pack_padded_sequence(self.embed(ids), (ids != padding).sum(1), True))[1][-1]
 
     net, ids = text_network(forward), padded(padding)
-    assert snr_db(fp32(net, ids), edge_gru.export(net).run(ids)) > 35
+    assert snr_db(fp32(net, ids), edge_gru.export(net).run(ids)) > 60
 
 
 @pytest.mark.parametrize("through_onnx", [False, True])
@@ -84,7 +84,7 @@ def test_lengths_beside_a_mask_of_the_padding_id(padding, through_onnx, tmp_path
     net, ids = text_network(forward), padded(padding)
     model = edge_gru.export(from_torch(net, [ids, LENGTHS], tmp_path) if through_onnx else net)
     expected = net(torch.tensor(ids), torch.tensor(LENGTHS)).detach().numpy()
-    assert snr_db(expected, model.run(ids, LENGTHS)) > 35
+    assert snr_db(expected, model.run(ids, LENGTHS)) > 58
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -103,7 +103,7 @@ def test_padding_that_a_text_spells_out_is_not_counted(tmp_path, monkeypatch):
     (tmp_path / "lines.txt").write_text("w3 w4 w5\nw6 w7 <pad>\nw8\n")
     cli("run", "m.egru", "lines.txt", "-o", "y.npy")
     expected = fp32(net, np.array([[3, 4, 5], [6, 7, 29], [8, 29, 29]]).T)
-    assert snr_db(expected, np.load("y.npy")) > 35
+    assert snr_db(expected, np.load("y.npy")) > 56
 
 
 @pytest.mark.parametrize("ids", [[0, 0, 4, 5], [4, 0, 5, 0]])

@@ -23,7 +23,7 @@ def test_the_default_output_is_the_stem_in_the_current_folder():
     Path("runs").mkdir()
     Path("series.pth").rename("runs/best.v2.pth")
     assert "Wrote best.v2.egru" in cli("export", "runs/best.v2.pth", "--layers", "gru,fc").stdout
-    assert snr_on("best.v2.egru", "series.npz") > 40
+    assert snr_on("best.v2.egru", "series.npz") > 56
 
 
 def test_an_unknown_forward_pass_stops_with_commands_that_work_in_a_shell():
@@ -35,7 +35,7 @@ def test_an_unknown_forward_pass_stops_with_commands_that_work_in_a_shell():
     for command in reversed(commands):
         assert "--layout batch-first" in command
         assert json.loads(cli(*shlex.split(command)).stdout)["min_snr"] == 41
-    assert snr_on("out put.egru", "classifier.npz") > 40
+    assert snr_on("out put.egru", "classifier.npz") > 61
 
 
 def test_python_gets_the_same_choices_as_keywords():
@@ -77,7 +77,7 @@ def test_stored_scaling_takes_raw_values():
     cli("export", "series.pth", "--layers", "gru,fc", "--normalize", "scaling.csv", "-o", "m.egru")
     raw = (np.load("x.npy") * std + mean).astype(np.float32)
     expected = fp32(Net(last=False), ((raw - mean) / std).astype(np.float32))
-    assert snr_db(expected, edge_gru.load("m.egru").run(raw)) > 40
+    assert snr_db(expected, edge_gru.load("m.egru").run(raw)) > 56
 
 
 def test_columns_keep_the_order_that_they_had_at_export():

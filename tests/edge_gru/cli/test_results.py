@@ -49,7 +49,7 @@ def test_check_is_a_gate():
     check = "check", "classifier.egru", "--data", "classifier.npz"
     found = cli_json(*check, "--min-snr", 30, "--max-drop", 5)
     assert (found["passed"], found["metric"], found["fp32"]) == (True, "accuracy", 1.0)
-    assert found["snr_db"] > 40
+    assert found["snr_db"] > 59
     assert found["int8"] > 0.95
     assert cli_json(*check, "--min-snr", 140, status=1)["passed"] is False
     assert (

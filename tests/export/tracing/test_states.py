@@ -62,7 +62,7 @@ def expected(forward):
 @pytest.mark.parametrize("forward", [h_first, c_first, by_hand, upper_first])
 def test_states_keep_the_sources_order(forward, through_onnx, tmp_path):
     model = exported(forward, through_onnx, tmp_path)
-    assert snr(expected(forward), model.run(X, state=(FIRST.numpy(), SECOND.numpy()))) > 35
+    assert snr(expected(forward), model.run(X, state=(FIRST.numpy(), SECOND.numpy()))) > 55
 
 
 def test_a_state_that_starts_as_none_keeps_the_order_in_which_it_is_returned():
@@ -71,7 +71,7 @@ def test_a_state_that_starts_as_none_keeps_the_order_in_which_it_is_returned():
         return y, state
 
     state = np.stack([FIRST, SECOND])
-    assert snr(expected(by_hand), edge_gru.export(net(forward)).run(X, state=state)) > 35
+    assert snr(expected(by_hand), edge_gru.export(net(forward)).run(X, state=state)) > 62
 
 
 @pytest.mark.parametrize("through_onnx", [False, True])
@@ -79,5 +79,5 @@ def test_a_state_that_starts_as_none_keeps_the_order_in_which_it_is_returned():
 def test_start_states_that_the_data_holds_stay_inputs(forward, through_onnx, tmp_path):
     data = {"x": X, "x_1": FIRST, "x_2": SECOND, "expected": expected(forward)}
     model = exported(forward, through_onnx, tmp_path, data=data)
-    assert snr(data["expected"], model.run([X, FIRST, SECOND])) > 35
+    assert snr(data["expected"], model.run([X, FIRST, SECOND])) > 56
     assert edge_gru.check(model, data, min_snr=35).passed

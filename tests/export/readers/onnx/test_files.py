@@ -18,7 +18,7 @@ def test_a_file_that_was_converted_to_float16_exports(tmp_path):
     x = noise(1, 20, 6)
     path = from_torch(net, [x], tmp_path, open_axes=())
     onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
-    assert snr(net(torch.tensor(x)).detach().numpy(), edge_gru.export(path).run(x)) > 35
+    assert snr(net(torch.tensor(x)).detach().numpy(), edge_gru.export(path).run(x)) > 51
 
 
 def branching(folder, order):

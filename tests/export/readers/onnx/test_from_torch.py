@@ -197,7 +197,7 @@ ONE_LENGTH = {
 def test_a_file_that_may_depend_on_its_stated_length_takes_no_other(name, tmp_path):
     module, x = ONE_LENGTH[name](), noise(5, 9, 3)
     model = edge_gru.export(from_torch(module, [x[:1]], tmp_path, open_axes=()), tmp_path / "model.egru")
-    assert snr(expected(module, x)[0], model.run(x)) > 30
+    assert snr(expected(module, x)[0], model.run(x)) > 54
     with pytest.raises(EdgeGruError, match="9"):
         model.run(noise(5, 10, 3))
 
@@ -217,7 +217,7 @@ def test_a_model_for_one_sequence_without_a_batch_axis(tmp_path):
     model = edge_gru.export(
         from_torch(module, [noise(9, 3)], tmp_path, open_axes=(0,)), tmp_path / "model.egru"
     )
-    assert snr(expected(module, noise(14, 3))[0], model.run(noise(14, 3))) > 30
+    assert snr(expected(module, noise(14, 3))[0], model.run(noise(14, 3))) > 71
 
 
 def packed(m, ids, lengths):
@@ -277,7 +277,7 @@ def test_functions_of_ids_become_tables(name, tmp_path):
     module = Net(ON_IDS[name], embed=nn.Embedding(7, 3))
     path = from_torch(module, [IDS[:2, :4]], tmp_path)
     assert_outputs(run_graph(read_graph(path), IDS), expected(module, IDS))
-    assert snr(expected(module, IDS)[0], edge_gru.export(path, tmp_path / "model.egru").run(IDS)) > 35
+    assert snr(expected(module, IDS)[0], edge_gru.export(path, tmp_path / "model.egru").run(IDS)) > 67
 
 
 def test_a_boolean_mask_stays_an_input(tmp_path):
@@ -460,7 +460,7 @@ def test_a_graph_for_one_step_runs_over_time(name, options, tmp_path):
     assert_outputs(run_graph(graph, x), [np.array([outputs])])
     assert count_states(graph)[0] == fused
     stream = edge_gru.export(path, tmp_path / "model.egru").stream()
-    assert snr(np.array(outputs), np.array([stream.step(step) for step in x[0]])) > 30
+    assert snr(np.array(outputs), np.array([stream.step(step) for step in x[0]])) > 59
 
 
 def test_an_input_that_may_or_may_not_be_a_state_is_refused_until_it_is_named(tmp_path):

@@ -40,7 +40,7 @@ def test_files_from_keras_3_match_onnx_runtime(name, tmp_path):
     assert_outputs(run_graph(graph, x), expected)
     assert not any(isinstance(node, Window) and node.anchor == "mirror" for node in graph.nodes)
     assert any(isinstance(node, Normalize) for node in graph.nodes) == ("masked" not in name)
-    assert snr(expected[0], edge_gru.export(path, tmp_path / "model.egru").run(x)) > 35
+    assert snr(expected[0], edge_gru.export(path, tmp_path / "model.egru").run(x)) > 64
 
 
 def gru_step(body, x, h):

@@ -129,7 +129,7 @@ def test_a_random_operator_keeps_its_accuracy_in_int8(seed, tmp_path):
     path, features, is_ragged = random_layer(seed, tmp_path, 0)
     x, lengths = noise(30, 5, features), np.array([30, 7, 1, 19, 30], np.int32) if is_ragged else None
     results = edge_gru.export(path, tmp_path / "model.egru").run(x, lengths=lengths)
-    assert min(map(snr, run_onnx(path, x, *[lengths] * is_ragged), results)) > 30
+    assert min(map(snr, run_onnx(path, x, *[lengths] * is_ragged), results)) > 61
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -143,7 +143,7 @@ def test_a_random_pytorch_layer_matches_pytorch_with_any_start_state(seed, tmp_p
     path = from_torch(layer, (x[:2, :2], start[:, :2]), tmp_path)
     expected = [y.detach().numpy() for y in layer(torch.tensor(x), torch.tensor(start))]
     results = edge_gru.export(path, tmp_path / "model.egru").run(x, state=start, return_state=True)
-    assert min(map(snr, expected, results)) > 35
+    assert min(map(snr, expected, results)) > 44
     assert_outputs(run_graph(read_graph(path), x), [layer(torch.tensor(x))[0].detach().numpy()])
 
 
@@ -157,7 +157,7 @@ def test_an_lstms_two_states_keep_their_order(tmp_path):
     path = sketch.save(tmp_path, *sketch.LSTM(x, *sketch.cell("LSTM", 3, 4, 2), "", *starts, **settings))
     x, state = noise(7, 5, 3), tuple(noise(2, 2, 5, 4))
     y, (h, c) = edge_gru.export(path, tmp_path / "model.egru").run(x, state=state, return_state=True)
-    assert min(map(snr, run_onnx(path, x, *state), (y, h, c))) > 35
+    assert min(map(snr, run_onnx(path, x, *state), (y, h, c))) > 59
 
 
 @pytest.mark.parametrize("after", [0, 1])

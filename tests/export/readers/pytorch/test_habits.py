@@ -284,7 +284,7 @@ def test_the_exported_model_matches_the_module(name, with_example):
     model = edge_gru.export(module, example=arguments)
     results = leaves(model.run(inputs if len(inputs) > 1 else inputs[0], lengths))
     for tensor, result in zip(expected, results, strict=True):
-        assert result.shape == tensor.shape and snr_db(tensor.detach().numpy(), result) > 35
+        assert result.shape == tensor.shape and snr_db(tensor.detach().numpy(), result) > 41
 
 
 @pytest.mark.parametrize("name", REFUSED)
