@@ -15,7 +15,7 @@ from edge_gru_export.measure.heads import Heads, is_probability, saturation_boun
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.observing import observe, observe_whole
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.measure.snr import IDLE_SPREAD, FeatureMeter, SnrMeter, decibels, snr_db
+from edge_gru_export.measure.snr import FEWEST_ROWS, IDLE_SPREAD, FeatureMeter, SnrMeter, decibels, snr_db
 from edge_gru_export.measure.splitting import real_lengths
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
@@ -28,6 +28,7 @@ _UNSTABLE_RATIO = 100
 _HARMLESS_NOISE = 1e-5
 _DOUBT = 0.9 * 0.1  # the variance of a choice that is 90% sure
 _FEWEST_CLOSE_CALLS = 8
+_USUAL_SPREAD = 0.5  # of a feature's size
 _WORST = 1e30  # stands for an error that overflows
 
 
@@ -64,7 +65,7 @@ class Target:
             errors = np.square(np.subtract(rows[self.counted], self.values[self.counted], dtype=np.float64))
             pooled = _mean(errors.mean(-1, keepdims=True), cautious) / self.signal
             each = _mean(errors, cautious) / self.features.signals if self.features else 0
-        return np.nan_to_num(np.append(pooled, each), nan=_WORST, posinf=_WORST)
+        return np.asarray(np.nan_to_num(np.append(pooled, each), nan=_WORST, posinf=_WORST))
 
     def describe_features(self, rows: Array) -> FeaturesRecord | None:
         if not self.features:
@@ -200,6 +201,9 @@ def fits_float32(values: Array) -> bool:
 
 def _features(rows: Array, sizes: Array, shared_unit: bool) -> Features | None:
     meter = FeatureMeter(shared_unit)
+    if len(rows) < FEWEST_ROWS:  # too few to show a spread, so a usual one is added
+        signs = np.resize([1, -1], FEWEST_ROWS)[:, None]
+        rows = np.vstack([rows, rows[:1] + signs * _USUAL_SPREAD * np.nan_to_num(sizes, posinf=0)])
     meter.add(rows, rows)
     least = np.square(IDLE_SPREAD * sizes)
     if not np.isfinite(signals := np.maximum(meter.signals, least)).any():

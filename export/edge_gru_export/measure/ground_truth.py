@@ -18,6 +18,7 @@ from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import Against, NormalizeRecord
 
 HALF_PRECISION_DB = 30.0  # how well a network that ran in bfloat16 matches itself in float32, at worst
+_FLOAT16_BITS, BFLOAT16_BITS = 11, 8
 _NEGLIGIBLE_DB = 10  # this far under the floor, the noise in `expected` takes a tenth of what is allowed
 _WORDS = {"source": "the source itself gives", "expected": "the data's `expected` holds"}
 
@@ -36,7 +37,7 @@ class GroundTruth:
         values = [rows[:, : own.shape[1]] for rows, own in zip(values, meter.values, strict=False)]
         aimed = meter.aimed_at(values, against if len(values) == len(meter.targets) else "reading")
         snr, least = aimed.snr(meter.values), self.min_snr
-        is_coarse = against == "expected" and all(map(is_half_precision, values))
+        is_coarse = against == "expected" and all(fits_in_bits(rows, _FLOAT16_BITS) for rows in values)
         if is_coarse and snr < least + _NEGLIGIBLE_DB and aimed.pooled_snr(meter.values) >= HALF_PRECISION_DB:
             return replace(meter, against=aimed.against_graph)
         if snr >= least:
@@ -54,7 +55,7 @@ class GroundTruth:
         """A meter that needs no run of the float graph, if the truth is known as well as it is for `like`."""
         values, against = self._outputs(samples)
         if len(values) < len(graph.outputs) or (
-            against == "expected" and any(map(is_half_precision, values))
+            against == "expected" and any(fits_in_bits(rows, _FLOAT16_BITS) for rows in values)
         ):
             return None
         masks = [real_steps(graph, end.node, samples.inputs, samples.lengths) for end in graph.outputs]
@@ -79,9 +80,9 @@ def graph_meter_on(samples: Samples, like: ErrorMeter, graph: Graph) -> ErrorMet
     return like.moved_to(samples, outputs, like.against_graph)
 
 
-def is_half_precision(values: Array) -> bool:
-    """Whether no value has more than float16's 11 bits, as those of bfloat16 have not either."""
-    return not (np.asarray(values, np.float32).view(np.uint32) & 0x1FFF).any()
+def fits_in_bits(values: Array, bits: int) -> bool:
+    """Whether no value has more significant bits, which shows that they were computed in half precision."""
+    return not (np.asarray(values, np.float32).view(np.uint32) % (1 << (24 - bits))).any()
 
 
 def check_float32_inputs(graph: Graph, meter: ErrorMeter, min_snr: float) -> None:

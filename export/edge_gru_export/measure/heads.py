@@ -44,7 +44,7 @@ class Heads:
                 heads.add(node)
         ends = (output.node for output in graph.outputs)
         self.outputs = {end for end in ends if end in heads and end.width > 1 and not saturation_bounds(end)}
-        wanted, operands = set(self.outputs), set()
+        wanted, operands = set(self.outputs), set[Node]()
         for node in reversed(graph.nodes):
             if node in wanted:
                 operands.update(node.sources)

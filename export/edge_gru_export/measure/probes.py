@@ -39,7 +39,7 @@ _BLOWN_UP = 30  # times a state's usual peak
 class Probes:
     split: Split
     generated: int  # for each part, before any that blew up were left out
-    ranges: tuple[tuple[Array, Array] | None, ...]  # each float input's lowest and highest values
+    ranges: Mapping[Input, Array]  # each float input's lowest values, and its highest
 
 
 def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Probes:
@@ -57,15 +57,13 @@ def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Probes:
     count = min(max(budget // longest, 8), 16 * _SEQUENCES)
     for level in _LEVELS:
         softer = {node: spread * level for node, spread in spreads.items()}
-        parts = [_bounded(graph, _generate(graph, centres, softer, count, length, seed)) for seed in (1, 2)]
-        if all(2 * len(part) > count for part in parts):
-            ranges = (
-                tuple(_raw(node, centres[node] + side * _RANGE * softer[node]) for side in (-1, 1))
-                if isinstance(node := end.node, Input) and not node.tokens
-                else None
-                for end in graph.inputs
-            )
-            return Probes(Split(*parts), count, tuple(each and (each[0], each[1]) for each in ranges))
+        fit, held = (
+            _bounded(graph, _generate(graph, centres, softer, count, length, seed)) for seed in (1, 2)
+        )
+        if 2 * min(len(fit), len(held)) > count:
+            reach = np.array([[-_RANGE], [_RANGE]])
+            ranges = {node: _raw(node, centres[node] + reach * softer[node]) for node in float_inputs(graph)}
+            return Probes(Split(fit, held), count, ranges)
     raise AccuracyError(
         "The float model's state or output grows without bound on most generated probes, so its error cannot "
         "be measured. Give real inputs with --data."
@@ -75,10 +73,10 @@ def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Probes:
 def describe_ranges(graph: Graph, probes: Probes, scaling: NormalizeRecord | None) -> list[RangeRecord]:
     """One entry for each run of features with the same range, in the units that the source takes."""
     records: list[RangeRecord] = []
-    for at, (end, bounds) in enumerate(zip(graph.inputs, probes.ranges, strict=True)):
-        if bounds is None:
+    for at, end in enumerate(graph.inputs):
+        if not isinstance(end.node, Input) or end.node.tokens:
             continue
-        [(low, high)] = normalize_samples(Samples((np.array(bounds),)), None if at else scaling).inputs
+        [(low, high)] = normalize_samples(Samples((probes.ranges[end.node],)), None if at else scaling).inputs
         places = 1 - np.floor(np.log10((high - low) / 2)).astype(int)
         each = [
             (round(float(a), n) + 0.0, round(float(b), n) + 0.0)

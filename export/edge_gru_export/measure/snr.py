@@ -18,7 +18,7 @@ CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread t
 IDLE_SPREAD = 0.03  # of the range that a value could have: the least that a saturated or idle one counts for
 _HIDDEN_SPREAD = 0.1  # of an output's spread: pooling would flatter a smaller feature by over 20 dB
 _DEAD_SPREAD = 1e-9  # of 1, or of the largest feature if less: what weight decay leaves of an untrained one
-_FEWEST_ROWS = 8  # that a feature's spread can be told from
+FEWEST_ROWS = 8  # that a feature's spread can be told from
 
 
 class SnrMeter:
@@ -104,7 +104,7 @@ class FeatureMeter:
     @property
     def signals(self) -> NDArray[np.float64]:
         """The power that each feature's error is compared with; infinite where it does not count."""
-        if self._count < _FEWEST_ROWS:
+        if self._count < FEWEST_ROWS:
             return np.full(len(self._mean), np.inf)
         variances, powers = self._deviation / self._count, np.square(self._mean)
         signals = np.where(variances > CONSTANT_SPREAD**2 * powers, variances, powers)

@@ -7,7 +7,7 @@ from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.pipeline import Options, convert
 from edge_gru_export.source import ReadOptions
-from edge_gru_kernels.errors import AccuracyError
+from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.model import load
 from small_graphs import Builder, floats, graph_of, last, source_of
 
@@ -95,6 +95,16 @@ def test_an_expected_in_half_precision_does_not_cap_the_floor(rows):
     strict = record(graph, samples, min_snr=72)
     assert strict["measured_against"] == "checked_reading"
     assert strict["snr_db"] >= 72
+
+
+def test_an_expected_from_bfloat16_may_match_to_under_40_db(rows):
+    graph = network()
+    [exact] = evaluate(graph, [rows])
+    noisy = (exact + 0.02 * exact.std() * Builder(2).sequences(*exact.shape)).astype(np.float32)
+    coarse = (noisy.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    assert record(graph, Samples((rows,), expected=(coarse,)))["measured_against"] == "checked_reading"
+    with pytest.raises(EdgeGruError, match="does not match"):
+        record(graph, Samples((rows,), expected=(noisy,)))
 
 
 @pytest.mark.parametrize("with_data", [True, False])

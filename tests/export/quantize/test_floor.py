@@ -99,6 +99,12 @@ def test_one_large_feature_does_not_hide_a_broken_one(with_data, activation):
         export(graph, Builder(1).sequences(16, 30, 4) if with_data else None)
 
 
+def test_a_broken_feature_shows_in_two_sequences():
+    head = head_of([1e6, 0.01, 1], [1e6, 0, 0])
+    with pytest.raises(AccuracyError, match="Feature 1"):
+        export(graph_of(head.inputs[0].node, last(head.outputs[0].node)), Builder(1).sequences(2, 30, 4))
+
+
 def test_each_feature_reaches_the_floor_where_the_pooled_figure_alone_would():
     graph, b = head_of([1, 1, 1], [0, 1, -1]), Builder(1)
     model, rows = export(graph, b.sequences(32, 30, 4), min_snr=65), b.sequences(32, 30, 4)
