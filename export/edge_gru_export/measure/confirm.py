@@ -13,7 +13,7 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.graph.streaming import is_causal
-from edge_gru_export.measure.ground_truth import BFLOAT16_BITS, HALF_PRECISION_DB, fits_in_bits
+from edge_gru_export.measure.ground_truth import BFLOAT16_BITS, HALF_PRECISION_DB, is_half_precision
 from edge_gru_export.measure.heads import saturation_bounds
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.observing import observe_whole
@@ -55,7 +55,7 @@ def confirm_forward(source: Source, samples: Samples, scaling: Scaling) -> Sampl
     if not samples.expected:
         return samples
     score = _scores([source.graph], samples, scaling, _SEQUENCES).get(0)
-    is_coarse = all(fits_in_bits(rows[:_SEQUENCES], BFLOAT16_BITS) for rows in samples.expected)
+    is_coarse = all(is_half_precision(rows[:_SEQUENCES], BFLOAT16_BITS) for rows in samples.expected)
     if score is not None and score >= (HALF_PRECISION_DB if is_coarse else _MATCH_DB):
         return replace(samples, expected=_expected_rows(source.graph, samples))
     if source.layers and _matches_transposed(source.graph, samples, scaling):

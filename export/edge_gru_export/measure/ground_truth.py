@@ -37,7 +37,7 @@ class GroundTruth:
         values = [rows[:, : own.shape[1]] for rows, own in zip(values, meter.values, strict=False)]
         aimed = meter.aimed_at(values, against if len(values) == len(meter.targets) else "reading")
         snr, least = aimed.snr(meter.values), self.min_snr
-        is_coarse = against == "expected" and all(fits_in_bits(rows, _FLOAT16_BITS) for rows in values)
+        is_coarse = against == "expected" and all(map(is_half_precision, values))
         if is_coarse and snr < least + _NEGLIGIBLE_DB and aimed.pooled_snr(meter.values) >= HALF_PRECISION_DB:
             return replace(meter, against=aimed.against_graph)
         if snr >= least:
@@ -55,7 +55,7 @@ class GroundTruth:
         """A meter that needs no run of the float graph, if the truth is known as well as it is for `like`."""
         values, against = self._outputs(samples)
         if len(values) < len(graph.outputs) or (
-            against == "expected" and any(fits_in_bits(rows, _FLOAT16_BITS) for rows in values)
+            against == "expected" and any(map(is_half_precision, values))
         ):
             return None
         masks = [real_steps(graph, end.node, samples.inputs, samples.lengths) for end in graph.outputs]
@@ -80,8 +80,8 @@ def graph_meter_on(samples: Samples, like: ErrorMeter, graph: Graph) -> ErrorMet
     return like.moved_to(samples, outputs, like.against_graph)
 
 
-def fits_in_bits(values: Array, bits: int) -> bool:
-    """Whether no value has more significant bits, which shows that they were computed in half precision."""
+def is_half_precision(values: Array, bits: int = _FLOAT16_BITS) -> bool:
+    """Whether no value has more significant bits than that."""
     return not (np.asarray(values, np.float32).view(np.uint32) % (1 << (24 - bits))).any()
 
 

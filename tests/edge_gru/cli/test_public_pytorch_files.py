@@ -26,41 +26,39 @@ def sample_of(shared, name):
     return np.load(shared / "models" / name.split("/")[0] / "sample.npz")
 
 
-def assert_floor(expected, outputs):
-    snr = worst_snr(expected, outputs)
-    print(f"{snr:.1f} dB")
-    assert snr >= 30
+def assert_floor(expected, outputs, reached):
+    assert worst_snr(expected, outputs) >= reached - 3
 
 
 @pytest.mark.parametrize(
-    ("name", "options"),
+    ("name", "options", "reached"),
     [
-        ("tape/best.pth", ["--layers", "GRU,output"]),
-        ("pose3/gru_model.pth", ["--layers", f"{POSE},softmax"]),
-        ("fall/gru_model.pth", ["--layers", f"{POSE},sigmoid"]),
-        ("fall/gru_model_full.pth", ["--layers", f"{POSE},sigmoid"]),
+        ("tape/best.pth", ["--layers", "GRU,output"], 53.8),
+        ("pose3/gru_model.pth", ["--layers", f"{POSE},softmax"], 71.2),
+        ("fall/gru_model.pth", ["--layers", f"{POSE},sigmoid"], 81.2),
+        ("fall/gru_model_full.pth", ["--layers", f"{POSE},sigmoid"], 81.2),
     ],
 )
-def test_a_checkpoint_gives_its_published_output(shared, export, name, options):
+def test_a_checkpoint_gives_its_published_output(shared, export, name, options, reached):
     sample = sample_of(shared, name)
-    assert_floor([sample["expected"]], [export(name, *options).run(sample["x"])])
+    assert_floor([sample["expected"]], [export(name, *options).run(sample["x"])], reached)
 
 
 def test_a_training_checkpoint_gives_its_own_fp32_output(shared, export):
     case = PUBLIC["tape running"](shared / "models")
-    assert_floor(case.run_torch(), case.run_int8(export("tape/running.pth", "--layers", "GRU,output")))
+    assert_floor(case.run_torch(), case.run_int8(export("tape/running.pth", "--layers", "GRU,output")), 60.8)
 
 
 def test_attention_pooling_through_its_class(shared, export):
     sample = sample_of(shared, "rul_attention")
     model = export("rul_attention/best_gru_model.pth", "--model", f"{public_models.__file__}:RulAttention")
-    assert_floor([sample["expected"], sample["expected_1"]], model.run(sample["x"]))
+    assert_floor([sample["expected"], sample["expected_1"]], model.run(sample["x"]), 64.3)
 
 
 def test_rnnoise_through_its_step_module(shared):
     sample, module = sample_of(shared, "rnnoise"), public_models.load_rnnoise(shared / "models/rnnoise")
     model = edge_gru.export(module, example=(sample["x"][:, 0], module.init_hidden(len(sample["x"]))))
-    assert_floor([sample["expected"], sample["expected_1"]], model.run(sample["x"]))
+    assert_floor([sample["expected"], sample["expected_1"]], model.run(sample["x"]), 58.0)
 
 
 def test_an_encoder_and_a_decoder_from_one_file_spell_as_many_words(shared, export):
@@ -81,4 +79,6 @@ def test_gtcrn_gives_each_gru_and_is_refused_whole(shared, export, tmp_path):
     message = refused("export", shared / "models" / name, "-o", tmp_path / "whole.egru")
     assert "--only" in message and "edge_gru.torch.convert" in message and len(cases) == 14
     for layer, case in cases.items():
-        assert_floor(case.run_torch(), case.run_int8(export(name, "--only", layer)))
+        assert_floor(
+            case.run_torch(), case.run_int8(export(name, "--only", layer, "--layout", "batch-first")), 49.8
+        )
