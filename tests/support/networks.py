@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import bands, cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock
 from edge_gru_export.graph.matrices import matrices
@@ -140,9 +140,7 @@ def _pooling(rng, x, hidden):
 def _windows(rng, x, hidden):
     def conv(source, **options):
         window = g.Window((source,), 3, **options)
-        return layers.conv1d(
-            window, rng.normal(0, 0.3, (hidden, source.width, 3)), rng.normal(0, 0.3, hidden)
-        )
+        return bands.conv1d(window, rng.normal(0, 0.3, (hidden, source.width, 3)), rng.normal(0, 0.3, hidden))
 
     padded = [
         conv(x, before=2, after=2, dilation=2, padding=padding)

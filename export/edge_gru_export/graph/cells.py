@@ -58,15 +58,14 @@ def gru(
     _check(x, cell, len(gates))
     hidden = cell.hidden
     fused = gate is None and candidate is None
+    if fused and not update_keeps_state:
+        cell = with_update_reversed(cell)
     if fused and cell.mask is not None:
-        x, cell = _mask_as_input(x, cell, cell.mask, update_keeps_state)
+        x, cell = _mask_as_input(x, cell, cell.mask)
     input_bias, recurrent_bias = cell.biases()
     bias = input_bias + np.concatenate([recurrent_bias[:-hidden], np.zeros(hidden)])
-    sign = np.ones(len(bias))
-    if fused and not update_keeps_state:
-        sign[-2 * hidden : -hidden] = -1  # 1 - sigmoid(a) is sigmoid(-a)
-    projected = dense(x, cell.input_weight * sign[:, None], bias * sign, f"{cell.name}.input", gates)
-    gate_weight, candidate_weight = np.split(cell.recurrent_weight * sign[:, None], [-hidden])
+    projected = dense(x, cell.input_weight, bias, f"{cell.name}.input", gates)
+    gate_weight, candidate_weight = np.split(cell.recurrent_weight, [-hidden])
     candidate_bias = recurrent_bias[-hidden:]
     if fused:
         sources = (projected,) if start is None else (projected, start)
@@ -83,6 +82,15 @@ def gru(
     result = _masked(gru_blend(state, fresh, update, cell.name), state, cell)
     state.connect(result)
     return result
+
+
+def with_update_reversed(cell: Cell) -> Cell:
+    """The GRU whose z is this one's 1 - z: 1 - sigmoid(a) is sigmoid(-a)."""
+    sign = np.ones(len(cell.input_weight))
+    sign[-2 * cell.hidden : -cell.hidden] = -1
+    input_bias, recurrent_bias = (bias * sign for bias in cell.biases())
+    weights = cell.input_weight * sign[:, None], cell.recurrent_weight * sign[:, None]
+    return Cell(cell.name, *weights, input_bias, recurrent_bias, cell.reverse, cell.mask)
 
 
 def gru_gates(projected: Node, recurrent: Node, hidden: int, gate: Function | None) -> list[Node]:
@@ -176,7 +184,7 @@ def _masked(new: Node, old: Node, cell: Cell) -> Node:
     return combine("add", combine("multiply", new, cell.mask), kept)
 
 
-def _mask_as_input(x: Node, cell: Cell, mask: Node, update_keeps_state: bool) -> tuple[Node, Cell]:
+def _mask_as_input(x: Node, cell: Cell, mask: Node) -> tuple[Node, Cell]:
     """One more input holds the update gate shut on masked steps, so that the GRU stays fused."""
     rows = slice(-2 * cell.hidden, -cell.hidden)
     push = (
@@ -185,7 +193,7 @@ def _mask_as_input(x: Node, cell: Cell, mask: Node, update_keeps_state: bool) ->
     # The input is large and its weight is not, which leaves the gate's INT8 scale as it was.
     weight = np.abs(cell.input_weight[rows]).max() or 1.0
     column = np.zeros((len(cell.input_weight), 1))
-    column[rows] = weight if update_keeps_state else -weight
+    column[rows] = weight
     widened = layers.concat(
         [combine("multiply", x, mask), layers.affine(mask, -push / weight, push / weight)]
     )

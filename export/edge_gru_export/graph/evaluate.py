@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock
-from edge_gru_export.graph.functions import ACTIVATIONS, sigmoid
 from edge_gru_export.graph.loops import Unit, directions, units
 from edge_gru_export.graph.nodes import Array, Graph, Node
-from edge_gru_export.measure.metrics import log_softmax
+from edge_gru_export.graph.step_functions import Step, gru_function, step_function
 
 Lengths = NDArray[np.int64]
-Step = Callable[..., Array]
 
 
 def evaluate(
@@ -99,7 +97,7 @@ class _Run:
             case g.Window():
                 value = self._window(node, sources[0])
             case _:
-                value = _pointwise(node, self.dtype)(*sources)
+                value = step_function(node, self.dtype)(*sources)
         self.values[node] = np.broadcast_to(value, (self.steps(node.clock), self.batch, node.width))
 
     def _input(self, node: g.Input) -> Array:
@@ -159,7 +157,7 @@ class _Run:
     def _stepper(self, node: Node, real: NDArray[np.bool_], shortest: int, direction: int) -> Step:
         """The function from t to the node's value at t."""
         if not isinstance(node, g.Gru | g.Delay):
-            function = _pointwise(node, self.dtype)
+            function = step_function(node, self.dtype)
             sources = [
                 np.broadcast_to(self.values[s], (len(real), self.batch, s.width)) for s in node.sources
             ]
@@ -180,59 +178,8 @@ class _Run:
 
         if isinstance(node, g.Delay):
             return earlier
-        cell, projected = _gru_cell(node, self.dtype), self.values[node.source]
+        cell, projected = (
+            gru_function(node.gate_weight, node.candidate_weight, node, self.dtype),
+            self.values[node.source],
+        )
         return lambda t: cell(projected[t], earlier(t))
-
-
-def _gru_cell(node: g.Gru, dtype: DTypeLike) -> Step:
-    hidden = node.width
-    gate_weight, candidate_weight = node.gate_weight.T.astype(dtype), node.candidate_weight.T.astype(dtype)
-    bias = node.candidate_bias.astype(dtype)
-
-    def step(projected: Array, state: Array) -> Array:
-        gates = sigmoid(projected[:, :-hidden] + state @ gate_weight)
-        reset, update = gates[:, :hidden], gates[:, -hidden:]
-        memory = (reset * state if node.reset == "before" else state) @ candidate_weight + bias
-        fresh: Array = np.tanh(projected[:, -hidden:] + (reset * memory if node.reset == "after" else memory))
-        return fresh + (update if node.clamp is None else update.clip(*node.clamp)) * (state - fresh)
-
-    return step
-
-
-def _pointwise(node: Node, dtype: DTypeLike) -> Step:
-    """The function of a node that looks at one step only."""
-    match node:
-        case g.Constant():
-            return lambda: node.value.astype(dtype)
-        case g.Embedding():
-            return lambda ids: node.table.astype(dtype)[ids[..., 0]]
-        case g.Dense():
-            weight, bias = node.weight.T.astype(dtype), node.bias.astype(dtype)
-            return lambda x: (x.reshape(-1, len(weight)) @ weight + bias).reshape(*x.shape[:-1], len(bias))
-        case g.Activation():
-            return ACTIVATIONS[node.kind]
-        case g.Affine():
-            scale, shift = node.scale.astype(dtype), node.shift.astype(dtype)
-            return lambda x: x * scale + shift
-        case g.Combine():
-            combine: Step = getattr(np, node.kind)
-            return combine
-        case g.Concat():
-            return _concat
-        case g.Slice():
-            return lambda x: x[..., node.start : node.stop]
-        case g.Normalize():
-            return lambda x: _normalize(x - x.mean(-1, keepdims=True) if node.centre else x, node.epsilon)
-        case g.Softmax():
-            return log_softmax if node.log else lambda x: np.exp(log_softmax(x))
-    assert isinstance(node, g.Repeat)
-    return lambda x: x
-
-
-def _concat(*parts: Array) -> Array:
-    leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-    return np.concatenate([np.broadcast_to(part, leading + part.shape[-1:]) for part in parts], -1)
-
-
-def _normalize(x: Array, epsilon: float) -> Array:
-    return np.asarray(x / np.sqrt(np.mean(x * x, -1, keepdims=True) + epsilon))

@@ -35,4 +35,5 @@ ACTIVATIONS: dict[ActivationKind, Callable[[Array], Array]] = {
     "mish": lambda x: x * np.tanh(_softplus(x)),
     "silu": lambda x: x * sigmoid(x),
     "softplus": _softplus,
+    "step": lambda x: (x > 0).astype(x.dtype),
 }

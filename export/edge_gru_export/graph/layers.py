@@ -23,8 +23,10 @@ from edge_gru_export.graph.nodes import (
     Dense,
     Node,
     Normalize,
+    Rectify,
     Reduce,
     Repeat,
+    Sine,
     Slice,
     Window,
 )
@@ -32,7 +34,20 @@ from edge_gru_kernels.errors import EdgeGruError
 
 # Every activation, with the settings that `activation` takes as alpha and beta. PyTorch's names and defaults.
 ACTIVATION_SETTINGS: dict[str, dict[str, float | str]] = {
-    **{kind: {} for kind in (*ACTIVATIONS, "relu6", "hard_swish", "softsign", "log_sigmoid", "abs")},
+    **{
+        kind: {}
+        for kind in (
+            *ACTIVATIONS,
+            "relu6",
+            "hard_swish",
+            "softsign",
+            "log_sigmoid",
+            "abs",
+            "sign",
+            "sin",
+            "cos",
+        )
+    },
     "celu": {"alpha": 1.0},
     "elu": {"alpha": 1.0},
     "gelu": {"approximate": "none"},
@@ -130,7 +145,7 @@ def activation(x: Node, kind: str, alpha: Any = None, beta: Any = None, name: st
         case "hard_swish":
             return combine("multiply", x, activation(x, "hard_sigmoid"), name)
         case "leaky_relu":  # PReLU too: alpha may be a vector
-            return combine("maximum", x, affine(x, alpha), name) if (np.abs(alpha) <= 1).all() else leaky(x)
+            return Rectify((x,), np.broadcast_to(floats(alpha), x.width), name=name)
         case "elu" if alpha != 1:
             return leaky(Activation((x,), "elu"))
         case "celu":
@@ -150,7 +165,11 @@ def activation(x: Node, kind: str, alpha: Any = None, beta: Any = None, name: st
         case "log_sigmoid":
             return stretched("softplus", -1, -1)
         case "abs":
-            return combine("maximum", x, affine(x, -1), name)
+            return activation(x, "leaky_relu", -1, name=name)
+        case "sign":
+            return combine("subtract", activation(x, "step"), activation(affine(x, -1), "step"), name)
+        case "sin" | "cos":
+            return Sine((x,), np.pi / 2 * (kind == "cos"), name=name)
         case "softsign":
             return combine("divide", x, affine(activation(x, "abs"), 1, 1), name)
     for known in ACTIVATIONS:
@@ -181,22 +200,6 @@ def layer_norm(
     name: str = "",
 ) -> Node:
     return affine(Normalize((x,), epsilon, centre, name=name), weight, bias, name)
-
-
-def conv1d(window: Window, weight: ArrayLike, bias: ArrayLike | None = None, name: str = "") -> Node:
-    """`weight` is (outputs, inputs / groups, kernel), as in PyTorch and ONNX."""
-    kernel = floats(weight)
-    outputs, group_width, taps = kernel.shape
-    channels = window.source.width
-    groups = channels // group_width
-    if groups * group_width != channels or outputs % groups:
-        raise EdgeGruError(
-            f"Layer '{name}' takes {group_width} channels but gets {channels}. Check the order of the layers."
-        )
-    matrix = np.zeros((outputs, taps, channels))
-    for group, rows in enumerate(np.split(np.arange(outputs), groups)):
-        matrix[rows, :, group * group_width : (group + 1) * group_width] = kernel[rows].transpose(0, 2, 1)
-    return dense(window, matrix.reshape(outputs, -1), bias, name)
 
 
 def max_pool(window: Window, name: str = "") -> Node:

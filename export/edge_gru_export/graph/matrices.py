@@ -13,7 +13,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.functions import sigmoid
-from edge_gru_export.graph.nodes import Array, Dense, Embedding, Graph, Gru, Node, start_state
+from edge_gru_export.graph.nodes import (
+    Array,
+    BandDense,
+    Dense,
+    Embedding,
+    FusedCell,
+    Graph,
+    Gru,
+    GruStep,
+    LstmGates,
+    Node,
+    Sweep,
+    start_state,
+)
+
+_LOG2_E = math.log2(math.e)
 
 # Each node's rows, (batch, time, width), and which (batch, time) of them are not padding.
 Observed = Mapping[Node, tuple[Array, NDArray[np.bool_]]]
@@ -81,17 +96,22 @@ class Matrix:
 
 
 def matrices(graph: Graph) -> list[Matrix]:
-    gains = {node.source: _gate_gains(node) for node in graph.nodes if isinstance(node, Gru)}
     found = []
     for node in graph.nodes:
-        name, gain = node.name or type(node).__name__.lower(), gains.get(node, np.ones(node.width))
+        name, cell = node.name or type(node).__name__.lower(), graph.projections.get(node)
         match node:
             case Embedding():
-                found.append(Matrix(name, node, node.table * gain, gain[None], feeds_gates=node in gains))
-            case Dense():
-                found.append(replace(_of_dense(name, node, gain), feeds_gates=node in gains))
-            case Gru():
-                found += _of_gru(f"{name}.recurrent", node)
+                gain = _gate_gains(cell) if cell else np.ones(node.width)
+                found.append(Matrix(name, node, node.table * gain, gain[None], feeds_gates=bool(cell)))
+            case Dense() | BandDense():
+                gain = _gate_gains(cell) if cell else np.ones(len(node.weight))
+                found.append(replace(_of_dense(name, node, gain), feeds_gates=bool(cell)))
+            case Gru() | GruStep():
+                found += _of_gru(f"{name}.recurrent", node, node.gate_weight, node.candidate_weight)
+            case Sweep(weight=weight, candidate_bias=bias) if bias is not None:
+                found += _of_gru(f"{name}.recurrent", node, weight[: -len(bias)], weight[-len(bias) :])
+            case LstmGates() | Sweep():
+                found.append(_of_gates(f"{name}.recurrent", node, node.weight, tuple("ifgo")))
     return found
 
 
@@ -108,54 +128,92 @@ def earlier_states(gru: Gru, observed: Observed) -> Array:
     return np.where(follows[..., None], np.roll(states, lag, 1), 0 if seed is None else observed[seed][0])
 
 
-def _reset_states(gru: Gru, observed: Observed) -> Array:
-    earlier, hidden = earlier_states(gru, observed), gru.width
-    return earlier * sigmoid(observed[gru.source][0][..., :hidden] + earlier @ gru.gate_weight[:hidden].T)
+def _windows(dense: BandDense, observed: Observed) -> Array:
+    return observed[dense.source][0][..., dense.windows]
 
 
-def _of_dense(name: str, dense: Dense, gain: Array) -> Matrix:
+def _old_states(cell: FusedCell, observed: Observed) -> Array:
+    """(batch, time, bands, hidden)"""
+    if isinstance(cell, Gru):
+        return earlier_states(cell, observed)[..., None, :]
+    states = observed[cell if isinstance(cell, Sweep) else cell.sources[1]][0]
+    states = states.reshape(*states.shape[:2], -1, _hidden(cell))
+    return np.concatenate([0 * states[:, :, :1], states[:, :, :-1]], 2) if isinstance(cell, Sweep) else states
+
+
+def _reset_states(gru: Gru | GruStep | Sweep, observed: Observed) -> Array:
+    old, hidden = _old_states(gru, observed), _hidden(gru)
+    weight = gru.weight if isinstance(gru, Sweep) else gru.gate_weight
+    given = observed[gru.source][0].reshape(*old.shape[:3], -1)
+    return old * sigmoid(given[..., :hidden] + old @ weight[:hidden].T)
+
+
+def _of_dense(name: str, dense: Dense | BandDense, gain: Array) -> Matrix:
+    is_whole = isinstance(dense, Dense)
     return Matrix(
         name,
         dense,
         dense.weight * gain[:, None],
         gain[:, None],
-        Operand(own_values, dense.source),
+        Operand(own_values, dense.source)
+        if is_whole
+        else Operand(_windows, dense, dense.sources, dense.width // len(gain)),
         bias=dense.bias * gain,
         bias_place=BiasPlace(dense),
         gates=dense.gates,
     )
 
 
-def _of_gru(name: str, gru: Gru) -> Iterator[Matrix]:
-    gate_gain, candidate_gain = np.split(_gate_gains(gru)[:, None], [-gru.width])
-    states = Operand(earlier_states, gru, gru.sources[1:])
-    yield Matrix(
+def _of_gates(name: str, cell: FusedCell, weight: Array, gates: tuple[str, ...]) -> Matrix:
+    gain = _gate_gains(cell)[: len(weight), None]
+    bands = cell.source.width // len(_gate_gains(cell))
+    return Matrix(
         name,
-        gru,
-        gru.gate_weight * gate_gain,
-        gate_gain,
-        states,
-        bias_place=BiasPlace(gru.source) if isinstance(gru.source, Dense) else None,
-        gates=("z",) if gru.reset == "none" else ("r", "z"),
+        cell,
+        weight * gain,
+        gain,
+        Operand(_old_states, cell, cell.sources[1:2], bands),
+        bias_place=None if isinstance(cell.source, Embedding) else BiasPlace(cell.source),
+        gates=gates,
         is_recurrent=True,
         feeds_gates=True,
     )
+
+
+def _of_gru(
+    name: str, gru: Gru | GruStep | Sweep, gate_weight: Array, candidate_weight: Array
+) -> Iterator[Matrix]:
+    gates = _of_gates(name, gru, gate_weight, ("z",) if gru.reset == "none" else ("r", "z"))
+    assert gates.operand and gru.candidate_bias is not None
+    has_relu = isinstance(gru, GruStep) and gru.has_relu
+    gain = np.full((len(candidate_weight), 1), 1 if has_relu else 2 * _LOG2_E)
+    yield gates
     yield Matrix(
         name,
         gru,
-        gru.candidate_weight * candidate_gain,
-        candidate_gain,
-        Operand(_reset_states, gru, gru.sources) if gru.reset == "before" else states,
-        bias=gru.candidate_bias * candidate_gain[:, 0],
+        candidate_weight * gain,
+        gain,
+        replace(gates.operand, vectors=_reset_states, needs=gru.sources)
+        if gru.reset == "before"
+        else gates.operand,
+        bias=gru.candidate_bias * gain[:, 0],
         bias_place=BiasPlace(gru, "candidate_bias"),
         gates=("n",),
         is_recurrent=True,
-        feeds_gates=True,
+        feeds_gates=not has_relu,
     )
 
 
-def _gate_gains(gru: Gru) -> Array:
-    """The table holds 1 / (1 + 2**-p), and tanh(a) is 2 * sigmoid(2a) - 1."""
-    gains = np.full(gru.source.width, math.log2(math.e))
-    gains[-gru.width :] *= 2
-    return gains
+def _hidden(cell: FusedCell) -> int:
+    return int((cell.gate_weight if isinstance(cell, Gru | GruStep) else cell.weight).shape[1])
+
+
+def _gate_gains(cell: FusedCell) -> Array:
+    """For one band's projection. The table holds 1 / (1 + 2**-p), and tanh(a) is 2 * sigmoid(2a) - 1."""
+    if isinstance(cell, LstmGates) or cell.candidate_bias is None:
+        gains = [1, 1, 2, 1]
+    else:
+        gains = [1] * (1 if cell.reset == "none" else 2) + [2] * (
+            not (isinstance(cell, GruStep) and cell.has_relu)
+        )
+    return np.repeat(np.multiply(gains, _LOG2_E), _hidden(cell))

@@ -7,6 +7,7 @@ which settle broadcasting, gate order and biases.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,8 +21,9 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Axes, Port
 
 Array = NDArray[np.floating[Any]]
+Columns = NDArray[np.intp]
 ActivationKind = Literal[
-    "relu", "sigmoid", "tanh", "exp", "elu", "gelu", "gelu_tanh", "mish", "silu", "softplus"
+    "relu", "sigmoid", "tanh", "exp", "elu", "gelu", "gelu_tanh", "mish", "silu", "softplus", "step"
 ]
 CombineKind = Literal["add", "subtract", "multiply", "divide", "maximum", "minimum"]
 ReduceKind = Literal["last", "first", "sum", "max", "count"]
@@ -130,6 +132,47 @@ class Dense(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class BandDense(Node):
+    """weight @ window + bias for each of `bands` windows, which start `stride` apart in the source.
+
+    It is a Linear for each band, or a convolution along them. Each band's results lie together.
+    """
+
+    weight: Array
+    bias: Array
+    bands: int
+    stride: int
+    gates: tuple[str, ...] = ()
+
+    @property
+    def windows(self) -> Columns:
+        return np.add.outer(np.arange(self.bands) * self.stride, np.arange(self.weight.shape[1]))
+
+    def _width(self) -> int:
+        return self.bands * len(self.weight)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Depthwise(Node):
+    """For each window, as in BandDense, and each channel: the sum over its taps of weight * x.
+
+    `weight` is (taps, channels), and so is a window.
+    """
+
+    weight: Array
+    bands: int
+    stride: int
+
+    @property
+    def windows(self) -> Columns:
+        inside = np.arange(self.weight.size).reshape(self.weight.shape)
+        return np.add.outer(np.arange(self.bands) * self.stride, inside)
+
+    def _width(self) -> int:
+        return self.bands * int(self.weight.shape[1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Gru(Node):
     """The recurrent half of a GRU with sigmoid gates and a tanh candidate: h = z*h + (1 - z)*n.
 
@@ -150,6 +193,69 @@ class Gru(Node):
 
     def _clock(self) -> Clock | None:
         return self.source.clock
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GruStep(Node):
+    """One step of a GRU, for each band, from its projection and its old state. Otherwise as `Gru`.
+
+    With a third source the candidate is a ReLU, and that source is the input's share of it.
+    """
+
+    gate_weight: Array
+    candidate_weight: Array
+    candidate_bias: Array
+    reset: Reset = "after"
+    clamp: tuple[float, float] | None = None
+
+    @property
+    def has_relu(self) -> bool:
+        return len(self.sources) > 2
+
+    def _width(self) -> int:
+        return self.sources[1].width
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LstmGates(Node):
+    """An LSTM's pre-activations i, f, g and o for each band: its projection plus weight @ the old h.
+
+    With the LstmMemory and LstmOutput that read it, it runs as one operation.
+    """
+
+    weight: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LstmMemory(Node):
+    """The new c, from the gates and the old c."""
+
+    def _width(self) -> int:
+        return self.sources[1].width
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LstmOutput(Node):
+    """The new h, from the gates and the new c."""
+
+    def _width(self) -> int:
+        return self.sources[1].width
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Node):
+    """A GRU or an LSTM that runs across the bands of one step, from zero. The source is its projection.
+
+    `weight` holds every gate's recurrent rows. Only a GRU has a `candidate_bias`.
+    """
+
+    weight: Array
+    candidate_bias: Array | None = None
+    reset: Reset = "after"
+    clamp: tuple[float, float] | None = None
+
+    def _width(self) -> int:
+        return self.source.width // len(self.weight) * int(self.weight.shape[1])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -188,6 +294,41 @@ class Activation(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Rectify(Node):
+    """x where it is positive, and otherwise x * slopes."""
+
+    slopes: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log(Node):
+    """The natural logarithm. `at_zero` stands for that of zero, of less, and of what rounds to zero."""
+
+    at_zero: float = -149 * math.log(2)  # that of the least float32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Power(Node):
+    """x ** exponent, and zero where x is not positive."""
+
+    exponent: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sine(Node):
+    """sin(x + phase)"""
+
+    phase: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Hypot(Node):
+    """The 2-norm or the 4-norm of two sources, feature by feature. It stores no square."""
+
+    order: int = 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Affine(Node):
     """x * scale + shift, feature by feature."""
 
@@ -214,6 +355,16 @@ class Concat(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Gather(Node):
+    """The features that `picks` names, of the sources side by side."""
+
+    picks: Columns
+
+    def _width(self) -> int:
+        return len(self.picks)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Slice(Node):
     start: int
     stop: int
@@ -229,11 +380,13 @@ class Normalize(Node):
 
     epsilon: float
     centre: bool = True
+    bands: int = 1  # equal parts, each normalised alone
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Node):
     log: bool = False
+    bands: int = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -315,7 +468,26 @@ class Window(Node):
         return ResampledClock(parent, grow, self.stride, self.limit)
 
 
-Weighted = Dense | Embedding | Gru
+Weighted = Dense | BandDense | Embedding | Gru | GruStep | LstmGates | Sweep
+FusedCell = Gru | GruStep | LstmGates | Sweep
+Rearranging = Concat | Gather | Slice
+# A function of its sources at one step, which may as well be taken at fewer steps.
+Stepwise = (
+    Activation
+    | Affine
+    | BandDense
+    | Combine
+    | Dense
+    | Depthwise
+    | Hypot
+    | Log
+    | Normalize
+    | Power
+    | Rearranging
+    | Rectify
+    | Sine
+    | Softmax
+)
 
 
 @dataclass(frozen=True)
@@ -376,6 +548,11 @@ class Graph:
                 )
                 groups.setdefault(key, []).append(node)
         return tuple(tuple(group) for group in groups.values())
+
+    @cached_property
+    def projections(self) -> dict[Node, FusedCell]:
+        """Each product that gives a fused cell its input's share of the gates, with that cell."""
+        return {node.source: node for node in self.nodes if isinstance(node, FusedCell)}
 
     def rewrite(self, change: Callable[[Node, Node], Node]) -> Graph:
         """A copy in which each node is `change(original, copy)`; the copy reads the changed sources."""

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.passes import folding, time_axis
+from edge_gru_export.passes import folding, squares, time_axis
+from edge_gru_export.passes.fusion import fuse_other_cells
 from edge_gru_export.passes.inputs import absorb_scaling
 from edge_gru_export.passes.rules import apply_rules
+from edge_gru_export.passes.small_cells import merge_small_cells
 
-_TIDYING = (folding.drop_identity, folding.constant_to_affine, folding.fold_affine_backward)
+_TIDYING = (
+    folding.drop_identity,
+    folding.constant_to_affine,
+    folding.fold_affine_backward,
+    folding.merge_gathers,
+    folding.fold_affine_into_bands,
+    squares.take_norm_first,
+)
 _FOLDING = (
     folding.fold_affine_through_relu,
     folding.fold_affine_forward,
@@ -20,6 +29,7 @@ _FOLDING = (
 
 
 def simplify(graph: Graph) -> Graph:
+    graph = merge_small_cells(fuse_other_cells(graph))
     return fold(absorb_scaling(apply_rules(graph, _TIDYING)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.graph.gathers import Picked, assemble, on_clock, picks_of, resolve
 from edge_gru_export.graph.layers import affine
 from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.passes.rules import Readers
@@ -28,6 +29,38 @@ def drop_identity(node: Node, readers: Readers) -> Node | None:
             start = inner.start + node.start
             return replace(node, sources=inner.sources, start=start, stop=start + node.width)
     return None
+
+
+def merge_gathers(node: Node, readers: Readers) -> Node | None:
+    """A rearrangement of rearrangements is one, where either is a Gather."""
+    if not isinstance(node, g.Rearranging):
+        return None
+    inner = [source for source in node.sources if isinstance(source, g.Rearranging)]
+    if not any(isinstance(part, g.Gather) for part in (node, *inner)):
+        return None
+    merged = on_clock(assemble(resolve(node)), node.clock)
+    return merged if inner or not isinstance(merged, g.Gather) else None
+
+
+def fold_affine_into_bands(node: Node, readers: Readers) -> Node | None:
+    """A scaling for each channel goes into the convolution before it, past any crop or merging of groups."""
+    if not isinstance(node, g.Affine) or len(readers(node.source)) != 1:
+        return None
+    joined = node.source if isinstance(node.source, g.Rearranging) else g.Concat(node.sources)
+    if not isinstance(node.source, g.Gather) and not all(
+        isinstance(part, g.BandDense) for part in joined.sources
+    ):
+        return None
+    scaled: list[Node] = []
+    for part, own, columns in Picked(joined.sources, picks_of(joined)).parts():
+        if not isinstance(part, g.BandDense | g.Dense) or len(readers(part)) != 1:
+            return None
+        rows, (scale, shift) = columns % len(part.weight), np.ones((2, len(part.weight)))
+        scale[rows], shift[rows] = node.scale[own], node.shift[own]
+        if (scale[rows] != node.scale[own]).any() or (shift[rows] != node.shift[own]).any():
+            return None
+        scaled.append(replace(part, weight=part.weight * scale[:, None], bias=part.bias * scale + shift))
+    return replace(joined, sources=tuple(scaled))
 
 
 def constant_to_affine(node: Node, readers: Readers) -> Node | None:
@@ -138,7 +171,7 @@ def _peel(node: Node, inputs_only: bool) -> _Peeled:
     whole = _Peeled(node, np.ones(node.width), np.zeros(node.width))
     if isinstance(node, g.Affine) and (isinstance(node.source, g.Input) or not inputs_only):
         return _Peeled(node.source, node.scale, node.shift)
-    if not isinstance(node, g.Concat | g.Slice | g.Repeat | g.Reduce | g.Window):
+    if not isinstance(node, g.Rearranging | g.Repeat | g.Reduce | g.Window):
         return whole
     parts = [_peel(source, inputs_only) for source in node.sources]
     sources = tuple(part.bare for part in parts)
@@ -146,8 +179,8 @@ def _peel(node: Node, inputs_only: bool) -> _Peeled:
         return whole
     scale, shift = np.hstack([part.scale for part in parts]), np.hstack([part.shift for part in parts])
     match node:
-        case g.Slice():
-            scale, shift = scale[node.start : node.stop], shift[node.start : node.stop]
+        case g.Slice() | g.Gather():
+            scale, shift = scale[picks_of(node)], shift[picks_of(node)]
         case g.Reduce(kind="count"):
             return whole
         case g.Reduce() if (node.kind == "sum" and shift.any()) or (node.kind == "max" and scale.min() < 0):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import UPDATE_GATE
-from edge_gru_export.graph.nodes import Graph, Gru, Input, Node
+from edge_gru_export.graph.nodes import Graph, Gru, GruStep, Input, Node, Sweep
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
@@ -17,16 +18,20 @@ from edge_gru_kernels.record import NormalizeRecord
 _FLOAT32 = np.finfo(np.float32)
 
 
+def _is_gru(node: Node) -> TypeGuard[Gru | GruStep | Sweep]:
+    return isinstance(node, Gru | GruStep | Sweep) and node.candidate_bias is not None
+
+
 def clamp_update_gates(graph: Graph, low: float, high: float) -> Graph:
     if not 0 <= low < high <= 1:
         raise EdgeGruError(
             f"--gate-clamp {low:g},{high:g} is not a range within 0 to 1. Give one such as 0.01,0.99."
         )
-    if not any(isinstance(node, Gru) or node.name.endswith(UPDATE_GATE) for node in graph.nodes):
+    if not any(_is_gru(node) or node.name.endswith(UPDATE_GATE) for node in graph.nodes):
         raise EdgeGruError("--gate-clamp bounds a GRU's update gate, and this model has none. Leave it out.")
 
     def change(_: Node, node: Node) -> Node:
-        if isinstance(node, Gru):
+        if _is_gru(node):
             return replace(node, clamp=(low, high))
         return layers.clip(node, low, high) if node.name.endswith(UPDATE_GATE) else node
 

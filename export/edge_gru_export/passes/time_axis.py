@@ -8,9 +8,8 @@ from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.layers import concat, mean_over_time
 from edge_gru_export.graph.nodes import Graph, Node
 from edge_gru_export.graph.streaming import stream_obstacle
-from edge_gru_export.passes.rules import Readers
-
-_Stepwise = g.Activation | g.Affine | g.Combine | g.Concat | g.Dense | g.Normalize | g.Slice | g.Softmax
+from edge_gru_export.passes.folding import merge_gathers
+from edge_gru_export.passes.rules import Readers, apply_rules
 
 
 def pick_step_first(node: Node, readers: Readers) -> Node | None:
@@ -20,7 +19,7 @@ def pick_step_first(node: Node, readers: Readers) -> Node | None:
     head = node.source
     if isinstance(head, g.Repeat):
         return head.source
-    if not isinstance(head, _Stepwise) or len(readers(head)) != 1:
+    if not isinstance(head, g.Stepwise) or len(readers(head)) != 1:
         return None
     picked = tuple(
         source if source.clock is None else replace(node, sources=(source,)) for source in head.sources
@@ -63,7 +62,7 @@ def stream_windows(graph: Graph) -> Graph:
     delayed = graph.rewrite(
         lambda old, node: _delays(node, groups[old]) if isinstance(node, g.Window) else node
     )
-    return graph if stream_obstacle(delayed) else delayed
+    return graph if stream_obstacle(delayed) else apply_rules(delayed, [merge_gathers])
 
 
 def _absorb_pad(window: g.Window) -> Node | None:
@@ -84,7 +83,7 @@ def _absorb_crop(crop: g.Window, node: Node, readers: Readers) -> Node | None:
     if isinstance(node, g.Window) and node.is_plain:
         before, after = node.before + crop.before * node.stride, node.after + crop.after * node.stride
         return replace(node, before=before, after=after)
-    if isinstance(node, _Stepwise) and len(node.sources) == 1:
+    if isinstance(node, g.Stepwise) and len(node.sources) == 1:
         source = _absorb_crop(crop, node.source, readers)
         return source and replace(node, sources=(source,))
     return None

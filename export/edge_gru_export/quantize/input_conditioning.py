@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.gathers import picks_of
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples
@@ -130,8 +131,8 @@ def _carriers(graph: Graph, source: g.Input) -> dict[Node, NDArray[np.int64]]:
         match node:
             case g.Concat() | g.Repeat() | g.Reduce(kind="last" | "first"):
                 carried[node] = columns
-            case g.Slice():
-                carried[node] = columns[node.start : node.stop]
+            case g.Slice() | g.Gather():
+                carried[node] = columns[picks_of(node)]
             case g.Window():
                 carried[node] = np.tile(columns, node.kernel)
     return carried

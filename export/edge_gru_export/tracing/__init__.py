@@ -10,8 +10,8 @@ What an operation means is written here, once. A reader holds only its spellings
 # ruff: noqa: F401
 # mypy: implicit-reexport
 from edge_gru_export.tracing.broadcast import expand, step_count, tile
-from edge_gru_export.tracing.fusion import fuse_grus
-from edge_gru_export.tracing.ids import compare, embedding, vocabulary
+from edge_gru_export.tracing.convolution import convolve, convolve_transposed, unfold_patches
+from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.indexing import (
     assign,
     cat,
@@ -21,6 +21,7 @@ from edge_gru_export.tracing.indexing import (
     glu,
     index,
     narrow,
+    scatter,
     select,
     split,
     stack,
@@ -31,8 +32,10 @@ from edge_gru_export.tracing.maths import (
     add,
     average,
     clip,
+    compare,
     divide,
     elementwise,
+    hypot,
     lerp,
     logarithm,
     maximum,
@@ -48,11 +51,12 @@ from edge_gru_export.tracing.products import add_product, einsum, linear, matmul
 from edge_gru_export.tracing.recurrence import Recurrence, recurrent
 from edge_gru_export.tracing.refusals import ONE_LAYER, Budget, LengthRequired, Unsupported, blame, refusal
 from edge_gru_export.tracing.rules import Rule, apply_rule, spellings
-from edge_gru_export.tracing.states import Carried, absorb_start, fold_constants, is_final_state, over_time
+from edge_gru_export.tracing.states import absorb_start, is_final_state, tidy
 from edge_gru_export.tracing.statistics import (
     Reduction,
     batch_norm,
     cumulative_sum,
+    group_norm,
     norm,
     normalize,
     reduce,
@@ -60,14 +64,14 @@ from edge_gru_export.tracing.statistics import (
     unit_length,
     variance,
 )
+from edge_gru_export.tracing.step_graphs import Carried, over_time
 from edge_gru_export.tracing.tensor import (
     Operand,
     Run,
     Symbolic,
     Value,
     integers,
-    over_features,
     pointwise,
     stored,
 )
-from edge_gru_export.tracing.windows import convolve, pad, pool
+from edge_gru_export.tracing.windows import norm_pool, pad, pool

@@ -14,9 +14,9 @@ from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.tracing.branches import Margins, Sizes, untried_sizes
-from edge_gru_export.tracing.original import DoesNotRun, Original, Rows, WrongShape
+from edge_gru_export.tracing.original import Original, Rows, WrongShape
 from edge_gru_export.tracing.padding import falling_lengths
-from edge_gru_export.tracing.refusals import LengthRequired
+from edge_gru_export.tracing.refusals import DoesNotRun, LengthRequired
 from edge_gru_export.tracing.tensor import Run
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Port

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 from dataclasses import replace
-
-import numpy as np
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Embedding, Input, Node, Reduce, Window
@@ -35,11 +32,3 @@ def embedding(ids: Symbolic, table: Value, name: str = "") -> Symbolic:
         return replace(node, sources=(looked_up(node.source),))
 
     return ids.run.tensor(looked_up(ids.vector()), (*ids.axes, *rows.shape[1:]))
-
-
-def compare(ids: Value, relation: str, number: Value) -> Symbolic:
-    """A mask of zeros and ones. `relation` is named as in Python's `operator`."""
-    if not isinstance(ids, Symbolic) or not vocabulary(ids.node) or isinstance(number, Symbolic):
-        raise Unsupported("compares values")
-    table = getattr(operator, relation)(np.arange(vocabulary(ids.node)), np.asarray(number).item())
-    return embedding(ids, table, "mask")

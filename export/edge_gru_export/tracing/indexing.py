@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.clocks import Clock, ResampledClock
+from edge_gru_export.graph.gathers import resolve, take
 from edge_gru_export.graph.nodes import Concat, Node, Reduce, Window
 from edge_gru_export.tracing.broadcast import align, name_axes
 from edge_gru_export.tracing.ids import embedding
 from edge_gru_export.tracing.maths import activation, elementwise
 from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, pointwise
-from edge_gru_export.tracing.vectors import take
+from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, constant_tensor, pointwise
 from edge_gru_export.tracing.windows import pad
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -171,6 +171,17 @@ def assign(x: Symbolic, key: Sequence[Any], value: Operand) -> Symbolic:
     columns = x.columns.flatten()
     columns[region.columns] = new.columns + x.node.width
     return x.holding(take(_joined([x.node, new.node]), columns))
+
+
+def scatter(x: Symbolic, positions: NDArray[Any], values: Operand) -> Symbolic:
+    """The tensor after x[position] = value, for each position on the last axis of `positions`."""
+    new = values if isinstance(values, Symbolic) else constant_tensor(values, x.run)
+    key, columns = tuple(np.moveaxis(positions, -1, 0)), x.columns.copy()
+    if any(isinstance(axis, str) for axis in x.axes[: len(key)]) or columns[key].shape != new.columns.shape:
+        raise Unsupported("overwrites some steps or some sequences")
+    columns[key] = new.columns + x.node.width
+    left = resolve(_joined([x.node, new.node]), columns)  # or each write would make the node wider
+    return replace(x, node=layers.concat(left.origins), columns=left.picks)
 
 
 def _joined(nodes: Sequence[Node]) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -11,16 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Node, Softmax
+from edge_gru_export.graph.gathers import resolve, take
+from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Log, Node, Power, Softmax
 from edge_gru_export.tracing.broadcast import align, expand
-from edge_gru_export.tracing.ids import vocabulary
+from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.refusals import Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic, Value, pointwise, stored
-from edge_gru_export.tracing.vectors import take
+from edge_gru_export.tracing.tensor import (
+    Operand,
+    Symbolic,
+    Value,
+    each_feature,
+    pointwise,
+    storage_order,
+    stored,
+)
 
-MAX_POWER = 4
-ROOT_RANGE = 2.0**20  # square roots are exact from the inverse of this up to it
-_ROOT_ERROR = 1e-6
+MAX_POWER = 16
 _NEUTRAL = {"add": 0, "multiply": 1}
 _NO_BOUND = 1e38  # exporters write the largest float for none
 _SILENCING = 1e3  # as a score, softmax gives its negative no weight at all
@@ -34,14 +41,13 @@ def elementwise(kind: CombineKind, left: Value, right: Value, name: str = "") ->
     grids = np.broadcast_arrays(a.columns, b.columns)
     a.run.budget.spend(grids[0].size)
     # Working in the order in which the wider operand already is saves shuffling its features.
-    lead = max(
-        (0, 1), key=lambda side: (not isinstance((a, b)[side].node, Constant), (a, b)[side].columns.size)
-    )
-    order = np.argsort(grids[lead], None, kind="stable")
+    lead = max((0, 1), key=lambda side: _weight((a, b)[side]))
+    order = storage_order((a, b)[lead].node, grids[lead])
     first, second = (
         take(x.node, x.columns if x.columns.size == 1 else grid.reshape(-1)[order])
         for x, grid in zip((a, b), grids, strict=True)
     )
+    second = first if left is right else second  # which shows a square for what it is
     node = None
     if not isinstance(right, Symbolic) and isinstance(second, Constant) and first.width == len(order):
         node = with_constant(kind, first, second.value, name)
@@ -81,27 +87,49 @@ def lerp(start: Value, end: Value, weight: Value) -> Operand:
 
 
 def power(x: Symbolic, exponent: Value) -> Symbolic:
-    """Small multiples of a half, of either sign."""
     degree = float(stored(exponent, "exponent").item())
+    if not 0 < abs(degree) <= MAX_POWER:
+        raise Unsupported(f"raises a value to the power {degree:g}")
+    if degree % 1:
+        return pointwise(x, lambda node: Power((node,), degree))
     if degree < 0:
         return elementwise("divide", 1, power(x, -degree))
-    if not 0 < degree <= MAX_POWER or degree % 0.5:
-        raise Unsupported(f"raises a value to the power {degree:g}")
-    factors = [x] * int(degree) + ([square_root(x)] if degree % 1 else [])
-    return reduce(partial(elementwise, "multiply"), factors)
+    return pointwise(x, partial(_whole_power, degree=int(degree)))
 
 
 def square_root(x: Symbolic) -> Symbolic:
-    return pointwise(x, _heron)
+    return power(x, 0.5)
 
 
-def logarithm(x: Symbolic) -> Symbolic:
-    """Of a softmax or a sigmoid, which have logarithms of their own."""
+def logarithm(x: Symbolic, base: float = math.e, plus: float = 0) -> Operand:
+    """Of x + `plus`. A softmax and a sigmoid have logarithms of their own, which never underflow."""
+    if plus:
+        return logarithm(elementwise("add", x, plus), base)
     if isinstance(x.node, Softmax) and not x.node.log:
-        return replace(x, node=replace(x.node, log=True))
-    if isinstance(x.node, Activation) and x.node.kind == "sigmoid":
-        return replace(x, node=layers.activation(x.node.source, "log_sigmoid"))
-    raise Unsupported("takes the logarithm of something other than a softmax or a sigmoid")
+        x = replace(x, node=replace(x.node, log=True))
+    elif isinstance(x.node, Activation) and x.node.kind == "sigmoid":
+        x = replace(x, node=layers.activation(x.node.source, "log_sigmoid"))
+    else:
+        x = pointwise(x, lambda node: Log((node,)))
+    return multiply(x, 1 / math.log(base))
+
+
+def hypot(x: Value, y: Value) -> Symbolic:
+    squares = add(*(power(part, 2) if isinstance(part, Symbolic) else np.square(part) for part in (x, y)))
+    assert isinstance(squares, Symbolic)
+    return square_root(squares)
+
+
+def compare(left: Value, relation: str, right: Value) -> Symbolic:
+    """A mask of zeros and ones. `relation` is named as in Python's `operator`."""
+    if isinstance(left, Symbolic) and vocabulary(left.node) and not isinstance(right, Symbolic):
+        table = getattr(operator, relation)(np.arange(vocabulary(left.node)), np.asarray(right).item())
+        return embedding(left, table, "mask")
+    if relation in ("eq", "ne"):
+        raise Unsupported("tests values for equality, which rounding blurs")
+    larger, smaller = (left, right) if relation in ("gt", "le") else (right, left)
+    exceeds = activation(elementwise("subtract", larger, smaller), "step")
+    return exceeds if relation in ("gt", "lt") else elementwise("subtract", 1, exceeds)
 
 
 def clip(x: Symbolic, low: Value | None = None, high: Value | None = None, name: str = "") -> Symbolic:
@@ -135,8 +163,11 @@ def activation(x: Symbolic, kind: str, alpha: Any = None, beta: Any = None, name
 
 def prelu(x: Symbolic, slopes: Operand, name: str = "") -> Symbolic:
     x, aligned = align([x, slopes])
-    each = np.broadcast_to(stored(aligned, "slopes"), x.columns.shape).reshape(-1)
-    return x.holding(layers.activation(x.vector(), "leaky_relu", each, name=name))
+    return each_feature(
+        x,
+        lambda node, each: layers.activation(node, "leaky_relu", each, name=name),
+        stored(aligned, "slopes"),
+    )
 
 
 def with_constant(kind: str, x: Node, value: NDArray[Any], name: str) -> Node | None:
@@ -150,16 +181,18 @@ def with_constant(kind: str, x: Node, value: NDArray[Any], name: str) -> Node | 
     return None
 
 
+def _weight(x: Symbolic) -> tuple[bool, int, bool]:
+    is_one_node = np.squeeze(x.columns).ndim < 2 or len(resolve(x.node, x.columns).origins) == 1
+    return not isinstance(x.node, Constant), x.columns.size, is_one_node
+
+
 def _operand(value: Value) -> Operand:
     return value if isinstance(value, Symbolic) else layers.floats(value)
 
 
-def _heron(square: Node) -> Node:
-    """Heron's steps, each scaled to centre the error. Seven of them then cover the whole range."""
-    root, worst = layers.affine(square, 1, 1), ROOT_RANGE
-    while True:
-        worst = math.sqrt((worst + 1 / worst) / 2)
-        root = layers.affine(root, 0.5 / worst)
-        if worst < 1 + _ROOT_ERROR:
-            return root
-        root = layers.combine("add", root, layers.combine("divide", square, root))
+def _whole_power(x: Node, degree: int) -> Node:
+    if degree == 1:
+        return x
+    half = _whole_power(x, degree // 2)
+    square = layers.combine("multiply", half, half)
+    return layers.combine("multiply", square, x) if degree % 2 else square

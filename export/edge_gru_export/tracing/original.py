@@ -17,16 +17,12 @@ from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.padding import filler
-from edge_gru_export.tracing.refusals import WAY_FORWARD
+from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Port
 
 Rows = Mapping[str, NDArray[Any]]  # by the name of an input
 _VALUES_AT_ONCE = 2**24  # in all the tensors of one call
-
-
-class DoesNotRun(Exception):
-    """The source itself failed, so it does not take these inputs."""
 
 
 class WrongShape(DoesNotRun):

@@ -9,20 +9,37 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge_gru_export.graph import layers
+from edge_gru_export.graph.bands import band_dense, grouped_dense
+from edge_gru_export.graph.gathers import resolve, take
+from edge_gru_export.graph.nodes import Array, Columns, Constant, Node
 from edge_gru_export.tracing.maths import add, elementwise, multiply
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.statistics import reduce
-from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, over_features, stored
+from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, over_bands, stored
 
 
 def linear(x: Symbolic, weight: Operand, bias: Operand | None = None, name: str = "") -> Symbolic:
     """Along the last axis. `weight` is (outputs, inputs)."""
     matrix, shift = layers.floats(stored(weight)), None if bias is None else stored(bias)
-    order = np.argsort(x.columns, None)
-    whole = x.columns.size == x.axes[-1] == x.node.width == len(np.unique(x.columns))
-    if whole and (np.diff(order) != 1).any():  # a permutation costs nothing once it is in the weights
-        x, matrix = x.holding(x.node), matrix[:, order]
-    return over_features(x, [-1], lambda node: layers.dense(node, matrix, shift, name), "multiplies")
+    if x.shape[-1] != matrix.shape[1]:
+        raise Unsupported(f"takes {matrix.shape[1]} features but gets {x.shape[-1]}")
+
+    def multiply_bands(node: Node, rows: Columns) -> Node:
+        if len(rows) == 1 and isinstance(resolve(node, rows).origins[-1], Constant):
+            # A loop's first step reads a start state of zeros, and must still look like the later ones.
+            return layers.dense(take(node, rows), matrix, shift, name)
+        return band_dense(node, rows, matrix, shift, name)
+
+    return over_bands(x, [-1], multiply_bands, "multiplies")
+
+
+def grouped_linear(x: Symbolic, weight: Array, bias: Array | None = None, name: str = "") -> Symbolic:
+    """`x` is (..., groups, inputs) and `weight` (groups, outputs, inputs). All outputs are one axis."""
+
+    def multiply_groups(node: Node, rows: Columns) -> Node:
+        return grouped_dense(node, rows.reshape(len(rows), len(weight), -1), weight, bias, name)
+
+    return over_bands(x, [-2, -1], multiply_groups, "multiplies")
 
 
 def matmul(left: Operand, right: Operand, name: str = "") -> Symbolic:
@@ -93,6 +110,21 @@ def _product(
             leading = x.shape[: len(kept)]
             y = linear(x.reshape((*leading, -1)), weight.reshape(math.prod(sizes), -1), None, name)
             return y.reshape(leading + sizes), kept + fresh
+        groups = "".join(others[place] for place in shared)
+        if fresh and all(
+            x.axes[labels.index(label)] == other.shape[others.index(label)] for label in groups + summed
+        ):
+            kept = "".join(label for label in labels if label not in groups + summed)
+            weight = np.einsum(f"{others}->{groups}{fresh}{summed}", other)
+            x = x.permute([labels.index(label) for label in kept + groups + summed])
+            count = math.prod(weight.shape[: len(groups)])
+            y = grouped_linear(
+                x.reshape((*x.shape[: len(kept)], count, -1)),
+                weight.reshape(count, -1, math.prod(weight.shape[-len(summed) :])),
+                None,
+                name,
+            )
+            return y.reshape(x.shape[: len(kept)] + weight.shape[: -len(summed)]), kept + groups + fresh
     every = labels + fresh
     return elementwise("multiply", _spread(x, labels, every), _spread(other, others, every), name), every
 

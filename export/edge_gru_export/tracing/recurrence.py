@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import cells, fused_cells, layers
 from edge_gru_export.graph.cells import Cell, Function
 from edge_gru_export.graph.clocks import is_sequence
+from edge_gru_export.graph.gathers import on_clock
 from edge_gru_export.graph.layers import combine, dense, split
-from edge_gru_export.graph.nodes import Node, Reset
-from edge_gru_export.tracing.broadcast import align, name_axes
+from edge_gru_export.graph.nodes import Delay, Node, Reset
+from edge_gru_export.tracing.broadcast import align, expand, name_axes
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic
-from edge_gru_export.tracing.vectors import on_clock
+from edge_gru_export.tracing.tensor import Operand, Symbolic, stored
 from edge_gru_kernels.ports import BATCH, TIME
 
 CELL_STATE = " cell state"  # ends the name of an LSTM's c
+_SHUT = -30.0  # as a gate's bias
 States = tuple[Node, ...]
 
 
@@ -33,6 +34,23 @@ class Recurrence:
     gate: Function | None = None
     candidate: Function | None = None
     output: Function | None = None
+
+    @property
+    def state_count(self) -> int:
+        return 2 if self.kind == "lstm" else 1
+
+    def as_fused(self, cell: Cell) -> tuple[Cell, Reset]:
+        """A plain RNN is a GRU whose update gate stays shut."""
+        if self.gate or self.candidate or self.output or cell.mask:
+            raise Unsupported("runs over bands with a mask, or with activations other than sigmoid and tanh")
+        if self.kind != "rnn":
+            return cell, self.reset
+        inputs, states = (
+            np.vstack([0 * weight, weight]) for weight in (cell.input_weight, cell.recurrent_weight)
+        )
+        return Cell(
+            cell.name, inputs, states, np.append(np.full(cell.hidden, _SHUT), np.add(*cell.biases()))
+        ), "none"
 
     def scan(self, x: Node, cell: Cell, starts: Sequence[Node | None]) -> States:
         if self.kind == "gru":
@@ -85,11 +103,15 @@ def recurrent(
     """
     if BATCH in str(x.axes[0]):
         raise Unsupported(f"runs along the batch axis, and so {MIXES_BATCH}")
+    if _is_across_bands(x):
+        return _across_bands(x, recurrence, cell, starts)
+    if isinstance(x.axes[1], int) and x.axes[1] > 1:
+        return _for_each_band(x, recurrence, cell, starts)
     if x.axes[1] not in (BATCH, 1):
         raise Unsupported("runs along an axis that is not time")
     state_axes = (x.axes[1], cell.hidden)
     blank = x.run.tensor(layers.constant(np.zeros(cell.hidden)), state_axes)
-    given = [*starts, None, None][: 2 if recurrence.kind == "lstm" else 1]
+    given = [*starts, None, None][: recurrence.state_count]
     seeds = [None if start is None else align([blank, start])[1].vector() for start in given]
     if x.axes[0] == 1:
         states = recurrence.step(x.vector(), cell, tuple(seed or blank.node for seed in seeds))
@@ -106,9 +128,54 @@ def _sequence(x: Symbolic) -> Node:
     """A decoder's input may be one vector, repeated."""
     if x.axes[0] == TIME:
         return x.vector()
-    if (x.columns != x.columns[:1]).any() and x.node.clock is not None:
-        raise Unsupported(
-            "runs along an axis that is not time, or along steps that an earlier layer treats as features "
-            "(as a table of positions does)"
-        )
     return on_clock(name_axes(x, {0: TIME}).vector(), x.run.clock_of(x.shape[0]))
+
+
+def _is_across_bands(x: Symbolic) -> bool:
+    return x.node.clock is not None and bool((x.columns != x.columns[:1]).any())
+
+
+def _across_bands(
+    x: Symbolic, recurrence: Recurrence, cell: Cell, starts: Sequence[Operand | None]
+) -> tuple[Symbolic, tuple[Symbolic, ...]]:
+    if x.columns.shape[1] > 1:
+        raise Unsupported("runs across several sets of bands at once")
+    if any(start is not None and stored(start, "start state").any() for start in starts):
+        raise Unsupported("runs across the bands of a step from a state other than zero")
+    turn = -1 if cell.reverse else 1
+    states = fused_cells.sweep(x.node, x.columns[::turn, 0], *recurrence.as_fused(cell))
+    y = replace(x, node=states).rearranged(np.arange(states.width).reshape(x.shape[0], 1, -1)[::turn])
+    final = y.rearranged(y.columns[::turn][-1], y.axes[1:])
+    # Nothing keeps an LSTM's last c. A model that reads it fails the comparison with its source.
+    return y, (final, final.holding(layers.constant(np.full(cell.hidden, np.nan))))[: recurrence.state_count]
+
+
+def _for_each_band(
+    x: Symbolic, recurrence: Recurrence, cell: Cell, starts: Sequence[Operand | None]
+) -> tuple[Symbolic, tuple[Symbolic, ...]]:
+    """Along time, where the bands stand in the place of a batch."""
+    if x.node.clock is None or x.axes[0] not in (TIME, 1):
+        raise Unsupported("runs for each band on an input that never changes")
+    shape = x.shape[1], cell.hidden
+    blank = x.run.tensor(layers.constant(np.zeros(shape)), shape)
+    given = [*starts, None, None][: recurrence.state_count]
+    states = [
+        blank.node if start is None else expand(align([blank, start])[1], shape).vector() for start in given
+    ]
+    if x.axes[0] == 1:
+        fused, reset = recurrence.as_fused(cell)
+        finals = tuple(map(blank.holding, fused_cells.step(x.node, x.columns[0], fused, states, reset)))
+        return finals[0].unsqueeze(0), finals
+    if any(is_sequence(state.clock) for state in states):
+        raise Unsupported("starts from a state that changes at every step")
+    delays = [
+        Delay((state,), state.width, x.node.clock, 1, cell.reverse, group, name=cell.name)
+        for state, group in zip(states, "hc", strict=False)
+    ]
+    fused, reset = recurrence.as_fused(cell)
+    feeds = fused_cells.step(x.node, x.columns[0], fused, delays, reset)
+    for delay, feed in zip(delays, feeds, strict=True):
+        delay.connect(feed)
+    return x.run.tensor(feeds[0], (TIME, *shape)), tuple(
+        blank.holding(cells.final_state(feed, cell.reverse)) for feed in feeds
+    )

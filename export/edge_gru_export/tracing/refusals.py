@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """The message continues "Layer 'name' ..."."""
 
 
+class DoesNotRun(Exception):
+    """The source itself failed, so it does not take these inputs."""
+
+
 class LengthRequired(EdgeGruError):
     """The model holds at one length only. Follow it again with `InputClock.required` set."""
 

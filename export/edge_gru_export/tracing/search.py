@@ -16,7 +16,7 @@ from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru, Input, Termina
 from edge_gru_export.source import Layout
 from edge_gru_export.tracing.checking import Mismatch
 from edge_gru_export.tracing.mirrors import drop_mirrors
-from edge_gru_export.tracing.original import DoesNotRun
+from edge_gru_export.tracing.refusals import DoesNotRun
 from edge_gru_export.tracing.states import in_source_order
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
@@ -96,8 +96,7 @@ def first_that_holds(path: Path, ways: Iterable[Way], follow: Callable[[Way, Att
             f"{path} treats steps as features, so it holds at one length only, but it does not say which. "
             "Save it with a fixed sequence length."
         )
-    assert search.refusal is not None
-    raise search.refusal
+    raise search.refusal or EdgeGruError(f"{path} cannot be followed: {search.failure}. {s.ONE_LAYER}")
 
 
 def unused_primes(used: Iterable[int], start: int) -> Iterator[int]:
@@ -121,7 +120,7 @@ def long_enough(windows: Iterable[tuple[int, int]]) -> int:
 
 
 def finish(path: Path, graph: Graph) -> Graph:
-    graph = drop_mirrors(s.fuse_grus(s.fold_constants(graph)))
+    graph = drop_mirrors(s.tidy(graph))
     if not any(isinstance(node, Gru | Delay) for node in graph.nodes):
         raise EdgeGruError(
             f"{path} has no GRU, LSTM or other recurrent layer. Check that it is the model that you meant."

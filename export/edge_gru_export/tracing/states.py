@@ -2,87 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.clocks import Clock, is_sequence
+from edge_gru_export.graph.clocks import is_sequence
+from edge_gru_export.graph.gathers import origins
 from edge_gru_export.graph.nodes import (
-    Concat,
     Constant,
     Delay,
     Graph,
     Gru,
     Node,
+    Rearranging,
     Reduce,
-    Slice,
+    Sweep,
     Terminal,
     start_state,
 )
-from edge_gru_export.tracing.recurrence import CELL_STATE
-from edge_gru_export.tracing.vectors import constant_value, on_clock, origins, take
-
-
-@dataclass(frozen=True)
-class Carried:
-    """A state of a step graph: the placeholder that the step reads, and what it leaves for the next."""
-
-    old: Node
-    new: Node
-    start: Node | None = None  # a constant or a value per sequence; zeros if left out
-
-
-def over_time(
-    outputs: Sequence[Node],
-    sequences: Mapping[Node, Node],
-    states: Sequence[Carried],
-    clock: Clock,
-    reverse: bool = False,
-) -> list[Node]:
-    """The outputs of a step graph at every step of a clock.
-
-    Build the step on placeholders, `Input((), width, PER_SEQUENCE)`. `sequences` maps those for one step's
-    inputs to the sequences that they are steps of. A state that joins several layers' gets a Delay for each.
-    """
-    moved = dict(sequences)
-    loose: list[tuple[Delay, Node]] = []
-    for state in states:
-        parts: dict[Node, list[tuple[int, int]]] = {}
-        places = iter(range(state.new.width))
-        for origin, columns in origins(state.new, np.arange(state.new.width)):
-            parts.setdefault(origin, []).extend((int(column), next(places)) for column in columns)
-        delays, order = [], []
-        for origin, pairs in parts.items():
-            columns, held = np.array(sorted(pairs)).T
-            start = () if state.start is None else (take(state.start, held),)
-            delays.append(delay_for(origin, start, len(held), clock, reverse))
-            loose.append((delays[-1], take(origin, columns)))
-            order += list(held)
-        moved[state.old] = take(layers.concat(delays), np.argsort(order))
-    ends = [*outputs, *(feed for _, feed in loose)]
-    for node in _in_order(ends):
-        if node not in moved and any(source in moved for source in node.sources):
-            moved[node] = rebuilt(node, [moved.get(source, source) for source in node.sources])
-    for delay, feed in loose:
-        delay.connect(on_clock(moved.get(feed, feed), clock))
-    return [on_clock(moved.get(node, node), clock) for node in outputs]
-
-
-def delay_for(feed: Node, start: tuple[Node, ...], width: int, clock: Clock, reverse: bool) -> Delay:
-    """The Delay for a state that one step computes as `feed`."""
-    group, name = "c" if feed.name.endswith(CELL_STATE) else "h", feed.name.removesuffix(CELL_STATE)
-    serial = feed.serial + (1 << 48) * (group == "c")  # a step computes c first, but the state is (h, c)
-    return Delay(start, width, clock, 1, reverse, group, name=name, serial=serial)
-
-
-def rebuilt(node: Node, sources: Sequence[Node]) -> Node:
-    """The same operation on other sources, of which some may now be sequences."""
-    if isinstance(node, Slice):
-        return take(sources[0], np.arange(node.start, node.stop))
-    clock = next((source.clock for source in sources if is_sequence(source.clock)), None)
-    return replace(node, sources=tuple(on_clock(s, clock) if s.clock else s for s in sources))
+from edge_gru_export.passes.fusion import fuse_grus
+from edge_gru_export.tracing.refusals import ONE_LAYER, DoesNotRun, refusal
+from edge_gru_export.tracing.vectors import constant_value
 
 
 def absorb_start(graph: Graph, given: Terminal, start: Node | None = None) -> Graph | None:
@@ -90,7 +32,7 @@ def absorb_start(graph: Graph, given: Terminal, start: Node | None = None) -> Gr
     views = {given.node}
     for node in graph.nodes:
         used = [source for source in node.sources if source in views]
-        if used and isinstance(node, Slice | Concat):
+        if used and isinstance(node, Rearranging):
             views.add(node)
         elif used and not (isinstance(node, Gru | Delay) and used == [start_state(node)]):
             return None
@@ -137,7 +79,19 @@ def is_final_state(graph: Graph, node: Node) -> bool:
     )
 
 
-def fold_constants(graph: Graph) -> Graph:
+def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
+    """Finishes a followed graph. A sweep with no recurrence over time shows that time was taken for bands."""
+    sweeps = [node for node in graph.nodes if isinstance(node, Sweep)]
+    once = [node for node in sweeps if not is_sequence(node.clock)]
+    if once and graph.inputs[0].port.is_sequence:
+        problem = "runs along an axis that is not time, or along steps that were made features"
+        raise refusal(once[0].name, f"{problem} (as a table of positions does)", way_forward)
+    if sweeps and not any(isinstance(node, Gru | Delay) for node in graph.nodes):
+        raise DoesNotRun(f"'{sweeps[0].name}' runs across features, and no layer runs along time")
+    return fuse_grus(_fold_constants(graph))
+
+
+def _fold_constants(graph: Graph) -> Graph:
     """Computes what depends on no input, and leaves out start states of zero."""
 
     def folded(node: Node, copy: Node) -> Node:
@@ -149,7 +103,3 @@ def fold_constants(graph: Graph) -> Graph:
         return copy
 
     return graph.rewrite(folded)
-
-
-def _in_order(ends: Sequence[Node]) -> tuple[Node, ...]:
-    return Graph((), tuple(Terminal("", node, ()) for node in ends)).nodes

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Delay, Node, Reduce, Softmax
+from edge_gru_export.graph.bands import band_dense, pair_by_pair, totals
+from edge_gru_export.graph.gathers import take
+from edge_gru_export.graph.nodes import Columns, Delay, Node, Normalize, Reduce, Softmax
 from edge_gru_export.tracing.broadcast import step_count
 from edge_gru_export.tracing.maths import activation, add, clip, elementwise, multiply, power, square_root
 from edge_gru_export.tracing.refusals import Unsupported
@@ -19,8 +22,9 @@ from edge_gru_export.tracing.tensor import (
     Operand,
     Symbolic,
     along_features,
+    each_feature,
     integers,
-    over_features,
+    over_bands,
     pointwise,
     stored,
 )
@@ -37,13 +41,14 @@ def reduce(x: Symbolic, kind: Reduction, axes: Along, keepdims: bool = False, na
         largest = reduce(elementwise("multiply", x, -1), "max", axes, keepdims, name)
         return elementwise("multiply", largest, -1)
     places = _places(x, axes)
-    for place in places:
-        if x.axes[place] == TIME:
-            timeless = tuple(1 if axis == TIME else axis for axis in x.axes)
-            x = replace(pointwise(x, lambda node: _over_time(node, kind, name)), axes=timeless)
-        elif x.axes[place] != 1:
-            reduced = over_features(x, [place], lambda node: _of_vector(node, kind, name), "reduces")
-            x = reduced.move(-1, place)
+    if features := [place for place in places if x.axes[place] not in (TIME, 1)]:
+        kept = [1 if place in features else size for place, size in enumerate(x.shape)]
+        x = over_bands(x, features, lambda node, rows: _of_bands(node, rows, kind, name), "reduces").reshape(
+            kept
+        )
+    if any(x.axes[place] == TIME for place in places):
+        timeless = tuple(1 if axis == TIME else axis for axis in x.axes)
+        x = replace(pointwise(x, lambda node: _over_time(node, kind, name)), axes=timeless)
     return x if keepdims or not places else x.squeeze(places)
 
 
@@ -55,8 +60,8 @@ def variance(x: Symbolic, axes: Along, correction: float = 0, keepdims: bool = F
 
 
 def norm(x: Symbolic, order: Any, axes: Along, keepdims: bool = False, name: str = "") -> Symbolic:
-    if order == 2:
-        return square_root(reduce(power(x, 2), "sum", axes, keepdims, name))
+    if order in (2, 4):
+        return power(reduce(power(x, order), "sum", axes, keepdims, name), 1 / order)
     if order not in (1, math.inf):
         raise Unsupported(f"takes the {order}-norm")
     return reduce(activation(x, "abs"), "sum" if order == 1 else "max", axes, keepdims, name)
@@ -67,12 +72,14 @@ def cumulative_sum(x: Symbolic, axis: int) -> Symbolic:
         return pointwise(x, _running_total)
     x.run.budget.spend(x.shape[axis] ** 2)
     triangle = np.tri(x.shape[axis])
-    return over_features(x, [axis], lambda node: layers.dense(node, triangle, None, "cumsum")).move(-1, axis)
+    return over_bands(
+        x, [axis], lambda node, rows: band_dense(node, rows, triangle, None, "cumsum"), "sums"
+    ).move(-1, axis)
 
 
 def softmax(x: Symbolic, axis: int, log: bool = False, name: str = "") -> Symbolic:
     if x.axes[axis] != TIME:
-        return over_features(x, [axis], lambda v: Softmax((v,), log, name=name), "normalises").move(-1, axis)
+        return _within_bands(x, [axis % x.ndim], lambda node, bands: Softmax((node,), log, bands, name=name))
     if log:
         raise Unsupported("takes a log-softmax over time")
     return pointwise(x, lambda node: layers.softmax_over_time(node, name))
@@ -101,12 +108,32 @@ def normalize(
         x = elementwise("subtract", x, reduce(x, "mean", places, True)) if centre else x
         mean_square = reduce(power(x, 2), "mean", places, True)
         return elementwise("divide", x, square_root(elementwise("add", mean_square, epsilon)), name)
-    scale, shift = 1.0 if weight is None else stored(weight), 0.0 if bias is None else stored(bias)
-    order = [place for place in range(x.ndim) if place not in places] + places
-    y = over_features(
-        x, places, lambda v: layers.layer_norm(v, scale, shift, epsilon, centre, name), "normalises"
+    x = _within_bands(x, places, lambda node, bands: Normalize((node,), epsilon, centre, bands, name=name))
+    sizes = [size if place in places else 1 for place, size in enumerate(x.shape)]
+    scale, shift = (
+        default if given is None else np.resize(stored(given), sizes)
+        for given, default in ((weight, 1.0), (bias, 0.0))
     )
-    return y.reshape([x.shape[place] for place in order]).permute(np.argsort(order).tolist())
+    return each_feature(x, partial(layers.affine, name=name), scale, shift)
+
+
+def group_norm(
+    x: Symbolic,
+    groups: int,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    epsilon: float = 1e-5,
+    name: str = "",
+) -> Symbolic:
+    """With channels on axis 1. InstanceNorm has a group for each."""
+    x = along_features(x, 1, "normalises")
+    split = x.reshape((x.shape[0], groups, -1, *x.shape[2:]))
+    y = normalize(split, range(2, split.ndim), epsilon=epsilon, name=name).reshape(x.shape)
+    scale, shift = (
+        default if given is None else stored(given).reshape(-1, *[1] * (x.ndim - 2))
+        for given, default in ((weight, 1.0), (bias, 0.0))
+    )
+    return each_feature(y, partial(layers.affine, name=name), scale, shift)
 
 
 def batch_norm(
@@ -132,9 +159,8 @@ def batch_norm(
         return pointwise(
             x, lambda v: layers.combine("add", layers.combine("multiply", v, scales), shifts, name)
         )
-    channel = np.indices(x.columns.shape)[1].reshape(-1)
-    mean, variance, weight, bias = (v[channel] for v in (mean, variance, weight, bias))
-    return x.holding(layers.batch_norm(x.vector(), mean, variance, weight, bias, epsilon, name))
+    by_channel = (v.reshape(-1, *[1] * (x.ndim - 2)) for v in (mean, variance, weight, bias))
+    return each_feature(x, partial(layers.batch_norm, epsilon=epsilon, name=name), *by_channel)
 
 
 def _places(x: Symbolic, axes: Along) -> list[int]:
@@ -147,15 +173,28 @@ def _over_time(x: Node, kind: Reduction, name: str) -> Node:
     return Reduce((x,), "sum" if kind == "sum" else "max", name=name)
 
 
-def _of_vector(x: Node, kind: Reduction, name: str) -> Node:
+def _of_bands(x: Node, rows: Columns, kind: Reduction, name: str) -> Node:
+    members, share = np.sort(rows).T, 1 if kind == "sum" else 1 / rows.shape[1]
     if kind == "max":
-        while x.width > 1:  # the halves overlap where the width is odd
-            half = (x.width + 1) // 2
-            x = layers.combine(
-                "maximum", layers.columns(x, 0, half), layers.columns(x, x.width - half, x.width)
-            )
-        return x
-    return layers.dense(x, np.full((1, x.width), 1 if kind == "sum" else 1 / x.width), None, name or kind)
+        return pair_by_pair(x, members, partial(layers.combine, "maximum"))
+    if len(rows) == 1:
+        return band_dense(x, rows, np.full(rows.shape, share), None, name or kind)
+    return layers.affine(totals(x, members), share, 0, name)
+
+
+def _within_bands(x: Symbolic, places: Sequence[int], make: Callable[[Node, int], Node]) -> Symbolic:
+    """Applies a function for which the order of a band's features makes no difference."""
+    for place in places:
+        x = along_features(x, place, "normalises")
+    order = [place for place in range(x.ndim) if place not in places] + list(places)
+    moved = x.permute(order)
+    rows = moved.columns.reshape(-1, math.prod(moved.shape[-len(places) :]))
+    by_place = np.argsort(rows, kind="stable") + rows.shape[1] * np.arange(len(rows))[:, None]
+    by_place = by_place[np.argsort(rows.min(1), kind="stable")].reshape(-1)
+    node = make(take(x.node, rows.reshape(-1)[by_place]), len(rows))
+    return replace(moved, node=node, columns=np.argsort(by_place).reshape(moved.columns.shape)).permute(
+        np.argsort(order).tolist()
+    )
 
 
 def _running_total(x: Node) -> Node:

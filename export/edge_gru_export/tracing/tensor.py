@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import Function
 from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock, is_sequence
-from edge_gru_export.graph.nodes import Node, Reduce, Terminal, Window
+from edge_gru_export.graph.gathers import resolve, take
+from edge_gru_export.graph.nodes import Columns, Node, Rearranging, Reduce, Terminal, Window
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Budget, LengthRequired, Unsupported
-from edge_gru_export.tracing.vectors import Columns, constant_value, take
+from edge_gru_export.tracing.vectors import constant_value
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time"
-MAX_COPIES = 64  # of a layer that is applied to several vectors in each step
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,20 +239,55 @@ def along_features(x: Symbolic, axis: int, doing: str) -> Symbolic:
     return x
 
 
+def storage_order(node: Node, columns: Columns) -> Columns:
+    """An order of the flattened columns in which little has to be moved, now or by the next layer.
+
+    Features of one node stay as they lie. Those of several are interleaved, band by band.
+    """
+    if np.squeeze(columns).ndim < 2 or not isinstance(node, Rearranging):
+        return np.argsort(columns, None, kind="stable")
+    origins, picks = resolve(node, columns)
+    if len(origins) == 1:
+        return np.argsort(picks, None, kind="stable")
+    middle = [size // 2 for size in picks.shape]
+    lines = [picks[(*middle[:axis], slice(None), *middle[axis + 1 :])] for axis in range(picks.ndim)]
+    steps = [float(np.median(np.diff(np.sort(line)))) if len(line) > 1 else 0 for line in lines]
+    places = np.arange(picks.size).reshape(picks.shape)[
+        np.ix_(*(np.argsort(line, kind="stable") for line in lines))
+    ]
+    return places.transpose(np.argsort(np.negative(steps), kind="stable")).reshape(-1)
+
+
 def pointwise(x: Symbolic, function: Function) -> Symbolic:
     """Applies a function that treats every feature alike."""
     used, columns = np.unique(x.columns, return_inverse=True)
+    if len(used) == x.columns.size:
+        return each_feature(x, function)
     return replace(x, node=function(take(x.node, used)), columns=columns.reshape(x.columns.shape))
 
 
-def over_features(x: Symbolic, axes: Sequence[int], function: Function, doing: str = "works") -> Symbolic:
-    """Applies a function to each vector that the axes span. One last axis, of results, replaces them."""
+def each_feature(x: Symbolic, function: Callable[..., Node], *arrays: ArrayLike) -> Symbolic:
+    """Applies a function to the features in the order in which they lie, with each one's array values."""
+    order = storage_order(x.node, x.columns)
+    values = (np.broadcast_to(array, x.columns.shape).reshape(-1)[order] for array in arrays)
+    node = function(take(x.node, x.columns.reshape(-1)[order]), *values)
+    return replace(x, node=node, columns=np.argsort(order).reshape(x.columns.shape))
+
+
+def over_bands(
+    x: Symbolic, axes: Sequence[int], function: Callable[[Node, Columns], Node], doing: str
+) -> Symbolic:
+    """Each vector that the axes span is a band. One last axis, of each band's results, replaces them.
+
+    The function gets a node and a row of its columns for each band, in the order in which the bands lie.
+    """
     places = [axis % x.ndim for axis in axes]
     for place in places:
         x = along_features(x, place, doing)
     x = x.permute([place for place in range(x.ndim) if place not in places] + places)
-    rows = x.columns.reshape(-1, math.prod(x.shape[-len(places) :]))
-    if len(rows) > MAX_COPIES:
-        raise Unsupported(f"is applied to {len(rows)} vectors in each step")
-    results = [function(take(x.node, row)) for row in rows]
-    return x.run.tensor(layers.concat(results), (*x.axes[: -len(places)], results[0].width))
+    leading = x.columns.shape[: -len(places)]
+    rows = x.columns.reshape(math.prod(leading), -1)
+    order = np.argsort(rows.min(1), kind="stable")
+    node = function(x.node, rows[order])
+    columns = np.arange(node.width).reshape(len(rows), -1)[np.argsort(order)].reshape(*leading, -1)
+    return replace(x, node=node).rearranged(columns, (*x.axes[: -len(places)], 0))

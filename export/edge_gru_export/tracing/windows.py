@@ -1,30 +1,32 @@
-"""Convolution, pooling, padding and cropping along time."""
+"""Windows that slide along time or along features: pooling, padding and cropping."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Activation, Affine, Array, Dense, Node, Padding, Window
-from edge_gru_export.tracing.maths import elementwise
-from edge_gru_export.tracing.products import linear
+from edge_gru_export.graph.gathers import with_zero
+from edge_gru_export.graph.nodes import Node, Padding, Stepwise, Window
+from edge_gru_export.tracing.maths import elementwise, power
 from edge_gru_export.tracing.refusals import NODE_SIZE, Unsupported
 from edge_gru_export.tracing.statistics import reduce
-from edge_gru_export.tracing.tensor import Operand, Symbolic, integers, pointwise, stored
+from edge_gru_export.tracing.tensor import Symbolic, along_features, integers, pointwise
 from edge_gru_kernels.ports import TIME
 
 Sizes = int | Sequence[int]  # one for all the axes that a window slides along, or one for each
 # A name that `margins` knows; or sizes; or all the amounts before, and then all those after.
 Margins = str | Sizes
+_NUMPY_PADDINGS: dict[Padding, Any] = {"replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
 
 @dataclass(frozen=True)
-class _Slide:
+class Slide:
     """How a window moves along one axis."""
 
     kernel: int = 1
@@ -41,6 +43,16 @@ class _Slide:
     @property
     def pads(self) -> bool:
         return bool(self.before or self.after)
+
+    @property
+    def stands_still(self) -> bool:
+        return self.kernel == self.stride == 1 and not self.pads
+
+    def margins(self, size: int) -> tuple[int, int]:
+        if not self.centred:
+            return self.before, self.after
+        total = max(self.span - (size - 1) % self.stride - 1, 0)
+        return total // 2, total - total // 2
 
     def over(self, x: Node, padding: Padding = "zeros") -> Window:
         """Takes in padding that was added just before, so that a causal layer keeps its input's clock."""
@@ -66,32 +78,6 @@ def margins(padding: str | int, span: int) -> tuple[int, int]:
     return {"valid": (0, 0), "same": same, "same_lower": same[::-1], "causal": (span - 1, 0)}[padding]
 
 
-def convolve(
-    x: Symbolic,
-    weight: Operand,
-    bias: Operand | None = None,
-    stride: Sizes = 1,
-    dilation: Sizes = 1,
-    padding: Margins = 0,
-    name: str = "",
-) -> Symbolic:
-    """`x` is (batch, channels, ...) and `weight` is (outputs, channels / groups, ...).
-
-    The kernel slides along one axis. It spans any others, which then count as channels.
-    """
-    kernel, shift = layers.floats(stored(weight)), None if bias is None else stored(bias)
-    x.run.budget.spend(kernel.size * (x.shape[1] // kernel.shape[1] - 1))
-    slides = dict(enumerate(_slides(kernel.shape[2:], stride, dilation, padding), 2))
-    sliding = [axis for axis, slide in slides.items() if x.axes[axis] != slide.kernel or slide.pads]
-    if len(sliding) > 1:
-        raise Unsupported(f"is a Conv{len(slides)}d that slides along the features")
-    axis = sliding[0] if sliding else 2
-    x, kernel = x.move(axis, -1), np.moveaxis(kernel, axis, -1)
-    x, kernel = x.reshape((x.shape[0], -1, x.shape[-1])), kernel.reshape(len(kernel), -1, kernel.shape[-1])
-    y = _convolve_last(x, kernel, shift, slides[axis], name)
-    return y.reshape((*y.shape[:2], *(y.shape[2] if place == axis else 1 for place in slides)))
-
-
 def pool(
     x: Symbolic,
     kind: Literal["max", "mean"],
@@ -105,23 +91,26 @@ def pool(
 ) -> Symbolic:
     """Along each of the last axes in turn, as many as `kernel` has sizes."""
     sizes = integers(kernel)
-    for axis, slide in enumerate(_slides(sizes, stride, dilation, padding), -len(sizes)):
+    for axis, slide in enumerate(slides(sizes, stride, dilation, padding), -len(sizes)):
         if slide.kernel > x.shape[axis] + slide.before + slide.after:
             raise Unsupported("pools more steps than there are")
         x.run.budget.spend(slide.kernel * (x.columns.size + NODE_SIZE))
+        if slide.stands_still:
+            continue
         if slide.kernel == x.shape[axis] and not slide.pads:
             x = reduce(x, kind, axis, True, name)
         elif x.axes[axis] == TIME:
             x = pointwise(x, partial(_pooled, kind, slide, ceil_mode, count_padding, name))
-        elif slide.kernel > 1 or slide.stride > 1 or slide.pads:
-            raise Unsupported("pools along an axis that is not time")
+        else:
+            bands = along_features(x, axis, "pools").move(axis, -1)
+            x = _pool_bands(bands, kind, slide, ceil_mode, count_padding, name).move(-1, axis)
     return x
 
 
 def pad(
     x: Symbolic, axis: int, before: int, after: int, padding: Padding = "zeros", fill: float = 0
 ) -> Symbolic:
-    """Along features; or along time, where negative amounts crop. `fill` takes the place of the zeros."""
+    """Negative amounts crop. `fill` takes the place of the zeros."""
     if fill and padding == "zeros" and max(before, after) > 0:
         if not np.isfinite(fill):
             raise Unsupported("pads with infinity")
@@ -130,16 +119,21 @@ def pad(
     if not (before or after):
         return x
     if x.axes[axis] == TIME:
-        slide = _Slide(before=before, after=after)
-        return pointwise(x, lambda node: _unpadded(node, before, after) or slide.over(node, padding))
-    if isinstance(x.axes[axis], str) or padding != "zeros" or min(before, after) < 0:
-        raise Unsupported("pads an axis that is not time")
-    widths = [(before, after) if place == axis % x.ndim else (0, 0) for place in range(x.ndim)]
-    with_zero = replace(x, node=layers.concat([x.node, layers.constant(0)]))
-    return with_zero.rearranged(np.pad(x.columns, widths, constant_values=x.node.width))
+        slide = Slide(before=before, after=after)
+        return pointwise(x, lambda node: _unpadded(node, before, after, {}) or slide.over(node, padding))
+    x = along_features(x, axis, "pads")
+    columns = x.columns.take(range(max(-before, 0), x.shape[axis] + min(after, 0)), axis)
+    widths = [
+        (max(before, 0), max(after, 0)) if place == axis % x.ndim else (0, 0) for place in range(x.ndim)
+    ]
+    if padding != "zeros":
+        return x.rearranged(np.pad(columns, widths, _NUMPY_PADDINGS[padding]))
+    return replace(x, node=with_zero(x.node)).rearranged(
+        np.pad(columns, widths, constant_values=x.node.width)
+    )
 
 
-def _slides(kernel: Sequence[int], stride: Sizes, dilation: Sizes, padding: Margins) -> Iterator[_Slide]:
+def slides(kernel: Sequence[int], stride: Sizes, dilation: Sizes, padding: Margins) -> Iterator[Slide]:
     strides, dilations = (np.broadcast_to(sizes, len(kernel)).tolist() for sizes in (stride, dilation))
     if padding == "same_lower" and max(strides) > 1:
         raise Unsupported("has auto_pad=SAME_LOWER with a stride")
@@ -148,25 +142,53 @@ def _slides(kernel: Sequence[int], stride: Sizes, dilation: Sizes, padding: Marg
             before, after = margins(padding, (size - 1) * dilations[axis] + 1)
         else:
             before, after = np.resize(padding, (2, len(kernel)))[:, axis].tolist()
-        yield _Slide(size, strides[axis], dilations[axis], before, after, padding == "same")
+        yield Slide(size, strides[axis], dilations[axis], before, after, padding == "same")
 
 
-def _convolve_last(x: Symbolic, kernel: Array, bias: Array | None, slide: _Slide, name: str) -> Symbolic:
-    batch, channels, steps = x.axes
-    if steps == TIME and x.columns.size == channels:
-        return x.run.tensor(
-            layers.conv1d(slide.over(x.vector()), kernel, bias, name), (batch, len(kernel), TIME)
-        )
-    if steps != TIME and channels == kernel.shape[1] and not slide.pads:
-        if slide.kernel == slide.stride == 1:
-            return linear(x.transpose(1, 2), kernel[..., 0], bias, name).transpose(1, 2)
-        if steps == slide.span:  # one output from a buffer of recent steps, as streaming models keep
-            taps = x.rearranged(x.columns[..., :: slide.dilation]).reshape((x.shape[0], -1))
-            return linear(taps, kernel.reshape(len(kernel), -1), bias, name).unsqueeze(-1)
-    raise Unsupported("convolves along an axis that is not time")
+def unfold(x: Symbolic, axis: int, slide: Slide) -> Symbolic:
+    """The windows along an axis, with their taps on a new last axis."""
+    kernel, stride, dilation = slide.kernel, slide.stride, slide.dilation
+    if slide.stands_still:
+        return x.unsqueeze(-1)
+    x.run.budget.spend(x.columns.size * kernel // stride)
+    if x.axes[axis] == TIME:
+        seen = pointwise(x, slide.over).unsqueeze(-1)
+        return seen.rearranged(seen.columns + np.arange(kernel) * (seen.node.width // kernel))
+    x = pad(along_features(x, axis, "slides"), axis, *slide.margins(x.shape[axis]))
+    if x.shape[axis] < slide.span:
+        raise Unsupported("has a window that is larger than its input")
+    windows = np.lib.stride_tricks.sliding_window_view(x.columns, slide.span, axis)[..., ::dilation]
+    return x.rearranged(windows.take(range(0, windows.shape[axis], stride), axis), (*x.axes, 0))
 
 
-def _pooled(kind: str, slide: _Slide, ceil_mode: bool, count_padding: bool, name: str, x: Node) -> Node:
+def norm_pool(
+    x: Symbolic, order: float, kernel: Sizes, stride: Sizes, padding: Margins = 0, name: str = ""
+) -> Symbolic:
+    """The `order`th root of the sum of each window's `order`th powers."""
+    means = pool(power(x, order), "mean", kernel, stride, 1, padding, name=name)
+    return power(elementwise("multiply", means, math.prod(integers(kernel))), 1 / order)
+
+
+def _pool_bands(
+    x: Symbolic, kind: Literal["max", "mean"], slide: Slide, ceil_mode: bool, count_padding: bool, name: str
+) -> Symbolic:
+    """Along the last axis, which is one of features."""
+    before, after = slide.margins(x.shape[-1])
+    overhang = min(slide.stride - 1, slide.span - 1 - after) if ceil_mode else 0
+    places = np.arange(-before, x.shape[-1] + after + overhang)
+    places = np.lib.stride_tricks.sliding_window_view(places, slide.span)[:: slide.stride, :: slide.dilation]
+    is_real = (places >= 0) & (places < x.shape[-1])
+    if kind == "max":  # a tap in the padding repeats a real one
+        places = np.where(is_real, places, np.where(is_real, places, 0).max(1, keepdims=True))
+        return reduce(x.rearranged(x.columns[..., places], (*x.axes, 0)), "max", -1, False, name)
+    padded = pad(x, -1, before, after + overhang)
+    sums = reduce(padded.rearranged(padded.columns[..., places + before], (*x.axes, 0)), "sum", -1)
+    return elementwise(
+        "divide", sums, (places < x.shape[-1] + after if count_padding else is_real).sum(1), name
+    )
+
+
+def _pooled(kind: str, slide: Slide, ceil_mode: bool, count_padding: bool, name: str, x: Node) -> Node:
     # A last, partial window must start inside the sequence.
     overhang = min(slide.stride - 1, slide.span - 1 - slide.after) if ceil_mode else 0
     reach = replace(slide, after=slide.after + overhang)
@@ -183,16 +205,16 @@ def _pooled(kind: str, slide: _Slide, ceil_mode: bool, count_padding: bool, name
     return layers.combine("divide", average, layers.average_pool(reach.over(ones)), name)
 
 
-def _unpadded(x: Node, before: int, after: int) -> Node | None:
+def _unpadded(x: Node, before: int, after: int, done: dict[Node, Node | None]) -> Node | None:
     """Crops by padding less: padding both ends and cutting one off is how many spell a causal layer."""
-    if (
-        isinstance(x, Window)
-        and x.is_plain
-        and x.stride == 1
-        and -x.before <= before <= 0
-        and -x.after <= after <= 0
-    ):
-        return replace(x, before=x.before + before, after=x.after + after)
-    if isinstance(x, Dense | Affine | Activation) and (source := _unpadded(x.source, before, after)):
-        return replace(x, sources=(source,))
-    return None
+    if x.clock is None:
+        return x
+    if x not in done:
+        done[x] = None
+        if isinstance(x, Window):
+            if x.is_plain and x.stride == 1 and -x.before <= before <= 0 and -x.after <= after <= 0:
+                done[x] = replace(x, before=x.before + before, after=x.after + after)
+        elif isinstance(x, Stepwise) and max(before, after) <= 0:
+            sources = [new for source in x.sources if (new := _unpadded(source, before, after, done))]
+            done[x] = replace(x, sources=tuple(sources)) if len(sources) == len(x.sources) else None
+    return done[x]

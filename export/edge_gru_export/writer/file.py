@@ -26,6 +26,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.states import padded, write_one
 
 Fields = dict[str, Any]
+_BAND_OPERANDS = 2048  # numbers, which a microcontroller also sets aside
 _MOST_WINDOW_STEPS = 2**16
 
 
@@ -72,7 +73,7 @@ def serialize(
         "matrix_count": len(weights),
         "op_count": len(operations),
         "can_stream": int(manifest["stream_obstacle"] is None),
-        "operand_width": max((m.columns for m in weights if m.operand), default=0),
+        "operand_width": max(map(_operand_room, weights), default=0),
         "state_words": state_words,
         "start_state": _start_state(lowering, state_words, data),
         "sigmoid_table": data.add(sigmoid_table().tobytes()),
@@ -96,6 +97,14 @@ def serialize(
     }
     texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}
     return container(required, {tag: text for tag, text in texts.items() if text})
+
+
+def _operand_room(matrix: Matrix) -> int:
+    """A product takes as many of a step's bands at once as fit."""
+    if matrix.products_a_step <= 1:
+        return matrix.columns * matrix.products_a_step
+    bands = min(matrix.products_a_step, lib.EGRU_BLOCK_ROWS, max(_BAND_OPERANDS // padded(matrix.columns), 4))
+    return int(min(bands * padded(matrix.columns), lib.EGRU_MAX_COLUMNS))
 
 
 def _check_time_limits(graph: Graph) -> None:
@@ -155,7 +164,7 @@ def _value(value: Value, clocks: Mapping[Clock, int], storage: Storage) -> Field
     return {
         "region": lib.EGRU_BLOCK if region is None else clocks[region],
         "offset": storage.offsets[value.owner],
-        "stride": padded(value.owner.width),
+        "stride": value.stride,
         "column": value.column,
         "width": value.width,
         "slot": storage.slots[value.owner],
@@ -185,7 +194,11 @@ def _operation(
 ) -> Fields:
     def word(parameter: Parameter) -> int:
         if isinstance(parameter, list):
-            parameter = np.array([numbers[value] for value in parameter], "<u4").tobytes()
+            parameter = (
+                np.array([numbers[item] if isinstance(item, Value) else item for item in parameter])
+                .astype("<u4")
+                .tobytes()
+            )
         if isinstance(parameter, bytes):
             return data.add(parameter)
         return clocks[parameter] if isinstance(parameter, Clock) else int(parameter)

@@ -18,13 +18,14 @@ from edge_gru_kernels.manifest import Manifest, PortEntry
 
 def named_layers(graph: Graph) -> dict[str, Node]:
     """The nodes whose values the runtime can show, by unique names. A layer of several nodes is its last."""
-    hidden = {node.source for node in graph.nodes if isinstance(node, g.Gru)}
     layers: dict[str, Node] = {}
     for node in graph.nodes:
         if (
-            node in hidden
+            node in graph.projections
             or node.clock is None
-            or isinstance(node, g.Input | g.Delay | g.Reduce | g.Repeat | g.Slice)
+            or isinstance(
+                node, g.Input | g.Delay | g.Reduce | g.Repeat | g.Slice | g.LstmGates | g.LstmMemory
+            )
         ):
             continue
         if isinstance(node, g.Weighted) or (node.name and not node.name.endswith(UPDATE_GATE)):

@@ -14,6 +14,7 @@ from edge_gru_export.graph.nodes import Array
 from edge_gru_export.writer.stored_matrices import StoredMatrix
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.states import padded
 
 _WORD = np.iinfo(np.int32)
 _GATE_BIAS_LIMIT = 1 << 28
@@ -30,6 +31,17 @@ def block_float(values: Array, bits: int = 30) -> tuple[NDArray[np.int32], int]:
     largest = float(np.abs(values).max())
     exponent = max(math.frexp(largest)[1] - bits if largest else -math.inf, -lib.EGRU_MAX_EXPONENT)
     return np.rint(np.ldexp(values, -int(exponent))).astype("<i4"), int(exponent)
+
+
+def pattern(values: Array, least_exponent: int = -lib.EGRU_MAX_EXPONENT) -> bytes:
+    """An `egru_pattern`: the shortest whole rows of the values that repeat."""
+    rows = range(lib.EGRU_ROW_WORDS, len(values), lib.EGRU_ROW_WORDS)
+    period = next(
+        (size for size in rows if np.array_equal(values[size:], values[:-size])), padded(len(values))
+    )
+    exponent = max(block_float(values)[1], least_exponent)
+    mantissas = np.rint(np.ldexp(np.resize(values, period), -exponent))
+    return np.append([exponent, period], mantissas).astype("<i4").tobytes()
 
 
 def bias_of(matrix: Matrix) -> Bias:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from edge_gru_export.graph.clocks import Clock
+from edge_gru_kernels.states import padded
 
 
 @dataclass(eq=False)
@@ -15,14 +16,23 @@ class Value:
     whole: Value | None = None  # the value whose storage this slice shares
     column: int = 0
     kept: bool = False  # for every step, since another scan reads it
+    spare: int = 0  # words after it that its operation works in
 
     @property
     def owner(self) -> Value:
         return self.whole or self
 
+    @property
+    def stride(self) -> int:
+        return padded(self.owner.width + self.owner.spare)
 
-# Bytes go into the DATA section, and a list of values as their numbers; the operation gets the offset.
-Parameter = int | bytes | Clock | list[Value]
+    def part(self, start: int, stop: int) -> Value:
+        return Value(stop - start, self.clock, whole=self.owner, column=self.column + start)
+
+
+# Bytes go into the DATA section, and so does a list, with each value as its number. The operation gets the
+# offset.
+Parameter = int | bytes | Clock | list[Value | int]
 
 
 @dataclass

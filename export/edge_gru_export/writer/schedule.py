@@ -8,7 +8,18 @@ from heapq import heappop, heappush
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock
 from edge_gru_export.graph.loops import Unit, directions, units
-from edge_gru_export.graph.nodes import Delay, Graph, Gru, Node, Reduce, Repeat, Window, needs, start_state
+from edge_gru_export.graph.nodes import (
+    Delay,
+    FusedCell,
+    Graph,
+    Gru,
+    Node,
+    Reduce,
+    Repeat,
+    Window,
+    needs,
+    start_state,
+)
 
 
 @dataclass
@@ -21,7 +32,7 @@ class Scan:
 
 def schedule(graph: Graph) -> list[Scan]:
     """Each scan takes all the work that is ready for it. Constants are left to the scans that use them."""
-    work = _with_projections([unit for unit in units(graph) if unit[0].clock is not None])
+    work = _with_projections(graph, [unit for unit in units(graph) if unit[0].clock is not None])
     order = TopologicalSorter(_needed_places(work))
     order.prepare()
     ready = sorted(order.get_ready())
@@ -69,11 +80,11 @@ def _needed_places(work: list[Unit]) -> dict[int, set[int]]:
     }
 
 
-def _with_projections(found: list[Unit]) -> list[Unit]:
-    """A GRU's projection is three times its width, so it runs in the GRU's own scan and is never kept."""
-    alone = {unit[0].source for unit in found if len(unit) == 1 and isinstance(unit[0], Gru)}
+def _with_projections(graph: Graph, found: list[Unit]) -> list[Unit]:
+    """A cell's projection is several times its width, so it runs in the cell's own scan and is never kept."""
+    alone = {unit[0] for unit in found if len(unit) == 1} & graph.projections.keys()
     return [
-        (unit[0].source, unit[0]) if len(unit) == 1 and isinstance(unit[0], Gru) else unit
+        (*(node.source for node in unit if isinstance(node, FusedCell) and node.source in alone), *unit)
         for unit in found
         if unit[0] not in alone
     ]

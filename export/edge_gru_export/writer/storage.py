@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.writer.program import Operation, Value
-from edge_gru_kernels.states import padded
 
 Lifetime = tuple[int, int]  # the first and last operations that touch a value
 Region = Clock | None  # None for values that live for one block
@@ -33,7 +32,7 @@ def allocate(operations: Sequence[Operation]) -> Storage:
         regions[region_of(value)][value] = lifetime
     storage = Storage({}, {}, {})
     for region, lifetimes in regions.items():
-        words = _place(lifetimes, {value: padded(value.width) for value in lifetimes}, storage.offsets)
+        words = _place(lifetimes, {value: value.stride for value in lifetimes}, storage.offsets)
         storage.sizes[region] = words, _place(lifetimes, dict.fromkeys(lifetimes, 1), storage.slots)
     return storage
 

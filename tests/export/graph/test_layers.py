@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from edge_gru_export.graph import layers
+from edge_gru_export.graph import bands, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_kernels.errors import EdgeGruError
@@ -100,7 +100,7 @@ def test_convolutions(padding, kernel, stride, dilation, groups):
     module = torch.nn.Conv1d(6, 12, kernel, stride, 2, dilation, groups, padding_mode=padding)
     module.double().requires_grad_(False)
     assert_matches(
-        lambda x: layers.conv1d(
+        lambda x: bands.conv1d(
             g.Window((x,), kernel, stride, dilation, 2, 2, padding),
             module.weight.numpy(),
             module.bias.numpy(),
@@ -145,7 +145,7 @@ def test_constants_single_features_and_single_steps_are_broadcast():
         (lambda x: layers.activation(x, "cosine", name="it"), "activation 'cosine'"),
         (lambda x: layers.dense(x, np.ones((2, 5)), name="it"), "takes 5 features but gets 6"),
         (lambda x: layers.affine(x, np.ones(5), name="it"), "takes 5 features but gets 6"),
-        (lambda x: layers.conv1d(g.Window((x,)), np.ones((4, 4, 1)), name="it"), "takes 4 channels"),
+        (lambda x: bands.conv1d(g.Window((x,)), np.ones((4, 4, 1)), name="it"), "takes 4 channels"),
         (lambda x: layers.combine("add", x, layers.columns(x, 0, 2), "it"), "combines 2 features with 6"),
         (lambda x: layers.concat([x, g.Window((x,), 2)], "it"), "different lengths"),
     ],

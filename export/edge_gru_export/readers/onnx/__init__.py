@@ -13,6 +13,7 @@ import numpy as np
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
+from edge_gru_export.graph.gathers import origins
 from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.constants import Constant
@@ -26,12 +27,10 @@ from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.tracing import search
 from edge_gru_export.tracing.checking import SHORT, check
-from edge_gru_export.tracing.original import DoesNotRun
 from edge_gru_export.tracing.padding import falling_lengths
-from edge_gru_export.tracing.refusals import MIXES_BATCH
+from edge_gru_export.tracing.refusals import MIXES_BATCH, DoesNotRun
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_export.tracing.tensor import MERGED
-from edge_gru_export.tracing.vectors import origins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Port
 
@@ -100,7 +99,7 @@ def _attempt(
         ) from None
     if len(original.graph.inputs) <= options.inputs:
         return original
-    return replace(original, graph=s.fold_constants(search.own_states(original.graph)))
+    return replace(original, graph=s.tidy(search.own_states(original.graph)))
 
 
 def _input(reading: Reading, name: str, follower: Follower) -> s.Symbolic:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.readers.onnx.patterns import NORMALIZE
@@ -33,6 +35,23 @@ def _convolve(
     """The weight's shape shows `group` and `kernel_shape`."""
     stride, dilation, padding = s.apply_rule(_geometry, (), geometry)
     return s.convolve(x, weight, bias, stride, dilation, padding, name)
+
+
+def _convolve_transposed(
+    x: Symbolic,
+    weight: Operand,
+    bias: Any = None,
+    *,
+    name: str,
+    group: int = 1,
+    kernel_shape: Any = (),
+    output_padding: Sizes = 0,
+    **geometry: Any,
+) -> Symbolic:
+    stride, dilation, padding = s.apply_rule(_geometry, (), geometry)
+    if padding in ("same", "same_lower"):
+        raise Unsupported("is a ConvTranspose with auto_pad")
+    return s.convolve_transposed(x, weight, bias, stride, dilation, padding, output_padding, group, name)
 
 
 def _pool(
@@ -79,6 +98,14 @@ def _layer_norm(
     return _normalize(x, epsilon, scale, range(x.ndim)[axis:], bias, centre, name=name)
 
 
+def _group_norm(
+    x: Symbolic, scale: Operand, bias: Operand, *, name: str, num_groups: int, epsilon: float = 1e-5
+) -> Symbolic:
+    """Operator set 18 has a scale and a bias for each group, and later ones for each channel."""
+    scale, bias = (np.repeat(stored(given), x.shape[1] // given.shape[0]) for given in (scale, bias))
+    return s.group_norm(x, num_groups, scale, bias, epsilon, name)
+
+
 def _batch_norm(
     x: Symbolic,
     scale: Operand,
@@ -104,6 +131,14 @@ def _batch_norm(
 
 RULES: dict[str, s.Rule] = {
     "Conv": _convolve,
+    "ConvTranspose": _convolve_transposed,
+    "LpPool": lambda x, kernel_shape, name, p=2, strides=1, pads=0: s.norm_pool(
+        x, p, kernel_shape, strides, pads, name
+    ),
+    "InstanceNormalization": lambda x, scale, bias, *, name, epsilon=1e-5: s.group_norm(
+        x, x.shape[1], scale, bias, epsilon, name
+    ),
+    "GroupNormalization": _group_norm,
     "MaxPool": partial(_pool, "max"),
     "AveragePool": partial(_pool, "mean"),
     "GlobalMaxPool": lambda x, *, name: s.reduce(x, "max", range(2, x.ndim), True, name),

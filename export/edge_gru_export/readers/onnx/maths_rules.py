@@ -26,6 +26,7 @@ ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "Swish": ("silu", (1.0,)),
     "Tanh": ("tanh", ()),
 }
+_RELATIONS = {"Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le", "Equal": "eq"}
 _SOFTMAX_ALONG_ONE_AXIS = 13  # the operator set; earlier ones take all axes from `axis` on together
 
 
@@ -58,6 +59,10 @@ def _reduction(operation: s.Rule) -> s.Rule:
     return rule
 
 
+def _compare(relation: str, left: Operand, right: Operand) -> Operand:
+    return s.compare(left, relation, right)
+
+
 def _cumulative_sum(x: Symbolic, axis: Operand, exclusive: int = 0, reverse: int = 0) -> Symbolic:
     if exclusive or reverse:
         raise Unsupported("is exclusive or reversed")
@@ -84,7 +89,9 @@ RULES: dict[str, s.Rule] = {
     "Pow": s.power,
     "Reciprocal": partial(s.power, exponent=-1),
     "Sqrt": s.square_root,
-    "Log": s.logarithm,
+    "Log": lambda x: s.logarithm(x),
+    **{name: partial(s.activation, kind=name.lower()) for name in ("Sin", "Cos", "Sign")},
+    **{name: partial(_compare, relation) for name, relation in _RELATIONS.items()},
     "Clip": lambda x, min=None, max=None, *, name: s.clip(x, min, max, name),
     "Where": s.where,
     **{operator: _activation(*entry) for operator, entry in ACTIVATIONS.items()},

@@ -19,7 +19,8 @@ from edge_gru_export.readers.onnx.session import Session
 from edge_gru_export.readers.onnx.sizes import compared_sizes, inner_limits
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.checking import MEDIUM, SHORT, Mismatch, is_close, random_rows
-from edge_gru_export.tracing.original import DoesNotRun, Original, Rows, as_rows, failing_as_source
+from edge_gru_export.tracing.original import Original, Rows, as_rows, failing_as_source
+from edge_gru_export.tracing.refusals import DoesNotRun
 from edge_gru_kernels.ports import BATCH, TIME, Port
 
 Thawed = Mapping[str, tuple[Constant, s.Symbolic]]  # shapes that are frozen, each with the tensor it gives

@@ -16,7 +16,7 @@ from edge_gru_export.readers.onnx.ids import through_table
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, integers, stored
 from edge_gru_export.tracing.indexing import is_last_step
-from edge_gru_export.tracing.tensor import factors
+from edge_gru_export.tracing.tensor import constant_tensor, factors
 from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.ports import TIME
 
@@ -113,6 +113,16 @@ def _gather_nd(x: Symbolic, indices: Operand, batch_dims: int = 0) -> Symbolic:
     return s.index(x, list(np.moveaxis(stored(indices, "positions"), -1, 0)))
 
 
+def _scatter_nd(
+    x: Operand, indices: Operand, updates: Operand, reduction: str = "none", *, call: OperatorCall
+) -> Symbolic:
+    if reduction != "none":
+        raise Unsupported(f"has reduction={reduction}")
+    return s.scatter(
+        x if isinstance(x, Symbolic) else constant_tensor(x, call.run), stored(indices, "positions"), updates
+    )
+
+
 def _one_hot(indices: Symbolic, depth: Operand, values: Operand, axis: int = -1) -> Symbolic:
     (size,) = integers(depth)
     indices.run.budget.spend(size**2)
@@ -155,6 +165,7 @@ RULES: dict[str, s.Rule] = {
     "Gather": _gather,
     "GatherElements": lambda x, indices, axis=0: s.take_along(x, axis, indices),
     "GatherND": _gather_nd,
+    "ScatterND": _scatter_nd,
     "OneHot": _one_hot,
     "Pad": _pad,
     "ReverseSequence": _reverse_sequence,

@@ -27,8 +27,9 @@ from edge_gru_export.readers.pytorch.nested import named_leaves
 from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.readers.pytorch.tracer import Refused, Tracer, batch_axis
 from edge_gru_export.tracing.checking import random_rows
-from edge_gru_export.tracing.original import DoesNotRun, Rows, failing_as_source
+from edge_gru_export.tracing.original import Rows, failing_as_source
 from edge_gru_export.tracing.padding import falling_lengths
+from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.search import Attempt
 from edge_gru_export.tracing.states import in_source_order
@@ -77,7 +78,7 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
     for state, start in () if keeps_states else states.items():
         current = next(terminal for terminal in graph.inputs[len(inputs) :] if terminal.name == state.name)
         graph = s.absorb_start(graph, current, start) or graph
-    graph = s.fuse_grus(s.fold_constants(graph))
+    graph = s.tidy(graph, WAY_FORWARD)
     has_state_inputs = len(graph.inputs) > len(inputs)
     if convention.feedback and has_state_inputs and not keeps_states:
         raise DoesNotRun("it does not carry its state from step to step")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import Cell
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.tracing import Operand, Recurrence, Symbolic, Unsupported
-from edge_gru_export.tracing.windows import Sizes
+from edge_gru_export.tracing.windows import Sizes, Slide, unfold
 
 Weight = NDArray[Any]
 _RECURRENCES = {
@@ -78,6 +78,26 @@ def _convolve(
     return s.convolve(x, weight, bias, stride, dilation, padding, name)
 
 
+def _convolve_transposed(
+    x: Symbolic,
+    weight: Operand,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    name: str,
+) -> Symbolic:
+    return s.convolve_transposed(x, weight, bias, stride, dilation, padding, output_padding, groups, name)
+
+
+def _kernel(sizes: Sizes, call: FunctionCall) -> list[int]:
+    """One size for each axis that the function's name says it pools."""
+    return s.integers(np.broadcast_to(sizes, 2 if "2d" in call.function else 1))
+
+
 def _max_pool(
     x: Symbolic,
     kernel_size: Sizes,
@@ -87,9 +107,18 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
     *,
-    name: str,
+    call: FunctionCall,
 ) -> Symbolic:
-    return s.pool(x, "max", kernel_size, stride or kernel_size, dilation, padding, ceil_mode, name=name)
+    return s.pool(
+        x,
+        "max",
+        _kernel(kernel_size, call),
+        stride or kernel_size,
+        dilation,
+        padding,
+        ceil_mode,
+        name=call.layer,
+    )
 
 
 def _average_pool(
@@ -99,20 +128,83 @@ def _average_pool(
     padding: Sizes = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
     *,
-    name: str,
+    call: FunctionCall,
 ) -> Symbolic:
+    if divisor_override:
+        raise Unsupported("has divisor_override")
     return s.pool(
-        x, "mean", kernel_size, stride or kernel_size, 1, padding, ceil_mode, count_include_pad, name
+        x,
+        "mean",
+        _kernel(kernel_size, call),
+        stride or kernel_size,
+        1,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        call.layer,
     )
 
 
-def _global_pool(
-    kind: s.Reduction, x: Symbolic, output_size: Sizes, return_indices: bool = False, *, name: str
+def _norm_pool(
+    x: Symbolic,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes = (),
+    ceil_mode: bool = False,
+    *,
+    call: FunctionCall,
 ) -> Symbolic:
-    if s.integers(output_size) != [1]:
-        raise Unsupported("pools to a fixed number of steps above one")
-    return s.reduce(x, kind, -1, True, name)
+    if ceil_mode:
+        raise Unsupported("is a p-norm pool with ceil_mode")
+    return s.norm_pool(x, norm_type, _kernel(kernel_size, call), stride or kernel_size, name=call.layer)
+
+
+def _adaptive_pool(
+    kind: Literal["max", "mean"],
+    x: Symbolic,
+    output_size: Any,
+    return_indices: bool = False,
+    *,
+    call: FunctionCall,
+) -> Symbolic:
+    for axis in range(2 if "2d" in call.function else 1, 0, -1):
+        size = call.result.shape[-axis]
+        if size == 1:
+            x = s.reduce(x, kind, -axis, True, call.layer)
+        elif size != x.shape[-axis]:
+            if isinstance(x.axes[-axis], str) or x.shape[-axis] % size:
+                raise Unsupported("pools to a fixed number of steps, or into uneven bands")
+            kernel = [x.shape[-axis] // size] + [1] * (axis - 1)
+            x = s.pool(x, kind, kernel, kernel, name=call.layer)
+    return x
+
+
+def _instance_norm(
+    x: Symbolic,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    epsilon: float = 1e-5,
+    *,
+    name: str,
+) -> Symbolic:
+    if use_input_stats:
+        return s.group_norm(x, x.shape[1], weight, bias, epsilon, name)
+    return s.batch_norm(x, running_mean, running_var, weight, bias, epsilon, name)
+
+
+def _unfold(x: Symbolic, *geometry: Any, call: FunctionCall, **named: Any) -> Symbolic:
+    """A tensor's own `unfold`, or the function, which lists an image's patches."""
+    if call.result.ndim > x.ndim:
+        axis, size, step = *geometry, *(named[key] for key in ("axis", "size", "step") if key in named)
+        return unfold(x, axis % x.ndim, Slide(size, step))
+    settings = dict(zip(("kernel_size", "dilation", "padding", "stride"), geometry, strict=False)) | named
+    return s.unfold_patches(x, settings.pop("kernel_size"), **settings).reshape(tuple(call.result.shape))
 
 
 def _pack(x: Symbolic, lengths: Operand, batch_first: bool) -> tuple[Symbolic, None]:
@@ -182,10 +274,17 @@ RULES: dict[str, s.Rule] = {
     "rms_norm": partial(_layer_norm, False),
     "batch_norm": _batch_norm,
     "conv1d conv2d": _convolve,
-    "max_pool1d": _max_pool,
-    "avg_pool1d": _average_pool,
-    "adaptive_avg_pool1d": partial(_global_pool, "mean"),
-    "adaptive_max_pool1d": partial(_global_pool, "max"),
+    "conv_transpose1d conv_transpose2d": _convolve_transposed,
+    "unfold": _unfold,
+    "instance_norm": _instance_norm,
+    "group_norm": lambda x, num_groups, weight=None, bias=None, epsilon=1e-5, *, name: s.group_norm(
+        x, num_groups, weight, bias, epsilon, name
+    ),
+    "max_pool1d max_pool2d": _max_pool,
+    "avg_pool1d avg_pool2d": _average_pool,
+    "lp_pool1d lp_pool2d": _norm_pool,
+    "adaptive_avg_pool1d adaptive_avg_pool2d": partial(_adaptive_pool, "mean"),
+    "adaptive_max_pool1d adaptive_max_pool2d": partial(_adaptive_pool, "max"),
     "pack_padded_sequence": _pack,
     "pad_packed_sequence": _unpack,
     **dict.fromkeys(_RECURRENCES, _recurrent),

@@ -23,13 +23,13 @@ from edge_gru_export.readers.pytorch.sizes import mark, mark_settings, watch_siz
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.checking import Mismatch
 from edge_gru_export.tracing.original import (
-    DoesNotRun,
     Original,
     Rows,
     WrongShape,
     as_rows,
     failing_as_source,
 )
+from edge_gru_export.tracing.refusals import DoesNotRun
 from edge_gru_kernels.ports import BATCH
 
 

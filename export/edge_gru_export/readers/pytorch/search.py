@@ -12,7 +12,7 @@ from typing import get_args
 
 from torch import nn
 
-from edge_gru_export.graph.nodes import Delay, Gru
+from edge_gru_export.graph.nodes import BandDense, Delay, Gru
 from edge_gru_export.readers.pytorch.convention import Convention, Feedback
 from edge_gru_export.readers.pytorch.example import STATE_NAME
 from edge_gru_export.readers.pytorch.following import Followed, follow
@@ -20,8 +20,8 @@ from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.tracing import LengthRequired, refusal
 from edge_gru_export.tracing.checking import check, is_close, random_rows
-from edge_gru_export.tracing.original import DoesNotRun, WrongShape
-from edge_gru_export.tracing.refusals import WAY_FORWARD
+from edge_gru_export.tracing.original import WrongShape
+from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
 from edge_gru_export.tracing.search import Attempt, Search
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
@@ -29,7 +29,7 @@ from edge_gru_kernels.ports import BATCH, TIME
 MAX_REFUSALS = 24  # conventions under which the module ran; more of them will not find a way
 _OR_ONE_LAYER = ", or one layer with --only NAME"
 _NO_LAYER = "Change that in the module. It has no recurrent layer that could be exported alone."
-_NEVER_SUPPORTED = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.MultiheadAttention)
+_NEVER_SUPPORTED = (nn.Conv3d, nn.ConvTranspose3d, nn.MultiheadAttention)
 
 
 def find_convention(guesser: Guesser) -> Followed:
@@ -73,10 +73,13 @@ def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
 
 
 def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Followed:
-    attempt.doubt = 2 * convention.fixed_batch + bool(convention.feedback)
+    lacks_batch = any(BATCH not in data.axes[:2] for data in convention.data.values())
+    attempt.doubt = 2 * convention.fixed_batch + bool(convention.feedback) + lacks_batch
     attempt.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
     attempt.progress = math.inf  # unless following stops early
     followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
+    if lacks_batch and any(isinstance(node, BandDense) for node in followed.original.graph.projections):
+        raise DoesNotRun("its batch would be taken for bands")
     if not guesser.example.is_given and not convention.feedback:
         _refuse_other_meaning(followed.original)
     example = guesser.example.samples(followed.original)

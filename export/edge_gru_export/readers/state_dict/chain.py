@@ -8,6 +8,7 @@ from typing import cast, get_args
 
 from edge_gru_export import limits
 from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph.bands import conv1d
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal, Window
 from edge_gru_export.readers.state_dict import keys
@@ -252,4 +253,4 @@ def _convolution(step: Step, values: dict[str, Array], x: Node) -> Node:
     ends = margins(step.count("padding", 0) if padding.isdecimal() else padding, dilation * (kernel - 1) + 1)
     mode = cast(Padding, step.choice("padding_mode", get_args(Padding)))
     window = Window((x,), kernel, step.count("stride"), dilation, *ends, mode, name=step.label)
-    return layers.conv1d(window, values["weight"], values.get("bias"), step.label)
+    return conv1d(window, values["weight"], values.get("bias"), step.label)

@@ -102,10 +102,40 @@ typedef struct egru_grid {
     size_t batch_stride;
 } egru_grid;
 
+/* The end of an LSTM's step, for several sequences or bands. */
+typedef struct egru_lstm_cell {
+    const int16_t *table;
+    const int32_t *gates; /* the pre-activations of i, f, g and o */
+    size_t gate_stride;
+    int32_t *out;
+    size_t out_stride;
+    int32_t *state;
+    int32_t *memory; /* c, under 2^28 */
+    size_t state_stride;
+    const int32_t *excess; /* for each c, how far its exponent lies above Q24 */
+    uint32_t width;
+} egru_lstm_cell;
+
+/* The end of a step of a GRU with a ReLU candidate. The shifts bring both shares to the state's exponent. */
+typedef struct egru_relu_cell {
+    const int16_t *table;
+    const int32_t *reset; /* as in egru_cell */
+    const int32_t *update;
+    const int32_t *candidate;
+    int32_t candidate_shift;
+    int32_t *out;
+    int32_t out_shift;
+    int32_t *state;
+    int32_t state_shift;
+    uint32_t width;
+    int32_t least_update;
+    int32_t most_update;
+} egru_relu_cell;
+
 typedef enum egru_function { EGRU_SIGMOID_Q30, EGRU_TANH_Q24, EGRU_DECAY_Q30 } egru_function;
 
-/* Plain loops, which egru_lanes.h writes once and each backend compiles for its own instruction set. Shifts
- * go left when positive. `out` may be an input. */
+/* Plain loops, which backends/shared writes once and each backend compiles for its own instruction set.
+ * Shifts go left when positive. `out` may be an input. */
 typedef struct egru_lanes {
     uint32_t (*magnitude)(const int32_t *in, uint32_t width); /* as long, in bits, as the largest |in| */
     int32_t (*largest)(const int32_t *in, uint32_t width);
@@ -119,6 +149,29 @@ typedef struct egru_lanes {
     /* (256 * weights + residual) * factor; `residual` may be NULL. */
     void (*widen)(int32_t *out, const int8_t *weights, const int8_t *residual, uint32_t width,
                   int32_t factor);
+
+    /* These two write nothing past their results. */
+    void (*move)(int32_t *out, const int32_t *in, const egru_move *move, int32_t shift);
+    void (*depthwise)(int32_t *out, const int32_t *in, const int16_t *weights, const egru_parameters *sizes,
+                      uint32_t bands);
+
+    /* docs/format.md defines these. `out` is none of the inputs of `divide`, which returns its exponent. */
+    void (*affine)(int32_t *out, const int32_t *in, int32_t in_shift, uint32_t width,
+                   const egru_pattern *scales, const egru_pattern *addends, int32_t addend_shift);
+    void (*rectify)(int32_t *out, const int32_t *in, uint32_t width, const egru_pattern *slopes);
+    void (*hypot)(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b, int32_t b_shift,
+                  uint32_t width, uint32_t is_fourth);
+    int32_t (*divide)(int32_t *out, const int32_t *a, const int32_t *b, uint32_t width);
+    void (*log2)(int32_t *out, const int32_t *in, uint32_t width, int32_t exponent, int32_t factor_q30,
+                 int32_t at_zero);
+    void (*exp2)(int32_t *values, uint32_t width, int32_t addend);
+    void (*sine)(int32_t *values, uint32_t width, int32_t shift, uint32_t phase);
+
+    /* sigmoid(gates) * state */
+    void (*reset)(int32_t *out, const int32_t *gates, const int32_t *state, uint32_t width,
+                  const int16_t *table);
+    void (*lstm)(const egru_lstm_cell *cell, uint32_t count);
+    void (*relu_gru)(const egru_relu_cell *cell);
 } egru_lanes;
 
 typedef struct egru_backend {
@@ -152,7 +205,6 @@ const egru_backend *egru_default_backend(void);
 /* The scalar backend's primitives, for others to share. */
 void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride);
 void egru_update_scalar(const egru_cell *cell, uint32_t count);
-void egru_activate_scalar(int32_t *values, uint32_t width, const int16_t *table, egru_function function);
 int32_t egru_from_floats_scalar(int32_t *out, const void *in, const uint32_t *offsets, const uint32_t *scales,
                                 uint32_t width);
 void egru_to_floats_scalar(void *out, const int32_t *in, uint32_t width, int32_t exponent);

@@ -3,7 +3,9 @@
 
 #define FUNCTION_OPS                                                                                         \
     (EGRU_BIT(SPREAD) | EGRU_BIT(RELU) | EGRU_BIT(SIGMOID) | EGRU_BIT(TANH) | EGRU_BIT(CURVE) |              \
-     EGRU_BIT(EXP) | EGRU_BIT(RECIPROCAL) | EGRU_BIT(SOFTMAX) | EGRU_BIT(LOG_SOFTMAX) | EGRU_BIT(NORMALIZE))
+     EGRU_BIT(EXP) | EGRU_BIT(RECIPROCAL) | EGRU_BIT(SOFTMAX) | EGRU_BIT(LOG_SOFTMAX) |                      \
+     EGRU_BIT(NORMALIZE) | EGRU_BIT(AFFINE) | EGRU_BIT(RECTIFY) | EGRU_BIT(STEP) | EGRU_BIT(LOG) |           \
+     EGRU_BIT(POWER) | EGRU_BIT(SINE))
 
 static int reads_input(const egru_op *op)
 {
@@ -34,11 +36,20 @@ static egru_status run_op(const egru_frame *frame, const egru_op *op)
         CASE(RECALL, egru_op_recall);
         CASE(REMEMBER, egru_op_remember);
         CASE(CONSTANT, egru_op_constant);
-        CASE(COMBINE, egru_op_combine);
+        CASE(COMBINE, egru_op_pair);
+        CASE(HYPOT, egru_op_pair);
+        CASE(DIVIDE, egru_op_pair);
         CASE(CONCAT, egru_op_concat);
         CASE(REDUCE, egru_op_reduce);
         CASE(REPEAT, egru_op_repeat);
         CASE(WINDOW, egru_op_window);
+        CASE(GATHER, egru_op_gather);
+        CASE(BAND_DENSE, egru_op_band_dense);
+        CASE(DEPTHWISE, egru_op_depthwise);
+        CASE(LSTM, egru_op_lstm);
+        CASE(BAND_GRU, egru_op_band_gru);
+        CASE(RELU_GRU, egru_op_relu_gru);
+        CASE(BAND_FUNCTION, egru_op_band_function);
     default:
         if (EGRU_HAS_ANY(FUNCTION_OPS))
             egru_op_function(frame, op);

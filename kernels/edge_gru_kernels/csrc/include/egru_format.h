@@ -17,6 +17,8 @@
 #define EGRU_SEGMENTS 16        /* cubics in the sigmoid table */
 #define EGRU_CURVE_SEGMENTS 64  /* cubics in another activation's table, over [-16, 16) */
 #define EGRU_CURVE_BITS 26
+#define EGRU_LOG_BITS 22 /* logarithms are Q22, which reaches past float32's range */
+#define EGRU_POWER_BITS 26
 
 typedef struct egru_header {
     uint32_t magic; /* "EGRU" */
@@ -134,6 +136,21 @@ typedef enum egru_code {
     EGRU_OP_REDUCE,
     EGRU_OP_REPEAT,
     EGRU_OP_WINDOW,
+    EGRU_OP_GATHER,
+    EGRU_OP_BAND_DENSE,
+    EGRU_OP_DEPTHWISE,
+    EGRU_OP_LSTM,
+    EGRU_OP_BAND_GRU = 32,
+    EGRU_OP_RELU_GRU,
+    EGRU_OP_BAND_FUNCTION,
+    EGRU_OP_AFFINE,
+    EGRU_OP_RECTIFY,
+    EGRU_OP_STEP,
+    EGRU_OP_HYPOT,
+    EGRU_OP_DIVIDE,
+    EGRU_OP_LOG,
+    EGRU_OP_POWER,
+    EGRU_OP_SINE,
     EGRU_OP_COUNT
 } egru_code;
 
@@ -165,6 +182,22 @@ typedef enum egru_anchor {
     EGRU_ANCHOR_MIRROR
 } egru_anchor;
 
+/* Copies `count` runs of `length` numbers, each `from_step` further on in a value and `to_step` in the
+ * result. */
+typedef struct egru_move {
+    uint32_t value;
+    uint32_t from, to;
+    uint32_t length, count;
+    int32_t from_step;
+    uint32_t to_step;
+} egru_move;
+
+/* A constant vector that repeats. `period` int32 mantissas follow, a multiple of EGRU_ROW_WORDS. */
+typedef struct egru_pattern {
+    int32_t exponent;
+    uint32_t period;
+} egru_pattern;
+
 /* Each operation's parameters, under its own name. One that ends in `_at` is a byte offset into DATA, and
  * `state` counts words from the start of a sequence's state. */
 typedef union egru_parameters {
@@ -192,7 +225,7 @@ typedef union egru_parameters {
         uint32_t state;
         uint32_t reset; /* egru_reset_kind */
         int32_t least_update, most_update;
-    } gru;
+    } gru, band_gru, relu_gru;
     struct {
         uint32_t state;
     } seed_gru;
@@ -215,7 +248,8 @@ typedef union egru_parameters {
     struct {
         uint32_t centre, epsilon;
         int32_t epsilon_exponent;
-    } normalize;
+        uint32_t code, band_width; /* which only BAND_FUNCTION has */
+    } normalize, band_function;
     struct {
         uint32_t kind; /* egru_reduction */
     } reduce;
@@ -225,6 +259,39 @@ typedef union egru_parameters {
         uint32_t padding; /* egru_padding */
         uint32_t anchor;  /* egru_anchor */
     } window;
+    struct {
+        uint32_t count, moves_at; /* egru_move, those of one value together */
+        uint32_t clears;          /* set where the moves leave zeros */
+    } gather;
+    struct {
+        uint32_t matrix, is_fixed, least_shift;
+        uint32_t stride; /* from one band's window to the next */
+    } band_dense;
+    struct {
+        uint32_t weights_at; /* int16[taps][channels], then EGRU_ROW_WORDS more of any value */
+        uint32_t taps, channels, stride;
+    } depthwise;
+    struct {
+        uint32_t matrix, state, cell_state;
+    } lstm;
+    struct {
+        uint32_t scales_at, shifts_at; /* egru_pattern */
+    } affine;
+    struct {
+        uint32_t slopes_at; /* egru_pattern */
+    } rectify;
+    struct {
+        uint32_t is_fourth; /* the 4-norm in place of the 2-norm */
+    } hypot;
+    struct {
+        int32_t at_zero; /* in Q22 */
+    } log;
+    struct {
+        int32_t power; /* in Q26 */
+    } power;
+    struct {
+        uint32_t phase; /* in 2^-32 of a turn */
+    } sine;
 } egru_parameters;
 
 typedef struct egru_op {

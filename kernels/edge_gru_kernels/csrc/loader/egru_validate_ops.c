@@ -70,12 +70,109 @@ static int valid_window(const context *c, const egru_op *op, uint32_t out)
            op->as.window.anchor <= EGRU_ANCHOR_MIRROR;
 }
 
-static int valid_gru(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+/* The columns of a matrix that can be multiplied, and otherwise 0. */
+static uint32_t columns_of(const context *c, uint32_t number)
+{
+    if (number >= c->model->summary->matrix_count)
+        return 0;
+    const egru_matrix *matrix = c->model->matrices + number;
+    return is_product(c, number, matrix->rows, matrix->columns) ? matrix->columns : 0;
+}
+
+static int has_gru_matrices(const context *c, const egru_op *op, uint32_t hidden)
 {
     uint32_t reset = op->as.gru.reset, matrix = op->as.gru.matrix;
-    return reset <= EGRU_RESET_NONE && a == (reset == EGRU_RESET_NONE ? 2 : 3) * out &&
-           !c->model->values[op->a].column && is_product(c, matrix, a - out, out) &&
-           is_product(c, matrix + 1, out, out) && fits_state(c, op->as.gru.state, egru_padded(out));
+    return reset <= EGRU_RESET_NONE && !c->model->values[op->a].column &&
+           is_product(c, matrix, (reset == EGRU_RESET_NONE ? 1 : 2) * hidden, hidden) &&
+           is_product(c, matrix + 1, hidden, hidden);
+}
+
+static uint32_t gate_count(const egru_op *op)
+{
+    return op->as.gru.reset == EGRU_RESET_NONE ? 2 : 3;
+}
+
+static int fits_delay(const context *c, uint32_t offset, uint32_t width)
+{
+    return fits_state(c, offset, egru_delay_words(width, 1));
+}
+
+/* Whether the result is whole bands, with room for the states that run across them. */
+static int valid_bands(const context *c, const egru_op *op, uint32_t hidden, uint32_t states)
+{
+    const egru_value *out = c->model->values + op->out;
+    int runs_across = op->as.gru.state == EGRU_ABSENT;
+    return hidden && out->width % hidden == 0 &&
+           (hidden % EGRU_ROW_WORDS == 0 || (hidden == out->width && !runs_across)) &&
+           (runs_across ? states * hidden <= out->stride - out->width
+                        : fits_delay(c, op->as.gru.state, out->width));
+}
+
+static int valid_lstm(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t hidden = columns_of(c, op->as.lstm.matrix);
+    return a == 4 * out && !c->model->values[op->a].column && valid_bands(c, op, hidden, 2) &&
+           is_product(c, op->as.lstm.matrix, 4 * hidden, hidden) &&
+           (op->as.lstm.state == EGRU_ABSENT || fits_delay(c, op->as.lstm.cell_state, out));
+}
+
+/* Whether `count` runs of `length`, `step` apart from `first` on, lie within `width`. */
+static int runs_fit(uint32_t first, uint32_t count, int64_t step, uint64_t length, uint32_t width)
+{
+    int64_t last = first + (int64_t)(count - 1) * step;
+    return count - 1 < EGRU_MAX_WIDTH && length && length <= width && first <= width - length && last >= 0 &&
+           (uint64_t)last <= width - length;
+}
+
+/* Together the moves write no more than the result holds, which bounds their time. */
+static int valid_gather(const context *c, const egru_op *op, uint32_t out)
+{
+    if (!op->as.gather.count || !holds(c, op->as.gather.moves_at, op->as.gather.count, sizeof(egru_move)))
+        return 0;
+    const egru_move *move = (const egru_move *)(c->model->data + op->as.gather.moves_at);
+    uint64_t written = 0;
+    for (uint32_t left = op->as.gather.count; left--; move++) {
+        written += (uint64_t)move->count * move->length;
+        if (written > out || egru_abs(move->from_step) > EGRU_MAX_WIDTH || move->to_step > EGRU_MAX_WIDTH ||
+            !runs_fit(move->from, move->count, move->from_step, move->length, width_here(c, move->value)) ||
+            !runs_fit(move->to, move->count, move->to_step, move->length, out))
+            return 0;
+    }
+    return 1;
+}
+
+static int valid_band_dense(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t columns = columns_of(c, op->as.band_dense.matrix);
+    uint32_t rows = columns ? c->model->matrices[op->as.band_dense.matrix].rows : 0;
+    return rows && out % rows == 0 && runs_fit(0, out / rows, op->as.band_dense.stride, columns, a) &&
+           op->as.band_dense.stride <= EGRU_MAX_WIDTH && op->as.band_dense.least_shift <= 15;
+}
+
+static int valid_depthwise(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t channels = op->as.depthwise.channels;
+    uint64_t window = (uint64_t)op->as.depthwise.taps * channels;
+    return channels && out % channels == 0 &&
+           runs_fit(0, out / channels, op->as.depthwise.stride, window, a) &&
+           holds(c, op->as.depthwise.weights_at, (uint32_t)window + EGRU_ROW_WORDS, 2);
+}
+
+static int valid_band_function(const context *c, const egru_op *op, uint32_t out)
+{
+    uint32_t code = op->as.band_function.code, width = op->as.band_function.band_width;
+    return (code == EGRU_OP_NORMALIZE || code == EGRU_OP_SOFTMAX || code == EGRU_OP_LOG_SOFTMAX) && width &&
+           out % width == 0 && out - width + egru_padded(width) <= c->model->values[op->out].stride;
+}
+
+static int valid_pattern(const context *c, uint32_t offset, int32_t least_exponent, int32_t most_exponent)
+{
+    if (!holds(c, offset, 1, sizeof(egru_pattern)))
+        return 0;
+    const egru_pattern *pattern = (const egru_pattern *)(c->model->data + offset);
+    return pattern->exponent >= least_exponent && pattern->exponent <= most_exponent && pattern->period &&
+           pattern->period % EGRU_ROW_WORDS == 0 &&
+           holds(c, offset + (uint32_t)sizeof *pattern, pattern->period, 4);
 }
 
 static int valid_op(const context *c, const egru_op *op)
@@ -103,7 +200,33 @@ static int valid_op(const context *c, const egru_op *op)
     if (EGRU_IS(op, DENSE))
         return is_product(c, as->dense.matrix, out, a) && as->dense.least_shift <= 15;
     if (EGRU_IS(op, GRU))
-        return valid_gru(c, op, a, out);
+        return a == gate_count(op) * out && has_gru_matrices(c, op, out) &&
+               fits_state(c, as->gru.state, egru_padded(out));
+    if (EGRU_IS(op, BAND_GRU))
+        return a == gate_count(op) * out && valid_bands(c, op, columns_of(c, as->gru.matrix), 1) &&
+               has_gru_matrices(c, op, columns_of(c, as->gru.matrix));
+    if (EGRU_IS(op, RELU_GRU))
+        return a == (gate_count(op) - 1) * out && width_here(c, op->b) == out &&
+               has_gru_matrices(c, op, out) && fits_delay(c, as->gru.state, out);
+    if (EGRU_IS(op, LSTM))
+        return valid_lstm(c, op, a, out);
+    if (EGRU_IS(op, GATHER))
+        return valid_gather(c, op, out);
+    if (EGRU_IS(op, BAND_DENSE))
+        return valid_band_dense(c, op, a, out);
+    if (EGRU_IS(op, DEPTHWISE))
+        return valid_depthwise(c, op, a, out);
+    if (EGRU_IS(op, BAND_FUNCTION))
+        return a == out && valid_band_function(c, op, out);
+    if (EGRU_IS(op, AFFINE))
+        return a == out && valid_pattern(c, as->affine.scales_at, -EGRU_MAX_EXPONENT, EGRU_MAX_EXPONENT) &&
+               valid_pattern(c, as->affine.shifts_at, -EGRU_MAX_EXPONENT, EGRU_MAX_EXPONENT);
+    if (EGRU_IS(op, RECTIFY))
+        return a == out && valid_pattern(c, as->rectify.slopes_at, -30, 0);
+    if (EGRU_IS(op, HYPOT) || EGRU_IS(op, DIVIDE))
+        return a == out && width_here(c, op->b) == out;
+    if (EGRU_IS(op, POWER))
+        return a == out && egru_abs(as->power.power) <= EGRU_ONE_Q30;
     if (EGRU_IS(op, SEED_GRU))
         return c->clock == EGRU_PER_SEQUENCE && fits_state(c, as->seed_gru.state, egru_padded(a));
     if (EGRU_IS(op, RECALL) || EGRU_IS(op, REMEMBER))
@@ -135,7 +258,8 @@ egru_status egru_validate_ops(context *c, egru_model *model)
     for (uint32_t index = 0, count = model->summary->op_count; index < count; index++) {
         const egru_op *op = model->ops + index;
         model->detail = op->code;
-        if (op->code >= EGRU_OP_COUNT || egru_bits_of(op) & ~EGRU_COMPILED_OPS)
+        if (op->code >= EGRU_OP_COUNT || op->code == EGRU_OP_POOLING || op->code == EGRU_OP_RESET_BEFORE ||
+            egru_bits_of(op) & ~EGRU_COMPILED_OPS)
             return EGRU_UNKNOWN_OPERATION;
         c->in_loop = loop_left > 0;
         int valid;

@@ -159,6 +159,39 @@ static int32_t normalize(const job *j, egru_vector in, const egru_op *op)
     return divide(j, square_root((squares / j->width + epsilon) << 18) | 1);
 }
 
+static const egru_pattern *pattern_at(const egru_frame *frame, uint32_t offset)
+{
+    return (const egru_pattern *)(frame->model->data + offset);
+}
+
+static int32_t affine(const job *j, egru_vector in, const egru_pattern *scales, const egru_pattern *addends)
+{
+    int32_t exponent = egru_max(egru_top(j->backend, in, j->width) + scales->exponent, addends->exponent) + 1;
+    j->backend->lanes.affine(j->out, in.data, in.exponent + scales->exponent + 30 - exponent, j->width,
+                             scales, addends, addends->exponent - exponent);
+    return exponent;
+}
+
+/* 2^(power * log2(mantissa)), and the exponent's share apart. What is not positive gives zero. */
+static int32_t raise_to(const job *j, egru_vector in, int32_t power)
+{
+    enum { BITS = EGRU_LOG_BITS + EGRU_POWER_BITS - 30, NONE = -(1 << 29) };
+    j->backend->lanes.log2(j->out, in.data, j->width, 0, power, NONE);
+    int32_t largest = j->backend->lanes.largest(j->out, j->width);
+    int32_t share = (int32_t)((int64_t)power * in.exponent >> (EGRU_POWER_BITS - BITS) & ((1 << BITS) - 1));
+    int32_t whole = largest == NONE ? 0 : (largest + share) >> BITS;
+    j->backend->lanes.exp2(j->out, j->width, share - egru_left(whole, BITS));
+    return whole + (int32_t)((int64_t)power * in.exponent >> EGRU_POWER_BITS) - 29;
+}
+
+static int32_t sine(const job *j, egru_vector in, uint32_t phase)
+{
+    int32_t exponent = egru_top(j->backend, in, j->width) - 30;
+    egru_align(j->backend, j->out, in, j->width, exponent);
+    j->backend->lanes.sine(j->out, j->width, exponent + 30, phase);
+    return -29;
+}
+
 static int32_t apply(const egru_frame *frame, const egru_op *op, const job *j, egru_vector in)
 {
     if (EGRU_IS(op, SIGMOID)) {
@@ -186,6 +219,26 @@ static int32_t apply(const egru_frame *frame, const egru_op *op, const job *j, e
         return reciprocal(j, in);
     if (EGRU_IS(op, NORMALIZE))
         return normalize(j, in, op);
+    if (EGRU_IS(op, AFFINE))
+        return affine(j, in, pattern_at(frame, op->as.affine.scales_at),
+                      pattern_at(frame, op->as.affine.shifts_at));
+    if (EGRU_IS(op, RECTIFY)) {
+        const egru_pattern *slopes = pattern_at(frame, op->as.rectify.slopes_at);
+        j->backend->lanes.rectify(j->out, in.data, j->width, slopes);
+        return in.exponent + slopes->exponent + 30;
+    }
+    if (EGRU_IS(op, STEP)) {
+        j->backend->lanes.shift(j->out, in.data, j->width, 0, 0, 1, 29);
+        return -29;
+    }
+    if (EGRU_IS(op, LOG)) {
+        j->backend->lanes.log2(j->out, in.data, j->width, in.exponent, LN_2_Q30, op->as.log.at_zero);
+        return -EGRU_LOG_BITS;
+    }
+    if (EGRU_IS(op, POWER))
+        return raise_to(j, in, op->as.power.power);
+    if (EGRU_IS(op, SINE))
+        return sine(j, in, op->as.sine.phase);
     return in.exponent;
 }
 
@@ -195,4 +248,25 @@ void egru_op_function(const egru_frame *frame, const egru_op *op)
     job j = {frame->backend, egru_sigmoid_table(frame), out.data, out.width};
     for (uint32_t row = 0; row < egru_row_count(frame); row++, j.out += out.stride)
         out.exponents[row] = egru_exponent(apply(frame, op, &j, egru_vector_at(&in, row)));
+}
+
+/* Each of these functions has a known range, which gives all bands one exponent. */
+void egru_op_band_function(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    egru_op inner = *op;
+    inner.code = op->as.band_function.code;
+    job j = {frame->backend, egru_sigmoid_table(frame), NULL, op->as.band_function.band_width};
+    int32_t exponent = inner.code == EGRU_OP_LOG_SOFTMAX ? -18
+                       : inner.code == EGRU_OP_SOFTMAX   ? -29
+                                                         : (egru_bit_length(j.width) + 1) / 2 - 29;
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
+        for (uint32_t first = 0; first < out.width; first += j.width) {
+            egru_vector band = {egru_row(&in, row) + first, in.exponents[row]};
+            j.out = egru_row(&out, row) + first;
+            egru_vector result = {j.out, apply(frame, &inner, &j, band)};
+            egru_align_saturated(j.backend, j.out, result, j.width, exponent);
+        }
+        out.exponents[row] = (int16_t)exponent;
+    }
 }

@@ -14,16 +14,27 @@ int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, e
 void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
                int32_t exponent);
 void egru_op_constant(const egru_frame *frame, const egru_op *op);
-void egru_op_combine(const egru_frame *frame, const egru_op *op);
+void egru_op_pair(const egru_frame *frame, const egru_op *op); /* COMBINE, HYPOT and DIVIDE */
 void egru_op_concat(const egru_frame *frame, const egru_op *op);
 
 /* egru_functions.c */
 void egru_op_function(const egru_frame *frame, const egru_op *op);
+void egru_op_band_function(const egru_frame *frame, const egru_op *op);
 
-/* egru_products.c */
+/* egru_bands.c */
+void egru_op_gather(const egru_frame *frame, const egru_op *op);
+void egru_op_depthwise(const egru_frame *frame, const egru_op *op);
+
+/* egru_dense.c */
 void egru_op_dense(const egru_frame *frame, const egru_op *op);
+void egru_op_band_dense(const egru_frame *frame, const egru_op *op);
+
+/* egru_gru.c and egru_lstm.c */
 void egru_op_gru(const egru_frame *frame, const egru_op *op);
 void egru_op_seed_gru(const egru_frame *frame, const egru_op *op);
+void egru_op_band_gru(const egru_frame *frame, const egru_op *op);
+void egru_op_relu_gru(const egru_frame *frame, const egru_op *op);
+void egru_op_lstm(const egru_frame *frame, const egru_op *op);
 
 /* egru_time.c */
 void egru_op_recall(const egru_frame *frame, const egru_op *op);
@@ -40,15 +51,24 @@ void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffe
 void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
                         uint32_t steps);
 
+/* A shift of 64 bits would cost a microcontroller a library call. */
+static inline uint64_t egru_bit(uint32_t code)
+{
+    uint32_t bit = UINT32_C(1) << code % 32;
+    return code < 32 ? bit : (uint64_t)bit << 32;
+}
+
 /* The bits of EGRU_COMPILED_OPS that an operation with a known code needs. */
 static inline uint64_t egru_bits_of(const egru_op *op)
 {
-    uint32_t bit =
-        UINT32_C(1) << op->code % 32; /* a 64-bit shift would cost a microcontroller a library call */
-    int resets_before = op->code == EGRU_OP_GRU && op->as.gru.reset == EGRU_RESET_BEFORE;
-    int pools = op->code == EGRU_OP_REDUCE && op->as.reduce.kind > EGRU_REDUCE_FIRST;
-    return (op->code < 32 ? bit : (uint64_t)bit << 32) | (resets_before ? EGRU_BIT(RESET_BEFORE) : 0) |
-           (pools ? EGRU_BIT(POOLING) : 0);
+    uint32_t code = op->code, variant = code;
+    if (code == EGRU_OP_GRU || code == EGRU_OP_BAND_GRU || code == EGRU_OP_RELU_GRU)
+        variant = op->as.gru.reset == EGRU_RESET_BEFORE ? EGRU_OP_RESET_BEFORE : code;
+    else if (code == EGRU_OP_REDUCE && op->as.reduce.kind > EGRU_REDUCE_FIRST)
+        variant = EGRU_OP_POOLING;
+    else if (code == EGRU_OP_BAND_FUNCTION)
+        variant = op->as.band_function.code;
+    return egru_bit(code) | egru_bit(variant);
 }
 
 /* A delay keeps `steps` padded rows, then their exponents, then the place of the oldest. */

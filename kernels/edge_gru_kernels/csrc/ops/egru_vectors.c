@@ -62,14 +62,29 @@ void egru_op_constant(const egru_frame *frame, const egru_op *op)
     }
 }
 
-void egru_op_combine(const egru_frame *frame, const egru_op *op)
+static int32_t apply_to_pair(const egru_backend *backend, const egru_op *op, int32_t *out, egru_vector a,
+                             egru_vector b, uint32_t width)
+{
+    if (EGRU_IS(op, DIVIDE))
+        return backend->lanes.divide(out, a.data, b.data, width) + a.exponent - b.exponent;
+    if (EGRU_IS(op, HYPOT)) {
+        int32_t exponent = egru_max(egru_top(backend, a, width), egru_top(backend, b, width)) - 30;
+        backend->lanes.hypot(out, a.data, a.exponent - exponent, b.data, b.exponent - exponent, width,
+                             op->as.hypot.is_fourth);
+        return exponent + 1;
+    }
+    return EGRU_HAS(COMBINE) ? egru_combine(backend, out, a, b, width, (egru_combination)op->as.combine.kind)
+                             : 0;
+}
+
+void egru_op_pair(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
     egru_rows a = egru_span_rows(frame, op->a), b = egru_span_rows(frame, op->b);
     for (uint32_t row = 0; row < egru_row_count(frame); row++)
-        out.exponents[row] = egru_exponent(egru_combine(frame->backend, egru_row(&out, row),
-                                                        egru_vector_at(&a, row), egru_vector_at(&b, row),
-                                                        out.width, (egru_combination)op->as.combine.kind));
+        out.exponents[row] =
+            egru_exponent(apply_to_pair(frame->backend, op, egru_row(&out, row), egru_vector_at(&a, row),
+                                        egru_vector_at(&b, row), out.width));
 }
 
 void egru_op_concat(const egru_frame *frame, const egru_op *op)

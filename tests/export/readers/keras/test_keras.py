@@ -274,8 +274,8 @@ def test_a_users_function_does_not_pass_for_the_activation_of_its_name(suffix, t
 
 
 def test_advice_is_for_keras(tmp_path):
-    with pytest.raises(EdgeGruError, match="slides along the features") as refusal:
-        read_graph(saved(chain(steps(), L.Reshape((-1, 4, 1)), L.Conv2D(2, 2)), tmp_path))
+    with pytest.raises(EdgeGruError, match="along the batch axis") as refusal:
+        read_graph(saved(chain(steps(), L.Softmax(axis=0)), tmp_path))
     assert "torch" not in str(refusal.value).lower()
 
 

@@ -51,7 +51,7 @@ def test_nodes_that_feed_each_other_are_refused(tmp_path):
 def test_a_refusal_advises_only_what_the_file_allows(is_recurrent, tmp_path):
     sketch = Sketch()
     x = sketch.input("x", ["time", "batch", 3])
-    with pytest.raises(edge_gru.EdgeGruError, match=r"\(Sin\)") as refusal:
-        read_graph(sketch.save(tmp_path, sketch.Sin(sketch.gru(x) if is_recurrent else x)))
+    with pytest.raises(edge_gru.EdgeGruError, match=r"\(Tan\)") as refusal:
+        read_graph(sketch.save(tmp_path, sketch.Tan(sketch.gru(x) if is_recurrent else x)))
     assert ("--only" in str(refusal.value)) == is_recurrent
     assert "torch" not in str(refusal.value).lower()

@@ -353,11 +353,8 @@ def test_the_graph_is_as_lean_as_the_modules_own(opset, tmp_path):
 
 
 REFUSED = {
-    r"'odd' \(Conv\) is a Conv2d that slides": lambda: Net(
-        lambda m, x: m.odd(m.steps(x)[:, None]), odd=nn.Conv2d(1, 2, 2)
-    ),
     r"'odd' \(ConvTranspose\)": lambda: Net(
-        lambda m, x: m.odd(m.channels(x)), odd=nn.ConvTranspose1d(4, 2, 2)
+        lambda m, x: m.odd(m.channels(x)), odd=nn.ConvTranspose1d(4, 2, 2, stride=2)
     ),
     r"\(MatMul\) relates every step": lambda: Net(lambda m, x: (y := m.steps(x)) @ y.transpose(1, 2)),
     r"\(ArgMax\)": lambda: Net(lambda m, x: m.steps(x).argmax(-1)),

@@ -56,8 +56,3 @@ def test_each_gru_of_gtcrn_meets_the_floors(place, shared, tmp_path):
     for data, floor in ((tmp_path / "seen.npz", 38), (None, 30)):
         model = edge_gru.export(folder / "gtcrn_simple.onnx", tmp_path / "model.egru", data=data, **options)
         assert snr(gru(torch.tensor(unseen))[0].detach().numpy(), model.run(unseen)) >= floor
-
-
-def test_the_whole_of_gtcrn_is_refused_with_a_way_forward(shared):
-    with pytest.raises(edge_gru.EdgeGruError, match=r"Layer '.*--only.*GRU_153, GRU_343"):
-        read_graph(shared / "models" / "gtcrn" / "gtcrn_simple.onnx")

@@ -185,7 +185,6 @@ REFUSED = {
     "activation ThresholdedRelu": ("GRU", [], {"activations": ["Sigmoid", "ThresholdedRelu"]}),
     "setting output_sequence": ("GRU", [], {"output_sequence": 1}),
     "sequence_lens that are not an input": ("GRU", [np.array([5, 2], np.int32)], {}),
-    "differs along the batch axis": ("GRU", ["", noise(1, 2, 4)], {}),
     "input_forget": ("LSTM", [], {"input_forget": 1}),
     "peepholes": ("LSTM", ["", "", "", noise(1, 12)], {}),
 }

@@ -254,15 +254,13 @@ def where_positive(self, x):
 
 REFUSED = {
     "last_step_attends": "multi_head_attention_forward",
-    "log_spectrum_mask": "logarithm",
     "learned_positions": "not time",
     "actor_and_critic": "do not compute from the input",
-    "channels_as_sequences": "along the batch axis",
-    "where_positive": "compares values",
 }
 
 
 CONVERTED = [(name, with_example) for name in CASES if name not in REFUSED for with_example in (False, True)]
+CONVERTED.remove(("channels_as_sequences", False))  # only the example tells how many channels there are
 CONVERTED.remove(("full_width_conv2d_and_highway", False))  # only the example tells its one length
 
 

@@ -418,9 +418,9 @@ def test_wrapped_and_recast_modules(wrap):
 
 def test_only_takes_one_layer_out_of_a_network_that_is_refused():
     def forward(self, image):
-        return self.gru(self.conv(image).mean(1))[0]
+        return self.gru(self.conv(image[:, None]).mean((1, 2)))[0]
 
-    module = network(forward, conv=nn.Conv2d(1, 2, 1), gru=gru())
+    module = network(forward, conv=nn.Conv3d(1, 2, 1), gru=gru())
     for example in (None, noise(2, 1, 9, 4)):
         with pytest.raises(EdgeGruError, match=r"Layer 'conv' .*--only.*edge_gru\.torch\.convert"):
             follow(module, example)

@@ -31,7 +31,7 @@ REFUSED = {
     "2-norm of a matrix": lambda m, y: torch.linalg.norm(y.unflatten(2, (2, 2)), 2, (2, 3)),
     "division by zero": lambda m, y: (y / y.relu()).nan_to_num(posinf=0),
     "setting output_size": lambda m, y: y.repeat_interleave(2, 2, output_size=8),
-    "power 0.3": lambda m, y: y.abs() ** 0.3,
+    "power 30": lambda m, y: y**30,
 }
 
 

@@ -153,6 +153,31 @@ INLINE vec mul_high(vec value, multiplier by)
     return vqdmulhq_s32(value, by);
 }
 
+INLINE vec load_shorts(const int16_t *from)
+{
+    return vmovl_s16(vld1_s16(from));
+}
+
+INLINE vec mul_high_signed(vec value, vec factors)
+{
+    return mul_high(value, vshlq_n_s32(factors, FACTOR_SHIFT));
+}
+
+INLINE vec bit_lengths(vec sizes)
+{
+    return subtract(all(32), vclzq_s32(sizes));
+}
+
+INLINE vec left_each(vec sizes, vec counts)
+{
+    return vshlq_s32(sizes, counts);
+}
+
+INLINE vec right_each(vec sizes, vec counts)
+{
+    return vrshlq_s32(sizes, vnegq_s32(counts));
+}
+
 INLINE vec subtract_floats(vec a, vec b)
 {
     return vreinterpretq_s32_f32(vsubq_f32(AS_FLOATS(a), AS_FLOATS(b)));

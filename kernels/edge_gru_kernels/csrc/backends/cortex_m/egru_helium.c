@@ -2,26 +2,23 @@
 #include "egru_backends.h"
 
 #ifdef EGRU_HELIUM
-#include <arm_mve.h>
-
+#include "egru_helium_vector.h"
 #include "egru_in_place.h"
-#include "egru_scalar_lanes.h"
+#include "egru_vector_rows.h"
 
-enum { WORDS = 4 }; /* in a vector */
-
-#define INLINE static inline __attribute__((always_inline))
+#include "egru_vector_ops.h"
 
 static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
     uint32_t width = operand->width, largest = 0, i = 0;
     int16_t *out = operand->data;
     (void)stride; /* a lean build has one vector */
-    for (; i + WORDS < width; i += WORDS)
+    for (; i + EGRU_LANES < width; i += EGRU_LANES)
         largest = vmaxavq_s32(largest, vldrwq_s32(in + i));
     largest = vmaxavq_p_s32(largest, vldrwq_s32(in + i), vctp32q(width - i));
     int32_t shift = *operand->shifts = egru_narrowing_shift(operand, largest);
     int32_t half = (int32_t)((UINT32_C(1) << shift) >> 1);
-    for (const int32_t *end = in + width; in < end; in += WORDS, out += WORDS) {
+    for (const int32_t *end = in + width; in < end; in += EGRU_LANES, out += EGRU_LANES) {
         int32x4_t value = vshlq_r_s32(vaddq_n_s32(vldrwq_s32(in), half), -shift);
         vstrhq_s32(out, vreinterpretq_s32_s16(vqmovnbq_s32(vreinterpretq_s16_s32(value), value)));
     }
@@ -131,78 +128,33 @@ EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix, size
 }
 /* clang-format on */
 
-/* egru_tail, for four numbers. */
-typedef struct tails {
-    uint32x4_t mantissa;
-    int32x4_t right; /* the shift, negated as the instructions want it */
-} tails;
-
-#define AS_HALVES(words) vreinterpretq_s16_u32(words)
-
-/* egru_cubic, in the low half of each word. */
-INLINE uint32x4_t cubic(const int16_t *table, uint32x4_t segment, uint32x4_t distance)
-{
-#define TERM(power)                                                                                          \
-    AS_HALVES(vldrhq_gather_shifted_offset_u32((const uint16_t *)table + power * EGRU_SEGMENTS, segment))
-    int16x8_t t = vaddq_n_s16(AS_HALVES(distance), INT16_MIN);
-    int16x8_t sum = vaddq_s16(vqrdmulhq_s16(t, TERM(3)), TERM(2));
-    sum = vaddq_s16(vqrdmulhq_s16(t, sum), TERM(1));
-    return vreinterpretq_u32_s16(vaddq_s16(vqrdmulhq_s16(t, sum), TERM(0)));
-}
-
-/* The high halves of the terms are zero, and so stay those of the mantissa. */
-INLINE tails sigmoid_tails(const int16_t *table, int32x4_t p)
-{
-    uint32x4_t distance = vreinterpretq_u32_s32(vabsq_s32(p));
-    uint32x4_t shift = vminq_u32(vshrq_n_u32(distance, EGRU_GATE_BITS), vdupq_n_u32(31));
-    tails found = {cubic(table, vminq_u32(shift, vdupq_n_u32(EGRU_SEGMENTS - 1)), distance),
-                   vnegq_s32(vreinterpretq_s32_u32(shift))};
-    return found;
-}
-
-/* egru_mul_high by half the mantissa. */
-INLINE int32x4_t times_tail(int32x4_t value, tails tail)
-{
-    return vmulhq_s32(value, vreinterpretq_s32_u32(vshlq_n_u32(vshrq_n_u32(tail.mantissa, 1), 16)));
-}
-
-INLINE int32x4_t tanh_q24(const int16_t *table, int32x4_t p)
-{
-    tails tail = sigmoid_tails(table, p);
-    int32x4_t small = vreinterpretq_s32_u32(vshlq_u32(vshlq_n_u32(tail.mantissa, 9), tail.right));
-    int32x4_t negative = vsubq_n_s32(small, EGRU_ONE_Q24);
-    return vnegq_m_s32(negative, negative, vcmpgeq_n_s32(p, 0));
-}
-
 static void update(const egru_cell *cell, uint32_t count)
 {
     const int16_t *table = cell->table;
-    const int32_t *reset = cell->reset, *candidate = cell->candidate, *gate = cell->update;
+    const int32_t *reset = cell->reset, *candidate = cell->candidate, *keep = cell->update;
     int32_t *out = cell->out, *state = cell->state;
     (void)count; /* a lean build has one sequence */
     for (const int32_t *end = out + cell->width; out < end;
-         out += WORDS, state += WORDS, candidate += WORDS, gate += WORDS) {
-        int32x4_t memory;
+         out += EGRU_LANES, state += EGRU_LANES, candidate += EGRU_LANES, keep += EGRU_LANES) {
+        vec p[1], memory = load(out);
+        tails tail;
         if (reset) {
-            int32x4_t p = vldrwq_s32(reset);
-            tails tail = sigmoid_tails(table, p);
-            memory = vldrwq_s32(out);
-            int32x4_t small = vshlq_s32(vshlq_n_s32(times_tail(memory, tail), 1), tail.right);
-            memory = vsubq_m_s32(small, memory, small, vcmpgeq_n_s32(p, 0));
-            reset += WORDS;
-        } else {
-            memory = vldrwq_s32(out);
+            *p = load(reset);
+            tail = sigmoid_tails(&table, p, 0);
+            vec small = times_tail(memory, &tail, 0, 1);
+            memory = vsubq_m_s32(small, memory, small, vcmpgeq_n_s32(*p, 0));
+            reset += EGRU_LANES;
         }
-        int32x4_t fresh = tanh_q24(table, vaddq_s32(vldrwq_s32(candidate), memory));
-        int32x4_t p = vminq_s32(vmaxq_s32(vldrwq_s32(gate), vdupq_n_s32(cell->least_update)),
-                                vdupq_n_s32(cell->most_update));
-        tails tail = sigmoid_tails(table, p);
-        int32x4_t old = vldrwq_s32(state);
-        int32x4_t twice = vshlq_s32(vshlq_n_s32(times_tail(vsubq_s32(fresh, old), tail), 2), tail.right);
-        int32x4_t step = vrshrq_n_s32(twice, 1);
-        int32x4_t next = vsubq_m_s32(vaddq_s32(old, step), fresh, step, vcmpltq_n_s32(p, 0));
-        vstrwq_s32(state, next);
-        vstrwq_s32(out, next);
+        *p = add(load(candidate), memory);
+        tail = sigmoid_tails(&table, p, 0);
+        vec negative = vsubq_n_s32(tail_shifted(&tail, 0, 9), EGRU_ONE_Q24);
+        vec fresh = vnegq_m_s32(negative, negative, vcmpgeq_n_s32(*p, 0));
+        *p = clamp(load(keep), cell->least_update, cell->most_update);
+        tail = sigmoid_tails(&table, p, 0);
+        vec old = load(state), step = half_rounded(times_tail(subtract(fresh, old), &tail, 0, 2));
+        vec next = vsubq_m_s32(add(old, step), fresh, step, vcmpltq_n_s32(*p, 0));
+        store(state, next);
+        store(out, next);
     }
 }
 
@@ -211,7 +163,7 @@ static int32_t from_floats(int32_t *out, const void *in, const uint32_t *offsets
                            uint32_t width)
 {
     uint32_t largest = 0;
-    for (uint32_t i = 0; i < width; i += WORDS) {
+    for (uint32_t i = 0; i < width; i += EGRU_LANES) {
         mve_pred16_t inside = vctp32q(width - i);
 #define FLOATS(words) vreinterpretq_f32_u32(vldrwq_z_u32((const uint32_t *)(words) + i, inside))
         uint32x4_t scaled =
@@ -223,7 +175,7 @@ static int32_t from_floats(int32_t *out, const void *in, const uint32_t *offsets
     if (exponent == EGRU_INFINITE)
         return exponent;
     float32x4_t unit = vreinterpretq_f32_u32(vdupq_n_u32(egru_power_of_two(-exponent)));
-    for (const int32_t *end = out + width; out < end; out += WORDS)
+    for (const int32_t *end = out + width; out < end; out += EGRU_LANES)
         vstrwq_s32(out, vcvtq_s32_f32(vmulq_f32(vreinterpretq_f32_s32(vldrwq_s32(out)), unit)));
     return exponent;
 }
@@ -235,7 +187,7 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
         return;
     }
     float32x4_t unit = vreinterpretq_f32_u32(vdupq_n_u32(egru_power_of_two(exponent)));
-    for (uint32_t i = 0; i < width; i += WORDS) {
+    for (uint32_t i = 0; i < width; i += EGRU_LANES) {
         mve_pred16_t inside = vctp32q(width - i);
         float32x4_t value = vmulq_f32(vcvtq_f32_s32(vldrwq_z_s32(in + i, inside)), unit);
         vstrwq_p_u32((uint32_t *)out + i, vreinterpretq_u32_f32(value), inside);

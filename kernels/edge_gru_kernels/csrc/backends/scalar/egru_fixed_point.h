@@ -132,20 +132,20 @@ typedef struct egru_tail {
     int32_t shift;
 } egru_tail;
 
-static inline egru_tail egru_sigmoid_tail(const int16_t *table, int32_t p)
+/* With `is_decay` it is 2^-|p|, which the sigmoid's last segment is already. */
+static inline egru_tail egru_table_tail(const int16_t *table, int32_t p, int is_decay)
 {
     uint32_t distance = egru_abs(p);
     egru_tail tail;
     tail.shift = egru_min((int32_t)(distance >> EGRU_GATE_BITS), 31);
-    tail.mantissa = egru_cubic(table, (uint32_t)egru_min(tail.shift, EGRU_SEGMENTS - 1), distance);
+    tail.mantissa = egru_cubic(
+        table, (uint32_t)(is_decay ? EGRU_SEGMENTS - 1 : egru_min(tail.shift, EGRU_SEGMENTS - 1)), distance);
     return tail;
 }
 
-static inline int32_t egru_sigmoid_q30(const int16_t *table, int32_t p)
+static inline egru_tail egru_sigmoid_tail(const int16_t *table, int32_t p)
 {
-    egru_tail tail = egru_sigmoid_tail(table, p);
-    int32_t small = (int32_t)(tail.mantissa << 14 >> tail.shift);
-    return p < 0 ? small : EGRU_ONE_Q30 - small;
+    return egru_table_tail(table, p, 0);
 }
 
 /* 2 * sigmoid(p) - 1 */
@@ -154,14 +154,6 @@ static inline int32_t egru_tanh_q24(const int16_t *table, int32_t p)
     egru_tail tail = egru_sigmoid_tail(table, p);
     int32_t size = EGRU_ONE_Q24 - (int32_t)(tail.mantissa << 9 >> tail.shift);
     return p < 0 ? -size : size;
-}
-
-/* 2^-|p|. The sigmoid's last segment is that curve already. */
-static inline int32_t egru_decay_q30(const int16_t *table, int32_t p)
-{
-    uint32_t distance = egru_abs(p);
-    int32_t shift = egru_min((int32_t)(distance >> EGRU_GATE_BITS), 31);
-    return (int32_t)(egru_cubic(table, EGRU_SEGMENTS - 1, distance) << 14 >> shift);
 }
 
 /* sigmoid(p) * value */

@@ -157,7 +157,7 @@ EGRU_SMALL static void linear(const egru_product *product, const egru_operand *o
      .narrow = its_narrow,                                                                                   \
      .linear = linear,                                                                                       \
      .update = its_update,                                                                                   \
-     .activate = EGRU_IF(EGRU_ACTIVATING_OPS, egru_activate_scalar),                                         \
+     .activate = EGRU_IF(EGRU_ACTIVATING_OPS, activate),                                                     \
      .from_floats = EGRU_IF(EGRU_BIT(INPUT), its_from_floats),                                               \
      .to_floats = its_to_floats,                                                                             \
      .lanes = EGRU_LANES_TABLE}

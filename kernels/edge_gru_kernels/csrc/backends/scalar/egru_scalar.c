@@ -54,13 +54,5 @@ void egru_update_scalar(const egru_cell *cell, uint32_t count)
     }
 }
 
-void egru_activate_scalar(int32_t *values, uint32_t width, const int16_t *table, egru_function function)
-{
-    for (uint32_t i = 0; i < width; i++)
-        values[i] = function == EGRU_SIGMOID_Q30 ? egru_sigmoid_q30(table, values[i])
-                    : function == EGRU_TANH_Q24  ? egru_tanh_q24(table, values[i])
-                                                 : egru_decay_q30(table, values[i]);
-}
-
 const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, egru_update_scalar,
                                                           egru_from_floats_scalar, egru_to_floats_scalar);

@@ -1,15 +1,9 @@
-/* The egru_lanes loops, a number at a time. These define the results. */
-#define EGRU_TARGET
-#include "egru_lanes.h"
+/* The loops over rows, a number at a time. These define the results. */
+#include "egru_scalar_vector.h"
 
 #define EGRU_MAP(out, width, expression)                                                                     \
     for (size_t i = 0; i < (width); i++)                                                                     \
     (out)[i] = (expression)
-
-static inline int32_t egru_shifted(int32_t value, egru_shifter shifter)
-{
-    return egru_add(egru_left(value, shifter.left), shifter.half) >> shifter.right;
-}
 
 static uint32_t egru_lanes_magnitude(const int32_t *in, uint32_t width)
 {
@@ -57,3 +51,5 @@ static void egru_lanes_combine(int32_t *out, const int32_t *a, int32_t a_shift, 
         EGRU_COMBINE(egru_min);
     }
 }
+
+#include "egru_vector_ops.h"

@@ -1,11 +1,26 @@
 /* All that the packing vector backends share.
  *
- * Besides what egru_simd_vector.h asks for, a backend defines FACTOR_SHIFT, GROUP_PANELS, COLUMN_STEP and
- * TERMS before including this, and `pack` and `linear` afterwards. */
+ * Besides what egru_vector.h asks for, a backend defines `multiplier`, FACTOR_SHIFT, GROUP_PANELS,
+ * COLUMN_STEP and TERMS before including this, and `pack` and `linear` afterwards. */
+#include "egru_vector_rows.h"
+
+INLINE vec load_first(const void *from, uint32_t count); /* fewer than EGRU_LANES words, then zeros */
+INLINE vec subtract_floats(vec a, vec b);
+INLINE vec multiply_floats(vec a, vec b);
+INLINE vec truncated(vec floats);
+INLINE vec nearest_floats(vec value);
+
+INLINE multiplier multiplier_of(vec factors);            /* which come shifted left by FACTOR_SHIFT */
+INLINE vec mul_high(vec value, multiplier by);           /* egru_mul_high */
+INLINE void store_narrowed(int16_t *to, const vec *row); /* EGRU_ROW_WORDS numbers, saturated */
+
+INLINE uint32_t any_high_bits(vec value, uint32_t bits); /* which run down from the top one */
+
 #include "egru_simd_floats.h"
 #include "egru_simd_gates.h"
-#include "egru_simd_lanes.h"
+
 #include "egru_simd_panels.h"
+#include "egru_vector_ops.h"
 
 INLINE void narrow_words(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
 {

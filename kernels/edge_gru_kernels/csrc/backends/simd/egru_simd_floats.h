@@ -1,5 +1,5 @@
 /* The vector backends' conversions from and to a caller's floats. */
-#include "egru_simd_vector.h"
+#include "egru_vector.h"
 
 INLINE vec power_of_two(int32_t exponent)
 {

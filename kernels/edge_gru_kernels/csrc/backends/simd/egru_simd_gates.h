@@ -1,13 +1,7 @@
-/* The vector backends' activations and GRU update.
+/* The vector backends' GRU update.
  *
  * They work on two vectors at a time, whose cubics are evaluated together in 16-bit lanes. */
-#include "egru_simd_vector.h"
-
-INLINE vec tanh_q24(vec p, const tails *tail, int half)
-{
-    vec small = tail_shifted(tail, half, 9);
-    return select_negative(p, subtract(small, all(EGRU_ONE_Q24)), subtract(all(EGRU_ONE_Q24), small));
-}
+#include "egru_vector.h"
 
 /* The two vectors of a pair: neighbours in a row, or the last of two rows. If `halves` is 1, the first alone.
  */
@@ -100,39 +94,4 @@ EGRU_TARGET static void update(const egru_cell *cell, uint32_t count)
         pass_rows(UPDATING, cell, &table, cell->update, count);
     else
         pass_rows(UPDATING_WITHIN_BOUNDS, cell, &table, cell->update, count);
-}
-
-INLINE void activate_pair(int32_t *values, const cubics *table, egru_function function, int halves)
-{
-    vec p[2] = {load(values), load(values + (halves - 1) * EGRU_LANES)};
-    tails tail = sigmoid_tails(table, p, function == EGRU_DECAY_Q30);
-    UNROLLED for (int half = 0; half < halves; half++)
-    {
-        vec result =
-            function == EGRU_TANH_Q24 ? tanh_q24(p[half], &tail, half) : tail_shifted(&tail, half, 14);
-        if (function == EGRU_SIGMOID_Q30)
-            result = select_negative(p[half], result, subtract(all(EGRU_ONE_Q30), result));
-        store(values + half * EGRU_LANES, result);
-    }
-}
-
-INLINE void activate_row(int32_t *values, uint32_t width, const cubics *table, egru_function function)
-{
-    size_t paired = paired_width(width);
-    for (size_t i = 0; i < paired; i += 2 * EGRU_LANES)
-        activate_pair(values + i, table, function, 2);
-    if (paired < width)
-        activate_pair(values + paired, table, function, 1);
-}
-
-EGRU_TARGET static void activate(int32_t *values, uint32_t width, const int16_t *table,
-                                 egru_function function)
-{
-    const cubics found = cubics_of(table);
-    if (function == EGRU_SIGMOID_Q30)
-        activate_row(values, width, &found, EGRU_SIGMOID_Q30);
-    else if (function == EGRU_TANH_Q24)
-        activate_row(values, width, &found, EGRU_TANH_Q24);
-    else
-        activate_row(values, width, &found, EGRU_DECAY_Q30);
 }

@@ -3,7 +3,7 @@
  * A panel is 16 rows, and a group is GROUP_PANELS panels (fewer at the end). A group holds TERMS words for
  * each row, term by term, then its panels' weights side by side, so that it is read strictly in sequence.
  * Columns are padded to COLUMN_STEP. A list of the groups comes first, and the residuals' groups last. */
-#include "egru_simd_vector.h"
+#include "egru_vector.h"
 
 enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
 

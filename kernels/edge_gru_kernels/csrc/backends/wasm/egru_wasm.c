@@ -175,6 +175,38 @@ INLINE vec nearest_floats(vec value)
     return wasm_f32x4_convert_i32x4(value);
 }
 
+INLINE vec load_shorts(const int16_t *from)
+{
+    return wasm_i32x4_load16x4(from);
+}
+
+INLINE vec mul_high_signed(vec value, vec factors)
+{
+    vec low = wasm_i32x4_mul(bits_and(value, all(0xffff)), factors);
+    return add(wasm_i32x4_dot_i16x8(value, shift_left(factors, 16)), shift_right(low, 16));
+}
+
+INLINE vec bit_lengths(vec sizes)
+{
+    vec floats = nearest_floats(wasm_v128_andnot(sizes, wasm_u32x4_shr(sizes, 8))); /* as on x86 */
+    return larger(subtract(wasm_u32x4_shr(floats, 23), all(126)), all(0));
+}
+
+INLINE vec powers_of_two(vec exponents)
+{
+    return truncated(shift_left(add(exponents, all(127)), 23));
+}
+
+INLINE vec left_each(vec sizes, vec counts)
+{
+    return wasm_i32x4_mul(sizes, powers_of_two(counts));
+}
+
+INLINE vec right_each(vec sizes, vec counts)
+{
+    return mul_q30(sizes, powers_of_two(subtract(all(30), counts)));
+}
+
 /* ---- Products ---- */
 
 INLINE void store_narrowed(int16_t *to, const vec *row)

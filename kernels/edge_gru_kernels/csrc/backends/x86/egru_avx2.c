@@ -37,6 +37,11 @@ INLINE vec load_first(const void *from, uint32_t count)
     return _mm256_maskload_epi32(from, first_lanes(count));
 }
 
+INLINE vec load_shorts(const int16_t *from)
+{
+    return _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)from));
+}
+
 /* Masked stores are slow on AMD's cores. */
 INLINE void store_first(void *to, uint32_t count, vec value)
 {

@@ -42,6 +42,11 @@ INLINE vec load_first(const void *from, uint32_t count)
     return _mm512_maskz_loadu_epi32(first_lanes(count), from);
 }
 
+INLINE vec load_shorts(const int16_t *from)
+{
+    return _mm512_cvtepi16_epi32(_mm256_loadu_si256((const __m256i *)from));
+}
+
 INLINE void store_first(void *to, uint32_t count, vec value)
 {
     _mm512_mask_storeu_epi32(to, first_lanes(count), value);

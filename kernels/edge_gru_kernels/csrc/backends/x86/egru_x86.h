@@ -167,6 +167,30 @@ INLINE vec mul_high(vec value, multiplier by)
     return add_products(V(mulhi_epu16)(value, by.low), value, by.high);
 }
 
+INLINE vec mul_high_signed(vec value, vec factors)
+{
+    vec unsigned_part =
+        mul_high(value, (multiplier){join_halves(factors, all(0)), V(slli_epi32)(factors, 16)});
+    return subtract(unsigned_part, bits_and(value, V(srli_epi32)(factors, 16)));
+}
+
+INLINE vec bit_lengths(vec sizes)
+{
+    /* Without the bits that might round up, a float's exponent gives it. */
+    vec floats = nearest_floats(VI(andnot)(V(srli_epi32)(sizes, 8), sizes));
+    return larger(subtract(V(srli_epi32)(floats, 23), all(126)), all(0));
+}
+
+INLINE vec left_each(vec sizes, vec counts)
+{
+    return V(sllv_epi32)(sizes, counts);
+}
+
+INLINE vec right_each(vec sizes, vec counts)
+{
+    return V(srav_epi32)(add(sizes, V(srli_epi32)(left_each(all(1), counts), 1)), counts);
+}
+
 /* ---- Gates ---- */
 
 INLINE cubics cubics_of(const int16_t *table)

@@ -1,5 +1,9 @@
-/* The vector backends' egru_lanes loops. */
-#include "egru_simd_vector.h"
+/* The loops over rows that egru_scalar_lanes.h defines, for vectors of several words. */
+#include "egru_vector.h"
+
+INLINE vec bits_or(vec a, vec b);
+INLINE vec max_unsigned(vec a, vec b);
+INLINE uint32_t largest_unsigned(vec value);
 
 enum { ROW_VECTORS = EGRU_ROW_WORDS / EGRU_LANES };
 
@@ -56,11 +60,6 @@ EGRU_TARGET static int32_t egru_lanes_largest(const int32_t *in, uint32_t width)
             size_t i = start + part * EGRU_LANES;                                                            \
             store((out) + i, expression);                                                                    \
         }
-
-INLINE vec shifted(vec value, egru_shifter by)
-{
-    return shift_right(add(shift_left(value, by.left), all(by.half)), by.right);
-}
 
 EGRU_TARGET static void egru_lanes_shift(int32_t *out, const int32_t *in, uint32_t width, int32_t addend,
                                          int32_t least, int32_t most, int32_t shift)

@@ -1,9 +1,9 @@
-/* The vector of EGRU_LANES words that the shared vector code is written over.
+/* The vector of EGRU_LANES words that shared code is written over. A scalar backend's has one.
  *
- * Before including this, a backend defines EGRU_TARGET and the types `vec`, `multiplier`, `cubics` and
+ * Before including this, a backend defines EGRU_TARGET and the types `vec`, `cubics` and
  * `tails`. Afterwards it defines the functions that are declared here. */
-#ifndef EGRU_SIMD_VECTOR_H
-#define EGRU_SIMD_VECTOR_H
+#ifndef EGRU_VECTOR_H
+#define EGRU_VECTOR_H
 
 #include <stddef.h>
 
@@ -35,33 +35,25 @@
 
 INLINE vec load(const void *from);
 INLINE void store(void *to, vec value);
-INLINE vec load_first(const void *from, uint32_t count); /* fewer than EGRU_LANES words, then zeros */
-INLINE void store_first(void *to, uint32_t count, vec value);
+INLINE void store_first(void *to, uint32_t count, vec value); /* fewer than EGRU_LANES words */
 INLINE vec all(int32_t value);
 INLINE vec add(vec a, vec b);
 INLINE vec subtract(vec a, vec b);
 INLINE vec absolute(vec value);
 INLINE vec bits_and(vec a, vec b);
-INLINE vec bits_or(vec a, vec b);
 INLINE vec shift_left(vec value, int32_t count);
 INLINE vec shift_right(vec value, int32_t count); /* keeps the sign; the count may pass 31 */
 INLINE vec half_rounded(vec value);
 INLINE vec larger(vec a, vec b);
 INLINE vec smaller(vec a, vec b);
 INLINE vec mul_q30(vec a, vec b); /* egru_mul_q30 */
-INLINE vec max_unsigned(vec a, vec b);
-INLINE uint32_t largest_unsigned(vec value);
-INLINE uint32_t any_high_bits(vec value, uint32_t bits); /* which run down from the top one */
 INLINE vec select_negative(vec test, vec if_negative, vec otherwise);
 
-INLINE vec subtract_floats(vec a, vec b);
-INLINE vec multiply_floats(vec a, vec b);
-INLINE vec truncated(vec floats);
-INLINE vec nearest_floats(vec value);
-
-INLINE multiplier multiplier_of(vec factors);            /* which come shifted left by FACTOR_SHIFT */
-INLINE vec mul_high(vec value, multiplier by);           /* egru_mul_high */
-INLINE void store_narrowed(int16_t *to, const vec *row); /* EGRU_ROW_WORDS numbers, saturated */
+INLINE vec load_shorts(const int16_t *from);
+INLINE vec mul_high_signed(vec value, vec factors); /* egru_mul_high, by what load_shorts gives */
+INLINE vec bit_lengths(vec sizes);                  /* of numbers from 0 to 2^30 - 1 */
+INLINE vec left_each(vec sizes, vec counts);        /* by 0 to 30 */
+INLINE vec right_each(vec sizes, vec counts);       /* likewise, and rounded half up */
 
 /* egru_sigmoid_tail for a pair of vectors, of which `half` then picks one. */
 INLINE cubics cubics_of(const int16_t *table);
@@ -73,6 +65,27 @@ INLINE vec times_tail(vec value, const tails *tail, int half, int left);
 INLINE vec clamp(vec value, int32_t least, int32_t most)
 {
     return smaller(larger(value, all(least)), all(most));
+}
+
+INLINE vec shifted(vec value, egru_shifter by)
+{
+    return shift_right(add(shift_left(value, by.left), all(by.half)), by.right);
+}
+
+/* Cubics take two vectors at once where a core has the registers: `call` gets the place, and how many. */
+#define EACH_PAIR(width, call, ...)                                                                          \
+    do {                                                                                                     \
+        size_t place = 0;                                                                                    \
+        for (; !EGRU_LEAN && EGRU_LANES > 1 && place + EGRU_LANES < (width); place += 2 * EGRU_LANES)        \
+            call(place, 2, __VA_ARGS__);                                                                     \
+        for (; place < (width); place += EGRU_LANES)                                                         \
+            call(place, 1, __VA_ARGS__);                                                                     \
+    } while (0)
+
+INLINE vec tanh_q24(vec p, const tails *tail, int half)
+{
+    vec small = tail_shifted(tail, half, 9);
+    return select_negative(p, subtract(small, all(EGRU_ONE_Q24)), subtract(all(EGRU_ONE_Q24), small));
 }
 
 #endif

@@ -1,16 +1,18 @@
-"""Recognises a GRU that was written out by hand, however its algebra is arranged."""
+"""Recognises a GRU or an LSTM among plain nodes, however its algebra is arranged."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from edge_gru_export.graph import cells, layers
+from edge_gru_export.graph import cells, fused_cells, layers
+from edge_gru_export.graph.gathers import origins
 from edge_gru_export.graph.nodes import (
     Activation,
     ActivationKind,
@@ -28,10 +30,12 @@ from edge_gru_export.graph.nodes import (
     Slice,
     start_state,
 )
-from edge_gru_export.tracing.vectors import origins
+from edge_gru_export.passes.rules import substitute
+
+_MOST_GATE_BIAS = 1000  # a fused cell's gates have no room for a larger one
 
 
-class _NotAGru(Exception):
+class _NoMatch(Exception):
     pass
 
 
@@ -89,6 +93,11 @@ class _Match:
         node = cells.gru(x, self.cell, start, self.reset, None, candidate, self.update_keeps_state)
         return replace(node, serial=self.state.serial) if isinstance(node, Gru) else node
 
+    def relu_step(self) -> Node:
+        _require(self.candidate == "relu" and np.abs(self.cell.biases()).max() < _MOST_GATE_BIAS)
+        cell = self.cell if self.update_keeps_state else cells.with_update_reversed(self.cell)
+        return fused_cells.relu_gru_step(layers.concat(self.inputs), cell, self.state, self.reset)
+
 
 def fuse_grus(graph: Graph) -> Graph:
     """Rebuilds each loop that computes a GRU with `cells.gru`. Other loops stay as they are."""
@@ -97,7 +106,7 @@ def fuse_grus(graph: Graph) -> Graph:
         if isinstance(node, Delay) and node.steps == 1:
             try:
                 matches[node.feed] = _Reader(graph, node).match()
-            except _NotAGru:
+            except _NoMatch:
                 continue
     moved: dict[Node, Node] = {}
 
@@ -108,6 +117,18 @@ def fuse_grus(graph: Graph) -> Graph:
     return graph.rewrite(fused) if matches else graph
 
 
+def fuse_other_cells(graph: Graph) -> Graph:
+    """Fuses the steps of LSTMs and of GRUs with a ReLU candidate. Their states stay the Delays they are."""
+    delays = [node for node in graph.nodes if isinstance(node, Delay) and node.steps == 1]
+    fused: dict[Node, Node] = {}
+    for state in delays:
+        with suppress(_NoMatch):
+            fused |= _Reader(graph, state).lstm(delays)
+        with suppress(_NoMatch):
+            fused[state.feed] = _Reader(graph, state).match().relu_step()
+    return substitute(graph, fused) if fused else graph
+
+
 @dataclass
 class _Reader:
     graph: Graph
@@ -115,7 +136,10 @@ class _Reader:
     looped: set[Node] = field(default_factory=set)  # what the state reaches within one step
 
     def __post_init__(self) -> None:
-        self.looped.add(self.state)
+        self._reach_from(self.state)
+
+    def _reach_from(self, state: Delay) -> None:
+        self.looped.add(state)
         for node in self.graph.nodes:
             if not self.looped.isdisjoint(node.sources):
                 self.looped.add(node)
@@ -139,18 +163,56 @@ class _Reader:
                 _require(np.array_equal(outer, np.eye(hidden)))
                 reset = "after"
         _require(all(node is state or node not in self.looped for gate in gates for node in gate.terms))
-        sums = [*gates, fresh]
+        inputs, cell = self._cell([*gates, fresh], [*gates, memory], memory.bias)
+        return _Match(state, inputs, cell, reset, candidate.node.kind, keeps)
+
+    def lstm(self, delays: list[Delay]) -> dict[Node, Node]:
+        """The fused h and c in place of those that are fed back, where the state is h."""
+        [(emit, squashed)] = self._products(self.state.feed, 1)
+        _require(isinstance(squashed.node, Activation) and squashed.node.kind == "tanh")
+        memory = next((delay for delay in delays if delay.feed is squashed.node.source), None)
+        if memory is None or (memory.width, memory.reverse) != (self.state.width, self.state.reverse):
+            raise _NoMatch
+        self._reach_from(memory)
+        (forget, old), (admit, fresh) = sorted(
+            self._products(memory.feed, 2), key=lambda pair: pair[1].node is not memory
+        )
+        _require(old == (memory, 0) and isinstance(fresh.node, Activation) and fresh.node.kind == "tanh")
+        sums = [self._argument(gate) for gate in (admit, forget, fresh, emit)]
+        _require(all(node is self.state or node not in self.looped for part in sums for node in part.terms))
+        inputs, cell = self._cell(sums, sums)
+        _require(np.abs(cell.biases()).max() < _MOST_GATE_BIAS)
+        x = layers.concat(inputs)
+        fused = fused_cells.step(x, np.arange(x.width)[None], cell, (self.state, memory))
+        return dict(zip((self.state.feed, memory.feed), fused, strict=True))
+
+    def _products(self, node: Node, count: int) -> list[tuple[_Band, _Band]]:
+        """The node as a sum of `count` products, each of a sigmoid and something else."""
+        terms = self._polynomial(node)
+        _require(
+            len(terms) == count and all(len(term) == 2 and factor == 1 for term, factor in terms.items())
+        )
+        pairs = [(a, b) if _is_sigmoid(a.node) else (b, a) for a, b in terms]
+        _require(all(_is_sigmoid(gate.node) for gate, _ in pairs))
+        return pairs
+
+    def _cell(
+        self, sums: list[_Sum], recurrent: list[_Sum], candidate_bias: Array | None = None
+    ) -> tuple[tuple[Node, ...], cells.Cell]:
+        """From each gate's argument, and the part of it that holds the state."""
+        state = self.state
         inputs = tuple(dict.fromkeys(n for part in sums for n in part.terms if n not in self.looped))
         _require(any(node.clock == state.clock for node in inputs))
-        cell = cells.Cell(
-            _common_name([name for part in (*sums, memory) for name in part.names]) or state.name or "gru",
+        return inputs, cells.Cell(
+            _common_name([name for part in (*sums, *recurrent) for name in part.names])
+            or state.name
+            or "cell",
             np.block([[part.matrix(node) for node in inputs] for part in sums]),
-            np.vstack([part.matrix(state) for part in (*gates, memory)]),
+            np.vstack([part.matrix(state) for part in recurrent]),
             np.concatenate([part.bias for part in sums]),
-            np.concatenate([np.zeros(hidden * len(gates)), memory.bias]),
+            None if candidate_bias is None else np.pad(candidate_bias, ((len(sums) - 1) * state.width, 0)),
             state.reverse,
         )
-        return _Match(state, inputs, cell, reset, candidate.node.kind, keeps)
 
     def _blend(self) -> tuple[_Band, _Band, bool]:
         """The update gate, the candidate, and whether the gate's share goes to the old state."""
@@ -163,7 +225,7 @@ class _Reader:
                 for gated, rest in ((old, new), (new, old)):
                     if found == {(rest,): 1, _term(gate, gated): 1, _term(gate, rest): -1}:
                         return gate, new, gated == old
-        raise _NotAGru
+        raise _NoMatch
 
     def _polynomial(self, node: Node) -> _Polynomial:
         if isinstance(node, Constant):
@@ -199,7 +261,7 @@ class _Reader:
                 memory = self._sum(other)
                 _require(set(memory.terms) <= {self.state})
                 return _band(gate), memory
-        raise _NotAGru
+        raise _NoMatch
 
     def _argument(self, band: _Band) -> _Sum:
         return self._sum(band.node.source).rows(band.start, self.state.width)
@@ -235,7 +297,7 @@ class _Reader:
 
 def _require(holds: bool) -> None:
     if not holds:
-        raise _NotAGru
+        raise _NoMatch
 
 
 def _is_sigmoid(node: Node) -> bool:

@@ -1,0 +1,174 @@
+/* Functions of single numbers. Each number is first scaled to 30 bits on its own, so that a small one keeps
+ * its precision beside a large one. The polynomials are Chebyshev interpolants in Q30, highest power first.
+ */
+#include "egru_vector.h"
+
+#define EACH_PLACE_OF(i, width) for (size_t i = 0; i < (width); i += EGRU_LANES)
+#define POLYNOMIAL(terms, x) polynomial(terms, sizeof terms / sizeof *terms, x)
+
+INLINE vec polynomial(const int32_t *terms, uint32_t count, vec x)
+{
+    vec sum = all(terms[0]);
+    EACH(i, count - 1) sum = add(mul_q30(sum, x), all(terms[i + 1]));
+    return sum;
+}
+
+INLINE vec size_of_each(vec value)
+{
+    return absolute(clamp(value, 1 - EGRU_ONE_Q30, EGRU_ONE_Q30 - 1));
+}
+
+INLINE vec unless_zero(vec size, vec result, vec at_zero)
+{
+    return select_negative(subtract(size, all(1)), at_zero, result);
+}
+
+INLINE vec normalized(vec size, vec length)
+{
+    return left_each(size, subtract(all(30), length));
+}
+
+/* From a half and one in Q30, to -1 and 1. */
+INLINE vec centred(vec mantissa)
+{
+    return shift_left(subtract(mantissa, all(3 << 28)), 2);
+}
+
+INLINE const int32_t *mantissas_of(const egru_pattern *pattern)
+{
+    return (const int32_t *)(pattern + 1);
+}
+
+INLINE size_t next_in(size_t place, size_t period)
+{
+    return place + EGRU_LANES == period ? 0 : place + EGRU_LANES;
+}
+
+EGRU_TARGET static void egru_lanes_affine(int32_t *out, const int32_t *in, int32_t in_shift, uint32_t width,
+                                          const egru_pattern *scales, const egru_pattern *addends,
+                                          int32_t addend_shift)
+{
+    egru_shifter in_by = egru_make_shifter(in_shift), addend_by = egru_make_shifter(addend_shift);
+    size_t scale = 0, addend = 0, scale_period = scales->period, addend_period = addends->period;
+    EACH_PLACE_OF(i, width)
+    {
+        vec scaled = mul_q30(shifted(load(in + i), in_by), load(mantissas_of(scales) + scale));
+        store(out + i, add(scaled, shifted(load(mantissas_of(addends) + addend), addend_by)));
+        scale = next_in(scale, scale_period), addend = next_in(addend, addend_period);
+    }
+}
+
+EGRU_TARGET static void egru_lanes_rectify(int32_t *out, const int32_t *in, uint32_t width,
+                                           const egru_pattern *slopes)
+{
+    int32_t right = slopes->exponent + 30;
+    size_t slope = 0, period = slopes->period;
+    EACH_PLACE_OF(i, width)
+    {
+        vec x = load(in + i);
+        store(out + i,
+              select_negative(x, mul_q30(x, load(mantissas_of(slopes) + slope)), shift_right(x, right)));
+        slope = next_in(slope, period);
+    }
+}
+
+/* Of a number from 1/32 to 1, in Q30. */
+INLINE vec square_root(vec size)
+{
+    static const int32_t terms[] = {115862, -491084, 2148204, -12898741, 154981523, 929886784};
+    vec spare = subtract(all(30), bit_lengths(size)),
+        root = POLYNOMIAL(terms, centred(left_each(size, spare)));
+    root = select_negative(shift_left(spare, 31), mul_q30(root, all(759250125)), root); /* over sqrt(2) */
+    return right_each(root, shift_right(spare, 1));
+}
+
+INLINE vec norm_of(vec a, vec b, int is_fourth)
+{
+    vec largest = larger(a, b), spare = subtract(all(30), bit_lengths(largest));
+    a = left_each(a, spare), b = left_each(b, spare);
+    a = mul_q30(a, a), b = mul_q30(b, b);
+    if (is_fourth)
+        a = mul_q30(a, a), b = mul_q30(b, b);
+    vec root = square_root(shift_right(add(a, b), 1));
+    /* The factors undo the halving of the sum, and halve the result. */
+    root = is_fourth ? mul_q30(square_root(root), all(638450708)) : mul_q30(root, all(759250125));
+    return unless_zero(largest, right_each(root, spare), all(0));
+}
+
+EGRU_TARGET static void egru_lanes_hypot(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b,
+                                         int32_t b_shift, uint32_t width, uint32_t is_fourth)
+{
+    egru_shifter a_by = egru_make_shifter(a_shift), b_by = egru_make_shifter(b_shift);
+    EACH_PLACE_OF(i, width)
+    {
+        vec x = size_of_each(shifted(load(a + i), a_by)), y = size_of_each(shifted(load(b + i), b_by));
+        store(out + i, norm_of(x, y, is_fourth != 0));
+    }
+}
+
+EGRU_TARGET static int32_t egru_lanes_divide(int32_t *out, const int32_t *a, const int32_t *b, uint32_t width)
+{
+    static const int32_t half_reciprocal[] = {141657,    -424970,  956184,     -2868551, 8844698,
+                                              -26534093, 79535878, -238607634, 715827883};
+    enum { NONE = -64 }; /* below any quotient's length */
+    EACH_PLACE_OF(i, width)
+    {
+        vec x = size_of_each(load(a + i)), y = size_of_each(load(b + i));
+        store(out + i, unless_zero(smaller(x, y), subtract(bit_lengths(x), bit_lengths(y)), all(NONE)));
+    }
+    int32_t longest = egru_lanes_largest(out, width);
+    EACH_PLACE_OF(i, width)
+    {
+        vec x = size_of_each(load(a + i)), y = size_of_each(load(b + i));
+        vec inverse = POLYNOMIAL(half_reciprocal, centred(normalized(y, bit_lengths(y))));
+        vec size = shift_right(mul_q30(normalized(x, bit_lengths(x)), inverse), 1);
+        size = right_each(size, clamp(subtract(all(longest), load(out + i)), 0, 30));
+        size = unless_zero(smaller(x, y), size, all(0));
+        size = select_negative(load(a + i), subtract(all(0), size), size);
+        store(out + i, select_negative(load(b + i), subtract(all(0), size), size));
+    }
+    return longest - 28;
+}
+
+EGRU_TARGET static void egru_lanes_log2(int32_t *out, const int32_t *in, uint32_t width, int32_t exponent,
+                                        int32_t factor_q30, int32_t at_zero)
+{
+    static const int32_t terms[] = {121134,   -421278,   1261998,   -4737520,
+                                    19127103, -86068965, 516360586, -445642844};
+    EACH_PLACE_OF(i, width)
+    {
+        vec size = clamp(load(in + i), 0, EGRU_ONE_Q30 - 1), length = bit_lengths(size);
+        vec whole = shift_left(clamp(add(length, all(exponent)), -250, 250), EGRU_LOG_BITS);
+        vec part = add(POLYNOMIAL(terms, centred(normalized(size, length))), all(1 << (29 - EGRU_LOG_BITS)));
+        vec result = mul_q30(add(whole, shift_right(part, 30 - EGRU_LOG_BITS)), all(factor_q30));
+        store(out + i, unless_zero(size, result, all(at_zero)));
+    }
+}
+
+/* 2^(value + addend) in Q29, from a sum in Q18 that is under 1. */
+EGRU_TARGET static void egru_lanes_exp2(int32_t *values, uint32_t width, int32_t addend)
+{
+    static const int32_t terms[] = {1016701, 4804775, 29989790, 128925157, 372134483, 536870857};
+    enum { BITS = EGRU_LOG_BITS + EGRU_POWER_BITS - 30 };
+    EACH_PLACE_OF(i, width)
+    {
+        vec sum = add(load(values + i), all(addend)), fall = subtract(all(0), shift_right(sum, BITS));
+        vec size = POLYNOMIAL(terms, shift_left(bits_and(sum, all((1 << BITS) - 1)), 30 - BITS));
+        store(values + i,
+              select_negative(subtract(all(30), fall), all(0), right_each(size, clamp(fall, 0, 30))));
+    }
+}
+
+/* In Q29. An angle in 2^-32 of a turn wraps by itself. */
+EGRU_TARGET static void egru_lanes_sine(int32_t *values, uint32_t width, int32_t shift, uint32_t phase)
+{
+    static const int32_t terms[] = {81428, -2509412, 42783199, -346799153, 843314853};
+    egru_shifter by = egru_make_shifter(shift);
+    EACH_PLACE_OF(i, width)
+    {
+        vec angle =
+            add(shifted(mul_q30(load(values + i), all(683565276)), by), all((int32_t)phase)); /* 2 / pi */
+        vec folded = subtract(absolute(add(angle, all(EGRU_ONE_Q30))), all(EGRU_ONE_Q30));
+        store(values + i, mul_q30(folded, POLYNOMIAL(terms, mul_q30(folded, folded))));
+    }
+}

@@ -1,0 +1,76 @@
+/* What the fused recurrent cells share. */
+#include <string.h>
+
+#include "egru_products.h"
+
+/* Cells that take a step together: a tile's sequences, some bands of one, or a block's rows. */
+typedef struct cells {
+    int32_t *gates, *out;
+    int32_t *state, *memory; /* h, and an LSTM's c */
+    size_t gate_stride, out_stride, state_stride;
+    uint32_t count;
+    uint32_t backwards;
+} cells;
+
+/* Going to and fro over the weights starts each step on those that are still in the cache. */
+EGRU_MERGED static inline cells sequences_at(const egru_frame *frame, const egru_op *op,
+                                             const egru_cursor *at)
+{
+    egru_rows in = egru_span_rows(frame, op->a), out = egru_span_rows(frame, op->out);
+    cells found = {egru_row(&in, at->row),
+                   egru_row(&out, at->row),
+                   frame->state + op->as.gru.state,
+                   NULL,
+                   in.stride,
+                   out.stride,
+                   frame->model->summary->state_words,
+                   at->count,
+                   !EGRU_LEAN && at->step & 1};
+    return found;
+}
+
+/* Across bands, each row is a sequence of its own, whose states lie after its result. They start at zero. */
+static inline cells rows_across(const egru_frame *frame, const egru_op *op, uint32_t hidden, uint32_t states)
+{
+    egru_rows in = egru_span_rows(frame, op->a), out = egru_span_rows(frame, op->out);
+    int32_t *state = out.data + out.width;
+    cells found = {in.data,   out.data,   state,      state + hidden,
+                   in.stride, out.stride, out.stride, egru_row_count(frame),
+                   0};
+    for (size_t row = 0; row < found.count; row++)
+        memset(state + row * out.stride, 0, states * hidden * sizeof *state);
+    return found;
+}
+
+static inline void set_exponents(const egru_frame *frame, const egru_op *op)
+{
+    int16_t *exponents = egru_span_rows(frame, op->out).exponents;
+    for (uint32_t row = 0; row < egru_row_count(frame); row++)
+        exponents[row] = -EGRU_STATE_BITS;
+}
+
+/* Cells other than the plain GRU keep each state as a delay of one step does: a row, then its exponent. */
+static inline egru_vector delayed(const int32_t *state, uint32_t width)
+{
+    egru_vector found = {state,
+                         egru_clamp(state[egru_padded(width)], 0, 2 * EGRU_MAX_EXPONENT) - EGRU_MAX_EXPONENT};
+    return found;
+}
+
+static inline void set_exponent(int32_t *state, uint32_t width, int32_t exponent)
+{
+    state[egru_padded(width)] = egru_exponent(exponent) + EGRU_MAX_EXPONENT;
+}
+
+/* Gives a state 28 bits, or fewer at the exponent `least`, and returns its exponent. That form depends on its
+ * values alone, so a state that is read out and put back gives the same bits. */
+static inline int32_t settle(const egru_backend *backend, int32_t *state, uint32_t width, int32_t least)
+{
+    egru_vector old = delayed(state, width);
+    int32_t exponent = egru_max(egru_top(backend, old, width) - 28, least);
+    if (exponent != old.exponent) {
+        egru_align(backend, state, old, width, exponent);
+        set_exponent(state, width, exponent);
+    }
+    return exponent;
+}

@@ -1,0 +1,69 @@
+/* A matrix times each step's vector, or times each of its bands. */
+#include <string.h>
+
+#include "egru_products.h"
+
+void egru_op_dense(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    egru_product product;
+    prepare(&product, frame->model, op->as.dense.matrix, out.stride, 0,
+            op->as.dense.is_fixed ? EGRU_SATURATING : EGRU_FLOATING);
+    product.out = out.data;
+    egru_operand operand = operand_for(frame, product.matrix, op->as.dense.least_shift);
+    frame->backend->narrow(&operand, in.data, in.stride);
+    int32_t *shifts = operand.shifts, gap = product.gap, least = product.matrix->bias_exponent;
+    int32_t most_rise = op->as.dense.is_fixed ? 0 : INT32_MAX;
+    for (size_t row = 0, rows = egru_row_count(frame); row < rows; row++) {
+        shifts[row] += in.exponents[row];
+        out.exponents[row] = egru_exponent(least + egru_clamp(gap + shifts[row], 0, most_rise));
+    }
+    frame->backend->linear(&product, &operand);
+}
+
+/* Gives each band the bias, lowered by `rise`. */
+static void spread_bias(const egru_frame *frame, const egru_matrix *matrix, int32_t *out, uint32_t bands,
+                        int32_t rise)
+{
+    if (matrix->bias == EGRU_ABSENT) {
+        memset(out, 0, (size_t)bands * matrix->rows * sizeof *out);
+        return;
+    }
+    memcpy(out, frame->model->data + matrix->bias, matrix->rows * sizeof *out);
+    frame->backend->lanes.shift(out, out, matrix->rows, 0, INT32_MIN, INT32_MAX, -rise);
+    egru_move copies = {0, 0, matrix->rows, matrix->rows, bands - 1, 0, matrix->rows};
+    frame->backend->lanes.move(out, out, &copies, 0);
+}
+
+/* Each band is narrowed by its own shift, so a quiet one keeps its bits beside a loud one. Products are added
+ * onto the biases: a backend's padding rows then add nothing to the next band, and bands need no gaps. */
+void egru_op_band_dense(const egru_frame *frame, const egru_op *op)
+{
+    const egru_backend *backend = frame->backend;
+    const egru_matrix *matrix = frame->model->matrices + op->as.band_dense.matrix;
+    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    int32_t shifts[EGRU_MANY(EGRU_BLOCK_ROWS)];
+    egru_operand operand = operand_for(frame, matrix, op->as.band_dense.least_shift);
+    operand.shifts = shifts;
+    size_t stride = op->as.band_dense.stride;
+    uint32_t bands = out.width / matrix->rows, most = bands_at_once(frame, matrix->columns, bands);
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
+        egru_product product;
+        prepare(&product, frame->model, op->as.band_dense.matrix, matrix->rows, in.exponents[row],
+                EGRU_ADDING);
+        const int32_t *x = egru_row(&in, row);
+        int32_t rise = 0;
+        if (!op->as.band_dense.is_fixed)
+            rise = egru_max(
+                product.gap + egru_narrowing_shift(&operand, backend->lanes.magnitude(x, in.width)), 0);
+        product.gap -= rise;
+        spread_bias(frame, matrix, egru_row(&out, row), bands, rise);
+        for (uint32_t first = 0; first < bands; first += most) {
+            operand.count = EGRU_MANY(bands - first < most ? bands - first : most);
+            product.out = egru_row(&out, row) + first * matrix->rows;
+            backend->narrow(&operand, x + first * stride, stride);
+            backend->linear(&product, &operand);
+        }
+        out.exponents[row] = egru_exponent(matrix->bias_exponent + rise);
+    }
+}

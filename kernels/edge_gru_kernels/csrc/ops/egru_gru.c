@@ -1,0 +1,190 @@
+/* The fused GRUs, with their loops over time or over bands. */
+#include "egru_cells.h"
+
+/* Narrows r * h in place of h. */
+static void reset_state(const egru_frame *frame, const cells *at, const egru_operand *operand)
+{
+    for (size_t i = 0; i < EGRU_MANY(at->count); i++)
+        frame->backend->lanes.reset(at->out + i * at->out_stride, at->gates + i * at->gate_stride,
+                                    at->state + i * at->state_stride, operand->width,
+                                    egru_sigmoid_table(frame));
+    frame->backend->narrow(operand, at->out, at->out_stride);
+}
+
+static inline int resets_before(const egru_op *op)
+{
+    return EGRU_HAS(RESET_BEFORE) && op->as.gru.reset == EGRU_RESET_BEFORE;
+}
+
+/* Adds the state's share to the gates, and leaves the candidate's in `out`. */
+EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op, const cells *at,
+                                      int32_t *shifts)
+{
+    egru_operand operand =
+        operand_for(frame, frame->model->matrices + op->as.gru.matrix, EGRU_STATE_BITS - 15);
+    operand.count = at->count;
+    operand.shifts = shifts;
+    frame->backend->narrow(&operand, at->state, at->state_stride);
+    for (uint32_t turn = 0; turn < 2; turn++) {
+        uint32_t is_candidate = at->backwards && !resets_before(op) ? !turn : turn;
+        if (is_candidate && resets_before(op))
+            reset_state(frame, at, &operand);
+        egru_product product;
+        prepare(&product, frame->model, op->as.gru.matrix + is_candidate,
+                is_candidate ? at->out_stride : at->gate_stride, -EGRU_STATE_BITS,
+                is_candidate ? EGRU_SATURATING : EGRU_ADDING);
+        product.out = is_candidate ? at->out : at->gates;
+        product.backwards = at->backwards;
+        frame->backend->linear(&product, &operand);
+    }
+}
+
+EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, const cells *at,
+                                    int32_t *shifts)
+{
+    recall(frame, op, at, shifts);
+    uint32_t width = frame->model->matrices[op->as.gru.matrix].columns, reset = op->as.gru.reset;
+    const int32_t *update = reset == EGRU_RESET_NONE ? at->gates : at->gates + width;
+    egru_cell cell = {egru_sigmoid_table(frame),
+                      reset == EGRU_RESET_AFTER ? at->gates : NULL,
+                      update,
+                      update + width,
+                      at->gate_stride,
+                      at->out,
+                      at->out_stride,
+                      at->state,
+                      at->state_stride,
+                      width,
+                      op->as.gru.least_update,
+                      op->as.gru.most_update};
+    frame->backend->update(&cell, at->count);
+}
+
+void egru_op_gru(const egru_frame *frame, const egru_op *op)
+{
+    set_exponents(frame, op);
+    EGRU_EACH_STEP(frame, at)
+    {
+        cells sequences = sequences_at(frame, op, &at);
+        step(frame, op, &sequences, frame->operand_shifts);
+    }
+}
+
+static void seed(const egru_backend *backend, int32_t *state, egru_vector in, uint32_t width)
+{
+    int32_t shift = egru_min(in.exponent + EGRU_STATE_BITS, 29);
+    int32_t limit = shift < 0 ? EGRU_ONE_Q30 : EGRU_STATE_LIMIT * EGRU_ONE_Q24 >> shift;
+    backend->lanes.shift(state, in.data, width, 0, -limit, limit, shift);
+}
+
+void egru_op_seed_gru(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows in = egru_span_rows(frame, op->a);
+    for (uint32_t row = 0; row < egru_sequences(frame); row++)
+        seed(frame->backend, egru_state_of(frame, row) + op->as.seed_gru.state, egru_vector_at(&in, row),
+             in.width);
+}
+
+static void step_apart(const egru_frame *frame, const egru_op *op, const cells *at)
+{
+    int32_t shifts[EGRU_MANY(EGRU_BLOCK_ROWS)];
+    step(frame, op, at, shifts);
+}
+
+void egru_op_band_gru(const egru_frame *frame, const egru_op *op)
+{
+    const egru_value *values = frame->model->values;
+    uint32_t width = values[op->out].width, hidden = frame->model->matrices[op->as.gru.matrix].columns;
+    uint32_t bands = width / hidden, gates = values[op->a].width / bands;
+    set_exponents(frame, op);
+    if (op->as.gru.state == EGRU_ABSENT) {
+        cells rows = rows_across(frame, op, hidden, 1);
+        for (uint32_t band = 0; band < bands; band++, rows.gates += gates, rows.out += hidden)
+            step_apart(frame, op, &rows);
+        return;
+    }
+    EGRU_EACH_STEP(frame, at)
+    {
+        cells all = sequences_at(frame, op, &at);
+        for (; all.count--;
+             all.gates += all.gate_stride, all.out += all.out_stride, all.state += all.state_stride) {
+            if (delayed(all.state, width).exponent != -EGRU_STATE_BITS) {
+                seed(frame->backend, all.state, delayed(all.state, width), width);
+                set_exponent(all.state, width, -EGRU_STATE_BITS);
+            }
+            for (uint32_t first = 0, count; first < bands; first += count) {
+                count = bands_at_once(frame, hidden, bands - first);
+                cells some = {all.gates + first * gates,
+                              all.out + first * hidden,
+                              all.state + first * hidden,
+                              NULL,
+                              gates,
+                              hidden,
+                              hidden,
+                              count,
+                              0};
+                step_apart(frame, op, &some);
+            }
+        }
+    }
+}
+
+/* Its state has no bound, so it and both shares of the candidate have exponents. */
+static void step_with_relu(const egru_frame *frame, const egru_op *op, const cells *at, uint32_t row)
+{
+    const egru_backend *backend = frame->backend;
+    egru_rows out = egru_span_rows(frame, op->out), given = egru_span_rows(frame, op->b);
+    uint32_t width = out.width, reset = op->as.gru.reset;
+    egru_operand operand = operand_for(frame, frame->model->matrices + op->as.gru.matrix, 28 - 15);
+    operand.count = at->count;
+    for (size_t i = 0; i < EGRU_MANY(at->count); i++)
+        settle(backend, at->state + i * at->state_stride, width, -EGRU_MAX_EXPONENT);
+    egru_product product;
+    for (uint32_t is_candidate = 0; is_candidate < 2; is_candidate++) {
+        if (!is_candidate || resets_before(op)) {
+            if (is_candidate)
+                reset_state(frame, at, &operand);
+            else
+                backend->narrow(&operand, at->state, at->state_stride);
+            for (size_t i = 0; i < EGRU_MANY(at->count); i++)
+                operand.shifts[i] += delayed(at->state + i * at->state_stride, width).exponent;
+        }
+        prepare(&product, frame->model, op->as.gru.matrix + is_candidate,
+                is_candidate ? at->out_stride : at->gate_stride, 0,
+                is_candidate ? EGRU_FLOATING : EGRU_ADDING);
+        product.out = is_candidate ? at->out : at->gates;
+        backend->linear(&product, &operand);
+    }
+    for (size_t i = 0; i < EGRU_MANY(at->count); i++) {
+        int32_t *gates = at->gates + i * at->gate_stride, *state = at->state + i * at->state_stride;
+        egru_vector old = delayed(state, width), candidate = egru_vector_at(&given, row + i);
+        egru_vector memory = {egru_row(&out, row + i),
+                              product.matrix->bias_exponent + egru_max(product.gap + operand.shifts[i], 0)};
+        int32_t top = egru_max(egru_top(backend, candidate, width), egru_top(backend, memory, width));
+        int32_t exponent = egru_exponent(egru_max(top - 27, old.exponent));
+        egru_relu_cell cell = {egru_sigmoid_table(frame),
+                               reset == EGRU_RESET_AFTER ? gates : NULL,
+                               reset == EGRU_RESET_NONE ? gates : gates + width,
+                               candidate.data,
+                               candidate.exponent - exponent,
+                               egru_row(&out, row + i),
+                               memory.exponent - exponent,
+                               state,
+                               old.exponent - exponent,
+                               width,
+                               op->as.gru.least_update,
+                               op->as.gru.most_update};
+        backend->lanes.relu_gru(&cell);
+        set_exponent(state, width, exponent);
+        out.exponents[row + i] = (int16_t)exponent;
+    }
+}
+
+void egru_op_relu_gru(const egru_frame *frame, const egru_op *op)
+{
+    EGRU_EACH_STEP(frame, at)
+    {
+        cells sequences = sequences_at(frame, op, &at);
+        step_with_relu(frame, op, &sequences, at.row);
+    }
+}

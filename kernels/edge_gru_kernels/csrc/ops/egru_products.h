@@ -1,0 +1,34 @@
+/* What the operations that multiply by weights share. */
+#include "egru_ops.h"
+
+static inline egru_operand operand_for(const egru_frame *frame, const egru_matrix *matrix,
+                                       uint32_t least_shift)
+{
+    egru_operand operand;
+    operand.data = frame->operand;
+    operand.shifts = frame->operand_shifts;
+    operand.count = egru_row_count(frame);
+    operand.width = matrix->columns;
+    operand.least_shift = (int32_t)(least_shift + matrix->headroom);
+    operand.bits = 15 - (int32_t)matrix->headroom;
+    return operand;
+}
+
+static inline void prepare(egru_product *product, const egru_model *model, uint32_t number, size_t out_stride,
+                           int32_t in_exponent, egru_mode mode)
+{
+    product->matrix = model->matrices + number;
+    product->data = model->data;
+    product->packed = model->packed ? model->packed + ((const uint32_t *)model->packed)[number] : NULL;
+    product->out_stride = out_stride;
+    product->gap = in_exponent + product->matrix->exponent + 16 - product->matrix->bias_exponent;
+    product->mode = mode;
+    product->backwards = 0;
+}
+
+/* How many of a step's bands one product can take: as many as the operand's room holds. */
+static inline uint32_t bands_at_once(const egru_frame *frame, uint32_t columns, uint32_t left)
+{
+    uint32_t room = egru_padded(frame->model->summary->operand_width) / egru_padded(columns);
+    return EGRU_MANY((uint32_t)egru_min(egru_min((int32_t)room, EGRU_BLOCK_ROWS), (int32_t)left));
+}
