@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, get_args
 
@@ -144,11 +145,9 @@ def convert(
         record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
     if options.sample_rate is not None:
         record["sample_rate"] = options.sample_rate
-    if source.padding_id is not None:
-        record["padding_id"] = source.padding_id
     if source.layout_unstated:
         record["layout_unstated"] = True
-    return _write(ladder, encodings, record, options)
+    return _write(ladder, encodings, record, options, source.padding_id)
 
 
 def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:
@@ -225,15 +224,16 @@ def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
     }
 
 
-def _write(ladder: Ladder, encodings: Encodings, record: Record, options: Options) -> bytes:
+def _write(
+    ladder: Ladder, encodings: Encodings, record: Record, options: Options, padding_id: int | None
+) -> bytes:
     stored = ladder.quantizer.fit(encodings)
     measured = ladder.quantizer.corrected_graph(stored)
     graph = Graph(measured.inputs, measured.outputs[: len(record["outputs"])])
-    data = serialize(graph, stored, record, options.vocab, options.classes)
+    write = partial(
+        serialize, graph, stored, vocab=options.vocab, classes=options.classes, padding_id=padding_id
+    )
+    data = write(record)
     names = sum(len(name.encode()) + 1 for name in (*(options.vocab or ()), *(options.classes or ())))
     note = explain_size(ladder, encodings, record["fp32_bytes"], len(data), names)
-    return (
-        serialize(graph, stored, {**record, "size_note": note}, options.vocab, options.classes)
-        if note
-        else data
-    )
+    return write({**record, "size_note": note}) if note else data

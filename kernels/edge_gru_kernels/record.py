@@ -94,7 +94,6 @@ class _Occasional(TypedDict, total=False):
     long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that
     assumed_inputs: list[RangeRecord]  # without data
     sample_rate: int  # in Hz, of the audio that was the export's data
-    padding_id: int  # the source counts the first input's lengths from this id
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
     layout_unstated: bool  # nothing said which axis is the batch, so `run` takes one sequence
     assumed_options: dict[str, Any]  # from version 0.1: the script's defaults that an assumed pass rests on

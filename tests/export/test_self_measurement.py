@@ -17,9 +17,9 @@ from small_graphs import Builder, floats, graph_of, source_of
 def source(monkeypatch):
     """A sound model, and a writer that stores its first matrix upside down."""
 
-    def faulty(graph, quantized, *rest):
+    def faulty(graph, quantized, *rest, **named):
         first, *others = quantized
-        return serialize(graph, [replace(first, weights=first.weights[::-1]), *others], *rest)
+        return serialize(graph, [replace(first, weights=first.weights[::-1]), *others], *rest, **named)
 
     for module in ladder, pipeline:
         monkeypatch.setattr(module, "serialize", faulty)

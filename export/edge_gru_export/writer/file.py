@@ -51,6 +51,7 @@ def serialize(
     record: Mapping[str, Any] | None = None,
     vocab: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
+    padding_id: int | None = None,
 ) -> bytes:
     """`stored` has one entry for each of `matrices(graph)`, in order."""
     _check_time_limits(graph)
@@ -63,7 +64,7 @@ def serialize(
     clocks = _number_clocks(
         [terminal.node.clock for terminal in graph.inputs] + [value.clock for value in numbers]
     )
-    manifest = describe(graph, lowering, numbers, clocks, record or {})
+    manifest = describe(graph, lowering, numbers, clocks, record or {}, padding_id)
     state_words = padded(lowering.state_words + 1)
     summary = {
         "input_count": len(graph.inputs),

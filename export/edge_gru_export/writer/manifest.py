@@ -45,6 +45,7 @@ def describe(
     numbers: Mapping[Value, int],
     clocks: Mapping[Clock, int],
     record: Mapping[str, Any],
+    padding_id: int | None,
 ) -> Manifest:
     def port(terminal: Terminal) -> PortEntry:
         return {
@@ -78,7 +79,7 @@ def describe(
         "stream_obstacle": stream_obstacle(graph),
         "layout_assumed": record.get("layout_assumed", False),
         "layout_unstated": record.get("layout_unstated", False),
-        "padding_id": record.get("padding_id"),
+        "padding_id": padding_id,
     }
 
 
