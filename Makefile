@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile
 TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,13 +11,16 @@ C_FILES = $(shell find bench edge_gru examples export kernels tests -name '*.[ch
 COMPILERS ?= gcc clang
 WARNINGS := -std=c99 -O2 -Wall -Wextra -Wpedantic -Wshadow -Wvla -Wstrict-prototypes -Werror
 
-.PHONY: demo test lint format clean
+.PHONY: demo test test-slow lint format clean
 
 demo: .venv/.built
 	$(BIN)/python examples/demo/run.py
 
 test: .venv/.dev .venv/.built
-	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev .venv/.built
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -13,27 +13,11 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 
 
-# These go first, so that no worker is left with a long one when the others have finished.
-LONGEST = (
-    "test_known_answers.py",
-    "test_installs.py",
-    "test_backends.py",
-    "test_footprint.py",
-    "test_docs.py",
-    "test_accuracy_floors.py",
-    "test_training_examples.py",
-    "test_build_files.py",
-    "test_speed.py",
-)
-
-
 def pytest_configure():
     once.store()  # before any worker starts
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: (*LONGEST, item.path.name).index(item.path.name))
+def pytest_collection_finish():
     gc.freeze()  # or every full collection walks all of PyTorch and Keras
 
 

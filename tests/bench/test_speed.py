@@ -17,6 +17,8 @@ from racing.peers import ENTRANTS, OURS
 from racing.peers.pytorch import PyTorch, torch_gru
 from racing.race import ACCURATE, UnfairRaceError, race
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

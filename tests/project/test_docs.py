@@ -67,6 +67,7 @@ def broken_links(page):
             yield link.geturl()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_snippets_run(page, user_folder):
     assert run_page(page, user_folder) == 0

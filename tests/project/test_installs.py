@@ -20,6 +20,7 @@ from packaging.requirements import Requirement
 
 import edge_gru
 
+pytestmark = pytest.mark.slow
 PACKAGES = {"edge_gru": ".", "edge_gru_export": "export", "edge_gru_kernels": "kernels"}
 FIRST_PYTHON = 10
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "GIT_"))}

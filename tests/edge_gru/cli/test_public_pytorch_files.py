@@ -8,6 +8,7 @@ import public_models
 from accuracy_cases import PUBLIC, gtcrn_cases, worst_snr
 from front_door import cli, refused
 
+pytestmark = pytest.mark.slow
 POSE = "gru,last,bn,fc1,relu,fc2,relu,fc3"
 
 

@@ -91,6 +91,7 @@ def test_a_budget_gives_the_very_largest_batch():
     assert "not a size" in refused("memory", "series.egru", "--budget", "lots")
 
 
+@pytest.mark.slow
 def test_memory_for_a_target_counts_ram_apart_from_flash():
     memory = "memory", "series.egru", "--target", "cortex-m4"
     found = cli_json(*memory, "--budget", "64KiB")
@@ -122,6 +123,7 @@ def test_bundle_writes_a_folder_that_models_share():
     assert Path("my fw/Makefile").is_file()
 
 
+@pytest.mark.slow
 def test_bundle_for_a_target_says_what_it_needs():
     printed = cli("bundle", "series.egru", "-o", "fw", "--target", "cortex-m4").stdout
     assert f"{edge_gru.memory('series.egru', target='cortex-m4').target.ram:,} bytes" in printed
@@ -130,6 +132,7 @@ def test_bundle_for_a_target_says_what_it_needs():
     assert not Path("other").exists()
 
 
+@pytest.mark.slow
 def test_bundle_counts_the_code_that_all_ops_brings():
     require("cortex-m4")
     usual, whole = (

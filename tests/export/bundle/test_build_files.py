@@ -14,6 +14,7 @@ from edge_gru_export.bundle import write_bundle
 from edge_gru_export.bundle.targets import words
 from toolchains import STRICT, check, require, require_programs
 
+pytestmark = pytest.mark.slow
 QUICK = f"CFLAGS=-O0 {' '.join(STRICT)}"
 
 

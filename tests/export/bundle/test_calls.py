@@ -18,6 +18,7 @@ from edge_gru_kernels.model import load
 from networks import file_of, graph_of, gru, plain_gru
 from toolchains import check, require, require_programs
 
+pytestmark = pytest.mark.slow
 X = np.array([0.5, -1, 0.25, 2, 0], np.float32)
 PRELUDE = """
 #include "net.h"

@@ -18,6 +18,7 @@ from edge_gru_kernels.model import load
 from networks import file_of, graph_of
 from toolchains import check, require
 
+pytestmark = pytest.mark.slow
 STREAM_CALLS = ("init", "reset", "step", "step_fixed")
 PAINTING_MAIN = """
 #include "net.h"

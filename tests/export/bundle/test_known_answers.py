@@ -26,6 +26,7 @@ from once import exported_without_data
 from random_graphs import extremes, random_graph
 from toolchains import Toolchain, check, require
 
+pytestmark = pytest.mark.slow
 BACKENDS = {
     "gcc": backends()[0],
     "clang": backends()[0],

@@ -10,6 +10,8 @@ from edge_gru_kernels.runtime import backends
 from native_programs import FUZZED, NATIVE, SANITIZED, build, model_files, on_x86, run_on_models
 from toolchains import check, lacking, require, require_programs
 
+pytestmark = pytest.mark.slow
+
 
 def check_backends(toolchain, program):
     """The backends that were compared with scalar, and the models' digests."""

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 
 import numpy as np
+import pytest
 
 from edge_gru_kernels.arrays import as_input
 from edge_gru_kernels.build import builder
@@ -12,6 +13,8 @@ from edge_gru_kernels.model import load
 from native_programs import on_x86
 from networks import FAMILIES, file_of, network, rows_for
 from toolchains import check, require, require_programs
+
+pytestmark = pytest.mark.slow
 
 # NumPy stays out of it: its own libraries may be told to use instructions that the emulated CPU lacks.
 RUN_WITHOUT_NUMPY = """

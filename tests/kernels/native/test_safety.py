@@ -1,9 +1,12 @@
 """The C runtime under sanitizers."""
 
+import pytest
 from kernels.native.fuzz import fuzz
 
 from native_programs import FUZZED, NATIVE, build, model_files, run_on_models
 from toolchains import check, require
+
+pytestmark = pytest.mark.slow
 
 
 def test_sizes_are_exact_and_bad_buffers_get_a_status(tmp_path):

@@ -7,6 +7,8 @@ import torch
 import edge_gru
 from graph_runs import read_graph, run_graph, snr
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("file", ["pose3/gru_model.onnx", "klon/centaur_50.json"])
 def test_public_files_meet_the_floors(file, shared, tmp_path):
