@@ -13,7 +13,7 @@ from edge_gru.api.reference import parse_model_args
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, count_inputs, has_expected, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
-from edge_gru.data.selection import Selection, SelectionKeywords
+from edge_gru.data.selection import Columns, Selection, SelectionKeywords
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.source import Layout, ReadOptions, Source
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from torch import nn
     from typing_extensions import Unpack
 
+    from edge_gru.api.wrapping import Wrapping
     from edge_gru_export.measure.samples import Samples
     from edge_gru_export.pipeline import Options
 
@@ -46,7 +47,11 @@ def export(
     min_snr: float = DEFAULT_MIN_SNR,
     scales: Scales = "auto",
     gate_clamp: tuple[float, float] | str | None = None,
+    before: str | Sequence[str] | None = None,
+    after: str | Sequence[str] | None = None,
     normalize: object = None,
+    denormalize: object = None,
+    targets: Columns | None = None,
     vocab: Names | None = None,
     classes: Names | None = None,
     ask: Ask | None = None,
@@ -69,9 +74,11 @@ def export(
     if layout not in (None, "batch-first", "time-first"):
         raise EdgeGruError(f"There is no layout '{layout}'. Give 'batch-first' or 'time-first'.")
     if output is not None:
-        check_output(output, [source, data, normalize, vocab, classes, model_script(model)], MODEL_FILE)
+        check_output(
+            output, [source, data, normalize, denormalize, vocab, classes, model_script(model)], MODEL_FILE
+        )
     read_options = ReadOptions(
-        layers=layers if layers is None or isinstance(layers, str) else ",".join(layers),
+        layers=None if layers is None else _as_text(layers),
         layout=layout,
         only=only,
         model=model,
@@ -81,11 +88,15 @@ def export(
         search=data is not None and has_expected(data),
     )
     with export_extra("Exporting"):
+        from edge_gru.api.wrapping import Wrapping
         from edge_gru_export import pipeline
 
         options = pipeline.Options(min_snr=min_snr, scales=scales, gate_clamp=_bounds(gate_clamp))
-        extras = _Extras(options, data, chosen, normalize, vocab, classes)
-        found, read_options = _read(source, read_options, extras, ask)
+        wrapping = Wrapping(_as_text(before), _as_text(after), normalize, denormalize, targets, chosen)
+        extras = _Extras(options, data, chosen, normalize, vocab, classes, wrapping)
+        bare, read_options = _read(source, read_options, extras, ask)
+        found = wrapping.wrap(bare)
+        extras = replace(extras, options=replace(options, around=wrapping.record(bare)))
         exported = load(pipeline.convert(found, read_options, *extras.fitted_to(found), progress))
     if output is not None:
         write_atomically(output, exported.data)
@@ -102,6 +113,7 @@ class _Extras:
     normalize: object
     vocab: Names | None
     classes: Names | None
+    wrapping: Wrapping
 
     def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
         inputs = tuple(terminal.port for terminal in source.graph.inputs)
@@ -117,11 +129,14 @@ class _Extras:
         options = replace(options, sample_rate=loaded.sample_rate if loaded else None)
         if self.normalize is None:
             return samples, options
-        scaling = load_scaling(self.normalize, first.width, self.selection.decimal, columns or ())
-        statistics = scaling.mean, scaling.std
-        if samples and not samples.expected and (problem := scaled_already(samples, *statistics)):
+        if self.wrapping.before and (columns is None or first.width == 1):  # it scales other features
+            return samples, options
+        mean, std, names = load_scaling(self.normalize, first.width, self.selection.decimal, columns or ())
+        is_raw = not self.wrapping.before
+        if is_raw and samples and not samples.expected and (problem := scaled_already(samples, mean, std)):
             raise EdgeGruError(problem)
-        return samples, replace(options, normalize=statistics, columns=columns or scaling.names or None)
+        outside = None if self.wrapping.scales_inside else (mean, std)
+        return samples, replace(options, normalize=outside, columns=columns or names or None)
 
     def for_trial(self, source: Source) -> tuple[Samples, NormalizeRecord | None]:
         from edge_gru_export.passes.requested import describe_normalization
@@ -159,12 +174,18 @@ def _settle(undecided: Undecided, options: ReadOptions, extras: _Extras, ask: As
 
     if undecided.candidates and options.search:
         try:
-            return choose_forward(undecided, extras.for_trial)
+            return choose_forward(
+                undecided.among(extras.wrapping.wrap_each(undecided.candidates)), extras.for_trial
+            )
         except Undecided as narrowed:
             undecided = narrowed
     if ask and (choice := answer(undecided, ask, options.search)):
         return choice
     raise undecided.spelled(_call) from None
+
+
+def _as_text(steps: str | Sequence[str] | None) -> str:
+    return steps if isinstance(steps, str) else ",".join(steps or ())
 
 
 def _call(choice: Choice) -> str:

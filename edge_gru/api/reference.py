@@ -50,6 +50,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
     with export_extra("Reading the reference model"):
         from edge_gru_export.readers import read
         from edge_gru_export.source import ReadOptions
+        from edge_gru_export.steps.around import Wrapper
 
         options = ReadOptions(
             layers=recorded["layers"] if is_file and not reference.model else None,
@@ -70,6 +71,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             raise EdgeGruError(needs_class if lacks_class else other_source) from None
     if lacks_class and source.run is None:
         raise EdgeGruError(needs_class)
+    source = Wrapper(exported.record.get("around", {})).wrap(source)
     for role, ours, theirs in (
         ("takes", exported.inputs, source.graph.inputs),
         ("gives", exported.outputs, source.graph.outputs),

@@ -33,6 +33,8 @@ from edge_gru_export.undecided import Choice, Undecided, as_flags
     help="For sources that do not record it.  [default with --layers: batch-first]",
 )
 @click.option("--only", metavar="NAME", help="Take one recurrent layer out of a larger model.")
+@click.option("--before", metavar="STEPS", help="What runs on the raw input, in the language of --layers.")
+@click.option("--after", metavar="STEPS", help="What runs on the first output, such as multiply(12.5).")
 @click.option("--data", type=options.FILE, metavar="FILE", help="Real inputs, to round and to measure on.")
 @options.selection
 @click.option(
@@ -53,6 +55,8 @@ from edge_gru_export.undecided import Choice, Undecided, as_flags
 )
 @click.option("--gate-clamp", metavar="LO,HI", help="Bound the update gate. This changes the model.")
 @click.option("--normalize", type=options.FILE, metavar="FILE", help="Store the inputs' mean and std.")
+@click.option("--denormalize", type=options.FILE, metavar="FILE", help="Undo the targets' scaling.")
+@click.option("--targets", metavar="A,B,2-5", help="The columns of that scaler which the model predicts.")
 @click.option("--vocab", type=options.FILE, metavar="FILE", help="Store the input tokens.")
 @click.option("--classes", type=options.FILE, metavar="FILE", help="Store the class names.")
 @options.as_json

@@ -23,11 +23,11 @@ def is_scaler(given: object) -> bool:
     return hasattr(given, "scale_") or (hasattr(given, "transform") and not hasattr(given, "keys"))
 
 
-def scaler_fields(scaler: object) -> dict[str, Any]:
+def scaler_fields(scaler: object, keyword: str) -> dict[str, Any]:
     """A subclass will do if it keeps `transform`, and so will a bare set of the same attributes."""
     if owner := next((kind for kind in type(scaler).__mro__ if "transform" in vars(kind)), None):
-        _check_kind("normalize", f"{owner.__module__}.{owner.__name__}")
-    return _fitted("normalize", vars(scaler))
+        _check_kind(keyword, f"{owner.__module__}.{owner.__name__}")
+    return _fitted(keyword, vars(scaler))
 
 
 def is_pickle(path: Path) -> bool:
@@ -55,7 +55,7 @@ def read_pickle(path: Path) -> object:
     parts = found.values() if isinstance(found, dict) else found if isinstance(found, list) else ()
     if inner := next((part for part in parts if isinstance(part, Stub)), None):
         raise EdgeGruError(
-            f"{path} holds a {inner.name} among other things. Save the inputs' scaler alone, "
+            f"{path} holds a {inner.name} among other things. Save the scaler alone, "
             'or {"mean": ..., "std": ...} as lists or NumPy arrays.'
         )
     is_pair = (
@@ -68,8 +68,7 @@ def _check_kind(source: object, origin: str) -> None:
     if not origin.startswith("sklearn.preprocessing.") or origin.rpartition(".")[2] not in _KINDS:
         raise EdgeGruError(
             f"{source} is a {origin}, and a model can store only (x - mean) / std. Give one of "
-            f"scikit-learn's {', '.join(_KINDS)} by itself, or leave --normalize out and scale the inputs "
-            "yourself."
+            f"scikit-learn's {', '.join(_KINDS)} by itself, or leave it out and do that scaling yourself."
         )
 
 

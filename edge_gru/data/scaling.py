@@ -15,7 +15,7 @@ from edge_gru.data.cells import find_delimiter, split_rows
 from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
 from edge_gru.data.samples import as_array
 from edge_gru.data.scalers import is_pickle, is_scaler, read_pickle, scaler_fields
-from edge_gru.data.selection import Decimal, loosely
+from edge_gru.data.selection import Columns, Decimal, Selection, loosely
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -53,25 +53,12 @@ def load_scaling(
 
     `columns` are the inputs' names, where the data gives them.
     """
-    source = str(given) if isinstance(given, str | os.PathLike) else "normalize"
-    if isinstance(given, str | os.PathLike):
-        given = _read(Path(given), decimal)
-    elif is_scaler(given):
-        given = scaler_fields(given)
-    try:
-        given = _by_statistic(given)
-        names = _feature_names(given, source)
-        mean, std = (
-            _named(given, names, source) if isinstance(given, Mapping) else _unnamed(given, width, source)
-        )
-    except (ValueError, TypeError) as error:
-        raise EdgeGruError(f"{source} does not hold lists of numbers ({error}). {_REMEDY}") from error
+    source, (mean, std, labels) = _load(given, "normalize", width, decimal)
     if {mean.size, std.size} - {1, width}:
         raise EdgeGruError(
             f"{source} has {mean.size} means and {std.size} deviations, and the model has {width} inputs. "
             "Give one of each for every input."
         )
-    labels = [str(name).strip() for name in names]
     if len(set(labels)) != width or any(not label or is_meant_as_number(label) for label in labels):
         labels = []
     ours, theirs = list(map(loosely, labels)), list(map(loosely, columns))
@@ -82,6 +69,48 @@ def load_scaling(
             "Put both in the order of the model's inputs; --columns does that for the data."
         )
     return Scaling(np.resize(mean, width), np.resize(std, width), labels)
+
+
+def load_target_scaling(
+    given: object, width: int, targets: Columns | None, decimal: Decimal | None
+) -> Scaling:
+    """For `width` outputs. `targets` are those of the scaler's columns that the model predicts."""
+    source, (mean, std, names) = _load(given, "denormalize", 2 if targets else width, decimal)
+    count = max(mean.size, std.size)
+    if {mean.size, std.size} - {1, count}:
+        raise EdgeGruError(f"{source} has {mean.size} means and {std.size} deviations. Give as many of each.")
+    try:
+        places = Selection(targets).places(count, [names] if names else ()) if targets else list(range(count))
+    except EdgeGruError as error:
+        raise EdgeGruError(f"--targets does not fit {source}. {error}") from None
+    if len(places) not in (1, width):
+        listed = f" ({', '.join(names[:24])})" if names else ""
+        raise EdgeGruError(
+            f"{'--targets' if targets else source} has {len(places)} columns, and the model has {width} "
+            f"output(s). Choose one of the scaler's columns{listed} for each output, or one for them all, "
+            "with --targets: by name, or by number from 1."
+        )
+    return Scaling(np.resize(mean, count)[places], np.resize(std, count)[places], [])
+
+
+def _load(given: object, keyword: str, width: int, decimal: Decimal | None) -> tuple[str, Scaling]:
+    """What to call it, and all that it holds."""
+    source = str(given) if isinstance(given, str | os.PathLike) else keyword
+    if isinstance(given, str | os.PathLike):
+        given = _read(Path(given), decimal)
+    elif is_scaler(given):
+        given = scaler_fields(given, keyword)
+    try:
+        given = _by_statistic(given)
+        names = _feature_names(given, source)
+        mean, std = (
+            _named(given, names, source)
+            if isinstance(given, Mapping)
+            else _unnamed(given, width, source, is_file=source != keyword)
+        )
+    except (ValueError, TypeError) as error:
+        raise EdgeGruError(f"{source} does not hold lists of numbers ({error}). {_REMEDY}") from error
+    return source, Scaling(mean, std, [str(name).strip() for name in names])
 
 
 def scaled_already(samples: Samples, mean: ArrayLike, std: ArrayLike) -> str | None:
@@ -186,8 +215,8 @@ def _named(given: Mapping[Any, Any], features: list[Any], source: str) -> tuple[
             name = "offset"  # MinMaxScaler computes x * scale_ + min_
         if name == "bends" and vector.any():
             raise EdgeGruError(
-                f"{source} has `{key}`, and a model can store only (x - mean) / std. Leave --normalize out "
-                "and scale the inputs yourself, or do that step in the module's forward()."
+                f"{source} has `{key}`, and a model can store only (x - mean) / std. Leave it out and do "
+                "that scaling yourself, or in the module's forward()."
             )
         if not np.array_equal(found.setdefault(name, vector), vector, equal_nan=True):
             raise EdgeGruError(f"{source} gives the {name} twice, differently ('{key}'). {_REMEDY}")
@@ -223,9 +252,9 @@ def _min_max(found: Mapping[str, Vector]) -> tuple[Vector, Vector] | None:
     return found["min"] - low * std, std
 
 
-def _unnamed(given: object, width: int, source: str) -> tuple[Vector, Vector]:
+def _unnamed(given: object, width: int, source: str, is_file: bool) -> tuple[Vector, Vector]:
     values = as_array(source, given).astype(np.float64)
-    if values.shape == (2, 2) and width == 2 and source != "normalize":
+    if values.shape == (2, 2) and width == 2 and is_file:
         raise EdgeGruError(f"{source} does not say whether its rows or its columns are the means. {_REMEDY}")
     if values.shape[:1] != (2,) and values.shape != (width, 2):
         raise EdgeGruError(f"{source} has shape {values.shape}, not a row of means and one of std. {_REMEDY}")

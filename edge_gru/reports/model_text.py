@@ -62,13 +62,17 @@ def overview(model: Model) -> Fields:
     if not record["forward_assumed"]:
         confirmed = "\n(matches `expected` in the data)" * (record["forward_evidence"] == "expected")
         lines.insert(0, ("Forward", record["forward"] + confirmed))
+    around = record.get("around", {})
+    steps = (("Before", around.get("before")), ("After", around.get("after")))
+    lines += [(place, text) for place, text in steps if text]
     share = len(model.data) / max(record["fp32_bytes"], 1)
     lines.append(("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))} INT8 ({share:.0%})"))
     if share > 1 and not record["size_note"]:
         lines.append(("", "(in so small a model, its tables, names and record outweigh the weights)"))
     lines += _accuracy(record)
     stored = [
-        *(["input scaling"] if record["normalize"] else []),
+        *(["input scaling"] if record["normalize"] or "normalize" in around else []),
+        *(["output scaling"] if "denormalize" in around else []),
         *([count(len(model.vocab), "token")] if model.vocab else []),
         *([count(len(model.classes), "class name")] if model.classes else []),
     ]

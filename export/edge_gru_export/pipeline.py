@@ -45,7 +45,7 @@ from edge_gru_export.quantize.top1_agreement import picks_a_class
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.record import NormalizeRecord, ReadRecord, Record, Scales
+from edge_gru_kernels.record import AroundRecord, NormalizeRecord, ReadRecord, Record, Scales
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Options:
     classes: Sequence[str] | None = None
     columns: Sequence[str] | None = None  # the names of the data's CSV columns
     sample_rate: int | None = None  # of the data, where that is audio
+    around: AroundRecord | None = None  # what the source has been wrapped in
 
     def __post_init__(self) -> None:
         if not isinstance(self.min_snr, Real) or not math.isfinite(self.min_snr):
@@ -143,6 +144,8 @@ def convert(
         record["long_run"] = result.long_run
     if setting.probes:
         record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
+    if options.around:
+        record["around"] = options.around
     if options.sample_rate is not None:
         record["sample_rate"] = options.sample_rate
     if source.layout_unstated:

@@ -56,6 +56,9 @@ class Undecided(EdgeGruError):
         listed = [f"  {way.label + ':':<{width}}  {spell(way.options)}" for way in ways]
         super().__init__("\n".join([problem, *listed, advice]).rstrip())
 
+    def among(self, candidates: Sequence[Candidate]) -> Undecided:
+        return Undecided(self.problem, self.ways, candidates, self.question, self.advice)
+
     def spelled(self, spell: Callable[[Choice], str]) -> Undecided:
         """With each way as the command or the call to paste."""
         return Undecided(self.problem, self.ways, (), self.question, self.advice, spell)

@@ -74,6 +74,16 @@ class NormalizeRecord(TypedDict):
     std: list[float]
 
 
+class AroundRecord(TypedDict, total=False):
+    """What runs around the source: `before`, `normalize`, the source, `denormalize`, and then `after`."""
+
+    before: str
+    normalize: NormalizeRecord  # in place of the record's own, where a step needs the input unscaled
+    denormalize: NormalizeRecord  # y * std + mean
+    after: str
+    window: int  # how long the raw input is, if the source takes one length only
+
+
 class RangeRecord(TypedDict):
     """What the probes spanned, after any `normalize`."""
 
@@ -89,6 +99,7 @@ class LongRunRecord(TypedDict):
 
 
 class _Occasional(TypedDict, total=False):
+    around: AroundRecord
     measured_against: Against
     longest_measured: int  # steps in the longest sequence behind the figure
     long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that

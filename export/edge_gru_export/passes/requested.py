@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import UPDATE_GATE
-from edge_gru_export.graph.nodes import Graph, Gru, GruStep, Input, Node, Sweep
+from edge_gru_export.graph.nodes import Array, Graph, Gru, GruStep, Input, Node, Sweep
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
@@ -39,7 +39,7 @@ def clamp_update_gates(graph: Graph, low: float, high: float) -> Graph:
 
 
 def describe_normalization(graph: Graph, mean: ArrayLike, std: ArrayLike) -> NormalizeRecord:
-    """Checks the values against the model, and keeps the digits that are over a millionth of the spread."""
+    """Checks the values against the model."""
     port = graph.inputs[0].port
     if port.tokens:
         raise EdgeGruError("--normalize scales float inputs, and this model takes token ids. Leave it out.")
@@ -54,9 +54,14 @@ def describe_normalization(graph: Graph, mean: ArrayLike, std: ArrayLike) -> Nor
             f"--normalize gives {len(means)} means and {len(stds)} standard deviations, but the model has "
             f"{port.width} input features. Give one of each for every feature."
         )
+    return describe_scaling(means, stds, "--normalize")
+
+
+def describe_scaling(means: Array, stds: Array, option: str) -> NormalizeRecord:
+    """Keeps the digits that are over a millionth of the spread."""
     if not ((np.abs(np.append(means, stds)) <= _FLOAT32.max).all() and (stds >= _FLOAT32.tiny).all()):
         raise EdgeGruError(
-            "--normalize needs finite means, and standard deviations above zero. Use 1 where one is 0."
+            f"{option} needs finite means, and standard deviations above zero. Use 1 where one is 0."
         )
     places = 6 - np.floor(np.log10(stds if len(stds) == len(means) else np.full(len(means), stds.min())))
     return {

@@ -14,6 +14,7 @@ from edge_gru_kernels.errors import EdgeGruError
 
 JOINED = "joined"  # the kind of a step such as mean+max, whose "readouts" setting is that text
 _SEPARATOR = re.compile(r"(?:[,;，、→\n]|->)(?![^()]*\))")
+_COMMA = re.compile(r",(?![^\[\]]*\])")  # outside a list
 _CALL = re.compile(r"([^()]+?)\s*(?:\(([^()]*)\))?")
 
 
@@ -45,9 +46,15 @@ class Step:
 
     def number(self, name: str) -> float:
         value = self.setting(name)
-        if isinstance(value, str) or not abs(value) < 1e38:
+        if isinstance(value, str | tuple) or not abs(value) < 1e38:
             raise self.bad(name, "a number")
         return float(value)
+
+    def numbers(self, name: str) -> list[float]:
+        """One, or a list such as [1.5, 2]."""
+        value = self.setting(name)
+        listed = value if isinstance(value, tuple) else (value,)
+        return [replace(self, given={name: each}).number(name) for each in listed]
 
     def choice(self, name: str, choices: Collection[str]) -> str:
         value = str(self.setting(name)).lower()
@@ -111,7 +118,7 @@ class Parser:
 
 def with_arguments(step: Step, arguments: str, kinds: Sequence[str] = ()) -> Step:
     """`kinds` are those that the setting `kind` may give the step."""
-    items = (item.rpartition("=")[::2] for item in arguments.split(",") if item.strip())
+    items = (item.rpartition("=")[::2] for item in _COMMA.split(arguments) if item.strip())
     pairs = [[side.strip(" \t'\"") for side in item] for item in items]
     given: dict[str, Value] = {name.lower(): _value(value) for name, value in pairs if name}
     if "kind" in given and kinds:
@@ -134,14 +141,21 @@ def as_text(steps: Sequence[Step], taken: Collection[str] = ()) -> str:
     for step in steps:
         word = step.name or (f"F.{step.kind}" if step.kind in taken else step.kind)
         settings = ",".join(
-            str(v) if k in ("name", "by", "readouts") else f"{k}={v}" for k, v in step.given.items()
+            _written(v) if k in ("name", "by", "readouts") else f"{k}={_written(v)}"
+            for k, v in step.given.items()
         )
         words.append(settings if step.kind == JOINED else f"{word}({settings})" if settings else word)
     return ",".join(words)
 
 
+def _written(value: Value) -> str:
+    return str(list(value) if isinstance(value, tuple) else value)
+
+
 def _value(text: str) -> Value:
     try:
+        if text.startswith("[") and text.endswith("]"):
+            return tuple(map(float, text[1:-1].split(",")))
         number = float(text)
     except ValueError:
         return text

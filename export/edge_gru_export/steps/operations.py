@@ -28,10 +28,9 @@ def apply(step: Step, x: Node, start: Input) -> Node:
     if step.readouts:
         return layers.concat([readout(each, x) for each in step.readouts])
     if kind in ARITHMETIC:
-        return arithmetic(step, x, np.array([step.number("by")]))
+        return arithmetic(step, x, np.array(step.numbers("by")))
     if kind in (*POOLS, "flatten"):
-        assert isinstance(start.clock, InputClock)
-        return _over_steps(step, x, start.clock)
+        return _over_steps(step, x, start.clock if isinstance(start.clock, InputClock) else InputClock())
     if kind == "add_input":
         return _add_input(step, x, start)
     if kind == "channels_first":
@@ -59,7 +58,11 @@ def readout(kind: str, x: Node) -> Node:
 def arithmetic(step: Step, x: Node, values: Array) -> Node:
     if values.size != max(values.shape, default=1):
         raise step.bad("by", "a number, or a tensor with one value for each feature")
-    return with_constant(cast(CombineKind, step.kind), x, values, f"{step.kind}({step.setting('by')})") or x
+    if step.kind == "divide" and not values.all():
+        raise step.bad("by", "a number other than 0")
+    by = step.setting("by")
+    name = step.kind if isinstance(by, tuple) else f"{step.kind}({by})"
+    return with_constant(cast(CombineKind, step.kind), x, values, name) or x
 
 
 def _add_input(step: Step, x: Node, start: Input) -> Node:

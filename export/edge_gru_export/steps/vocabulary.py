@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from edge_gru_export.graph.layers import ACTIVATION_SETTINGS
 
-Value = bool | int | float | str
+Scalar = bool | int | float | str
+Value = Scalar | tuple[float, ...]
 Settings = Mapping[str, Value]
 
 RECURRENT = ("gru", "lstm", "rnn")

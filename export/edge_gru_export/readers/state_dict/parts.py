@@ -14,7 +14,7 @@ from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.weights import Child, Weights
 from edge_gru_export.readers.untrusted_files.tensors import FLOAT_TYPES, Tensor
 from edge_gru_export.steps.language import Step
-from edge_gru_export.steps.vocabulary import RECURRENT, SETTINGS, Settings, Value, operation
+from edge_gru_export.steps.vocabulary import RECURRENT, SETTINGS, Scalar, Settings, Value, operation
 
 _CELLS = {3: "gru", 4: "lstm", 1: "rnn"}  # by their number of gates
 _CLASSES = {
@@ -306,4 +306,4 @@ def _with_settings(part: Part, child: Child) -> Part:
 def _setting(value: object) -> Value | None:
     """PyTorch keeps a 1-D layer's sizes as tuples of one."""
     single = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return single if isinstance(single, Value) else None
+    return single if isinstance(single, Scalar) else None

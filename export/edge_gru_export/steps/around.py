@@ -1,0 +1,201 @@
+"""--before and --after: steps around any source, as part of its graph and of its own runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from edge_gru_export.graph.clocks import Clock, InputClock, ResampledClock, is_sequence
+from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Node, Repeat, Terminal, Window
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.source import Source
+from edge_gru_export.steps import operations
+from edge_gru_export.steps.language import Parser, Step
+from edge_gru_export.tracing.refusals import blame
+from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.ports import BATCH, TIME, Axes
+from edge_gru_kernels.record import AroundRecord, NormalizeRecord
+
+# These speak of a source's own layers, or of an order of axes.
+_ONLY_IN_LAYERS = ("h_n", "sum_directions", "channels_first", "unused", "identity")
+
+
+class AroundParser(Parser):
+    def steps_of(self, name: str, arguments: str) -> list[Step]:
+        steps = super().steps_of(name, arguments)
+        if any(kind in _ONLY_IN_LAYERS for step in steps for kind in (step.kind, *step.readouts)):
+            raise EdgeGruError(f"'{name}' has a meaning in --layers only. Take it out of {self.option}.")
+        return steps
+
+
+@dataclass(frozen=True)
+class Front:
+    """The steps before a source, built."""
+
+    raw: Terminal
+    values: Sequence[Node]  # the raw input, and then each step's result
+
+    @property
+    def start(self) -> Input:
+        assert isinstance(self.raw.node, Input)
+        return self.raw.node
+
+
+class Wrapper:
+    """Puts the steps before a source's first input, and after its first output.
+
+    Sources that share nodes still do once wrapped, so that evaluating many costs little.
+    """
+
+    def __init__(self, around: AroundRecord) -> None:
+        self._before = AroundParser("--before").parse(around.get("before", ""))
+        self._after = AroundParser("--after").parse(around.get("after", ""))
+        self._window = around.get("window", 0)
+        if scaling := around.get("normalize"):
+            self._before += [_by("subtract", scaling["mean"]), _by("divide", scaling["std"])]
+        if scaling := around.get("denormalize"):
+            self._after[:0] = _unscaling(scaling)
+        self._fronts: dict[Terminal, Front] = {}
+        self._moved: dict[Node, Node] = {}
+
+    def wrap(self, source: Source) -> Source:
+        if not self._before and not self._after:
+            return source
+        first = source.graph.inputs[0]
+        if first not in self._fronts:
+            self._fronts[first] = self._front(first)
+        front = self._fronts[first]
+        inner = self._behind(front, source.graph) if self._before else source.graph
+        run, bind = source.run, source.bind
+        return replace(
+            source,
+            graph=self._ended(front, inner),
+            run=run and partial(self._run, front, inner, run),
+            bind=bind and (lambda samples, threads: bind(_prepared(front, inner, samples), threads)),
+        )
+
+    def _front(self, first: Terminal) -> Front:
+        given = first.node
+        assert isinstance(given, Input)
+        if not self._before:
+            return Front(first, [given])
+        if given.tokens or given.exact:
+            takes = "token ids" if given.tokens else "a value that marks padding, for its Masking layer"
+            raise EdgeGruError(
+                f"--before would change the input, and this model takes {takes}. Leave it out."
+            )
+        front = self._chained(first, given.time)
+        end = front.values[-1]
+        if (end.width, is_sequence(end.clock)) != (given.width, first.port.is_sequence):
+            each = "at each step" if is_sequence(end.clock) else "for a whole sequence"
+            raise EdgeGruError(
+                f"--before gives {end.width} features {each}, and the source takes {first.port.describe()}. "
+                "Give the steps and settings that training used."
+            )
+        if isinstance(given.time, InputClock) and given.time.required and end.clock != given.time:
+            required = _raw_steps(end.clock, given.time.required, self._window)
+            return self._chained(first, replace(given.time, required=required))
+        return front
+
+    def _chained(self, first: Terminal, clock: Clock) -> Front:
+        start = Input((), first.node.width, clock, name=first.name)
+        values: list[Node] = [start]
+        for step in self._before:
+            with blame(step.label, "Take it out of --before."):
+                values.append(operations.apply(step, values[-1], start))
+        return Front(replace(first, node=start), values)
+
+    def _behind(self, front: Front, graph: Graph) -> Graph:
+        """The graph, reading the front's result where it read its first input."""
+        moved, first, end = self._moved, graph.inputs[0].node, front.values[-1]
+        if end.clock != first.clock and any(other.node.clock == first.clock for other in graph.inputs[1:]):
+            raise EdgeGruError(
+                "--before changes the first input's length, and the source takes another input beside it, "
+                "step by step. Put those steps in the model itself."
+            )
+        moved[first] = end
+        new = [node for node in graph.nodes if node not in moved]
+        for node in new:
+            copy = replace(node, sources=tuple(moved[source] for source in node.sources))
+            if isinstance(copy, Delay | Repeat):
+                copy = replace(copy, time=_rebased(copy.time, first.clock, end.clock))
+            moved[node] = copy
+        for node in new:
+            if isinstance(node, Delay) and isinstance(copy := moved[node], Delay):
+                copy.connect(moved[node.feed])
+        ends = [replace(each, node=moved[each.node]) for each in (*graph.inputs, *graph.outputs)]
+        return Graph((front.raw, *ends[1 : len(graph.inputs)]), tuple(ends[len(graph.inputs) :]))
+
+    def _ended(self, front: Front, graph: Graph) -> Graph:
+        output, *others = graph.outputs
+        x = output.node
+        for step in self._after:
+            with blame(step.label, "Take it out of --after."):
+                x = operations.apply(step, x, front.start)
+        return Graph(graph.inputs, (Terminal(output.name, x, _axes(output, x)), *others))
+
+    def _run(
+        self, front: Front, inner: Graph, run: Callable[[Samples], Sequence[Array]], samples: Samples
+    ) -> Sequence[Array]:
+        """The steps in floating point, around the source's own run."""
+        rows, *others = run(_prepared(front, inner, samples))
+        output = inner.outputs[0]
+        assert output.node.clock is not None
+        given = replace(output, node=Input((), output.node.width, output.node.clock))
+        rest = self._ended(front, Graph((*inner.inputs, given), (given,)))
+        return [*evaluate(rest, (*samples.inputs, rows), samples.lengths), *others]
+
+
+def _prepared(front: Front, inner: Graph, samples: Samples) -> Samples:
+    """As the source takes them."""
+    end = front.values[-1]
+    if end is front.start:
+        return samples
+    graph = Graph(inner.inputs, (replace(front.raw, node=end),))
+    (rows,) = evaluate(graph, samples.inputs, samples.lengths)
+    real = real_steps(graph, end, samples.inputs, samples.lengths)
+    return Samples((rows, *samples.inputs[1:]), None if samples.lengths is None else real.sum(1))
+
+
+def _by(kind: str, values: Sequence[float]) -> Step:
+    return Step(kind, {"by": tuple(values)})
+
+
+def _unscaling(scaling: NormalizeRecord) -> list[Step]:
+    return [_by("multiply", scaling["std"]), _by("add", scaling["mean"])]
+
+
+def _rebased(clock: Clock, old: Clock | None, new: Clock | None) -> Clock:
+    """The clock that stands to `new` as this one stands to `old`."""
+    if clock == old and new:
+        return new
+    if not isinstance(clock, ResampledClock):
+        return clock
+    parent = Input((), 1, _rebased(clock.parent, old, new))
+    same = Window((parent,), stride=clock.stride, after=clock.grow + 1 - clock.stride, limit=clock.limit)
+    assert same.clock
+    return same.clock
+
+
+def _raw_steps(clock: Clock | None, steps: int, window: int) -> int:
+    """How long the raw input is where this clock has `steps`: the window, or else the least that will do."""
+    least = most = steps
+    while isinstance(clock, ResampledClock):
+        least, most = least * clock.stride - clock.grow, (most + 1) * clock.stride - 1 - clock.grow
+        clock = clock.parent
+    if window and not least <= window <= most:
+        raise EdgeGruError(
+            f"The source takes exactly {steps} steps, which --before makes of {least} to {most}. "
+            "Give a --window in that range."
+        )
+    return window or least
+
+
+def _axes(output: Terminal, node: Node) -> Axes:
+    """The output's own, as far as they still hold."""
+    axes = tuple(axis for axis in output.axes if axis != TIME or is_sequence(node.clock))
+    if node.width == output.node.width:
+        return axes
+    return (*(axis for axis in axes if axis in (BATCH, TIME)), node.width)

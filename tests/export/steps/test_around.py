@@ -1,0 +1,108 @@
+"""--before, --after and --denormalize, against the same steps in PyTorch."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from sklearn.preprocessing import MinMaxScaler
+from torch import nn
+
+import edge_gru
+from edge_gru import EdgeGruError
+from front_door import Net, cli, cli_json, fp32
+
+X = np.random.default_rng(0).standard_normal((24, 12, 4)).astype(np.float32)
+
+
+def snr(truth, found):
+    assert truth.shape == found.shape
+    return 10 * np.log10(truth.var(0).sum() / np.square(truth - found).mean(0).sum())
+
+
+class Looped(nn.Module):
+    """Its state is a delay, which names a clock: that of a strided convolution."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.rnn = nn.Conv1d(4, 6, 2, stride=2), nn.RNN(6, 8, batch_first=True)
+
+    def forward(self, x):
+        return self.rnn(self.conv(x.transpose(1, 2)).transpose(1, 2))[0]
+
+
+def test_steps_run_around_a_module_and_are_replayed_for_its_reference():
+    net, raw = Net(), X * 50 + 1000
+    model = edge_gru.export(
+        net, data=raw, before="subtract(1000), divide(50)", after="multiply([12.5, 2, 1]), add(80)"
+    )
+    assert snr(fp32(net, X) * [12.5, 2, 1] + 80, model.run(raw)) > 40
+    assert model.record["measured_against"] == "source"
+    assert edge_gru.check(model, raw, net).passed
+    net.fc.weight.data *= 1.5
+    assert not edge_gru.check(model, raw, net).passed
+
+
+def test_a_step_before_may_change_the_clock_of_ragged_sequences():
+    net, lengths = Looped(), np.arange(24) % 5 + 8
+    data = {"x": X, "lengths": lengths}
+    model = edge_gru.export(net, data=data, example=torch.tensor(X), before="avg_pool(2)", after="mean+max")
+    states = [
+        fp32(net, x[None, : n // 2 * 2].reshape(1, -1, 2, 4).mean(2))[0]
+        for x, n in zip(X, lengths, strict=True)
+    ]
+    assert snr(np.array([[*h.mean(0), *h.max(0)] for h in states]), model.run(X, lengths)) > 40
+    assert edge_gru.check(model, data, edge_gru.Reference(net, example=torch.tensor(X))).passed
+
+
+def test_the_input_scaler_follows_the_steps_before():
+    net = Net()
+    model = edge_gru.export(net, data=X, before="abs", normalize=(0.8, 0.6))
+    assert snr(fp32(net, (np.abs(X) - 0.8) / 0.6), model.run(X)) > 40
+
+
+def test_the_input_that_is_added_after_is_the_raw_one():
+    net, raw = Net(outputs=4, last=False), X * 3 + 20
+    model = edge_gru.export(net, data=raw, normalize=(20, 3), denormalize=(0, 9), after="add_input")
+    assert snr(fp32(net, X) * 9 + raw, model.run(raw)) > 40
+
+
+def test_a_scaler_gives_real_units_for_the_columns_that_are_predicted():
+    net = Net(outputs=2)
+    scaler = MinMaxScaler().fit([[0, 99_000, 5, -20], [1, 104_000, 6, 40]])
+    model = edge_gru.export(net, data=X, denormalize=scaler, targets=[4, 2])
+    truth, found = fp32(net, X) * [60, 5000] + [-20, 99_000], model.run(X)
+    assert min(snr(truth[:, at], found[:, at]) for at in range(2)) > 40
+    with pytest.raises(EdgeGruError, match=r"4 columns.*2 output.*--targets"):
+        edge_gru.export(net, data=X, denormalize=scaler)
+
+
+def test_expected_in_real_units_finds_a_state_dicts_forward_pass(tmp_path):
+    net, (weights, data, scaler, out) = (
+        Net(outputs=1),
+        (tmp_path / n for n in ("n.pth", "d.npz", "s.json", "m.egru")),
+    )
+    torch.save(net.state_dict(), weights)
+    np.savez(data, x=X * 4, expected=fp32(net, X) * 7 + 300)
+    scaler.write_text(json.dumps({"mean": {"wind": 1, "load": 300}, "std": {"wind": 2, "load": 7}}))
+    options = ("--before", "divide(4)", "--denormalize", scaler, "--targets", "load")
+    assert "output scaling" in cli("export", weights, "--data", data, *options, "-o", out).stdout
+    assert cli_json("check", out, "--data", data, "--reference", weights)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("net", "keywords", "cause"),
+    [
+        (Net(), {"before": "mean"}, "for a whole sequence"),
+        (Net(), {"before": "transpose"}, "--layers only"),
+        (Net(), {"after": "multiply([1, 2])"}, "takes 2 features but gets 3"),
+        (Net(), {"after": "divide(0)"}, "other than 0"),
+        (Net(), {"after": "sofmax"}, "Did you mean 'softmax'"),
+        (Net(), {"targets": "1"}, "--denormalize"),
+        (Net(tokens=9), {"before": "relu"}, "token ids"),
+    ],
+)
+def test_steps_that_do_not_fit_are_refused(net, keywords, cause):
+    with pytest.raises(EdgeGruError, match=cause):
+        edge_gru.export(net, **keywords)
