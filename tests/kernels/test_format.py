@@ -6,7 +6,7 @@ import pytest
 from bits import as_tuple, assert_matches_reference, assert_same_bits, given, harsh_rows
 from edge_gru import backends, load
 from networks import FAMILIES, STREAMING, file_of, network
-from random_graphs import extremes, random_graph
+from random_graphs import band_extremes, extremes, random_graph
 from reference_runtime import Runtime
 
 
@@ -34,6 +34,12 @@ def test_graphs_wired_at_random_are_as_documented(seed):
 def test_extreme_operands_are_as_documented(width):
     rng = np.random.default_rng(width)
     assert_both_runtimes_agree(extremes(rng, width), rng, [40 if width > 3 else 300, 1, 2])
+
+
+@pytest.mark.parametrize("width", [2, 35])
+def test_extreme_operands_of_bands_and_fused_cells_are_as_documented(width):
+    rng = np.random.default_rng(width)
+    assert_both_runtimes_agree(band_extremes(rng, width), rng, [80, *[2] * 20])
 
 
 @pytest.mark.parametrize("family", STREAMING)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_gru_export.graph import bands, cells, layers
+from edge_gru_export.graph import bands, cells, fused_cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock
 from edge_gru_export.graph.matrices import matrices
@@ -62,6 +62,48 @@ def gru(rng, x, hidden, reset="after", reverse=False, scale=1.0, name="gru", **o
         reset=reset,
         **options,
     )
+
+
+def band_windows(rng, x, count):
+    return rng.integers(x.width, size=(count, 3)) if count > 1 else np.arange(x.width)[None]
+
+
+def fused(rng, x, hidden, kind, count=1, reset="after", starts=(None, None), reverse=False, mask=None):
+    """The new states of an "lstm" or a "gru" for each of `count` bands, or of a "relu" GRU."""
+    states = [
+        g.Delay((start,) if start else (), count * hidden, x.clock, 1, reverse, group)
+        for start, group in zip(starts, "hc" if kind == "lstm" else "h", strict=False)
+    ]
+    windows = band_windows(rng, x, count)
+    weights = cell(rng, windows.shape[1], hidden, gate_count(kind, reset), scale=0.5)
+    if kind == "relu":
+        results = [fused_cells.relu_gru_step(x, weights, *states, reset)]
+    else:
+        results = fused_cells.step(x, windows, weights, states, reset)
+    for state, new in zip(states, results, strict=True):
+        state.connect(cells.gru_blend(new, state, mask, "") if mask else new)
+    return results
+
+
+def sweep(rng, x, hidden, kind, count, reset="after"):
+    windows = band_windows(rng, x, count)
+    return fused_cells.sweep(x, windows, cell(rng, windows.shape[1], hidden, gate_count(kind, reset)), reset)
+
+
+def gate_count(kind, reset):
+    return 4 if kind == "lstm" else 2 if reset == "none" else 3
+
+
+def band_dense(rng, x, rows, columns, stride, bias=0.3):
+    count = (x.width - columns) // stride + 1
+    weight = rng.normal(0, columns**-0.5, (rows, columns))
+    return g.BandDense((x,), weight, rng.normal(0, bias, rows), count, stride)
+
+
+def depthwise(rng, x, count, taps, channels):
+    windows = np.arange((count + taps) * channels).reshape(-1, channels) % x.width
+    slid = windows[np.add.outer(np.arange(count), np.arange(taps))]
+    return bands.depthwise(x, slid, rng.normal(0, taps**-0.5, (taps, channels)), rng.normal(0, 0.3, channels))
 
 
 def plain_gru(rng, inputs=5, hidden=20, outputs=3):
@@ -157,8 +199,68 @@ def _decoder(rng, x, hidden):
     return [x, prompt], [gru(rng, prompt, hidden, start=summary), unrolled]
 
 
-STREAMING = {"cells": _cells, "loops": _loops, "functions": _functions, "tokens": _tokens}
-FAMILIES = {**STREAMING, "pooling": _pooling, "windows": _windows, "decoder": _decoder}
+def _bands(rng, x, hidden):
+    y = dense(rng, x, 3 * hidden + 18)
+    runs = [np.add.outer(np.arange(2, -1, -1), np.arange(length)).reshape(-1) for length in (1, 3, 8, 16, 19)]
+    mixed = g.Gather((x, layers.constant([0, 0.7]), y), rng.permutation(x.width + 9))
+    return [x], [
+        layers.concat([g.Gather((y,), np.concatenate(runs)), mixed]),
+        band_dense(rng, y, 5, 7, hidden // 2 + 2),
+        band_dense(rng, layers.columns(y, 1, 21), min(hidden, 33), 17, 1, bias=0),
+        layers.concat([depthwise(rng, y, 5, 3, min(hidden, 21)), depthwise(rng, y, 1, 17, 2)]),
+        layers.concat([g.Normalize((y,), 1e-3, centre, 3) for centre in (True, False)]),
+        *(g.Softmax((y,), log, 3) for log in (False, True)),
+    ]
+
+
+def _maths(rng, x, hidden):
+    a, b = dense(rng, x, hidden + 3), dense(rng, x, hidden + 3)
+    size = layers.affine(g.Hypot((a, b)), rng.uniform(0.5, 2, a.width), 0.3)
+    return [x], [
+        layers.concat([g.Rectify((a,), rng.normal(0, scale, a.width)) for scale in (0.2, 9)]),
+        layers.activation(x, "step"),
+        layers.concat([g.Hypot((a, b), 4), layers.combine("divide", a, size)]),
+        layers.concat([g.Log((size,)), g.Log((layers.activation(x, "step"),), -3.0)]),
+        layers.concat([g.Power((size,), exponent) for exponent in (0.3, -1.5)]),
+        layers.concat([layers.activation(a, kind) for kind in ("sin", "cos")]),
+    ]
+
+
+def _fused(rng, x, hidden):
+    mask = layers.activation(layers.columns(x, 0, 1), "step")
+    starts = [layers.constant(rng.normal(0, size, hidden)) for size in (1, 30)]
+    h, c = fused(rng, x, hidden, "lstm", starts=starts)
+    masked = [fused(rng, h, 3, kind, mask=mask)[0] for kind in ("lstm", "gru", "relu")]
+    relus = [fused(rng, x, hidden, "relu", reset=reset)[0] for reset in ("after", "before", "none")]
+    return [x], [h, c, layers.concat(masked), layers.concat(relus), fused(rng, x, hidden, "lstm")[0]]
+
+
+def _band_cells(rng, x, hidden):
+    units, count = 16 * (1 + (hidden > 20)), 2 + hidden % 3
+    kinds = [("lstm", "after"), ("gru", "after"), ("gru", "before"), ("gru", "none")]
+    each = [fused(rng, x, units, kind, count, reset)[0] for kind, reset in kinds[:3]]
+    across = [sweep(rng, x, units, kind, count, reset) for kind, reset in kinds[:2] + kinds[3:]]
+    return [x], [layers.concat(each), layers.concat(across)]
+
+
+def _seeded(rng, x, hidden):
+    summary = dense(rng, g.Reduce((x,), "last"), hidden)
+    starts = summary, layers.affine(summary, 20)
+    ends = [fused(rng, x, hidden, kind, starts=starts, reverse=True) for kind in ("lstm", "gru", "relu")]
+    return [x], [*ends[0], *ends[1], g.Reduce(tuple(ends[2]), "first")]
+
+
+STREAMING = {
+    "cells": _cells,
+    "loops": _loops,
+    "functions": _functions,
+    "tokens": _tokens,
+    "bands": _bands,
+    "maths": _maths,
+    "fused": _fused,
+    "band_cells": _band_cells,
+}
+FAMILIES = {**STREAMING, "pooling": _pooling, "windows": _windows, "decoder": _decoder, "seeded": _seeded}
 
 
 def network(family, rng, inputs=5, hidden=20):

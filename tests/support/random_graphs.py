@@ -5,7 +5,7 @@ import numpy as np
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock
-from networks import cell, dense, graph_of, gru
+from networks import band_dense, cell, dense, depthwise, fused, graph_of, gru, sweep
 
 
 class Wiring:
@@ -66,6 +66,30 @@ class Wiring:
         weights = cell(self.rng, x.width, width, 4, self.pick(False, True), 0.5)
         return self.pick(*cells.lstm(x, weights, (self.start(width), self.start(width))))
 
+    def add_fused_cell(self, x):
+        kind, reset = self.pick("lstm", "gru", "relu"), self.pick("after", "before", "none")
+        hidden, count = self.pick((self.width(), 1), (16, 1 if kind == "relu" else 3))
+        starts = self.start(hidden * count), self.start(hidden * count)
+        mask = self.pick(None, layers.activation(self.columns(x, 1), "sigmoid"))
+        return self.pick(
+            *fused(self.rng, x, hidden, kind, count, reset, starts, self.pick(False, True), mask)
+        )
+
+    def add_bands(self, x):
+        match self.pick("dense", "depthwise", "gather", "sweep"):
+            case "dense":
+                return band_dense(self.rng, x, self.pick(1, 3, 17), (x.width + 1) // 2, self.pick(2, 5))
+            case "depthwise":
+                return depthwise(self.rng, x, self.pick(1, 5), self.pick(2, 17), self.pick(1, 5, 17))
+            case "gather":
+                both = layers.concat([x, self.beside(x)])
+                return g.Gather(both.sources, self.rng.integers(both.width, size=self.width()))
+        return sweep(self.rng, x, 16, self.pick("lstm", "gru"), self.pick(1, 3), self.pick("after", "before"))
+
+    def add_maths(self, x):
+        size = layers.affine(g.Hypot((x, dense(self.rng, x, x.width)), self.pick(2, 4)), 1, 0.5)
+        return self.pick(g.Log((size,)), g.Power((size,), -0.5), g.Sine((x,), 1.0))
+
     def add_delay(self, x):
         start = self.start(x.width)
         delay = g.Delay((start,) if start else (), x.width, x.clock, self.pick(1, 3), self.pick(False, True))
@@ -125,5 +149,31 @@ def extremes(rng, width):
         gru(rng, x, narrow.width, start=start),
         g.Window((narrow,), 1, 3, anchor="centre"),
         g.Window((narrow,), 1, 9, before=8, padding="reflect"),
+    ]
+    return graph_of([x], outputs)
+
+
+def band_extremes(rng, width):
+    """The same for the functions of single numbers, the operations on bands and the cells with no bound."""
+    x = g.Input((), 2 * width)
+    a, b = layers.split(x, 2)
+    start = g.Reduce((layers.columns(x, 0, 2),), "first")
+    near_limit = layers.constant([63.9, 65535.5])
+    outputs = [
+        *(g.Hypot((a, b), order) for order in (2, 4)),
+        layers.combine("divide", a, b),
+        g.Log((x,)),
+        *(g.Power((x,), exponent) for exponent in (0.5, -16, 16)),
+        g.Sine((x,), 2.0),
+        g.Rectify((x,), 10.0 ** rng.integers(-9, 9, x.width)),
+        layers.affine(x, 10.0 ** rng.integers(-9, 9, x.width), rng.normal(0, 1e-9, x.width)),
+        g.Normalize((x,), 0, True, 2),
+        *(g.Softmax((x,), log, 2) for log in (False, True)),
+        band_dense(rng, x, 2, width, width),
+        depthwise(rng, x, 2, 2, 1),
+        *(y for kind in ("lstm", "gru", "relu") for y in fused(rng, x, 2, kind, starts=(start, start))),
+        *fused(rng, x, 2, "lstm", starts=(None, near_limit)),
+        *fused(rng, x, 2, "gru", starts=(layers.constant([63.9, -63.9]),)),
+        layers.columns(sweep(rng, x, 16, "lstm", 17), 268, 272),
     ]
     return graph_of([x], outputs)

@@ -16,8 +16,15 @@ LOG2_E = 1549082005
 OPERATIONS = [
     *("scan", "loop", "input", "output", "embedding", "dense", "gru", "seed_gru", "recall", "remember"),
     *("constant", "combine", "spread", "concat", "relu", "sigmoid", "tanh", "exp", "curve", "reciprocal"),
-    *("softmax", "log_softmax", "normalize", "reduce", "repeat", "window"),
+    *("softmax", "log_softmax", "normalize", "reduce", "repeat", "window", "gather", "band_dense"),
+    *("depthwise", "lstm", None, None, "band_gru", "relu_gru", "band_function", "affine", "rectify", "step"),
+    *("hypot", "divide", "log", "power", "sine"),
 ]
+ROOT = 115862, -491084, 2148204, -12898741, 154981523, 929886784
+INVERSE = 141657, -424970, 956184, -2868551, 8844698, -26534093, 79535878, -238607634, 715827883
+LOG2 = 121134, -421278, 1261998, -4737520, 19127103, -86068965, 516360586, -445642844
+EXP2 = 1016701, 4804775, 29989790, 128925157, 372134483, 536870857
+SINE = 81428, -2509412, 42783199, -346799153, 843314853
 FIELDS = {
     "SUMM": "inputs outputs clocks values matrices ops can_stream operand_width state_words "
     "start_state table",
@@ -100,17 +107,102 @@ def divide(v, d):
     return mul30(v, 2 ** (29 + n - j) // (d >> j)), 1 - n
 
 
-def product(matrix, v, e, least, addend, fixed):
+def narrowing(matrix, v, e, least):
+    """The operand's shift, and the product's rise."""
     s = max(bits(v) - 15, least) + matrix.headroom
+    return s, e + s + matrix.exponent + 16 - matrix.bias_exponent
+
+
+def product(matrix, v, e, least, addend, fixed):
+    s, rise = narrowing(matrix, v, e, least)
     x = ((v + (2**s >> 1)) >> s).clip(-32768, 32767)
     p = ((matrix.weights @ x + (matrix.residual @ x >> 8)) * matrix.factors) >> 16
-    rise = e + s + matrix.exponent + 16 - matrix.bias_exponent
     if rise <= 0:
         return (p >> min(-rise, 31)) + addend, matrix.bias_exponent
     if fixed:
         r = min(rise, 29)
         return (p.clip(-(2**29 >> r), 2**29 >> r) << r) + addend, matrix.bias_exponent
     return p + (addend >> min(rise, 31)), matrix.bias_exponent + rise
+
+
+def band_dense(matrix, v, e, width, fixed, least, stride):
+    rise = 0 if fixed else max(narrowing(matrix, v, e, least)[1], 0)
+    windows = (v[band * stride :][: matrix.columns] for band in range(width // matrix.rows))
+    parts = [product(matrix, x, e - rise, least, shift(matrix.bias, -rise), True)[0] for x in windows]
+    return np.concatenate(parts), matrix.bias_exponent + rise
+
+
+def settle(v, e, least):
+    f = max(top(v, e) - 28, least)
+    return align(v, e, f), f
+
+
+def lengths(v):
+    return np.frexp(v)[1].astype(np.int64)
+
+
+def sizes(v):
+    return np.minimum(np.abs(v), 2**30 - 1)
+
+
+def down(v, r):
+    return (v + (1 << r >> 1)) >> r
+
+
+def wrap(v):
+    return (v + 2**31) % 2**32 - 2**31
+
+
+def polynomial(terms, x):
+    y = 0
+    for term in terms:
+        y = mul30(y, x) + term
+    return y
+
+
+def of_mantissa(terms, v):
+    return polynomial(terms, (4 * (v << 30 - lengths(v)) - 3 * 2**30) * (v > 0))
+
+
+def root(v):
+    s, y = 30 - lengths(v), of_mantissa(ROOT, v)
+    return down(np.where(s & 1, mul30(y, 759250125), y), s >> 1)
+
+
+def hypot(a, b, is_fourth):
+    f = max(top(*a), top(*b)) - 30
+    pair = sizes(np.array([align(*a, f), align(*b, f)]))
+    s = 30 - lengths(pair.max(0))
+    squares = mul30(pair << s, pair << s)
+    if is_fourth:
+        y = mul30(root(sizes(root(mul30(squares, squares).sum(0) >> 1))), 638450708)
+    else:
+        y = mul30(root(squares.sum(0) >> 1), 759250125)
+    return down(y, s) * pair.any(0), f + 1
+
+
+def quotient(a, b):
+    x, y, signs = sizes(a[0]), sizes(b[0]), np.sign(a[0] * b[0])
+    n = np.where(signs, lengths(x) - lengths(y), -64)
+    q = mul30(x << 30 - lengths(x), of_mantissa(INVERSE, y)) >> 1
+    return signs * down(q, np.minimum(n.max() - n, 30)), n.max() - 28 + a[1] - b[1]
+
+
+def log2(v, e):
+    return ((lengths(sizes(v)) + e).clip(-250, 250) << 22) + down(of_mantissa(LOG2, sizes(v)), 8)
+
+
+def power(v, e, exponent):
+    p = mul30(log2(v, 0), exponent) + (exponent * e >> 8) % 2**18
+    w = p[v > 0].max() >> 18 if (v > 0).any() else 0
+    y, r = polynomial(EXP2, p % 2**18 << 12), w - (p >> 18)
+    return down(y, r.clip(0, 30)) * ((v > 0) & (r <= 30)), w + (exponent * e >> 26) - 29
+
+
+def sine(v, e, phase):
+    f = top(v, e)
+    q = np.abs(wrap(shift(mul30(align(v, e, f - 30), 683565276), f) + phase + 2**30)) - 2**30
+    return mul30(q, polynomial(SINE, mul30(q, q))), -29
 
 
 def curve(v, e, table):
@@ -265,7 +357,44 @@ class Runtime:
             case "dense":
                 return product(self.matrices[arg[0]], v, e, arg[2], self.matrices[arg[0]].bias, arg[1])
             case "gru":
-                return self.gru(v, width, *arg), -24
+                h = self.state[arg[1] :][:width]
+                h[:] = self.gru(v, h, arg)
+                return h.copy(), -24
+            case "band_gru":
+                return self.band_gru(v, width, arg)
+            case "relu_gru":
+                return self.relu_gru(v, self.read(b, t), width, arg)
+            case "lstm":
+                return self.lstm(v, width, self.matrices[arg[0]], *arg[1:3])
+            case "gather":
+                return self.gather(self.array("<i4", arg[1], arg[0], 7), width, t)
+            case "band_dense":
+                return band_dense(self.matrices[arg[0]], v, e, width, *arg[1:4])
+            case "depthwise":
+                w = self.array("<i2", *arg[:3])
+                windows = (v[band * arg[3] :][: w.size].reshape(w.shape) for band in range(width // arg[2]))
+                return np.concatenate([(x * w >> 16).sum(0) for x in windows]), e
+            case "band_function":
+                return self.band_function(v, e, OPERATIONS[arg[3]], arg[4], arg[:3])
+            case "affine":
+                (scales, g), shifts = (self.pattern(at, width) for at in arg[:2])
+                f = max(top(v, e) + g, shifts[1]) + 1
+                return mul30(align(v, e + g + 30, f), scales) + align(*shifts, f), f
+            case "rectify":
+                slopes, g = self.pattern(arg[0], width)
+                return np.where(v < 0, mul30(v, slopes), v >> g + 30), e + g + 30
+            case "step":
+                return (v > 0) * 2**29, -29
+            case "hypot":
+                return hypot((v, e), self.read(b, t), arg[0])
+            case "divide":
+                return quotient((v, e), self.read(b, t))
+            case "log":
+                return np.where(v > 0, mul30(log2(v, e), 744261118), arg[0]), -22
+            case "power":
+                return power(v, e, arg[0])
+            case "sine":
+                return sine(v, e, arg[0])
             case "seed_gru":
                 self.state[arg[0] :][: len(v)] = fit(v, e, -24, 62 * 2**24)
             case "recall":
@@ -307,6 +436,28 @@ class Runtime:
                 return join([zeros if place is None else self.read(a, place) for place in places])
         return None
 
+    def pattern(self, offset, width):
+        exponent, period = self.array("<i4", offset, 2).tolist()
+        return np.resize(self.array("<i4", offset + 8, period), width), exponent
+
+    def gather(self, moves, width, t):
+        parts = {number: self.read(number, t) for number in moves[:, 0]}
+        f = join(parts.values())[1] if len(parts) > 1 else parts[moves[0, 0]][1]
+        result = np.zeros(width, np.int64)
+        for number, start, to, length, count, from_step, to_step in moves:
+            runs, places = np.ogrid[:count, :length]
+            result[to + runs * to_step + places] = align(*parts[number], f)[start + runs * from_step + places]
+        return result, f
+
+    def band_function(self, v, e, name, width, settings):
+        if name == "normalize":
+            f = (bits(width) + 1) // 2 - 29
+            parts = (normalize(x, e, *settings) for x in v.reshape(-1, width))
+        else:
+            f = -29 if name == "softmax" else max(top(v, e) - 27, -24)
+            parts = (self.softmax(x, e, name != "softmax") for x in v.reshape(-1, width))
+        return np.concatenate([fit(*part, f) for part in parts]), f
+
     def delay(self, width, offset, steps):
         """Its vectors, oldest first."""
         if offset not in self.delays:
@@ -347,19 +498,70 @@ class Runtime:
         r = min(f + 24, 31)
         return align(d, g, f) - ((logarithm(total) + (2**r >> 1)) >> r), f
 
-    def gru(self, given, width, matrix, offset, reset, least_z, most_z):
+    def gated(self, p, v):
+        m, k = self.tail(p)
+        small = down(v * (m >> 1) >> 16 << 2 >> k, 1)
+        return np.where(p < 0, small, v - small)
+
+    def recurrent_shares(self, given, h, e, least, fixed, arg):
+        """r, z, and the candidate's product."""
+        matrix, _, reset, least_z, most_z = arg
         gate_matrix, candidate = self.matrices[matrix : matrix + 2]
-        h = self.state[offset : offset + width]
-        gates, _ = product(gate_matrix, h, -24, 9, given[:-width], True)
-        r, z = gates[:width], gates[-width:].clip(least_z, most_z)
-        u, _ = product(
-            candidate, mul30(self.sigmoid(r), h) if reset == 1 else h, -24, 9, candidate.bias, True
-        )
-        if reset == 0:
+        gates, _ = product(gate_matrix, h, e, least, given, True)
+        r, z = gates[: len(h)], gates[-len(h) :].clip(least_z, most_z)
+        x = mul30(self.sigmoid(r), h) if reset == 1 else h
+        return r, z, product(candidate, x, e, least, candidate.bias, fixed)
+
+    def gru(self, given, h, arg):
+        r, z, (u, _) = self.recurrent_shares(given[: -len(h)], h, -24, 9, True, arg)
+        if arg[2] == 0:
             m, k = self.tail(r)
             small = u * (m >> 1) >> 16 << 1 >> k
             u = np.where(r < 0, small, u - small)
-        fresh, (m, k) = self.tanh2(given[-width:] + u), self.tail(z)
+        fresh, (m, k) = self.tanh2(given[-len(h) :] + u), self.tail(z)
         step = (((fresh - h) * (m >> 1) >> 16 << 2 >> k) + 1) >> 1
-        h[:] = np.where(z < 0, fresh - step, h + step)
-        return h.copy()
+        return np.where(z < 0, fresh - step, h + step)
+
+    def band_gru(self, given, width, arg):
+        hidden = self.matrices[arg[0]].columns
+        bands = np.split(given, width // hidden)
+        if arg[1] == ABSENT:
+            h = np.zeros(hidden, np.int64)
+            return np.concatenate([h := self.gru(band, h, arg) for band in bands]), -24
+        state = self.delay(width, arg[1], 1)
+        old = fit(*state[0], -24, 62 * 2**24).reshape(-1, hidden)
+        state[0] = np.concatenate([self.gru(*pair, arg) for pair in zip(bands, old, strict=True)]), -24
+        return state[0]
+
+    def relu_gru(self, given, share, width, arg):
+        state = self.delay(width, arg[1], 1)
+        h, e = settle(*state[0], -900)
+        r, z, u = self.recurrent_shares(given, h, e, 13, False, arg)
+        f = max(top(*share) - 27, top(*u) - 27, e)
+        u = self.gated(r, align(*u, f)) if arg[2] == 0 else align(*u, f)
+        fresh = np.maximum(align(*share, f) + u, 0)
+        state[0] = fresh + self.gated(z, align(h, e, f) - fresh), min(f, 900)
+        return state[0]
+
+    def lstm_step(self, matrix, given, h, e, c, x):
+        i, f, g, o = np.split(product(matrix, h, e, 9, given, True)[0], 4)
+        s = min(x, 28)
+        c = self.gated(f, c) + down(self.gated(i, self.tanh2(g)), s)
+        c = c.clip(1 - 2**28, 2**28 - 1) if x == 12 else c
+        q = c.clip(-(2**28 >> s), 2**28 >> s) << s
+        return self.gated(o, self.tanh2(down(q * 23637 >> 16, 5))), c
+
+    def lstm(self, given, width, matrix, h_at, c_at):
+        bands = given.reshape(-1, matrix.rows)
+        if h_at == ABSENT:
+            states = [np.zeros((2, matrix.columns), np.int64)]
+            for band in bands:
+                h, c = states[-1]
+                states.append(self.lstm_step(matrix, band, h, -24, c, max(bits(len(bands)) - 4, 0)))
+            return np.concatenate([h for h, _ in states[1:]]), -24
+        state, memory = self.delay(width, h_at, 1), self.delay(width, c_at, 1)
+        (h, e), (c, g) = state[0] if state[0][1] == -24 else settle(*state[0], -24), settle(*memory[0], -24)
+        olds = zip(bands, np.split(h, len(bands)), np.split(c, len(bands)), strict=True)
+        h, c = np.hstack([self.lstm_step(matrix, band, h, e, c, g + 24) for band, h, c in olds])
+        state[0], memory[0] = (h, -24), (c, g)
+        return state[0]

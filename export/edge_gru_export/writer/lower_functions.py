@@ -23,6 +23,7 @@ Read = Callable[..., Value]  # a node's value, spread to a width if one is given
 _OWN_OPERATION = ("relu", "sigmoid", "tanh", "exp", "step")
 _FAR_BOUND = 64
 _MANY_TAPS = 16
+_STEEP = 4
 
 
 def lower_function(emit: Emitter, node: Node, read: Read) -> Value:
@@ -53,6 +54,8 @@ def _unary(emit: Emitter, node: Node, x: Value) -> Value:
         case g.Activation():
             return make("CURVE", cubics_at=curve_table(node.kind).tobytes())
         case g.Rectify():
+            if np.abs(node.slopes).max() >= _STEEP:  # positive numbers give up the slopes' whole bits
+                x = _with_all_bits(emit, node, x)
             return make("RECTIFY", slopes_at=pattern(node.slopes, -30))
         case g.Affine():
             return make("AFFINE", scales_at=pattern(node.scale), shifts_at=pattern(node.shift))
@@ -111,10 +114,15 @@ def _normalisation(emit: Emitter, node: g.Normalize | g.Softmax, x: Value) -> Va
     return out
 
 
+def _with_all_bits(emit: Emitter, node: Node, x: Value) -> Value:
+    """The node's operand, with mantissas that fill their words."""
+    return _unary(emit, g.Affine(node.sources, np.ones(1), np.zeros(1)), x)
+
+
 def _depthwise(emit: Emitter, node: g.Depthwise, x: Value) -> Value:
     taps, channels = node.weight.shape
-    if taps > _MANY_TAPS:  # each tap rounds down by up to a unit, so the operand first gets all 30 bits
-        x = _unary(emit, g.Affine(node.sources, np.ones(1), np.zeros(1)), x)
+    if taps > _MANY_TAPS:  # each tap rounds down by up to a unit
+        x = _with_all_bits(emit, node, x)
     weights = np.append(np.rint(node.weight / DEPTHWISE_UNIT), np.zeros(lib.EGRU_ROW_WORDS)).astype("<i2")
     return emit.make(
         "DEPTHWISE",

@@ -250,23 +250,28 @@ void egru_op_function(const egru_frame *frame, const egru_op *op)
         out.exponents[row] = egru_exponent(apply(frame, op, &j, egru_vector_at(&in, row)));
 }
 
-/* Each of these functions has a known range, which gives all bands one exponent. */
+/* One that holds the function's whole range, and so suits every band. */
+static int32_t band_exponent(const job *j, const egru_op *op, egru_vector in, uint32_t width)
+{
+    if (EGRU_IS(op, LOG_SOFTMAX))
+        return egru_max(egru_top(j->backend, in, width) - 27, -24);
+    return EGRU_IS(op, SOFTMAX) ? -29 : (egru_bit_length(j->width) + 1) / 2 - 29;
+}
+
 void egru_op_band_function(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     egru_op inner = *op;
     inner.code = op->as.band_function.code;
     job j = {frame->backend, egru_sigmoid_table(frame), NULL, op->as.band_function.band_width};
-    int32_t exponent = inner.code == EGRU_OP_LOG_SOFTMAX ? -18
-                       : inner.code == EGRU_OP_SOFTMAX   ? -29
-                                                         : (egru_bit_length(j.width) + 1) / 2 - 29;
     for (uint32_t row = 0; row < egru_row_count(frame); row++) {
+        int32_t exponent = band_exponent(&j, &inner, egru_vector_at(&in, row), in.width);
         for (uint32_t first = 0; first < out.width; first += j.width) {
             egru_vector band = {egru_row(&in, row) + first, in.exponents[row]};
             j.out = egru_row(&out, row) + first;
             egru_vector result = {j.out, apply(frame, &inner, &j, band)};
             egru_align_saturated(j.backend, j.out, result, j.width, exponent);
         }
-        out.exponents[row] = (int16_t)exponent;
+        out.exponents[row] = egru_exponent(exponent);
     }
 }

@@ -108,10 +108,8 @@ void egru_op_band_gru(const egru_frame *frame, const egru_op *op)
         cells all = sequences_at(frame, op, &at);
         for (; all.count--;
              all.gates += all.gate_stride, all.out += all.out_stride, all.state += all.state_stride) {
-            if (delayed(all.state, width).exponent != -EGRU_STATE_BITS) {
-                seed(frame->backend, all.state, delayed(all.state, width), width);
-                set_exponent(all.state, width, -EGRU_STATE_BITS);
-            }
+            seed(frame->backend, all.state, delayed(all.state, width), width);
+            set_exponent(all.state, width, -EGRU_STATE_BITS);
             for (uint32_t first = 0, count; first < bands; first += count) {
                 count = bands_at_once(frame, hidden, bands - first);
                 cells some = {all.gates + first * gates,
@@ -161,7 +159,7 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
         egru_vector memory = {egru_row(&out, row + i),
                               product.matrix->bias_exponent + egru_max(product.gap + operand.shifts[i], 0)};
         int32_t top = egru_max(egru_top(backend, candidate, width), egru_top(backend, memory, width));
-        int32_t exponent = egru_exponent(egru_max(top - 27, old.exponent));
+        int32_t exponent = egru_max(top - 27, old.exponent);
         egru_relu_cell cell = {egru_sigmoid_table(frame),
                                reset == EGRU_RESET_AFTER ? gates : NULL,
                                reset == EGRU_RESET_NONE ? gates : gates + width,
@@ -176,7 +174,7 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
                                op->as.gru.most_update};
         backend->lanes.relu_gru(&cell);
         set_exponent(state, width, exponent);
-        out.exponents[row + i] = (int16_t)exponent;
+        out.exponents[row + i] = egru_exponent(exponent);
     }
 }
 

@@ -72,7 +72,7 @@ EGRU_TARGET static void egru_lanes_rectify(int32_t *out, const int32_t *in, uint
     }
 }
 
-/* Of a number from 1/32 to 1, in Q30. */
+/* Of a number from 1/32 to under 1, in Q30. The result may just pass 1. */
 INLINE vec square_root(vec size)
 {
     static const int32_t terms[] = {115862, -491084, 2148204, -12898741, 154981523, 929886784};
@@ -91,7 +91,8 @@ INLINE vec norm_of(vec a, vec b, int is_fourth)
         a = mul_q30(a, a), b = mul_q30(b, b);
     vec root = square_root(shift_right(add(a, b), 1));
     /* The factors undo the halving of the sum, and halve the result. */
-    root = is_fourth ? mul_q30(square_root(root), all(638450708)) : mul_q30(root, all(759250125));
+    root = is_fourth ? mul_q30(square_root(smaller(root, all(EGRU_ONE_Q30 - 1))), all(638450708))
+                     : mul_q30(root, all(759250125));
     return unless_zero(largest, right_each(root, spare), all(0));
 }
 
