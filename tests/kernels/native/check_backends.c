@@ -90,19 +90,30 @@ static uint8_t *random_matrix(egru_matrix *m, uint32_t height, uint32_t columns)
     return data;
 }
 
-static void check_product(uint32_t height, uint32_t columns, uint32_t count)
+/* One row of `count` bands, `stride` apart, and the words after it that a primitive may touch. */
+static rows random_bands(uint32_t count, uint32_t width, uint32_t stride, int32_t bits)
+{
+    return random_rows(1, (count - 1) * stride + egru_padded(width), bits, bits);
+}
+
+/* Bands' windows overlap, and their results have no gaps. What follows the last must keep its value. */
+static void check_product(uint32_t height, uint32_t columns, uint32_t count, int is_banded)
 {
     egru_matrix matrix;
     uint8_t *data = random_matrix(&matrix, height, columns);
-    rows in = random_rows(count, columns, 0, 31), out = random_rows(count, height, 31, 31);
+    uint32_t stride = 1 + below(columns);
+    rows in =
+        is_banded ? random_bands(count, columns, stride, between(0, 31)) : random_rows(count, columns, 0, 31);
+    rows out = is_banded ? random_bands(count, height, height, 31) : random_rows(count, height, 31, 31);
     rows shifts = random_rows(1, count, 0, 0);
     int32_t headroom = below(4) ? between(0, 1) : between(2, 14);
     matrix.headroom = (uint32_t)headroom;
     egru_operand operand = {.count = count, .width = columns, .bits = 15 - headroom};
     operand.least_shift = headroom + between(0, 15);
-    egru_product product = {.matrix = &matrix, .data = data, .out_stride = out.stride, .backwards = below(2)};
+    egru_product product = {.matrix = &matrix, .data = data, .backwards = !is_banded && below(2)};
+    product.out_stride = is_banded ? height : out.stride;
     product.gap = below(8) ? between(-30, 5) : between(-3, 3) * 100;
-    product.mode = (egru_mode)below(3);
+    product.mode = is_banded ? EGRU_ADDING : (egru_mode)below(3);
     BOTH(side)
     {
         const egru_backend *backend = backends[side];
@@ -113,7 +124,7 @@ static void check_product(uint32_t height, uint32_t columns, uint32_t count)
         operand.shifts = shifts.side[side];
         product.packed = packed;
         product.out = out.side[side];
-        backend->narrow(&operand, in.side[side], in.stride);
+        backend->narrow(&operand, in.side[side], is_banded ? stride : in.stride);
         backend->linear(&product, &operand);
         free(operand.data);
         free(packed);
@@ -244,20 +255,135 @@ static void check_lanes(uint32_t width)
     free(weights), free(residual);
 }
 
+/* Their results lie within longer rows, of which they may change nothing else. */
+static void check_bands(uint32_t width, uint32_t count)
+{
+    uint32_t stride = below(2 * width), gap = below(3), taps = 1 + below(4), is_reversed = below(2);
+    rows in = random_bands(count, taps * width + EGRU_ROW_WORDS, stride, 31);
+    rows moved = random_bands(count, gap + width, width + gap, 31),
+         summed = random_bands(count, width, width, 31);
+    egru_move move = {0, is_reversed * (count - 1) * stride, gap, width, count, (int32_t)stride, width + gap};
+    move.from_step *= is_reversed ? -1 : 1;
+    egru_parameters shape = {.depthwise = {0, taps, width, stride}};
+    int16_t *weights = allocate((taps * width + EGRU_ROW_WORDS) * sizeof *weights, 0);
+    for (uint32_t i = 0; i < taps * width + EGRU_ROW_WORDS; i++)
+        weights[i] = (int16_t)number(15);
+    int32_t shift = below(2) ? 0 : between(-35, 31);
+    BOTH(side)
+    {
+        backends[side]->lanes.move(moved.side[side], in.side[side], &move, shift);
+        backends[side]->lanes.depthwise(summed.side[side], in.side[side], weights, &shape, count);
+    }
+    expect_same(in, "the bands' input");
+    expect_same(moved, "move");
+    expect_same(summed, "depthwise");
+    free(weights);
+}
+
+static egru_pattern *random_pattern(void)
+{
+    uint32_t period = EGRU_ROW_WORDS * (1 + below(3));
+    int32_t *words = allocate((2 + period) * sizeof *words, 0);
+    words[0] = between(-30, 0), words[1] = (int32_t)period;
+    for (uint32_t i = 0; i < period; i++)
+        words[2 + i] = number(31);
+    return (egru_pattern *)words;
+}
+
+static void check_maths(uint32_t width)
+{
+    enum { AFFINE, RECTIFY, HYPOT, FOURTH_NORM, DIVIDE, LOG2, EXP2, SINE, FUNCTIONS };
+    static const char *const names[] = {"affine", "rectify", "hypot", "4-norm",
+                                        "divide", "log2",    "exp2",  "sine"};
+    rows a = random_rows(1, width, below(2) ? 30 : 0, 31), b = random_rows(1, width, below(2) ? 30 : 0, 31);
+    rows out[FUNCTIONS];
+    for (int function = 0; function < FUNCTIONS; function++)
+        out[function] = random_rows(1, width, 18, 31);
+    egru_pattern *first = random_pattern(), *second = random_pattern();
+    int32_t a_shift = below(2) ? 0 : between(-35, 31), b_shift = below(2) ? 0 : between(-35, 31);
+    int32_t word = number(31), other = number(31), exponent = between(-300, 300), exponents[2];
+    BOTH(side)
+    {
+        const egru_lanes *lanes = &backends[side]->lanes;
+        const int32_t *x = a.side[side], *y = b.side[side];
+        lanes->affine(out[AFFINE].side[side], x, a_shift, width, first, second, b_shift);
+        lanes->rectify(out[RECTIFY].side[side], x, width, first);
+        lanes->hypot(out[HYPOT].side[side], x, a_shift, y, b_shift, width, 0);
+        lanes->hypot(out[FOURTH_NORM].side[side], x, a_shift, y, b_shift, width, 1);
+        exponents[side] = lanes->divide(out[DIVIDE].side[side], x, y, width);
+        lanes->log2(out[LOG2].side[side], x, width, exponent, word, other);
+        lanes->exp2(out[EXP2].side[side], width, word >> 9);
+        lanes->sine(out[SINE].side[side], width, a_shift, (uint32_t)word);
+    }
+    CHECK(exponents[0] == exponents[1]);
+    for (int function = 0; function < FUNCTIONS; function++)
+        expect_same(out[function], names[function]);
+    expect_same(a, "the first operand");
+    expect_same(b, "the second operand");
+    free(first), free(second);
+}
+
+/* Each primitive works on what the one before has left. */
+static void check_cells(uint32_t width, uint32_t count)
+{
+    int32_t bits = below(4) ? between(14, 22) : 31, excess[3];
+    rows gates = random_rows(count, 3 * width + egru_padded(width), bits, bits);
+    rows out = random_rows(count, width, 24, 31), states = random_rows(2 * count, width, 20, 31);
+    rows kept = random_rows(1, width, 0, 0);
+    int16_t *table = random_table();
+    for (uint32_t i = 0; i < count; i++)
+        excess[i] = below(2) ? between(11, 13) : between(0, 32);
+    egru_relu_cell relu = {.table = table,
+                           .candidate_shift = between(-35, 8),
+                           .out_shift = between(-35, 8),
+                           .state_shift = between(-35, 0),
+                           .width = width};
+    relu.least_update = below(2) ? -between(0, 1 << 19) : INT32_MIN;
+    relu.most_update = below(2) ? between(0, 1 << 19) : INT32_MAX;
+    uint32_t has_reset = below(2);
+    BOTH(side)
+    {
+        const egru_lanes *lanes = &backends[side]->lanes;
+        int32_t *memory = states.side[side] + count * states.stride;
+        egru_lstm_cell lstm = {
+            table,  gates.side[side], gates.stride, out.side[side], out.stride, states.side[side],
+            memory, states.stride,    excess,       width};
+        lanes->lstm(&lstm, count);
+        lanes->reset(kept.side[side], gates.side[side], memory, width, table);
+        relu.reset = has_reset ? gates.side[side] : NULL;
+        relu.update = gates.side[side] + width;
+        relu.candidate = relu.update + width;
+        relu.out = out.side[side];
+        relu.state = memory;
+        lanes->relu_gru(&relu);
+    }
+    expect_same(gates, "the cells' gates");
+    expect_same(kept, "reset");
+    expect_same(out, "the cells' output");
+    expect_same(states, "the cells' states");
+    free(table);
+}
+
 static void check_primitives(void)
 {
     for (size_t i = 0; i < COUNT(sizes); i++) {
         for (size_t k = 0; k < COUNT(sizes); k++) {
-            check_product(sizes[i], sizes[k], counts[below(COUNT(counts) - (sizes[i] * sizes[k] > 600))]);
+            check_product(sizes[i], sizes[k], counts[below(COUNT(counts) - (sizes[i] * sizes[k] > 600))],
+                          !below(3));
             check_update(sizes[i], 1 + below(3));
             check_activate(sizes[i]);
             check_from_floats(sizes[i]);
             check_to_floats(sizes[i]);
             check_lanes(sizes[i]);
         }
+        for (uint32_t turn = 0; turn < 6; turn++) {
+            check_bands(sizes[i], 1 + below(9));
+            check_maths(sizes[i]);
+            check_cells(sizes[i], 1 + below(3));
+        }
     }
     for (uint32_t count = 1; count < 7; count++)
-        check_product(33, 2051, count); /* long enough for sums to wrap */
+        check_product(33, 2051, count, 0); /* long enough for sums to wrap */
 }
 
 int main(void)

@@ -29,6 +29,9 @@ static uint32_t program_digest(const egru_model *model)
         if (op->code == EGRU_OP_CONCAT)
             hash = mix_bytes(hash, model->data + op->as.concat.values_at,
                              op->as.concat.count * sizeof(uint32_t));
+        if (op->code == EGRU_OP_GATHER)
+            hash = mix_bytes(hash, model->data + op->as.gather.moves_at,
+                             op->as.gather.count * sizeof(egru_move));
     }
     return hash;
 }
@@ -132,7 +135,7 @@ static void change_word(uint8_t *start, uint32_t words, uint32_t hash)
     if (choice % 5 == 1)
         word = edges[choice / 5 % COUNT(edges)] + nudge;
     else if (choice % 5 == 2)
-        word = choice / 5 % 32;
+        word = choice / 5 % (EGRU_OP_COUNT + 1);
     else if (choice % 5 > 2)
         word += (nudge | 1) * (choice % 5 == 3 ? 1 : EGRU_ROW_WORDS);
     memcpy(place, &word, sizeof word);
