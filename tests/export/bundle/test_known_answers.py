@@ -23,7 +23,7 @@ from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
 from once import exported_without_data
-from random_graphs import extremes, random_graph
+from random_graphs import band_extremes, extremes, random_graph
 from toolchains import Toolchain, check, require
 
 pytestmark = pytest.mark.slow
@@ -86,6 +86,7 @@ def generated(tmp_path_factory):
     models |= {f"random{seed}": load(file_of(random_graph(seed), rng)) for seed in range(3)}
     models |= {
         "extremes": load(file_of(extremes(rng, 7))),
+        "band_extremes": load(file_of(band_extremes(rng, 7))),
         "products": awkward_products(),
         "loud": loud_gru(),
     }
@@ -235,6 +236,9 @@ ALONE = {
     "window": lambda y: g.Window((y,), 3, 2),
     "a window's length": lambda y: g.Repeat((g.Reduce((y,), "last"),), g.Window((y,), 2, 2).clock),
     "reset before": lambda y: gru(np.random.default_rng(0), y, 7, "before"),
+    "band dense": lambda y: g.BandDense((y,), np.eye(3, 2), np.ones(3), 4, 1),
+    "band normalize": lambda y: g.Normalize((y,), 0.5, False, 5),
+    "power": lambda y: g.Power((y,), 0.3),
     **{kind: partial(layers.activation, kind=kind) for kind in ("relu", "sigmoid", "tanh", "exp", "gelu")},
 }
 

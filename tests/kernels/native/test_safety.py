@@ -1,7 +1,8 @@
 """The C runtime under sanitizers."""
 
+import runpy
+
 import pytest
-from kernels.native.fuzz import fuzz
 
 from native_programs import FUZZED, NATIVE, build, model_files, run_on_models
 from toolchains import check, require
@@ -27,4 +28,5 @@ def test_integer_float_conversions_equal_the_hardware(tmp_path):
 
 
 def test_a_short_seeded_fuzz_finds_nothing(tmp_path):
+    fuzz = runpy.run_path(str(NATIVE / "fuzz.py"))["fuzz"]
     assert fuzz(tmp_path, "-seed=1", "-runs=1000") >= 1000
