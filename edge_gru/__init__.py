@@ -12,7 +12,7 @@ from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.model import Model, backends, load
 from edge_gru_kernels.stream import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     import edge_gru.testing

@@ -102,6 +102,6 @@ def test_operators_match_onnx_runtime(name, tmp_path):
 
 
 def test_the_manual_lists_exactly_the_operators_that_are_read():
-    page = (Path(__file__).parents[4] / "docs" / "supported.md").read_text()
+    page = (Path(__file__).parents[4] / "docs" / "onnx.md").read_text()
     table = page.partition("| Kind | Operators |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`(\w+)`", table)) == set(RULES) - {NORMALIZE}
