@@ -8,7 +8,7 @@ import pytest
 
 from edge_gru import EdgeGruError, load
 from native_programs import model_files
-from reference_runtime import sections_of
+from reference_runtime import OPERATIONS, operations, sections_of
 
 FILE = model_files()[0]
 SECTIONS = {tag: data for tag, (_, data) in sections_of(FILE).items()}
@@ -53,3 +53,62 @@ def test_no_operation_may_name_an_output_that_does_not_exist():
         for place in range(start + 4, start + len(program), 36):
             with pytest.raises(EdgeGruError, match="inconsistent"):
                 load(changed(place, "<I", 1 << 20, file))
+
+
+def first_of(operation):
+    """A file that uses it, the place of its record, and its arguments."""
+    for file in model_files(3):
+        for index, (name, *_, arguments) in enumerate(operations(file)):
+            if name == operation:
+                return file, file.index(sections_of(file)["OPER"][1]) + 36 * index, arguments
+    raise LookupError(operation)
+
+
+@pytest.mark.parametrize("code", [30, 31, len(OPERATIONS)])
+def test_a_number_that_is_no_code_is_refused(code):
+    file, place, _ = first_of("step")
+    with pytest.raises(EdgeGruError, match=r"(?i)upgrade"):
+        load(changed(place, "<I", code, file))
+
+
+@pytest.mark.parametrize(
+    ("operation", "index", "refused"),
+    [
+        ("gather", 0, [0, 1 << 20]),
+        ("band_dense", 2, [16]),
+        ("band_dense", 3, [1000, -1]),
+        ("depthwise", 1, [0, 1000, -1]),
+        ("depthwise", 2, [0, 2]),
+        ("depthwise", 3, [1000]),
+        ("lstm", 1, [-1, 1 << 20]),
+        ("lstm", 2, [-1, 1 << 20]),
+        ("band_gru", 1, [-1, 1 << 20]),
+        ("relu_gru", 1, [-1]),
+        ("relu_gru", 2, [3]),
+        ("band_function", 3, [14, 34, 64 + 22]),
+        ("band_function", 4, [0, 2]),
+        ("affine", 1, [2, 1 << 30]),
+        ("power", 0, [2**30 + 1, -(2**31)]),
+    ],
+)
+def test_an_argument_that_reaches_too_far_is_refused(operation, index, refused):
+    file, place, _ = first_of(operation)
+    for value in refused:
+        with pytest.raises(EdgeGruError, match="inconsistent"):
+            load(changed(place + 16 + 4 * index, "<i", value, file))
+
+
+@pytest.mark.parametrize(
+    ("operation", "index", "refused"),
+    [
+        ("gather", 1, {0: 1 << 20, 1: 1000, 2: 1000, 3: 0, 4: 0, 5: -1000, 6: 1000}),
+        ("rectify", 0, {0: -31, 1: 8}),
+        ("affine", 0, {0: 901, 1: 1 << 20}),
+    ],
+)
+def test_a_table_that_reaches_too_far_is_refused(operation, index, refused):
+    file, _, arguments = first_of(operation)
+    table = file.index(sections_of(file)["DATA"][1]) + arguments[index]
+    for word, value in refused.items():
+        with pytest.raises(EdgeGruError, match="inconsistent"):
+            load(changed(table + 4 * word, "<i", value, file))

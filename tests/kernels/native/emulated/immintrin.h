@@ -39,6 +39,10 @@ WORDS(_mm512_srav_epi32, (__m512i a, __m512i by),
 #ifndef _mm512_cvttps_epi32
 WORDS(_mm512_cvttps_epi32, (__m512 a), (int32_t)((lanes){.whole_floats = a}).floats[i])
 #endif
+#ifndef _mm512_cvtepi16_epi32
+WORDS(_mm512_cvtepi16_epi32, (__m256i a),
+      (int16_t)LANES_OF(_mm512_inserti64x4(_mm512_setzero_si512(), a, 0)).halves[i])
+#endif
 #ifndef _mm512_maskz_loadu_epi32
 WORDS(_mm512_maskz_loadu_epi32, (__mmask16 mask, const void *from),
       mask >> i & 1 ? ((const int32_t *)from)[i] : 0)
