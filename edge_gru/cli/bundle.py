@@ -10,17 +10,21 @@ import click
 from edge_gru.api import bundling
 from edge_gru.cli import console, options
 from edge_gru.reports import formatting, memory_text
-from edge_gru_export.bundle import TARGETS
+from edge_gru_export.bundle import KINDS, TARGETS
 
 
 @click.command(
     epilog=console.examples(
         "edge-gru bundle model.egru -o firmware/gru",
         "edge-gru bundle wake.egru -o firmware/gru --name wake --target cortex-m4",
+        "edge-gru bundle model.egru -o ~/Arduino/libraries/gru --for arduino",
     )
 )
 @options.model_file
 @click.option("-o", "--output", type=options.FILE, required=True, metavar="DIR", help="The folder to write.")
+@click.option(
+    "--for", "kind", type=click.Choice(list(KINDS)), default="c", show_default=True, help="What will use it."
+)
 @click.option("--name", metavar="NAME", help="The model's name in C.  [default: the file's stem]")
 @click.option("--target", type=click.Choice(list(TARGETS)), help="The CPU that it is for.")
 @click.option("--all-ops", is_flag=True, help="Keep every operation, to load other models at run time.")
@@ -29,7 +33,7 @@ from edge_gru_export.bundle import TARGETS
 )
 @options.as_json
 def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywords: Any) -> None:
-    """Write a folder of C sources for firmware.
+    """Write a folder of C sources, an Arduino library, or a module for the web.
 
     A second model with another name can go in the same folder, and shares its runtime.
     """
@@ -45,5 +49,7 @@ def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywor
     if made.memory:
         lines += memory_text.target_fields(made.memory)
     test = ["make", "-C", str(output), "test", *([f"TARGET={target}"] if target else [])]
-    lines += [("Test it", shlex.join(test)), ("Use it", f"see {output / 'README.md'}")]
+    if keywords["kind"] == "c":
+        lines.append(("Test it", shlex.join(test)))
+    lines.append(("Use it", f"see {output / 'README.md'}"))
     console.say(f"Wrote {formatting.count(len(made.files), 'file')} to {output}\n{formatting.fields(lines)}")

@@ -15,14 +15,14 @@ from edge_gru_export.bundle.text import is_c_name
 from edge_gru_kernels.errors import EdgeGruError
 
 LEDGER = "edge-gru.json"
-_OWN_PATH = re.compile(r"(\w+/)?\w[\w.]*", re.ASCII)
+_OWN_PATH = re.compile(r"(\w+/)*\w[\w.]*", re.ASCII)
 
 
 class Folder:
-    """Its ledger holds each model's operations, and the digest of each file as it was written."""
+    """Its ledger holds its kind, each model's operations, and the digest of each file as it was written."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, kind: str) -> None:
+        self.path, self.kind = path, kind
         self.models: dict[str, int] = {}
         self.digests: dict[str, str] = {}
         try:
@@ -32,19 +32,22 @@ class Folder:
             if not (all(map(is_c_name, self.models)) and all(map(_OWN_PATH.fullmatch, self.digests))):
                 raise ValueError("a name that no bundle has")
         except FileNotFoundError:
-            pass
+            return
         except OSError as error:
             raise self._unwritable(error) from error
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
             raise EdgeGruError(
                 f"{path / LEDGER} is not the list of files that a bundle keeps. Give -o another folder."
             ) from None
+        if ledger.get("kind", "c") != kind:
+            raise EdgeGruError(f"{path} holds a bundle that is not for {kind}. Give -o another folder.")
 
     def write(self, files: Mapping[str, bytes], models: Mapping[str, int], kept: set[str]) -> None:
         """Of the files that an earlier bundle wrote, those that are in neither `files` nor `kept` go."""
         digests = {name: digest for name, digest in self.digests.items() if name in kept}
         digests |= {name: _digest(content) for name, content in files.items()}
-        ledger = json.dumps({"models": models, "files": digests}, indent=1, sort_keys=True) + "\n"
+        entries = {"kind": self.kind, "models": models, "files": digests}
+        ledger = json.dumps(entries, indent=1, sort_keys=True) + "\n"
         stale = sorted(self.digests.keys() - digests.keys())
         try:
             found = {name: self._digest_of(name) for name in (*files, *stale)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TEMPLATES = Path(__file__).with_name("templates")
+BOARDS = TEMPLATES / "boards"
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Target:
 
 def words(flags: str) -> list[str]:
     """A target's flags as arguments, for use outside a bundle."""
-    return [word.format(boards=TEMPLATES) for word in flags.split()]
+    return [word.format(boards=BOARDS) for word in flags.split()]
 
 
 def _cortex_m(
@@ -33,7 +34,7 @@ def _cortex_m(
         "arm-none-eabi-gcc",
         f"-mcpu={cpu} -mthumb -mfloat-abi={floats}",
         "".join(f"-Wl,--defsym={name}={address:#x} " for name, address in addresses.items())
-        + "-T {boards}/cortex_m.ld {boards}/cortex_m.c -nostartfiles --specs=rdimon.specs",
+        + "-T {boards}/cortex_m.ld {boards}/cortex_m.c -nostartfiles --specs=rdimon.specs -Wl,--gc-sections",
         f"qemu-system-arm -M {board} -display none -serial null -monitor none -semihosting "
         "-icount shift=0 -kernel",
         is_microcontroller=True,

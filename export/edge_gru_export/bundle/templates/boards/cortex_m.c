@@ -8,9 +8,14 @@
 
 #define COPROCESSOR_ACCESS (*(volatile uint32_t *)0xe000ed88)
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 extern char data_in_flash[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
 void initialise_monitor_handles(void);
-int main(void);
+void __libc_init_array(void);
+int program(void) __asm__("main"); /* which C++ may not call by its own name */
 
 void egru_board_reset(void)
 {
@@ -21,7 +26,8 @@ void egru_board_reset(void)
     memcpy(data_start, data_in_flash, (uintptr_t)data_end - (uintptr_t)data_start);
     memset(bss_start, 0, (uintptr_t)bss_end - (uintptr_t)bss_start);
     initialise_monitor_handles();
-    exit(main());
+    __libc_init_array(); /* C++'s global constructors */
+    exit(program());
 }
 
 static void fault(void)
@@ -31,7 +37,13 @@ static void fault(void)
     _exit(EXIT_FAILURE);
 }
 
-/* The C library's exit() calls this, unseen by link-time optimisation. */
+/* The C and C++ libraries use these three, unseen by link-time optimisation. */
+__attribute__((used)) void *__dso_handle;
+
+__attribute__((used)) void _init(void)
+{
+}
+
 __attribute__((used)) void _fini(void)
 {
 }
@@ -40,6 +52,10 @@ __attribute__((section(".vectors"), used)) static const struct {
     char *stack;
     void (*handlers[3])(void);
 } vectors = {stack_top, {egru_board_reset, fault, fault}};
+
+#ifdef __cplusplus
+}
+#endif
 #else
 typedef int only_for_cortex_m;
 #endif
