@@ -4,6 +4,7 @@ python bench/speed.py race --chart race.svg --json race.json
 python bench/speed.py race --random 10 --seed 1
 python bench/speed.py race 57x128x1:step 20x50x2:batch7 8x32x1:ragged32
 python bench/speed.py models --only "example|layer"
+python bench/speed.py speech --only "gtcrn|LSTM"
 python bench/speed.py interfaces
 """
 
@@ -36,7 +37,9 @@ from racing.machine import Machine, measure_machine
 from racing.networks import networks
 from racing.peers import ENTRANTS, OURS
 from racing.race import UnfairRaceError, race
+from racing.speech import time_cells, time_speech
 from racing.whole_models import time_model
+from speech_networks import read_audio, speech_networks
 
 _PATH = click.Path(path_type=Path)
 
@@ -146,6 +149,37 @@ def models_command(
     _save(
         output, machine, lead=_summary([found.lead for found in results]), models=list(map(asdict, results))
     )
+
+
+@main.command("speech")
+@click.option(
+    "--shared", type=_PATH, envvar="EDGE_GRU_SHARED", required=True, help="The folder that holds speech/."
+)
+@_common_options
+def speech_command(
+    shared: Path, only: re.Pattern[str], rounds: int, output: Path | None, folder: Path, reuse: bool
+) -> None:
+    """Speech networks, a frame at a call, beside ONNX Runtime. Then an LSTM beside a GRU."""
+    files = {
+        name: net for name, net in speech_networks(shared / "speech").items() if isinstance(net.source, Path)
+    }
+    sizes = {f"LSTM {hidden}": hidden for hidden in (32, 128, 256)}
+    chosen, audio = _matching(only, [*files, *sizes]), read_audio(shared / "speech/audio/noisy.wav")
+    machine, cache, results, cells = _begin(), Cache(folder, reuse), [], {}
+    click.echo(f"{'network':26}{'edge-gru µs':>13}{'peer µs':>10}{'lead':>8}{'error':>8}  peer")
+    for name in filter(files.__contains__, chosen):
+        results.append(found := time_speech(name, files[name], audio, cache, rounds))
+        click.echo(
+            f"{name:26}{found.ours_us:13.1f}{found.peer_us:10.1f}{found.lead:7.2f}x{found.error:8.2%}"
+            f"  ONNX Runtime {found.peer}"
+        )
+    lead = _summary([found.lead for found in results]) if results else None
+    for name in filter(sizes.__contains__, chosen):
+        cells[name] = times = time_cells(sizes[name], cache, rounds)
+        click.echo(
+            f"{name:26}{times['LSTM']:13.2f}  {times['LSTM'] / times['GRU']:.2f} times a GRU of that size"
+        )
+    _save(output, machine, lead=lead, networks=list(map(asdict, results)), cells=cells)
 
 
 @main.command("interfaces")

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from edge_gru.api.extras import export_extra, require_a_framework
 from edge_gru.api.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru.api.questions import Ask, answer
 from edge_gru.api.reference import parse_model_args
 from edge_gru.data.names import Names, load_names
-from edge_gru.data.samples import Data, Signature, count_inputs, has_expected, load_samples
+from edge_gru.data.samples import Data, Signature, count_inputs, has_expected, input_shapes, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
 from edge_gru.data.selection import Columns, Selection, SelectionKeywords
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
@@ -44,6 +46,7 @@ def export(
     model: str | None = None,
     model_args: Mapping[str, Any] | Sequence[Any] | str | None = None,
     example: Any = None,
+    fix: Mapping[str, float] | str | None = None,
     min_snr: float = DEFAULT_MIN_SNR,
     scales: Scales = "auto",
     gate_clamp: tuple[float, float] | str | None = None,
@@ -84,7 +87,9 @@ def export(
         model=model,
         model_args=parse_model_args(model_args),
         example=example,
+        fix=_fixed_values(fix),
         inputs=0 if data is None else count_inputs(data),
+        shapes=() if data is None or before else input_shapes(data, chosen),
         search=data is not None and has_expected(data),
     )
     with export_extra("Exporting"):
@@ -190,6 +195,16 @@ def _as_text(steps: str | Sequence[str] | None) -> str:
 
 def _call(choice: Choice) -> str:
     return f"edge_gru.export(..., {', '.join(f'{name}={value!r}' for name, value in choice.items())})"
+
+
+def _fixed_values(fix: Mapping[str, float] | str | None) -> dict[str, float]:
+    try:
+        pairs = [pair.rsplit("=", 1) for pair in fix.split(",")] if isinstance(fix, str) else fix or {}
+        return {
+            name.strip(): float(np.asarray_chkfinite(value, float)) for name, value in dict(pairs).items()
+        }
+    except (ValueError, TypeError, AttributeError) as error:
+        raise EdgeGruError(f"--fix is {fix!r}. Give names and numbers, such as sr=16000.") from error
 
 
 def _bounds(gate_clamp: tuple[float, float] | str | None) -> tuple[float, float] | None:

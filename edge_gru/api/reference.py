@@ -58,7 +58,9 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             only=recorded["only"],
             model=reference.model,
             model_args=parse_model_args(reference.model_args or recorded["model_args"]),
+            fix=recorded.get("fix", {}) if is_file and not reference.model else {},
             inputs=len(exported.inputs),
+            shapes=tuple(port.shape(1, 1) for port in exported.inputs),
             example=reference.example,
         )
         try:

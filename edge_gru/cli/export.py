@@ -35,6 +35,13 @@ from edge_gru_export.undecided import Choice, Undecided, as_flags
 @click.option("--only", metavar="NAME", help="Take one recurrent layer out of a larger model.")
 @click.option("--before", metavar="STEPS", help="What runs on the raw input, in the language of --layers.")
 @click.option("--after", metavar="STEPS", help="What runs on the first output, such as multiply(12.5).")
+@click.option(
+    "--fix",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=lambda context, parameter, pairs: ",".join(pairs) or None,
+    help="Give a scalar input of an ONNX file its value.",
+)
 @click.option("--data", type=options.FILE, metavar="FILE", help="Real inputs, to round and to measure on.")
 @options.selection
 @click.option(

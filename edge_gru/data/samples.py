@@ -91,6 +91,19 @@ def count_inputs(data: Data) -> int:
     return next(index for index in itertools.count(1) if numbered("x", index) not in names)
 
 
+def input_shapes(data: Data, selection: Selection) -> tuple[tuple[int, ...], ...]:
+    """Those of x, x_1 and so on, where the data holds arrays. They show a reader what its source takes."""
+    names = [numbered("x", index) for index in range(count_inputs(data))]
+    if isinstance(data, str | os.PathLike):
+        path = Path(data)
+        kind = files.file_kind(path)
+        data = files.read_npz(path, names) if kind == "npz" else files.read_npy(path) if kind == "npy" else {}
+    if not isinstance(data, Mapping):
+        data = {} if isinstance(data, tuple) else {"x": data}
+    arrays = [as_array(name, data[name]) for name in names if data.get(name) is not None]
+    return tuple(array.shape for array in (*(_chosen(x, selection) for x in arrays[:1]), *arrays[1:]))
+
+
 def _array_names(data: Data) -> Collection[str]:
     if isinstance(data, str | os.PathLike):
         return files.read_npz(Path(data), ()) if files.file_kind(Path(data)) == "npz" else ()

@@ -224,6 +224,7 @@ def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
         "only": options.only,
         "model": options.model and options.model.rpartition(":")[2],
         "model_args": dict(arguments) if isinstance(arguments, Mapping) else list(arguments),
+        "fix": dict(options.fix),
     }
 
 

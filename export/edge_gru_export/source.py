@@ -20,7 +20,9 @@ class ReadOptions:
     only: str | None = None  # one recurrent layer out of a larger model
     model: str | None = None  # FILE.py:NAME
     model_args: Mapping[str, Any] | Sequence[Any] = field(default_factory=dict)
+    fix: Mapping[str, float] = field(default_factory=dict)  # the values of an ONNX file's scalar inputs
     inputs: int = 0  # how many the data holds; start states stay inputs if it holds them too
+    shapes: tuple[tuple[int, ...], ...] = ()  # of the data's inputs, where they are arrays
     example: Any = None  # an input for a module's forward(), or a tuple of them
     search: bool = False  # the caller has expected outputs, so an Undecided should bring candidates
 

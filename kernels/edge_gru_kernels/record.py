@@ -22,6 +22,7 @@ class ReadRecord(TypedDict):
     only: str | None
     model: str | None  # the NAME of --model FILE.py:NAME
     model_args: dict[str, Any] | list[Any]
+    fix: dict[str, float]  # older files lack it
 
 
 class FeaturesRecord(TypedDict):

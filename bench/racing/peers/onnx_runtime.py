@@ -20,11 +20,11 @@ from racing.peers.onnx_graphs import Form, write_onnx
 from racing.peers.pytorch import torch_gru
 
 
-def open_session(path: Path) -> Any:
+def open_session(file: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
 
 
 def torch_to_onnx(module: nn.Module, arguments: Sequence[Any]) -> bytes:

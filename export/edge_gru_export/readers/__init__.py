@@ -28,6 +28,8 @@ def read(source: str | os.PathLike[str] | nn.Module, options: ReadOptions) -> So
             if isinstance(source, str | os.PathLike)
             else _read_live(source, options)
         )
+    if options.fix and found.kind != "ONNX model":
+        raise EdgeGruError(f"--fix is for an ONNX file's inputs, and this is a {found.kind}. Leave it out.")
     _check_graph(found.graph)
     if isinstance(source, str | os.PathLike):
         _refuse_wiped_out(source, found.graph)

@@ -50,6 +50,7 @@ from edge_gru_export.tracing.maths import (
 from edge_gru_export.tracing.products import add_product, einsum, linear, matmul
 from edge_gru_export.tracing.recurrence import Recurrence, recurrent
 from edge_gru_export.tracing.refusals import ONE_LAYER, Budget, LengthRequired, Unsupported, blame, refusal
+from edge_gru_export.tracing.resizing import resize
 from edge_gru_export.tracing.rules import Rule, apply_rule, spellings
 from edge_gru_export.tracing.states import absorb_start, is_final_state, tidy
 from edge_gru_export.tracing.statistics import (

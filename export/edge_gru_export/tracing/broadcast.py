@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Reduce
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor
+from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor, feature_shape
 from edge_gru_export.tracing.vectors import ancestors, constant_value
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -39,9 +39,11 @@ def name_axes(x: Symbolic, names: dict[int, str]) -> Symbolic:
     """Turns feature axes along which nothing changes into batch or time axes."""
     axes, columns = list(x.axes), x.columns
     for place, name in names.items():
+        if axes[place] == name:
+            continue
         if _varies(x, place):
             raise Unsupported(f"uses a value that differs along the {name} axis, such as a random one")
-        axes[place], columns = name, columns.take([0], place)
+        axes[place], columns = name, columns.take([0] * feature_shape([name])[0], place)
     return x.rearranged(columns, axes)
 
 

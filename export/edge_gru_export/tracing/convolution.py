@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,9 +51,14 @@ def convolve_transposed(
     kernel = given.reshape(groups, -1, *given.shape[1:]).swapaxes(1, 2)  # groups, outputs, channels, ...
     moves, crops = [], []
     extras = np.broadcast_to(output_padding, x.ndim - 2).tolist()
+    is_same = padding in ("same", "same_lower")
     for axis, (slide, extra) in enumerate(
-        zip(slides(given.shape[2:], stride, dilation, padding), extras, strict=True), 2
+        zip(slides(given.shape[2:], stride, dilation, 0 if is_same else padding), extras, strict=True), 2
     ):
+        if is_same:  # each position gives `stride` results
+            excess = slide.span + extra - slide.stride
+            before = max(excess + (padding == "same_lower"), 0) // 2
+            slide = replace(slide, before=before, after=excess - before)
         if slide.stride == 1:
             kernel, reach = np.flip(kernel, axis + 1), slide.span - 1
             moves.append(

@@ -17,10 +17,11 @@ from edge_gru_export.graph.layers import combine, dense, split
 from edge_gru_export.graph.nodes import Delay, Node, Reset
 from edge_gru_export.tracing.broadcast import align, expand, name_axes
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
-from edge_gru_export.tracing.tensor import Operand, Symbolic, stored
+from edge_gru_export.tracing.tensor import Operand, Symbolic, feature_shape, stored
 from edge_gru_kernels.ports import BATCH, TIME
 
 CELL_STATE = " cell state"  # ends the name of an LSTM's c
+UNKEPT = " last cell state"  # ends the name of what stands for it, where an LSTM runs across bands
 _SHUT = -30.0  # as a gate's bias
 States = tuple[Node, ...]
 
@@ -101,11 +102,11 @@ def recurrent(
     Returns the output at every step, and the final states: h, or h and c. Where `x` is a single step, the
     result is plain nodes, which `fuse_grus` recognises once they are in a loop.
     """
-    if BATCH in str(x.axes[0]):
+    if isinstance(x.axes[0], str) and x.axes[0] != TIME:
         raise Unsupported(f"runs along the batch axis, and so {MIXES_BATCH}")
     if _is_across_bands(x):
         return _across_bands(x, recurrence, cell, starts)
-    if isinstance(x.axes[1], int) and x.axes[1] > 1:
+    if x.columns.shape[1] > 1 and TIME not in str(x.axes[1]):
         return _for_each_band(x, recurrence, cell, starts)
     if x.axes[1] not in (BATCH, 1):
         raise Unsupported("runs along an axis that is not time")
@@ -138,16 +139,16 @@ def _is_across_bands(x: Symbolic) -> bool:
 def _across_bands(
     x: Symbolic, recurrence: Recurrence, cell: Cell, starts: Sequence[Operand | None]
 ) -> tuple[Symbolic, tuple[Symbolic, ...]]:
-    if x.columns.shape[1] > 1:
-        raise Unsupported("runs across several sets of bands at once")
     if any(start is not None and stored(start, "start state").any() for start in starts):
         raise Unsupported("runs across the bands of a step from a state other than zero")
     turn = -1 if cell.reverse else 1
-    states = fused_cells.sweep(x.node, x.columns[::turn, 0], *recurrence.as_fused(cell))
-    y = replace(x, node=states).rearranged(np.arange(states.width).reshape(x.shape[0], 1, -1)[::turn])
+    sets = x.columns[::turn].swapaxes(0, 1)
+    states = layers.concat([fused_cells.sweep(x.node, bands, *recurrence.as_fused(cell)) for bands in sets])
+    columns = np.arange(states.width).reshape(*sets.shape[:2], -1).swapaxes(0, 1)
+    y = replace(x, node=states).rearranged(columns[::turn])
     final = y.rearranged(y.columns[::turn][-1], y.axes[1:])
-    # Nothing keeps an LSTM's last c. A model that reads it fails the comparison with its source.
-    return y, (final, final.holding(layers.constant(np.full(cell.hidden, np.nan))))[: recurrence.state_count]
+    unkept = final.holding(layers.affine(final.vector(), name=cell.name + UNKEPT))
+    return y, (final, unkept)[: recurrence.state_count]
 
 
 def _for_each_band(
@@ -156,11 +157,12 @@ def _for_each_band(
     """Along time, where the bands stand in the place of a batch."""
     if x.node.clock is None or x.axes[0] not in (TIME, 1):
         raise Unsupported("runs for each band on an input that never changes")
-    shape = x.shape[1], cell.hidden
-    blank = x.run.tensor(layers.constant(np.zeros(shape)), shape)
+    axes = x.axes[1], cell.hidden
+    blank = x.run.tensor(layers.constant(np.zeros(feature_shape(axes))), axes)
     given = [*starts, None, None][: recurrence.state_count]
     states = [
-        blank.node if start is None else expand(align([blank, start])[1], shape).vector() for start in given
+        blank.node if start is None else expand(align([blank, start])[1], blank.shape).vector()
+        for start in given
     ]
     if x.axes[0] == 1:
         fused, reset = recurrence.as_fused(cell)
@@ -176,6 +178,6 @@ def _for_each_band(
     feeds = fused_cells.step(x.node, x.columns[0], fused, delays, reset)
     for delay, feed in zip(delays, feeds, strict=True):
         delay.connect(feed)
-    return x.run.tensor(feeds[0], (TIME, *shape)), tuple(
+    return x.run.tensor(feeds[0], (TIME, *axes)), tuple(
         blank.holding(cells.final_state(feed, cell.reverse)) for feed in feeds
     )

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru, Input, Terminal
+from edge_gru_export.graph.nodes import Array, BandDense, Delay, Graph, Gru, Input, Terminal
 from edge_gru_export.source import Layout
 from edge_gru_export.tracing.checking import Mismatch
 from edge_gru_export.tracing.mirrors import drop_mirrors
@@ -120,12 +120,16 @@ def long_enough(windows: Iterable[tuple[int, int]]) -> int:
 
 
 def finish(path: Path, graph: Graph) -> Graph:
-    graph = drop_mirrors(s.tidy(graph))
     if not any(isinstance(node, Gru | Delay) for node in graph.nodes):
         raise EdgeGruError(
             f"{path} has no GRU, LSTM or other recurrent layer. Check that it is the model that you meant."
         )
-    return graph
+    return drop_mirrors(s.tidy(graph))
+
+
+def takes_batch_for_bands(graph: Graph, lacks_batch: bool) -> bool:
+    """A recurrent layer for each band, of an input without a batch axis, is most likely a misread batch."""
+    return lacks_batch and any(isinstance(node, BandDense) for node in graph.projections)
 
 
 def own_states(graph: Graph) -> Graph:

@@ -23,6 +23,7 @@ from edge_gru_export.graph.nodes import (
     start_state,
 )
 from edge_gru_export.passes.fusion import fuse_grus
+from edge_gru_export.tracing.recurrence import UNKEPT
 from edge_gru_export.tracing.refusals import ONE_LAYER, DoesNotRun, refusal
 from edge_gru_export.tracing.vectors import constant_value
 
@@ -88,6 +89,9 @@ def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
         raise refusal(once[0].name, f"{problem} (as a table of positions does)", way_forward)
     if sweeps and not any(isinstance(node, Gru | Delay) for node in graph.nodes):
         raise DoesNotRun(f"'{sweeps[0].name}' runs across features, and no layer runs along time")
+    if unkept := next((node.name for node in graph.nodes if node.name.endswith(UNKEPT)), None):
+        problem = "is an LSTM across the bands of a step whose last cell state is used"
+        raise refusal(unkept.removesuffix(UNKEPT), problem, "Use its outputs or its last h alone.")
     return fuse_grus(_fold_constants(graph))
 
 

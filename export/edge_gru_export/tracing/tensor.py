@@ -19,7 +19,7 @@ from edge_gru_export.tracing.refusals import MIXES_BATCH, Budget, LengthRequired
 from edge_gru_export.tracing.vectors import constant_value
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
-MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time"
+MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time" or "batch*33"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Symbolic:
-    """`columns` tells which of the node's features each element is; it has size 1 along batch and time.
+    """`columns` tells which of the node's features each element is; batch and time count as size 1 in it.
 
     So rearranging features makes no nodes until something is computed from them.
     """
@@ -88,7 +88,8 @@ class Symbolic:
     def size(self, axis: str | int) -> int:
         if isinstance(axis, int):
             return axis
-        return math.prod(self.run.batch if name == BATCH else self.steps for name in factors(axis))
+        sizes = {BATCH: self.run.batch, TIME: self.steps}
+        return math.prod(part if isinstance(part, int) else sizes[part] for part in factors(axis))
 
     def vector(self) -> Node:
         """The features of one step, flattened in the order of the axes."""
@@ -177,7 +178,7 @@ class Symbolic:
         return Symbolic(Reduce((Window((x.node,), x.steps),), "first"), axes, x.columns + offsets, x.run)
 
     def _regrouped(self, sizes: Sequence[int]) -> Axes | None:
-        """The axes after a reshape, if batch and time each stay whole and apart from the features."""
+        """The axes after a reshape, if batch and time each stay whole, and no sequence becomes features."""
         named: dict[int, str] = {}  # by the number of elements that one pass over the earlier axes has
         outer = 1
         for axis in self.axes:
@@ -187,16 +188,29 @@ class Symbolic:
                 outer *= self.size(name)
         axes: list[str | int] = []
         outer = 1
-        for size in sizes:
-            names, covered = [], 1
-            while covered < size and outer * covered in named:
-                names.append(named.pop(outer * covered))
-                covered *= self.size(names[-1])
-            if names and covered != size:
+        for place, size in enumerate(sizes):
+            parts: list[str | int] = []
+            end = outer * size
+            for start in [start for start in named if outer <= start < end]:
+                name = named.pop(start)
+                if start % outer or end % (start * self.size(name)):
+                    return None
+                parts += [start // outer] * (start > outer) + [name]
+                outer = start * self.size(name)
+            parts += [end // outer] * (end > outer)
+            axis = MERGED.join(map(str, parts)) if any(isinstance(part, str) for part in parts) else size
+            has_bands = any(isinstance(part, int) for part in factors(axis))
+            if has_bands and axis not in self.axes and not self._may_fold(parts[0], place, len(sizes)):
                 return None
-            axes.append(MERGED.join(names) or size)
-            outer *= size
+            axes.append(axis)
+            outer = end
         return None if named else tuple(axes)
+
+    def _may_fold(self, leader: str | int, place: int, rank: int) -> bool:
+        """Whether bands may join this axis, as they do for a layer that treats each like a sequence."""
+        clocks = self.run.input_steps
+        is_open = not any(isinstance(clock, InputClock) and clock.required for clock in clocks)
+        return place < rank - 1 and (leader == BATCH or (leader == TIME and not place and is_open))
 
 
 Operand = Symbolic | NDArray[Any]
@@ -218,12 +232,16 @@ def integers(values: Value | Sequence[int]) -> list[int]:
 
 
 def factors(axis: str | int) -> list[str | int]:
-    """The batch and time axes in this one; none for features."""
-    return list(axis.split(MERGED)) if isinstance(axis, str) else []
+    """The batch, the time and any bands that are merged in this axis; none for features alone."""
+    return (
+        [int(part) if part.isdigit() else part for part in axis.split(MERGED)]
+        if isinstance(axis, str)
+        else []
+    )
 
 
 def feature_shape(axes: Sequence[str | int]) -> list[int]:
-    return [axis if isinstance(axis, int) else 1 for axis in axes]
+    return [math.prod(part for part in factors(axis) or [axis] if isinstance(part, int)) for axis in axes]
 
 
 def constant_tensor(array: NDArray[Any], run: Run) -> Symbolic:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ Shapes = dict[str, list[int]]  # without the batch axis, and with 0 for a length
 
 @dataclass(frozen=True)
 class _Timing:
-    sequences: tuple[str, ...]  # the inputs whose first axis is time
+    sequences: Mapping[str, int]  # the inputs that have a time axis, and its place after the batch's
     one_clock: bool
     fixed_length: bool
 
@@ -99,7 +99,7 @@ def _input_shapes(model: Layer) -> Shapes:
             part.config.get(key) for part in entry.walk() for key in ("batch_shape", "batch_input_shape")
         )
         shape = next(filter(None, stated), None) or model.config.get("build_input_shape")
-        if not shape or len(shape) < 2 or None in shape[2:]:
+        if not shape or len(shape) < 2 or shape[1:].count(None) > 1:
             raise entry.refuse(
                 "does not state its input's features", "Start the model with keras.Input(shape)."
             )
@@ -108,11 +108,20 @@ def _input_shapes(model: Layer) -> Shapes:
 
 
 def _timings(shapes: Shapes) -> Iterator[_Timing]:
-    """An input of shape (batch, n) is one vector, or n steps of one number or id each."""
-    choices = [(False, True) if len(shape) == 1 and shape[0] else (True,) for shape in shapes.values()]
-    for fixed_length in (False, True):
-        for choice in itertools.product(*choices):
-            sequences = tuple(itertools.compress(shapes, choice))
+    """An input of shape (batch, n) is one vector, or n steps of one number or id each.
+
+    Time is the axis that is left open, or else the first. A picture of a spectrum may have it later.
+    """
+
+    def places(shape: list[int], later: int) -> list[int | None]:
+        if 0 in shape:
+            return [shape.index(0)]
+        return [None, 0] if len(shape) == 1 else [later if len(shape) > 2 else 0]
+
+    has_picture = any(len(shape) > 2 and all(shape) for shape in shapes.values())
+    for later, fixed_length in itertools.product(range(3 if has_picture else 1), (False, True)):
+        for choice in itertools.product(*(places(shape, later) for shape in shapes.values())):
+            sequences = {name: place for name, place in zip(shapes, choice, strict=True) if place is not None}
             for one_clock in (False, True)[: 1 + (len(sequences) > 1)]:
                 yield _Timing(sequences, one_clock, fixed_length)
 
@@ -124,9 +133,11 @@ def _follow(path: Path, model: Layer, shapes: Shapes, timing: _Timing, attempt: 
         clock: Clock = PER_SEQUENCE
         axes: tuple[str | int, ...] = (BATCH, *shape)
         if name in timing.sequences:
-            required = shape[0] if timing.fixed_length else 0
+            place = timing.sequences[name]
+            attempt.doubt |= bool(place and shape[place])
+            required = shape[place] if timing.fixed_length else 0
             clock = InputClock("time" if timing.one_clock or not steps else name, required)
-            axes, steps[clock] = (BATCH, TIME, *shape[1:]), required or _STEPS
+            axes, steps[clock] = (BATCH, *shape[:place], TIME, *shape[place + 1 :]), required or _STEPS
         width = Terminal(name, Input((), 1), axes).port.width
         limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
         tokens = attempt.tokens.get(name, 0) if width == 1 else 0

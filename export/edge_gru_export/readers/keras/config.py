@@ -21,8 +21,8 @@ GET_AROUND = "Save the model without it, or export its recurrent layers one by o
 USE_LENGTHS = "Build the model without masking, load the same weights, and give padded batches with lengths=."
 # An `.h5` file gives a class's bare name. One that lacks a setting that Keras's own saves is the user's.
 _ALWAYS_SAVED = {
-    r"Dense|Conv\dD|(CuDNN)?(GRU|LSTM|SimpleRNN)(Cell)?": "kernel_initializer",
-    r"(Batch|Layer)Normalization": "gamma_initializer",
+    r"Dense|Conv\dD(Transpose)?|(CuDNN)?(GRU|LSTM|SimpleRNN)(Cell)?": "kernel_initializer",
+    r"(Batch|Layer|Group)Normalization": "gamma_initializer",
     r"(Batch|Layer|RMS|)Normalization|Softmax|Concatenate": "axis",
     "Embedding": "embeddings_initializer",
     "PReLU": "alpha_initializer",
@@ -33,6 +33,7 @@ _ALWAYS_SAVED = {
 # A file older than these classes and functions can only mean the user's own.
 _ADDED = {
     "gelu": (2, 4),
+    "GroupNormalization": (2, 11),
     "mish": (2, 11),
     "hard_swish": (3,),
     "hard_silu": (3,),
@@ -79,7 +80,7 @@ class Layer:
         """How many trainable tensors and how many statistics it holds, if it is known to hold any."""
         config = self.config
         affine = config.get("scale", True) + config.get("center", True) if "Norm" in self.kind else 0
-        match re.sub(r"^CuDNN|Cell$|\dD$", "", self.kind):
+        match re.sub(r"^CuDNN|Cell$|\dD(Transpose)?$", "", self.kind):
             case "Dense" | "Conv" | "DepthwiseConv":
                 return 1 + config.get("use_bias", True), 0
             case "GRU" | "LSTM" | "SimpleRNN" | "SeparableConv":
@@ -88,6 +89,8 @@ class Layer:
                 return 1, 0
             case "LayerNormalization":
                 return 1 if config.get("rms_scaling") else affine, 0
+            case "GroupNormalization":
+                return affine, 0
             case "BatchNormalization":
                 return affine, 2
             case "Normalization":

@@ -11,7 +11,7 @@ import numpy as np
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Array, Repeat
 from edge_gru_export.readers.keras.activations import activate
-from edge_gru_export.readers.keras.config import ARITHMETIC, INERT
+from edge_gru_export.readers.keras.config import ARITHMETIC, INERT, USE_LENGTHS
 from edge_gru_export.readers.keras.settings import Use
 from edge_gru_export.tracing.masks import any_differs, masked_mean
 from edge_gru_kernels.ports import TIME
@@ -53,6 +53,47 @@ def _convolution(use: Use) -> s.Symbolic:
     return activate(use, _channels_first(use, convolve))
 
 
+def _transposed_convolution(use: Use) -> s.Symbolic:
+    use.honoured |= {"kernel_size", "groups"}  # Keras's own layer ignores `groups`
+    kernel, *bias = use.weights
+    stride, dilation, padding = (
+        use.get("strides", 1),
+        use.get("dilation_rate", 1),
+        use.get("padding", "valid"),
+    )
+    extra = 0
+    if padding == "valid":  # which is never shorter than "same"
+        spans = (np.array(kernel.shape[:-2]) - 1) * dilation + 1
+        extra = use.get("output_padding", np.maximum(stride - spans, 0).tolist())
+    weight = np.moveaxis(kernel, (-1, -2), (0, 1))
+
+    def convolve(x: s.Symbolic) -> s.Symbolic:
+        return s.convolve_transposed(
+            x, weight, bias[0] if bias else None, stride, dilation, padding, extra, 1, use.name
+        )
+
+    return activate(use, _channels_first(use, convolve))
+
+
+def _upsample(use: Use) -> s.Symbolic:
+    kind = use.get("interpolation", "nearest")
+    if kind not in ("nearest", "bilinear"):
+        raise use.layer.refuse(f"has interpolation={kind!r}, which edge-gru cannot honour")
+
+    def upsample(x: s.Symbolic) -> s.Symbolic:
+        for axis, factor in enumerate(s.integers(use.get("size")), 2):
+            x = s.resize(
+                x,
+                axis,
+                x.shape[axis] * factor,
+                "half_pixel",
+                "round_prefer_ceil" if kind == "nearest" else None,
+            )
+        return x
+
+    return _channels_first(use, upsample)
+
+
 def _pool(kind: Literal["max", "mean"], use: Use) -> s.Symbolic:
     size, padding = use.get("pool_size"), use.get("padding", "valid")
     return _channels_first(
@@ -84,6 +125,17 @@ def _batch_norm(use: Use) -> s.Symbolic:
     axis, (mean, variance) = use.single("axis", -1), use.weights[-2:]
     x = s.batch_norm(
         use.x.move(axis, 1), mean, variance, *_scale_and_shift(use), use.get("epsilon"), use.name
+    )
+    return x.move(1, axis)
+
+
+def _group_norm(use: Use) -> s.Symbolic:
+    if use.mask:
+        raise use.layer.refuse("gets a mask, which changes its statistics", USE_LENGTHS)
+    axis, groups = use.single("axis", -1), use.get("groups")
+    x = use.x.move(axis, 1)
+    x = s.group_norm(
+        x, x.shape[1] if groups == -1 else groups, *_scale_and_shift(use), use.get("epsilon"), use.name
     )
     return x.move(1, axis)
 
@@ -164,6 +216,7 @@ _OF_ANY_RANK: dict[str, Callable[[Use], s.Operand]] = {
     "AveragePooling": partial(_pool, "mean"),
     "GlobalMaxPooling": partial(_global_pool, "max"),
     "GlobalAveragePooling": partial(_global_pool, "mean"),
+    "UpSampling": _upsample,
     "ZeroPadding": partial(_pad, "padding", 1),
     "Cropping": partial(_pad, "cropping", -1),
 }
@@ -171,12 +224,14 @@ LAYERS: dict[str, Callable[[Use], s.Operand]] = {
     **{f"{kind}{rank}D": rule for kind, rule in _OF_ANY_RANK.items() for rank in (1, 2, 3)},
     **{kind: partial(_merge, getattr(s, kind.lower())) for kind in ARITHMETIC},
     **dict.fromkeys(INERT, lambda use: use.x),
+    **dict.fromkeys(("Conv1DTranspose", "Conv2DTranspose"), _transposed_convolution),
     "Dense": _dense,
     "Embedding": lambda use: use.attempt.embedding(use.x, use.weights[0], use.name),
     "Masking": _masking,
     "TimeDistributed": _time_distributed,
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
+    "GroupNormalization": _group_norm,
     "RMSNormalization": _layer_norm,
     "Normalization": _normalization,
     "Rescaling": lambda use: _affine(use, use.get("scale"), use.get("offset", 0.0)),

@@ -6,7 +6,10 @@ import inspect
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from edge_gru_export import tracing as s
+from edge_gru_export.graph.nodes import Padding
 from edge_gru_export.readers.keras import activations
 from edge_gru_export.readers.keras.settings import Use
 
@@ -48,6 +51,21 @@ def _activation(spelling: str, x: s.Symbolic, *, use: Use) -> s.Symbolic:
 def _gelu(x: s.Symbolic, approximate: bool | None = None, *, use: Use) -> s.Symbolic:
     is_approximate = use.layer.kind not in TENSORFLOW_LAYERS if approximate is None else approximate
     return s.activation(x, "gelu_tanh" if is_approximate else "gelu", name=use.name)
+
+
+def _pad(
+    x: s.Symbolic,
+    paddings: Any = None,
+    pad_width: Any = None,
+    mode: str = "constant",
+    constant_values: Any = None,
+) -> s.Symbolic:
+    if mode.lower() not in ("constant", "reflect"):
+        raise s.Unsupported(f"pads in the mode '{mode}'")
+    padding: Padding = "reflect" if mode.lower() == "reflect" else "zeros"
+    for axis, (before, after) in enumerate(np.broadcast_to(paddings or pad_width, (x.ndim, 2)).tolist()):
+        x = s.pad(x, axis, before, after, padding, constant_values or 0)
+    return x
 
 
 # In lower case, with no underscores. A rule takes the function's arguments, and may take `name` and `use`.
@@ -97,6 +115,9 @@ RULES = s.spellings(
             x, slice_spec if isinstance(slice_spec, list) else [slice_spec]
         ),
         "concat concatenate": lambda parts, axis=0: s.cat(parts, axis),
+        "stack": lambda parts, axis=0: s.stack(parts, axis),
+        "reshape": lambda x, shape=None, newshape=None: x.reshape(shape or newshape),
+        "pad": _pad,
         "expanddims": s.Symbolic.unsqueeze,
         "squeeze": lambda x, axis=None: x.squeeze(axis),
         "transpose": lambda x, perm=None, axes=None: x.permute(perm or axes),

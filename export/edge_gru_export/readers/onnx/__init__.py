@@ -18,6 +18,7 @@ from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, 
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.files import open_model
+from edge_gru_export.readers.onnx.fixed_inputs import with_fixed_inputs, with_frame_size
 from edge_gru_export.readers.onnx.follow import Follower
 from edge_gru_export.readers.onnx.only import cut_out
 from edge_gru_export.readers.onnx.original import OriginalFile, original_file
@@ -38,11 +39,12 @@ from edge_gru_kernels.ports import BATCH, TIME, Port
 def read_onnx(path: Path, options: ReadOptions) -> Source:
     with refusing_damage(path):
         model, files = open_model(path)
+        model = with_fixed_inputs(path, model, options.fix) if options.fix else model
         program, notes = prepare(path, model), list[str]()
         if options.only:
             model, notes = cut_out(program, options.only, options.layout)
             program = prepare(path, model)
-        original = _search(program, options)
+        original = _search_with_data(program, options)
     graph = original.graph
     search.check_layout(path, graph, options.layout)
     if options.only:
@@ -59,6 +61,25 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
         notes=(*_notes(original), *notes),
         files=frozenset(files),
     )
+
+
+def _search_with_data(program: Program, options: ReadOptions) -> OriginalFile:
+    """A file may leave open the size of its frames, which the data then shows."""
+    try:
+        return _search(program, options)
+    except EdgeGruError as error:
+        main, *others = program.inputs() or [None]
+        if main is None or main.dims[-1] or main.dims.count(0) < 3 - bool(others):
+            raise
+        if not options.shapes or len(options.shapes[0]) < 2:
+            raise EdgeGruError(
+                f"{error}\nIf the last axis of '{main.name}' is a frame, give --data with x shaped "
+                "(batch, time, frame): the file does not state that size."
+            ) from None
+        with suppress(EdgeGruError):
+            model = with_frame_size(program.model, main.name, options.shapes[0][-1])
+            return _search(prepare(program.path, model), options)
+        raise
 
 
 def _search(program: Program, options: ReadOptions) -> OriginalFile:
@@ -159,6 +180,9 @@ def _whole_sequences(
     )
     ends = tuple(y.terminal(name, _batch_position(y, starts[0].port)) for name, y in outputs.items())
     graph = search.finish(program.path, Graph(starts, ends))
+    if search.takes_batch_for_bands(graph, BATCH not in axes[reading.main]):
+        follower.attempt.progress = 0
+        raise EdgeGruError(f"{program.path} does not show which of its axes are batch, time and bands.")
     if is_thawed and _may_hold_the_length(graph, follower.run):
         raise s.LengthRequired(f"{program.path} may have its length written into it")
     thawed = dict(_frozen_shapes(follower)) if is_thawed else {}

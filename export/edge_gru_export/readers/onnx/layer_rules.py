@@ -49,8 +49,6 @@ def _convolve_transposed(
     **geometry: Any,
 ) -> Symbolic:
     stride, dilation, padding = s.apply_rule(_geometry, (), geometry)
-    if padding in ("same", "same_lower"):
-        raise Unsupported("is a ConvTranspose with auto_pad")
     return s.convolve_transposed(x, weight, bias, stride, dilation, padding, output_padding, group, name)
 
 
@@ -66,6 +64,33 @@ def _pool(
 ) -> Symbolic:
     stride, dilation, padding = s.apply_rule(_geometry, (), geometry)
     return s.pool(x, kind, kernel_shape, stride, dilation, padding, ceil_mode, count_include_pad, name)
+
+
+def _resize(
+    x: Symbolic,
+    roi: Any = (),
+    scales: Any = (),
+    sizes: Any = (),
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    antialias: int = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    axes: Any = (),
+    cubic_coeff_a: float = 0,  # these three only act in modes that are refused
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+) -> Symbolic:
+    if mode == "cubic" or antialias or keep_aspect_ratio_policy != "stretch":
+        raise Unsupported("resizes other than by the nearest value or linearly")
+    for place, axis in enumerate(integers(axes) or range(x.ndim)):
+        scale = 0 if len(sizes) else float(stored(scales, "scales")[place])
+        size = int(x.shape[axis] * np.float32(scale)) if scale else integers(sizes)[place]
+        x = s.resize(
+            x, axis, size, coordinate_transformation_mode, nearest_mode if mode == "nearest" else None, scale
+        )
+    return x
 
 
 def _normalize(
@@ -132,6 +157,7 @@ def _batch_norm(
 RULES: dict[str, s.Rule] = {
     "Conv": _convolve,
     "ConvTranspose": _convolve_transposed,
+    "Resize": _resize,
     "LpPool": lambda x, kernel_shape, name, p=2, strides=1, pads=0: s.norm_pool(
         x, p, kernel_shape, strides, pads, name
     ),

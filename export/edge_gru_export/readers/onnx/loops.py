@@ -23,6 +23,8 @@ from edge_gru_kernels.ports import BATCH, TIME
 def _if(
     condition: Operand, call: OperatorCall, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
 ) -> list[Operand]:
+    if isinstance(condition, Symbolic) and condition.node.clock is not None:
+        raise Unsupported("chooses a branch by an input (--fix NAME=VALUE gives a scalar one its value)")
     return call.subgraph(then_branch if stored(condition, "condition").item() else else_branch, [])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +77,13 @@ class Program:
                 )
             if entry.name == node.input[0] and node.input[1] in self.constants:
                 dims = (*(dims or (0, 0))[:2], self.constants[node.input[1]].shape[-1])
-        if not dims or tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+        is_numeric = tensor.elem_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING)
+        if is_numeric and not dims and tensor.HasField("shape"):
+            raise EdgeGruError(
+                f"The input '{entry.name}' of {self.path} is a single number, which an export cannot leave "
+                f"open. Give its value with --fix {shlex.quote(f'{entry.name}=VALUE')}."
+            )
+        if not (dims and is_numeric):
             raise EdgeGruError(
                 f"The input '{entry.name}' of {self.path} is not an array of numbers with a stated shape. "
                 f"Make it one, or fix its value in the model. {self.way_forward}"

@@ -128,9 +128,9 @@ def _unlikeliness(axes: Axes, time_first: bool) -> tuple[bool, ...]:
 def _roles(inputs: Sequence[Declared], first: Axes, is_step: bool) -> Iterator[dict[str, Axes]]:
     """The axes of all inputs, given the first one's. Inputs of one shape and type are read alike."""
     main, *others = inputs
-    batch = _stated(main, first, BATCH)
+    batch, steps = _stated(main, first, BATCH), _stated(main, first, TIME)
     kinds = {(entry.dims, entry.dtype): entry for entry in others}
-    choices = [_other_layouts(entry, first, batch, is_step) for entry in kinds.values()]
+    choices = [_other_layouts(entry, first, batch, steps, is_step) for entry in kinds.values()]
     for choice in itertools.islice(itertools.product(*choices), _MAX_ROLES):
         chosen = dict(zip(kinds, choice, strict=True))
         axes = {entry.name: found for entry in others if (found := chosen[entry.dims, entry.dtype])}
@@ -138,7 +138,7 @@ def _roles(inputs: Sequence[Declared], first: Axes, is_step: bool) -> Iterator[d
             yield {main.name: first, **axes}
 
 
-def _other_layouts(entry: Declared, first: Axes, batch: int, is_step: bool) -> list[Axes]:
+def _other_layouts(entry: Declared, first: Axes, batch: int, steps: int, is_step: bool) -> list[Axes]:
     """No axes stand for the lengths. States are (layers, batch, hidden) more often than not."""
     order = [axis for axis in first if isinstance(axis, str)]
     fitting = [axes for axes in _layouts(entry.dims) if _stated(entry, axes, BATCH) in (0, batch or 1)]
@@ -148,11 +148,15 @@ def _other_layouts(entry: Declared, first: Axes, batch: int, is_step: bool) -> l
     )
     if is_step:
         return vectors[: 3 if len(entry.dims) > 2 else 2]
+    is_state = bool(vectors) and is_state_name(entry.name)
     sequences = [
         axes for axes in fitting if TIME in axes and [a for a in axes if isinstance(a, str)] == order
     ]
-    sequences.sort(key=lambda axes: axes.index(TIME) != first.index(TIME))
-    is_state = bool(vectors) and is_state_name(entry.name)
+    sequences.sort(
+        key=lambda axes: (_stated(entry, axes, TIME) != steps, axes.index(TIME) != first.index(TIME))
+    )
+    if batch and sequences and not all(entry.dims):  # beside a set batch size, an open axis is likelier time
+        return sequences[:1] + vectors[: 2 * is_state]
     return [()] * _may_be_lengths(entry) + vectors[:2] + sequences[: not is_state]
 
 

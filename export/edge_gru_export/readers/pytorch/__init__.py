@@ -29,7 +29,7 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     example = None if options.only else options.example
     with contained():
         private = _private_copy(part)
-        guesser = Guesser(Hints(private), read_example(private, example), options.layout)
+        guesser = Guesser(Hints(private), read_example(private, example), options.layout, options.shapes)
         with OnCpu():
             followed = find_convention(guesser)
             if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:

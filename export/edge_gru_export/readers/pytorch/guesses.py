@@ -34,6 +34,7 @@ from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 MAX_GUESSES = 600  # at each choice of sizes
 _USUAL_STEPS, _MANY_STEPS = 31, 1024
+_MOST_FIXED_STEPS = 4096
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Guesser:
     hints: Hints
     example: Example
     layout: Layout | None
+    shapes: Sequence[tuple[int, ...]] = ()  # of the data's inputs
     keeps_states: bool = False  # the data gives start states
 
     def conventions(self, is_long: bool, fixed_length: bool) -> Iterator[Convention]:
@@ -51,6 +53,8 @@ class Guesser:
         shortest = min(max([_MANY_STEPS, *shown]), LONGEST) if is_long else _USUAL_STEPS
         batch, *free_steps = self.hints.free_sizes(shortest, len(examples))
         insisted = [size for size in (*self.hints.batch_sizes(), *shown[:2]) if 1 < size <= 1024]
+        if not (is_long or fixed_length):
+            yield from self._step_as_given()
         for size in dict.fromkeys((batch, *insisted, 1)):
             combinations = itertools.islice(_likeliest_first(choices), 100 * MAX_GUESSES)
             for chosen in itertools.islice(filter(partial(_is_plausible, size), combinations), MAX_GUESSES):
@@ -69,10 +73,27 @@ class Guesser:
                 elif not (fixed_length or is_long):
                     yield from (replace(way, feedback="last"), way)
 
+    def _step_as_given(self) -> Iterator[Convention]:
+        """One frame of a spectrum, with caches. Nothing shows where those have their batch axis."""
+        (name, frame), *others = self.example.values.items()
+        is_frame = isinstance(frame, Tensor) and frame.ndim > 3 and len(frame) == 1 and 1 in frame.shape[1:]
+        if is_frame and others and all(STATE_NAME.search(key) and tensors_in(value) for key, value in others):
+            roles: dict[str, Role] = {name: Data((BATCH, *frame.shape[1:]), self.hints.dtype)}
+            roles |= {key: State(partial(zeros_like, value, None)) for key, value in others}
+            yield Convention(roles, self.example.positional, 1, (_USUAL_STEPS,), False, True, "last")
+
     def _lengths(self, convention: Convention) -> list[tuple[int, ...]]:
         if self.example.is_given:
             return [tuple(self.example.rows(convention, name).shape[1] or 1 for name in convention.data)]
-        return [(length,) * len(convention.data) for length in self.hints.lengths()]
+        shown = [
+            shape[data.axes.index(TIME)]
+            for shape, data in zip(self.shapes, convention.data.values(), strict=False)
+            if TIME in data.axes and len(shape) == len(data.axes)
+        ]
+        lengths = [
+            length for length in (*shown[:1], *self.hints.lengths()) if 1 < length <= _MOST_FIXED_STEPS
+        ]
+        return [(length,) * len(convention.data) for length in lengths]
 
     def _roles(self, name: str, value: Any, is_first: bool) -> Sequence[Role]:
         """What an argument can be. Its name only decides what the example cannot tell."""
@@ -87,7 +108,11 @@ class Guesser:
             if "mask" in word:
                 return [Mask("pad" in word), Mask("pad" not in word)]
             states = [] if is_first else [*starts, *self.hints.layer_starts()]
-            return states if is_state else [*self._inferred_data(is_first), *states]
+            return (
+                states
+                if is_state
+                else [*dict.fromkeys([*self._shown_data(name), *self._inferred_data(is_first)]), *states]
+            )
         if isinstance(value, PackedSequence) and is_first:
             return self._packed_data(value)
         if isinstance(value, list) and all(isinstance(part, int) for part in value):
@@ -138,6 +163,19 @@ class Guesser:
         ids = [Data(form, example.dtype, size) for size in fitting for form in single]
         numbers = [Data(form, self.hints.dtype) for form in forms]
         return [*numbers, *ids] if example.is_floating_point() else [*ids, *numbers]
+
+    def _shown_data(self, name: str) -> list[Data]:
+        """What the shape of the user's data suggests, or else what a 2-D convolution takes."""
+        place = list(self.example.values).index(name)
+        forms: list[Axes] = []
+        if place < len(self.shapes) and not self.hints.tables:
+            shape = self.shapes[place]
+            forms += [named_axes(shape, 0, time) for time in range(1, len(shape)) if shape[time] > 1]
+            forms += [(TIME, BATCH, *shape[2:])]
+            forms = forms if len(shape) > 2 else [(BATCH, TIME, *shape[1:])] * (len(shape) == 2)
+        if not place and not self.hints.tables and len(self.shapes[:1] and self.shapes[0]) < 3:
+            forms += self.hints.spectra
+        return [Data(form, self.hints.dtype) for form in self._by_layout(forms)]
 
     def _inferred_data(self, is_first: bool) -> list[Data]:
         tables, widths, dtype = self.hints.tables, self.hints.widths, self.hints.dtype

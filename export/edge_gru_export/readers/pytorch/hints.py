@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import itertools
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -17,12 +19,41 @@ from edge_gru_export.readers.pytorch.convention import (
     State,
     tensors_in,
 )
-from edge_gru_export.readers.pytorch.copies import kept_tensors
+from edge_gru_export.readers.pytorch.copies import fresh_copy, kept_tensors
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
+from edge_gru_export.tracing.original import failing_as_source
+from edge_gru_export.tracing.refusals import DoesNotRun
 from edge_gru_export.tracing.search import long_enough, unused_primes
+from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 NO_START = State(lambda module, batch: None)
 _MAX_WIDTHS, _MAX_LENGTHS = 14, 4
+_USUAL_BANDS = (
+    257,
+    161,
+    129,
+    40,
+    64,
+    80,
+    128,
+    32,
+    10,
+    13,
+    20,
+    16,
+    12,
+    24,
+    48,
+    96,
+    201,
+    256,
+    481,
+    513,
+    65,
+    33,
+    17,
+    8,
+)
 _START_METHOD = re.compile(
     r"(?i)^_?(get_?)?(init|initial|initiali[sz]e|zero|begin|default)_?(hid|state|h0?$)"
 )
@@ -61,6 +92,37 @@ class Hints:
         likely = [*spans, *widths[:2], *rests, *widths[:4], *(side[1] for side in sides), *shares]
         likely += [*halves, *widths, *sums]
         return [width for width in dict.fromkeys(likely) if width > 0][:_MAX_WIDTHS]
+
+    @cached_property
+    def spectra(self) -> list[Axes]:
+        """The first usual shape of a spectrum on which a module with a 2-D convolution runs."""
+        first = next((child for child in self.module.modules() if isinstance(child, nn.Conv2d)), None)
+        if first is None:
+            return []
+        steps = max(long_enough(self._windows(np.min)), 2 * max(first.kernel_size)) | 1
+        copy, channels = fresh_copy(self.module), first.in_channels
+        for bands in dict.fromkeys([*self._settings("mel|freq|bin|band|mfcc"), *_USUAL_BANDS]):
+            forms: list[Axes] = [
+                (TIME, bands),
+                (channels, TIME, bands),
+                (channels, bands, TIME),
+                (bands, TIME),
+            ]
+            for form in [*forms, (bands, TIME, 2), (TIME, bands, 2)]:
+                with suppress(DoesNotRun), failing_as_source():
+                    copy(
+                        torch.ones(
+                            [1, *(steps if size == TIME else int(size) for size in form)], dtype=self.dtype
+                        )
+                    )
+                    copy(
+                        torch.ones(
+                            [1, *(2 * steps if size == TIME else int(size) for size in form)],
+                            dtype=self.dtype,
+                        )
+                    )
+                    return [(BATCH, *form)]
+        return []
 
     def own_starts(self) -> list[State]:
         return [
@@ -106,22 +168,24 @@ class Hints:
         """A batch size and `count` lengths that the module has no other use for."""
         tensors = [*self.module.parameters(), *self.module.buffers()]
         used = [*(size for tensor in tensors for size in tensor.shape), *self._settings("")]
-        windows = [_window(child) for child in self.module.modules() if hasattr(child, "kernel_size")]
-        batch, shortest = next(unused_primes(used, 5)), max(shortest, long_enough(windows))
+        batch, shortest = next(unused_primes(used, 5)), max(shortest, long_enough(self._windows(np.max)))
         return [batch, *itertools.islice(unused_primes([*used, batch], shortest), count)]
+
+    def _windows(self, pick: Callable[[Any], Any]) -> list[tuple[int, int]]:
+        return [_window(child, pick) for child in self.module.modules() if hasattr(child, "kernel_size")]
 
     def _settings(self, pattern: str) -> list[int]:
         items = [item for child in self.module.modules() for item in vars(child).items()]
         return [n for name, n in items if type(n) is int and n > 0 and re.search(pattern, name.lower())]
 
 
-def zeros_like(template: Any, axis: int, module: nn.Module, batch: int) -> Any:
+def zeros_like(template: Any, axis: int | None, module: nn.Module, batch: int) -> Any:
     def zeros(part: Tensor) -> Tensor:
         shape = list(part.shape)
-        if len(shape) > 1:
+        if axis is not None and len(shape) > 1:
             shape[axis] = batch
-        else:
-            shape = shape if batch == 1 else [batch, *shape]
+        elif batch > 1:
+            shape = [batch, *shape]
         return torch.zeros(shape, dtype=next(module.parameters(), part).dtype)
 
     return mapped(zeros, template)
@@ -139,12 +203,12 @@ def _own_start(method: str, module: nn.Module, batch: int) -> Any:
     return mapped(lambda part: part.detach().clone() * is_steady, first)
 
 
-def _window(layer: nn.Module) -> tuple[int, int]:
-    """The span, less the padding, and the stride of a convolution or a pool."""
+def _window(layer: nn.Module, pick: Callable[[Any], Any]) -> tuple[int, int]:
+    """The span, less the padding, and the stride of a convolution or a pool. `pick` takes one axis's."""
     settings = [getattr(layer, name, None) for name in ("kernel_size", "dilation", "stride", "padding")]
     if not type(layer).__module__.startswith("torch.") or isinstance(settings[3], str):
         return 1, 1
-    kernel, dilation, stride, padding = (int(np.max(size or 0)) for size in settings)
+    kernel, dilation, stride, padding = (int(pick(size or 0)) for size in settings)
     return (kernel - 1) * (dilation or 1) + 1 - 2 * padding, stride or kernel
 
 

@@ -181,6 +181,27 @@ def _adaptive_pool(
     return x
 
 
+def _interpolate(
+    x: Symbolic,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: Any = None,
+    recompute_scale_factor: Any = None,
+    antialias: bool = False,
+    *,
+    call: FunctionCall,
+) -> Symbolic:
+    if antialias or not ("nearest" in mode or "linear" in mode):
+        raise Unsupported("resizes other than by the nearest value or linearly")
+    grid = "align_corners" if align_corners else "asymmetric" if mode == "nearest" else "half_pixel"
+    rounding = {"nearest": "floor", "nearest-exact": "round_prefer_ceil"}.get(mode)
+    scales = np.broadcast_to(0 if recompute_scale_factor else scale_factor or 0, x.ndim - 2)
+    for axis, scale in enumerate(scales.tolist(), 2):
+        x = s.resize(x, axis, call.result.shape[axis], grid, rounding, scale)
+    return x
+
+
 def _instance_norm(
     x: Symbolic,
     running_mean: Any = None,
@@ -275,6 +296,7 @@ RULES: dict[str, s.Rule] = {
     "batch_norm": _batch_norm,
     "conv1d conv2d": _convolve,
     "conv_transpose1d conv_transpose2d": _convolve_transposed,
+    "interpolate": _interpolate,
     "unfold": _unfold,
     "instance_norm": _instance_norm,
     "group_norm": lambda x, num_groups, weight=None, bias=None, epsilon=1e-5, *, name: s.group_norm(

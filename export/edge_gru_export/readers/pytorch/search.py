@@ -12,7 +12,7 @@ from typing import get_args
 
 from torch import nn
 
-from edge_gru_export.graph.nodes import BandDense, Delay, Gru
+from edge_gru_export.graph.nodes import Delay, Gru
 from edge_gru_export.readers.pytorch.convention import Convention, Feedback
 from edge_gru_export.readers.pytorch.example import STATE_NAME
 from edge_gru_export.readers.pytorch.following import Followed, follow
@@ -22,7 +22,7 @@ from edge_gru_export.tracing import LengthRequired, refusal
 from edge_gru_export.tracing.checking import check, is_close, random_rows
 from edge_gru_export.tracing.original import WrongShape
 from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
-from edge_gru_export.tracing.search import Attempt, Search
+from edge_gru_export.tracing.search import Attempt, Search, takes_batch_for_bands
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -78,7 +78,7 @@ def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Foll
     attempt.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
     attempt.progress = math.inf  # unless following stops early
     followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
-    if lacks_batch and any(isinstance(node, BandDense) for node in followed.original.graph.projections):
+    if takes_batch_for_bands(followed.original.graph, lacks_batch):
         raise DoesNotRun("its batch would be taken for bands")
     if not guesser.example.is_given and not convention.feedback:
         _refuse_other_meaning(followed.original)
@@ -136,8 +136,8 @@ def _explanation(guesser: Guesser, search: Search) -> EdgeGruError:
     if is_guess:
         return EdgeGruError(
             f"The arguments of {owner}.forward could not be worked out from its layers; the likeliest gave "
-            f"{search.failure or 'no recurrence'}. Export the live module with "
-            f"edge_gru.export(module, path, example=...){_OR_ONE_LAYER}."
+            f"{search.failure or 'no recurrence'}. Give --data with real inputs, or export the "
+            f"live module with edge_gru.export(module, path, example=...){_OR_ONE_LAYER}."
         )
     return EdgeGruError(
         f"{owner}.forward does not run on input shaped like the example ({search.failure}). "

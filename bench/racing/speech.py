@@ -1,0 +1,112 @@
+"""Times the speech networks a frame at a call, beside ONNX Runtime; and an LSTM beside a GRU."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnxruntime.quantization import quantize_dynamic
+from torch import nn
+
+import edge_gru
+from racing.cache import Cache
+from racing.clock import Call, median_seconds
+from racing.peers.onnx_runtime import open_session
+from racing.race import ACCURATE, UnfairRaceError, relative_error
+from speech_networks import RATE, Array, Inputs, Network, int8_outputs
+
+_FRAMES = 100
+_SECONDS = 6  # of audio, to export on
+
+
+@dataclass(frozen=True)
+class SpeechResult:
+    """Times are for one frame. `peer` is the faster of ONNX Runtime's FP32 and, if accurate, its INT8."""
+
+    name: str
+    ours_us: float
+    peer_us: float
+    peer: str
+    lead: float
+    error: float
+
+
+def time_speech(name: str, network: Network, audio: Array, cache: Cache, rounds: int) -> SpeechResult:
+    model = edge_gru.load(cache.export(name, lambda: network.export(audio[: _SECONDS * RATE])))
+    inputs = network.inputs(audio[_SECONDS * RATE : 2 * _SECONDS * RATE])
+    expected = network.fp32(inputs)[0]
+    error = relative_error(expected, int8_outputs(model, inputs)[0])
+    if not error <= ACCURATE:
+        raise UnfairRaceError(f"{name}: edge-gru's relative error is {error:.3f}, above {ACCURATE}.")
+    rows = [port.to_rows(x)[0, :_FRAMES] for port, x in zip(model.inputs, inputs.values(), strict=True)]
+    assert isinstance(network.source, Path)
+    files = {
+        "FP32": network.source,
+        "INT8": cache.peer_file(f"{name}-int8.onnx", partial(_int8, network.source)),
+    }
+    calls = {"ours": _streamed(model, rows)}
+    for peer, file in files.items():
+        if relative_error(expected, network.fp32(inputs, open_session(file))[0]) <= ACCURATE:
+            calls[peer] = _frame_by_frame(network, file, model, inputs, rows)
+    times = {label: 1e6 * seconds / _FRAMES for label, seconds in median_seconds(calls, rounds).items()}
+    ours, peer = times.pop("ours"), min(times, key=times.__getitem__)
+    return SpeechResult(name, ours, times[peer], peer, times[peer] / ours, error)
+
+
+def time_cells(hidden: int, cache: Cache, rounds: int) -> dict[str, float]:
+    """Microseconds for a streamed step of an LSTM and of a GRU, with as many inputs as units."""
+
+    def export(kind: Callable[..., nn.Module]) -> edge_gru.Model:
+        torch.manual_seed(0)
+        return edge_gru.export(kind(hidden, hidden, batch_first=True), scales="row", min_snr=30)
+
+    rows = [np.random.default_rng(0).standard_normal((_FRAMES, hidden), np.float32)]
+    calls = {
+        name: _streamed(edge_gru.load(cache.export(f"{name}-{hidden}", partial(export, kind))), rows)
+        for name, kind in (("LSTM", nn.LSTM), ("GRU", nn.GRU))
+    }
+    return {name: 1e6 * seconds / _FRAMES for name, seconds in median_seconds(calls, rounds).items()}
+
+
+def _streamed(model: edge_gru.Model, rows: list[Array]) -> Call:
+    shaped = [x.reshape(-1, *port.features) for port, x in zip(model.inputs, rows, strict=True)]
+    frames, stream = list(zip(*shaped, strict=True) if len(rows) > 1 else shaped[0]), model.stream()
+    return lambda: deque(map(stream.step, frames), 0)
+
+
+def _frame_by_frame(
+    network: Network, file: Path, model: edge_gru.Model, inputs: Inputs, rows: list[Array]
+) -> Call:
+    """A file with no state inputs starts anew at each frame, which costs it less than carrying them would."""
+    if network.frame:
+        session, frames = open_session(file), list(rows[0])
+        return lambda: deque(network.steps(session, frames), 0)
+    single = onnx.load(file)
+    for dim in (dim for entry in single.graph.input for dim in entry.type.tensor_type.shape.dim):
+        dim.dim_value = dim.dim_value or 1  # so that it can fold all work on shapes away
+    session = open_session(single.SerializeToString())
+    outputs = [end.name for end in session.get_outputs()]
+    feeds: list[dict[str, Any]] = [
+        {
+            name: port.from_rows(x[None, None, step]).copy()
+            for name, port, x in zip(inputs, model.inputs, rows, strict=True)
+        }
+        for step in range(_FRAMES)
+    ]
+    return lambda: deque(map(partial(session.run, outputs), feeds), 0)
+
+
+def _int8(source: Path) -> bytes:
+    """Products and LSTMs. Its integer convolutions are slower than FP32's."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "int8.onnx"
+        quantize_dynamic(source, file, ["MatMul", "LSTM"], extra_options={"EnableSubgraph": True})
+        return file.read_bytes()
