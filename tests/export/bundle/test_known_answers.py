@@ -39,6 +39,8 @@ BACKENDS = {
     "cortex-m7": "dsp",
     "cortex-m33": "dsp",
     "cortex-m55": "helium",
+    "rv32imc": "scalar",
+    "rv64gcv": "rvv",
     "wasm": "wasm-simd",
 }
 NATIVE = Path(__file__).parents[2] / "kernels/native"

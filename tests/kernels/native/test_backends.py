@@ -65,6 +65,12 @@ EMULATED = {
     "armv7": ("armv7", {}, ["neon"]),
     "armv7-detected": ("armv7", {"cflags": ""}, ["neon"]),
     "armv7-no-neon": ("armv7", {"cflags": "", "launcher": "qemu-arm -cpu cortex-a9,neon=off"}, []),
+    "rv64gcv": ("rv64gcv", {}, ["rvv"]),
+    "rv64gcv-512": (
+        "rv64gcv",
+        {"launcher": "qemu-riscv64 -cpu rv64,v=true,vext_spec=v1.0,vlen=512"},
+        ["rvv"],
+    ),
     "wasm": ("wasm", {}, ["wasm-simd"]),
 }
 

@@ -15,6 +15,9 @@ static const egru_backend *const fastest_first[] = {
 #ifdef EGRU_NEON
     &egru_neon_backend,
 #endif
+#ifdef EGRU_RVV
+    &egru_rvv_backend,
+#endif
 #ifdef EGRU_WASM
     &egru_wasm_backend,
 #endif

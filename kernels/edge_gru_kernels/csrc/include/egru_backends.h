@@ -29,6 +29,11 @@ extern const egru_backend egru_neon_backend;
 extern const egru_backend egru_neon_dot_backend;
 #endif
 
+#if defined(__riscv_v) && defined(__clang__) && __clang_major__ >= 16
+#define EGRU_RVV 1
+extern const egru_backend egru_rvv_backend;
+#endif
+
 #ifdef __wasm_simd128__
 #define EGRU_WASM 1
 extern const egru_backend egru_wasm_backend;
