@@ -43,7 +43,7 @@ class Call:
     """For `count` of a batch's sequences. The caller keeps alive whatever it is pointed at."""
 
     def __init__(self, runtime: Runtime, edges: Sequence[Edge], first: int, count: int) -> None:
-        self._first = first
+        self._runtime, self._first = runtime, first
         self._skips = [first * edge.batch_stride * FLOAT.itemsize for edge in edges]
         self._array = array = ffi.new("egru_buffer[]", len(edges))
         self.buffers = list(array)
@@ -74,6 +74,13 @@ class Call:
         for buffer, array, skip in zip(self.buffers, arrays, self._skips, strict=True):
             buffer.data = ffi.from_buffer(array) + skip if skip else ffi.from_buffer(array)
         self.c.lengths = ffi.NULL if lengths is None else ffi.from_buffer("uint32_t[]", lengths) + self._first
+
+    def prepared(self) -> Any:
+        """For egru_run_prepared, once it is settled and pointed."""
+        prepared = ffi.new("egru_prepared *")
+        if status := lib.egru_prepare(prepared, self.c):
+            raise refusal(self._runtime, status, 1)
+        return prepared
 
 
 def refusal(runtime: Runtime, status: int, steps: int, lengths: Words | None = None) -> EdgeGruError:

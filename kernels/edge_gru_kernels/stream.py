@@ -19,7 +19,7 @@ from edge_gru_kernels.states import State, States
 if TYPE_CHECKING:
     from edge_gru_kernels.model import Model
 
-_run, _ndarray, _ALL = lib.egru_run, np.ndarray, slice(None)
+_run, _ndarray, _ALL = lib.egru_run_prepared, np.ndarray, slice(None)
 _BUSY = "Another thread is using this stream. Give each thread its own, from model.stream()."
 
 
@@ -72,7 +72,7 @@ class Stream:
         }
         self._forget_answers()
         # Holds the call while no thread is using the stream.
-        self._idle = [self._call.c]
+        self._idle = [self._call.prepared()]
         # Assigning to a memoryview checks type and shape as it copies. Only a vector of floats can use it.
         is_plain = len(self._frames) == 1 and self._frames[0].ndim == 1 and not model.inputs[0].tokens
         self._vector: Any = self._frames[0].data

@@ -128,7 +128,7 @@ def _ports(ports: Sequence[Port], letter: str, macro: str) -> list[dict[str, Any
 def context_bytes(model: Model, need: Buffers, cpu: Target) -> int:
     """The size of the model's context struct, as the target's compiler lays it out."""
     pointer, ports = cpu.pointer_bytes, len(model.inputs) + len(model.outputs)
-    size = _struct_bytes("egru_model", pointer) + _struct_bytes("egru_call", pointer) + need.state
+    size = need.state + sum(_struct_bytes(f"egru_{part}", pointer) for part in ("model", "call", "prepared"))
     size += ports * _struct_bytes("egru_buffer", pointer)
     if cpu.is_microcontroller:
         return size + need.lean_scratch
@@ -138,6 +138,8 @@ def context_bytes(model: Model, need: Buffers, cpu: Target) -> int:
 def _struct_bytes(struct: str, pointer: int) -> int:
     size = 0
     for _, field in ffi.typeof(struct).fields:
-        width = pointer if field.type.kind == "pointer" or field.type.cname == "size_t" else 4
-        size = _round_up(size, width) + width
+        if field.type.kind == "pointer" or field.type.cname == "size_t":
+            size = _round_up(size, pointer) + pointer
+        else:
+            size += ffi.sizeof(field.type)
     return _round_up(size, pointer)

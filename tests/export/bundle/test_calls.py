@@ -67,6 +67,29 @@ def test_a_refused_step_keeps_the_state_and_a_copy_goes_its_own_way(gcc, tmp_pat
     assert [first, *rest] == [expected[0], expected[1], expected[1], expected[0]]
 
 
+def test_steps_after_a_feed_or_a_refusal_are_checked_as_the_first_is(gcc, tmp_path):
+    folder = write_bundle(small_model(), tmp_path / "gru", "net").folder
+    main = """
+    static float two[10], ys[2 * NET_OUTPUT_WIDTH];
+    static int32_t words[NET_OUTPUT_WIDTH + 5];
+    int main(void)
+    {
+        memcpy(two, x, sizeof x), memcpy(two + 5, x, sizeof x);
+        net_init(&context);
+        step(&context);
+        net_feed(&context, two, 2, ys);
+        step(&context);
+        int refusals = net_step(&context, (float *)(void *)((char *)two + 1), y) == EGRU_MISALIGNED;
+        step(&context);
+        refusals += net_step_fixed(&context, words, 901, words, 0) == EGRU_BAD_ARGUMENT;
+        step(&context);
+        memset(context.state, 0, sizeof context.state);
+        return refusals + (net_step(&context, x, y) == EGRU_FOREIGN_STATE) != 3;
+    }"""
+    expected = steps_of(small_model(), 6)
+    assert run_program(gcc, folder, PRELUDE + main, gcc.runtime()) == [expected[0], *expected[3:]]
+
+
 def test_a_state_can_be_set(gcc, tmp_path):
     folder = write_bundle(small_model(), tmp_path / "gru", "net").folder
     main = """int main(void) {

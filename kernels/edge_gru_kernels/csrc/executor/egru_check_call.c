@@ -74,14 +74,9 @@ static egru_status check_lengths(const egru_call *call)
 static egru_status check_state(const egru_call *call)
 {
     uint32_t sequences = call->from_start && call->batch > EGRU_TILE ? EGRU_TILE : call->batch;
-    size_t needed = 0, words = call->model->summary->state_words;
+    size_t needed = 0;
     egru_status status = egru_state_size(call->model, sequences, &needed);
-    if (!status)
-        status = egru_check_memory(call->state, call->state_size, needed);
-    for (size_t end = 1; end <= sequences && !status && !call->from_start; end++)
-        if (((const uint32_t *)call->state)[end * words - 1] != call->model->header->checksum)
-            status = EGRU_FOREIGN_STATE;
-    return status;
+    return status ? status : egru_check_memory(call->state, call->state_size, needed);
 }
 
 EGRU_SMALL egru_status egru_check_call(const egru_call *call, uint32_t *longest)

@@ -14,31 +14,8 @@ typedef struct egru_region {
     uint32_t capacity; /* rows */
 } egru_region;
 
-/* Some consecutive steps of a scan. */
-typedef struct egru_span {
-    uint32_t first_step;
-    uint32_t steps;
-    uint32_t rows;
-    uint32_t kept_row;  /* its first row in a value that is kept for every step */
-    uint32_t block_row; /* and in one that lives for a block */
-} egru_span;
-
-typedef struct egru_frame {
-    const egru_call *call;
-    const egru_model *model;
-    const egru_backend *backend;
-    int32_t *scratch;
-    const egru_region *regions;
-    int16_t *operand;
-    int32_t *operand_shifts;
-    uint32_t *all_lengths; /* for each clock, each sequence's */
-    uint32_t *order;       /* each sequence's place in the batch */
-    int32_t *state;
-    uint32_t count;          /* sequences in the tile */
-    const uint32_t *lengths; /* on the running scan's clock */
-    uint32_t reverse;
-    egru_span span;
-} egru_frame;
+/* A prepared call, as the operations know it. */
+typedef egru_prepared egru_frame;
 
 /* A value's rows. Row r stands for data[r * stride + i] * 2^exponents[r]. */
 typedef struct egru_rows {
@@ -87,11 +64,14 @@ EGRU_MERGED static inline egru_rows egru_rows_from(const egru_frame *frame, uint
 
 EGRU_MERGED static inline egru_rows egru_span_rows(const egru_frame *frame, uint32_t number)
 {
-    int is_kept = frame->model->values[number].region != EGRU_BLOCK;
+    const egru_value *value = frame->model->values + number;
+    if (EGRU_LEAN && value->region == EGRU_BLOCK) { /* which has one row */
+        egru_rows rows = {frame->block + value->offset + value->column, frame->block_exponents + value->slot,
+                          value->stride, value->width};
+        return rows;
+    }
     return egru_rows_from(frame, number,
-                          is_kept     ? frame->span.kept_row
-                          : EGRU_LEAN ? 0
-                                      : frame->span.block_row);
+                          value->region == EGRU_BLOCK ? frame->span.block_row : frame->span.kept_row);
 }
 
 static inline int32_t *egru_row(const egru_rows *rows, size_t row)

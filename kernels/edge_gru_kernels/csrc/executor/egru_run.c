@@ -17,7 +17,14 @@ static void emit_output(const egru_frame *frame, const egru_op *op)
     egru_emit(frame, op->a, frame->call->outputs + op->as.output.port);
 }
 
-static egru_status run_op(const egru_frame *frame, const egru_op *op)
+static void reduce(const egru_frame *frame, const egru_op *op)
+{
+    if (frame->is_one_step)
+        egru_begin_reduce(frame, op);
+    egru_op_reduce(frame, op);
+}
+
+EGRU_MERGED static inline egru_status run_op(const egru_frame *frame, const egru_op *op)
 {
 #define CASE(name, function)                                                                                 \
     case EGRU_OP_##name:                                                                                     \
@@ -25,6 +32,9 @@ static egru_status run_op(const egru_frame *frame, const egru_op *op)
             function(frame, op);                                                                             \
         return EGRU_OK
     switch (op->code) {
+    case EGRU_OP_SCAN:
+    case EGRU_OP_LOOP:
+        return EGRU_OK;
     case EGRU_OP_INPUT:
         return EGRU_HAS(INPUT) ? egru_op_input(frame, op) : EGRU_OK;
     case EGRU_OP_EMBEDDING:
@@ -40,7 +50,7 @@ static egru_status run_op(const egru_frame *frame, const egru_op *op)
         CASE(HYPOT, egru_op_pair);
         CASE(DIVIDE, egru_op_pair);
         CASE(CONCAT, egru_op_concat);
-        CASE(REDUCE, egru_op_reduce);
+        CASE(REDUCE, reduce);
         CASE(REPEAT, egru_op_repeat);
         CASE(WINDOW, egru_op_window);
         CASE(GATHER, egru_op_gather);
@@ -55,6 +65,16 @@ static egru_status run_op(const egru_frame *frame, const egru_op *op)
             egru_op_function(frame, op);
         return EGRU_OK;
     }
+}
+
+/* At least one. */
+EGRU_APART static egru_status run_ops(const egru_frame *frame, const egru_op *op, const egru_op *end)
+{
+    egru_status status;
+    do
+        status = run_op(frame, op);
+    while (!status && ++op != end);
+    return status;
 }
 
 /* Hands the caller an inner value. A reduction's is whole only after its scan, so it has no tap. */
@@ -81,7 +101,7 @@ static egru_status run_loop(const egru_frame *frame, const egru_op *loop, uint32
         egru_span step = {at.step, 1, at.count, frame->span.kept_row + at.row, at.row};
         inner.span = step;
         for (const egru_op *op = loop + 1; op <= loop + loop->as.loop.count && !status; op++) {
-            run_op(&inner, op);
+            run_ops(&inner, op, op + 1);
             status = tap(&inner, op, clock);
         }
     }
@@ -100,7 +120,7 @@ static egru_status run_block(const egru_frame *frame, const egru_op *scan, int i
             status = run_loop(frame, op, scan->as.scan.clock);
             op += op->as.loop.count;
         } else {
-            status = run_op(frame, op);
+            status = run_ops(frame, op, op + 1);
             status = status ? status : tap(frame, op, scan->as.scan.clock);
         }
     }
@@ -246,29 +266,84 @@ static int reads_input_first(const egru_call *call, uint32_t steps)
            call->batch * steps <= EGRU_MANY(EGRU_BLOCK_ROWS) && reads_input(ops + 1);
 }
 
-EGRU_SMALL egru_status egru_run(const egru_call *call)
+/* Sets the frame for good, if the call is one tile's single step on every clock. */
+static int settle_on_one_step(egru_frame *frame)
 {
-    uint32_t steps;
-    egru_status status = egru_check_call(call, &steps);
-    if (status)
-        return status;
-    egru_frame frame;
-    frame.call = call;
-    frame.model = call->model;
-    frame.backend = call->model->backend;
-    frame.scratch = (int32_t *)call->scratch;
-    egru_lay_out(call->model, call->batch, steps, 0, &frame);
+    const egru_call *call = frame->call;
+    if (frame->checks_inputs_first || call->from_start || call->lengths || call->tap || !call->batch ||
+        call->batch != EGRU_MANY(call->batch))
+        return 0;
+    frame->count = call->batch;
+    begin_tile(frame, 0);
+    for (uint32_t clock = EGRU_PER_SEQUENCE; clock < frame->model->summary->clock_count; clock++)
+        if (frame->all_lengths[clock * egru_sequences(frame)] != 1)
+            return 0;
+    egru_span step = {0, 1, frame->count, 0, 0};
+    frame->span = step;
+    frame->lengths = frame->all_lengths + EGRU_PER_SEQUENCE * egru_sequences(frame);
+    frame->reverse = 0;
+    return 1;
+}
 
+/* With one step, scans and loops have nothing to repeat. */
+static egru_status run_one_step(const egru_frame *frame)
+{
+    return run_ops(frame, frame->model->ops + 1, frame->model->ops + frame->model->summary->op_count);
+}
+
+EGRU_SMALL static egru_status run_tiles(egru_frame *frame)
+{
+    uint32_t batch = frame->call->batch;
+    egru_status status = EGRU_OK;
     /* A first pass reads only the inputs, so that a bad one is refused while the state is whole. */
-    for (int pass = call->from_start || reads_input_first(call, steps); pass < 2; pass++) {
-        for (uint32_t first = 0; first < call->batch && !status; first += frame.count) {
-            uint32_t left = call->batch - first;
+    for (int pass = !frame->checks_inputs_first; pass < 2; pass++) {
+        for (uint32_t first = 0; first < batch && !status; first += frame->count) {
+            uint32_t left = batch - first;
             /* The last two tiles share their sequences evenly, since a small tile is slow. */
-            frame.count = EGRU_MANY(left <= EGRU_TILE ? left : left < 2 * EGRU_TILE ? left / 2 : EGRU_TILE);
-            status = run_tile(&frame, first, !pass);
+            frame->count = EGRU_MANY(left <= EGRU_TILE ? left : left < 2 * EGRU_TILE ? left / 2 : EGRU_TILE);
+            status = run_tile(frame, first, !pass);
         }
     }
     return status;
+}
+
+EGRU_SMALL egru_status egru_prepare(egru_prepared *frame, const egru_call *call)
+{
+    if (!frame)
+        return EGRU_BAD_ARGUMENT;
+    uint32_t steps;
+    egru_status status = egru_check_call(call, &steps);
+    frame->call = status ? NULL : call;
+    if (status)
+        return status;
+    frame->model = call->model;
+    frame->backend = call->model->backend;
+    frame->scratch = (int32_t *)call->scratch;
+    egru_lay_out(call->model, call->batch, steps, 0, frame);
+    frame->checks_inputs_first = !call->from_start && !reads_input_first(call, steps);
+    frame->is_one_step = steps == 1 && settle_on_one_step(frame);
+    return EGRU_OK;
+}
+
+egru_status egru_run_prepared(egru_prepared *frame)
+{
+    if (!frame || !frame->call)
+        return EGRU_BAD_ARGUMENT;
+    const egru_call *call = frame->call;
+    const uint32_t *state = (const uint32_t *)call->state;
+    for (uint32_t left = call->from_start ? 0 : call->batch; left; left--) {
+        state += frame->model->summary->state_words;
+        if (state[-1] != frame->model->header->checksum)
+            return EGRU_FOREIGN_STATE;
+    }
+    return frame->is_one_step ? run_one_step(frame) : run_tiles(frame);
+}
+
+egru_status egru_run(const egru_call *call)
+{
+    egru_prepared prepared;
+    egru_status status = egru_prepare(&prepared, call);
+    return status ? status : egru_run_prepared(&prepared);
 }
 
 egru_status egru_feed(const egru_call *call)

@@ -72,6 +72,10 @@ EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32
         if (frame) {
             egru_region region = {(uint32_t)words, (uint32_t)exponents, (uint32_t)rows};
             ((egru_region *)frame->scratch)[index] = region;
+            if (index == EGRU_BLOCK) {
+                frame->block = frame->scratch + region.values;
+                frame->block_exponents = (int16_t *)(frame->scratch + region.exponents);
+            }
         }
         /* The exponents' padding is also what a slice of the last row may read past its end. */
         words = (exponents + ((uint64_t)(uint32_t)rows * clock->slots + 1) / 2 + EGRU_ROW_WORDS - 1) /

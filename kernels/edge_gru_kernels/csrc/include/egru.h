@@ -108,6 +108,37 @@ typedef struct egru_call {
     uint32_t tap_value;
 } egru_call;
 
+/* Some consecutive steps of a scan. */
+typedef struct egru_span {
+    uint32_t first_step;
+    uint32_t steps;
+    uint32_t rows;
+    uint32_t kept_row;  /* its first row in a value that is kept for every step */
+    uint32_t block_row; /* and in one that lives for a block */
+} egru_span;
+
+/* Filled by egru_prepare. Nothing in it is for the caller to read. */
+typedef struct egru_prepared {
+    const egru_call *call;
+    const egru_model *model;
+    const struct egru_backend *backend;
+    int32_t *scratch;
+    const struct egru_region *regions;
+    int32_t *block; /* the region EGRU_BLOCK, which most values lie in */
+    int16_t *block_exponents;
+    int16_t *operand;
+    int32_t *operand_shifts;
+    uint32_t *all_lengths; /* for each clock, each sequence's */
+    uint32_t *order;       /* each sequence's place in the batch */
+    int32_t *state;
+    uint32_t count;          /* sequences in the tile */
+    const uint32_t *lengths; /* on the running scan's clock */
+    uint32_t reverse;
+    egru_span span;
+    uint32_t checks_inputs_first;
+    uint32_t is_one_step; /* so that `span` and the lengths are set once and for all */
+} egru_prepared;
+
 /* Validates a file, which is then used in place and must outlive the model. Bytes after its end are ignored.
  * The model gets the fastest backend that needs no memory of its own. */
 egru_status egru_load(egru_model *model, const void *file, size_t size);
@@ -148,6 +179,12 @@ egru_status egru_run(const egru_call *call);
 
 /* The same, but refuses a model whose output would depend on how its input is cut into calls. */
 egru_status egru_feed(const egru_call *call);
+
+/* egru_run in two halves, for a call that is made again and again, such as a stream's step. The call, its
+ * model and its scratch must stay in place and untouched between runs. Only these may change: what the inputs
+ * and the state hold, and a buffer's `data`, `number` and `exponent`, to values that egru_run would take. */
+egru_status egru_prepare(egru_prepared *prepared, const egru_call *call);
+egru_status egru_run_prepared(egru_prepared *prepared);
 
 /* Class names and tokens, where the file has them. A name is UTF-8 and lives in the file. */
 egru_status egru_class_name(const egru_model *model, uint32_t index, const char **name);
