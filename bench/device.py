@@ -54,25 +54,30 @@ def exported(
         return edge_gru.export(Path(folder, "weights.npz"), layers=layers, layout="batch-first", **options)
 
 
-def instructions(model: edge_gru.Model, target: str, one_hot: bool = False) -> int:
-    """In one call of the integer entry point, with all its checks and conversions."""
-    cpu = TARGETS[target]
+def instructions(
+    model: edge_gru.Model, target: str, one_hot: bool = False, *, floats: bool = False, level: str = "-Ofast"
+) -> int:
+    """In one step after the first, through the integer entry point or the float one."""
     with tempfile.TemporaryDirectory() as folder:
         write_bundle(model, folder, "model")
-        sources = [str(_COUNTER), "model.c", *map(str, Path(folder).glob("runtime/*.c"))]
-        build = [
-            cpu.compiler,
-            *words(cpu.cflags),
-            "-Ofast",
-            f"-DONE_HOT={one_hot:d}",
-            "-I.",
-            *sources,
-            *words(cpu.ldflags),
-            "-o",
-            "count",
-        ]
-        subprocess.run(build, cwd=folder, check=True)
-        return int(subprocess.check_output([*words(cpu.run), "count"], cwd=folder))
+        sources = ["model.c", *map(str, Path(folder).glob("runtime/*.c"))]
+        return _count(
+            folder, target, level, f"-DONE_HOT={one_hot:d}", f"-DFLOATS={floats:d}", "-I.", *sources
+        )
+
+
+def float_instructions(inputs: int, hidden: int, outputs: int, target: str) -> int:
+    """In one step of a GRU and a Linear in plain float, at -O2."""
+    sizes = f"-DMODEL_INPUT_WIDTH={inputs}", f"-DHIDDEN={hidden}", f"-DMODEL_OUTPUT_WIDTH={outputs}"
+    with tempfile.TemporaryDirectory() as folder:
+        return _count(folder, target, "-O2", "-DONE_HOT=0", "-DFLOATS=1", *sizes, "-lm")
+
+
+def _count(folder: str, target: str, *arguments: str) -> int:
+    cpu = TARGETS[target]
+    build = [cpu.compiler, *words(cpu.cflags), str(_COUNTER), *arguments, *words(cpu.ldflags), "-o", "count"]
+    subprocess.run(build, cwd=folder, check=True)
+    return int(subprocess.check_output([*words(cpu.run), "count"], cwd=folder))
 
 
 def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[list[str]]:

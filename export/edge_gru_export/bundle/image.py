@@ -15,6 +15,7 @@ from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.model import Model
 
 ALL_OPERATIONS = 2**64 - 1
+_UNPAIRED = 1 << 63  # EGRU_OP_UNPAIRED
 _FOR_PYTHON = ("META", "RCRD")
 
 
@@ -69,6 +70,17 @@ def _pair(weights: NDArray[np.uint8], rows: int, columns: int) -> None:
     blocks = pairs[..., :blocked].reshape(groups, 2, 2, blocked // 2, 2).transpose(0, 3, 1, 4, 2)
     span[:, : 4 * blocked] = blocks.reshape(groups, 4 * blocked)
     span[:, 4 * blocked :] = pairs[..., blocked:].transpose(0, 3, 1, 2).reshape(groups, 4 * (columns % 4))
+
+
+def operations_of(paired_image: bytes) -> int:
+    """The bits of EGRU_COMPILED_OPS for a model."""
+    model = ffi.new("egru_model *")
+    lib.egru_load_trusted(model, ffi.from_buffer(paired_image))
+    plain = layout(lib.EGRU_ROW_MAJOR)
+    is_unpaired = any(
+        m.layout == plain and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count]
+    )
+    return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired
 
 
 def operation_names(operations: int) -> list[str]:

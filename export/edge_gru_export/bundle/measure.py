@@ -23,7 +23,12 @@ SIZE_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-section
 _LIBRARY_STACK = 20
 _HELPER_STACK = {"__aeabi_lmul": 28, "__aeabi_ldivmod": 96, "__aeabi_uldivmod": 72}
 # What assembly pushes, unseen by the compiler.
-_ASSEMBLY_STACK = {"egru_dsp.c:multiply_paired": 48, "egru_dsp.c:update": 16, "egru_helium.c:take_groups": 4}
+_ASSEMBLY_STACK = {
+    "egru_dsp.c:multiply_column": 12,
+    "egru_dsp.c:multiply_paired": 48,
+    "egru_dsp.c:update": 16,
+    "egru_helium.c:multiply_groups": 4,
+}
 
 
 @dataclass(frozen=True)
@@ -136,7 +141,7 @@ def _primitives(file: Path, line: int, functions: Collection[str]) -> set[str]:
     """What a call through a backend's table may reach. A primitive is named after its member there."""
     statement = " ".join(file.read_text("utf-8").splitlines()[max(line - 2, 0) : line + 1])
     members = "|".join(re.findall(r"backend->(?:lanes\.)?(\w+)", statement))
-    # Other files have functions with such names too. Every backend's file has the first of the lanes.
-    backends = (name.rpartition(":")[0] for name in functions if name.endswith(":egru_lanes_magnitude"))
+    # Other files have functions with such names too. Every backend's file has this one.
+    backends = (name.rpartition(":")[0] for name in functions if name.endswith(":linear"))
     primitive = rf"({'|'.join(map(re.escape, backends))}):(egru_lanes_)?({members})|egru_({members})_scalar"
     return {name for name in functions if re.fullmatch(primitive, name)}

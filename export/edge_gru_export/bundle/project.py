@@ -11,13 +11,12 @@ from pathlib import Path
 
 from edge_gru_export.bundle.answers import with_known_answers
 from edge_gru_export.bundle.folder import Folder
-from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, paired
+from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, operations_of, paired
 from edge_gru_export.bundle.interface import describe, longest_call, require_room_for_windows
 from edge_gru_export.bundle.kinds import KINDS
 from edge_gru_export.bundle.targets import TARGETS
 from edge_gru_export.bundle.text import Fields, c_name
 from edge_gru_kernels import c_sources
-from edge_gru_kernels._native import lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
 
@@ -70,8 +69,9 @@ def write_sources(
         raise EdgeGruError(f"{folder} holds a model named {twin}. Give --name {twin}, or a different name.")
 
     steps = longest_call(model, max_steps)
-    models = {**others, name: ALL_OPERATIONS if all_ops else lib.egru_operations(model.runtime.handle)}
-    files = layout.files({**_model_fields(model, name, steps, all_ops), **_shared_fields(models)})
+    fields = _model_fields(model, name, steps, all_ops)
+    models = {**others, name: ALL_OPERATIONS if all_ops else operations_of(fields["paired_image"])}
+    files = layout.files({**fields, **_shared_fields(models)})
     target.write(files, models, {path for other in others for path in layout.holds(other)})
     written = tuple(target.path / path for path in files)
     return Bundle(target.path, name, written, tuple(sorted(models)), not model.stream_obstacle, steps)

@@ -23,7 +23,7 @@ STREAM_CALLS = ("init", "reset", "step", "step_fixed")
 PAINTING_MAIN = """
 #include "net.h"
 static net_context context;
-static int32_t x[NET_INPUT_WIDTH], y[NET_OUTPUT_WIDTH];
+static int32_t x[2 * NET_INPUT_WIDTH], y[2 * NET_OUTPUT_WIDTH];
 int main(void)
 {
     volatile uint32_t *top, *word;
@@ -34,7 +34,7 @@ int main(void)
     if (net_init(&context) || net_run_fixed(&context, x, 0, 1, y, 0))
 #else
     if (net_init(&context) || net_step_fixed(&context, x, 0, y, 0) ||
-        net_step(&context, (float *)(void *)x, (float *)(void *)y))
+        net_step(&context, (float *)(void *)x, (float *)(void *)y) || net_feed_fixed(&context, x, 0, 2, y, 0))
 #endif
         return 1;
     for (word = top - 1024; *word == 0xa5a5a5a5; word++)

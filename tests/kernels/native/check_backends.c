@@ -97,6 +97,32 @@ static rows random_bands(uint32_t count, uint32_t width, uint32_t stride, int32_
 }
 
 /* Bands' windows overlap, and their results have no gaps. What follows the last must keep its value. */
+/* Whole groups of four rows in the order of EGRU_PAIRED. */
+static void pair_rows(uint8_t *weights, uint32_t height, uint32_t columns)
+{
+    for (; height >= 4; height -= 4, weights += 4 * columns) {
+        uint8_t *plain = copy_of(weights, 4 * columns);
+        for (uint32_t row = 0; row < 4; row++)
+            for (uint32_t i = 0; i < columns; i++)
+                weights[i < columns / 4 * 4 ? i / 2 * 8 + row / 2 * 4 + i % 2 * 2 + row % 2 : i * 4 + row] =
+                    plain[row * columns + i] ^ (row % 2 ? 0 : 0x80);
+        free(plain);
+    }
+}
+
+/* Where each run begins at an even row, and on a word. */
+static void pair_if_possible(egru_matrix *m, uint8_t *data)
+{
+    uint32_t edges[] = {0, m->residual_start, m->residual_start + m->residual_rows, m->rows};
+    for (int i = 1; i < 3; i++)
+        if (edges[i] != m->rows && (edges[i] % 2 || edges[i] * m->columns % 4))
+            return;
+    for (int i = 0; i < 3; i++)
+        pair_rows(data + m->weights + edges[i] * m->columns, edges[i + 1] - edges[i], m->columns);
+    pair_rows(data + m->residual, m->residual_rows, m->columns);
+    m->layout = 2 * EGRU_PAIRED;
+}
+
 static void check_product(uint32_t height, uint32_t columns, uint32_t count, int is_banded)
 {
     egru_matrix matrix;
@@ -117,6 +143,8 @@ static void check_product(uint32_t height, uint32_t columns, uint32_t count, int
     BOTH(side)
     {
         const egru_backend *backend = backends[side];
+        if (!strcmp(backend->name, "dsp") && below(4))
+            pair_if_possible(&matrix, data);
         uint8_t *packed = backend->pack ? allocate((size_t)backend->packed_size(&matrix), 1) : NULL;
         if (packed)
             backend->pack(&matrix, data, packed);

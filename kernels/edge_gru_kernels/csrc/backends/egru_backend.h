@@ -18,7 +18,8 @@
 
 /* Variants of an operation that cost enough code to have bits of their own. */
 #define EGRU_OP_RESET_BEFORE 31
-#define EGRU_OP_POOLING 30 /* a reduction that is neither the first step nor the last */
+#define EGRU_OP_POOLING 30  /* a reduction that is neither the first step nor the last */
+#define EGRU_OP_UNPAIRED 63 /* products of plain rows, which `dsp` is slow at without this bit */
 
 /* A count of a tile's sequences or a block's rows, of which a lean build has just one. */
 #define EGRU_MANY(count) (EGRU_LEAN ? 1 : (count))

@@ -107,8 +107,9 @@ EGRU_SMALL egru_status egru_reset(const egru_model *model, uint32_t batch, void 
         uint32_t *words = (uint32_t *)state + (size_t)sequence * summary->state_words;
         if (summary->start_state == EGRU_ABSENT)
             memset(words, 0, summary->state_words * sizeof *words);
-        else
-            memcpy(words, model->data + summary->start_state, summary->state_words * sizeof *words);
+        else /* a word at a time, which spares a microcontroller the code of memcpy */
+            for (uint32_t i = 0; i < summary->state_words; i++)
+                words[i] = ((const uint32_t *)(model->data + summary->start_state))[i];
         words[summary->state_words - 1] = model->header->checksum;
     }
     return status;

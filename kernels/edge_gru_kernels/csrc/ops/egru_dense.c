@@ -6,17 +6,18 @@
 void egru_op_dense(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    const egru_matrix *matrix = frame->model->matrices + op->as.dense.matrix;
+    egru_operand operand = operand_for(frame, matrix, op->as.dense.least_shift);
+    frame->backend->narrow(&operand, in.data, in.stride);
     egru_product product;
-    prepare(&product, frame->model, op->as.dense.matrix, out.stride, 0,
+    prepare(&product, frame->model, matrix, out.stride, 0,
             op->as.dense.is_fixed ? EGRU_SATURATING : EGRU_FLOATING);
     product.out = out.data;
-    egru_operand operand = operand_for(frame, product.matrix, op->as.dense.least_shift);
-    frame->backend->narrow(&operand, in.data, in.stride);
-    int32_t *shifts = operand.shifts, gap = product.gap, least = product.matrix->bias_exponent;
-    int32_t most_rise = op->as.dense.is_fixed ? 0 : INT32_MAX;
+    int32_t *shifts = operand.shifts, gap = product.gap, least = matrix->bias_exponent;
+    int is_floating = product.mode == EGRU_FLOATING;
     for (size_t row = 0, rows = egru_row_count(frame); row < rows; row++) {
         shifts[row] += in.exponents[row];
-        out.exponents[row] = egru_exponent(least + egru_clamp(gap + shifts[row], 0, most_rise));
+        out.exponents[row] = egru_exponent(least + (is_floating ? egru_max(gap + shifts[row], 0) : 0));
     }
     frame->backend->linear(&product, &operand);
 }
@@ -49,8 +50,7 @@ void egru_op_band_dense(const egru_frame *frame, const egru_op *op)
     uint32_t bands = out.width / matrix->rows, most = bands_at_once(frame, matrix->columns, bands);
     for (uint32_t row = 0; row < egru_row_count(frame); row++) {
         egru_product product;
-        prepare(&product, frame->model, op->as.band_dense.matrix, matrix->rows, in.exponents[row],
-                EGRU_ADDING);
+        prepare(&product, frame->model, matrix, matrix->rows, in.exponents[row], EGRU_ADDING);
         const int32_t *x = egru_row(&in, row);
         int32_t rise = 0;
         if (!op->as.band_dense.is_fixed)

@@ -17,11 +17,10 @@ static inline int resets_before(const egru_op *op)
 }
 
 /* Adds the state's share to the gates, and leaves the candidate's in `out`. */
-EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op, const cells *at,
-                                      int32_t *shifts)
+EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op, const egru_matrix *matrix,
+                                      const cells *at, int32_t *shifts)
 {
-    egru_operand operand =
-        operand_for(frame, frame->model->matrices + op->as.gru.matrix, EGRU_STATE_BITS - 15);
+    egru_operand operand = operand_for(frame, matrix, EGRU_STATE_BITS - 15);
     operand.count = at->count;
     operand.shifts = shifts;
     frame->backend->narrow(&operand, at->state, at->state_stride);
@@ -30,11 +29,12 @@ EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op
         if (is_candidate && resets_before(op))
             reset_state(frame, at, &operand);
         egru_product product;
-        prepare(&product, frame->model, op->as.gru.matrix + is_candidate,
+        prepare(&product, frame->model, matrix + is_candidate,
                 is_candidate ? at->out_stride : at->gate_stride, -EGRU_STATE_BITS,
                 is_candidate ? EGRU_SATURATING : EGRU_ADDING);
         product.out = is_candidate ? at->out : at->gates;
-        product.backwards = at->backwards;
+        if (!EGRU_LEAN)
+            product.backwards = at->backwards;
         frame->backend->linear(&product, &operand);
     }
 }
@@ -42,8 +42,9 @@ EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op
 EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, const cells *at,
                                     int32_t *shifts)
 {
-    recall(frame, op, at, shifts);
-    uint32_t width = frame->model->matrices[op->as.gru.matrix].columns, reset = op->as.gru.reset;
+    const egru_matrix *matrix = frame->model->matrices + op->as.gru.matrix;
+    recall(frame, op, matrix, at, shifts);
+    uint32_t width = matrix->columns, reset = op->as.gru.reset;
     const int32_t *update = reset == EGRU_RESET_NONE ? at->gates : at->gates + width;
     egru_cell cell = {egru_sigmoid_table(frame),
                       reset == EGRU_RESET_AFTER ? at->gates : NULL,
@@ -133,7 +134,8 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
     const egru_backend *backend = frame->backend;
     egru_rows out = egru_span_rows(frame, op->out), given = egru_span_rows(frame, op->b);
     uint32_t width = out.width, reset = op->as.gru.reset;
-    egru_operand operand = operand_for(frame, frame->model->matrices + op->as.gru.matrix, 28 - 15);
+    const egru_matrix *matrix = frame->model->matrices + op->as.gru.matrix;
+    egru_operand operand = operand_for(frame, matrix, 28 - 15);
     operand.count = at->count;
     for (size_t i = 0; i < EGRU_MANY(at->count); i++)
         settle(backend, at->state + i * at->state_stride, width, -EGRU_MAX_EXPONENT);
@@ -147,7 +149,7 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
             for (size_t i = 0; i < EGRU_MANY(at->count); i++)
                 operand.shifts[i] += delayed(at->state + i * at->state_stride, width).exponent;
         }
-        prepare(&product, frame->model, op->as.gru.matrix + is_candidate,
+        prepare(&product, frame->model, matrix + is_candidate,
                 is_candidate ? at->out_stride : at->gate_stride, 0,
                 is_candidate ? EGRU_FLOATING : EGRU_ADDING);
         product.out = is_candidate ? at->out : at->gates;

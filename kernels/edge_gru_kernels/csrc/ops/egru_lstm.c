@@ -10,7 +10,8 @@ static void step(const egru_frame *frame, const egru_op *op, const cells *at, co
 {
     int32_t shifts[EGRU_MANY(EGRU_BLOCK_ROWS)];
     egru_product product;
-    prepare(&product, frame->model, op->as.lstm.matrix, at->gate_stride, -EGRU_STATE_BITS, EGRU_ADDING);
+    prepare(&product, frame->model, frame->model->matrices + op->as.lstm.matrix, at->gate_stride,
+            -EGRU_STATE_BITS, EGRU_ADDING);
     product.out = at->gates;
     product.backwards = at->backwards;
     egru_operand operand = operand_for(frame, product.matrix, EGRU_STATE_BITS - 15);

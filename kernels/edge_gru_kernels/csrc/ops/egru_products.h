@@ -14,15 +14,18 @@ static inline egru_operand operand_for(const egru_frame *frame, const egru_matri
     return operand;
 }
 
-static inline void prepare(egru_product *product, const egru_model *model, uint32_t number, size_t out_stride,
-                           int32_t in_exponent, egru_mode mode)
+static inline void prepare(egru_product *product, const egru_model *model, const egru_matrix *matrix,
+                           size_t out_stride, int32_t in_exponent, egru_mode mode)
 {
-    product->matrix = model->matrices + number;
+    product->matrix = matrix;
     product->data = model->data;
-    product->packed = model->packed ? model->packed + ((const uint32_t *)model->packed)[number] : NULL;
-    product->out_stride = out_stride;
-    product->gap = in_exponent + product->matrix->exponent + 16 - product->matrix->bias_exponent;
+    product->gap = in_exponent + matrix->exponent + 16 - matrix->bias_exponent;
     product->mode = mode;
+    if (EGRU_LEAN) /* which has one vector, and reads the weights in place */
+        return;
+    product->packed =
+        model->packed ? model->packed + ((const uint32_t *)model->packed)[matrix - model->matrices] : NULL;
+    product->out_stride = out_stride;
     product->backwards = 0;
 }
 

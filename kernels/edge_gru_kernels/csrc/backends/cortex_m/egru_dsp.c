@@ -5,6 +5,7 @@
 #include <arm_acle.h>
 
 #include "egru_in_place.h"
+#include "egru_plain_groups.h"
 #include "egru_scalar_lanes.h"
 
 static inline int32_t word_at(const void *address)
@@ -22,10 +23,10 @@ static inline int32_t add_four(int32_t sum, int32_t weights, int32_t even_x, int
     return __smlad(odd, odd_x, __smlad(__sxtb16(weights), even_x, sum));
 }
 
-static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
+static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t stride, const int16_t *x,
                             size_t columns)
 {
-    const int8_t *w0 = rows[0], *w1 = rows[1], *w2 = rows[2], *w3 = rows[3];
+    const int8_t *w0 = weights, *w1 = w0 + stride, *w2 = w1 + stride, *w3 = w2 + stride;
     int32_t s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
     const int16_t *end = x + columns / 4 * 4;
     for (; x != end; x += 4, w0 += 4, w1 += 4, w2 += 4, w3 += 4) {
@@ -60,6 +61,58 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
     TWO_ROWS("r6", "r4", "r0", "r1") TWO_ROWS("r8", "r4", "r2", "r3")                                        \
     TWO_ROWS("r9", "r5", "r0", "r1") TWO_ROWS("r10", "r5", "r2", "r3")
 
+/* Stores the sums r0-r3. r5, r6 and r8-r11 hold the first fields of a run, whose pointers it moves on. The
+ * flags stay as they are. */
+#define FINISH_GROUP                                                                                         \
+    "ldrd r4, r12, [r5]\n\t"                                                                                 \
+    "smulwb r0, r0, r4\n\t"                                                                                  \
+    "smulwt r1, r1, r4\n\t"                                                                                  \
+    "smulwb r2, r2, r12\n\t"                                                                                 \
+    "smulwt r3, r3, r12\n\t"                                                                                 \
+    "asr r0, r0, r9\n\t"                                                                                     \
+    "asr r1, r1, r9\n\t"                                                                                     \
+    "asr r2, r2, r9\n\t"                                                                                     \
+    "asr r3, r3, r9\n\t"                                                                                     \
+    "ldrd r4, r12, [r6]\n\t"                                                                                 \
+    "add r0, r4\n\t"                                                                                         \
+    "add r1, r12\n\t"                                                                                        \
+    "ldrd r4, r12, [r6, #8]\n\t"                                                                             \
+    "add r2, r4\n\t"                                                                                         \
+    "add r3, r12\n\t"                                                                                        \
+    "add r5, r10\n\t"                                                                                        \
+    "add r6, r11\n\t"                                                                                        \
+    "stm r8!, {r0-r3}\n\t"
+
+/* A matrix of one column, as an audio effect's first is. */
+EGRU_APART static void multiply_column(row_run *run)
+{
+    register row_run *fields __asm__("r0") = run;
+    __asm__ volatile(
+        "ldm r0, {r5, r6, r8-r12, lr}\n\t"
+        "ldr r1, [r0, #36]\n\t"
+        "push {r0, r7, r12}\n\t"
+        "ldrh r7, [r1]\n"
+        "1:\n\t"
+        "ldr r2, [lr], #4\n\t"
+        "sxtb16 r3, r2, ror #8\n\t"
+        "eor r2, r2, #0x80808080\n\t"
+        "sxtb16 r2, r2\n\t"
+        "smulbb r0, r2, r7\n\t"
+        "smulbb r1, r3, r7\n\t"
+        "smultb r2, r2, r7\n\t"
+        "smultb r3, r3, r7\n\t"
+        "ldr r12, [sp, #8]\n\t"
+        "cmp r8, r12\n\t"
+        FINISH_GROUP
+        "bne 1b\n\t"
+        "pop {r0, r7, r12}\n\t"
+        "stm r0, {r5, r6, r8}\n\t"
+        "str lr, [r0, #28]"
+        : "+r"(fields)
+        :
+        : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+}
+
 /* EGRU_PAIRED weights. One sum takes each 16-bit word as it is and another its high byte, which saves half the
  * widening; the low row is recovered from the two at the end, modulo 2^32.
  *
@@ -74,62 +127,55 @@ EGRU_APART static void multiply_paired(row_run *run)
         ".balign 4\n\t"               /* adr counts from a word boundary, and -Os may begin a function off one */
         "mov r12, r7\n\t"
         "mov r7, r0\n\t"
-        "ldrd r5, r2, [r7, #36]\n\t"  /* x, columns */
-        "add r9, r5, r2, lsl #1\n\t"
-        "bic r4, r2, #3\n\t"
-        "add r4, r5, r4, lsl #1\n\t"
-
+        "add r0, #28\n\t"
+        "ldm r0, {r0, r1, r5, r6, r11}\n\t" /* weights, residual, x, columns, stride */
+        "mov lr, r0\n\t"
+        "add r9, r5, r6, lsl #1\n\t"
+        "mov r4, r9\n\t"
         "movs r0, #0\n\t"             /* the low rows are stored with 128 added, so their sums start lower */
-        "mov r1, r9\n\t"
-        "mov r3, #0x10001\n\t"
-        "b 11f\n"
+        "adr.w r8, 4f + 1\n\t"
+        "cbz r1, 10f\n\t"
+        "str lr, [r7, #32]\n\t"       /* a residual goes first, and its field holds the weights meanwhile */
+        "mov lr, r1\n\t"
+        "mov r10, #1\n\t"
+        "adr.w r8, 41f + 1\n"
         "10:\n\t"
-        "ldrsh r6, [r1, #-2]!\n\t"
-        "add r0, r6\n"
+        "subs r11, r11, r6\n\t"       /* the columns that are left out */
+        "beq 15f\n\t"
+        "adr.w r8, 9f + 1\n"
+        "15:\n\t"
+        "ands r1, r6, #3\n\t"
+        "beq 12f\n\t"
+        "adr.w r8, 3f + 1\n"
         "11:\n\t"
-        "cmp r1, r4\n\t"
-        "bne 10b\n\t"
-        "b 13f\n"
+        "ldrsh r2, [r4, #-2]!\n\t"
+        "add r0, r2\n\t"
+        "subs r1, #1\n\t"
+        "bne 11b\n"
         "12:\n\t"
-        "ldmdb r1!, {r6, r8}\n\t"
-        "smlad r0, r6, r3, r0\n\t"
-        "smlad r0, r8, r3, r0\n"
-        "13:\n\t"
-        "cmp r1, r5\n\t"
-        "bne 12b\n\t"
-        "negs r0, r0\n\t"
-        "lsls r0, r0, #7\n\t"
-
-        "ldr r11, [r7, #44]\n\t"      /* the columns that are left out */
-        "adr.w r1, 4f\n\t"
-        "adr.w r8, 9f\n\t"
-        "subs r11, r11, r2\n\t"
-        "it ne\n\t"
-        "movne r1, r8\n\t"
-        "adr.w r8, 3f\n\t"
-        "cmp r4, r9\n\t"
-        "it eq\n\t"
-        "moveq r8, r1\n\t"
-        "adr.w r6, 2f\n\t"
-        "lsrs r2, r2, #2\n\t"
-        "it eq\n\t"
-        "moveq r6, r8\n\t"
+        "lsrs r2, r6, #2\n\t"
+        "mov r6, r8\n\t"
+        "beq 14f\n\t"
         "negs r2, r2\n\t"
         "and r2, r2, #3\n\t"
         "movs r1, #56\n\t"            /* the bytes of FOUR_COLUMNS */
+        "adr.w r6, 2f + 1\n\t"
         "mla r6, r2, r1, r6\n\t"
-        "orr r6, r6, #1\n\t"
-        "orr r8, r8, #1\n\t"
+        "push {r4}\n\t"
+        "mov r3, #0x10001\n"
+        "13:\n\t"
+        "ldmdb r4!, {r1, r2}\n\t"
+        "smlad r0, r1, r3, r0\n\t"
+        "smlad r0, r2, r3, r0\n\t"
+        "cmp r4, r5\n\t"
+        "bne 13b\n\t"
+        "pop {r4}\n"
+        "14:\n\t"
         "movs r1, #0\n\t"
+        "sub r0, r1, r0, lsl #7\n\t"
         "mov r2, r0\n\t"
         "movs r3, #0\n\t"
-        "mov r10, #1\n\t"
-        "push {r0-r6, r8-r12}\n\t"
-
-        "ldrd lr, r4, [r7, #28]\n\t"  /* a residual goes first, and its field holds the weights meanwhile */
-        "cbz r4, 1f\n\t"
-        "str lr, [r7, #32]\n\t"
-        "mov lr, r4\n"
+        "push {r0-r6, r8-r12}\n"
         "1:\n\t"
         "ldm sp, {r0-r3, r11, r12, pc}\n"
         "2:\n\t"
@@ -151,34 +197,16 @@ EGRU_APART static void multiply_paired(row_run *run)
         "9:\n\t"
         "ldr r4, [sp, #40]\n\t"
         "add lr, lr, r4, lsl #2\n"
+        "41:\n\t"
+        "ldr r4, [r7, #32]\n\t"
+        "cbnz r4, 6f\n"
         "4:\n\t"
         "sub r0, r0, r1, lsl #8\n\t"
         "sub r2, r2, r3, lsl #8\n\t"
-        "ldr r4, [r7, #32]\n\t"
-        "cbnz r4, 6f\n"
-        "5:\n\t"
-        "ldm r7, {r5, r6, r8-r12}\n\t" /* factors, addends, out, shift, the two steps, end */
-        "ldr r4, [r5]\n\t"
-        "smulwb r0, r0, r4\n\t"
-        "smulwt r1, r1, r4\n\t"
-        "ldr r4, [r5, #4]\n\t"
-        "smulwb r2, r2, r4\n\t"
-        "smulwt r3, r3, r4\n\t"
-        "asr r0, r0, r9\n\t"
-        "asr r1, r1, r9\n\t"
-        "asr r2, r2, r9\n\t"
-        "asr r3, r3, r9\n\t"
-        "add r5, r10\n\t"
-        "ldrd r4, r9, [r6]\n\t"
-        "add r0, r4\n\t"
-        "add r1, r9\n\t"
-        "ldrd r4, r9, [r6, #8]\n\t"
-        "add r2, r4\n\t"
-        "add r3, r9\n\t"
-        "add r6, r11\n\t"
-        "stm r8!, {r0-r3}\n\t"
-        "stm r7, {r5, r6, r8}\n\t"
+        "ldm r7, {r5, r6, r8-r12}\n\t" /* factors, addends, out, shift, the two steps, last */
         "cmp r8, r12\n\t"
+        FINISH_GROUP
+        "stm r7, {r5, r6, r8}\n\t"
         "bne 1b\n\t"
         "b 7f\n"
 
@@ -188,7 +216,9 @@ EGRU_APART static void multiply_paired(row_run *run)
         "ldr r4, [sp, #36]\n\t"
         "eors r4, r4, #1\n\t"
         "str r4, [sp, #36]\n\t"
-        "bne 5b\n\t"
+        "bne 4b\n\t"
+        "sub r0, r0, r1, lsl #8\n\t"
+        "sub r2, r2, r3, lsl #8\n\t"
         "ldr r4, [sp]\n\t"
         "asrs r1, r1, #8\n\t"
         "asrs r3, r3, #8\n\t"
@@ -214,43 +244,49 @@ EGRU_APART static void multiply_paired(row_run *run)
 }
 /* clang-format on */
 
-static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
+static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
-    if (egru_encoding_of(matrix) != EGRU_PAIRED)
+    if (egru_encoding_of(matrix) != EGRU_PAIRED) {
+        if (EGRU_HAS(UNPAIRED))
+            take_plain_groups(run);
+        else
+            take_rows(run, (size_t)(run->last - run->out) + GROUP);
         return;
+    }
+    if (run->stride == 1 && !run->residual) {
+        multiply_column(run);
+        return;
+    }
     /* Here a column takes GROUP bytes, where in the rows that are left over it takes one. */
     size_t more = (GROUP - 1) * first;
     run->weights += more;
-    if (run->residual)
+    if (more && run->residual)
         run->residual += more;
     multiply_paired(run);
     run->weights -= more;
-    if (run->residual)
+    if (more && run->residual)
         run->residual -= more;
 }
 
-/* egru_abs, without the branch that compilers give it. */
-static inline uint32_t size_of(int32_t value)
-{
-    uint32_t size;
-    __asm__("eor %0, %1, %1, asr #31\n\tsub %0, %0, %1, asr #31" : "=&r"(size) : "r"(value));
-    return size;
-}
-
+/* It goes four at a time, into the padding. */
 static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
-    const int32_t *end = in + operand->width, *next = in;
-    uint32_t magnitude = operand->width & 1 ? size_of(*next++) : 0;
+    const int32_t *end = in + operand->width;
+    int16_t *out = operand->data;
     (void)stride; /* a lean build has one vector */
-    for (; next != end; next += 2)
-        magnitude |= size_of(next[0]) | size_of(next[1]);
-    int32_t shift = *operand->shifts = egru_narrowing_shift(operand, magnitude);
-    for (int16_t *out = operand->data; in < end; in += 2, out += 2) {
-        int32_t first = egru_right_rounded(in[0], shift), second = egru_right_rounded(in[1], shift);
-        __asm__("ssat %0, #16, %0\n\tssat %1, #16, %1" : "+r"(first), "+r"(second));
-        out[0] = (int16_t)first;
-        out[1] = (int16_t)second;
-    }
+    int32_t shift = *operand->shifts = egru_narrowing_shift(operand, magnitude_of(in, operand->width));
+#define NARROWED(word)                                                                                       \
+    "add " word ", %[half]\n\tasr " word ", " word ", %[shift]\n\tssat " word ", #16, " word "\n\t"
+    __asm__ volatile("1:\n\t"
+                     "ldm %[in]!, {r2-r5}\n\t" NARROWED("r2") NARROWED("r3") NARROWED("r4")
+                         NARROWED("r5") "pkhbt r2, r2, r3, lsl #16\n\t"
+                                        "pkhbt r3, r4, r5, lsl #16\n\t"
+                                        "stm %[out]!, {r2, r3}\n\t"
+                                        "cmp %[in], %[end]\n\t"
+                                        "blo 1b"
+                     : [in] "+r"(in), [out] "+r"(out)
+                     : [end] "r"(end), [shift] "r"(shift), [half] "r"((UINT32_C(1) << shift) >> 1)
+                     : "r2", "r3", "r4", "r5", "cc", "memory");
 }
 
 /* clang-format off */

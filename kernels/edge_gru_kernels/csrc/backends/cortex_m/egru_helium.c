@@ -24,26 +24,19 @@ static void narrow(const egru_operand *operand, const int32_t *in, size_t stride
     }
 }
 
-/* For the three rows, at most, that whole groups leave over. */
-static inline void add_dot(int32_t *sum, const int8_t *weights, const int16_t *x, size_t columns)
+static inline int32_t dot(const int8_t *weights, const int16_t *x, size_t columns)
 {
+    int32_t sum = 0;
     __asm__("dlstp.16 lr, %3\n"
             "1:\n\t"
             "vldrh.u16 q0, [%2], #16\n\t"
             "vldrb.s16 q1, [%1], #8\n\t"
             "vmlava.s16 %0, q0, q1\n\t"
             "letp lr, 1b"
-            : "+Te"(*sum), "+l"(weights), "+r"(x)
+            : "+Te"(sum), "+l"(weights), "+r"(x)
             : "r"(columns)
             : "q0", "q1", "lr", "memory");
-}
-
-static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
-                            size_t columns)
-{
-    add_dot(sums, rows[0], x, columns);
-    add_dot(sums + 1, rows[1], x, columns);
-    add_dot(sums + 2, rows[2], x, columns);
+    return sum;
 }
 
 /* clang-format off */
@@ -68,10 +61,9 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
     "letp lr, 9b\n\t"                                                                                        \
     "sub r0, r3, r9\n\t"
 
-EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
+EGRU_APART static void multiply_groups(row_run *run)
 {
     register row_run *fields __asm__("r0") = run;
-    (void)matrix, (void)first;
     __asm__ volatile(
         "push {r7}\n\t"
         "mov r7, r0\n\t"
@@ -92,7 +84,7 @@ EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix, size
         ADD_DOTS
         "vmov q0[2], q0[0], r6, r10\n\t"
         "vmov q0[3], q0[1], r8, r12\n\t"
-        "ldm r7, {r1, r2, r3, r4, r6, r8, r10}\n\t" /* factors, addends, two unused, the two steps, end */
+        "ldm r7, {r1, r2, r3, r4, r6, r8, r10}\n\t" /* factors, addends, two unused, the two steps, last */
         "vldrh.s32 q1, [r1]\n\t"
         "vshl.i32 q1, q1, #16\n\t"
         "vmulh.s32 q0, q0, q1\n\t"
@@ -101,9 +93,9 @@ EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix, size
         "add r1, r6\n\t"
         "vadd.i32 q0, q0, q1\n\t"
         "add r2, r8\n\t"
+        "cmp r11, r10\n\t"
         "vstrw.32 q0, [r11], #16\n\t"
         "strd r1, r2, [r7]\n\t"
-        "cmp r11, r10\n\t"
         "bne 1b\n\t"
         "b 5f\n"
         "4:\n\t"                      /* the residual goes first */
@@ -127,6 +119,12 @@ EGRU_APART static void take_groups(row_run *run, const egru_matrix *matrix, size
         : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "q0", "q1", "q3", "cc", "memory");
 }
 /* clang-format on */
+
+static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
+{
+    (void)matrix, (void)first;
+    multiply_groups(run);
+}
 
 static void update(const egru_cell *cell, uint32_t count)
 {

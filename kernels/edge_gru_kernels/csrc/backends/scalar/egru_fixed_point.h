@@ -63,7 +63,11 @@ static inline uint32_t egru_abs(int32_t value)
 
 static inline int32_t egru_bit_length(uint32_t value)
 {
-#ifdef EGRU_GNU
+#if defined(__GNUC__) && defined(__thumb2__) /* whose count is right for zero too */
+    int32_t zeros;
+    __asm__("clz %0, %1" : "=r"(zeros) : "r"(value));
+    return 32 - zeros;
+#elif defined(EGRU_GNU)
     return value ? (int32_t)sizeof(long) * 8 - __builtin_clzl(value) : 0;
 #else
     int32_t length = 0;

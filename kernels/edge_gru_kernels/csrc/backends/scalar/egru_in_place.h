@@ -13,7 +13,7 @@ typedef struct row_run {
     int32_t shift;
     size_t factor_step; /* in bytes from one group to the next; 0 if they all share theirs */
     size_t addend_step;
-    int32_t *end;
+    int32_t *last; /* where the last group's results go */
     const int8_t *weights;
     const int8_t *residual; /* or NULL */
     const int16_t *x;
@@ -21,49 +21,38 @@ typedef struct row_run {
     size_t stride;  /* all of a row's columns */
 } row_run;
 
-/* Adds each row's product with x to its sum. */
-static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
-                            size_t columns);
+/* One row's product with x. */
+static inline int32_t dot(const int8_t *weights, const int16_t *x, size_t columns);
 
-/* May compute the run, which is of whole groups from the column `first`, in a faster way. It then moves the
- * run's pointers past them.
- */
-static void take_groups(row_run *run, const egru_matrix *matrix, size_t first);
+/* Computes the run, which is of whole groups from the column `first`, and moves its pointers past them. */
+static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first);
 
-/* Computes what is left of a run. In a short group, the last row stands in for those that are missing. */
-EGRU_APART static void take_rest(row_run *run)
+/* Likewise for the rows that whole groups leave over. */
+EGRU_SMALL static void take_rows(row_run *run, size_t count)
 {
-    for (;;) {
-        int32_t sums[GROUP] = {0};
-        EGRU_ROLLED
-        for (int passes = run->residual ? 2 : 1; passes; passes--) {
-            size_t count = (size_t)(run->end - run->out), stride = run->stride;
-            const int8_t *rows[GROUP];
-            rows[0] = passes == 2 ? run->residual : run->weights;
-            rows[1] = count > 1 ? rows[0] + stride : rows[0];
-            rows[2] = count > 2 ? rows[1] + stride : rows[1];
-            rows[3] = count > 3 ? rows[2] + stride : rows[2];
-            sums[0] >>= 8, sums[1] >>= 8, sums[2] >>= 8, sums[3] >>= 8;
-            add_dots(sums, rows, run->x, run->columns);
-#if EGRU_LEAN && defined(__GNUC__)
-            __asm__("" ::: "memory"); /* the run is read again, rather than copied onto the stack */
-#endif
+    EGRU_ROLLED
+    do {
+        int32_t sum = 0;
+        if (run->residual) {
+            sum = dot(run->residual, run->x, run->columns) >> 8;
+            run->residual += run->stride;
         }
-        const int32_t *sum = sums, *addend = run->addends;
-        const int16_t *factor = run->factors;
-        int32_t *out = run->out, *end = run->end - out < GROUP ? run->end : out + GROUP, shift = run->shift;
-        EGRU_ROLLED
-        while (out != end)
-            *out++ = egru_add(egru_mul_high(*sum++, *factor++) >> shift, *addend++);
-        if (end == run->end)
-            return;
-        run->out = end;
-        run->factors += run->factor_step / sizeof *factor;
-        run->addends += run->addend_step / sizeof *addend;
-        run->weights += GROUP * run->stride;
-        if (run->residual)
-            run->residual += GROUP * run->stride;
+        sum = egru_add(sum, dot(run->weights, run->x, run->columns));
+        *run->out++ = egru_add(egru_mul_high(sum, *run->factors) >> run->shift, *run->addends);
+        run->weights += run->stride;
+        run->factors += run->factor_step / (GROUP * sizeof *run->factors);
+        run->addends += run->addend_step / (GROUP * sizeof *run->addends);
+    } while (--count);
+}
+
+EGRU_MERGED static inline void take_run(row_run *run, const egru_matrix *matrix, size_t first, size_t count)
+{
+    if (count >= GROUP) {
+        run->last = run->out + (count / GROUP - 1) * GROUP;
+        take_groups(run, matrix, first);
     }
+    if (count % GROUP)
+        take_rows(run, count % GROUP);
 }
 
 /* Where the run that begins at `row` ends. */
@@ -74,78 +63,98 @@ static inline uint32_t end_of_run(const egru_matrix *matrix, uint32_t row)
     return row < matrix->residual_start ? matrix->residual_start : matrix->rows;
 }
 
-/* The product's own output if it adds, else its bias, or NULL. */
-static inline const int32_t *addends_of(const egru_product *product, const int32_t *out, uint32_t row)
-{
-    uint32_t bias = product->matrix->bias;
-    return product->mode == EGRU_ADDING ? out + row
-           : bias == EGRU_ABSENT        ? NULL
-                                        : (const int32_t *)(product->data + bias) + row;
-}
-
 /* Leaves out the zeros at both ends of x, in blocks of four columns. Of a one-hot input, one block is left.
- */
-static inline void trim(row_run *run, const int16_t *x, size_t columns)
+ * Returns the first column that stays. */
+static inline size_t trim(row_run *run)
 {
-    size_t first = 0, last = columns - 1;
+    const int16_t *x = run->x;
+    size_t first = 0, last = run->stride - 1;
     while (last && !x[last])
         last--;
     while (first < last && !x[first])
         first++;
-    run->x = x + first / 4 * 4;
-    run->columns = ((last | 3) < columns ? (last | 3) + 1 : columns) - first / 4 * 4;
-    run->stride = columns;
+    first = first / 4 * 4;
+    run->x += first;
+    run->weights += first;
+    run->columns = ((last | 3) < run->stride ? (last | 3) + 1 : run->stride) - first;
+    return first;
+}
+
+static const int32_t no_addends[GROUP] = {0};
+
+/* For a product that has a residual, zeros to leave out, or a rise that its output does not follow. */
+EGRU_SMALL static void take_runs(row_run *run, const egru_product *product, int32_t rise)
+{
+    const egru_matrix *matrix = product->matrix;
+    int32_t held[GROUP], *out = run->out;
+    const int32_t *addends = run->addends;
+    size_t first = trim(run), addend_step = run->addend_step / sizeof held;
+    if (rise > 0) { /* the addends then come afterwards */
+        run->addends = no_addends;
+        run->addend_step = 0;
+    }
+    for (uint32_t row = 0, count; row < matrix->rows; row += count) {
+        count = end_of_run(matrix, row) - row;
+        int32_t *scaled = run->out = out + row;
+        if (rise > 0 && product->mode == EGRU_ADDING) { /* and must not be overwritten meanwhile */
+            scaled = run->out = held;
+            count = count < GROUP ? count : GROUP;
+        }
+        run->residual =
+            egru_has_residual(matrix, row) ? egru_residual_row(matrix, product->data, row) + first : NULL;
+        take_run(run, matrix, first, count);
+        for (uint32_t i = 0; rise > 0 && i < count; i++, addends += addend_step)
+            out[row + i] = egru_finish(scaled[i], *addends, rise, EGRU_SATURATING);
+    }
 }
 
 static inline void multiply_vector(const egru_product *product, const int16_t *x, int32_t *out, int32_t rise)
 {
-    static const int32_t zeros[GROUP] = {0};
-    int32_t held[GROUP];
+    const egru_matrix *matrix = product->matrix;
     union {
         int16_t factors[GROUP];
-        int32_t aligned;
+        uint32_t pairs[GROUP / 2];
     } shared;
     row_run run;
-    trim(&run, x, product->matrix->columns);
-    run.shift = egru_clamp(-rise, 0, 31);
-    for (uint32_t row = 0, count; row < product->matrix->rows; row += count) {
-        const egru_matrix *matrix = product->matrix;
-        count = end_of_run(matrix, row) - row;
-        run.out = out + row;
-        /* A product that rises gets its addends afterwards, so it must not overwrite them meanwhile. */
-        if (rise > 0 && product->mode == EGRU_ADDING) {
-            run.out = held;
-            count = count < GROUP ? count : GROUP;
-        }
-        run.addends = rise > 0 ? NULL : addends_of(product, out, row);
-        run.addend_step = run.addends ? sizeof zeros : 0;
-        run.addends = run.addends ? run.addends : zeros;
-        run.factors = (const int16_t *)(product->data + matrix->factors) + row * matrix->factor_step;
-        run.factor_step = matrix->factor_step * sizeof shared.factors;
-        if (!run.factor_step) {
-            shared.factors[0] = shared.factors[1] = shared.factors[2] = shared.factors[3] = *run.factors;
-            run.factors = shared.factors;
-        }
-        run.weights = egru_weight_row(matrix, product->data, row) + (run.x - x);
-        run.residual = egru_has_residual(matrix, row)
-                           ? egru_residual_row(matrix, product->data, row) + (run.x - x)
-                           : NULL;
-        run.end = run.out + count / GROUP * GROUP;
-        if (count >= GROUP)
-            take_groups(&run, matrix, (size_t)(run.x - x));
-        run.end += count % GROUP;
-        if (run.out != run.end)
-            take_rest(&run);
-        if (rise <= 0)
-            continue;
-        const int32_t *scaled = run.end - count, *addends = addends_of(product, out, row);
-        EGRU_ROLLED
-        for (uint32_t i = 0; i < count; i++)
-            out[row + i] = egru_finish(scaled[i], addends ? addends[i] : 0, rise, product->mode);
+    run.factors = (const int16_t *)(product->data + matrix->factors);
+    run.factor_step = sizeof shared;
+    if (!matrix->factor_step) {
+        shared.pairs[0] = shared.pairs[1] = (uint16_t)*run.factors * UINT32_C(0x10001);
+        run.factors = shared.factors;
+        run.factor_step = 0;
     }
+    run.addends = run.out = out;
+    run.addend_step = sizeof no_addends;
+    if (product->mode != EGRU_ADDING) {
+        if (matrix->bias != EGRU_ABSENT) {
+            run.addends = (const int32_t *)(product->data + matrix->bias);
+        } else {
+            run.addends = no_addends;
+            run.addend_step = 0;
+        }
+    }
+    if (rise > 0 && product->mode == EGRU_FLOATING) { /* the bias is lowered first, in the output */
+        if (run.addend_step) {
+            EGRU_ROLLED
+            for (size_t row = matrix->rows; row--;)
+                out[row] = run.addends[row] >> egru_min(rise, 31);
+            run.addends = out;
+        }
+        rise = 0;
+    }
+    run.shift = egru_clamp(-rise, 0, 31);
+    run.weights = egru_weight_row(matrix, product->data, 0);
+    run.residual = NULL;
+    run.x = x;
+    run.columns = run.stride = matrix->columns;
+    if (rise > 0 || (matrix->residual_start | matrix->residual_rows) ||
+        (run.columns > 2 * GROUP && !(x[0] && x[run.columns - 1])))
+        take_runs(&run, product, rise);
+    else
+        take_run(&run, matrix, 0, matrix->rows);
 }
 
-EGRU_SMALL static void linear(const egru_product *product, const egru_operand *operand)
+EGRU_APART static void linear(const egru_product *product, const egru_operand *operand)
 {
     for (size_t vector = 0; vector < EGRU_MANY(operand->count); vector++)
         multiply_vector(product, operand->data + vector * egru_padded(operand->width),

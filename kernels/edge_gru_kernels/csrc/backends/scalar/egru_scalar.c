@@ -2,6 +2,7 @@
 #include "egru_backend.h"
 
 #include "egru_in_place.h"
+#include "egru_plain_groups.h"
 #include "egru_scalar_lanes.h"
 
 void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride)
@@ -17,10 +18,10 @@ void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t s
     }
 }
 
-static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP], const int16_t *x,
+static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t stride, const int16_t *x,
                             size_t columns)
 {
-    const int8_t *w0 = rows[0], *w1 = rows[1], *w2 = rows[2], *w3 = rows[3];
+    const int8_t *w0 = weights, *w1 = w0 + stride, *w2 = w1 + stride, *w3 = w2 + stride;
     int32_t s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
     const int16_t *end = x + columns;
 #ifdef __riscv /* which has the registers for this, and no load that moves its pointer */
@@ -35,9 +36,10 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *const rows[GROUP]
     sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
 }
 
-static void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
+static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
-    (void)run, (void)matrix, (void)first;
+    (void)matrix, (void)first;
+    take_plain_groups(run);
 }
 
 void egru_update_scalar(const egru_cell *cell, uint32_t count)

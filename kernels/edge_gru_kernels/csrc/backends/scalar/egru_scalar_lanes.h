@@ -5,12 +5,42 @@
     for (size_t i = 0; i < (width); i++)                                                                     \
     (out)[i] = (expression)
 
-static uint32_t egru_lanes_magnitude(const int32_t *in, uint32_t width)
+EGRU_MERGED static inline uint32_t magnitude_of(const int32_t *in, uint32_t width)
 {
     uint32_t bits = 0;
+#if defined(__GNUC__) && defined(__thumb2__) /* whose compilers would branch, and load a word at a time */
+#define EGRU_SIZE(word)                                                                                      \
+    "eor r12, " word ", " word ", asr #31\n\tsub r12, r12, " word ", asr #31\n\torr %0, r12\n\t"
+    /* clang-format off */
+    __asm__("b 2f\n"
+            "1:\n\t"
+            "ldm %1!, {r2-r5}\n\t"
+            EGRU_SIZE("r2") EGRU_SIZE("r3") EGRU_SIZE("r4") EGRU_SIZE("r5")
+            "2:\n\t"
+            "subs %2, #4\n\t"
+            "bhs 1b\n\t"
+            "adds %2, #4\n\t"
+            "beq 4f\n"
+            "3:\n\t"
+            "ldr r2, [%1], #4\n\t"
+            EGRU_SIZE("r2")
+            "subs %2, #1\n\t"
+            "bne 3b\n"
+            "4:"
+            : "+r"(bits), "+r"(in), "+r"(width)
+            :
+            : "r2", "r3", "r4", "r5", "r12", "cc", "memory");
+    /* clang-format on */
+#else
     for (size_t i = 0; i < width; i++)
         bits |= egru_abs(in[i]);
+#endif
     return bits;
+}
+
+static uint32_t egru_lanes_magnitude(const int32_t *in, uint32_t width)
+{
+    return magnitude_of(in, width);
 }
 
 static int32_t egru_lanes_largest(const int32_t *in, uint32_t width)

@@ -46,12 +46,13 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
 #define EGRU_EXPONENTIAL_OPS (EGRU_BIT(EXP) | EGRU_BIT(SOFTMAX) | EGRU_BIT(LOG_SOFTMAX))
 #define EGRU_ACTIVATING_OPS (EGRU_EXPONENTIAL_OPS | EGRU_BIT(SIGMOID) | EGRU_BIT(TANH))
 #define EGRU_PLAIN_OPS (EGRU_BIT(SCAN) | EGRU_BIT(INPUT) | EGRU_BIT(OUTPUT) | EGRU_BIT(DENSE) | EGRU_BIT(GRU))
+#define EGRU_LANE_OPS (~(EGRU_PLAIN_OPS | EGRU_BIT(UNPAIRED) | (EGRU_LEAN ? EGRU_BIT(REDUCE) : 0)))
 #define EGRU_LANE(name, ops) .name = EGRU_IF(ops, egru_lanes_##name)
 #define EGRU_LANES_TABLE                                                                                     \
-    {.magnitude = egru_lanes_magnitude,                                                                      \
+    {EGRU_LANE(magnitude, EGRU_LANE_OPS),                                                                    \
      EGRU_LANE(largest, EGRU_EXPONENTIAL_OPS | EGRU_BIT(CURVE) | EGRU_BIT(POWER)),                           \
      EGRU_LANE(sum, EGRU_EXPONENTIAL_OPS | EGRU_BIT(NORMALIZE)),                                             \
-     EGRU_LANE(shift, ~(EGRU_PLAIN_OPS | (EGRU_LEAN ? EGRU_BIT(REDUCE) : 0))),                               \
+     EGRU_LANE(shift, EGRU_LANE_OPS),                                                                        \
      EGRU_LANE(scale, EGRU_ACTIVATING_OPS | EGRU_BIT(NORMALIZE)),                                            \
      EGRU_LANE(combine, EGRU_BIT(COMBINE) | EGRU_BIT(POOLING)),                                              \
      EGRU_LANE(widen, EGRU_BIT(EMBEDDING)),                                                                  \
