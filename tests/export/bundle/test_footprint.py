@@ -33,8 +33,8 @@ int main(void)
 #ifdef NET_MAX_STEPS
     if (net_init(&context) || net_run_fixed(&context, x, 0, 1, y, 0))
 #else
-    if (net_init(&context) || net_step_fixed(&context, x, 0, y, 0) ||
-        net_step(&context, (float *)(void *)x, (float *)(void *)y) || net_feed_fixed(&context, x, 0, 2, y, 0))
+    if (net_init(&context) || net_feed_fixed(&context, x, 0, 2, y, 0) ||
+        net_step_fixed(&context, x, 0, y, 0) || net_step(&context, (float *)(void *)x, (float *)(void *)y))
 #endif
         return 1;
     for (word = top - 1024; *word == 0xa5a5a5a5; word++)

@@ -72,7 +72,7 @@ void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
     }
 }
 
-void egru_op_reduce(const egru_frame *frame, const egru_op *op)
+EGRU_SMALL void egru_op_reduce(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_rows_from(frame, op->out, 0), in = egru_span_rows(frame, op->a);
     uint32_t kind = op->as.reduce.kind;
