@@ -136,7 +136,8 @@ class _Extras:
             return samples, options
         if self.wrapping.before and (columns is None or first.width == 1):  # it scales other features
             return samples, options
-        mean, std, names = load_scaling(self.normalize, first.width, self.selection.decimal, columns or ())
+        decimal, are_chosen = self.selection.decimal, bool(self.selection.columns)
+        mean, std, names = load_scaling(self.normalize, first.width, decimal, columns or (), are_chosen)
         is_raw = not self.wrapping.before
         if is_raw and samples and not samples.expected and (problem := scaled_already(samples, mean, std)):
             raise EdgeGruError(problem)

@@ -1,4 +1,4 @@
-"""Tells from a table's dates whether its rows run forwards in time."""
+"""Tells from a table's dates whether its rows are one series, and run forwards in time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,12 @@ Moment = Sequence[float]  # its largest unit first
 _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?")
 # The places of the year, the month and the day, or of as many as a date has.
 _FIELD_ORDERS = [(), (0,), (0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (2, 0, 1)]
+_FEW_ROWS = 2
 _FEW_FALLS = 2  # such as at midnight, or where summer time ends
+_SERIES_NAME = re.compile(
+    r"id|ticker|symbol|(subject|user|patient|participant|station|device|sensor|engine|machine|unit|store|item"
+    r"|series|sequence|session|recording|trial|trip|track|unique)( ?(id|no|nr|num|number|name))?"
+)
 
 
 def check_row_order(columns: Sequence[Column], path: Path) -> None:
@@ -36,6 +41,36 @@ def check_row_order(columns: Sequence[Column], path: Path) -> None:
             )
         if rises:
             return
+
+
+def check_one_series(columns: Sequence[Column], path: Path) -> None:
+    """`columns` are those that are not inputs."""
+    clock = next((column for column in columns if tells_time(column)), None)
+    for column in columns:
+        has_repeats = 1 < len(set(column.cells)) <= len(column.cells) / 2
+        is_key = has_repeats and _SERIES_NAME.fullmatch(column.words) and "." not in "".join(column.cells)
+        if is_key or (column is clock and _starts_again(column)):
+            raise EdgeGruError(
+                f"Column {column.title} of {path} shows several series in one table, and each would run on "
+                "from the one before. Save one series in a file, or all as an .npz batch. To take the rows "
+                "as they are, give --row-order file."
+            )
+
+
+def tells_time(column: Column) -> bool:
+    return column.is_named_clock or any(True for _ in _readings(column))
+
+
+def _starts_again(column: Column) -> bool:
+    """Whether it falls back over half of the way, on every reading. A time of day does so at midnight."""
+    if column.numbers:
+        readings: list[Sequence[Moment]] = [[[number] for number in column.numbers]]
+    else:
+        readings = list(_readings(column)) if any(_fields(cell)[0] for cell in column.cells) else []
+    return bool(readings) and all(
+        any(moment < moments[at // 2] for at, moment in enumerate(moments) if at > _FEW_ROWS)
+        for moments in ([tuple(moment) for moment in reading] for reading in readings)
+    )
 
 
 def _falls_and_rises(moments: Sequence[Moment]) -> tuple[int, int]:

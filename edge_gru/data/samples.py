@@ -16,7 +16,7 @@ from edge_gru.api.paths import PathLike
 from edge_gru.data import files, limits
 from edge_gru.data.audio import read_audio
 from edge_gru.data.selection import Selection
-from edge_gru.data.table import read_table
+from edge_gru.data.table import are_names, read_table
 from edge_gru.data.tokens import encode
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.arrays import from_tensor, refuse_masked
@@ -147,12 +147,26 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 
 def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
+    selection, columns = _for_frame(
+        data.get("x") if isinstance(data, Mapping) else data, signature, selection
+    )
     inputs, arrays = _read(data, signature, selection, extras)
+    inputs = replace(inputs, columns=inputs.columns or columns)
     if signature.padding_id is not None and inputs.samples.lengths is None:
         lengths = counted_lengths(inputs.samples.inputs[0], signature.padding_id)
         inputs = replace(inputs, samples=replace(inputs.samples, lengths=lengths))
     _check_values(inputs.samples, signature.inputs)
     return inputs, arrays
+
+
+def _for_frame(x: Any, signature: Signature, selection: Selection) -> tuple[Selection, list[str] | None]:
+    """A data frame's columns are chosen by name, as a table's are. Gives their places and their names."""
+    if not (header := [str(name) for name in getattr(x, "columns", ())]):
+        return selection, None
+    places = selection.or_known(signature.columns or (), [header]).places(len(header), [header])
+    names = [header[place] for place in places] or header
+    spans = [f"{place + 1}-{place + 1}" for place in places]
+    return replace(selection, columns=spans), names if are_names(names) else None
 
 
 def _read(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
@@ -199,7 +213,7 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
         table = read_table(path, selection, width, signature.columns or (), takes_ids or not port.is_sequence)
         selection = replace(selection, row_order=None)
         values = table.values
-        columns = table.names if table.is_named and len(table.names) == port.width else None
+        columns = table.names if are_names(table.names) and len(table.names) == port.width else None
         found = f"{len(table.names)} column(s) of numbers ({', '.join(table.names[:24])})"
     if takes_ids and values.shape[1] > 1:  # a sequence of ids on each row
         rows = values[..., None]

@@ -47,11 +47,16 @@ class Scaling(NamedTuple):
 
 
 def load_scaling(
-    given: object, width: int, decimal: Decimal | None = None, columns: Sequence[str] = ()
+    given: object,
+    width: int,
+    decimal: Decimal | None = None,
+    columns: Sequence[str] = (),
+    are_chosen: bool = False,
 ) -> Scaling:
     """From a file, a pair, a mapping or a fitted scikit-learn scaler.
 
-    `columns` are the inputs' names, where the data gives them.
+    `columns` are the inputs' names, where the data gives them. Those that `are_chosen` with --columns may
+    be named otherwise than in training.
     """
     source, (mean, std, labels) = _load(given, "normalize", width, decimal)
     if {mean.size, std.size} - {1, width}:
@@ -62,7 +67,8 @@ def load_scaling(
     if len(set(labels)) != width or any(not label or is_meant_as_number(label) for label in labels):
         labels = []
     ours, theirs = list(map(loosely, labels)), list(map(loosely, columns))
-    if set(ours) & set(theirs) and ours != theirs:
+    could_be_shuffled = bool(ours and theirs) and width > 1 and not are_chosen
+    if ours != theirs and (could_be_shuffled or set(ours) & set(theirs)):
         raise EdgeGruError(
             f"{source} lists other features ({', '.join(labels)}), or in another order, than the data "
             f"({', '.join(columns)}). "

@@ -17,7 +17,7 @@ from edge_gru.data.cells import HEAD_ROWS, QUOTED, cell_at, find_delimiter, spli
 from edge_gru.data.columns import Column, input_places
 from edge_gru.data.files import read_text
 from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
-from edge_gru.data.row_order import check_row_order
+from edge_gru.data.row_order import check_one_series, check_row_order, tells_time
 from edge_gru.data.selection import Decimal, Selection
 from edge_gru.data.table_layout import Layout, find_layout, no_numbers
 from edge_gru_kernels.errors import EdgeGruError
@@ -32,9 +32,9 @@ class Table:
     values: NDArray[np.float64]  # (rows, columns)
     names: list[str]  # each column's, or its number from 1
 
-    @property
-    def is_named(self) -> bool:
-        return len(set(self.names)) == len(self.names) and not any(map(str.isdigit, self.names))
+
+def are_names(names: Sequence[str]) -> bool:
+    return len(set(names)) == len(names) and not any(map(str.isdigit, names))
 
 
 def read_table(
@@ -42,8 +42,8 @@ def read_table(
 ) -> Table:
     """The chosen columns; or those with the `known` names; or the only ones that can be the inputs.
 
-    `width` is the number of inputs, or 0 where any number will do. Empty rows are passed over, unless
-    they could be missing values: in a lone column, or where `rows_are_sequences`.
+    `width` is the number of inputs, or 0 where any number will do. Empty rows are passed over only
+    where they cannot be missing values, as in a series whose rows have times.
     """
     # Only numbers matter here, so a header in a legacy encoding need not stop the reading.
     lines = read_text(path, limits.TABLE_BYTES, "replace").split("\n")
@@ -60,10 +60,12 @@ def read_table(
         layout = replace(layout, headers=[])
     start, body = layout.first_line, _without_summary(lines[layout.first_line - 1 :], delimiter)
     columns = _columns(body, delimiter, layout)
-    if (layout.count == 1 or rows_are_sequences) and (gap := _first_gap(body, delimiter)):
+    is_series = layout.count > 1 and not rows_are_sequences
+    may_have_gaps = is_series and (selection.row_order or any(map(tells_time, columns)))
+    if not may_have_gaps and (gap := _first_gap(body, delimiter)):
         raise EdgeGruError(
             f"Line {start + gap} of {path} is empty, and leaving it out would shift the rows after it. "
-            "Fill it in, or delete it."
+            "Fill it in, or delete it." + " To pass over empty rows, give --row-order file." * is_series
         )
     if total := next((start + at for at, line in enumerate(body) if _is_total(line, delimiter)), None):
         raise EdgeGruError(f"Line {total} of {path} is a total, with more rows under it. Delete it.")
@@ -74,6 +76,10 @@ def read_table(
         raise no_numbers(path)
     if selection.row_order is None:
         check_row_order(columns, path)
+    if selection.row_order is None and is_series:
+        spread = _columns(body[:: len(body) // HEAD_ROWS + 1], delimiter, layout)
+        for sample in (columns, spread):
+            check_one_series([column for column in sample if column.place not in places], path)
 
     quoted = any('"' in line for line in body)
     decimal = selection.decimal or "."
@@ -88,11 +94,11 @@ def read_table(
 
 
 def _without_clutter(line: str) -> str:
-    """Drops a comment that could be taken for data, and a semicolon that ends a row of commas."""
+    """Empties a comment that could be taken for data, and drops a semicolon that ends a row of commas."""
     if line.startswith("# "):
         words = re.split(r"[\s,;|]+", line[2:].strip())
         if 2 * sum(map(is_meant_as_number, words)) >= len(words):
-            return ""
+            return "# "
     return line.removesuffix(";") if line.count(";") == 1 and line.count(",") > 1 else line
 
 

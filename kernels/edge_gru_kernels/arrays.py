@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,17 @@ def refuse_masked(given: Any, axes: int, name: str) -> None:
         raise EdgeGruError(
             f"'{name}' has masked values, and a model cannot leave values out. Remove those steps, or "
             "replace them as in training, with filled(value)."
+        )
+
+
+def refuse_other_columns(given: Any, stored: Sequence[str] | None) -> None:
+    """NumPy takes a data frame, or one row of it, by position."""
+    labels = given.keys() if hasattr(given, "keys") else getattr(given, "columns", ())
+    names = [label.strip().casefold() for label in labels if isinstance(label, str)]
+    if stored and names and names != [name.strip().casefold() for name in stored]:
+        raise EdgeGruError(
+            f"The model was exported with the columns {list(stored)}, and the input has {list(labels)}. "
+            "Select those in that order, or give an array."
         )
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_kernels.arrays import FLOAT, as_input
+from edge_gru_kernels.arrays import FLOAT, as_input, refuse_other_columns
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.padding import CountingRunner
@@ -112,10 +112,17 @@ class Model:
         Returns float32, with zeros at padded steps: a tuple where there are several outputs, and
         (outputs, state) with `return_state`. `threads` splits the batch over cores.
         """
+        if type(x) is not np.ndarray:
+            self.check_columns(x)
         if state is None and not return_state:
             return self._runner.run(x, lengths, threads)
         both = self._runner.resume(x, lengths, threads, state)
         return both if return_state else both[0]
+
+    def check_columns(self, x: Any) -> None:
+        """Refuses a data frame whose columns are not those of the export's data."""
+        if hasattr(x, "keys") or hasattr(x, "columns"):
+            refuse_other_columns(x, self.record.get("columns"))
 
     def stream(self, batch: int | None = None) -> Stream:
         return Stream(self, batch)

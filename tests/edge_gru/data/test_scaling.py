@@ -77,6 +77,9 @@ def test_refusals(read, text, width, cause):
 def test_features_in_another_order_than_the_datas_are_refused(tmp_path, way):
     (tmp_path / "scaling").write_text(SAVED[way])
     for columns in (["a", "b", "c"], ["z", "y", "x"]):
-        np.testing.assert_array_equal(load_scaling(tmp_path / "scaling", 3, columns=columns)[:2], [MEAN, STD])
-    with pytest.raises(EdgeGruError, match="another order"):
-        load_scaling(tmp_path / "scaling", 3, columns=["b", "a", "c"])
+        np.testing.assert_array_equal(
+            load_scaling(tmp_path / "scaling", 3, None, columns, True)[:2], [MEAN, STD]
+        )
+    for columns, are_chosen in ((["b", "a", "c"], True), (["z", "y", "x"], False)):
+        with pytest.raises(EdgeGruError, match="another order"):
+            load_scaling(tmp_path / "scaling", 3, None, columns, are_chosen)
