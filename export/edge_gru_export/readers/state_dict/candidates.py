@@ -116,10 +116,10 @@ def is_matrix(tensor: Part) -> bool:
 def _step(part: Part, guess: Guess, start: Part | None) -> Step:
     given: dict[str, Value] = {} if start is None else {"start": start.name}
     if part.kind == "conv" and not part.shown:
-        given["padding"] = guess.padding
+        given |= {"padding": guess.padding, "stride": 1, "dilation": 1}
     if part.kind == "rnn" and not part.shown:
         given["nonlinearity"] = guess.nonlinearity
-    if part.doubt:
+    if part.doubt or (part.guessed and part.kind != "linear"):
         given["kind"] = guess.norm if _is_either_norm(part) else part.kind
     return part.step(**given)
 

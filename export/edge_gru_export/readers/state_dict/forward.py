@@ -45,8 +45,8 @@ class Forward:
     def __init__(self, path: Path, kind: str, parts: Sequence[Part], outline: Outline, options: ReadOptions):
         """`parts` are all of the file's; `outline` has those that must be used."""
         self.path, self.kind, self.outline, self.options = path, kind, outline, options
-        self.known_layout = options.layout or outline.recorded_layout
-        self.layout: Layout = self.known_layout or "batch-first"
+        self.known_layout = options.layout or (None if outline.may_swap_axes else outline.recorded_layout)
+        self.layout: Layout = options.layout or outline.recorded_layout or "batch-first"
         self.builder = Builder(parts)
         self.parser = LayersParser(parts, outline.children)
 
@@ -60,24 +60,25 @@ class Forward:
                     [Way("As the file says", {"layers": stated.layers})],
                     advice="To leave the skip out, end --layers with add_input(0).",
                 )
-            return self._given(text, self.layout)
+            return self._in_its_layout(text)
         if not stated.layers:
             return self._unstated()
-        source = self._given(stated.layers, self.layout)
         if stated.unknown:
             problem = f"{self.path} has settings that edge-gru does not know: {keys.listed(stated.unknown)}."
             raise Undecided(
                 problem, [Way("If they change nothing", self._choice(stated.layers, self.layout))]
             )
-        if self.known_layout or not stated.is_layout_open:
+        return self._in_its_layout(stated.layers, stated.is_layout_open)
+
+    def _in_its_layout(self, text: str, is_open: bool = False) -> Source:
+        """Steps are batch first by definition, unless the file gives cause to doubt it."""
+        source = self._given(text, self.layout)
+        if self.known_layout or not (is_open or self.layout == "time-first"):
             return source
         if not self.options.search:
             return replace(source, layout_unstated=True)
-        both = [
-            Candidate(self._choice(stated.layers, each), self._given(stated.layers, each))
-            for each in get_args(Layout)
-        ]
-        raise Undecided(f"{self.path} records its steps, and not its layout.", candidates=both)
+        both = [Candidate(self._choice(text, each), self._given(text, each)) for each in get_args(Layout)]
+        raise Undecided(f"{self.path} does not record the layout of its input.", candidates=both)
 
     def _given(self, text: str, layout: Layout) -> Source:
         steps = self.parser.parse(text)
@@ -103,8 +104,10 @@ class Forward:
             source = self._source(spell(outline, outline.orders[0], Guess()), self.layout)
             return replace(source, layout_unstated=not self.known_layout)
         shapes = "--layout batch-first is (batch, time, features). PyTorch's default is time-first.\n"
+        has_guesses = any("=" in way.options["layers"] for way in ways)
         raise Undecided(
-            f"{self.path} {outline.missing() or 'holds weights, and does not record its forward pass'}.",
+            f"{self.path} {outline.missing() or 'holds weights, and does not record its forward pass'}."
+            + " The settings in brackets are guesses: compare them with the model's class." * has_guesses,
             [*self._class_ways(), *ways],
             self._candidates() if self.options.search else (),
             "Which steps does forward() run?",

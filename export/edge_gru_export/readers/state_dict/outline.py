@@ -94,6 +94,15 @@ class Outline:
         return "batch-first" if shown else "time-first"
 
     @cached_property
+    def may_swap_axes(self) -> bool:
+        """Whether a forward() of the user's own runs before the layer that has `recorded_layout`."""
+        first = self.of_kind(*RECURRENT)[0].name
+        return any(
+            child.is_custom and name != first and (not name or keys.is_within(first, name))
+            for name, child in self.children.items()
+        )
+
+    @cached_property
     def _own_sequentials(self) -> list[str]:
         """Modules of the user's own classes whose members are numbered."""
         parents = (name.rpartition(".")[0] for name in self.children if name.rpartition(".")[2] == "0")

@@ -54,6 +54,16 @@ def test_the_layout_is_read_although_the_class_is_gone(save, old_format, batch_f
     assert source.graph.inputs[0].port.is_time_first != batch_first
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_class_of_the_users_may_swap_axes_before_its_layer(save, batch_first):
+    net = Bag(gru=gru(batch_first=batch_first))
+    assert read_file(save(net)).layout_unstated
+    assert read_file(save(net), layers="gru,last").layout_unstated != batch_first
+    for source in (read_file(save(net), only="gru"), read_file(save(net.gru), layers="gru,last")):
+        assert not source.layout_unstated
+        assert source.graph.inputs[0].port.is_time_first != batch_first
+
+
 def test_a_bare_layer_shows_all_that_there_is_to_know(save):
     net = Bag(rnn=nn.RNN(4, 5, nonlinearity="relu"))
     source = read_file(save(net.rnn))

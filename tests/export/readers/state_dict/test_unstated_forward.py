@@ -239,3 +239,12 @@ def test_only_does_not_take_a_cell_with_layers_inside_for_a_plain_one(save):
     cell = nn.GRUCell(3, 4)
     cell.norm = nn.LayerNorm(12)
     assert "cell.norm" in refusal(save(nn.ModuleDict({"cell": cell}).state_dict()), only="cell")
+
+
+def test_a_command_shows_each_setting_that_it_guesses(save):
+    net = Bag(conv=nn.Conv1d(4, 5, 3), rnn=nn.RNN(5, 6), norm=nn.LayerNorm(6), fc=nn.Linear(6, 3))
+    stop = undecided(save(net.state_dict()))
+    assert "settings in brackets are guesses" in stop.problem
+    shown = ("conv(padding=same,stride=1,dilation=1)", "rnn(nonlinearity=tanh)", "norm(kind=layer_norm)")
+    assert stop.ways
+    assert all(step in way.options["layers"] for way in stop.ways for step in shown)
