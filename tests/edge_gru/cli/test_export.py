@@ -127,3 +127,14 @@ def test_check_says_when_its_data_was_scaled_already():
     with pytest.raises(edge_gru.EdgeGruError, match="scaled already"):
         edge_gru.check(model, x, "classifier.pth")
     assert "scaled" not in str(edge_gru.check(model, 2 * x + [100, 0, 0, 0], "classifier.pth").notes)
+
+
+def test_a_class_needs_no_data():
+    Path("train.py").write_text(
+        "from torch import nn\nclass Net(nn.Module):\n    def __init__(self, hidden):\n"
+        "        super().__init__()\n        self.gru = nn.GRU(4, hidden, batch_first=True)\n"
+        "        self.fc = nn.Linear(hidden, 3, bias=False)\n"
+        "    def forward(self, x):\n        return self.fc(self.gru(x)[0])\nnet = Net(16)\n"
+    )
+    cli("export", "series.pth", "--model", "train.py:Net")
+    assert snr_on("series.egru", "series.npz") > 45

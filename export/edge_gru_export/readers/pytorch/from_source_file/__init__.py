@@ -17,6 +17,7 @@ import numpy as np
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.readers.pytorch.from_source_file.building import CannotBuild
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
+from edge_gru_export.readers.pytorch.from_source_file.library_calls import HAS_ACCELERATOR
 from edge_gru_export.readers.pytorch.from_source_file.reading import (
     Checkpoint,
     DoesNotFit,
@@ -86,7 +87,8 @@ def _rivals(
             is_tested = True
         except (EdgeGruError, Lacking) as error:
             is_built = error.is_fitted if isinstance(error, Lacking) else not isinstance(error, CannotBuild)
-            (found if is_built else failed).append((value, None))
+            # Code for a GPU that fails here only says where the numbers are kept.
+            (found if is_built and key != HAS_ACCELERATOR else failed).append((value, None))
     # A word may name anything, as in getattr(nn, word), so failing to find another proves nothing.
     default = script.defaults[key]
     is_word = isinstance(default.value, str) and not default.choices

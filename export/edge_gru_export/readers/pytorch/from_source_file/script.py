@@ -354,8 +354,8 @@ class Script(Interpreter):
             return args[0]
         if owner is sys.path:
             return self._imports.add_root(args[-1])
-        if library.is_one_of(function, library.NO_ACCELERATOR):
-            return False
+        if library.is_one_of(function, library.ACCELERATOR_TESTS):
+            return self.default(library.HAS_ACCELERATOR, False)
         if isinstance(owner, argparse.ArgumentParser) and call.name in ("parse_args", "parse_known_args"):
             if (into := call.kwargs.get("namespace", args[1] if args[1:] else None)) is not None:
                 self.memory.give_away(into)

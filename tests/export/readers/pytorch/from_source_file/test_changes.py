@@ -314,6 +314,23 @@ def test_a_line_that_may_change_the_module_is_named(train, script):
     assert f"train.py:{len((NET + script).splitlines())} may change the module" in str(stop())
 
 
+def test_a_network_that_differs_on_a_gpu_is_asked_about(train):
+    net = train("net = Net('mean' if torch.cuda.is_available() else 'last')")
+    assert [way.options["model_args"]["has_accelerator"] for way in stop().ways] == [False, True]
+    net.pool = "mean"
+    assert_computes(read(has_accelerator=True), net)
+
+
+@pytest.mark.parametrize("place", ["x.to(device)", "x.type(Tensor)", "x.cuda() if on_gpu else x"])
+def test_a_gpu_that_only_holds_the_numbers_needs_no_option(train, place):
+    net = train(
+        "on_gpu = torch.cuda.is_available()\ndevice = torch.device('cuda' if on_gpu else 'cpu')\n"
+        "Tensor = torch.cuda.FloatTensor if on_gpu else torch.FloatTensor\n"
+        f"class Net(Net):\n    def forward(self, x): return self.gru({place})[0]\nnet = Net().to(device)"
+    )
+    assert_computes(read(), net)
+
+
 def test_the_user_can_say_that_a_line_changes_nothing(train):
     net = train("net = Net('mean')\nnet.gru.register_forward_hook(lambda *a: None)")
     (way,) = stop().ways
