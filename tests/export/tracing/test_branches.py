@@ -18,7 +18,14 @@ from onnx_models import from_torch
 def net(forward, keep=300):
     layers = {"gru": nn.GRU(4, 6, batch_first=True), "cell": nn.GRUCell(4, 6), "bn": nn.BatchNorm1d(6)}
     layers["both"] = nn.GRU(4, 3, batch_first=True, bidirectional=True)
-    return network(forward, **layers, keep=keep, seconds=3000.0, config={"limits": [np.int64(keep)]})
+    return network(
+        forward,
+        **layers,
+        keep=keep,
+        seconds=3000.0,
+        special={keep: True},
+        config={"limits": [np.int64(keep)]},
+    )
 
 
 def changing(condition):
@@ -43,6 +50,8 @@ CONDITIONS = {
     "float on the left": lambda self, x: self.seconds < x.size(1),
     "tensor": lambda self, x: x.size(1) > torch.ones(()) * 3000,
     "through math": lambda self, x: math.sqrt(x.size(1)) > 40,
+    "set": lambda self, x: x.size(1) in {300, 400},
+    "dict": lambda self, x: self.special.get(x.size(1)),
     "band": lambda self, x: 300 < x.size(1) < 310,
 }
 

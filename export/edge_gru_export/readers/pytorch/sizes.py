@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 import math
 import operator
 import sys
@@ -32,6 +33,7 @@ _TAKES_APART = {"len", "unbind", "split"}
 _LIBRARIES = ("torch", "numpy", "edge_gru_export")
 _TAKES_SIZES = {"arange", "tensor", "as_tensor", "full", "full_like", "new_tensor", "new_full", "linspace"}
 _CUTS = {"split", "tensor_split", "setitem"}  # these do nothing to a tensor that ends before the cut
+_MAX_KEYS = 8
 _watcher: ContextVar[_Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -129,7 +131,21 @@ for _name in (*_COMPARISONS, *_ARITHMETIC, "neg", "abs", "ceil", "floor", "round
     setattr(_Size, f"__{_name}__", _operation(_name))
 for _name in _ARITHMETIC:
     setattr(_Size, f"__r{_name}__", _operation(_name, is_reflected=True))
-setattr(_Size, "__hash__", lambda self: hash(_plain(self)))  # noqa: B010 (a method cannot be assigned to)
+
+
+def _looked_up(size: _Size) -> int:
+    """A set or a dict compares hashes, so the size is compared here with the keys that the code has at hand."""
+    frame = sys._getframe(1)
+    if _package(frame) not in _LIBRARIES:
+        code, names = frame.f_code, frame.f_globals | getattr(frame.f_locals.get("self"), "__dict__", {})
+        held = [*code.co_consts, *frame.f_locals.values(), *map(names.get, code.co_names)]
+        keys = (key for table in held if isinstance(table, set | frozenset | dict) for key in table)
+        for key in itertools.islice((key for key in keys if type(key) is int), _MAX_KEYS):
+            _record(key, _plain(size) - key)
+    return hash(_plain(size))
+
+
+setattr(_Size, "__hash__", _looked_up)  # noqa: B010 (a method cannot be assigned to)
 
 
 def _user_frames() -> Iterator[FrameType]:
