@@ -22,6 +22,7 @@ from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.measure.splitting import Split, has_outputs, split_samples
 from edge_gru_export.passes import simplify
+from edge_gru_export.passes.large_starts import make_room_for_starts
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
@@ -175,6 +176,7 @@ def _on_data(
         )
     classifies = picks_a_class(graph, samples, bool(options.classes))
     conditioned = even_out_heads(condition_inputs(graph, measured_centres(graph, split.fit)))
+    conditioned = make_room_for_starts(conditioned, split.fit.inputs, split.fit.lengths)
     truth, unclamped = GroundTruth(source, scaling, options.min_snr), _unclamped(source, scaling, options)
     return _Setting(
         split, meters_for_data(conditioned, unclamped, split, samples, truth, classifies), classifies
@@ -187,6 +189,7 @@ def _on_probes(graph: Graph, source: Source, scaling: NormalizeRecord | None, op
     held, unclamped = probes.split.held, _unclamped(source, scaling, options)
     classifies = picks_a_class(graph, held, bool(options.classes))
     conditioned = even_out_heads(condition_inputs(graph, centres))
+    conditioned = make_room_for_starts(conditioned, held.inputs, held.lengths)
     meters = meters_for_probes(conditioned, unclamped, held, classifies, source.run is not None)
     return _Setting(probes.split, meters, classifies, probes)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.gathers import resolve, take
-from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Log, Node, Power, Softmax
+from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Graph, Log, Node, Power, Softmax
 from edge_gru_export.tracing.broadcast import align, expand
 from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.refusals import Unsupported
@@ -26,9 +26,11 @@ from edge_gru_export.tracing.tensor import (
     storage_order,
     stored,
 )
+from edge_gru_kernels.errors import EdgeGruError
 
 MAX_POWER = 16
 _NEUTRAL = {"add": 0, "multiply": 1}
+MODERATED = "mask constant"  # names a node that holds what `moderate` changed
 _NO_BOUND = 1e38  # exporters write the largest float for none
 _SILENCING = 1e3  # as a score, softmax gives its negative no weight at all
 
@@ -148,12 +150,38 @@ def where(condition: Operand, chosen: Value, other: Value) -> Operand:
         real = stored(align([*sides, condition])[-1], "mask")
         if real.any() == real.all() and isinstance(kept := sides[int(real.all())], Symbolic):
             return expand(kept, np.broadcast_shapes(condition.shape, *(x.shape for x in sides)))
-    return add(multiply(sides[1], condition), multiply(sides[0], subtract(1, condition)))
+    names = [MODERATED * (not isinstance(x, Symbolic) and _is_moderated(x)) for x in (other, chosen)]
+    return add(
+        multiply(sides[1], condition, name=names[1]),
+        multiply(sides[0], subtract(1, condition), name=names[0]),
+    )
 
 
 def moderate(values: NDArray[Any]) -> NDArray[Any]:
     """Brings what stands for infinity in a mask, such as -1e9, near enough to leave its neighbours bits."""
     return np.select([values < -9 * _SILENCING, values >= 1e9], [-_SILENCING, _SILENCING], values)
+
+
+def _is_moderated(values: Any) -> bool:
+    return bool((moderate(layers.floats(values)) != values).any())
+
+
+def refuse_moderated_values(graph: Graph) -> None:
+    """A mask's constant is changed, so it must end where only its sign counts, as in a softmax."""
+    reached = {node for node in graph.nodes if node.name == MODERATED}
+    for node in graph.nodes:
+        if reached.intersection(node.sources) and not _forgets_extremes(node):
+            reached.add(node)
+    if any(end.node in reached for end in graph.outputs):
+        raise EdgeGruError(
+            "The model fills in a constant below -9,000 or from 1e9 up, and uses it as a value. edge-gru keeps "
+            "one so large only before a softmax, a sigmoid or a maximum. Fill in a smaller one."
+        )
+
+
+def _forgets_extremes(node: Node) -> bool:
+    kinds = ("sigmoid", "tanh", "exp", "relu", "step", "max", "min", "maximum", "minimum")
+    return (isinstance(node, Softmax) and not node.log) or getattr(node, "kind", "") in kinds
 
 
 def activation(x: Symbolic, kind: str, alpha: Any = None, beta: Any = None, name: str = "") -> Symbolic:

@@ -23,6 +23,7 @@ from edge_gru_export.graph.nodes import (
     start_state,
 )
 from edge_gru_export.passes.fusion import fuse_grus
+from edge_gru_export.tracing.maths import refuse_moderated_values
 from edge_gru_export.tracing.recurrence import UNKEPT
 from edge_gru_export.tracing.refusals import ONE_LAYER, DoesNotRun, refusal
 from edge_gru_export.tracing.vectors import constant_value
@@ -82,6 +83,7 @@ def is_final_state(graph: Graph, node: Node) -> bool:
 
 def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
     """Finishes a followed graph. A sweep with no recurrence over time shows that time was taken for bands."""
+    refuse_moderated_values(graph)
     sweeps = [node for node in graph.nodes if isinstance(node, Sweep)]
     once = [node for node in sweeps if not is_sequence(node.clock)]
     if once and graph.inputs[0].port.is_sequence:
