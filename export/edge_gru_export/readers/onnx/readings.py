@@ -74,8 +74,10 @@ def readings(program: Program, layout: Layout | None) -> Iterator[Reading]:
     likeliest = [reading for reading in stepwise if reading.stated(TIME) == 1 and not reading.is_guess]
     yield from likeliest
     hidden = _reshaped_sizes(program)
+    timed = itertools.product((True, False), (axes for axes in layouts if TIME in axes))
+    ways = sorted(timed, key=lambda way: _starts_with_features(way[1]))
     for attempt in range(2 + 2 * len(hidden)):
-        for is_open, first in itertools.product((True, False), (axes for axes in layouts if TIME in axes)):
+        for is_open, first in ways:
             for axes in _roles(ordered, first, is_step=False):
                 for size in _batches(ordered, axes, batch, is_open):
                     is_guess = not (is_open or _stated(main, first, BATCH))
@@ -123,6 +125,11 @@ def _unlikeliness(axes: Axes, time_first: bool) -> tuple[bool, ...]:
     usual = (TIME, BATCH) if time_first else (BATCH, TIME)
     ends_in_features = isinstance(axes[-1], int)
     return BATCH not in axes, not ends_in_features, axes[:2] != usual, TIME not in axes, axes[0] != BATCH
+
+
+def _starts_with_features(axes: Axes) -> bool:
+    """A frozen batch can pass for bands, with a lone feature as the batch."""
+    return isinstance(axes[0], int) and axes[0] > 1
 
 
 def _roles(inputs: Sequence[Declared], first: Axes, is_step: bool) -> Iterator[dict[str, Axes]]:

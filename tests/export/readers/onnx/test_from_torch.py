@@ -472,3 +472,9 @@ def test_an_input_that_may_or_may_not_be_a_state_is_refused_until_it_is_named(tm
     names = {"input_names": ["x", "setting", "h_in"], "output_names": ["y", "h_out"]}
     graph = read_graph(from_torch(module, inputs, tmp_path, open_axes=(), **names))
     assert [end.name for end in graph.inputs + graph.outputs] == ["x", "setting", "y"]
+
+
+def test_a_frozen_batch_is_not_taken_for_bands_where_there_is_one_feature(tmp_path):
+    net, x = Net(lambda m, x: m.steps(x)[:, -1], gru=nn.GRU(1, 4, batch_first=True)), torch.randn(2, 26, 1)
+    torch.onnx.export(net, (x,), tmp_path / "m.onnx", dynamo=False)
+    assert edge_gru.export(tmp_path / "m.onnx").inputs[0].axes == ("batch", "time", 1)
