@@ -45,11 +45,12 @@ def check_row_order(columns: Sequence[Column], path: Path) -> None:
 
 def check_one_series(columns: Sequence[Column], path: Path) -> None:
     """`columns` are those that are not inputs."""
-    clock = next((column for column in columns if tells_time(column)), None)
+    clocks = (each for each in columns if tells_time(each) or each.words in ("month", "week", "day"))
+    clock = next((column for column in clocks if len(set(column.cells)) > 1), None)
     for column in columns:
         has_repeats = 1 < len(set(column.cells)) <= len(column.cells) / 2
         is_key = has_repeats and _SERIES_NAME.fullmatch(column.words) and "." not in "".join(column.cells)
-        if is_key or (column is clock and _starts_again(column)):
+        if is_key or (column is clock and tells_time(column) and _starts_again(column)):
             raise EdgeGruError(
                 f"Column {column.title} of {path} shows several series in one table, and each would run on "
                 "from the one before. Save one series in a file, or all as an .npz batch. To take the rows "
@@ -62,11 +63,12 @@ def tells_time(column: Column) -> bool:
 
 
 def _starts_again(column: Column) -> bool:
-    """Whether it falls back over half of the way, on every reading. A time of day does so at midnight."""
+    """Whether it falls back over half of the way, on every reading. One without a year just wraps round."""
     if column.numbers:
         readings: list[Sequence[Moment]] = [[[number] for number in column.numbers]]
     else:
-        readings = list(_readings(column)) if any(_fields(cell)[0] for cell in column.cells) else []
+        day, _ = _fields(column.cells[0])
+        readings = list(_readings(column)) if len(day) > 2 or max(day, default=0) > 31 else []
     return bool(readings) and all(
         any(moment < moments[at // 2] for at, moment in enumerate(moments) if at > _FEW_ROWS)
         for moments in ([tuple(moment) for moment in reading] for reading in readings)
@@ -90,7 +92,12 @@ def _readings(column: Column) -> Iterator[Sequence[Moment]]:
     for order in (order for order in _FIELD_ORDERS if len(order) == size):
         days = [[day[place] for place in order] for day, _ in dates]
         if all(max(day[1:], default=0) <= 31 and (len(day) < 3 or day[1] <= 12) for day in days):
-            yield [[*day, *time] for day, (_, time) in zip(days, dates, strict=True)]
+            yield [[*_with_century(day), *time] for day, (_, time) in zip(days, dates, strict=True)]
+
+
+def _with_century(day: list[int]) -> list[int]:
+    """As strptime takes a year of two digits: from 1969."""
+    return [day[0] + 100, *day[1:]] if len(day) == 3 and day[0] < 69 else day
 
 
 def _fields(cell: str) -> tuple[list[int], list[float]]:

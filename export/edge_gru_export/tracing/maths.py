@@ -174,8 +174,8 @@ def refuse_moderated_values(graph: Graph) -> None:
             reached.add(node)
     if any(end.node in reached for end in graph.outputs):
         raise EdgeGruError(
-            "The model fills in a constant below -9,000 or from 1e9 up, and uses it as a value. edge-gru keeps "
-            "one so large only before a softmax, a sigmoid or a maximum. Fill in a smaller one."
+            "The model fills in a constant below -9,000 or from 1e9 up, and uses it as a value. edge-gru "
+            "keeps one so large only before a softmax, a sigmoid or a maximum. Fill in a smaller one."
         )
 
 

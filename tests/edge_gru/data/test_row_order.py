@@ -79,6 +79,8 @@ def test_several_series_in_one_table_are_refused_until_the_order_is_given(tmp_pa
     ("header", "row"),
     [
         ("id", lambda each, step: 40 * each + step),
+        ("date", lambda each, step: f"{step % 12 + 1}/1/{(97 + 4 * each + step // 12) % 100:02}"),
+        ("day,time", lambda each, step: f"{each},{step}"),
         ("station", lambda each, step: "Oslo"),
         ("activity", lambda each, step: ("walk", "run", "sit")[each]),
         ("date,time", lambda each, step: f"{day(each)},{step // 2:02}:{step % 2 * 30:02}"),

@@ -134,7 +134,7 @@ for _name in _ARITHMETIC:
 
 
 def _looked_up(size: _Size) -> int:
-    """A set or a dict compares hashes, so the size is compared here with the keys that the code has at hand."""
+    """A set or a dict compares hashes, so the size is compared here with the keys near at hand."""
     frame = sys._getframe(1)
     if _package(frame) not in _LIBRARIES:
         code, names = frame.f_code, frame.f_globals | getattr(frame.f_locals.get("self"), "__dict__", {})
