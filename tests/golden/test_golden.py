@@ -54,7 +54,7 @@ def arguments_seen(operation, index):
 
 
 def test_the_files_use_every_operation():
-    assert {name for name, *_ in across_files(operations)} == set(OPERATIONS)
+    assert {name for name, *_ in across_files(operations)} == set(OPERATIONS) - {None}
     assert len(OPERATIONS) == lib.EGRU_OP_COUNT
 
 
@@ -62,6 +62,8 @@ def test_the_files_use_every_operation():
     ("operation", "index", "enumeration"),
     [
         ("gru", 2, "egru_reset_kind"),
+        ("band_gru", 2, "egru_reset_kind"),
+        ("relu_gru", 2, "egru_reset_kind"),
         ("combine", 0, "egru_combination"),
         ("reduce", 0, "egru_reduction"),
         ("window", 3, "egru_padding"),
@@ -86,6 +88,13 @@ def test_the_files_use_every_kind_of_each_operation(operation, index, enumeratio
         ("window", 0, 1),
         ("window", 1, 1),
         ("window", 2, 0),
+        ("gather", 2, 0),
+        ("band_dense", 1, 0),
+        ("lstm", 1, ABSENT),
+        ("band_gru", 1, ABSENT),
+        ("band_function", 0, 0),
+        ("hypot", 0, 0),
+        ("sine", 0, 0),
     ],
 )
 def test_the_files_use_each_option_both_ways(operation, index, plain):

@@ -7,6 +7,7 @@ NAME.npz holds `lengths`, the inputs x0, x1, ... and the outputs y0, y1, ..., ea
 """
 
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.writer import serialize
 from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
 from networks import FAMILIES, dense, file_of, graph_of, gru, network
-from random_graphs import extremes
+from random_graphs import band_extremes, extremes
 
 
 def family_file(family, rng):
@@ -47,14 +48,15 @@ def residuals_file(rng):
     return graph, file_of(graph)
 
 
-def extremes_file(rng):
-    graph = extremes(rng, 3)
+def extremes_file(build, rng):
+    graph = build(rng, 3)
     return graph, file_of(graph, rng)
 
 
 MODELS = {
-    **{family: lambda rng, family=family: family_file(family, rng) for family in FAMILIES},
-    "extremes": extremes_file,
+    **{family: partial(family_file, family) for family in FAMILIES},
+    "extremes": partial(extremes_file, extremes),
+    "band_extremes": partial(extremes_file, band_extremes),
     "per_tensor": per_tensor_file,
     "residuals": residuals_file,
 }
@@ -67,7 +69,11 @@ def write(name, folder):
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     graph, file = MODELS[name](rng)
     required = graph.inputs[0].node.clock.required
-    lengths = np.full(2, required) if required else np.array([7, 100 if name == "extremes" else 12, 0, 1])
+    lengths = (
+        np.full(2, required)
+        if required
+        else np.array([7, {"extremes": 100, "band_extremes": 50}.get(name, 12), 0, 1])
+    )
     inputs = harsh_rows(graph, rng, len(lengths), lengths.max())
     if name == "extremes":  # the tables' last segments, and floats about to become denormal
         inputs[0][1, 60:] = rng.uniform(-25, 25, (40, 3))

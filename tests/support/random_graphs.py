@@ -158,7 +158,10 @@ def band_extremes(rng, width):
     x = g.Input((), 2 * width)
     a, b = layers.split(x, 2)
     start = g.Reduce((layers.columns(x, 0, 2),), "first")
-    near_limit = layers.constant([63.9, 65535.5])
+    h, c = fused(
+        rng, layers.activation(x, "step"), 2, "lstm", starts=(None, layers.constant([65530, -65530]))
+    )
+    c.source.source.bias[:6] = 30, 30, 30, 30, 30, -30  # so that both cells count up to their limit
     outputs = [
         *(g.Hypot((a, b), order) for order in (2, 4)),
         layers.combine("divide", a, b),
@@ -172,7 +175,8 @@ def band_extremes(rng, width):
         band_dense(rng, x, 2, width, width),
         depthwise(rng, x, 2, 2, 1),
         *(y for kind in ("lstm", "gru", "relu") for y in fused(rng, x, 2, kind, starts=(start, start))),
-        *fused(rng, x, 2, "lstm", starts=(None, near_limit)),
+        h,
+        c,
         *fused(rng, x, 2, "gru", starts=(layers.constant([63.9, -63.9]),)),
         layers.columns(sweep(rng, x, 16, "lstm", 17), 268, 272),
     ]

@@ -47,10 +47,10 @@ void egru_update_scalar(const egru_cell *cell, uint32_t count)
     const egru_cell c = *cell;
     for (size_t row = 0; row < EGRU_MANY(count); row++) {
         int32_t *out = c.out + row * c.out_stride, *state = c.state + row * c.state_stride;
-        for (size_t i = 0, gate = row * c.gate_stride; i < c.width; i++, gate++) {
-            int32_t memory = c.reset ? egru_reset_gate(c.table, c.reset[gate], out[i]) : out[i];
-            int32_t fresh = egru_tanh_q24(c.table, egru_add(c.candidate[gate], memory));
-            int32_t update = egru_clamp(c.update[gate], c.least_update, c.most_update);
+        for (size_t i = 0, at = row * c.gate_stride; i < c.width; i++, at++) {
+            int32_t memory = c.reset ? egru_reset_gate(c.table, c.reset[at], out[i]) : out[i];
+            int32_t fresh = egru_tanh_q24(c.table, egru_add(c.candidate[at], memory));
+            int32_t update = egru_clamp(c.update[at], c.least_update, c.most_update);
             out[i] = state[i] = egru_update_gate(c.table, update, state[i], fresh);
         }
     }
