@@ -35,6 +35,7 @@ _CUBES = (("Pow", "x", 3.0), ("Mul", "x", ("Mul", "x", "x")))
 _TANH_CURVES = [("Tanh", ("Mul", math.sqrt(2 / math.pi), ("Add", "x", ("Mul", 0.044715, c)))) for c in _CUBES]
 _ERF_CURVES = [("Erf", ("Div", "x", math.sqrt(2))), ("Erf", ("Mul", "x", math.sqrt(0.5)))]
 _SCALED = ("Mul", "v", "beta")
+_GROUP_NORM = ("Reshape", ("InstanceNormalization", ("Reshape", "x", "groups"), "scale", "bias"))
 _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
     (NORMALIZE, {}, [*_normalized(("Sub", "x", ("ReduceMean", "x")), "ReduceMean")]),
     (
@@ -76,7 +77,18 @@ class _Matcher:
                     fused.input.extend(inner.input[1:])
                     fused.attribute.extend(entry for entry in inner.attribute if entry.name == "axes")
                 return fused
-        return None
+        return self._group_norm(node)
+
+    def _group_norm(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
+        """PyTorch merges each group's channels with its steps, for an instance norm."""
+        found = self._match(_GROUP_NORM, node.output[0], {})
+        sizes = self.constants.get(found["groups"]) if found else None
+        if not found or sizes is None or sizes.shape != (3,) or sizes[::2].tolist() != [0, -1]:
+            return None
+        inputs = [found[name] for name in ("x", "scale", "bias")]
+        fused = helper.make_node("GroupNormalization", inputs, node.output, node.name, num_groups=sizes[1])
+        fused.attribute.extend(self.producers[found["InstanceNormalization"]].attribute)
+        return fused
 
     def _match(self, pattern: Pattern, name: str, found: _Found) -> _Found | None:
         """The tensor for each name in the pattern, and the last result of each operator in it."""

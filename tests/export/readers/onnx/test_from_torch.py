@@ -478,3 +478,16 @@ def test_a_frozen_batch_is_not_taken_for_bands_where_there_is_one_feature(tmp_pa
     net, x = Net(lambda m, x: m.steps(x)[:, -1], gru=nn.GRU(1, 4, batch_first=True)), torch.randn(2, 26, 1)
     torch.onnx.export(net, (x,), tmp_path / "m.onnx", dynamo=False)
     assert edge_gru.export(tmp_path / "m.onnx").inputs[0].axes == ("batch", "time", 1)
+
+
+@pytest.mark.parametrize("open_axes", [None, {"x": {0: "batch", 2: "time"}}])
+def test_a_group_norm_that_is_spelled_as_an_instance_norm(open_axes, tmp_path):
+    net = Net(
+        lambda m, x: m.steps(m.norm(x).transpose(1, 2)),
+        gru=nn.GRU(6, 4, batch_first=True),
+        norm=nn.GroupNorm(2, 6, 0.1),
+    )
+    x, path = torch.randn(3, 6, 11), tmp_path / "m.onnx"
+    torch.onnx.export(net, (x[:2],), path, dynamo=False, input_names=["x"], dynamic_axes=open_axes)
+    x = x.repeat(1, 1, 2) if open_axes else x
+    assert snr(net(x).detach().numpy(), edge_gru.export(path).run(x)) > 45
