@@ -74,3 +74,12 @@ def test_a_hand_written_norm_on_quiet_input(level):
     x = torch.randn(64, 24, 6)
     model, quiet = edge_gru.export(net, example=x[:2], data=x), level * x.numpy()
     assert snr(fp32(net, quiet), model.run(quiet)) > 48
+
+
+def test_a_z_score_over_time_of_features_in_different_units():
+    def standardised(self, x):
+        x = (x - x.mean(1, keepdim=True)) / torch.sqrt(x.var(1, keepdim=True, unbiased=False) + 1e-5)
+        return self.fc(self.gru(x)[0][:, -1])
+
+    net, x = gru_and_head(standardised), torch.randn(64, 24, 6) * torch.tensor([1e5, 1, 1, 1, 1, 1])
+    assert snr(fp32(net, x.numpy()), edge_gru.export(net, example=x).run(x)) > 52

@@ -159,6 +159,7 @@ def check(found):
 def main(first, count):
     found = []
     for seed in range(first, first + count):
+        print(f"seed {seed}", end="\r", flush=True)
         for each in outcomes(seed):
             found.append(each)
             if each.kind == "wrong" or (each.kind == "refused" and each.route not in UNINFORMED):

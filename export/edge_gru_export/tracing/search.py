@@ -56,7 +56,7 @@ class Search:
     refusal: EdgeGruError | None = None
     refused: Attempt | None = None  # the attempt that gave it
     refusals: int = 0
-    has_mismatch: bool = False
+    has_mismatch: bool = False  # under a way that is as likely as any that was refused
     failure: str = ""  # the source's own error, under the first way in which it did not run
     _tokens: dict[str, int] = field(default_factory=dict)
 
@@ -77,10 +77,10 @@ class Search:
 
     def _note(self, attempt: Attempt, error: EdgeGruError) -> None:
         self.refusals += 1
-        self.has_mismatch |= isinstance(error, Mismatch)
         # Only one is kept, as each error holds all that its attempt built.
         if not self.refused or _rank(attempt, error) > _rank(self.refused, self.refusal):
             self.refusal, self.refused = error, attempt
+        self.has_mismatch |= isinstance(error, Mismatch) and attempt.doubt == self.refused.doubt
 
 
 def _rank(attempt: Attempt, error: EdgeGruError | None) -> tuple[int, float, bool]:
