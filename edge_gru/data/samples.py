@@ -100,6 +100,7 @@ def input_shapes(data: Data, selection: Selection) -> tuple[tuple[int, ...], ...
         data = files.read_npz(path, names) if kind == "npz" else files.read_npy(path) if kind == "npy" else {}
     if not isinstance(data, Mapping):
         data = {} if isinstance(data, tuple) else {"x": data}
+    selection, _ = _for_frame(data.get("x"), (), selection)
     arrays = [as_array(name, data[name]) for name in names if data.get(name) is not None]
     return tuple(array.shape for array in (*(_chosen(x, selection) for x in arrays[:1]), *arrays[1:]))
 
@@ -147,9 +148,8 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 
 def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
-    selection, columns = _for_frame(
-        data.get("x") if isinstance(data, Mapping) else data, signature, selection
-    )
+    x = data.get("x") if isinstance(data, Mapping) else data
+    selection, columns = _for_frame(x, signature.columns or (), selection)
     inputs, arrays = _read(data, signature, selection, extras)
     inputs = replace(inputs, columns=inputs.columns or columns)
     if signature.padding_id is not None and inputs.samples.lengths is None:
@@ -159,11 +159,11 @@ def _load(data: Data, signature: Signature, selection: Selection, extras: list[s
     return inputs, arrays
 
 
-def _for_frame(x: Any, signature: Signature, selection: Selection) -> tuple[Selection, list[str] | None]:
+def _for_frame(x: Any, known: Sequence[str], selection: Selection) -> tuple[Selection, list[str] | None]:
     """A data frame's columns are chosen by name, as a table's are. Gives their places and their names."""
     if not (header := [str(name) for name in getattr(x, "columns", ())]):
         return selection, None
-    places = selection.or_known(signature.columns or (), [header]).places(len(header), [header])
+    places = selection.or_known(known, [header]).places(len(header), [header])
     names = [header[place] for place in places] or header
     spans = [f"{place + 1}-{place + 1}" for place in places]
     return replace(selection, columns=spans), names if are_names(names) else None
