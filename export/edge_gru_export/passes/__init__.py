@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.passes import folding, squares, time_axis
+from edge_gru_export.passes.caches import split_caches
 from edge_gru_export.passes.fusion import fuse_other_cells
 from edge_gru_export.passes.inputs import absorb_scaling
 from edge_gru_export.passes.rules import apply_rules
@@ -29,7 +30,7 @@ _FOLDING = (
 
 
 def simplify(graph: Graph) -> Graph:
-    graph = merge_small_cells(fuse_other_cells(graph))
+    graph = merge_small_cells(fuse_other_cells(split_caches(graph)))
     return fold(absorb_scaling(apply_rules(graph, _TIDYING)))
 
 

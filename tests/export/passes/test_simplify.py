@@ -5,6 +5,7 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.graph.gathers import take
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.time_axis import stream_windows
 from small_graphs import Builder, count, floats, graph_of, last, token_ids
@@ -31,6 +32,38 @@ def simplified(x, *outputs):
 def test_scaling_folds_into_the_products_on_both_sides():
     b, x = Builder(), floats(3)
     assert count(simplified(x, b.affine(b.dense(b.affine(b.gru(b.affine(x), 5)), 2))), g.Affine) == 0
+
+
+def cache_of(x, ages):
+    """A state that holds x's last steps, feature by feature with the oldest first; and each age's columns."""
+    cache = g.Delay((), x.width * ages, x.clock)
+    columns = np.arange(cache.width).reshape(x.width, ages)
+    newest = cache.width + np.arange(x.width)[:, None]
+    cache.connect(take(layers.concat([cache, x]), np.hstack([columns[:, 1:], newest])))
+    return cache, {age: columns[:, ages - age] for age in range(1, ages + 1)}
+
+
+def delays_of(graph):
+    return sorted((node.steps, node.width) for node in graph.nodes if isinstance(node, g.Delay))
+
+
+def test_a_cache_that_moves_along_becomes_a_delay_between_each_two_ages_that_are_read():
+    b, x = Builder(), floats(20)
+    cache, ages = cache_of(x, 7)
+    read = take(cache, np.concatenate([ages[2], ages[6][3:]]))
+    assert delays_of(simplified(x, b.dense(read, 2))) == [(2, 20), (4, 17)]
+
+
+def test_a_cache_of_single_numbers_that_are_all_read_stays_whole():
+    b, x = Builder(), floats(1)
+    assert delays_of(simplified(x, b.dense(cache_of(x, 40)[0], 2))) == [(1, 40)]
+
+
+def test_a_state_that_goes_round_in_a_circle_stays_whole():
+    b, x = Builder(), floats(20)
+    state = g.Delay((), 60, x.clock)
+    state.connect(take(layers.concat([state, x]), np.r_[20:40, 0:20, 60:80]))
+    assert delays_of(simplified(x, b.dense(state, 2), x)) == [(1, 60)]
 
 
 def test_scaling_folds_through_joins_slices_and_steps():
