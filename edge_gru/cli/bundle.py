@@ -18,6 +18,7 @@ from edge_gru_export.bundle import KINDS, TARGETS
         "edge-gru bundle model.egru -o firmware/gru",
         "edge-gru bundle wake.egru -o firmware/gru --name wake --target cortex-m4",
         "edge-gru bundle model.egru -o ~/Arduino/libraries/gru --for arduino",
+        "edge-gru bundle model.egru -o site --for web",
     )
 )
 @options.model_file

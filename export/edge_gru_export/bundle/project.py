@@ -16,6 +16,7 @@ from edge_gru_export.bundle.interface import describe, longest_call, require_roo
 from edge_gru_export.bundle.kinds import KINDS
 from edge_gru_export.bundle.targets import TARGETS
 from edge_gru_export.bundle.text import Fields, c_name
+from edge_gru_export.bundle.web import web_files
 from edge_gru_kernels import c_sources
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model
@@ -43,6 +44,8 @@ def write_bundle(
     """Writes a model as C. Others that the folder holds stay there, and share its runtime."""
     if kind not in KINDS:
         raise EdgeGruError(f"There is no bundle for {kind!r}. Choose one of: {', '.join(KINDS)}.")
+    if kind == "web" and all_ops:
+        raise EdgeGruError("A module for the web cannot load other models. Leave out --all-ops.")
     if model.record.get("forward_assumed"):
         layers = model.record["read"]["layers"]
         confirm = f", or with --layers {layers} if that is right" if layers else ""
@@ -71,7 +74,8 @@ def write_sources(
     steps = longest_call(model, max_steps)
     fields = _model_fields(model, name, steps, all_ops)
     models = {**others, name: ALL_OPERATIONS if all_ops else operations_of(fields["paired_image"])}
-    files = layout.files({**fields, **_shared_fields(models)})
+    fields = {**fields, **_shared_fields(models)}
+    files = web_files(model, fields) if kind == "web" else layout.files(fields)
     target.write(files, models, {path for other in others for path in layout.holds(other)})
     written = tuple(target.path / path for path in files)
     return Bundle(target.path, name, written, tuple(sorted(models)), not model.stream_obstacle, steps)
