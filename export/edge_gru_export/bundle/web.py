@@ -25,8 +25,8 @@ _BUILD = (
     f"-Wl,--max-memory={2**31}",  # so that JavaScript never takes an address for a negative number
 )
 _REMEDY = (
-    "It needs LLVM's clang and wasm-ld on PATH: `apt install clang lld` on Debian, `brew install llvm lld` on "
-    "macOS, or `winget install LLVM.LLVM` on Windows."
+    "It needs LLVM's clang and wasm-ld on PATH: `apt install clang lld` on Debian, `brew install llvm lld` "
+    "on macOS, or `winget install LLVM.LLVM` on Windows."
 )
 
 
