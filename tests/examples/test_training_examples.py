@@ -96,3 +96,10 @@ def test_the_transformer_example_keeps_its_accuracy_and_counts_its_work(example)
     assert fp32 > 60 and abs(fp32 - int8) <= 0.5 and len(row(text, "Encoder, one date, ms")) == 2
     gru, transformer = 2 * 3 * 64 * (128 + 64), 12 * 128**2 + 2 * 300 * 128
     assert row(text, "300 steps") == pytest.approx([300e-6 * gru, 300e-6 * transformer], abs=0.05)
+
+
+def test_the_denoiser_cleans_as_well_in_int8(example):
+    text = example("denoiser.py")
+    (noisy,), (fp32,), (int8,) = (row(text, label) for label in ("noisy", "FP32", "INT8"))
+    assert fp32 > noisy + 6
+    assert int8 == pytest.approx(fp32, abs=0.05)

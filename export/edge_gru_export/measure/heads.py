@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_kernels.ports import Port
 
 _BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}
 
@@ -33,16 +34,19 @@ def scores_behind(node: Node) -> g.Dense | None:
 class Heads:
     """The layers whose features are results, each perhaps in its own unit, such as a pressure and a humidity.
 
-    A recurrent state is not one: a quiet unit of a hidden layer matters little.
+    A recurrent state is not one: a quiet unit of a hidden layer matters little. Nor is a convolution's
+    picture of a spectrum, with its quiet bands.
     """
 
     def __init__(self, graph: Graph) -> None:
         states = {node.feed for node in graph.nodes if isinstance(node, g.Delay) and node.group == "h"}
-        heads: set[Node] = set()
+        heads, banded = set[Node](), set[Node]()
         for node in graph.nodes:
+            if isinstance(node, g.BandDense | g.Depthwise) or (not isinstance(node, g.Weighted) and banded.intersection(node.sources)):
+                banded.add(node)
             if isinstance(node, g.Dense | g.Affine) or (node not in states and _passes_on(node, heads)):
                 heads.add(node)
-        ends = (output.node for output in graph.outputs)
+        ends = (end.node for end in graph.outputs if not (end.node in banded and _is_picture(end.port)))
         self.outputs = {end for end in ends if end in heads and end.width > 1 and not saturation_bounds(end)}
         wanted, operands = set(self.outputs), set[Node]()
         for node in reversed(graph.nodes):
@@ -77,6 +81,10 @@ class Heads:
                     size = np.minimum(given[0], 1 if saturation_bounds(node) else np.inf)
             sizes[node] = size
         return sizes
+
+
+def _is_picture(port: Port) -> bool:
+    return port.is_sequence and sum(size > 1 for size in port.features) > 1
 
 
 def _passes_on(node: Node, heads: set[Node]) -> bool:

@@ -29,6 +29,7 @@ _ENDINGS = 32
 # A source runs faster and in less memory than the float graph, so it can follow a sequence further.
 _SOURCE_WORK, _SOURCE_VALUES, _MOST_SOURCE_STEPS = 5e10, 1 << 26, 1 << 19
 _MOST_SPOT_SEQUENCES = 8
+_LEAST_SIGNAL_WIDTH, _SIGNAL_RANGE, _QUIETER = 128, 2, 1 / 32
 _LONG_RUN_STEPS, _LONG_RUN_WORK = 2048, 3e9
 
 
@@ -129,6 +130,19 @@ def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
             for end, rows in zip(graph.inputs, samples.inputs, strict=True)
         )
     )
+
+
+def much_quieter(graph: Graph, samples: Samples) -> Samples | None:
+    """The same at a low level, if it is frames or spectra of a signal, whose level is a matter of chance.
+
+    Features that are normalised or logarithmic differ little in size from step to step.
+    """
+    port, x = graph.inputs[0].port, samples.inputs[0]
+    if len(graph.inputs) > 1 or not port.is_sequence or port.tokens or port.width < _LEAST_SIGNAL_WIDTH:
+        return None
+    real = x[np.arange(x.shape[1]) < real_lengths(samples)[:, None]]
+    soft, loud = np.percentile(np.linalg.norm(real, axis=1), (10, 90))
+    return Samples((x * _QUIETER,), samples.lengths) if loud > _SIGNAL_RANGE * soft else None
 
 
 def has_outputs(graph: Graph, samples: Samples) -> bool:

@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
-from edge_gru_export.measure.error_meter import ErrorMeter, weakest_layer
+from edge_gru_export.measure.error_meter import ErrorMeter, make_meter, weakest_layer
 from edge_gru_export.measure.ground_truth import check_float32_inputs, graph_meter_on
 from edge_gru_export.measure.meter_set import MeterSet
 from edge_gru_export.measure.snr import decibels, noise_share
-from edge_gru_export.measure.splitting import joined_end_to_end
+from edge_gru_export.measure.splitting import joined_end_to_end, much_quieter
 from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.ladder import Budget, Ladder
 from edge_gru_kernels.errors import AccuracyError
@@ -38,7 +38,7 @@ def hold_floor(
     """Checks the encodings on every meter and at greater lengths, and climbs on if that mends a miss.
 
     A miss on the data or the probes is an AccuracyError. One on longer sequences than those is recorded,
-    since a model for short windows need not be stable beyond them.
+    since a model for short windows need not be stable beyond them. One at a lower level is only mended.
     """
     held, whole = ladder.meters[0], meters.whole
     floors = dict.fromkeys(ladder.meters, min_snr) | ({whole: _spot_floor(whole, min_snr)} if whole else {})
@@ -46,6 +46,8 @@ def hold_floor(
     longer = graph_meter_on(joined, held, meters.graph) if joined else None
     long_floor = _spot_floor(longer, min_snr) - _JOINED_DB if longer else min_snr
     if scales == "auto":
+        if quiet := None if on_probes else much_quieter(meters.graph, held.samples):
+            encodings = _climb_for(ladder, encodings, make_meter(meters.graph, quiet), min_snr, min_snr)
         encodings = _climb_for(ladder, encodings, longer, long_floor, min_snr) if longer else encodings
         encodings = _climb_for(ladder, encodings, whole, floors[whole], min_snr) if whole else encodings
 

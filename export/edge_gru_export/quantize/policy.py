@@ -6,8 +6,9 @@ import math
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.nodes import Activation, Delay, Graph, Gru, Log, Node, Normalize, Rectify
 from edge_gru_export.measure.snr import noise_share
+from edge_gru_export.measure.splitting import much_quieter
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
 from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_export.quantize.ladder import Budget, Ladder
@@ -23,6 +24,7 @@ _FEW_SEQUENCES = 8
 _FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error varies from one to the next
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4  # of the weights: a larger first product gets no residual as a precaution
+_FRONT_SHARE = 1 / 32  # of the weights
 _CHANGED_CHOICES = 0.01  # of a classifier's, at most
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
@@ -45,6 +47,8 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
     encodings = fixed_encodings(ladder, "tensor")
     room, weights = _room(ladder, encodings, parameters), _weights(ladder)
     encodings = _refine_tables(ladder, encodings, parameters)
+    if much_quieter(ladder.graph, ladder.meters[0].samples):
+        encodings = _protect_front(ladder, encodings)
     if ladder.meters[0].lacks_close_calls:  # an error that the data hides is mostly the head's
         heads = [matrix for matrix in ladder.matrices if matrix.node.clock == PER_SEQUENCE]
         cautious = _with_residuals(ladder, encodings, heads)
@@ -120,6 +124,21 @@ def _protect_raw_inputs(ladder: Ladder, encodings: Encodings) -> Encodings:
     if weights >= _SMALL_MODEL and sum(matrix.weight.size for matrix in raw) > _RAW_INPUT_SHARE * weights:
         return encodings
     return _with_residuals(ladder, encodings, raw)
+
+
+def _protect_front(ladder: Ladder, encodings: Encodings) -> Encodings:
+    """Small products that see a signal before any activation has tamed it. Noise of a colour that the data
+    lacks, such as rumble, magnifies their rounding."""
+    tamed = set[Node]()
+    for node in ladder.graph.nodes:
+        if isinstance(node, Activation | Rectify | Normalize | Log | Gru | Delay) or tamed.intersection(
+            node.sources
+        ):
+            tamed.add(node)
+    small = _FRONT_SHARE * _weights(ladder)
+    return _with_residuals(
+        ladder, encodings, [m for m in ladder.matrices if m.node not in tamed and m.weight.size <= small]
+    )
 
 
 def _with_residuals(ladder: Ladder, encodings: Encodings, chosen: list[Matrix]) -> Encodings:

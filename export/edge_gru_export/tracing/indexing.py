@@ -64,8 +64,8 @@ def gather(x: Operand, axis: int, indices: Operand, name: str = "") -> Symbolic:
     if indices.ndim == 0:
         return select(x, axis, int(indices))
     if isinstance(x.axes[axis], str):
-        if np.array_equal(indices, np.arange(x.shape[axis])):
-            return x
+        if np.array_equal(indices.ravel(), np.arange(x.shape[axis])) and indices.size in indices.shape:
+            return x.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
         if x.axes[axis] == TIME and indices.shape == (1,):
             return select(x, axis, int(indices[0])).unsqueeze(axis)
         if x.axes[axis] == TIME and np.array_equal(indices, np.arange(x.steps)[::-1]):

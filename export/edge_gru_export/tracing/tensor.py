@@ -200,17 +200,19 @@ class Symbolic:
             parts += [end // outer] * (end > outer)
             axis = MERGED.join(map(str, parts)) if any(isinstance(part, str) for part in parts) else size
             has_bands = any(isinstance(part, int) for part in factors(axis))
-            if has_bands and axis not in self.axes and not self._may_fold(parts[0], place, len(sizes)):
+            if has_bands and axis not in self.axes and not self._may_fold(parts, place, len(sizes)):
                 return None
             axes.append(axis)
             outer = end
         return None if named else tuple(axes)
 
-    def _may_fold(self, leader: str | int, place: int, rank: int) -> bool:
+    def _may_fold(self, parts: Sequence[str | int], place: int, rank: int) -> bool:
         """Whether bands may join this axis, as they do for a layer that treats each like a sequence."""
         clocks = self.run.input_steps
         is_open = not any(isinstance(clock, InputClock) and clock.required for clock in clocks)
-        return place < rank - 1 and (leader == BATCH or (leader == TIME and not place and is_open))
+        if BATCH not in parts:  # otherwise steps are being flattened into features
+            return is_open and (rank > 2 or place < rank - 1)
+        return parts[0] == BATCH and place < rank - 1
 
 
 Operand = Symbolic | NDArray[Any]
@@ -252,6 +254,8 @@ def along_features(x: Symbolic, axis: int, doing: str) -> Symbolic:
     """The same tensor, with features on that axis. `doing` words the refusal, as in "sums"."""
     if x.axes[axis] == TIME and not any(MERGED in str(other) for other in x.axes):
         return x.time_as_features()
+    if TIME in factors(x.axes[axis]) and BATCH not in factors(x.axes[axis]):
+        x.require_one_length()
     if isinstance(x.axes[axis], str):
         raise Unsupported(f"{doing} along the batch axis, and so {MIXES_BATCH}")
     return x

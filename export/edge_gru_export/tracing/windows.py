@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.gathers import with_zero
+from edge_gru_export.graph.gathers import resolve, take, with_zero
 from edge_gru_export.graph.nodes import Node, Padding, Stepwise, Window
 from edge_gru_export.tracing.maths import elementwise, power
 from edge_gru_export.tracing.refusals import NODE_SIZE, Unsupported
@@ -59,6 +59,9 @@ class Slide:
         window = Window((x,), self.kernel, self.stride, self.dilation, self.before, self.after, padding)
         if self.centred and self.stride > 1:
             return replace(window, anchor="centre")
+        padded, *others = (picked := resolve(x)).origins
+        if padded is not x and not others and isinstance(padded, Window) and padded.only_pads:
+            x = replace(padded, sources=(take(padded.source, picked.picks),))  # some of its features
         if (
             isinstance(x, Window)
             and x.only_pads

@@ -66,6 +66,7 @@ class Convention:
     fixed_length: bool = False
     fixed_batch: bool = False
     feedback: Feedback | None = None  # set if forward() computes one step
+    has_caches: bool = False  # a step's states are as the example gave them, and start at zero
     padding_id: int | None = None  # set if forward() counts the lengths of its first input from this id
 
     @property
@@ -139,7 +140,7 @@ def run_forward(
     history = []
     for step in zip(*(values[name].unbind(0) for name in data), strict=True):
         given = {**values, **dict(zip(data, step, strict=True)), **carried}
-        outputs, states = _split_result(forward_call(module, convention, given)(), len(carried), feedback)
+        outputs, states = split_result(forward_call(module, convention, given)(), len(carried), feedback)
         for old, new in zip(carried.values(), states, strict=True):
             if old is not None and _shapes(old) != _shapes(new):
                 raise ValueError("the state that it returns is not shaped like the one that it takes")
@@ -168,7 +169,7 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
-def _split_result(result: Any, count: int, feedback: Feedback) -> tuple[Any, Sequence[Any]]:
+def split_result(result: Any, count: int, feedback: Feedback) -> tuple[Any, Sequence[Any]]:
     if not count:
         return result, ()
     if feedback == "whole":

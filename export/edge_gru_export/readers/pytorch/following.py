@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,9 @@ from edge_gru_export.graph.nodes import Graph, Input, Node, Terminal
 from edge_gru_export.readers.pytorch.convention import (
     Convention,
     arguments,
+    forward_call,
     run_forward,
+    split_result,
     state_parts,
     tensors_in,
 )
@@ -58,10 +60,13 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
     values = arguments(copy, convention, rows, lengths)
     inputs = list(_data_inputs(tracer, convention, values, clocks))
     states = dict(_state_inputs(tracer, convention, values))
-    with failing_as_source(), tracer:
-        result, last_state = run_forward(copy, convention, values, lengths)
-
-    outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), name)
+    if convention.has_caches:
+        result, outputs = _follow_one_step(tracer, copy, convention, values, inputs[0], [*states], name)
+        states, last_state = {}, list[Tensor]()
+    else:
+        with failing_as_source(), tracer:
+            result, last_state = run_forward(copy, convention, values, lengths)
+        outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), name)
     if isinstance(outputs, Refused):
         padding_id = tracer.counted.get(inputs[0].node)
         if padding_id is not None and not (convention.is_ragged or convention.feedback):
@@ -99,6 +104,43 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
     )
     left_out = [tensor for place, tensor in enumerate(tensors_in(result)) if place not in kept]
     return Followed(original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)))
+
+
+def _follow_one_step(
+    tracer: Tracer,
+    module: nn.Module,
+    convention: Convention,
+    values: Mapping[str, Any],
+    sequence: Terminal,
+    states: Sequence[Terminal],
+    owner: str,
+) -> tuple[Any, dict[int, Terminal] | Refused]:
+    """A cache holds several steps, so that the first few turns of a loop differ and it would not roll up."""
+    frame, placeholder = (
+        torch.zeros_like(values[sequence.name][0]),
+        Input((), sequence.node.width, PER_SEQUENCE),
+    )
+    tracer.bind(frame, tracer.run.tensor(placeholder, frame.shape))
+    with failing_as_source(), tracer:
+        returned = forward_call(module, convention, {**values, sequence.name: frame})()
+        assert convention.feedback and sequence.node.clock
+        result, after = split_result(returned, len(convention.states), convention.feedback)
+    outputs, news = (
+        _outputs(tracer, tensors_in(result), 0, owner),
+        _outputs(tracer, tensors_in(after), 0, owner),
+    )
+    if isinstance(outputs, Refused) or isinstance(news, Refused):
+        return result, outputs if isinstance(outputs, Refused) else news
+    if [end.node.width for end in news.values()] != [end.node.width for end in states]:
+        raise DoesNotRun("the state that it returns is not shaped like the one that it takes")
+    carried = [s.Carried(old.node, new.node) for old, new in zip(states, news.values(), strict=True)]
+    nodes = s.over_time(
+        [end.node for end in outputs.values()], {placeholder: sequence.node}, carried, sequence.node.clock
+    )
+    return result, {
+        place: Terminal(end.name, node, (TIME, *end.axes))
+        for (place, end), node in zip(outputs.items(), nodes, strict=True)
+    }
 
 
 def _random_inputs(convention: Convention, seed: int) -> tuple[Rows, Lengths | None]:

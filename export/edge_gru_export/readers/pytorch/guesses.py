@@ -74,13 +74,22 @@ class Guesser:
                     yield from (replace(way, feedback="last"), way)
 
     def _step_as_given(self) -> Iterator[Convention]:
-        """One frame of a spectrum, with caches. Nothing shows where those have their batch axis."""
+        """One frame, with caches. Nothing shows where those have their batch axis."""
         (name, frame), *others = self.example.values.items()
-        is_frame = isinstance(frame, Tensor) and frame.ndim > 3 and len(frame) == 1 and 1 in frame.shape[1:]
-        if is_frame and others and all(STATE_NAME.search(key) and tensors_in(value) for key, value in others):
+        if not (
+            isinstance(frame, Tensor) and frame.is_floating_point() and frame.shape[:1] == (1,) and others
+        ):
+            return
+        is_frame = frame.ndim == 2 or 1 in frame.shape[1:]
+        has_caches = frame.ndim > 3 or any("cache" in key.lower() for key, _ in others)
+        if (
+            is_frame
+            and has_caches
+            and all(STATE_NAME.search(key) and tensors_in(value) for key, value in others)
+        ):
             roles: dict[str, Role] = {name: Data((BATCH, *frame.shape[1:]), self.hints.dtype)}
             roles |= {key: State(partial(zeros_like, value, None)) for key, value in others}
-            yield Convention(roles, self.example.positional, 1, (_USUAL_STEPS,), False, True, "last")
+            yield Convention(roles, self.example.positional, 1, (_USUAL_STEPS,), False, True, "last", True)
 
     def _lengths(self, convention: Convention) -> list[tuple[int, ...]]:
         if self.example.is_given:
