@@ -77,8 +77,7 @@ def time_cells(hidden: int, cache: Cache, rounds: int) -> dict[str, float]:
 
 
 def _streamed(model: edge_gru.Model, rows: list[Array]) -> Call:
-    shaped = [x.reshape(-1, *port.features) for port, x in zip(model.inputs, rows, strict=True)]
-    frames, stream = list(zip(*shaped, strict=True) if len(rows) > 1 else shaped[0]), model.stream()
+    frames, stream = list(zip(*rows, strict=True) if len(rows) > 1 else rows[0]), model.stream()
     return lambda: deque(map(stream.step, frames), 0)
 
 

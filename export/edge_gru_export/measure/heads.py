@@ -42,7 +42,9 @@ class Heads:
         states = {node.feed for node in graph.nodes if isinstance(node, g.Delay) and node.group == "h"}
         heads, banded = set[Node](), set[Node]()
         for node in graph.nodes:
-            if isinstance(node, g.BandDense | g.Depthwise) or (not isinstance(node, g.Weighted) and banded.intersection(node.sources)):
+            if isinstance(node, g.BandDense | g.Depthwise) or (
+                not isinstance(node, g.Weighted) and banded.intersection(node.sources)
+            ):
                 banded.add(node)
             if isinstance(node, g.Dense | g.Affine) or (node not in states and _passes_on(node, heads)):
                 heads.add(node)

@@ -6,7 +6,17 @@ import math
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix
-from edge_gru_export.graph.nodes import Activation, Delay, Graph, Gru, Log, Node, Normalize, Rectify
+from edge_gru_export.graph.nodes import (
+    Activation,
+    BandDense,
+    Delay,
+    Graph,
+    Gru,
+    Log,
+    Node,
+    Normalize,
+    Rectify,
+)
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.measure.splitting import much_quieter
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
@@ -25,6 +35,7 @@ _FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error va
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4  # of the weights: a larger first product gets no residual as a precaution
 _FRONT_SHARE = 1 / 32  # of the weights
+_SHORT_RECORDING_STEPS, _SHORT_RECORDING_MARGIN_DB = 2048, 6
 _CHANGED_CHOICES = 0.01  # of a classifier's, at most
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
@@ -59,7 +70,8 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
     start = ladder.add_row_scales(encodings, Budget(room))
     few = sum(len(meter.samples) for meter in ladder.meters) < _FEW_SEQUENCES
     margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
-    encodings = _climb(ladder, start, min_snr, margin, Budget(room))
+    aim = min_snr + _SHORT_RECORDING_MARGIN_DB * (few and _is_short_recording(ladder))
+    encodings = _climb(ladder, start, aim, margin, Budget(room))
     if classifies:
         allowed = max(_CHANGED_CHOICES, math.sqrt(noise_share(min_snr)))  # a lower floor accepts more
         encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
@@ -124,6 +136,12 @@ def _protect_raw_inputs(ladder: Ladder, encodings: Encodings) -> Encodings:
     if weights >= _SMALL_MODEL and sum(matrix.weight.size for matrix in raw) > _RAW_INPUT_SHARE * weights:
         return encodings
     return _with_residuals(ladder, encodings, raw)
+
+
+def _is_short_recording(ladder: Ladder) -> bool:
+    """Whether a large network with a frequency axis is measured on a few seconds, and so on one noise."""
+    has_bands = any(isinstance(node, BandDense) for node in ladder.graph.nodes)
+    return has_bands and _weights(ladder) >= _LARGE_MODEL and ladder.meters[0].steps < _SHORT_RECORDING_STEPS
 
 
 def _protect_front(ladder: Ladder, encodings: Encodings) -> Encodings:

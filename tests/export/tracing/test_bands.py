@@ -22,7 +22,9 @@ def convolution(pick, channels):
     groups = pick(*(n for n in (1, 2, 3, channels) if not channels % n))
     kernel, dilation = (pick(1, 2, 3), pick(1, 2, 3, 5)), (pick(1, 2), pick(1, 2))
     mode, stride = pick("zeros", "reflect", "replicate"), (pick(1, 1, 2), pick(1, 2, 3))
-    layer = nn.Conv2d(channels, groups * pick(1, 2, 17), kernel, stride, (0, pick(0, 1, 2)), dilation, groups, True, mode)
+    layer = nn.Conv2d(
+        channels, groups * pick(1, 2, 17), kernel, stride, (0, pick(0, 1, 2)), dilation, groups, True, mode
+    )
     return nn.Sequential(nn.ZeroPad2d((0, 0, (kernel[0] - 1) * dilation[0], 0)), layer), stride[0] == 1
 
 
@@ -34,7 +36,9 @@ class Transposed(nn.ConvTranspose2d):
 def transposed(pick, channels):
     groups, stride = pick(*(n for n in (1, 2, channels) if not channels % n)), pick(1, 2, 3)
     kernel, ends = (pick(1, 2), pick(1, 2, 3, 5)), ((0, pick(0, 1, 2)), (0, pick(*range(stride))))
-    return Transposed(channels, groups * pick(1, 3), kernel, (1, stride), *ends, groups, True, (1, pick(1, 2))), True
+    return Transposed(
+        channels, groups * pick(1, 3), kernel, (1, stride), *ends, groups, True, (1, pick(1, 2))
+    ), True
 
 
 def pooling(pick, channels):
@@ -75,7 +79,9 @@ class BandCell(nn.Module):
 
 def band_cell(pick, channels):
     across, both_ways = pick(False, True), pick(False, True)
-    cell = pick(nn.GRU, nn.LSTM, nn.RNN)(channels, pick(1, 4, 7, 17), pick(1, 2), batch_first=True, bidirectional=both_ways)
+    cell = pick(nn.GRU, nn.LSTM, nn.RNN)(
+        channels, pick(1, 4, 7, 17), pick(1, 2), batch_first=True, bidirectional=both_ways
+    )
     return BandCell(cell, across), across or not both_ways
 
 
@@ -116,7 +122,11 @@ def over_a_picture(self, x):
 GROUPED = {
     "depthwise": (along_time, 256, lambda: [nn.Conv1d(256, 256, 9, padding=4, groups=256) for _ in range(8)]),
     "pairs": (along_time, 256, lambda: [nn.Conv1d(256, 256, 5, padding=2, groups=128) for _ in range(8)]),
-    "small groups": (along_time, 256, lambda: [nn.Conv1d(256, 256, 3, padding=1, groups=32) for _ in range(4)]),
+    "small groups": (
+        along_time,
+        256,
+        lambda: [nn.Conv1d(256, 256, 3, padding=1, groups=32) for _ in range(4)],
+    ),
     "pointwise groups": (along_time, 256, lambda: [nn.Conv1d(256, 256, 1, groups=16) for _ in range(5)]),
     "2-D depthwise": (
         over_a_picture,
@@ -126,7 +136,10 @@ GROUPED = {
     "2-D separable": (
         over_a_picture,
         64,
-        lambda: [nn.Conv2d(1, 64, 3), *(nn.Conv2d(64, 64, k, 1, k // 2, groups=g) for k, g in [(3, 64), (1, 1)] * 4)],
+        lambda: [
+            nn.Conv2d(1, 64, 3),
+            *(nn.Conv2d(64, 64, k, 1, k // 2, groups=g) for k, g in [(3, 64), (1, 1)] * 4),
+        ],
     ),
 }
 
@@ -136,7 +149,17 @@ GROUPED = {
 def test_grouped_convolutions_make_a_file_smaller_than_fp32(name):
     forward, width, make = GROUPED[name]
     torch.manual_seed(0)
-    layers = nn.Sequential(*(part for layer in make() for part in (layer, nn.BatchNorm2d(layer.out_channels) if isinstance(layer, nn.Conv2d) else nn.Identity(), nn.ReLU())))
+    layers = nn.Sequential(
+        *(
+            part
+            for layer in make()
+            for part in (
+                layer,
+                nn.BatchNorm2d(layer.out_channels) if isinstance(layer, nn.Conv2d) else nn.Identity(),
+                nn.ReLU(),
+            )
+        )
+    )
     module = network(forward, layers=layers, gru=nn.GRU(layers[-3].out_channels, 2, batch_first=True))
     weights = sum(map(torch.numel, module.parameters()))
     assert weights >= 20_000
