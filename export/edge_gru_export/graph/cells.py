@@ -31,6 +31,12 @@ class Cell:
     reverse: bool = False
     mask: Node | None = None  # 1 at each step that counts, and 0 where the state stays as it was
 
+    @classmethod
+    def of(cls, name: str, tensors: Sequence[Array], reverse: bool = False, mask: Node | None = None) -> Cell:
+        """From the two matrices, and then no bias, the input's, or both."""
+        input_bias, recurrent_bias, *_ = *tensors[2:], None, None
+        return cls(name, tensors[0], tensors[1], input_bias, recurrent_bias, reverse, mask)
+
     @property
     def hidden(self) -> int:
         return int(self.recurrent_weight.shape[1])

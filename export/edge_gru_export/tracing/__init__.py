@@ -11,6 +11,13 @@ What an operation means is written here, once. A reader holds only its spellings
 # mypy: implicit-reexport
 from edge_gru_export.tracing.broadcast import expand, step_count, tile
 from edge_gru_export.tracing.convolution import convolve, convolve_transposed, unfold_patches
+from edge_gru_export.tracing.finishing import (
+    check_layout,
+    finish,
+    takes_batch_for_bands,
+    tidy,
+    with_step_axes,
+)
 from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.indexing import (
     assign,
@@ -51,8 +58,8 @@ from edge_gru_export.tracing.products import add_product, einsum, linear, matmul
 from edge_gru_export.tracing.recurrence import Recurrence, recurrent
 from edge_gru_export.tracing.refusals import ONE_LAYER, Budget, LengthRequired, Unsupported, blame, refusal
 from edge_gru_export.tracing.resizing import resize
-from edge_gru_export.tracing.rules import Rule, apply_rule, spellings
-from edge_gru_export.tracing.states import absorb_start, is_final_state, tidy
+from edge_gru_export.tracing.rules import COMMON_RULES, Rule, apply_rule, spellings
+from edge_gru_export.tracing.states import absorb_starts, is_final_state, own_states, state_notes
 from edge_gru_export.tracing.statistics import (
     Reduction,
     batch_norm,

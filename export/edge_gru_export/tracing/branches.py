@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-Sizes = tuple[int, ...]  # the batch size, then the steps on each clock
+RunSizes = tuple[int, ...]  # the batch size, then the steps on each clock
 _NEVER = 2**26  # a limit beyond this stands for no limit
 
 
@@ -30,8 +30,8 @@ class Margins(dict[tuple[Hashable, str], float]):
             self[place, "greatest"] = max(float(values.max()), self.get((place, "greatest"), -math.inf))
 
 
-def untried_sizes(runs: Mapping[Sizes, Margins], axes: Sequence[int]) -> set[Sizes]:
-    """Sizes at which some comparison should come out in a way that no run has shown. Only `axes` vary."""
+def untried_sizes(runs: Mapping[RunSizes, Margins], axes: Sequence[int]) -> set[RunSizes]:
+    """RunSizes at which some comparison should come out in a way that no run has shown. Only `axes` vary."""
     found = set()
     for place in {place for margins in runs.values() for place in margins}:
         known = {sizes: margins[place] for sizes, margins in runs.items() if place in margins}
@@ -57,5 +57,5 @@ def _other_sides(margins: Mapping[int, float]) -> Iterator[int]:
                 yield size
 
 
-def _resized(sizes: Sizes, axis: int, size: int) -> Sizes:
+def _resized(sizes: RunSizes, axis: int, size: int) -> RunSizes:
     return (*sizes[:axis], size, *sizes[axis + 1 :])

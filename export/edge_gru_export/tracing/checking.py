@@ -13,7 +13,7 @@ from edge_gru_export import limits
 from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.tracing.branches import Margins, Sizes, untried_sizes
+from edge_gru_export.tracing.branches import Margins, RunSizes, untried_sizes
 from edge_gru_export.tracing.original import Original, Rows, WrongShape
 from edge_gru_export.tracing.padding import falling_lengths
 from edge_gru_export.tracing.refusals import DoesNotRun, LengthRequired
@@ -91,10 +91,10 @@ class _Checker:
     original: Original
     clocks: tuple[Clock, ...]
     failure: str = ""  # why the source first failed to run
-    runs: dict[Sizes, Margins] = field(default_factory=dict)
-    _held: set[Sizes] = field(default_factory=set)
+    runs: dict[RunSizes, Margins] = field(default_factory=dict)
+    _held: set[RunSizes] = field(default_factory=set)
 
-    def holds(self, sizes: Sizes) -> bool:
+    def holds(self, sizes: RunSizes) -> bool:
         """False if the source does not run at these sizes. Raises Mismatch if it runs and differs."""
         if sizes not in self.runs:
             samples = self._samples(sizes)
@@ -183,12 +183,12 @@ class _Checker:
                     return f"'{end.name}' is off by {_error(ours, wanted):.2g}"
         return None
 
-    def _values(self, sizes: Sizes) -> int:
+    def _values(self, sizes: RunSizes) -> int:
         """In the widest tensor of a run."""
         run = Run(sizes[0], dict(zip(self.clocks, sizes[1:], strict=True)))
         return run.batch * max(run.steps(node.clock) * node.width for node in self.original.graph.nodes)
 
-    def _samples(self, sizes: Sizes) -> Samples:
+    def _samples(self, sizes: RunSizes) -> Samples:
         original, ends = self.original, self.original.graph.inputs
         remedy = "Export it with a smaller or an open batch size and length."
         limits.check_limit(

@@ -13,7 +13,7 @@ from edge_gru_export.graph.nodes import Array
 from edge_gru_export.tracing.products import grouped_linear
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, stored
-from edge_gru_export.tracing.windows import Margins, Sizes, Slide, slides, unfold
+from edge_gru_export.tracing.windows import Pads, Sizes, Slide, slides, unfold
 from edge_gru_kernels.ports import TIME
 
 
@@ -23,7 +23,7 @@ def convolve(
     bias: Operand | None = None,
     stride: Sizes = 1,
     dilation: Sizes = 1,
-    padding: Margins = 0,
+    padding: Pads = 0,
     name: str = "",
 ) -> Symbolic:
     """`x` is (batch, channels, ...) and `weight` is (outputs, channels / groups, ...)."""
@@ -37,7 +37,7 @@ def convolve_transposed(
     bias: Operand | None = None,
     stride: Sizes = 1,
     dilation: Sizes = 1,
-    padding: Margins = 0,
+    padding: Pads = 0,
     output_padding: Sizes = 0,
     groups: int = 1,
     name: str = "",
@@ -93,7 +93,7 @@ def convolve_transposed(
 
 
 def unfold_patches(
-    x: Symbolic, kernel: Sizes, stride: Sizes = 1, dilation: Sizes = 1, padding: Margins = 0
+    x: Symbolic, kernel: Sizes, stride: Sizes = 1, dilation: Sizes = 1, padding: Pads = 0
 ) -> Symbolic:
     """PyTorch's `unfold`: (batch, channels, ...) becomes (batch, channels * taps, ...)."""
     rank = x.ndim - 2

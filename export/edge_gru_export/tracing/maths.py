@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.gathers import resolve, take
-from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Graph, Log, Node, Power, Softmax
+from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Log, Node, Power, Softmax
 from edge_gru_export.tracing.broadcast import align, expand
 from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.refusals import Unsupported
@@ -26,7 +26,6 @@ from edge_gru_export.tracing.tensor import (
     storage_order,
     stored,
 )
-from edge_gru_kernels.errors import EdgeGruError
 
 MAX_POWER = 16
 _NEUTRAL = {"add": 0, "multiply": 1}
@@ -164,24 +163,6 @@ def moderate(values: NDArray[Any]) -> NDArray[Any]:
 
 def _is_moderated(values: Any) -> bool:
     return bool((moderate(layers.floats(values)) != values).any())
-
-
-def refuse_moderated_values(graph: Graph) -> None:
-    """A mask's constant is changed, so it must end where only its sign counts, as in a softmax."""
-    reached = {node for node in graph.nodes if node.name == MODERATED}
-    for node in graph.nodes:
-        if reached.intersection(node.sources) and not _forgets_extremes(node):
-            reached.add(node)
-    if any(end.node in reached for end in graph.outputs):
-        raise EdgeGruError(
-            "The model fills in a constant below -9,000 or from 1e9 up, and uses it as a value. edge-gru "
-            "keeps one so large only before a softmax, a sigmoid or a maximum. Fill in a smaller one."
-        )
-
-
-def _forgets_extremes(node: Node) -> bool:
-    kinds = ("sigmoid", "tanh", "exp", "relu", "step", "max", "min", "maximum", "minimum")
-    return (isinstance(node, Softmax) and not node.log) or getattr(node, "kind", "") in kinds
 
 
 def activation(x: Symbolic, kind: str, alpha: Any = None, beta: Any = None, name: str = "") -> Symbolic:

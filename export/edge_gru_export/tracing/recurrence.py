@@ -106,23 +106,35 @@ def recurrent(
         raise Unsupported(f"runs along the batch axis, and so {MIXES_BATCH}")
     if _is_across_bands(x):
         return _across_bands(x, recurrence, cell, starts)
-    if x.columns.shape[1] > 1 and TIME not in str(x.axes[1]):
-        return _for_each_band(x, recurrence, cell, starts)
-    if x.axes[1] not in (BATCH, 1):
+    has_bands = x.columns.shape[1] > 1 and TIME not in str(x.axes[1])  # they stand in the place of a batch
+    if has_bands and (x.node.clock is None or x.axes[0] not in (TIME, 1)):
+        raise Unsupported("runs for each band on an input that never changes")
+    if not has_bands and x.axes[1] not in (BATCH, 1):
         raise Unsupported("runs along an axis that is not time")
-    state_axes = (x.axes[1], cell.hidden)
-    blank = x.run.tensor(layers.constant(np.zeros(cell.hidden)), state_axes)
-    given = [*starts, None, None][: recurrence.state_count]
-    seeds = [None if start is None else align([blank, start])[1].vector() for start in given]
+    axes = x.axes[1], cell.hidden
+    blank = x.run.tensor(layers.constant(np.zeros(feature_shape(axes))), axes)
+    seeds = [
+        None if start is None else expand(align([blank, start])[1], blank.shape).vector()
+        for start in [*starts, None, None][: recurrence.state_count]
+    ]
+    olds = tuple(seed or blank.node for seed in seeds)
     if x.axes[0] == 1:
-        states = recurrence.step(x.vector(), cell, tuple(seed or blank.node for seed in seeds))
-        finals = tuple(blank.holding(state) for state in states)
+        news = (
+            _step_each_band(x, recurrence, cell, olds)
+            if has_bands
+            else recurrence.step(x.vector(), cell, olds)
+        )
+        finals = tuple(map(blank.holding, news))
         return finals[0].unsqueeze(0), finals
-    if any(seed is not None and is_sequence(seed.clock) for seed in seeds):
+    if any(is_sequence(old.clock) for old in olds):
         raise Unsupported("starts from a state that changes at every step")
-    states = recurrence.scan(_sequence(x), cell, seeds)
+    states = (
+        _scan_each_band(x, recurrence, cell, olds)
+        if has_bands
+        else recurrence.scan(_sequence(x), cell, seeds)
+    )
     finals = tuple(blank.holding(cells.final_state(state, cell.reverse)) for state in states)
-    return x.run.tensor(states[0], (TIME, *state_axes)), finals
+    return x.run.tensor(states[0], (TIME, *axes)), finals
 
 
 def _sequence(x: Symbolic) -> Node:
@@ -151,33 +163,18 @@ def _across_bands(
     return y, (final, unkept)[: recurrence.state_count]
 
 
-def _for_each_band(
-    x: Symbolic, recurrence: Recurrence, cell: Cell, starts: Sequence[Operand | None]
-) -> tuple[Symbolic, tuple[Symbolic, ...]]:
-    """Along time, where the bands stand in the place of a batch."""
-    if x.node.clock is None or x.axes[0] not in (TIME, 1):
-        raise Unsupported("runs for each band on an input that never changes")
-    axes = x.axes[1], cell.hidden
-    blank = x.run.tensor(layers.constant(np.zeros(feature_shape(axes))), axes)
-    given = [*starts, None, None][: recurrence.state_count]
-    states = [
-        blank.node if start is None else expand(align([blank, start])[1], blank.shape).vector()
-        for start in given
-    ]
-    if x.axes[0] == 1:
-        fused, reset = recurrence.as_fused(cell)
-        finals = tuple(map(blank.holding, fused_cells.step(x.node, x.columns[0], fused, states, reset)))
-        return finals[0].unsqueeze(0), finals
-    if any(is_sequence(state.clock) for state in states):
-        raise Unsupported("starts from a state that changes at every step")
-    delays = [
-        Delay((state,), state.width, x.node.clock, 1, cell.reverse, group, name=cell.name)
-        for state, group in zip(states, "hc", strict=False)
-    ]
+def _step_each_band(x: Symbolic, recurrence: Recurrence, cell: Cell, states: Sequence[Node]) -> States:
     fused, reset = recurrence.as_fused(cell)
-    feeds = fused_cells.step(x.node, x.columns[0], fused, delays, reset)
+    return fused_cells.step(x.node, x.columns[0], fused, states, reset)
+
+
+def _scan_each_band(x: Symbolic, recurrence: Recurrence, cell: Cell, starts: Sequence[Node]) -> States:
+    assert x.node.clock is not None
+    delays = [
+        Delay((start,), start.width, x.node.clock, 1, cell.reverse, group, name=cell.name)
+        for start, group in zip(starts, "hc", strict=False)
+    ]
+    feeds = _step_each_band(x, recurrence, cell, delays)
     for delay, feed in zip(delays, feeds, strict=True):
         delay.connect(feed)
-    return x.run.tensor(feeds[0], (TIME, *axes)), tuple(
-        blank.holding(cells.final_state(feed, cell.reverse)) for feed in feeds
-    )
+    return feeds

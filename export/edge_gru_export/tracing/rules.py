@@ -7,13 +7,26 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from edge_gru_export.tracing.maths import logarithm, multiply, power, square_root
 from edge_gru_export.tracing.refusals import Unsupported
 
 Rule = Callable[..., Any]
 _signature = cache(inspect.signature)
+# Functions of one tensor that the frameworks spell alike.
+COMMON_RULES: dict[str, Rule] = {
+    "negative": lambda x: multiply(x, -1),
+    "square": partial(power, exponent=2),
+    "reciprocal": partial(power, exponent=-1),
+    "sqrt": square_root,
+    "rsqrt": partial(power, exponent=-0.5),
+    "log": lambda x: logarithm(x),
+    "log2": lambda x: logarithm(x, 2),
+    "log10": lambda x: logarithm(x, 10),
+    "log1p": lambda x: logarithm(x, plus=1),
+}
 
 
 def spellings(table: Mapping[str, Rule]) -> dict[str, Rule]:

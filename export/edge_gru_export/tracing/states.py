@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.clocks import is_sequence
 from edge_gru_export.graph.gathers import origins
-from edge_gru_export.graph.nodes import (
-    Constant,
-    Delay,
-    Graph,
-    Gru,
-    Node,
-    Rearranging,
-    Reduce,
-    Sweep,
-    Terminal,
-    start_state,
-)
-from edge_gru_export.passes.fusion import fuse_grus
-from edge_gru_export.tracing.maths import refuse_moderated_values
-from edge_gru_export.tracing.recurrence import UNKEPT
-from edge_gru_export.tracing.refusals import ONE_LAYER, DoesNotRun, refusal
-from edge_gru_export.tracing.vectors import constant_value
+from edge_gru_export.graph.nodes import Delay, Graph, Gru, Node, Rearranging, Reduce, Terminal, start_state
 
 
-def absorb_start(graph: Graph, given: Terminal, start: Node | None = None) -> Graph | None:
+def own_states(graph: Graph) -> Graph:
+    """Makes the model's own the states that the source takes as inputs and hands back as outputs."""
+    starts = dict.fromkeys(end.name for end in graph.inputs if not end.port.is_sequence)
+    owned = absorb_starts(in_source_order(graph, [end.node for end in graph.inputs]), starts)
+    if len(owned.inputs) == len(graph.inputs):
+        return owned
+    results = tuple(output for output in owned.outputs if not is_final_state(owned, output.node))
+    return Graph(owned.inputs, results or owned.outputs[:1])
+
+
+def state_notes(inputs: Sequence[str], graph: Graph) -> list[str]:
+    kept = {terminal.name for terminal in graph.inputs}
+    if states := ", ".join(name for name in inputs if name not in kept):
+        return [f"The model keeps its own state in place of {states}. It starts at zero; state= sets it."]
+    return []
+
+
+def absorb_starts(graph: Graph, starts: Mapping[str, Node | None]) -> Graph:
+    """Gives each named input its start value, or zeros, if it only starts states."""
+    for name, start in starts.items():
+        if len(graph.inputs) > 1:
+            graph = _absorbed(graph, {end.name: end for end in graph.inputs}[name], start) or graph
+    return graph
+
+
+def _absorbed(graph: Graph, given: Terminal, start: Node | None) -> Graph | None:
     """The graph without an input that only starts its states. None if the input is used for more."""
     views = {given.node}
     for node in graph.nodes:
@@ -79,33 +87,3 @@ def is_final_state(graph: Graph, node: Node) -> bool:
         isinstance(part, Reduce) and part.kind in ("last", "first") and states.issuperset(parts(part.source))
         for part in parts(node)
     )
-
-
-def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
-    """Finishes a followed graph. A sweep with no recurrence over time shows that time was taken for bands."""
-    refuse_moderated_values(graph)
-    sweeps = [node for node in graph.nodes if isinstance(node, Sweep)]
-    once = [node for node in sweeps if not is_sequence(node.clock)]
-    if once and graph.inputs[0].port.is_sequence:
-        problem = "runs along an axis that is not time, or along steps that were made features"
-        raise refusal(once[0].name, f"{problem} (as a table of positions does)", way_forward)
-    if sweeps and not any(isinstance(node, Gru | Delay) for node in graph.nodes):
-        raise DoesNotRun(f"'{sweeps[0].name}' runs across features, and no layer runs along time")
-    if unkept := next((node.name for node in graph.nodes if node.name.endswith(UNKEPT)), None):
-        problem = "is an LSTM across the bands of a step whose last cell state is used"
-        raise refusal(unkept.removesuffix(UNKEPT), problem, "Use its outputs or its last h alone.")
-    return fuse_grus(_fold_constants(graph))
-
-
-def _fold_constants(graph: Graph) -> Graph:
-    """Computes what depends on no input, and leaves out start states of zero."""
-
-    def folded(node: Node, copy: Node) -> Node:
-        if copy.clock is None and not isinstance(copy, Constant):
-            return layers.constant(constant_value(copy))
-        start = start_state(copy) if isinstance(copy, Gru | Delay) else None
-        if isinstance(start, Constant) and not start.value.any():
-            return replace(copy, sources=copy.sources[:-1])
-        return copy
-
-    return graph.rewrite(folded)

@@ -21,7 +21,7 @@ from edge_gru_kernels.ports import TIME
 
 Sizes = int | Sequence[int]  # one for all the axes that a window slides along, or one for each
 # A name that `margins` knows; or sizes; or all the amounts before, and then all those after.
-Margins = str | Sizes
+Pads = str | Sizes
 _NUMPY_PADDINGS: dict[Padding, Any] = {"replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
 
@@ -87,7 +87,7 @@ def pool(
     kernel: Sizes,
     stride: Sizes = 1,
     dilation: Sizes = 1,
-    padding: Margins = 0,
+    padding: Pads = 0,
     ceil_mode: bool = False,
     count_padding: bool = True,
     name: str = "",
@@ -136,7 +136,7 @@ def pad(
     )
 
 
-def slides(kernel: Sequence[int], stride: Sizes, dilation: Sizes, padding: Margins) -> Iterator[Slide]:
+def slides(kernel: Sequence[int], stride: Sizes, dilation: Sizes, padding: Pads) -> Iterator[Slide]:
     strides, dilations = (np.broadcast_to(sizes, len(kernel)).tolist() for sizes in (stride, dilation))
     if padding == "same_lower" and max(strides) > 1:
         raise Unsupported("has auto_pad=SAME_LOWER with a stride")
@@ -165,7 +165,7 @@ def unfold(x: Symbolic, axis: int, slide: Slide) -> Symbolic:
 
 
 def norm_pool(
-    x: Symbolic, order: float, kernel: Sizes, stride: Sizes, padding: Margins = 0, name: str = ""
+    x: Symbolic, order: float, kernel: Sizes, stride: Sizes, padding: Pads = 0, name: str = ""
 ) -> Symbolic:
     """The `order`th root of the sum of each window's `order`th powers."""
     means = pool(power(x, order), "mean", kernel, stride, 1, padding, name=name)

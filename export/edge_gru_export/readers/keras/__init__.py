@@ -14,6 +14,7 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.nodes import Graph, Input, Terminal
 from edge_gru_export.readers.keras import recurrent
 from edge_gru_export.readers.keras.config import INERT, MODELS, Layer, flatten
+from edge_gru_export.readers.keras.feedforward import HoldsIds
 from edge_gru_export.readers.keras.files import holds_model, open_model
 from edge_gru_export.readers.keras.follow import Follower, check_tensors, ends
 from edge_gru_export.readers.keras.weights_alone import read_weights_alone
@@ -21,7 +22,7 @@ from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.tracing import search
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.ports import BATCH, TIME, Port
 
 # Primes larger than any size that a model states. No array of these sizes is made.
 _BATCH, _STEPS = 999_983, 1_000_003
@@ -54,10 +55,10 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
         model = _only(path, model, options.only)
     check_tensors(model)
     shapes = _input_shapes(model)
-    graph = search.first_that_holds(path, _timings(shapes), partial(_follow, path, model, shapes))
-    search.check_layout(path, graph, options.layout)
+    graph = search.first_that_holds(path, _timings(shapes), partial(_follow, path, model, shapes, {}))
+    s.check_layout(path, graph, options.layout)
     shown = [layer for layer in model.children if layer.kind not in ("InputLayer", *INERT)]
-    notes = search.state_notes(list(shapes), graph)
+    notes = s.state_notes(list(shapes), graph)
     if any(layer.config.get("stateful") for layer in model.walk()):
         notes.append(
             "The model is stateful. stream() carries its state from call to call; run() starts anew."
@@ -126,7 +127,9 @@ def _timings(shapes: Shapes) -> Iterator[_Timing]:
                 yield _Timing(sequences, one_clock, fixed_length)
 
 
-def _follow(path: Path, model: Layer, shapes: Shapes, timing: _Timing, attempt: search.Attempt) -> Graph:
+def _follow(
+    path: Path, model: Layer, shapes: Shapes, tokens: dict[str, int], timing: _Timing, attempt: search.Attempt
+) -> Graph:
     inputs, steps = [], dict[Clock, int]()
     is_compared = any(layer.kind in ("Masking", "Any") for layer in model.walk())
     for name, shape in shapes.items():
@@ -138,17 +141,22 @@ def _follow(path: Path, model: Layer, shapes: Shapes, timing: _Timing, attempt: 
             required = shape[place] if timing.fixed_length else 0
             clock = InputClock("time" if timing.one_clock or not steps else name, required)
             axes, steps[clock] = (BATCH, *shape[:place], TIME, *shape[place + 1 :]), required or _STEPS
-        width = Terminal(name, Input((), 1), axes).port.width
+        width = Port(name, axes).width
         limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
-        tokens = attempt.tokens.get(name, 0) if width == 1 else 0
-        inputs.append(Terminal(name, Input((), width, clock, tokens, exact=is_compared, name=name), axes))
+        ids = tokens.get(name, 0) if width == 1 else 0
+        inputs.append(Terminal(name, Input((), width, clock, ids, exact=is_compared, name=name), axes))
     run = s.Run(_BATCH, steps)
     tensors = [run.tensor(terminal.node, terminal.axes) for terminal in inputs]
-    results = flatten(Follower(attempt).apply(model, [tensors if len(tensors) > 1 else tensors[0]]))
+    try:
+        results = flatten(Follower(attempt).apply(model, [tensors if len(tensors) > 1 else tensors[0]]))
+    except HoldsIds as found:
+        name, tokens[name] = found.args
+        attempt.progress = 0
+        return _follow(path, model, shapes, tokens, timing, attempt)
     outputs = tuple(
         result.terminal(name) for result, name in zip(results, _output_names(model), strict=False)
     )
-    return search.finish(path, search.own_states(Graph(tuple(inputs), outputs)))
+    return s.finish(path, s.own_states(Graph(tuple(inputs), outputs)))
 
 
 def _output_names(model: Layer) -> Iterator[str]:

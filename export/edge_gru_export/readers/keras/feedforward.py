@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import Array, Repeat
+from edge_gru_export.graph.nodes import Array, Input, Repeat
 from edge_gru_export.readers.keras.activations import activate
 from edge_gru_export.readers.keras.config import ARITHMETIC, INERT, USE_LENGTHS
 from edge_gru_export.readers.keras.settings import Use
@@ -19,9 +19,20 @@ from edge_gru_kernels.ports import TIME
 _SMALLEST_DEVIATION = 1e-7  # Keras's epsilon
 
 
+class HoldsIds(Exception):
+    """An input's name and vocabulary size. Only a look-up shows them, and following then starts again."""
+
+
 def _dense(use: Use) -> s.Symbolic:
     kernel, *bias = use.weights
     return activate(use, s.linear(use.x, kernel.T, bias[0] if bias else None, use.name))
+
+
+def _embedding(use: Use) -> s.Symbolic:
+    ids, (table,) = use.x.node, use.weights
+    if isinstance(ids, Input) and ids.width == 1 and not 0 < ids.tokens <= len(table) and len(table):
+        raise HoldsIds(ids.name, len(table))
+    return s.embedding(use.x, table, use.name)
 
 
 def _time_distributed(use: Use) -> s.Symbolic:
@@ -37,6 +48,10 @@ def _channels_first(use: Use, function: Callable[[s.Symbolic], s.Symbolic]) -> s
     return function(use.x.move(-1, 1)).move(1, -1)
 
 
+def _geometry(use: Use) -> tuple[Any, Any, str]:
+    return use.get("strides", 1), use.get("dilation_rate", 1), use.get("padding", "valid")
+
+
 def _convolution(use: Use) -> s.Symbolic:
     use.honoured |= {"kernel_size", "groups", "depth_multiplier"}  # the kernel's shape shows them
     kernel, *rest = use.weights
@@ -44,10 +59,9 @@ def _convolution(use: Use) -> s.Symbolic:
         kernel = kernel.reshape(*kernel.shape[:-2], 1, -1)
     mixing = rest.pop(0) if use.layer.kind.startswith("Separable") else None
     weight, bias = np.moveaxis(kernel, (-1, -2), (0, 1)), rest[0] if rest else None
-    geometry = use.get("strides", 1), use.get("dilation_rate", 1), use.get("padding", "valid")
 
     def convolve(x: s.Symbolic) -> s.Symbolic:
-        x = s.convolve(x, weight, bias if mixing is None else None, *geometry, use.name)
+        x = s.convolve(x, weight, bias if mixing is None else None, *_geometry(use), use.name)
         return x if mixing is None else s.convolve(x, mixing.T, bias, name=f"{use.name}.pointwise")
 
     return activate(use, _channels_first(use, convolve))
@@ -56,11 +70,7 @@ def _convolution(use: Use) -> s.Symbolic:
 def _transposed_convolution(use: Use) -> s.Symbolic:
     use.honoured |= {"kernel_size", "groups"}  # Keras's own layer ignores `groups`
     kernel, *bias = use.weights
-    stride, dilation, padding = (
-        use.get("strides", 1),
-        use.get("dilation_rate", 1),
-        use.get("padding", "valid"),
-    )
+    stride, dilation, padding = _geometry(use)
     extra = 0
     if padding == "valid":  # which is never shorter than "same"
         spans = (np.array(kernel.shape[:-2]) - 1) * dilation + 1
@@ -76,19 +86,12 @@ def _transposed_convolution(use: Use) -> s.Symbolic:
 
 
 def _upsample(use: Use) -> s.Symbolic:
-    kind = use.get("interpolation", "nearest")
-    if kind not in ("nearest", "bilinear"):
-        raise use.layer.refuse(f"has interpolation={kind!r}, which edge-gru cannot honour")
+    kind = use.choice("interpolation", ("nearest", "bilinear"))
+    rounding = "round_prefer_ceil" if kind == "nearest" else None
 
     def upsample(x: s.Symbolic) -> s.Symbolic:
         for axis, factor in enumerate(s.integers(use.get("size")), 2):
-            x = s.resize(
-                x,
-                axis,
-                x.shape[axis] * factor,
-                "half_pixel",
-                "round_prefer_ceil" if kind == "nearest" else None,
-            )
+            x = s.resize(x, axis, x.shape[axis] * factor, "half_pixel", rounding)
         return x
 
     return _channels_first(use, upsample)
@@ -177,8 +180,7 @@ def _dot(use: Use) -> s.Symbolic:
         labels = ["b", *letters[: x.ndim - 1]]
         labels[axis] = "k"
         terms.append("".join(labels))
-    if use.get("normalize"):
-        raise use.layer.refuse("has normalize=True, which edge-gru cannot honour")
+    use.choice("normalize", [False])
     kept = "".join(label for label in "".join(terms) if label not in "bk")
     product = s.einsum(f"{','.join(terms)}->b{kept}", use.args[0], use.name)
     return product if kept else product.unsqueeze(1)
@@ -226,7 +228,7 @@ LAYERS: dict[str, Callable[[Use], s.Operand]] = {
     **dict.fromkeys(INERT, lambda use: use.x),
     **dict.fromkeys(("Conv1DTranspose", "Conv2DTranspose"), _transposed_convolution),
     "Dense": _dense,
-    "Embedding": lambda use: use.attempt.embedding(use.x, use.weights[0], use.name),
+    "Embedding": _embedding,
     "Masking": _masking,
     "TimeDistributed": _time_distributed,
     "BatchNormalization": _batch_norm,

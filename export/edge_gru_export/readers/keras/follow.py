@@ -37,7 +37,7 @@ class Follower:
         found = (self.masks.get(x, (None, layer)) for x in flatten(args) if isinstance(x, s.Symbolic))
         attached = [masks.after_cast(mask, giver, layer) for mask, giver in found] or [None]
         mask = masks.incoming(layer, args, kwargs, attached[0])
-        use = Use(layer, args, kwargs, mask, self.attempt, self.apply)
+        use = Use(layer, args, kwargs, mask, self.apply)
         if layer.kind in MODELS:
             use.honoured |= {"layers", "input_layers", "output_layers"}
             given = zip(flatten(args), flatten(kwargs.get("mask")), strict=False)

@@ -51,9 +51,7 @@ def _bidirectional(use: Use) -> list[s.Operand]:
         inner.check_settings()
     forward, backward = scans
     pair = [forward.flipped_if(forward.reverse), backward.flipped_if(not backward.reverse)]
-    mode = use.get("merge_mode")
-    if mode is not None and mode not in _MERGE_MODES:
-        raise use.layer.refuse(f"has merge_mode={mode!r}, which edge-gru cannot honour")
+    mode = use.choice("merge_mode", [None, *_MERGE_MODES])
     merged = [_MERGE_MODES[mode](*pair, name=use.name)] if mode else pair
     return [*merged, *forward.states, *backward.states]
 
@@ -128,8 +126,7 @@ def _cell(use: Use, recurrence: s.Recurrence, name: str, reverse: bool, mask: No
         raise use.layer.refuse(
             f"has a bias of shape {use.weights[2].shape}, which does not suit its reset_after"
         )
-    first, second, *_ = *tensors[2:], None, None
-    return cells.Cell(name, tensors[0], tensors[1], first, second, reverse, mask)
+    return cells.Cell.of(name, tensors, reverse, mask)
 
 
 LAYERS: dict[str, Callable[[Use], Any]] = {

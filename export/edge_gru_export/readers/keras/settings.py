@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.keras.config import USE_LENGTHS, Layer
-from edge_gru_export.tracing.search import Attempt
+from edge_gru_kernels.errors import EdgeGruError
 
 # These act in training only, choose between equal implementations, or repeat what the weights show.
 _HARMLESS = frozenset(
@@ -32,7 +32,6 @@ class Use:
     args: list[Any]
     kwargs: dict[str, Any]
     incoming: Mask
-    attempt: Attempt
     apply: Callable[[Layer, list[Any]], Any]  # calls another layer
     honoured: set[str] = field(default_factory=set)
 
@@ -63,6 +62,12 @@ class Use:
         value = self.kwargs.get(key, self.layer.config.get(key))
         return default if value is None else value
 
+    def choice(self, key: str, choices: Sequence[Any]) -> Any:
+        """The first is the default."""
+        if (value := self.get(key, choices[0])) not in choices:
+            raise self._cannot_honour(key, value)
+        return value
+
     def single(self, key: str, default: int | None = None) -> int:
         """A number that Keras may have stored in a list of one."""
         value = self.get(key, default)
@@ -72,11 +77,14 @@ class Use:
 
     def of(self, layer: Layer) -> Use:
         """The same call, as it reaches a layer that this one wraps."""
-        return Use(layer, self.args, {}, self.incoming, self.attempt, self.apply)
+        return Use(layer, self.args, {}, self.incoming, self.apply)
 
     def check_settings(self) -> None:
         for key, value in {**self.layer.config, **self.kwargs}.items():
             harmless = key in _HARMLESS or key.endswith(_HARMLESS_ENDINGS)
             is_off = value is None or (key in _HARMLESS_WHEN_OFF and not value)
             if not (key in self.honoured or harmless or is_off):
-                raise self.layer.refuse(f"has {key}={value!r:.60}, which edge-gru cannot honour")
+                raise self._cannot_honour(key, value)
+
+    def _cannot_honour(self, key: str, value: Any) -> EdgeGruError:
+        return self.layer.refuse(f"has {key}={value!r:.60}, which edge-gru cannot honour")

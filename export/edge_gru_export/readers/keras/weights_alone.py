@@ -19,7 +19,7 @@ from edge_gru_export.readers.keras.recurrent import pytorch_layout
 from edge_gru_export.readers.state_dict.forward import Forward
 from edge_gru_export.readers.state_dict.keys import listed
 from edge_gru_export.readers.state_dict.outline import Outline
-from edge_gru_export.readers.state_dict.parts import Part, as_kind, find_parts, other_kinds
+from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind, find_parts, other_kinds
 from edge_gru_export.readers.state_dict.statement import Statement
 from edge_gru_export.readers.state_dict.weights import Weights
 from edge_gru_export.readers.untrusted_files.tensors import Tensor
@@ -33,7 +33,6 @@ _INNER_FOLDER = re.compile(r"layers?|vars|cell|\w+_cell(_\d+)?|(forward|backward
 # Layers whose tensors have the ranks of a Dense, a Conv1D or a LayerNormalization.
 _LOOKALIKE = re.compile(r"depthwise|transpose|group_?norm|instance|einsum|p_?re_?lu|/alpha")
 _ROLES = ("weight", "bias", "running_mean", "running_var")
-_CELL_ROLES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _EPSILON = 1e-3  # Keras's default for both norms
 
 
@@ -146,7 +145,7 @@ def _roles(named: dict[str, Array], is_cudnn: bool) -> Iterator[tuple[str, Array
             if weights and max(map(len, sides)) <= 3:
                 tensors = pytorch_layout(weights, is_cudnn)
                 tensors += [np.zeros_like(tensors[-1])] * (len(tensors) == 3)
-                yield from zip((role + suffix for role in _CELL_ROLES), tensors, strict=False)
+                yield from zip((role + suffix for role in CELL_ROLES), tensors, strict=False)
     elif _LOOKALIKE.search(keys):
         return
     elif ranks in ([2], [3], [2, 1], [3, 1]):

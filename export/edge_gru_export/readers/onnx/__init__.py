@@ -46,7 +46,7 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
             program = prepare(path, model)
         original = _search_with_data(program, options)
     graph = original.graph
-    search.check_layout(path, graph, options.layout)
+    s.check_layout(path, graph, options.layout)
     if options.only:
         notes.append(
             f"The layer takes {graph.inputs[0].port.describe()} and gives {graph.outputs[0].port.describe()}."
@@ -120,7 +120,7 @@ def _attempt(
         ) from None
     if len(original.graph.inputs) <= options.inputs:
         return original
-    return replace(original, graph=s.tidy(search.own_states(original.graph)))
+    return replace(original, graph=s.tidy(s.own_states(original.graph)))
 
 
 def _input(reading: Reading, name: str, follower: Follower) -> s.Symbolic:
@@ -155,8 +155,8 @@ def _single_step(
     if not states:
         raise s.LengthRequired(f"{program.path} hands back no state")
     time_first = layout == "time-first" if layout else reading.axes[reading.main][:2] == (TIME, BATCH)
-    graph = search.with_step_axes(streaming.over_time(inputs, outputs, states), time_first)
-    graph = search.finish(program.path, graph)
+    graph = s.with_step_axes(streaming.over_time(inputs, outputs, states), time_first)
+    graph = s.finish(program.path, graph)
     original = replace(original_file(program, reading, graph, outputs, {}), states=states)
     original = check(original, {InputClock(): 2 * SHORT}, any_length=False)
     original.check_chunks()
@@ -179,8 +179,8 @@ def _whole_sequences(
         for name, x in inputs.items()
     )
     ends = tuple(y.terminal(name, _batch_position(y, starts[0].port)) for name, y in outputs.items())
-    graph = search.finish(program.path, Graph(starts, ends))
-    if search.takes_batch_for_bands(graph, BATCH not in axes[reading.main]):
+    graph = s.finish(program.path, Graph(starts, ends))
+    if s.takes_batch_for_bands(graph, BATCH not in axes[reading.main]):
         follower.attempt.progress = 0
         raise EdgeGruError(f"{program.path} does not show which of its axes are batch, time and bands.")
     if is_thawed and _may_hold_the_length(graph, follower.run):
@@ -201,7 +201,7 @@ def _notes(original: OriginalFile) -> Iterator[str]:
     if pairs := ", ".join(f"{new} as the next {old}" for old, new in original.states.items()):
         shape = graph.inputs[0].port.describe()
         yield f"The file computes one step. The model runs it over {shape}, with {pairs}."
-    yield from search.state_notes(list(reading.axes), graph)
+    yield from s.state_notes(list(reading.axes), graph)
     if BATCH not in reading.axes[reading.main] and not original.states:
         yield f"The file holds for one sequence. The model takes {graph.inputs[0].port.describe()}."
     if reading.lengths:

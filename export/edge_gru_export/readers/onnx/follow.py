@@ -18,7 +18,7 @@ from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx import ids, layer_rules, loops, maths_rules, recurrent, shape_rules
 from edge_gru_export.readers.onnx.constants import ELEMENTWISE, fold
-from edge_gru_export.readers.onnx.lengths import Lengths
+from edge_gru_export.readers.onnx.lengths import LengthNumbers
 from edge_gru_export.readers.onnx.names import layer_name
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.readers.onnx.program import Program, attributes, initializers, is_foldable, needed
@@ -39,7 +39,7 @@ class Follower:
     attempt: Attempt
     values: ChainMap[str, Operand] = field(default_factory=ChainMap)
     _picked: dict[int, str] = field(default_factory=dict)  # the layer that picks each of the first steps
-    _lengths: Lengths = field(default_factory=Lengths)
+    _lengths: LengthNumbers = field(default_factory=LengthNumbers)
 
     def __post_init__(self) -> None:
         self.run = replace(self.run, budget=s.Budget(self.program.allowance))

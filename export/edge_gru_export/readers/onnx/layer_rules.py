@@ -11,14 +11,14 @@ from edge_gru_export import tracing as s
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.readers.onnx.patterns import NORMALIZE
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, integers, stored
-from edge_gru_export.tracing.windows import Margins, Sizes
+from edge_gru_export.tracing.windows import Pads, Sizes
 
 _AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
 def _geometry(
     strides: Sizes = 1, dilations: Sizes = 1, pads: Sizes = 0, auto_pad: str = "NOTSET"
-) -> tuple[Sizes, Sizes, Margins]:
+) -> tuple[Sizes, Sizes, Pads]:
     return strides, dilations, pads if auto_pad == "NOTSET" else _AUTO_PADS[auto_pad]
 
 

@@ -27,7 +27,7 @@ _SAME_NUMBERS = ("Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueez
 
 
 @dataclass
-class Lengths:
+class LengthNumbers:
     _numbers: dict[str, list[Any]] = field(default_factory=dict)  # each is plain, or a tensor of rank 0
 
     def beside_data(self, node: onnx.NodeProto, inputs: list[Operand | None]) -> list[Operand | None]:

@@ -59,8 +59,8 @@ def _reduction(operation: s.Rule) -> s.Rule:
     return rule
 
 
-def _compare(relation: str, left: Operand, right: Operand) -> Operand:
-    return s.compare(left, relation, right)
+def _comparison(relation: str) -> s.Rule:
+    return lambda left, right: s.compare(left, relation, right)
 
 
 def _cumulative_sum(x: Symbolic, axis: Operand, exclusive: int = 0, reverse: int = 0) -> Symbolic:
@@ -84,14 +84,12 @@ RULES: dict[str, s.Rule] = {
     "Max Or": s.maximum,
     "Min": s.minimum,
     "Mean": s.average,
-    "Neg": lambda x: s.multiply(x, -1),
+    "Neg": s.COMMON_RULES["negative"],
     "Not": lambda x: s.subtract(1, x),
     "Pow": s.power,
-    "Reciprocal": partial(s.power, exponent=-1),
-    "Sqrt": s.square_root,
-    "Log": lambda x: s.logarithm(x),
+    **{name: s.COMMON_RULES[name.lower()] for name in ("Reciprocal", "Sqrt", "Log")},
     **{name: partial(s.activation, kind=name.lower()) for name in ("Sin", "Cos", "Sign")},
-    **{name: partial(_compare, relation) for name, relation in _RELATIONS.items()},
+    **{name: _comparison(relation) for name, relation in _RELATIONS.items()},
     "Clip": lambda x, min=None, max=None, *, name: s.clip(x, min, max, name),
     "Where": s.where,
     **{operator: _activation(*entry) for operator, entry in ACTIVATIONS.items()},

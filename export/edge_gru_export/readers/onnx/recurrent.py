@@ -82,9 +82,7 @@ def _recurrent(
         tensors = [stored(weight)[side], stored(recurrent_weight)[side]]
         tensors += [] if bias is None else np.split(stored(bias)[side], 2)
         tensors = [cells.reorder_gates(layers.floats(part), kind.gate_order) for part in tensors]
-        input_bias, recurrent_bias, *_ = *tensors[2:], None, None
-        name = call.layer + ".reverse" * side
-        cell = cells.Cell(name, tensors[0], tensors[1], input_bias, recurrent_bias, reverse)
+        cell = cells.Cell.of(call.layer + ".reverse" * side, tensors, reverse)
         chosen = [None] * (kind.name == "rnn") + [next(functions) for _ in kind.activations]
         recurrence = s.Recurrence(kind.name, "after" if linear_before_reset else "before", *chosen)
         starts = [_start(state, layout, side) for state in (initial_h, initial_c)]

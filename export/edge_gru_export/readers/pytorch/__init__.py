@@ -17,7 +17,7 @@ from edge_gru_export.readers.pytorch.hints import Hints
 from edge_gru_export.readers.pytorch.search import find_convention
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import ReadOptions, Source
-from edge_gru_export.tracing.search import check_layout, with_step_axes
+from edge_gru_export.tracing.finishing import check_layout, with_step_axes
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH

@@ -80,9 +80,8 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
         raise s.LengthRequired(f"{name} has a loop of a set length, or of unlike steps")
     finals = [value.vector() for value in map(tracer.result, last_state) if isinstance(value, s.Symbolic)]
     graph = in_source_order(graph, [*(state.node for state in states), *finals])
-    for state, start in () if keeps_states else states.items():
-        current = next(terminal for terminal in graph.inputs[len(inputs) :] if terminal.name == state.name)
-        graph = s.absorb_start(graph, current, start) or graph
+    if not keeps_states:
+        graph = s.absorb_starts(graph, {state.name: start for state, start in states.items()})
     graph = s.tidy(graph, WAY_FORWARD)
     has_state_inputs = len(graph.inputs) > len(inputs)
     if convention.feedback and has_state_inputs and not keeps_states:

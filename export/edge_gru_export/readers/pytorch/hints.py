@@ -24,7 +24,7 @@ from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_export.tracing.original import failing_as_source
 from edge_gru_export.tracing.refusals import DoesNotRun
 from edge_gru_export.tracing.search import long_enough, unused_primes
-from edge_gru_kernels.ports import BATCH, TIME, Axes
+from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
 NO_START = State(lambda module, batch: None)
 _MAX_WIDTHS, _MAX_LENGTHS = 14, 4
@@ -110,17 +110,8 @@ class Hints:
             ]
             for form in [*forms, (bands, TIME, 2), (TIME, bands, 2)]:
                 with suppress(DoesNotRun), failing_as_source():
-                    copy(
-                        torch.ones(
-                            [1, *(steps if size == TIME else int(size) for size in form)], dtype=self.dtype
-                        )
-                    )
-                    copy(
-                        torch.ones(
-                            [1, *(2 * steps if size == TIME else int(size) for size in form)],
-                            dtype=self.dtype,
-                        )
-                    )
+                    for length in (steps, 2 * steps):
+                        copy(torch.ones(Port("", (BATCH, *form)).shape(1, length), dtype=self.dtype))
                     return [(BATCH, *form)]
         return []
 

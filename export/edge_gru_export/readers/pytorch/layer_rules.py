@@ -93,9 +93,9 @@ def _convolve_transposed(
     return s.convolve_transposed(x, weight, bias, stride, dilation, padding, output_padding, groups, name)
 
 
-def _kernel(sizes: Sizes, call: FunctionCall) -> list[int]:
-    """One size for each axis that the function's name says it pools."""
-    return s.integers(np.broadcast_to(sizes, 2 if "2d" in call.function else 1))
+def _window(size: Sizes, stride: Sizes, call: FunctionCall) -> tuple[Sizes, Sizes]:
+    """A size for each axis that the function's name says it pools, and a stride that defaults to it."""
+    return s.integers(np.broadcast_to(size, 2 if "2d" in call.function else 1)), stride or size
 
 
 def _max_pool(
@@ -110,14 +110,7 @@ def _max_pool(
     call: FunctionCall,
 ) -> Symbolic:
     return s.pool(
-        x,
-        "max",
-        _kernel(kernel_size, call),
-        stride or kernel_size,
-        dilation,
-        padding,
-        ceil_mode,
-        name=call.layer,
+        x, "max", *_window(kernel_size, stride, call), dilation, padding, ceil_mode, name=call.layer
     )
 
 
@@ -134,17 +127,8 @@ def _average_pool(
 ) -> Symbolic:
     if divisor_override:
         raise Unsupported("has divisor_override")
-    return s.pool(
-        x,
-        "mean",
-        _kernel(kernel_size, call),
-        stride or kernel_size,
-        1,
-        padding,
-        ceil_mode,
-        count_include_pad,
-        call.layer,
-    )
+    window = _window(kernel_size, stride, call)
+    return s.pool(x, "mean", *window, 1, padding, ceil_mode, count_include_pad, call.layer)
 
 
 def _norm_pool(
@@ -158,7 +142,7 @@ def _norm_pool(
 ) -> Symbolic:
     if ceil_mode:
         raise Unsupported("is a p-norm pool with ceil_mode")
-    return s.norm_pool(x, norm_type, _kernel(kernel_size, call), stride or kernel_size, name=call.layer)
+    return s.norm_pool(x, norm_type, *_window(kernel_size, stride, call), name=call.layer)
 
 
 def _adaptive_pool(
@@ -261,7 +245,7 @@ def _recurrent(x: Symbolic, *rest: Any, call: FunctionCall) -> tuple[Symbolic, .
             name = (
                 (call.layer or call.function) + f".l{level}" * (depth * directions > 1) + ".reverse" * reverse
             )
-            cell = _cell(name, weights[place * each : (place + 1) * each], reverse)
+            cell = Cell.of(name, weights[place * each : (place + 1) * each], reverse)
             starts = [s.select(h, 0, place) if isinstance(h, Symbolic) else h[place] for h in _states(start)]
             output, states = s.recurrent(x, _RECURRENCES[call.function], cell, starts)
             outputs.append(output)
@@ -273,14 +257,9 @@ def _recurrent(x: Symbolic, *rest: Any, call: FunctionCall) -> tuple[Symbolic, .
 
 def _recurrent_cell(x: Symbolic, start: Any, *weights: Weight, call: FunctionCall) -> Any:
     kind = call.function.removesuffix("_cell")
-    cell = _cell(call.layer or kind, weights, False)
+    cell = Cell.of(call.layer or kind, weights)
     _, states = s.recurrent(x.unsqueeze(0), _RECURRENCES[kind], cell, _states(start))
     return states if kind == "lstm" else states[0]
-
-
-def _cell(name: str, weights: Sequence[Weight], reverse: bool) -> Cell:
-    input_bias, recurrent_bias = weights[2:] or (None, None)
-    return Cell(name, weights[0], weights[1], input_bias, recurrent_bias, reverse)
 
 
 def _states(start: Any) -> Sequence[Operand]:

@@ -18,11 +18,11 @@ from edge_gru_export.readers.pytorch.example import STATE_NAME
 from edge_gru_export.readers.pytorch.following import Followed, follow
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.original import OriginalModule
-from edge_gru_export.tracing import LengthRequired, refusal
+from edge_gru_export.tracing import LengthRequired, refusal, takes_batch_for_bands
 from edge_gru_export.tracing.checking import check, is_close, random_rows
 from edge_gru_export.tracing.original import WrongShape
 from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
-from edge_gru_export.tracing.search import Attempt, Search, takes_batch_for_bands
+from edge_gru_export.tracing.search import Attempt, Search
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 

@@ -12,7 +12,7 @@ from edge_gru_export.graph.bands import conv1d
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal, Window
 from edge_gru_export.readers.state_dict import keys
-from edge_gru_export.readers.state_dict.parts import Part, as_kind, other_kinds
+from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind, other_kinds
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.readers.untrusted_files.tensors import require_floats
 from edge_gru_export.source import Layout
@@ -207,14 +207,10 @@ def _recurrence(step: Step) -> Recurrence:
 
 
 def _cell(part: Part, suffix: str) -> cells.Cell:
-    def values(role: str) -> Array:
-        return part.tensors[role + suffix].floats
-
-    biases = [values(role) for role in ("bias_ih", "bias_hh") if role + suffix in part.tensors]
-    input_bias, recurrent_bias = biases or (None, None)
+    tensors = [part.tensors[role + suffix].floats for role in CELL_ROLES if role + suffix in part.tensors]
     reverse = suffix.endswith("_reverse")
     name = part.name + (suffix.replace("_", ".") if len(part.suffixes) > 1 else ".reverse" * reverse)
-    return cells.Cell(name, values("weight_ih"), values("weight_hh"), input_bias, recurrent_bias, reverse)
+    return cells.Cell.of(name, tensors, reverse)
 
 
 def _readout(kind: str, x: Node, recurrent: Part) -> Node:

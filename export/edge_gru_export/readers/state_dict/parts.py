@@ -16,6 +16,7 @@ from edge_gru_export.readers.untrusted_files.tensors import FLOAT_TYPES, Tensor
 from edge_gru_export.steps.language import Step
 from edge_gru_export.steps.vocabulary import RECURRENT, SETTINGS, Scalar, Settings, Value, operation
 
+CELL_ROLES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _CELLS = {3: "gru", 4: "lstm", 1: "rnn"}  # by their number of gates
 _CLASSES = {
     "Linear": "linear",
@@ -212,9 +213,7 @@ def _recurrent(part: Part) -> Part:
     depths = sorted({found[0] for role in shapes if (found := re.search(r"_l\d+", role))})
     levels = [f"_l{depth}" for depth in range(len(depths))] or [""]
     suffixes = tuple(tuple(level + direction for direction in directions) for level in levels)
-    names = ["weight_ih", "weight_hh"] + ["bias_ih", "bias_hh"] * any(
-        role.startswith("bias") for role in shapes
-    )
+    names = CELL_ROLES if any(role.startswith("bias") for role in shapes) else CELL_ROLES[:2]
     wanted = {name + suffix for suffix in itertools.chain(*suffixes) for name in names}
     if missing := wanted - shapes.keys():
         return replace(part, problem=f"lacks {keys.listed(sorted(missing))}")
