@@ -182,7 +182,9 @@ def _pooling(rng, x, hidden):
 def _windows(rng, x, hidden):
     def conv(source, **options):
         window = g.Window((source,), 3, **options)
-        return bands.conv1d(window, rng.normal(0, 0.3, (hidden, source.width, 3)), rng.normal(0, 0.3, hidden))
+        weight, bias = rng.normal(0, 0.3, (hidden, source.width * 3)), rng.normal(0, 0.3, hidden)
+        taps = np.arange(window.width).reshape(3, -1).T.reshape(1, -1)
+        return bands.band_dense(window, taps, weight, bias)
 
     padded = [
         conv(x, before=2, after=2, dilation=2, padding=padding)

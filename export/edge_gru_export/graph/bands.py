@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.gathers import Picked, assemble, on_clock, resolve, side_by_side, take, with_zero
-from edge_gru_export.graph.nodes import Array, BandDense, Columns, Constant, Dense, Depthwise, Node, Window
-from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_export.graph.nodes import Array, BandDense, Columns, Constant, Dense, Depthwise, Node
 
 DEPTHWISE_UNIT = 2.0**-16  # a Depthwise's weights are 16-bit multiples of it, whose sizes add up to 1 at most
 _MOST_TAPS = 1024  # beyond this, such weights would have few bits
@@ -60,25 +59,6 @@ def grouped_dense(
         return depthwise(x, taps, weight.reshape(-1, columns).T, shift.reshape(-1), name)
     parts = [band_dense(x, windows[:, at], weight[at], shift[at], f"{name}.{at}") for at in range(groups)]
     return take(*side_by_side(parts, [np.arange(bands * rows).reshape(bands, rows)] * groups))
-
-
-def conv1d(window: Window, weight: ArrayLike, bias: ArrayLike | None = None, name: str = "") -> Node:
-    """Along time. `weight` is (outputs, inputs / groups, kernel), as in PyTorch and ONNX."""
-    kernel, channels = layers.floats(weight), window.source.width
-    groups = channels // kernel.shape[1]
-    if groups * kernel.shape[1] != channels or len(kernel) % groups:
-        raise EdgeGruError(
-            f"Layer '{name}' takes {kernel.shape[1]} channels but gets {channels}. "
-            "Check the order of the layers."
-        )
-    columns = np.arange(window.width).reshape(-1, channels).T.reshape(1, groups, -1)
-    return grouped_dense(
-        window,
-        columns,
-        kernel.reshape(groups, len(kernel) // groups, -1),
-        None if bias is None else layers.floats(bias),
-        name,
-    )
 
 
 def depthwise(x: Node, windows: Columns, weight: Array, bias: ArrayLike = 0.0, name: str = "") -> Node:

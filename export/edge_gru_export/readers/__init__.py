@@ -52,9 +52,16 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
         from edge_gru_export.readers.rtneural import read_rtneural
 
         return read_rtneural(path, options)
-    from edge_gru_export.readers.state_dict import read_checkpoint
+    from edge_gru_export.readers.state_dict import open_checkpoint, read_checkpoint
 
-    return read_checkpoint(path, kind, options)
+    if options.model and options.layers:
+        raise EdgeGruError("--model and --layers each give the forward pass. Leave one of them out.")
+    with open_checkpoint(path, kind) as root:
+        if not options.model:
+            return read_checkpoint(path, kind, root, options)
+        from edge_gru_export.readers.pytorch.from_source_file import read_with_class
+
+        return read_with_class(path, root, options)
 
 
 def _read_live(module: object, options: ReadOptions) -> Source:

@@ -29,8 +29,10 @@ def apply(step: Step, x: Node, start: Input) -> Node:
         return layers.concat([readout(each, x) for each in step.readouts])
     if kind in ARITHMETIC:
         return arithmetic(step, x, np.array(step.numbers("by")))
-    if kind in (*POOLS, "flatten"):
-        return _over_steps(step, x, start.clock if isinstance(start.clock, InputClock) else InputClock())
+    if kind in POOLS:
+        return _pool(step, as_sequence(step, x, start))
+    if kind == "flatten":
+        return _flatten(step, x, start)
     if kind == "add_input":
         return _add_input(step, x, start)
     if kind == "channels_first":
@@ -74,25 +76,33 @@ def _add_input(step: Step, x: Node, start: Input) -> Node:
     return layers.combine("add", x, layers.columns(start, 0, features), step.label) if features else x
 
 
-def _over_steps(step: Step, x: Node, clock: InputClock) -> Node:
+def as_sequence(step: Step, x: Node, start: Input) -> Symbolic:
+    """(batch, features, time), for the operations of `tracing`."""
     if x.clock == PER_SEQUENCE:
-        if step.kind == "flatten":
-            return x
         raise EdgeGruError(
             f"'{step.label}' needs a sequence but gets one vector. Check the order of the layers."
         )
-    sequence: Symbolic = Run(2, {clock: clock.required or _ANY_LENGTH}).tensor(x, (BATCH, TIME, x.width))
-    if step.kind == "flatten":
-        if not clock.required or sequence.steps < 1:
-            raise step.bad("steps", "the length of the input")
-        limits.check_limit(f"Layer '{step.label}'", sequence.steps * x.width, limits.MAX_WIDTH, "features")
-        return sequence.time_as_features().vector()
+    clock = start.clock if isinstance(start.clock, InputClock) else InputClock()
+    return Run(2, {clock: clock.required or _ANY_LENGTH}).tensor(x, (BATCH, x.width, TIME))
+
+
+def _flatten(step: Step, x: Node, start: Input) -> Node:
+    if x.clock == PER_SEQUENCE:
+        return x
+    sequence = as_sequence(step, x, start).transpose(1, 2)
+    if not (isinstance(start.clock, InputClock) and start.clock.required) or sequence.steps < 1:
+        raise step.bad("steps", "the length of the input")
+    limits.check_limit(f"Layer '{step.label}'", sequence.steps * x.width, limits.MAX_WIDTH, "features")
+    return sequence.time_as_features().vector()
+
+
+def _pool(step: Step, sequence: Symbolic) -> Node:
     kernel, padding, is_max = step.count("kernel_size"), step.count("padding", 0), step.kind == "max_pool"
     limits.check_limit(f"Layer '{step.label}'", kernel, limits.MAX_LAYERS, "steps in its window")
     if 2 * padding > kernel:
         raise step.bad("padding", "half of kernel_size at most")
     pooled = pool(
-        sequence.transpose(1, 2),
+        sequence,
         "max" if is_max else "mean",
         kernel,
         step.count("stride", 0) or kernel,

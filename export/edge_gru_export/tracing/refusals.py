@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -44,6 +44,12 @@ class Budget:
 
 def refusal(layer: str, problem: object, way_forward: str = WAY_FORWARD) -> EdgeGruError:
     return EdgeGruError(f"Layer '{layer}' {problem}, which edge-gru cannot run. {way_forward}")
+
+
+def no_such_layer(owner: object, name: str, names: Iterable[str]) -> EdgeGruError:
+    choices = ", ".join(names)
+    remedy = f"Give --only one of: {choices}." if choices else "It has none that could be taken out."
+    return EdgeGruError(f"{owner} has no recurrent layer '{name}'. {remedy}")
 
 
 @contextmanager

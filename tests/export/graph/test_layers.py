@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from edge_gru_export.graph import bands, layers
+from edge_gru_export import tracing
+from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_kernels.errors import EdgeGruError
@@ -13,6 +14,14 @@ from networks import graph_of, model_of
 
 X = np.random.default_rng(0).normal(0, 3, (2, 11, 6))
 VECTORS = torch.tensor(np.random.default_rng(1).uniform(0.5, 2, (4, 6)))
+
+
+def convolved(x, weight, bias=None, stride=1, dilation=1, padding="zeros"):
+    sequence = tracing.Run(2, {x.clock: 11}).tensor(x, ("batch", x.width, "time"))
+    with tracing.blame("it"):
+        return tracing.convolve(
+            tracing.pad(sequence, -1, 2, 2, padding), weight, bias, stride, dilation
+        ).vector()
 
 
 def assert_matches(build, function, tolerance=2e-4):
@@ -100,11 +109,7 @@ def test_convolutions(padding, kernel, stride, dilation, groups):
     module = torch.nn.Conv1d(6, 12, kernel, stride, 2, dilation, groups, padding_mode=padding)
     module.double().requires_grad_(False)
     assert_matches(
-        lambda x: bands.conv1d(
-            g.Window((x,), kernel, stride, dilation, 2, 2, padding),
-            module.weight.numpy(),
-            module.bias.numpy(),
-        ),
+        lambda x: convolved(x, module.weight.numpy(), module.bias.numpy(), stride, dilation, padding),
         channels_first(module),
         1e-3,
     )
@@ -145,7 +150,7 @@ def test_constants_single_features_and_single_steps_are_broadcast():
         (lambda x: layers.activation(x, "cosine", name="it"), "activation 'cosine'"),
         (lambda x: layers.dense(x, np.ones((2, 5)), name="it"), "takes 5 features but gets 6"),
         (lambda x: layers.affine(x, np.ones(5), name="it"), "takes 5 features but gets 6"),
-        (lambda x: bands.conv1d(g.Window((x,)), np.ones((4, 4, 1)), name="it"), "takes 4 channels"),
+        (lambda x: convolved(x, np.ones((4, 4, 1))), "takes 4 channels"),
         (lambda x: layers.combine("add", x, layers.columns(x, 0, 2), "it"), "combines 2 features with 6"),
         (lambda x: layers.concat([x, g.Window((x,), 2)], "it"), "different lengths"),
     ],

@@ -21,6 +21,7 @@ from edge_gru_export.readers.keras.weights_alone import read_weights_alone
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.tracing import search
+from edge_gru_export.tracing.refusals import no_such_layer
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Port
 
@@ -75,7 +76,7 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
 def _only(path: Path, model: Layer, name: str) -> Layer:
     found = {layer.name: layer for layer in _recurrent_layers(model)}
     if name not in found:
-        raise EdgeGruError(f"{path} has no recurrent layer '{name}'. Give --only one of: {', '.join(found)}.")
+        raise no_such_layer(path, name, found)
     features = next(part.weights[0].shape[0] for part in found[name].walk() if part.weights)
     entry = Layer("InputLayer", "x", {"batch_shape": [None, None, features]}, model.version)
     return replace(model, kind="Sequential", children=(entry, found[name]))

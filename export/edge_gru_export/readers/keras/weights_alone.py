@@ -26,6 +26,7 @@ from edge_gru_export.readers.untrusted_files.tensors import Tensor
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.steps.language import Step
 from edge_gru_export.steps.vocabulary import RECURRENT, Value
+from edge_gru_export.tracing.refusals import no_such_layer
 from edge_gru_export.undecided import Undecided
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -46,7 +47,7 @@ def read_weights_alone(path: Path, options: ReadOptions) -> Source:
     if not recurrent:
         raise EdgeGruError(f"{path} holds no Keras model, and no recurrent layer's weights. {SAVE_AGAIN}")
     if options.only and options.only not in recurrent:
-        raise EdgeGruError(f"{path} has no such recurrent layer. Give --only one of: {', '.join(recurrent)}.")
+        raise no_such_layer(path, options.only, recurrent)
     if options.layout == "time-first":
         raise EdgeGruError(f"{path} is from Keras, which is batch first. Leave out --layout.")
     outline = _Outline([part for part in parts if options.only in (None, part.name)], {}, ordered=is_ordered)

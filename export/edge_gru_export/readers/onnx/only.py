@@ -14,6 +14,7 @@ from edge_gru_export.readers.onnx.constants import Constant
 from edge_gru_export.readers.onnx.names import layer_name
 from edge_gru_export.readers.onnx.program import Program, attributes
 from edge_gru_export.source import Layout
+from edge_gru_export.tracing.refusals import no_such_layer
 from edge_gru_kernels.errors import EdgeGruError
 
 _OPSET = 17
@@ -25,11 +26,7 @@ def cut_out(program: Program, name: str, layout: Layout | None) -> tuple[onnx.Mo
         key: node for key, node in program.recurrent.items() if name in (key, node.name, layer_name(node))
     }
     if not chosen:
-        listed = ", ".join(program.recurrent)
-        remedy = (
-            f"Give --only one of: {listed}." if listed else "It has no GRU, LSTM or RNN operator to take out."
-        )
-        raise EdgeGruError(f"{program.path} has no recurrent layer '{name}'. {remedy}")
+        raise no_such_layer(program.path, name, program.recurrent)
     if not all(_feeds(program, *pair) for pair in itertools.pairwise(chosen.values())):
         raise EdgeGruError(
             f"'{name}' runs more than once in {program.path}. Give --only one of: {', '.join(chosen)}."

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.readers.pytorch.copies import OnCpu, contained, copy_module
+from edge_gru_export.readers.pytorch.copies import contained, copy_module
 from edge_gru_export.readers.pytorch.example import read_example
 from edge_gru_export.readers.pytorch.following import Followed
 from edge_gru_export.readers.pytorch.guesses import Guesser
@@ -18,6 +18,7 @@ from edge_gru_export.readers.pytorch.search import find_convention
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.tracing.finishing import check_layout, with_step_axes
+from edge_gru_export.tracing.refusals import no_such_layer
 from edge_gru_export.tracing.summary import describe_graph
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH
@@ -30,10 +31,9 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     with contained():
         private = _private_copy(part)
         guesser = Guesser(Hints(private), read_example(private, example), options.layout, options.shapes)
-        with OnCpu():
-            followed = find_convention(guesser)
-            if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
-                followed = find_convention(replace(guesser, keeps_states=True))
+        followed = find_convention(guesser)
+        if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
+            followed = find_convention(replace(guesser, keeps_states=True))
     original = followed.original
     graph = original.graph
     if original.convention.feedback:
@@ -73,10 +73,7 @@ def _chosen(module: nn.Module, only: str | None) -> nn.Module:
     children: dict[str, nn.Module] = dict(module.named_modules(remove_duplicate=False))
     if only is not None and only not in children:
         names = [name for name, child in children.items() if isinstance(child, nn.RNNBase | nn.RNNCellBase)]
-        raise EdgeGruError(
-            f"{type(module).__name__} has no layer '{only}'. Give --only one of: "
-            f"{', '.join(filter(None, names or children))}."
-        )
+        raise no_such_layer(type(module).__name__, only, filter(None, names or children))
     return children[only or ""]
 
 

@@ -40,10 +40,10 @@ class OnCpu(TorchFunctionMode):
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """forward() is called many times, and what it prints must not end up among a command's results."""
+    """The user's code is run many times, and what it prints must not end up among a command's results."""
     with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.random.fork_rng([]):
         warnings.simplefilter("ignore")
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), OnCpu():
             yield
 
 

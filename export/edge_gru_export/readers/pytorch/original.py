@@ -18,7 +18,7 @@ from edge_gru_export.readers.pytorch.convention import (
     run_forward,
     tensors_in,
 )
-from edge_gru_export.readers.pytorch.copies import Attribute, OnCpu, contained, fresh_copy
+from edge_gru_export.readers.pytorch.copies import Attribute, contained, fresh_copy
 from edge_gru_export.readers.pytorch.sizes import mark, mark_settings, watch_sizes
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.checking import Mismatch
@@ -43,7 +43,7 @@ class OriginalModule(Original):
     cleared: Sequence[Attribute]  # states that the module keeps between calls
 
     def call(self, inputs: Rows, lengths: Lengths | None) -> list[NDArray[Any]]:
-        with contained(), OnCpu(), failing_as_source():
+        with contained(), failing_as_source():
             copy, values = self._prepared(inputs, lengths)
             tensors = tensors_in(run_forward(copy, self.convention, values, lengths)[0])
         if len(tensors) <= max(self.results):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from edge_gru_export.readers.state_dict.forward import Forward
 from edge_gru_export.readers.state_dict.outline import Outline
 from edge_gru_export.readers.state_dict.parts import Part, find_parts
 from edge_gru_export.readers.state_dict.statement import Statement, take_statement
-from edge_gru_export.readers.state_dict.weights import Weights, choose, find_weights, merged
+from edge_gru_export.readers.state_dict.weights import Weights, merged, model_weights
 from edge_gru_export.readers.untrusted_files.archives import open_archive
 from edge_gru_export.readers.untrusted_files.json_tensors import open_json
 from edge_gru_export.readers.untrusted_files.pth import open_pickle, open_zip
@@ -32,51 +33,29 @@ from edge_gru_kernels.errors import EdgeGruError
 _KIND_NAMES = {"safetensors": "safetensors", "npz": "NumPy weights", "json": "PyTorch state dict as JSON"}
 
 
-def read_checkpoint(path: Path, kind: Kind, options: ReadOptions) -> Source:
-    with ExitStack() as opened:  # tensors are read from the archive only as they are used
-        root = _open(path, kind, opened)
-        stated = take_statement(path, root)
-        sets, only = choose(find_weights(path, root), options.only)
-        _refuse_hooks(path, merged(sets), None if options.layers else only)
-        if options.model:
-            from edge_gru_export.readers.state_dict.loading import read_with_class
+@contextmanager
+def open_checkpoint(path: Path, kind: Kind) -> Iterator[object]:
+    """The file as plain data. Tensors are read from an archive only as they are used."""
+    if kind in ("torch", "npz"):
+        with open_archive(path) as archive:
+            yield open_npz(path, archive) if kind == "npz" else open_zip(path, archive)
+    else:
+        yield {"pickle": open_pickle, "safetensors": open_safetensors, "json": open_json}[kind](path)
 
-            if options.layers:
-                raise EdgeGruError("--model and --layers each give the forward pass. Leave one of them out.")
-            return read_with_class(path, root, sets, replace(options, only=only))
-        weights = merged(sets)
-        limits.check_limit(path, len(weights.tensors), limits.MAX_TENSORS, "tensors", "Save one model alone.")
-        parts = find_parts(weights)
-        _require_recurrent(path, weights, parts)
-        outline = _outline(path, parts, weights, only, ordered=kind != "safetensors")
-        stated = Statement() if only else stated  # it describes the whole model
-        name = _KIND_NAMES.get(kind, "pickled PyTorch module" if weights.is_module else "PyTorch state dict")
-        options = replace(options, layout=options.layout or stated.layout)
-        source = Forward(path, name, parts, outline, options).read(stated)
+
+def read_checkpoint(path: Path, kind: Kind, root: object, options: ReadOptions) -> Source:
+    stated = take_statement(path, root)
+    sets, only = model_weights(path, root, options)
+    weights = merged(sets)
+    limits.check_limit(path, len(weights.tensors), limits.MAX_TENSORS, "tensors", "Save one model alone.")
+    parts = find_parts(weights)
+    _require_recurrent(path, weights, parts)
+    outline = _outline(path, parts, weights, only, ordered=kind != "safetensors")
+    stated = Statement() if only else stated  # it describes the whole model
+    name = _KIND_NAMES.get(kind, "pickled PyTorch module" if weights.is_module else "PyTorch state dict")
+    options = replace(options, layout=options.layout or stated.layout)
+    source = Forward(path, name, parts, outline, options).read(stated)
     return replace(source, notes=weights.notes + source.notes)
-
-
-def _open(path: Path, kind: Kind, opened: ExitStack) -> object:
-    if kind == "pickle":
-        return open_pickle(path)
-    if kind == "safetensors":
-        return open_safetensors(path)
-    if kind == "json":
-        return open_json(path)
-    archive = opened.enter_context(open_archive(path))
-    return open_npz(path, archive) if kind == "npz" else open_zip(path, archive)
-
-
-def _refuse_hooks(path: Path, weights: Weights, only: str | None) -> None:
-    """A class that --model builds would not have them either."""
-    scopes = (only and keys.matching(only, weights.children)) or [""]
-    for name, child in weights.children.items():
-        if child.has_hook and any(keys.is_within(name, scope) for scope in scopes):
-            raise EdgeGruError(
-                f"{f'Layer {name!r}' if name else 'The module'} in {path} has a forward hook or a replaced "
-                "forward(), and the file does not record what that does. Export the live module in Python, "
-                "with edge_gru.export(module), or remove the hook and save it again."
-            )
 
 
 def _require_recurrent(path: Path, weights: Weights, parts: list[Part]) -> None:

@@ -7,10 +7,10 @@ from functools import partial
 from typing import cast, get_args
 
 from edge_gru_export import limits
+from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
-from edge_gru_export.graph.bands import conv1d
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
-from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal, Window
+from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind, other_kinds
 from edge_gru_export.readers.untrusted_files.damage import diverged
@@ -19,8 +19,6 @@ from edge_gru_export.source import Layout
 from edge_gru_export.steps import operations
 from edge_gru_export.steps.language import Step, as_text
 from edge_gru_export.steps.vocabulary import ARITHMETIC, NORMS, RECURRENT
-from edge_gru_export.tracing.recurrence import Recurrence
-from edge_gru_export.tracing.refusals import blame, refusal
 from edge_gru_export.tracing.windows import margins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
@@ -30,7 +28,7 @@ _GATES = {"sigmoid": None, "keras2_hard_sigmoid": 0.2, "keras3_hard_sigmoid": 1 
 _TENSOR_SETTINGS = ("by", "start", "start_cell")
 
 
-class Builder:
+class ChainBuilder:
     """Graphs whose steps begin alike share those nodes, so that evaluating many costs little."""
 
     def __init__(self, parts: Iterable[Part]) -> None:
@@ -74,7 +72,7 @@ class Builder:
                 continue
             key = (x, self.text([step]))
             if key not in self._built:
-                with blame(step.label):
+                with s.blame(step.label):
                     self._built[key] = self._apply(step, x, recurrent, start)
                 limits.check_limit(
                     f"Layer '{step.label}'", self._built[key].width, limits.MAX_WIDTH, "features"
@@ -112,8 +110,11 @@ class Builder:
             raise EdgeGruError(
                 f"The file does not record what '{name}' does. Write its steps in its place, or use --model."
             )
-        if part.tensors or kind in NORMS:
-            return _layer(step, {role: tensor.floats for role, tensor in part.tensors.items()}, x)
+        values = {role: tensor.floats for role, tensor in part.tensors.items()}
+        if kind == "conv":
+            return _convolution(step, values, operations.as_sequence(step, x, start))
+        if values or kind in NORMS:
+            return _layer(step, values, x)
         if kind in ARITHMETIC and isinstance(step.setting("by"), str):
             return operations.arithmetic(step, x, self._tensor(step, "by"))
         if recurrent and step.readouts:
@@ -178,7 +179,7 @@ def check_parts(parts: Sequence[Part]) -> None:
     )
     for part in parts:
         if part.kind == "unsupported":
-            raise refusal(part.name, part.problem, _WITH_ITS_CLASS)
+            raise s.refusal(part.name, part.problem, _WITH_ITS_CLASS)
         for role, tensor in part.tensors.items():
             require_floats(keys.joined(part.name, role), tensor)
             if part.kind != "tensor" and not tensor.is_finite:
@@ -193,17 +194,17 @@ def _axes(node: Node, features: Axes, beside: Step, layout: Layout) -> Axes:
     return (BATCH, TIME, *features) if layout == "batch-first" else (TIME, BATCH, *features)
 
 
-def _recurrence(step: Step) -> Recurrence:
+def _recurrence(step: Step) -> s.Recurrence:
     if step.kind == "rnn":
         nonlinearity = step.choice("nonlinearity", ("tanh", "relu"))
-        return Recurrence("rnn", candidate=partial(layers.activation, kind=nonlinearity))
+        return s.Recurrence("rnn", candidate=partial(layers.activation, kind=nonlinearity))
     slope = _GATES[step.choice("recurrent_activation", _GATES)]
     gate = partial(layers.activation, kind="hard_sigmoid", alpha=slope) if slope else None
     kind = step.choice("activation", ("tanh", "relu", "sigmoid", "elu", "selu", "softsign"))
     candidate = None if kind == "tanh" else partial(layers.activation, kind=kind)
     if step.kind == "lstm":
-        return Recurrence("lstm", gate=gate, candidate=candidate, output=candidate)
-    return Recurrence("gru", "after" if step.flag("reset_after") else "before", gate, candidate)
+        return s.Recurrence("lstm", gate=gate, candidate=candidate, output=candidate)
+    return s.Recurrence("gru", "after" if step.flag("reset_after") else "before", gate, candidate)
 
 
 def _cell(part: Part, suffix: str) -> cells.Cell:
@@ -223,8 +224,6 @@ def _readout(kind: str, x: Node, recurrent: Part) -> Node:
 def _layer(step: Step, values: dict[str, Array], x: Node) -> Node:
     name, weight, bias = step.label, values.get("weight", 1.0), values.get("bias", 0.0)
     match step.kind:
-        case "conv":
-            return _convolution(step, values, x)
         case "batch_norm":
             mean, variance = values["running_mean"], values["running_var"]
             return layers.batch_norm(x, mean, variance, weight, bias, step.number("eps"), name)
@@ -235,18 +234,18 @@ def _layer(step: Step, values: dict[str, Array], x: Node) -> Node:
     return layers.dense(x, weight, values.get("bias"), name)  # a Linear, or an embedding tied to the output
 
 
-def _convolution(step: Step, values: dict[str, Array], x: Node) -> Node:
-    outputs, group_width, kernel = values["weight"].shape
-    if group_width * step.count("groups") != x.width:
+def _convolution(step: Step, values: dict[str, Array], x: s.Symbolic) -> Node:
+    name, weight, channels = step.label, values["weight"], x.shape[1]
+    outputs, group_width, kernel = weight.shape
+    if group_width * step.count("groups") != channels:
         raise EdgeGruError(
-            f"Layer '{step.label}' takes {group_width * step.count('groups')} channels but gets {x.width}. "
-            f"Check the order of the layers, or give {step.label}(groups=...)."
+            f"Layer '{name}' takes {group_width * step.count('groups')} channels but gets {channels}. "
+            f"Check the order of the layers, or give {name}(groups=...)."
         )
-    limits.check_weights(f"Layer '{step.label}'", outputs * kernel * x.width)
+    limits.check_weights(f"Layer '{name}'", outputs * kernel * channels)
     dilation, padding = step.count("dilation"), str(step.setting("padding")).lower()
     if padding not in ("same", "valid", "causal") and not padding.isdecimal():
         raise step.bad("padding", "a number of steps, same, valid or causal")
     ends = margins(step.count("padding", 0) if padding.isdecimal() else padding, dilation * (kernel - 1) + 1)
-    mode = cast(Padding, step.choice("padding_mode", get_args(Padding)))
-    window = Window((x,), kernel, step.count("stride"), dilation, *ends, mode, name=step.label)
-    return conv1d(window, values["weight"], values.get("bias"), step.label)
+    padded = s.pad(x, -1, *ends, cast(Padding, step.choice("padding_mode", get_args(Padding))))
+    return s.convolve(padded, weight, values.get("bias"), step.count("stride"), dilation, name=name).vector()

@@ -18,7 +18,7 @@ from edge_gru_export.readers.state_dict.candidates import (
     readouts,
     spell,
 )
-from edge_gru_export.readers.state_dict.chain import Builder, check_parts
+from edge_gru_export.readers.state_dict.chain import ChainBuilder, check_parts
 from edge_gru_export.readers.state_dict.layers_option import LayersParser, as_code
 from edge_gru_export.readers.state_dict.nearby import classes_near
 from edge_gru_export.readers.state_dict.outline import Outline
@@ -47,7 +47,7 @@ class Forward:
         self.path, self.kind, self.outline, self.options = path, kind, outline, options
         self.known_layout = options.layout or (None if outline.may_swap_axes else outline.recorded_layout)
         self.layout: Layout = options.layout or outline.recorded_layout or "batch-first"
-        self.builder = Builder(parts)
+        self.builder = ChainBuilder(parts)
         self.parser = LayersParser(parts, outline.children)
 
     def read(self, stated: Statement) -> Source:
@@ -218,7 +218,7 @@ def _label(guess: Guess) -> str:
     return f"{readout}, through {guess.first.label}" if guess.first else readout
 
 
-def _cautions(steps: Sequence[Step], builder: Builder) -> Iterator[str]:
+def _cautions(steps: Sequence[Step], builder: ChainBuilder) -> Iterator[str]:
     """Defaults that the file cannot confirm, and a common slip."""
     for step, following in itertools.zip_longest(steps, steps[1:]):
         name, unset, part = step.label, not step.shown, builder.part(step)

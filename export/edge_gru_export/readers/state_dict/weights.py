@@ -13,6 +13,7 @@ from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.readers.untrusted_files.pth import as_tensor, unreadable
 from edge_gru_export.readers.untrusted_files.tensors import Tensor
+from edge_gru_export.source import ReadOptions
 from edge_gru_kernels.errors import EdgeGruError
 
 _DEEPEST = 32
@@ -60,7 +61,26 @@ class Weights:
         return any(child.origin for child in self.children.values())
 
 
-def find_weights(path: Path, root: object) -> list[Weights]:
+def model_weights(path: Path, root: object, options: ReadOptions) -> tuple[list[Weights], str | None]:
+    """The sets that make up the model, and what is left of --only once it has picked among them."""
+    sets, only = _choose(_find_weights(path, root), options.only)
+    _refuse_hooks(path, merged(sets), None if options.layers else only)
+    return sets, only
+
+
+def _refuse_hooks(path: Path, weights: Weights, only: str | None) -> None:
+    """A class that --model builds would not have them either."""
+    scopes = (only and keys.matching(only, weights.children)) or [""]
+    for name, child in weights.children.items():
+        if child.has_hook and any(keys.is_within(name, scope) for scope in scopes):
+            raise EdgeGruError(
+                f"{f'Layer {name!r}' if name else 'The module'} in {path} has a forward hook or a replaced "
+                "forward(), and the file does not record what that does. Export the live module in Python, "
+                "with edge_gru.export(module), or remove the hook and save it again."
+            )
+
+
+def _find_weights(path: Path, root: object) -> list[Weights]:
     """Every state dict or module that has layers; failing that, the largest set of tensors."""
     found = []
     size = 0
@@ -79,8 +99,7 @@ def find_weights(path: Path, root: object) -> list[Weights]:
     return layered or [max(found, key=lambda weights: sum(t.size for t in weights.tensors.values()))]
 
 
-def choose(found: Sequence[Weights], only: str | None) -> tuple[list[Weights], str | None]:
-    """The sets that make up the model, and what is left of `only` once it has picked among them."""
+def _choose(found: Sequence[Weights], only: str | None) -> tuple[list[Weights], str | None]:
     for weights in sorted(found, key=lambda weights: -len(weights.place)):
         if only and weights.place and keys.is_within(only, weights.place):
             return [weights], only[len(weights.place) + 1 :] or None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export import limits
-from edge_gru_export.readers.untrusted_files.bfloat16 import from_bfloat16
+from edge_gru_export.readers.untrusted_files.tensors import raw_type, widened
 from edge_gru_kernels.errors import EdgeGruError
 
 _BUILT_IN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
@@ -51,5 +51,5 @@ def _is_plain(dataset: h5py.Dataset) -> bool:
 def _numbers(dataset: h5py.Dataset) -> NDArray[Any]:
     values = np.asarray(dataset[()])
     if dataset.attrs.get("dtype") == "bfloat16":  # stored as opaque bytes
-        return from_bfloat16(values.view(np.uint16))
+        return widened(values.view(raw_type("bfloat16")), "bfloat16")
     return values

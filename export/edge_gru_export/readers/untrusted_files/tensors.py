@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.untrusted_files.archives import read_entry
-from edge_gru_export.readers.untrusted_files.bfloat16 import from_bfloat16
 from edge_gru_export.readers.untrusted_files.damage import damaged, refusing_damage
 from edge_gru_export.readers.untrusted_files.pickles import Stub
 from edge_gru_kernels.errors import EdgeGruError
@@ -75,7 +74,8 @@ def raw_type(dtype: str, order: ByteOrder = "<") -> np.dtype[Any]:
 
 
 def widened(raw: NDArray[Any], dtype: str) -> NDArray[Any]:
-    return from_bfloat16(raw) if dtype == "bfloat16" else raw
+    """A bfloat16 is the top half of a float32."""
+    return np.asarray(raw.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else raw
 
 
 def open_safetensors(path: Path) -> Stub:

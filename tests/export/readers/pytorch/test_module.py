@@ -425,7 +425,7 @@ def test_only_takes_one_layer_out_of_a_network_that_is_refused():
         with pytest.raises(EdgeGruError, match=r"Layer 'conv' .*--only.*edge_gru\.torch\.convert"):
             follow(module, example)
     assert_same(outputs(follow(module, noise(2, 1, 9, 4), only="gru"), x := noise(2, 5, 4)), module.gru(x)[0])
-    with pytest.raises(EdgeGruError, match=r"no layer 'rnn'.*one of: gru"):
+    with pytest.raises(EdgeGruError, match=r"no recurrent layer 'rnn'.*one of: gru"):
         follow(module, only="rnn")
 
 

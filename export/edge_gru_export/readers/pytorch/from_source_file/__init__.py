@@ -2,6 +2,10 @@
 
 A value that decides the outputs has to come from the script's constants, the checkpoint or the user.
 Otherwise the reader raises Undecided, with the values to offer and to try on the data's `expected`.
+
+`script` steps through the file and notes a `recipe` for each module that it would build. `building` picks
+one, `settings` lists what it depends on, and `fitting` finds the sizes that suit the `checkpoint`. `reading`
+does all that once; this file does it again for each value that is in doubt.
 """
 
 from __future__ import annotations
@@ -10,19 +14,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.readers.pytorch.from_source_file.building import CannotBuild
+from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint, DoesNotFit
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
 from edge_gru_export.readers.pytorch.from_source_file.library_calls import HAS_ACCELERATOR
 from edge_gru_export.readers.pytorch.from_source_file.reading import (
-    Checkpoint,
-    DoesNotFit,
     Lacking,
-    Reading,
+    ScriptReading,
     Unchanged,
     reaching,
     read_once,
@@ -41,7 +45,11 @@ _OTHER_REMEDIES = (
 )
 
 
-def read_with_script(checkpoint: Checkpoint, options: ReadOptions) -> Source:
+def read_with_class(path: Path, root: object, options: ReadOptions) -> Source:
+    return _read(Checkpoint(path, root, options), options)
+
+
+def _read(checkpoint: Checkpoint, options: ReadOptions) -> Source:
     try:
         reading = read_once(checkpoint, options)
     except Lacking as lacking:
@@ -69,7 +77,7 @@ def read_with_script(checkpoint: Checkpoint, options: ReadOptions) -> Source:
 
 
 def _rivals(
-    checkpoint: Checkpoint, options: ReadOptions, usual: Reading, key: str
+    checkpoint: Checkpoint, options: ReadOptions, usual: ScriptReading, key: str
 ) -> list[tuple[Any, Source | None]]:
     """Other values that fit the weights and change the network, each with its source if that can be read."""
     script = usual.builder.script
@@ -130,7 +138,7 @@ def _settle_unknown(checkpoint: Checkpoint, options: ReadOptions, lacking: Lacki
     if is_definition:
         fitting = [way for way in ways if _fits(checkpoint, replace(options, **way.options))]
         if len(fitting) < 2:
-            return read_with_script(checkpoint, replace(options, **(fitting or ways)[-1].options))
+            return _read(checkpoint, replace(options, **(fitting or ways)[-1].options))
     can_try = options.search and name not in named
     candidates = islice(_candidates(checkpoint, options, tried), MAX_CANDIDATES * can_try)
     raise Undecided(problem, ways, [*candidates], advice=advice) from None
@@ -150,7 +158,7 @@ def _candidates(
     for choice in tried:
         with suppress(EdgeGruError):
             try:
-                yield Candidate(choice, read_with_script(checkpoint, replace(options, **choice)))
+                yield Candidate(choice, _read(checkpoint, replace(options, **choice)))
             except Undecided as further:
                 yield from further.candidates
 

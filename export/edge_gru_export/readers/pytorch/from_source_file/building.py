@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
-from edge_gru_export.readers.pytorch.from_source_file.interpreter import Call, code_of
+from edge_gru_export.readers.pytorch.from_source_file.interpreter import ScriptCall, code_of
 from edge_gru_export.readers.pytorch.from_source_file.memory import ABSENT, described, is_own, one_of
 from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     MayBeChanged,
@@ -21,7 +21,7 @@ from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     recipe_of,
 )
 from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Script
-from edge_gru_export.readers.pytorch.from_source_file.settings import Settings, chosen, name_of
+from edge_gru_export.readers.pytorch.from_source_file.settings import ModuleSettings, chosen, name_of
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown
 from edge_gru_export.readers.state_dict.keys import listed
 from edge_gru_export.source import ReadOptions
@@ -43,7 +43,7 @@ class _JsonObject(dict[str, Any]):
         return self[key]
 
 
-class Builder:
+class ModuleBuilder:
     """Raises Needed for a value that nothing tells; with no name, for a line that may change the module."""
 
     def __init__(self, script: Script, options: ReadOptions, saved: Mapping[str, Any]) -> None:
@@ -111,12 +111,12 @@ class Builder:
         for value in [*names.values()]:  # a launcher may be all that calls the function that matters
             code = code_of(value) if isinstance(value, FunctionType) and value is not target else None
             if code and not script.builds_target() and name in syntax.words(code.node):
-                script.call(Call(value, is_whole=False), code.scope)
+                script.call(ScriptCall(value, is_whole=False), code.scope)
         recipes = [each for each in script.memory.recipes if script.is_target(each) or each.maker is target]
         maker = names[name] = self._definition(name, [*(recipe.maker for recipe in recipes), *kinds])
         recipes = [recipe for recipe in recipes if described(recipe.maker) == described(maker)]
         if not recipes:  # the call is elsewhere, and nothing says that it kept the defaults
-            recipe = script.recipe_for(Call(maker, is_whole=False))
+            recipe = script.recipe_for(ScriptCall(maker, is_whole=False))
             return replace(recipe, time=len(script.memory.log), changes=script.memory.unseen.changes)
         recipe = replace(_merged(recipes), maker=maker)
         is_self_test = "__main__" in script.words and not script.words & {
@@ -163,7 +163,7 @@ class Builder:
             raise EdgeGruError(f"--model-args has {len(given)} values, but {self._model} takes {signature}.")
         return dict(zip(self._recipe.arguments, given, strict=False))
 
-    def _settings(self, saved: Mapping[str, Any]) -> Settings:
+    def _settings(self, saved: Mapping[str, Any]) -> ModuleSettings:
         recipe, script, signature = self._recipe, self.script, inspect.signature(self._recipe.maker)
         given = {key: _JsonObject(v) if isinstance(v, dict) else v for key, v in self.named.items()}
         # The script has had the values of its own options, and may have computed arguments from them.
@@ -174,7 +174,7 @@ class Builder:
             old = recipe.arguments.get(key, ABSENT)
             if not isinstance(old, Unknown) and (old is not ABSENT or (takes_any and key != self._name)):
                 recipe.arguments[key] = Unknown()
-        settings = Settings(recipe, script)
+        settings = ModuleSettings(recipe, script)
         settings.fixed, settings.saved = fixed, {**saved, **given}
         for path, value in list(settings.values.items()):
             name = name_of(path)

@@ -15,8 +15,8 @@ from torch import nn
 from edge_gru_export.readers.pytorch.from_source_file.memory import (
     ABSENT,
     WHOLE,
-    Memory,
     Place,
+    ScriptMemory,
     is_mutable,
     is_own,
     members,
@@ -28,7 +28,7 @@ from edge_gru_export.readers.pytorch.from_source_file.unknown import FAILURES, U
 _ONLY_FOR_TRAINING = ("requires_grad", "grad", "training")
 
 
-class Effects(Memory):
+class Effects(ScriptMemory):
     def __init__(self) -> None:
         super().__init__()
         self.recipes: list[Recipe] = []

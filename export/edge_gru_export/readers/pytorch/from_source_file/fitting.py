@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from edge_gru_export.readers.pytorch.from_source_file.settings import Settings, name_of
+from edge_gru_export.readers.pytorch.from_source_file.settings import ModuleSettings, name_of
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -37,7 +37,7 @@ class _Unfilled(TorchFunctionMode):
 
 
 class Fitter:
-    def __init__(self, settings: Settings, shapes_of: Callable[[Any], tuple[Shapes, Shapes]]) -> None:
+    def __init__(self, settings: ModuleSettings, shapes_of: Callable[[Any], tuple[Shapes, Shapes]]) -> None:
         """`shapes_of` gives a module's shapes, and those of the checkpoint's tensors for it."""
         self._settings, self._shapes_of = settings, shapes_of
 

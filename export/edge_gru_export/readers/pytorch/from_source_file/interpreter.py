@@ -67,7 +67,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptCall:
     function: Any
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Interpreter(ABC):
         self._passes: Counter[object] = Counter()
 
     @abstractmethod
-    def call(self, call: Call, scope: Scope) -> Any: ...
+    def call(self, call: ScriptCall, scope: Scope) -> Any: ...
 
     @abstractmethod
     def import_(self, statement: ast.Import | ast.ImportFrom, scope: Scope) -> None: ...
@@ -311,7 +311,7 @@ class Interpreter(ABC):
             return Unknown(failure=unknown[0]._failure)
         return eval(compile(ast.fix_missing_locations(ast.Expression(shell)), "", "eval"), operands)
 
-    def _call(self, node: ast.Call, scope: Scope) -> Call:
+    def _call(self, node: ast.Call, scope: Scope) -> ScriptCall:
         root, owner = node.func, None
         while isinstance(root, ast.Attribute):
             root = root.value
@@ -333,7 +333,7 @@ class Interpreter(ABC):
             is_whole &= bool(keyword.arg) or isinstance(value, dict)
             kwargs |= {keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {}
         name = getattr(node.func, "attr", getattr(node.func, "id", ""))
-        return Call(function, tuple(args), kwargs, is_whole, name, getattr(root, "id", ""), owner)
+        return ScriptCall(function, tuple(args), kwargs, is_whole, name, getattr(root, "id", ""), owner)
 
     def _either(self, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         if (truth := _truth(test)) is not None:

@@ -52,7 +52,7 @@ class Write:
     line: str
 
 
-class Memory:
+class ScriptMemory:
     def __init__(self) -> None:
         self.line = ""  # of the statement at hand
         self.log: list[Write] = []

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import io
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, redirect_stdout, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
-
-from edge_gru_export.readers.pytorch.copies import OnCpu
-from edge_gru_export.readers.pytorch.from_source_file.building import Builder
-from edge_gru_export.readers.pytorch.from_source_file.fitting import Fitter, Shapes
+from edge_gru_export.readers.pytorch.copies import contained
+from edge_gru_export.readers.pytorch.from_source_file.building import ModuleBuilder
+from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint
+from edge_gru_export.readers.pytorch.from_source_file.fitting import Fitter
 from edge_gru_export.readers.pytorch.from_source_file.imports import source_of
 from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Script
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown
@@ -23,22 +19,10 @@ from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
 
-class DoesNotFit(EdgeGruError):
-    """The module's tensors are not the checkpoint's."""
-
-
 @dataclass(frozen=True)
-class Checkpoint:
-    hyperparameters: Mapping[str, Any]
-    shapes: Shapes
-    shapes_for: Callable[[nn.Module], tuple[Shapes, Shapes]]  # the module's, and those of its tensors here
-    read_into: Callable[[nn.Module, nn.Module], Source]  # the second is built with other random numbers
-
-
-@dataclass(frozen=True)
-class Reading:
+class ScriptReading:
     source: Source
-    builder: Builder
+    builder: ModuleBuilder
     fingerprints: tuple[str, str]  # with the script's sizes, and with the checkpoint's
 
 
@@ -57,14 +41,14 @@ def read_once(
     checkpoint: Checkpoint,
     options: ReadOptions,
     rival: Mapping[str, Any] | None = None,
-    usual: Reading | None = None,
-) -> Reading:
+    usual: ScriptReading | None = None,
+) -> ScriptReading:
     """With `rival` on the script's command line, to compare with the `usual` reading."""
     named, is_fitted = _named(options), True
     with closing(_script(checkpoint, options, rival or {})) as script:
         try:
-            with _contained():
-                builder = Builder(script, options, checkpoint.hyperparameters)
+            with contained():
+                builder = ModuleBuilder(script, options, checkpoint.hyperparameters)
                 named, before = builder.named, builder.fingerprint(builder.settings.values)
                 is_dropped = usual and usual.builder.script.builds_target() and not script.builds_target()
                 if usual and (is_dropped or before == usual.fingerprints[0]):
@@ -80,14 +64,16 @@ def read_once(
             raise Lacking(needed.unknown, named, script, is_fitted) from None
     files = source.files | {*filter(Path.is_file, map(source_of, script.modules))}
     source = replace(source, notes=(builder.note(values), *source.notes), files=files)
-    return Reading(source, builder, (before, after))
+    return ScriptReading(source, builder, (before, after))
 
 
-def reaching(checkpoint: Checkpoint, options: ReadOptions, usual: Reading, names: Sequence[str]) -> list[str]:
+def reaching(
+    checkpoint: Checkpoint, options: ReadOptions, usual: ScriptReading, names: Sequence[str]
+) -> list[str]:
     """Those of the script's options that may reach the module: it is not the same if they are unknown."""
     script = _script(checkpoint, options, {name: Unknown() for name in names})
-    with closing(script), _contained(), suppress(EdgeGruError, Needed):
-        builder = Builder(script, options, checkpoint.hyperparameters)
+    with closing(script), contained(), suppress(EdgeGruError, Needed):
+        builder = ModuleBuilder(script, options, checkpoint.hyperparameters)
         if builder.fingerprint(builder.settings.values) == usual.fingerprints[0]:
             return []
     if len(names) < 2:
@@ -110,10 +96,3 @@ def _script(checkpoint: Checkpoint, options: ReadOptions, rival: Mapping[str, An
             f"--model is '{options.model}'. Give a file and a class in it, as in train.py:Net."
         )
     return Script(Path(file).resolve(), name, {**checkpoint.hyperparameters, **_named(options), **rival})
-
-
-@contextmanager
-def _contained() -> Iterator[None]:
-    with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.random.fork_rng([]), OnCpu():
-        warnings.simplefilter("ignore")
-        yield

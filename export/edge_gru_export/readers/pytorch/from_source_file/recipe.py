@@ -14,9 +14,9 @@ from edge_gru_export.readers.pytorch.from_source_file.memory import ABSENT, Plac
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 
-Step = tuple[Any, bool]  # a key, and whether it is an item's or an attribute's
-Route = tuple[Step, ...]  # from a module to one of its members
-ANY_LAYER: Step = (..., True)
+Access = tuple[Any, bool]  # a key, and whether it is an item's or an attribute's
+Route = tuple[Access, ...]  # from a module to one of its members
+ANY_LAYER: Access = (..., True)
 
 
 class MayBeChanged(Unknown):

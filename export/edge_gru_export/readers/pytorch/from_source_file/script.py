@@ -30,9 +30,9 @@ from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.effects import is_function, within
 from edge_gru_export.readers.pytorch.from_source_file.imports import ProjectImports, source_of
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import (
-    Call,
     Interpreter,
     Scope,
+    ScriptCall,
     code_of,
     execute,
 )
@@ -164,10 +164,10 @@ class Script(Interpreter):
                 self.memory.patches += [code.line] * (definition.__name__ in self.needed - {"main"})
             return definition
         if is_own(decorator):
-            return self.call(Call(decorator, (definition,)), scope)
+            return self.call(ScriptCall(decorator, (definition,)), scope)
         return definition if library.is_one_of(decorator, library.WRAPPERS) else decorator(definition)
 
-    def call(self, call: Call, scope: Scope) -> Any:
+    def call(self, call: ScriptCall, scope: Scope) -> Any:
         function, args = call.function, call.args
         if self.ignores(self.memory.line):
             return Unknown()
@@ -186,10 +186,10 @@ class Script(Interpreter):
             return self._pass_over(call, scope)
         if isinstance(function, functools.partial):
             kwargs = function.keywords | call.kwargs
-            return self.call(Call(function.func, function.args + args, kwargs, call.is_whole), scope)
+            return self.call(ScriptCall(function.func, function.args + args, kwargs, call.is_whole), scope)
         if isinstance(function, MethodType) and is_own(function.__func__):
             return self.call(
-                Call(function.__func__, (function.__self__, *args), call.kwargs, call.is_whole), scope
+                ScriptCall(function.__func__, (function.__self__, *args), call.kwargs, call.is_whole), scope
             )
         is_network = isinstance(function, type) and issubclass(function, nn.Module)
         if library.is_one_of(function, library.WRAPPERS):
@@ -208,10 +208,10 @@ class Script(Interpreter):
         except FAILURES:
             return self._pass_over(call, scope)
 
-    def _bound(self, call: Call) -> Recipe:
+    def _bound(self, call: ScriptCall) -> Recipe:
         return bound(call.function, call.args, call.kwargs, None if call.is_whole else self.default)
 
-    def _network(self, call: Call, scope: Scope) -> Any:
+    def _network(self, call: ScriptCall, scope: Scope) -> Any:
         values = leaves((call.args, call.kwargs))
         if not is_own(call.function) and call.is_whole and not any(isinstance(v, Unknown) for v in values):
             layer = call.function(*call.args, **call.kwargs)
@@ -229,7 +229,7 @@ class Script(Interpreter):
                 return Unknown(choices=held)
         return self._added(self.recipe_for(call))
 
-    def recipe_for(self, call: Call) -> Recipe:
+    def recipe_for(self, call: ScriptCall) -> Recipe:
         code = code_of(call.function.__init__) or code_of(call.function)
         if code and not call.is_whole and call.function.__name__ == self._target:
             # It may have had keywords that only its **kwargs would tell of.
@@ -249,12 +249,12 @@ class Script(Interpreter):
         self.memory.recipes.append(recipe)
         return Member([recipe])
 
-    def _construct(self, call: Call, made: Any, scope: Scope) -> None:
+    def _construct(self, call: ScriptCall, made: Any, scope: Scope) -> None:
         self.memory.note(made, CREATED)
         if code_of(constructor := call.function.__init__):
             self.call(replace(call, function=constructor, args=(made, *call.args)), scope)
 
-    def _instance(self, call: Call, scope: Scope) -> Any:
+    def _instance(self, call: ScriptCall, scope: Scope) -> Any:
         """An object that holds a configuration, or trains."""
         kind = call.function
         has_constructor = bool(code_of(kind.__init__))
@@ -268,12 +268,12 @@ class Script(Interpreter):
         self._construct(call, made, scope)
         if is_dataclass(kind) and not has_constructor:
             if after := getattr(made, "__post_init__", None):
-                vars(made)["__post_init__"] = lambda: self.call(Call(after), scope)
+                vars(made)["__post_init__"] = lambda: self.call(ScriptCall(after), scope)
             made.__init__(**self._bound(call).arguments)
             vars(made).pop("__post_init__", None)
         return made
 
-    def _step_through(self, call: Call) -> Any:
+    def _step_through(self, call: ScriptCall) -> Any:
         function, code = call.function, call.function.__edge_gru_code__
         call = replace(call, is_whole=call.is_whole and code.node not in self._launched)
         self._calls[site := (code.node, self.memory.line)] += 1
@@ -301,7 +301,7 @@ class Script(Interpreter):
                 scope.results.append(None)
         return Unknown() if is_unsure else one_of(scope.results or [None], self.memory.line)
 
-    def _method(self, call: Call, scope: Scope) -> Any:
+    def _method(self, call: ScriptCall, scope: Scope) -> Any:
         """Of a module, or of an unknown object. The script's own methods are found by their name."""
         owner, name, recipe = call.owner, call.name, recipe_of(call.owner)
         exact = recipe.maker if recipe and isinstance(recipe.maker, type) else None
@@ -309,7 +309,7 @@ class Script(Interpreter):
             return owner
         if name == "apply" and call.args:
             with self.memory.perhaps():
-                self.call(Call(call.args[0], (self.memory.member(owner, Unknown(), True),)), scope)
+                self.call(ScriptCall(call.args[0], (self.memory.member(owner, Unknown(), True),)), scope)
             return owner
         kinds = [exact] if exact else [kind for kind in self._own_classes() if name in vars(kind)]
         own = [
@@ -335,7 +335,7 @@ class Script(Interpreter):
         values = (value for module in self.modules.values() for value in vars(module).values())
         return [*dict.fromkeys(value for value in values if isinstance(value, type) and is_own(value))]
 
-    def _library(self, call: Call, scope: Scope) -> Any:
+    def _library(self, call: ScriptCall, scope: Scope) -> Any:
         function, args, owner = call.function, call.args, getattr(call.function, "__self__", None)
         if function is setattr or function is delattr:
             return self.memory.set_member(args[0], args[1], False, args[2] if args[2:] else Unknown())
@@ -375,7 +375,7 @@ class Script(Interpreter):
             self.memory.note(result, CREATED)
         return result
 
-    def _run_text(self, call: Call, scope: Scope) -> Any:
+    def _run_text(self, call: ScriptCall, scope: Scope) -> Any:
         """An expression, as in eval("nn." + cell), is read like any other. Statements may do anything."""
         if call.function is eval:
             is_text = isinstance(call.args[0], str)
@@ -394,7 +394,7 @@ class Script(Interpreter):
         self.memory.note(parsed := argparse.Namespace(**values), CREATED)
         return parsed
 
-    def _pass_over(self, call: Call, scope: Scope) -> Unknown:
+    def _pass_over(self, call: ScriptCall, scope: Scope) -> Unknown:
         """The call is not made, so whatever it could change is unknown from here on."""
         memory, name, owner = self.memory, call.name, call.owner
         memory.patches += [memory.line] * name.startswith("register_module_forward")
@@ -412,7 +412,7 @@ class Script(Interpreter):
             memory.give_away(value, bool(library.READS_MODULES.fullmatch(name)), keeps_data)
             if is_function(value):  # a callback
                 with memory.perhaps():
-                    self.call(Call(value, is_whole=False), scope)
+                    self.call(ScriptCall(value, is_whole=False), scope)
         held = [place.get() for place in members(owner)] if isinstance(owner, dict | list) else []
         failure = call.function._failure if isinstance(call.function, Unknown) else ""
         return Unknown(failure=failure, choices=filter(is_mutable, held))  # as from table.get(key)

@@ -51,7 +51,7 @@ class Slot:
     value: Any  # as the script has it
 
 
-class Settings:
+class ModuleSettings:
     """Builds the module with other values. Those that are in neither `fixed` nor `values` are unknown."""
 
     def __init__(self, recipe: Recipe, script: Script) -> None:

@@ -73,15 +73,15 @@ def compared(value: Any) -> Any:
     return value
 
 
-class Guess(int, Members):
+class GuessedSize(int, Members):
     """A size to try, which also passes for the configuration or the data that sizes are taken from."""
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"'{self._name}' is not known to be a list")
 
 
-def guess(value: int, name: str, find: Callable[[str], Any]) -> Guess:
-    made = Guess(value)
+def guess(value: int, name: str, find: Callable[[str], Any]) -> GuessedSize:
+    made = GuessedSize(value)
     made._name, made._find = name, find
     return made
 

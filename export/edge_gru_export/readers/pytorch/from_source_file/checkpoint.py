@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,10 @@ from torch import nn
 from edge_gru_export import limits
 from edge_gru_export.readers.pytorch import read_module
 from edge_gru_export.readers.pytorch.copies import kept_tensors
-from edge_gru_export.readers.pytorch.from_source_file import read_with_script
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
-from edge_gru_export.readers.pytorch.from_source_file.reading import Checkpoint, DoesNotFit
 from edge_gru_export.readers.state_dict import keys
-from edge_gru_export.readers.state_dict.weights import Weights, merged
+from edge_gru_export.readers.state_dict.statement import take_statement
+from edge_gru_export.readers.state_dict.weights import Weights, merged, model_weights
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.readers.untrusted_files.tensors import Tensor, require_floats, require_readable
 from edge_gru_export.source import ReadOptions, Source
@@ -29,29 +27,59 @@ from edge_gru_kernels.errors import EdgeGruError
 _HYPERPARAMETERS = re.compile(r"(?i)arg|conf|cfg|param|opt$|options|settings|model_data")
 
 
-def read_with_class(path: Path, root: object, sets: Sequence[Weights], options: ReadOptions) -> Source:
-    limits.check_weights(path, max(tensor.size for part in sets for tensor in part.tensors.values()))
-    shapes = {key: tensor.shape for key, tensor in merged(sets).tensors.items()}
-    checkpoint = Checkpoint(
-        _saved_settings(root), shapes, partial(_shapes, path, sets), partial(_read_into, path, sets, options)
-    )
-    return read_with_script(checkpoint, options)
+class DoesNotFit(EdgeGruError):
+    """The module's tensors are not the checkpoint's."""
 
 
-def _read_into(
-    path: Path, sets: Sequence[Weights], options: ReadOptions, module: nn.Module, twin: nn.Module
-) -> Source:
-    weights = _set_for(path, sets, module)
-    _load(path, module, weights.tensors, str(options.model))
-    lost = _spoil_unsaved(module, twin)
-    source = read_module(module.eval(), options)
-    arrays = [a for node in source.graph.nodes for a in vars(node).values() if isinstance(a, np.ndarray)]
-    if lost and any(np.isnan(array).any() for array in arrays):
-        raise EdgeGruError(
-            f"{options.model} draws {keys.listed(lost)} at random, and {path} does not hold what it was "
-            "trained with. Export the live module, or save it with register_buffer()."
-        )
-    return replace(source, notes=(*weights.notes, *source.notes))
+class Checkpoint:
+    def __init__(self, path: Path, root: object, options: ReadOptions) -> None:
+        take_statement(path, root)  # the class says what runs
+        self._sets, only = model_weights(path, root, options)
+        self._path, self._options = path, replace(options, only=only)
+        limits.check_weights(path, max(t.size for part in self._sets for t in part.tensors.values()))
+        self.shapes = {key: tensor.shape for key, tensor in merged(self._sets).tensors.items()}
+        self.hyperparameters = _saved_settings(root)
+
+    def shapes_for(self, module: nn.Module) -> tuple[Shapes, Shapes]:
+        """The module's shapes, and those of the tensors that are meant for it."""
+        tensors = self._set_for(module).tensors
+        wanted = {key: tensor.shape for key, tensor in tensors.items() if not keys.is_bookkeeping(key)}
+        own = {
+            key: wanted.get(key, ()) if nn.parameter.is_lazy(slot) else tuple(slot.shape)
+            for name, slot in module.state_dict(keep_vars=True).items()
+            if not keys.is_bookkeeping(key := keys.unwrapped(name))
+        }
+        return own, wanted
+
+    def read_into(self, module: nn.Module, twin: nn.Module) -> Source:
+        """The `twin` is built with other random numbers."""
+        weights, model = self._set_for(module), str(self._options.model)
+        _load(self._path, module, weights.tensors, model)
+        lost = _spoil_unsaved(module, twin)
+        source = read_module(module.eval(), self._options)
+        arrays = [a for node in source.graph.nodes for a in vars(node).values() if isinstance(a, np.ndarray)]
+        if lost and any(np.isnan(array).any() for array in arrays):
+            raise EdgeGruError(
+                f"{model} draws {keys.listed(lost)} at random, and {self._path} does not hold what it was "
+                "trained with. Export the live module, or save it with register_buffer()."
+            )
+        return replace(source, notes=(*weights.notes, *source.notes))
+
+    def _set_for(self, module: nn.Module) -> Weights:
+        """All the sets together, unless one alone is the module's."""
+        wanted = {keys.unwrapped(key) for key in module.state_dict()}
+        together = _without_prefix(merged(self._sets), wanted)
+        alone = [_without_prefix(weights, wanted) for weights in self._sets]
+        whole = [weights for weights in alone if wanted <= weights.tensors.keys()]
+        if wanted <= together.tensors.keys() or not whole:
+            return together
+        if len(whole) > 1:
+            places = [weights.place for weights in whole]
+            raise EdgeGruError(
+                f"{self._path} holds several sets of weights for this class ({keys.listed(places)}). "
+                f"Choose one, as in --only {places[0]}."
+            )
+        return whole[0]
 
 
 def _saved_settings(root: object) -> dict[str, Any]:
@@ -66,18 +94,6 @@ def _saved_settings(root: object) -> dict[str, Any]:
     }
 
 
-def _shapes(path: Path, sets: Sequence[Weights], module: nn.Module) -> tuple[Shapes, Shapes]:
-    """The module's shapes, and those of the tensors that are meant for it."""
-    tensors = _set_for(path, sets, module).tensors
-    wanted = {key: tensor.shape for key, tensor in tensors.items() if not keys.is_bookkeeping(key)}
-    own = {
-        key: wanted.get(key, ()) if nn.parameter.is_lazy(slot) else tuple(slot.shape)
-        for name, slot in module.state_dict(keep_vars=True).items()
-        if not keys.is_bookkeeping(key := keys.unwrapped(name))
-    }
-    return own, wanted
-
-
 def _spoil_unsaved(module: nn.Module, twin: nn.Module) -> list[str]:
     """Fills random tensors that no checkpoint holds with NaN, which shows if an output depends on them."""
     saved, others, lost = module.state_dict(), kept_tensors(twin), []
@@ -89,22 +105,6 @@ def _spoil_unsaved(module: nn.Module, twin: nn.Module) -> list[str]:
             for part in parts:
                 part.detach().fill_(torch.nan)
     return lost
-
-
-def _set_for(path: Path, sets: Sequence[Weights], module: nn.Module) -> Weights:
-    """All the sets together, unless one alone is the module's."""
-    wanted = {keys.unwrapped(key) for key in module.state_dict()}
-    together = _without_prefix(merged(sets), wanted)
-    alone = [_without_prefix(weights, wanted) for weights in sets]
-    whole = [weights for weights in alone if wanted <= weights.tensors.keys()]
-    if wanted <= together.tensors.keys() or not whole:
-        return together
-    if len(whole) > 1:
-        raise EdgeGruError(
-            f"{path} holds several sets of weights for this class ({keys.listed([w.place for w in whole])}). "
-            f"Choose one, as in --only {whole[0].place}."
-        )
-    return whole[0]
 
 
 def _without_prefix(weights: Weights, wanted: Collection[str]) -> Weights:
