@@ -98,10 +98,12 @@ class GtcrnStep(Gtcrn):
 
     def forward(self, spectrum, conv_cache, tra_cache, inter_cache):
         x, other = self.encode(spectrum)
-        window = torch.cat([conv_cache[0], x], 2)
-        conv_cache[0] = window[:, :, 1:]
-        x, tra_cache[0] = self.gate(self.depthwise(window), other, tra_cache[0].clone())
-        x, inter_cache[1] = self.paths.along(self.paths.across(x.permute(0, 2, 3, 1)), inter_cache[1].clone())
+        past = conv_cache[0]
+        window = torch.cat([past[:, :, :4], x], 2)
+        past[:, :, :2], past[:, :, 2:] = window[:, :, 1:3], window[:, :, 3:]
+        conv_cache[0] = past
+        x, tra_cache[0] = self.gate(self.depthwise(window), other, tra_cache[0])
+        x, inter_cache[1] = self.paths.along(self.paths.across(x.permute(0, 2, 3, 1)), inter_cache[1])
         return self.decode(x.permute(0, 3, 1, 2), spectrum), conv_cache, tra_cache, inter_cache
 
 

@@ -132,7 +132,10 @@ def _follow_one_step(
         return result, outputs if isinstance(outputs, Refused) else news
     if [end.node.width for end in news.values()] != [end.node.width for end in states]:
         raise DoesNotRun("the state that it returns is not shaped like the one that it takes")
-    carried = [s.Carried(old.node, new.node) for old, new in zip(states, news.values(), strict=True)]
+    carried = [
+        s.Carried(old.node, new.node, layers.constant(np.zeros(old.node.width)))
+        for old, new in zip(states, news.values(), strict=True)
+    ]
     nodes = s.over_time(
         [end.node for end in outputs.values()], {placeholder: sequence.node}, carried, sequence.node.clock
     )
