@@ -92,6 +92,12 @@ def named_axes(shape: Sequence[int], batch: int | None, time: int | None) -> Axe
     return tuple(BATCH if place == batch else TIME if place == time else n for place, n in enumerate(shape))
 
 
+def has_features_first(axes: Axes) -> bool:
+    """Before its batch. A batch of a set size can pass for bands, with another axis as a batch of one."""
+    leading = axes[: axes.index(BATCH)] if BATCH in axes else axes[:1]
+    return any(isinstance(axis, int) and axis > 1 for axis in leading)
+
+
 def long_enough(windows: Iterable[tuple[int, int]]) -> int:
     """A length of which several steps are left after convolutions and pools of these spans and strides."""
     reach = jump = 1

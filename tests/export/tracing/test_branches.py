@@ -63,6 +63,14 @@ def test_a_branch_on_a_size_is_found(name):
     assert not {"len", "int", "float"} & globals().keys()
 
 
+def test_an_examples_batch_is_not_taken_for_features_to_get_round_a_branch():
+    module = network(
+        LIMITED["batch norm above one"], gru=nn.GRU(1, 6, batch_first=True), bn=nn.BatchNorm1d(6)
+    )
+    with pytest.raises(EdgeGruError, match="could not be followed exactly"):
+        follow(module, noise(2, 12, 1))
+
+
 def restarts(self, x):
     h, steps = None, []
     for t, frame in enumerate(x.unbind(1)):

@@ -13,7 +13,7 @@ import onnx
 from edge_gru_export.graph.clocks import Clock, InputClock
 from edge_gru_export.readers.onnx.program import Declared, Program, attributes, takes_time_first
 from edge_gru_export.source import Layout
-from edge_gru_export.tracing.search import LONGEST, long_enough, named_axes, unused_primes
+from edge_gru_export.tracing.search import LONGEST, has_features_first, long_enough, named_axes, unused_primes
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 _STATE_NAME = re.compile(r"^[hc][\d_xn]*(_?(in|prev))?(?![a-z])|hidden|state|cache", re.IGNORECASE)
@@ -75,7 +75,7 @@ def readings(program: Program, layout: Layout | None) -> Iterator[Reading]:
     yield from likeliest
     hidden = _reshaped_sizes(program)
     timed = itertools.product((True, False), (axes for axes in layouts if TIME in axes))
-    ways = sorted(timed, key=lambda way: _starts_with_features(way[1]))
+    ways = sorted(timed, key=lambda way: has_features_first(way[1]))
     for attempt in range(2 + 2 * len(hidden)):
         for is_open, first in ways:
             for axes in _roles(ordered, first, is_step=False):
@@ -125,11 +125,6 @@ def _unlikeliness(axes: Axes, time_first: bool) -> tuple[bool, ...]:
     usual = (TIME, BATCH) if time_first else (BATCH, TIME)
     ends_in_features = isinstance(axes[-1], int)
     return BATCH not in axes, not ends_in_features, axes[:2] != usual, TIME not in axes, axes[0] != BATCH
-
-
-def _starts_with_features(axes: Axes) -> bool:
-    """A frozen batch can pass for bands, with a lone feature as the batch."""
-    return isinstance(axes[0], int) and axes[0] > 1
 
 
 def _roles(inputs: Sequence[Declared], first: Axes, is_step: bool) -> Iterator[dict[str, Axes]]:

@@ -22,7 +22,7 @@ from edge_gru_export.tracing import LengthRequired, refusal, takes_batch_for_ban
 from edge_gru_export.tracing.checking import check, is_close, random_rows
 from edge_gru_export.tracing.original import WrongShape
 from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
-from edge_gru_export.tracing.search import Attempt, Search
+from edge_gru_export.tracing.search import Attempt, Search, has_features_first
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -77,6 +77,9 @@ def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Foll
     attempt.doubt = 2 * convention.fixed_batch + bool(convention.feedback) + lacks_batch
     attempt.inputs = " and ".join(convention.port(name).describe() for name in convention.data)
     attempt.progress = math.inf  # unless following stops early
+    forms = [data.axes for data in convention.data.values() if BATCH in data.axes]
+    if convention.batch == 1 and any(map(has_features_first, forms)):
+        raise DoesNotRun("its batch would be taken for features")
     followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
     if takes_batch_for_bands(followed.original.graph, lacks_batch):
         raise DoesNotRun("its batch would be taken for bands")

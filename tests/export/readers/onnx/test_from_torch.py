@@ -474,10 +474,12 @@ def test_an_input_that_may_or_may_not_be_a_state_is_refused_until_it_is_named(tm
     assert [end.name for end in graph.inputs + graph.outputs] == ["x", "setting", "y"]
 
 
-def test_a_frozen_batch_is_not_taken_for_bands_where_there_is_one_feature(tmp_path):
-    net, x = Net(lambda m, x: m.steps(x)[:, -1], gru=nn.GRU(1, 4, batch_first=True)), torch.randn(2, 26, 1)
+@pytest.mark.parametrize("axes", [("batch", "time", 1), ("time", "batch", 1)])
+def test_a_frozen_batch_is_not_taken_for_bands_where_there_is_one_feature(axes, tmp_path):
+    net = Net(Net.steps, gru=nn.GRU(1, 4, batch_first=axes[0] == "batch"))
+    x = torch.randn([{"batch": 2, "time": 26}.get(axis, axis) for axis in axes])
     torch.onnx.export(net, (x,), tmp_path / "m.onnx", dynamo=False)
-    assert edge_gru.export(tmp_path / "m.onnx").inputs[0].axes == ("batch", "time", 1)
+    assert edge_gru.export(tmp_path / "m.onnx").inputs[0].axes == axes
 
 
 @pytest.mark.parametrize("open_axes", [None, {"x": {0: "batch", 2: "time"}}])
