@@ -172,14 +172,10 @@ def _record(module: nn.Module, layers: Sequence[Layer], example: Any) -> dict[nn
                 given(trial)
             elif isinstance(given, dict):
                 trial(**given)
+            elif isinstance(given, tuple) and not isinstance(given, PackedSequence):
+                trial(*given)
             else:
-                trial(
-                    *(
-                        given
-                        if isinstance(given, tuple) and not isinstance(given, PackedSequence)
-                        else [given]
-                    )
-                )
+                trial(given)
     except Exception as error:  # forward() is the user's code
         raise EdgeGruError(
             f"{type(module).__name__} does not run on the example ({type(error).__name__}: {error}). Give "

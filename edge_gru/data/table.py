@@ -19,7 +19,7 @@ from edge_gru.data.files import read_text
 from edge_gru.data.numbers import decimal_mark, is_meant_as_number, parse_number
 from edge_gru.data.row_order import check_one_series, check_row_order, tells_time
 from edge_gru.data.selection import Decimal, Selection
-from edge_gru.data.table_layout import Layout, find_layout, no_numbers
+from edge_gru.data.table_layout import TableLayout, find_layout, no_numbers
 from edge_gru_kernels.errors import EdgeGruError
 
 _BLOCK_LINES = 8192
@@ -121,7 +121,7 @@ def _is_total(line: str, delimiter: str) -> bool:
     return bool(_TOTAL.match(line) and _summary_word(line, delimiter))
 
 
-def _columns(body: list[str], delimiter: str, layout: Layout) -> list[Column]:
+def _columns(body: list[str], delimiter: str, layout: TableLayout) -> list[Column]:
     """Sampled at the first rows, and at the last, as a date may not change for a long time."""
     lines = [line for line in body if line[:2] != "# "]
     rows = [row for _, row in itertools.islice(split_rows(lines, delimiter), HEAD_ROWS)]

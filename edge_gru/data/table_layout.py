@@ -19,14 +19,14 @@ _WHOLE = re.compile(r"[0-9]{1,9}")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     headers: list[list[str]]
     first_line: int
     count: int  # of cells in a row
     is_aligned: bool  # whether each name of the first header stands over its own column
 
 
-def find_layout(path: Path, lines: list[str], delimiter: str) -> Layout:
+def find_layout(path: Path, lines: list[str], delimiter: str) -> TableLayout:
     head = list(itertools.islice(split_rows(lines, delimiter), HEAD_ROWS))
     found = [
         frozenset(place for place, cell in enumerate(row) if is_meant_as_number(cell)) for _, row in head
@@ -59,7 +59,7 @@ def find_layout(path: Path, lines: list[str], delimiter: str) -> Layout:
             headers[0], named = ["", *headers[0]], count  # R gives its row names no cell in the header
         is_aligned = named == count or (named > count and delimiter != " ")
         count = max(count, len(headers[0]) * is_aligned)
-    return Layout(headers, head[start][0], count, is_aligned)
+    return TableLayout(headers, head[start][0], count, is_aligned)
 
 
 def no_numbers(path: Path) -> EdgeGruError:

@@ -14,9 +14,8 @@ from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.measure.heads import Heads, is_probability, saturation_bounds
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.observing import observe, observe_whole
-from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.samples import Samples, real_lengths
 from edge_gru_export.measure.snr import FEWEST_ROWS, IDLE_SPREAD, FeatureMeter, SnrMeter, decibels, snr_db
-from edge_gru_export.measure.splitting import real_lengths
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model

@@ -34,3 +34,7 @@ class Samples:
         """Runs of `size` sequences, or of one at least, each with its start."""
         size = max(size, 1)
         return ((start, self.take(slice(start, start + size))) for start in range(0, len(self), size))
+
+
+def real_lengths(samples: Samples) -> NDArray[np.int64]:
+    return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths

@@ -14,7 +14,7 @@ from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.graph.nodes import Delay, Graph, Gru
 from edge_gru_export.graph.streaming import is_causal
-from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.samples import Samples, real_lengths
 
 Span = tuple[int, int, int]  # a sequence, and a start and stop within it
 
@@ -69,10 +69,6 @@ def longest_source_run(graph: Graph) -> int:
 def takes_any_length(graph: Graph) -> bool:
     clock = graph.inputs[0].node.clock
     return isinstance(clock, InputClock) and not clock.required
-
-
-def real_lengths(samples: Samples) -> NDArray[np.int64]:
-    return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths
 
 
 def split_samples(graph: Graph, samples: Samples) -> Split:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from edge_gru_export.graph.clocks import InputClock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
 from edge_gru_export.graph.nodes import Array, Graph
-from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.samples import Samples, real_lengths
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.padding import filler
 from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
@@ -79,7 +79,7 @@ class Original(ABC):
 
     def padded(self, samples: Samples) -> tuple[Rows, Lengths | None]:
         """The samples as the source expects them: no longer than the longest, and with its own padding."""
-        ends, lengths = self.graph.inputs, _lengths(samples)
+        ends, lengths = self.graph.inputs, real_lengths(samples)
         clock = ends[0].node.clock
         steps = (isinstance(clock, InputClock) and clock.required) or lengths.max()
         steps = samples.inputs[0].shape[1] if samples.lengths is None else steps
@@ -100,7 +100,7 @@ class Original(ABC):
             for end in graph.outputs
         ]
         steps = max(rows.shape[1] for rows in (*samples.inputs, *results))
-        for chosen in self._batches(_lengths(samples), steps):
+        for chosen in self._batches(real_lengths(samples), steps):
             # Much code fails on a lone sequence, as after squeeze().
             filled = np.pad(chosen, (0, max((self.batch or 2) - len(chosen), 0)), "edge")
             for result, part in zip(results, self._run_batch(samples.take(filled)), strict=True):
@@ -116,7 +116,7 @@ class Original(ABC):
             yield from (group[start : start + size] for start in range(0, len(group), size))
 
     def _run_batch(self, samples: Samples) -> list[NDArray[Any]]:
-        if not _lengths(samples).any():  # no framework runs an empty sequence
+        if not real_lengths(samples).any():  # no framework runs an empty sequence
             return evaluate(self.graph, samples.inputs, samples.lengths)
         try:
             return self.call(*self.padded(samples))
@@ -126,12 +126,8 @@ class Original(ABC):
     def _failure(self, samples: Samples, error: Exception) -> EdgeGruError:
         return EdgeGruError(
             f"{self.name} itself fails on the data, on a batch of {len(samples)} with "
-            f"{_lengths(samples).max()} steps ({error}). Give data that it runs on."
+            f"{real_lengths(samples).max()} steps ({error}). Give data that it runs on."
         )
-
-
-def _lengths(samples: Samples) -> Lengths:
-    return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths
 
 
 def as_rows(port: Port, array: NDArray[Any], batch: int) -> NDArray[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edge_gru_export.graph.nodes import Array
@@ -10,7 +12,7 @@ from edge_gru_export.tracing.maths import elementwise
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.tensor import Symbolic
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),

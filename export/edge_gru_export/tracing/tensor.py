@@ -273,7 +273,7 @@ def storage_order(node: Node, columns: Columns) -> Columns:
         return np.argsort(picks, None, kind="stable")
     middle = [size // 2 for size in picks.shape]
     lines = [picks[(*middle[:axis], slice(None), *middle[axis + 1 :])] for axis in range(picks.ndim)]
-    steps = [float(np.median(np.diff(np.sort(line)))) if len(line) > 1 else 0 for line in lines]
+    steps = [float(np.median(np.diff(np.sort(line)).astype(float))) if len(line) > 1 else 0 for line in lines]
     places = np.arange(picks.size).reshape(picks.shape)[
         np.ix_(*(np.argsort(line, kind="stable") for line in lines))
     ]

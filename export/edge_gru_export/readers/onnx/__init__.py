@@ -68,8 +68,8 @@ def _search_with_data(program: Program, options: ReadOptions) -> OriginalFile:
     try:
         return _search(program, options)
     except EdgeGruError as error:
-        main, *others = program.inputs() or [None]
-        if main is None or main.dims[-1] or main.dims.count(0) < 3 - bool(others):
+        main = next(iter(inputs := program.inputs()), None)
+        if main is None or main.dims[-1] or main.dims.count(0) < 3 - (len(inputs) > 1):
             raise
         if not options.shapes or len(options.shapes[0]) < 2:
             raise EdgeGruError(

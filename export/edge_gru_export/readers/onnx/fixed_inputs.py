@@ -16,9 +16,8 @@ from edge_gru_kernels.errors import EdgeGruError
 
 def with_frame_size(given: onnx.ModelProto, name: str, size: int) -> onnx.ModelProto:
     model = copy.deepcopy(given)
-    next(entry for entry in model.graph.input if entry.name == name).type.tensor_type.shape.dim[
-        -1
-    ].dim_value = size
+    entry = next(entry for entry in model.graph.input if entry.name == name)
+    entry.type.tensor_type.shape.dim[-1].dim_value = size
     return model
 
 
@@ -36,7 +35,7 @@ def with_fixed_inputs(path: Path, given: onnx.ModelProto, values: Mapping[str, f
             graph.initializer.remove(default)
         graph.initializer.append(_tensor(scalars[name], value))
     constants = prepare(path, model).constants
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         is_settled = node.op_type == "If" and node.input[0] in constants
         nodes += _taken(graph, node, bool(constants[node.input[0]].item()), nodes) if is_settled else [node]
