@@ -23,7 +23,7 @@ static ring ring_of(const egru_frame *frame, const egru_op *op, uint32_t sequenc
 
 static void copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
 {
-    if (EGRU_LEAN)
+    if (EGRU_LEAN && !EGRU_HAS_ANY(EGRU_BIT(RECALL) | EGRU_BIT(REPEAT))) /* which then needs no lanes */
         for (uint32_t i = 0, width = out->width; i < width; i++)
             egru_row(out, row)[i] = in.data[i];
     else

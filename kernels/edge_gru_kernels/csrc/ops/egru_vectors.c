@@ -26,7 +26,7 @@ void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector
 int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
                      egru_combination kind)
 {
-    int32_t a_top = egru_top(backend, a, width), b_top = egru_top(backend, b, width);
+    int32_t a_top = egru_top(backend, a, width), b_top = a.data == b.data && a.exponent == b.exponent ? a_top : egru_top(backend, b, width);
     int32_t a_exponent = a_top - 30, b_exponent = b_top - 30, exponent = a_top + b_top - 30;
     if (kind != EGRU_MULTIPLY)
         a_exponent = b_exponent = exponent = egru_max(a_top, b_top) - 29;

@@ -19,6 +19,7 @@ typedef struct tails {
 
 #define AS_UNSIGNED vreinterpretq_u32_s32
 #define AS_SIGNED vreinterpretq_s32_u32
+#define WITH_SIZE(bits, value) AS_SIGNED(vmaxaq_s32(AS_UNSIGNED(bits), value))
 #define AS_HALVES vreinterpretq_s16_u32
 
 INLINE vec load(const void *from)

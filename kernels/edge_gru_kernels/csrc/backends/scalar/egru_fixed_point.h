@@ -17,6 +17,10 @@
 #define EGRU_GNU 1
 #endif
 
+#if defined(__GNUC__) && defined(__thumb2__)
+#define EGRU_THUMB2 1
+#endif
+
 #define EGRU_SATURATION (INT32_C(1) << 29) /* leaves room to add a product, a bias and another product */
 #define EGRU_ONE_Q30 (INT32_C(1) << 30)
 #define EGRU_ONE_Q24 (INT32_C(1) << EGRU_STATE_BITS)
@@ -63,7 +67,7 @@ static inline uint32_t egru_abs(int32_t value)
 
 static inline int32_t egru_bit_length(uint32_t value)
 {
-#if defined(__GNUC__) && defined(__thumb2__) /* whose count is right for zero too */
+#ifdef EGRU_THUMB2 /* whose count is right for zero too */
     int32_t zeros;
     __asm__("clz %0, %1" : "=r"(zeros) : "r"(value));
     return 32 - zeros;
@@ -97,7 +101,7 @@ static inline int32_t egru_left_saturated(int32_t value, int32_t shift)
 /* The top 32 bits of a 32 x 16-bit product, rounded down: one instruction on Arm and two on x86. */
 static inline int32_t egru_mul_high(int32_t value, int16_t factor)
 {
-#if defined(__GNUC__) && defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+#if defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP)
     int32_t high;
     __asm__("smulwb %0, %1, %2" : "=r"(high) : "r"(value), "r"((int32_t)factor));
     return high;
@@ -123,10 +127,22 @@ static inline int32_t egru_mul_q15(int16_t value, int16_t factor_q15)
 static inline uint32_t egru_cubic(const int16_t *table, uint32_t segment, uint32_t distance)
 {
     const int16_t *terms = table + segment;
+#if defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP) /* whose products ignore what lies in the high halves */
+    uint32_t total = (uint16_t)terms[3 * EGRU_SEGMENTS];
+#define EGRU_HORNER(power)                                                                                   \
+    __asm__("smlabb %0, %1, %0, %2\n\tadd %0, %3, %0, asr #15"                                               \
+            : "+&r"(total)                                                                                   \
+            : "r"(distance ^ 0x8000), "r"(1 << 14), "r"((int32_t)terms[power * EGRU_SEGMENTS]))
+    EGRU_HORNER(2);
+    EGRU_HORNER(1);
+    EGRU_HORNER(0);
+    return (uint16_t)total;
+#else
     int16_t t = (int16_t)((int32_t)(distance & 0xffff) - 0x8000);
     int16_t sum = (int16_t)(terms[2 * EGRU_SEGMENTS] + egru_mul_q15(t, terms[3 * EGRU_SEGMENTS]));
     sum = (int16_t)(terms[EGRU_SEGMENTS] + egru_mul_q15(t, sum));
     return (uint16_t)(terms[0] + egru_mul_q15(t, sum));
+#endif
 }
 
 /* The smaller of sigmoid(p) and 1 - sigmoid(p), as mantissa * 2^-(16 + shift). It has 16 good bits however
@@ -141,9 +157,14 @@ static inline egru_tail egru_table_tail(const int16_t *table, int32_t p, int is_
 {
     uint32_t distance = egru_abs(p);
     egru_tail tail;
-    tail.shift = egru_min((int32_t)(distance >> EGRU_GATE_BITS), 31);
-    tail.mantissa = egru_cubic(
-        table, (uint32_t)(is_decay ? EGRU_SEGMENTS - 1 : egru_min(tail.shift, EGRU_SEGMENTS - 1)), distance);
+    int32_t whole = (int32_t)(distance >> EGRU_GATE_BITS), segment;
+#ifdef EGRU_THUMB2
+    __asm__("usat %0, #5, %2\n\tusat %1, #4, %0" : "=r"(tail.shift), "=r"(segment) : "r"(whole));
+#else
+    tail.shift = egru_min(whole, 31);
+    segment = egru_min(whole, EGRU_SEGMENTS - 1);
+#endif
+    tail.mantissa = egru_cubic(table, (uint32_t)(is_decay ? EGRU_SEGMENTS - 1 : segment), distance);
     return tail;
 }
 

@@ -8,7 +8,7 @@
 EGRU_MERGED static inline uint32_t magnitude_of(const int32_t *in, uint32_t width)
 {
     uint32_t bits = 0;
-#if defined(__GNUC__) && defined(__thumb2__) /* whose compilers would branch, and load a word at a time */
+#ifdef EGRU_THUMB2 /* whose compilers would branch, and load a word at a time */
 #define EGRU_SIZE(word)                                                                                      \
     "eor r12, " word ", " word ", asr #31\n\tsub r12, r12, " word ", asr #31\n\torr %0, r12\n\t"
     /* clang-format off */
@@ -55,7 +55,16 @@ static void egru_lanes_shift(int32_t *out, const int32_t *in, uint32_t width, in
                              int32_t most, int32_t shift)
 {
     egru_shifter by = egru_make_shifter(shift);
-    EGRU_MAP(out, width, egru_shifted(egru_clamp(egru_add(in[i], addend), least, most), by));
+    if (least != INT32_MIN || most != INT32_MAX)
+        EGRU_MAP(out, width, egru_shifted(egru_clamp(egru_add(in[i], addend), least, most), by));
+    else if (addend || !width)
+        EGRU_MAP(out, width, egru_shifted(egru_add(in[i], addend), by));
+    else if (shift > 0)
+        move_turns(out, in, width, by, 1);
+    else if (shift < 0)
+        move_turns(out, in, width, by, -1);
+    else
+        move_turns(out, in, width, by, 0);
 }
 
 static void egru_lanes_scale(int32_t *out, const int32_t *in, uint32_t width, int32_t factor_q30)
@@ -71,6 +80,8 @@ static void egru_lanes_combine(int32_t *out, const int32_t *a, int32_t a_shift, 
     EGRU_MAP(out, width, operation(egru_shifted(a[i], a_by), egru_shifted(b[i], b_by)))
     if (kind == EGRU_ADD) {
         EGRU_COMBINE(egru_add);
+    } else if (kind == EGRU_MULTIPLY && (a_shift | b_shift) >= 0) {
+        EGRU_MAP(out, width, egru_mul_q30(egru_left(a[i], a_by.left), egru_left(b[i], b_by.left)));
     } else if (kind == EGRU_MULTIPLY) {
         EGRU_COMBINE(egru_mul_q30);
     } else if (kind == EGRU_SUBTRACT) {

@@ -72,6 +72,38 @@ INLINE vec shifted(vec value, egru_shifter by)
     return shift_right(add(shift_left(value, by.left), all(by.half)), by.right);
 }
 
+/* The same, where the shift's sign is known to the compiler. */
+INLINE vec shifted_towards(vec value, egru_shifter by, int direction)
+{
+    return !direction ? value : direction > 0 ? shift_left(value, by.left) : shift_right(add(value, all(by.half)), by.right);
+}
+
+enum { TURN = EGRU_LANES == 1 ? 4 : 2 * EGRU_LANES }; /* words in a turn of a microcontroller's loop */
+
+/* Whole turns, and at least one. */
+INLINE void move_turns(int32_t *out, const int32_t *in, size_t width, egru_shifter by, int direction)
+{
+    const int32_t *end = in + width;
+    do {
+#if EGRU_LANES == 1 && defined(EGRU_THUMB2) /* whose compilers load and store a word at a time */
+        register int32_t a __asm__("r2"), b __asm__("r3"), c __asm__("r4"), d __asm__("r5");
+        __asm__ volatile("ldm %4!, {r2-r5}" : "=&r"(a), "=&r"(b), "=&r"(c), "=&r"(d), "+r"(in) : : "memory");
+        const vec words[] = {a, b, c, d};
+        vec moved[TURN];
+        EACH(i, TURN) moved[i] = shifted_towards(words[i], by, direction);
+        a = moved[0], b = moved[1], c = moved[2], d = moved[3];
+        __asm__ volatile("stm %0!, {r2-r5}" : "+&r"(out) : "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+#else
+        EACH(i, TURN / EGRU_LANES)
+        store(out + i * EGRU_LANES, shifted_towards(load(in + i * EGRU_LANES), by, direction));
+        in += TURN, out += TURN;
+#if EGRU_LEAN && defined(__GNUC__)
+        __asm__("" : "+r"(in)); /* runs are too short to repay setting up a hardware loop */
+#endif
+#endif
+    } while (in < end);
+}
+
 /* Cubics take two vectors at once where a core has the registers: `call` gets the place, and how many. */
 #define EACH_PAIR(width, call, ...)                                                                          \
     do {                                                                                                     \

@@ -1,16 +1,18 @@
 /* Loops over the bands of one step. */
 #include "egru_vector.h"
 
-INLINE void move_runs(int32_t *out, const int32_t *in, egru_move m, egru_shifter by, int is_shifted)
+INLINE void move_runs(int32_t *out, const int32_t *in, egru_move m, egru_shifter by, int direction)
 {
-#define MOVED(value) (is_shifted ? shifted(value, by) : (value))
-#define EACH_RUN for (; m.count--; from += m.from_step, to += m.to_step)
+#define MOVED(value) shifted_towards(value, by, direction)
+#define EACH_RUN for (; m.count; m.count--, from += m.from_step, to += m.to_step)
     ptrdiff_t from = m.from;
     size_t to = m.to, whole = m.length / EGRU_LANES * EGRU_LANES;
     if (m.length == 1) {
-        EACH_RUN out[to] = is_shifted ? egru_shifted(in[from], by) : in[from];
+        EACH_RUN out[to] = direction ? egru_shifted(in[from], by) : in[from];
     } else if (m.length == EGRU_LANES) {
         EACH_RUN store(out + to, MOVED(load(in + from)));
+    } else if (EGRU_LEAN && m.length && m.length % TURN == 0) {
+        EACH_RUN move_turns(out + to, in + from, m.length, by, direction);
     } else if (!whole) {
         EACH_RUN store_first(out + to, m.length, MOVED(load(in + from)));
     } else {
@@ -27,13 +29,25 @@ INLINE void move_runs(int32_t *out, const int32_t *in, egru_move m, egru_shifter
 
 EGRU_TARGET static void egru_lanes_move(int32_t *out, const int32_t *in, const egru_move *move, int32_t shift)
 {
-    if (shift)
+    if (shift > 0)
         move_runs(out, in, *move, egru_make_shifter(shift), 1);
+    else if (shift < 0)
+        move_runs(out, in, *move, egru_make_shifter(shift), -1);
     else
         move_runs(out, in, *move, egru_make_shifter(0), 0);
 }
 
 enum { DEPTHWISE_BANDS = EGRU_LEAN ? 3 : 4 }; /* for which each weight is loaded once */
+
+INLINE vec add_mul_high(vec sum, vec value, vec factors)
+{
+#if EGRU_LANES == 1 && defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP)
+    __asm__("smlawb %0, %1, %2, %0" : "+r"(sum) : "r"(value), "r"(factors));
+    return sum;
+#else
+    return add(sum, mul_high_signed(value, factors));
+#endif
+}
 
 INLINE void depthwise_tile(int32_t *out, const int32_t *in, const int16_t *weights, size_t taps,
                            size_t channels, size_t stride, uint32_t bands)
@@ -44,7 +58,7 @@ INLINE void depthwise_tile(int32_t *out, const int32_t *in, const int16_t *weigh
         for (size_t i = first, end = taps * channels; i < end; i += channels) {
             vec factors = load_shorts(weights + i);
             EACH(band, bands)
-            sums[band] = add(sums[band], mul_high_signed(load(in + band * stride + i), factors));
+            sums[band] = add_mul_high(sums[band], load(in + band * stride + i), factors);
         }
         EACH(band, bands)
         {

@@ -39,10 +39,14 @@ INLINE const int32_t *mantissas_of(const egru_pattern *pattern)
     return (const int32_t *)(pattern + 1);
 }
 
+/* Patterns repeat after whole rows of words, so only an outer loop need follow them. */
 INLINE size_t next_in(size_t place, size_t period)
 {
-    return place + EGRU_LANES == period ? 0 : place + EGRU_LANES;
+    return place + EGRU_ROW_WORDS == period ? 0 : place + EGRU_ROW_WORDS;
 }
+
+#define EACH_ROW_OF(start, width) for (size_t start = 0; start < (width); start += EGRU_ROW_WORDS)
+#define EACH_IN_ROW(i) UNROLLED for (size_t i = 0; i < EGRU_ROW_WORDS; i += EGRU_LANES)
 
 EGRU_TARGET static void egru_lanes_affine(int32_t *out, const int32_t *in, int32_t in_shift, uint32_t width,
                                           const egru_pattern *scales, const egru_pattern *addends,
@@ -50,10 +54,14 @@ EGRU_TARGET static void egru_lanes_affine(int32_t *out, const int32_t *in, int32
 {
     egru_shifter in_by = egru_make_shifter(in_shift), addend_by = egru_make_shifter(addend_shift);
     size_t scale = 0, addend = 0, scale_period = scales->period, addend_period = addends->period;
-    EACH_PLACE_OF(i, width)
+    vec sums[EGRU_ROW_WORDS / EGRU_LANES];
+    EACH_ROW_OF(start, width)
     {
-        vec scaled = mul_q30(shifted(load(in + i), in_by), load(mantissas_of(scales) + scale));
-        store(out + i, add(scaled, shifted(load(mantissas_of(addends) + addend), addend_by)));
+        if (!start || addend_period != EGRU_ROW_WORDS)
+            EACH_IN_ROW(i) sums[i / EGRU_LANES] = shifted(load(mantissas_of(addends) + addend + i), addend_by);
+        const int32_t *factors = mantissas_of(scales) + scale;
+        EACH_IN_ROW(i)
+        store(out + start + i, add(mul_q30(shifted(load(in + start + i), in_by), load(factors + i)), sums[i / EGRU_LANES]));
         scale = next_in(scale, scale_period), addend = next_in(addend, addend_period);
     }
 }
@@ -63,11 +71,14 @@ EGRU_TARGET static void egru_lanes_rectify(int32_t *out, const int32_t *in, uint
 {
     int32_t right = slopes->exponent + 30;
     size_t slope = 0, period = slopes->period;
-    EACH_PLACE_OF(i, width)
+    EACH_ROW_OF(start, width)
     {
-        vec x = load(in + i);
-        store(out + i,
-              select_negative(x, mul_q30(x, load(mantissas_of(slopes) + slope)), shift_right(x, right)));
+        const int32_t *factors = mantissas_of(slopes) + slope;
+        EACH_IN_ROW(i)
+        {
+            vec x = load(in + start + i);
+            store(out + start + i, select_negative(x, mul_q30(x, load(factors + i)), shift_right(x, right)));
+        }
         slope = next_in(slope, period);
     }
 }

@@ -23,14 +23,18 @@ INLINE void load_words(vec *words, const int32_t *from, const vec *inside)
     words[i] = inside ? bits_and(load(from + i * EGRU_LANES), inside[i]) : load(from + i * EGRU_LANES);
 }
 
-/* Every bit that is set in the size of any number. */
+#ifndef WITH_SIZE /* a backend may have one instruction for this */
+#define WITH_SIZE(bits, value) bits_or(bits, absolute(value))
+#endif
+
+/* As long, in bits, as the size of any number in its lane. */
 INLINE vec magnitude_bits(const int32_t *in, size_t last, const vec *inside)
 {
     vec words[ROW_VECTORS], bits = all(0);
     load_words(words, in + last, inside);
-    EACH(i, ROW_VECTORS) bits = bits_or(bits, absolute(words[i]));
+    EACH(i, ROW_VECTORS) bits = WITH_SIZE(bits, words[i]);
     for (size_t start = 0; start < last; start += EGRU_ROW_WORDS)
-        EACH(i, ROW_VECTORS) bits = bits_or(bits, absolute(load(in + start + i * EGRU_LANES)));
+        EACH(i, ROW_VECTORS) bits = WITH_SIZE(bits, load(in + start + i * EGRU_LANES));
     return bits;
 }
 
