@@ -268,26 +268,33 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
         run->residual -= more;
 }
 
+/* clang-format off */
+#define NARROWED(word) "add " word ", lr\n\tasr " word ", " word ", %[shift]\n\tssat " word ", #16, " word "\n\t"
+
 /* It goes four at a time, into the padding. */
 static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
 {
-    const int32_t *end = in + operand->width;
     int16_t *out = operand->data;
+    uint32_t width = operand->width;
+    int32_t shift = *operand->shifts = egru_narrowing_shift(operand, magnitude_of(in, width));
     (void)stride; /* a lean build has one vector */
-    int32_t shift = *operand->shifts = egru_narrowing_shift(operand, magnitude_of(in, operand->width));
-#define NARROWED(word)                                                                                       \
-    "add " word ", %[half]\n\tasr " word ", " word ", %[shift]\n\tssat " word ", #16, " word "\n\t"
-    __asm__ volatile("1:\n\t"
-                     "ldm %[in]!, {r2-r5}\n\t" NARROWED("r2") NARROWED("r3") NARROWED("r4")
-                         NARROWED("r5") "pkhbt r2, r2, r3, lsl #16\n\t"
-                                        "pkhbt r3, r4, r5, lsl #16\n\t"
-                                        "stm %[out]!, {r2, r3}\n\t"
-                                        "cmp %[in], %[end]\n\t"
-                                        "blo 1b"
-                     : [in] "+r"(in), [out] "+r"(out)
-                     : [end] "r"(end), [shift] "r"(shift), [half] "r"((UINT32_C(1) << shift) >> 1)
-                     : "r2", "r3", "r4", "r5", "cc", "memory");
+    __asm__ volatile(
+        "mov lr, #1\n\t"
+        "lsl lr, lr, %[shift]\n\t"
+        "lsr lr, lr, #1\n"
+        "1:\n\t"
+        "ldm %[in]!, {r4-r6, r12}\n\t"
+        NARROWED("r4") NARROWED("r5") NARROWED("r6") NARROWED("r12")
+        "pkhbt r4, r4, r5, lsl #16\n\t"
+        "pkhbt r5, r6, r12, lsl #16\n\t"
+        "stm %[out]!, {r4, r5}\n\t"
+        "subs %[width], #4\n\t"
+        "bgt 1b"
+        : [in] "+&r"(in), [out] "+&r"(out), [width] "+&r"(width)
+        : [shift] "r"(shift)
+        : "r4", "r5", "r6", "r12", "lr", "cc", "memory");
 }
+/* clang-format on */
 
 /* clang-format off */
 /* egru_sigmoid_tail of r0, whose sign is in the flags and stays there. The mantissa is the low half of r0, and

@@ -27,7 +27,7 @@ EGRU_MERGED static inline uint32_t magnitude_of(const int32_t *in, uint32_t widt
             "subs %2, #1\n\t"
             "bne 3b\n"
             "4:"
-            : "+r"(bits), "+r"(in), "+r"(width)
+            : "+&r"(bits), "+&r"(in), "+&r"(width)
             :
             : "r2", "r3", "r4", "r5", "r12", "cc", "memory");
     /* clang-format on */

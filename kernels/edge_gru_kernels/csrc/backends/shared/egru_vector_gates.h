@@ -125,8 +125,15 @@ EGRU_TARGET static void egru_lanes_lstm(const egru_lstm_cell *cell, uint32_t cou
     const cubics table = cubics_of(c.table);
     size_t width = c.width;
     EACH_CELL EACH_PAIR(width, admit_pair, OUT, GATES, width, &table);
-    EACH_CELL EACH_PAIR(width, forget_pair, OUT, GATES + width, c.memory + i * c.state_stride, c.excess[i],
-                        &table);
+    EACH_CELL
+    {
+        int32_t excess = c.excess[i], *memory = c.memory + i * c.state_stride;
+        if (EGRU_LEAN &&
+            !excess) /* as it is while c stays under 16, and then the constants need no registers */
+            EACH_PAIR(width, forget_pair, OUT, GATES + width, memory, 0, &table);
+        else
+            EACH_PAIR(width, forget_pair, OUT, GATES + width, memory, excess, &table);
+    }
     EACH_CELL EACH_PAIR(width, emit_pair, OUT, GATES + 3 * width, c.state + i * c.state_stride, &table);
 }
 
