@@ -11,18 +11,19 @@ from graph_runs import snr
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
-# The least SNR of any output on any of the recordings, within 3 dB of what it reaches.
+# The least SNR of any output, within 3 dB of what it reaches: on the recordings, and 30 dB quieter.
 FLOORS = {
-    "gtcrn": 37,
-    "silero": 37,
-    "dtln 1": 37,
-    "dtln 2": 37,
-    "nsnet2": 37,
-    "deepfilternet3 enc": 37,
-    "deepfilternet3 erb_dec": 37,
-    "deepfilternet3 df_dec": 37,
-    "kws_crnn": 37,
-    "gpvad": 37,
+    "gtcrn": (43, 37),
+    "silero": (41, 37),
+    "dtln 1": (39, 43),
+    "dtln 2": (51, 49),
+    "nsnet2": (37, 37),
+    "deepfilternet3 enc": (62, 40),
+    # That quiet, FP32's decoders give next to nothing.
+    "deepfilternet3 erb_dec": (39, 21),
+    "deepfilternet3 df_dec": (40, 12),
+    "kws_crnn": (37, 37),
+    "gpvad": (37, 37),
 }
 QUIETER = 10 ** (-30 / 20)
 
@@ -67,13 +68,12 @@ def test_a_network_holds_its_accuracy_on_speech_that_the_export_did_not_see(
         snrs[label] = min(snr(wanted, ours) for wanted, ours in zip(expected, found, strict=True))
         if name == "gtcrn":
             fp32, int8 = (si_sdr(recordings["clean"], speech.gtcrn_audio(y[0])) for y in (expected, found))
-            print(label, fp32 - int8)
             assert fp32 > 1
             assert fp32 - int8 <= 0.05
         if name == "silero" and "quiet" not in label:
             assert np.count_nonzero((found[0] > 0.5) != (expected[0] > 0.5)) <= 2
     print(name, model.record["snr_db"], len(model.data), model.record["fp32_bytes"], snrs)
-    assert min(snrs.values()) >= FLOORS[name], snrs
+    assert all(figure >= FLOORS[name]["quiet" in label] for label, figure in snrs.items()), snrs
     if name not in ("kws_crnn", "gpvad"):
         stream, rows = (
             model.stream(),

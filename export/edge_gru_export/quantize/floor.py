@@ -14,6 +14,7 @@ from edge_gru_export.measure.snr import decibels, noise_share
 from edge_gru_export.measure.splitting import joined_end_to_end, much_quieter
 from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_export.quantize.policy import quiet_aim
 from edge_gru_kernels.errors import AccuracyError
 from edge_gru_kernels.record import Against, LongRunRecord, Scales
 
@@ -47,7 +48,8 @@ def hold_floor(
     long_floor = _spot_floor(longer, min_snr) - _JOINED_DB if longer else min_snr
     if scales == "auto":
         if quiet := None if on_probes else much_quieter(meters.graph, held.samples):
-            encodings = _climb_for(ladder, encodings, make_meter(meters.graph, quiet), min_snr, min_snr)
+            aim = quiet_aim(ladder, min_snr)
+            encodings = _climb_for(ladder, encodings, make_meter(meters.graph, quiet), aim, aim)
         encodings = _climb_for(ladder, encodings, longer, long_floor, min_snr) if longer else encodings
         encodings = _climb_for(ladder, encodings, whole, floors[whole], min_snr) if whole else encodings
 

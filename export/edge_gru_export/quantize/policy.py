@@ -6,19 +6,8 @@ import math
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix
-from edge_gru_export.graph.nodes import (
-    Activation,
-    BandDense,
-    Delay,
-    Graph,
-    Gru,
-    Log,
-    Node,
-    Normalize,
-    Rectify,
-)
+from edge_gru_export.graph.nodes import BandDense, Graph, Node
 from edge_gru_export.measure.snr import noise_share
-from edge_gru_export.measure.splitting import much_quieter
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
 from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_export.quantize.ladder import Budget, Ladder
@@ -34,7 +23,6 @@ _FEW_SEQUENCES = 8
 _FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error varies from one to the next
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4  # of the weights: a larger first product gets no residual as a precaution
-_FRONT_SHARE = 1 / 32  # of the weights
 _SHORT_RECORDING_STEPS, _SHORT_RECORDING_MARGIN_DB = 2048, 6
 _CHANGED_CHOICES = 0.01  # of a classifier's, at most
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
@@ -58,8 +46,6 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
     encodings = fixed_encodings(ladder, "tensor")
     room, weights = _room(ladder, encodings, parameters), _weights(ladder)
     encodings = _refine_tables(ladder, encodings, parameters)
-    if much_quieter(ladder.graph, ladder.meters[0].samples):
-        encodings = _protect_front(ladder, encodings)
     if ladder.meters[0].lacks_close_calls:  # an error that the data hides is mostly the head's
         heads = [matrix for matrix in ladder.matrices if matrix.node.clock == PER_SEQUENCE]
         cautious = _with_residuals(ladder, encodings, heads)
@@ -70,13 +56,26 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
     start = ladder.add_row_scales(encodings, Budget(room))
     few = sum(len(meter.samples) for meter in ladder.meters) < _FEW_SEQUENCES
     margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
-    aim = min_snr + _SHORT_RECORDING_MARGIN_DB * (few and _is_short_recording(ladder))
-    encodings = _climb(ladder, start, aim, margin, Budget(room))
+    encodings = _climb(ladder, start, _spectral_aim(ladder, min_snr), margin, Budget(room))
     if classifies:
         allowed = max(_CHANGED_CHOICES, math.sqrt(noise_share(min_snr)))  # a lower floor accepts more
         encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
         encodings = keep_choices(ladder, encodings, allowed, Budget())
     return encodings
+
+
+def _spectral_aim(ladder: Ladder, min_snr: float) -> float:
+    """Above the floor, for a network with a frequency axis that is measured on a few seconds of one noise."""
+    has_bands = any(isinstance(node, BandDense) for node in ladder.graph.nodes)
+    held = ladder.meters[0]
+    is_short = len(held.samples) < _FEW_SEQUENCES // 2 and held.steps < _SHORT_RECORDING_STEPS
+    return min_snr + _SHORT_RECORDING_MARGIN_DB * (has_bands and is_short)
+
+
+def quiet_aim(ladder: Ladder, min_snr: float) -> float:
+    """For the data at a low level. A large model gets half the margin, as its residuals take much time."""
+    aim = _spectral_aim(ladder, min_snr)
+    return aim if _weights(ladder) < _LARGE_MODEL else (aim + min_snr) / 2
 
 
 def explain_size(ladder: Ladder, encodings: Encodings, fp32: int, size: int, names: int) -> str | None:
@@ -136,27 +135,6 @@ def _protect_raw_inputs(ladder: Ladder, encodings: Encodings) -> Encodings:
     if weights >= _SMALL_MODEL and sum(matrix.weight.size for matrix in raw) > _RAW_INPUT_SHARE * weights:
         return encodings
     return _with_residuals(ladder, encodings, raw)
-
-
-def _is_short_recording(ladder: Ladder) -> bool:
-    """Whether a large network with a frequency axis is measured on a few seconds, and so on one noise."""
-    has_bands = any(isinstance(node, BandDense) for node in ladder.graph.nodes)
-    return has_bands and _weights(ladder) >= _LARGE_MODEL and ladder.meters[0].steps < _SHORT_RECORDING_STEPS
-
-
-def _protect_front(ladder: Ladder, encodings: Encodings) -> Encodings:
-    """Small products that see a signal before any activation has tamed it. Noise of a colour that the data
-    lacks, such as rumble, magnifies their rounding."""
-    tamed = set[Node]()
-    for node in ladder.graph.nodes:
-        if isinstance(node, Activation | Rectify | Normalize | Log | Gru | Delay) or tamed.intersection(
-            node.sources
-        ):
-            tamed.add(node)
-    small = _FRONT_SHARE * _weights(ladder)
-    return _with_residuals(
-        ladder, encodings, [m for m in ladder.matrices if m.node not in tamed and m.weight.size <= small]
-    )
 
 
 def _with_residuals(ladder: Ladder, encodings: Encodings, chosen: list[Matrix]) -> Encodings:

@@ -15,6 +15,7 @@ RECURRENT = ("gru", "lstm", "rnn")
 NORMS = ("batch_norm", "layer_norm", "rms_norm")
 READOUTS = ("last", "first", "h_n", "mean", "max", "sum")
 POOLS = ("max_pool", "avg_pool")
+PICTURE_OPERATIONS = ("max_pool2d", "avg_pool2d", "channels_last")
 ARITHMETIC = ("add", "subtract", "multiply", "divide")
 FUNCTIONS = tuple(ACTIVATION_SETTINGS)
 SOFTMAXES = ("softmax", "log_softmax")
@@ -23,6 +24,7 @@ OPERATIONS = (
     *FUNCTIONS,
     *SOFTMAXES,
     *POOLS,
+    *PICTURE_OPERATIONS,
     *ARITHMETIC,
     *("flatten", "sum_directions", "add_input", "channels_first", "unused", "identity"),
 )
@@ -34,6 +36,8 @@ SETTINGS: dict[str, Settings] = {
     "lstm": {"start": "", "start_cell": "", **_CELL_FUNCTIONS},
     "rnn": {"nonlinearity": "tanh", "start": ""},
     "conv": {"padding": "0", "stride": 1, "dilation": 1, "groups": 1, "padding_mode": "zeros"},
+    "conv2d": {"padding": 0, "stride": 1, "dilation": 1, "groups": 1, "causal": False, "bands": 0},
+    **{kind: {"kernel_size": 0, "stride": 0, "padding": 0} for kind in ("max_pool2d", "avg_pool2d")},
     "batch_norm": {"eps": 1e-5},
     "layer_norm": {"eps": 1e-5},
     "rms_norm": {"eps": 2.0**-23},

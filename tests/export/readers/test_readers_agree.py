@@ -101,6 +101,66 @@ NETWORKS = {
         front="nn.Conv2d(1, 3, (2, 3), stride=(2, 1), padding=(1, 0))",
         before="self.front(x[:, None])[..., 0].transpose(1, 2)",
     ),
+    "Conv2d and a pool along bands": Network(
+        front="nn.Conv2d(1, 3, (3, 2), padding=(1, 0))",
+        before="F.max_pool2d(self.front(x[:, None]), (1, 2)).relu()[..., 0].transpose(1, 2)",
+        layers="front(bands=3,padding=[1,0]),max_pool2d([1,2]),relu,rnn,fc",
+        keras=lambda: [
+            *(L.Reshape((-1, 3, 1)), L.ZeroPadding2D((1, 0)), L.Conv2D(3, (3, 2), activation="relu")),
+            *(L.MaxPooling2D((1, 2)), L.Reshape((-1, 3)), gru()),
+        ],
+    ),
+    "causal Conv2d": Network(
+        front="nn.Conv2d(1, 2, (2, 3), (1, 2), (0, 1))",
+        before="self.front(F.pad(x[:, None], (0, 0, 1, 0))).transpose(1, 2).flatten(2)",
+        rnn="nn.GRU(4, 4, batch_first=True)",
+        layers="front(bands=3,padding=[0,1],stride=[1,2],causal=True),rnn,fc",
+    ),
+    "Conv2d with its channels last": Network(
+        front="nn.Conv2d(1, 2, 2)",
+        before="F.avg_pool2d(self.front(x[:, None]), (2, 1)).permute(0, 2, 3, 1).flatten(2)",
+        rnn="nn.GRU(4, 4, batch_first=True)",
+        layers="front(bands=3),avg_pool2d([2,1]),channels_last,rnn,fc",
+        keras=lambda: [
+            L.Reshape((-1, 3, 1)),
+            L.Conv2D(2, 2),
+            L.AveragePooling2D((2, 1)),
+            L.Reshape((-1, 4)),
+            gru(),
+        ],
+    ),
+    "transposed convolution along bands": Network(
+        back="nn.ConvTranspose2d(1, 1, (1, 3), (1, 2))",
+        after="self.back(y[:, None])[:, 0]",
+        width=9,
+        keras=lambda: [
+            gru(),
+            L.Reshape((-1, 4, 1)),
+            L.Conv2DTranspose(1, (1, 3), (1, 2)),
+            L.Reshape((-1, 9)),
+        ],
+    ),
+    "upsampling": Network(
+        after="F.interpolate(y[:, None], scale_factor=(1.0, 2.0), mode='bilinear')[:, 0]",
+        width=8,
+        keras=lambda: [
+            gru(),
+            L.Reshape((-1, 4, 1)),
+            L.UpSampling2D((1, 2), interpolation="bilinear"),
+            L.Reshape((-1, 8)),
+        ],
+    ),
+    "4-norm pool": formula("F.lp_pool2d(y[:, None], 4, (2, 2))[:, 0]", width=2),
+    "reflected bands": formula(
+        "F.pad(y, (2, 1), 'reflect')", lambda y: ops.pad(y, ((0, 0), (0, 0), (2, 1)), "reflect"), 7
+    ),
+    "logarithms": formula(
+        "y.abs().log1p() + (y * y + 0.1).log()", lambda y: ops.log1p(ops.abs(y)) + ops.log(y * y + 0.1)
+    ),
+    "sine and cosine": formula("(y * 8).sin() * y.cos()", lambda y: ops.sin(y * 8) * ops.cos(y)),
+    "choice by the data": formula(
+        "torch.where(y > 0.1, y, -2 * y)", lambda y: ops.where(ops.greater(y, 0.1), y, y * -2)
+    ),
     "max pool": Network(
         back="nn.MaxPool1d(3, 2)",
         after=ALONG_TIME("back", "y"),
@@ -183,7 +243,7 @@ def keras_weights(part):
     """A PyTorch layer's tensors, as Keras lays them out."""
     tensors = [tensor.numpy() for tensor in part.state_dict().values() if tensor.ndim]
     if not isinstance(part, torch.nn.RNNBase):
-        return [tensor.T for tensor in tensors]
+        return [tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T for tensor in tensors]
     is_gru, weights = isinstance(part, torch.nn.GRU), []
     for start in range(0, len(tensors), 4):
         order = np.r_[4:8, 0:4, 8:12] if is_gru else np.arange(16)

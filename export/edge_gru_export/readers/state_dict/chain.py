@@ -11,7 +11,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal
-from edge_gru_export.readers.state_dict import keys
+from edge_gru_export.readers.state_dict import keys, pictures
 from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind, other_kinds
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.readers.untrusted_files.tensors import require_floats
@@ -63,11 +63,11 @@ class ChainBuilder:
     def graph(self, steps: Sequence[Step], layout: Layout) -> Graph:
         steps = [step for step in steps if step.kind != "unused"]
         check_parts(self.used(steps))
-        start = self._input(steps)
+        front, start = pictures.picture_steps(steps), self._input(steps)
         given = Terminal("x", start, _axes(start, () if start.tokens else (start.width,), steps[0], layout))
-        x: Node = start
+        given, x = pictures.build(front, self.part, given) if front else (given, start)
         recurrent = None
-        for place, step in enumerate(steps):
+        for place, step in enumerate(steps[len(front) :], len(front)):
             if step.kind == "channels_first" and place in (0, len(steps) - 1):
                 continue
             key = (x, self.text([step]))
@@ -83,12 +83,17 @@ class ChainBuilder:
         return Graph((given,), (Terminal("y", x, _axes(x, (x.width,), steps[-1], layout)),))
 
     def _input(self, steps: Sequence[Step]) -> Input:
-        opening = next(step for step in steps if self.part(step).outputs)
+        sized = [step for step in steps if step.kind == "conv2d"] or [
+            step for step in steps if self.part(step).outputs
+        ]
+        opening = sized[0]
         first = self.part(opening)
         tokens = first.tensors["weight"].shape[0] if first.kind == "embedding" else 0
         columns = first.inputs or 1
-        if first.kind == "conv":
+        if first.kind in ("conv", "conv2d"):
             columns = first.tensors["weight"].shape[1] * opening.count("groups")
+            columns *= opening.count("bands") if first.kind == "conv2d" else 1
+            limits.check_limit("The input", columns, limits.MAX_WIDTH, "features")
         required = max((step.count("steps", 0) for step in steps if step.kind == "flatten"), default=0)
         made = Input((), columns, InputClock(required=required), tokens, name="x")
         return self._inputs.setdefault((columns, tokens, required), made)

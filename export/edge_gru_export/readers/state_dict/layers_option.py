@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from edge_gru_export import limits
-from edge_gru_export.readers.state_dict import keys
+from edge_gru_export.readers.state_dict import keys, pictures
 from edge_gru_export.readers.state_dict.parts import Part, other_kinds
 from edge_gru_export.readers.state_dict.weights import Child
 from edge_gru_export.source import Layout
@@ -32,7 +32,8 @@ class LayersParser(Parser):
         if len(found) > 1:
             raise EdgeGruError(f"'{name}' in --layers could mean {keys.listed(found)}. Give the whole name.")
         if found:
-            return [with_arguments(self.named[found[0]].step(), arguments, other_kinds(self.named[found[0]]))]
+            part = self.named[found[0]]
+            return [with_arguments(pictures.as_step(part), arguments, other_kinds(part))]
         parents = keys.matching(name, {other.rpartition(".")[0] for other in (*self.named, *self.children)})
         return self._members(parents[0]) if len(parents) == 1 else []
 
