@@ -1,6 +1,7 @@
-"""Prints emulated instruction counts for one GRU step on Cortex-M, and what models take of flash and RAM.
+"""Prints emulated instruction counts for one step on Cortex-M, and what models take of flash and RAM.
 
     python bench/device.py
+    python bench/device.py --shared FOLDER    # with models/klon and speech/gtcrn in it
     python bench/device.py --shape 20x50 --target cortex-m33
 
 It needs the `export` extra, arm-none-eabi-gcc with newlib, and qemu-system-arm.
@@ -29,6 +30,8 @@ CMSIS_NN = {
     ("cortex-m55", 8, 32): 15_830,
     ("cortex-m55", 57, 128): 108_003,
 }
+# Inputs, hidden units and outputs of a GRU and a Linear, of sizes that run at audio rates.
+TINY_SHAPES = ((1, 4, 1), (3, 6, 2), (1, 8, 1), (8, 8, 4), (1, 16, 1))
 MICROCONTROLLERS = [name for name, target in TARGETS.items() if target.is_microcontroller]
 _COUNTER = Path(__file__).with_name("device_count.c")
 
@@ -52,6 +55,15 @@ def exported(
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "weights.npz"), **weights)
         return edge_gru.export(Path(folder, "weights.npz"), layers=layers, layout="batch-first", **options)
+
+
+def klon(shared: Path) -> edge_gru.Model:
+    """A guitar pedal, whose shape is 1 x 8 x 1."""
+    return edge_gru.export(shared / "models/klon/centaur_50.json", data=shared / "models/klon/sample.npz")
+
+
+def gtcrn(shared: Path) -> edge_gru.Model:
+    return edge_gru.export(shared / "speech/gtcrn/gtcrn_simple.onnx", data=shared / "speech/gtcrn/sample.npz")
 
 
 def instructions(
@@ -92,17 +104,34 @@ def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[l
     return rows
 
 
-def _sizes(targets: Sequence[str]) -> list[list[str]]:
+def _beside_floats(shared: Path | None) -> list[list[str]]:
+    models = {
+        " x ".join(map(str, shape)): (exported(*shape[:2], ["fc"], shape[2]), shape) for shape in TINY_SHAPES
+    }
+    if shared:
+        models["klon"] = klon(shared), (1, 8, 1)
+    rows = [["Input x hidden x output", "Instructions", "Plain float", "Ratio"]]
+    for name, (model, shape) in models.items():
+        ours = instructions(model, "cortex-m4", floats=True, level="-O2")
+        theirs = float_instructions(*shape, "cortex-m4")
+        rows.append([name, f"{ours:,}", f"{theirs:,}", f"{ours / theirs:.2f}"])
+    return rows
+
+
+def _sizes(targets: Sequence[str], shared: Path | None) -> list[list[str]]:
     models = {
         "GRU 8 x 32, Linear 3": exported(8, 32, ["fc"], 3),
         "Surname classifier, 57 x 128": exported(57, 128, ["last", "fc", "log_softmax"], 18),
     }
+    if shared:
+        models["GTCRN"] = gtcrn(shared)
     columns = "code", "weights", "ram", "stack"
-    rows = [["Model", "Target", "Code", "Weights", "RAM", "Stack"]]
+    rows = [["Model", "Target", "Code", "Weights", "RAM", "Stack", "Instructions"]]
     for name, model in models.items():
         for target in targets:
             need = target_memory(model, target)
-            rows.append([name, target, *(f"{getattr(need, column):,}" for column in columns)])
+            count = instructions(model, target, floats=True, level="-O2")
+            rows.append([name, target, *(f"{getattr(need, column):,}" for column in columns), f"{count:,}"])
     return rows
 
 
@@ -120,11 +149,14 @@ def _shape(text: str) -> tuple[int, int]:
     multiple=True,
     default=["cortex-m3", "cortex-m4", "cortex-m55"],
 )
-def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> None:
+@click.option("--shared", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str], shared: Path | None) -> None:
     click.echo("Emulated instructions in one step, at -Ofast, with --scales tensor. They are not cycles.\n")
     click.echo(formatting.table(_counts(shapes, targets)))
-    click.echo("\nBytes, at -O2.\n")
-    click.echo(formatting.table(_sizes(targets)))
+    click.echo("\nA GRU and a Linear on Cortex-M4, floats in and out, at -O2 and with default options.\n")
+    click.echo(formatting.table(_beside_floats(shared)))
+    click.echo("\nBytes, and the instructions in one step of floats, at -O2.\n")
+    click.echo(formatting.table(_sizes(targets, shared)))
 
 
 if __name__ == "__main__":

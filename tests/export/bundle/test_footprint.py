@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import device
@@ -13,9 +14,11 @@ from edge_gru_export.bundle.measure import SIZE_FLAGS
 from edge_gru_export.bundle.targets import words
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.matrices import matrices
+from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import load
-from networks import file_of, graph_of
+from networks import file_of, fused, graph_of, gru, round_matrix
 from toolchains import check, require
 
 pytestmark = pytest.mark.slow
@@ -55,6 +58,9 @@ def gru_and_linear():
     return device.exported(57, 50, ["last", "fc"], 18)
 
 
+gtcrn = functools.cache(device.gtcrn)
+
+
 def link_alone(toolchain, folder, flags, calls=STREAM_CALLS):
     """The sizes of an image's sections, and its symbols' kinds."""
     roots = [f"-Wl,-e,net_{calls[0]}", *(f"-Wl,-u,net_{call}" for call in calls)]
@@ -76,6 +82,52 @@ def test_a_step_takes_at_most_half_the_instructions_of_cmsis_nn(target, inputs, 
     count = device.instructions(device.exported(inputs, hidden, scales="tensor"), target)
     multiplies = 3 * hidden * (inputs + hidden)
     assert multiplies / 8 < count <= device.CMSIS_NN[target, inputs, hidden] / 2
+
+
+def step_cost(model, target):
+    return device.instructions(model, target, floats=True, level="-O2")
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 1), (8, 8, 4)])
+def test_a_tiny_network_takes_fewer_instructions_than_in_plain_float(shape):
+    require("cortex-m4")
+    model = device.exported(*shape[:2], ["fc"], shape[2])
+    assert step_cost(model, "cortex-m4") < device.float_instructions(*shape, "cortex-m4")
+
+
+def test_klon_takes_fewer_instructions_than_in_plain_float(shared):
+    require("cortex-m4")
+    assert step_cost(device.klon(shared), "cortex-m4") < device.float_instructions(1, 8, 1, "cortex-m4")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_other_fused_cells_cost_little_more_than_a_gru(target):
+    def cost(y):
+        graph = graph_of([x], [y])
+        weights = [round_matrix(matrix.weight, slice(0, 0)) for matrix in matrices(graph)]
+        return step_cost(load(serialize(graph, weights)), target)
+
+    require(target)
+    rng, x = np.random.default_rng(0), g.Input((), 8)
+    plain = cost(gru(rng, x, 32))
+    assert cost(fused(rng, x, 32, "lstm")[0]) <= 1.5 * plain
+    assert cost(gru(rng, x, 32, "before")) <= 1.1 * plain
+    assert cost(fused(rng, x, 32, "relu")[0]) <= 1.3 * plain
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 2_500_000), ("cortex-m55", 1_200_000)])
+def test_gtcrn_gives_its_known_answers_within_its_budgets(target, most, shared, tmp_path):
+    toolchain, model = require(target), gtcrn(shared)
+    folder, need = write_bundle(model, tmp_path / "gtcrn", "net").folder, target_memory(model, target)
+    assert "PASS net" in check(["make", "-s", "-C", folder, "test", f"TARGET={target}"])
+    stack, ram = map(int, run_program(toolchain, folder, PAINTING_MAIN)[0].split())
+    assert ram == need.ram and ram + need.stack <= 128 * 1024
+    assert stack <= need.stack <= stack + 64
+    assert sum(link_alone(toolchain, folder, [])[0].values()) == pytest.approx(need.flash, abs=16)
+    assert need.flash <= 160 * 1024
+    assert most / 2 < step_cost(model, target) <= most
 
 
 def test_the_zeros_of_a_one_hot_input_cost_no_multiplies():
