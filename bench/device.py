@@ -1,10 +1,10 @@
-"""Prints emulated instruction counts for one step on Cortex-M, and what models take of flash and RAM.
+"""Prints emulated instruction counts for one step on microcontrollers, and models' flash and RAM.
 
     python bench/device.py
     python bench/device.py --shared FOLDER    # with models/klon and speech/gtcrn in it
     python bench/device.py --shape 20x50 --target cortex-m33
 
-It needs the `export` extra, arm-none-eabi-gcc with newlib, and qemu-system-arm.
+It needs the `export` extra, and each target's compiler and emulator, which .ci/run installs.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ import numpy as np
 import edge_gru
 from edge_gru.reports import formatting
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
-from edge_gru_export.bundle.targets import words
+from edge_gru_export.bundle.cost.instructions import counted
+from edge_gru_export.bundle.targets import BOARDS, words
 
 # A GRU assembled from CMSIS-NN's 16x8 kernels, counted in the same way with GCC 12 and -Ofast.
 CMSIS_NN = {
@@ -34,6 +35,7 @@ CMSIS_NN = {
 TINY_SHAPES = ((1, 4, 1), (3, 6, 2), (1, 8, 1), (8, 8, 4), (1, 16, 1))
 MICROCONTROLLERS = [name for name, target in TARGETS.items() if target.is_microcontroller]
 _COUNTER = Path(__file__).with_name("device_count.c")
+_STEPS = 32
 
 
 def exported(
@@ -87,9 +89,9 @@ def float_instructions(inputs: int, hidden: int, outputs: int, target: str) -> i
 
 def _count(folder: str, target: str, *arguments: str) -> int:
     cpu = TARGETS[target]
-    build = [cpu.compiler, *words(cpu.cflags), str(_COUNTER), *arguments, *words(cpu.ldflags), "-o", "count"]
-    subprocess.run(build, cwd=folder, check=True)
-    return int(subprocess.check_output([*words(cpu.run), "count"], cwd=folder))
+    flags = [*words(cpu.cflags), f"-I{BOARDS}", f"-DSTEPS={_STEPS}", str(_COUNTER), *arguments]
+    subprocess.run([cpu.compiler, *flags, *words(cpu.ldflags), "-o", "count"], cwd=folder, check=True)
+    return counted(cpu, Path(folder, "count")) // _STEPS
 
 
 def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[list[str]]:
@@ -147,7 +149,7 @@ def _shape(text: str) -> tuple[int, int]:
     "targets",
     type=click.Choice(MICROCONTROLLERS),
     multiple=True,
-    default=["cortex-m3", "cortex-m4", "cortex-m55"],
+    default=["cortex-m3", "cortex-m4", "cortex-m55", "rv32imc"],
 )
 @click.option("--shared", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str], shared: Path | None) -> None:

@@ -1,18 +1,14 @@
 /* Runs the model on its input: other_cpus BACKEND BATCH STEPS SECONDS.
- * Makes one call between two calls of `mark`, for an emulator's trace. Then repeats it for that long, and
+ * Makes one call for an emulator to count. Then repeats it for that long, and
  * prints the least time that a step of a sequence took, in microseconds. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "counter.h"
 #include "egru.h"
 
 enum { MOST_FILE_BYTES = 1 << 24, STEPS_IN_A_SAMPLE = 200 };
-
-__attribute__((noinline)) void mark(void)
-{
-    __asm__ volatile("");
-}
 
 static void must(egru_status status)
 {
@@ -67,9 +63,9 @@ int main(int argc, char **argv)
     must(egru_reset(&model, batch, call.state, call.state_size));
     must(egru_run(&call)); /* the product with a fresh state's zeros would be skipped */
 
-    mark();
+    start_counting();
     must(egru_run(&call));
-    mark();
+    stop_counting();
 
     uint32_t calls = STEPS_IN_A_SAMPLE / (batch * steps) + 1;
     double least = 1e9;

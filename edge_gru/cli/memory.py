@@ -29,7 +29,9 @@ from edge_gru_kernels.model import load
     "--length", type=options.COUNT, metavar="T", help="Steps in one call.  [default: 1, if it streams]"
 )
 @click.option("--budget", metavar="SIZE", help="Find the largest batch that fits; exit 1 if none does.")
-@click.option("--target", type=click.Choice(list(TARGETS)), help="Show a bundle's flash and RAM on this CPU.")
+@click.option(
+    "--target", type=click.Choice(list(TARGETS)), help="Show a bundle's flash, RAM and time on this CPU."
+)
 @options.backend
 @options.as_json
 def memory(path: Path, backend: str | None, as_json: bool, **keywords: Any) -> None:

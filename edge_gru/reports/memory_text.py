@@ -25,6 +25,10 @@ def target_fields(needs: TargetMemory) -> formatting.Fields:
     lines = [("Flash", parts(needs.flash, weights=needs.weights, code=needs.code)), ("RAM", ram)]
     if needs.stack is not None:
         lines.append(("Stack", f"{needs.stack:,} bytes more"))
+    if needs.instructions is not None:
+        each_second = needs.instructions_per_second
+        pace = f", so {each_second / 1e6:,.1f} million a second of audio" if each_second else ""
+        lines.append(("Time", f"{needs.instructions:,} instructions a step{pace} (emulated; not cycles)"))
     if needs.code is not None:
         lines.append(("Measured", f"with {needs.compiler}"))
     return [*lines, *([("Note", needs.note)] if needs.note else [])]

@@ -50,6 +50,7 @@ class Toolchain:
     launcher: str = ""
     is_microcontroller: bool = False
     pointer_bytes: int = 4
+    binutils: str = ""
 
     def command(self, flags=(), include=None):
         includes = [f"-I{folder}" for folder in ([include] if include else c_sources.INCLUDE_FOLDERS)]

@@ -1,8 +1,9 @@
 """The C bundle: a folder of sources for firmware, and what it needs on each target."""
 
+from edge_gru_export.bundle.cost.measure import TargetMemory, target_memory
+from edge_gru_export.bundle.cost.multiply_adds import multiply_adds
 from edge_gru_export.bundle.kinds import KINDS
-from edge_gru_export.bundle.measure import TargetMemory, target_memory
 from edge_gru_export.bundle.project import Bundle, write_bundle
 from edge_gru_export.bundle.targets import TARGETS
 
-__all__ = ["KINDS", "TARGETS", "Bundle", "TargetMemory", "target_memory", "write_bundle"]
+__all__ = ["KINDS", "TARGETS", "Bundle", "TargetMemory", "multiply_adds", "target_memory", "write_bundle"]

@@ -20,6 +20,7 @@ class Target:
     run: str = ""  # goes before the program's path
     is_microcontroller: bool = False
     pointer_bytes: int = 4
+    binutils: str = ""  # the prefix of `size` and `nm`, unless it is the compiler's
 
 
 def words(flags: str) -> list[str]:
@@ -67,6 +68,7 @@ TARGETS = {
         "-static",
         "qemu-riscv64 -cpu rv64,v=true,vext_spec=v1.0,vlen=128",
         pointer_bytes=8,
+        binutils="riscv64-linux-gnu-",
     ),
     "x86-64": Target("x86_64-linux-gnu-gcc", pointer_bytes=8),
     "wasm": Target("clang", "--target=wasm32-wasi -msimd128", "", "node --no-warnings {boards}/wasi.mjs"),

@@ -5,6 +5,11 @@
 #include "egru_plain_groups.h"
 #include "egru_scalar_lanes.h"
 
+#if defined(__riscv) && !defined(__riscv_32e) && defined(__GNUC__)
+#define HAS_WIDE_GROUPS 1
+#include "egru_wide_groups.h"
+#endif
+
 void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride)
 {
     uint32_t width = operand->width;
@@ -24,7 +29,7 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
     const int8_t *w0 = weights, *w1 = w0 + stride, *w2 = w1 + stride, *w3 = w2 + stride;
     int32_t s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
     const int16_t *end = x + columns;
-#ifdef __riscv /* which has the registers for this, and no load that moves its pointer */
+#if defined(__riscv) || defined(__XTENSA__) /* which have no load that moves its pointer */
 #pragma GCC unroll 4
 #endif
     for (; x != end; x++) {
@@ -39,6 +44,11 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
 static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
     (void)matrix, (void)first;
+#ifdef HAS_WIDE_GROUPS
+    take_wide_groups(run);
+    if (run->out > run->last)
+        return;
+#endif
     take_plain_groups(run);
 }
 

@@ -10,7 +10,7 @@ import pytest
 import device
 from bundles import family_model, run_program, small_model
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
-from edge_gru_export.bundle.measure import SIZE_FLAGS
+from edge_gru_export.bundle.cost.measure import SIZE_FLAGS
 from edge_gru_export.bundle.targets import words
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g

@@ -1,0 +1,1 @@
+"""Whether a model will fit a target, and run in time there."""
