@@ -107,14 +107,13 @@ def load_gpvad(folder: Path) -> nn.Module:
 
 def read_audio(path: Path) -> Array:
     with wave.open(str(path)) as file:
-        return np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
+        return np.asarray(np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768)
 
 
 def resampled(audio: Array, rate: int) -> Array:
     whole = np.pad(audio, (0, -len(audio) % RATE))
-    return (
-        np.fft.irfft(np.fft.rfft(whole), len(whole) * rate // RATE)[: len(audio) * rate // RATE] * rate / RATE
-    )
+    stretched = np.fft.irfft(np.fft.rfft(whole), len(whole) * rate // RATE) * rate / RATE
+    return np.asarray(stretched[: len(audio) * rate // RATE])
 
 
 def frames(audio: Array, size: int, hop: int) -> Array:

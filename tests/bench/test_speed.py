@@ -87,3 +87,11 @@ def test_every_interface_gives_figures(run):
     figures = run("interfaces")["figures"]
     assert all(map(math.isfinite, figures.values()))
     assert {"8x32x1 step adds, ns", "import beyond NumPy, ms", "installed, MB"} <= figures.keys()
+
+
+def test_the_speech_table_holds_a_streamed_network_and_the_cells(run, shared):
+    figures = run("speech", "--shared", str(shared), "--only", "silero|LSTM 32")
+    (silero,) = figures["networks"]
+    assert silero["error"] < ACCURATE
+    assert silero["lead"] == pytest.approx(silero["peer_us"] / silero["ours_us"])
+    assert set(figures["cells"]["LSTM 32"]) == {"LSTM", "GRU"}

@@ -17,13 +17,13 @@ FLOORS = {
     "silero": (41, 37),
     "dtln 1": (39, 43),
     "dtln 2": (51, 49),
-    "nsnet2": (37, 37),
+    "nsnet2": (46, 42),
     "deepfilternet3 enc": (62, 40),
     # That quiet, FP32's decoders give next to nothing.
     "deepfilternet3 erb_dec": (39, 21),
     "deepfilternet3 df_dec": (40, 12),
-    "kws_crnn": (37, 37),
-    "gpvad": (37, 37),
+    "kws_crnn": (39, 37),
+    "gpvad": (51, 47),
 }
 QUIETER = 10 ** (-30 / 20)
 
@@ -72,7 +72,6 @@ def test_a_network_holds_its_accuracy_on_speech_that_the_export_did_not_see(
             assert fp32 - int8 <= 0.05
         if name == "silero" and "quiet" not in label:
             assert np.count_nonzero((found[0] > 0.5) != (expected[0] > 0.5)) <= 2
-    print(name, model.record["snr_db"], len(model.data), model.record["fp32_bytes"], snrs)
     assert all(figure >= FLOORS[name]["quiet" in label] for label, figure in snrs.items()), snrs
     if name not in ("kws_crnn", "gpvad"):
         stream, rows = (

@@ -95,3 +95,19 @@ def test_the_last_cell_state_across_bands_is_refused():
     module = network(forward, across=nn.LSTM(3, 4, batch_first=True), along=nn.GRU(4, 4, batch_first=True))
     with pytest.raises(edge_gru.EdgeGruError, match=r"'across'.*last cell state"):
         follow(module, noise(2, 12, 6, 3))
+
+
+def test_a_second_input_with_an_open_length_is_a_sequence_whatever_its_name(tmp_path):
+    module = network(lambda self, x, c0: self.gru(x)[0] + c0[:, 0], gru=nn.GRU(3, 4, batch_first=True))
+    axes = {"x": {1: "steps"}, "c0": {2: "steps"}}
+    example = noise(1, 12, 3), noise(1, 2, 12, 4)
+    graph = read_graph(from_torch(module, example, tmp_path, input_names=list(axes), dynamic_axes=axes))
+    assert graph.inputs[1].axes == ("batch", 2, "time", 4)
+
+
+def test_a_batch_is_not_taken_for_bands(tmp_path):
+    module = network(lambda self, x: self.gru(x - x.mean(0))[0], gru=nn.GRU(3, 4, batch_first=True))
+    with pytest.raises(edge_gru.EdgeGruError, match="batch"):
+        follow(module, noise(4, 12, 3))
+    with pytest.raises(edge_gru.EdgeGruError, match="batch"):
+        read_graph(from_torch(module, [noise(4, 12, 3)], tmp_path, open_axes=(1,)))
