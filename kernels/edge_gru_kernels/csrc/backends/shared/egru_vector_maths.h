@@ -54,14 +54,16 @@ EGRU_TARGET static void egru_lanes_affine(int32_t *out, const int32_t *in, int32
 {
     egru_shifter in_by = egru_make_shifter(in_shift), addend_by = egru_make_shifter(addend_shift);
     size_t scale = 0, addend = 0, scale_period = scales->period, addend_period = addends->period;
-    vec sums[EGRU_ROW_WORDS / EGRU_LANES];
+    vec sums[EGRU_ROW_WORDS / EGRU_LANES] = {all(0)};
     EACH_ROW_OF(start, width)
     {
         if (!start || addend_period != EGRU_ROW_WORDS)
-            EACH_IN_ROW(i) sums[i / EGRU_LANES] = shifted(load(mantissas_of(addends) + addend + i), addend_by);
+            EACH_IN_ROW(i)
+            sums[i / EGRU_LANES] = shifted(load(mantissas_of(addends) + addend + i), addend_by);
         const int32_t *factors = mantissas_of(scales) + scale;
         EACH_IN_ROW(i)
-        store(out + start + i, add(mul_q30(shifted(load(in + start + i), in_by), load(factors + i)), sums[i / EGRU_LANES]));
+        store(out + start + i,
+              add(mul_q30(shifted(load(in + start + i), in_by), load(factors + i)), sums[i / EGRU_LANES]));
         scale = next_in(scale, scale_period), addend = next_in(addend, addend_period);
     }
 }
