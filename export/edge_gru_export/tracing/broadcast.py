@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Reduce
+from edge_gru_export.tracing.ancestry import ancestors, constant_value
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor, feature_shape
-from edge_gru_export.tracing.vectors import ancestors, constant_value
 from edge_gru_kernels.ports import BATCH, TIME
 
 

@@ -11,10 +11,10 @@ from edge_gru_export.graph.clocks import is_sequence
 from edge_gru_export.graph.nodes import Graph, Node, Terminal, start_state
 from edge_gru_export.passes.fusion import fuse_grus
 from edge_gru_export.source import Layout
+from edge_gru_export.tracing.ancestry import constant_value
 from edge_gru_export.tracing.maths import MODERATED
 from edge_gru_export.tracing.recurrence import UNKEPT
 from edge_gru_export.tracing.refusals import ONE_LAYER, DoesNotRun, refusal
-from edge_gru_export.tracing.vectors import constant_value
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.nodes import Embedding, Graph, Input, Node
-from edge_gru_export.tracing.vectors import ancestors
+from edge_gru_export.tracing.ancestry import ancestors
 
 
 def falling_lengths(full: int, batch: int) -> NDArray[np.int64]:

@@ -18,10 +18,10 @@ import numpy as np
 from edge_gru_export.graph.clocks import Clock, FixedClock, is_sequence
 from edge_gru_export.graph.gathers import on_clock
 from edge_gru_export.graph.nodes import Delay, Gru, Input, Node, Reduce, Repeat, Window
+from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_export.tracing.indexing import select
 from edge_gru_export.tracing.step_graphs import delay_for, rebuilt
 from edge_gru_export.tracing.tensor import Run, Symbolic
-from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.ports import TIME
 
 MIN_STEPS = 3  # fewer do not show which member of a family is the odd one

@@ -15,8 +15,8 @@ from edge_gru_export.graph.cells import Function
 from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph.gathers import resolve, take
 from edge_gru_export.graph.nodes import Columns, Node, Rearranging, Reduce, Terminal, Window
+from edge_gru_export.tracing.ancestry import constant_value
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Budget, LengthRequired, Unsupported
-from edge_gru_export.tracing.vectors import constant_value
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 
 MERGED = "*"  # joins the names of axes that a reshape has merged, as in "batch*time" or "batch*33"

@@ -10,7 +10,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import Function
 from edge_gru_export.readers.keras.config import parse_layer
-from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.readers.keras.use import Use
 
 _SAME_NAME = """relu relu6 sigmoid tanh elu celu selu gelu mish silu softplus softsign log_sigmoid hard_swish
     hard_sigmoid leaky_relu"""

@@ -12,7 +12,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Array, Input, Repeat
 from edge_gru_export.readers.keras.activations import activate
 from edge_gru_export.readers.keras.config import ARITHMETIC, INERT, USE_LENGTHS
-from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.readers.keras.use import Use
 from edge_gru_export.tracing.masks import any_differs, masked_mean
 from edge_gru_kernels.ports import TIME
 
@@ -42,32 +42,29 @@ def _time_distributed(use: Use) -> s.Symbolic:
     return result.reshape([batch, steps, *result.shape[1:]])
 
 
-def _channels_first(use: Use, function: Callable[[s.Symbolic], s.Symbolic]) -> s.Symbolic:
-    if use.get("data_format") == "channels_first":
-        return function(use.x)
-    return function(use.x.move(-1, 1)).move(1, -1)
+def _channels_first(rule: Callable[[Use, s.Symbolic], s.Symbolic], use: Use) -> s.Symbolic:
+    """Applies a rule for (batch, channels, ...), and then any activation."""
+    is_first = use.get("data_format") == "channels_first"
+    y = rule(use, use.x) if is_first else rule(use, use.x.move(-1, 1)).move(1, -1)
+    return activate(use, y) if "activation" in use.layer.config else y
 
 
 def _geometry(use: Use) -> tuple[Any, Any, str]:
     return use.get("strides", 1), use.get("dilation_rate", 1), use.get("padding", "valid")
 
 
-def _convolution(use: Use) -> s.Symbolic:
+def _convolution(use: Use, x: s.Symbolic) -> s.Symbolic:
     use.honoured |= {"kernel_size", "groups", "depth_multiplier"}  # the kernel's shape shows them
     kernel, *rest = use.weights
     if not use.layer.kind.startswith("Conv"):  # (..., channels, multiplier): one group for each channel
         kernel = kernel.reshape(*kernel.shape[:-2], 1, -1)
     mixing = rest.pop(0) if use.layer.kind.startswith("Separable") else None
     weight, bias = np.moveaxis(kernel, (-1, -2), (0, 1)), rest[0] if rest else None
-
-    def convolve(x: s.Symbolic) -> s.Symbolic:
-        x = s.convolve(x, weight, bias if mixing is None else None, *_geometry(use), use.name)
-        return x if mixing is None else s.convolve(x, mixing.T, bias, name=f"{use.name}.pointwise")
-
-    return activate(use, _channels_first(use, convolve))
+    x = s.convolve(x, weight, bias if mixing is None else None, *_geometry(use), use.name)
+    return x if mixing is None else s.convolve(x, mixing.T, bias, name=f"{use.name}.pointwise")
 
 
-def _transposed_convolution(use: Use) -> s.Symbolic:
+def _transposed_convolution(use: Use, x: s.Symbolic) -> s.Symbolic:
     use.honoured |= {"kernel_size", "groups"}  # Keras's own layer ignores `groups`
     kernel, *bias = use.weights
     stride, dilation, padding = _geometry(use)
@@ -75,33 +72,22 @@ def _transposed_convolution(use: Use) -> s.Symbolic:
     if padding == "valid":  # which is never shorter than "same"
         spans = (np.array(kernel.shape[:-2]) - 1) * dilation + 1
         extra = use.get("output_padding", np.maximum(stride - spans, 0).tolist())
-    weight = np.moveaxis(kernel, (-1, -2), (0, 1))
-
-    def convolve(x: s.Symbolic) -> s.Symbolic:
-        return s.convolve_transposed(
-            x, weight, bias[0] if bias else None, stride, dilation, padding, extra, 1, use.name
-        )
-
-    return activate(use, _channels_first(use, convolve))
+    weight, shift = np.moveaxis(kernel, (-1, -2), (0, 1)), bias[0] if bias else None
+    return s.convolve_transposed(x, weight, shift, stride, dilation, padding, extra, 1, use.name)
 
 
-def _upsample(use: Use) -> s.Symbolic:
-    kind = use.choice("interpolation", ("nearest", "bilinear"))
-    rounding = "round_prefer_ceil" if kind == "nearest" else None
-
-    def upsample(x: s.Symbolic) -> s.Symbolic:
-        for axis, factor in enumerate(s.integers(use.get("size")), 2):
-            x = s.resize(x, axis, x.shape[axis] * factor, "half_pixel", rounding)
-        return x
-
-    return _channels_first(use, upsample)
-
-
-def _pool(kind: Literal["max", "mean"], use: Use) -> s.Symbolic:
-    size, padding = use.get("pool_size"), use.get("padding", "valid")
-    return _channels_first(
-        use, lambda x: s.pool(x, kind, size, use.get("strides", size), 1, padding, False, False, use.name)
+def _upsample(use: Use, x: s.Symbolic) -> s.Symbolic:
+    rounding = (
+        "round_prefer_ceil" if use.choice("interpolation", ("nearest", "bilinear")) == "nearest" else None
     )
+    for axis, factor in enumerate(s.integers(use.get("size")), 2):
+        x = s.resize(x, axis, x.shape[axis] * factor, "half_pixel", rounding)
+    return x
+
+
+def _pool(kind: Literal["max", "mean"], use: Use, x: s.Symbolic) -> s.Symbolic:
+    size, padding = use.get("pool_size"), use.get("padding", "valid")
+    return s.pool(x, kind, size, use.get("strides", size), 1, padding, False, False, use.name)
 
 
 def _global_pool(kind: Literal["max", "mean"], use: Use) -> s.Symbolic:
@@ -198,13 +184,10 @@ def _repeat(use: Use) -> s.Symbolic:
     return x.run.tensor(Repeat((x.vector(),), x.run.clock_of(use.get("n"))), (x.axes[0], TIME, x.axes[1]))
 
 
-def _pad(key: str, sign: int, use: Use) -> s.Symbolic:
-    def pad(x: s.Symbolic) -> s.Symbolic:
-        for axis, (before, after) in enumerate(np.reshape(use.get(key), (-1, 2)).tolist(), 2):
-            x = s.pad(x, axis, sign * before, sign * after)
-        return x
-
-    return _channels_first(use, pad)
+def _pad(key: str, sign: int, use: Use, x: s.Symbolic) -> s.Symbolic:
+    for axis, (before, after) in enumerate(np.reshape(use.get(key), (-1, 2)).tolist(), 2):
+        x = s.pad(x, axis, sign * before, sign * after)
+    return x
 
 
 def _masking(use: Use) -> s.Symbolic:
@@ -212,21 +195,26 @@ def _masking(use: Use) -> s.Symbolic:
     return s.elementwise("multiply", use.x, any_differs(use.x, value).unsqueeze(-1)) if value else use.x
 
 
-_OF_ANY_RANK: dict[str, Callable[[Use], s.Operand]] = {
+_WINDOWS: dict[str, Callable[[Use, s.Symbolic], s.Symbolic]] = {
     **dict.fromkeys(("Conv", "DepthwiseConv", "SeparableConv"), _convolution),
     "MaxPooling": partial(_pool, "max"),
     "AveragePooling": partial(_pool, "mean"),
-    "GlobalMaxPooling": partial(_global_pool, "max"),
-    "GlobalAveragePooling": partial(_global_pool, "mean"),
-    "UpSampling": _upsample,
     "ZeroPadding": partial(_pad, "padding", 1),
     "Cropping": partial(_pad, "cropping", -1),
+    "UpSampling": _upsample,
+}
+_OF_ANY_RANK: dict[str, Callable[[Use], s.Operand]] = {
+    **{kind: partial(_channels_first, rule) for kind, rule in _WINDOWS.items()},
+    "GlobalMaxPooling": partial(_global_pool, "max"),
+    "GlobalAveragePooling": partial(_global_pool, "mean"),
 }
 LAYERS: dict[str, Callable[[Use], s.Operand]] = {
     **{f"{kind}{rank}D": rule for kind, rule in _OF_ANY_RANK.items() for rank in (1, 2, 3)},
     **{kind: partial(_merge, getattr(s, kind.lower())) for kind in ARITHMETIC},
     **dict.fromkeys(INERT, lambda use: use.x),
-    **dict.fromkeys(("Conv1DTranspose", "Conv2DTranspose"), _transposed_convolution),
+    **dict.fromkeys(
+        ("Conv1DTranspose", "Conv2DTranspose"), partial(_channels_first, _transposed_convolution)
+    ),
     "Dense": _dense,
     "Embedding": _embedding,
     "Masking": _masking,

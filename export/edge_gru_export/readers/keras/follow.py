@@ -11,7 +11,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.readers.keras import activations, feedforward, masks, operations, recurrent
 from edge_gru_export.readers.keras.config import GET_AROUND, MODELS, Layer, Reference, flatten, references
 from edge_gru_export.readers.keras.files import SAVE_AGAIN
-from edge_gru_export.readers.keras.settings import Mask, Use
+from edge_gru_export.readers.keras.use import Mask, Use
 from edge_gru_export.readers.untrusted_files.tensors import already_integers
 from edge_gru_export.tracing.search import Attempt
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.keras.config import ARITHMETIC, INERT, MODELS, USE_LENGTHS, Layer, flatten
-from edge_gru_export.readers.keras.settings import Mask, Use
+from edge_gru_export.readers.keras.use import Mask, Use
 from edge_gru_export.tracing.masks import any_differs
 
 _NEWEST = (3, 16)  # the last release whose rules are known

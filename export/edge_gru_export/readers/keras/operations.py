@@ -11,7 +11,7 @@ import numpy as np
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Padding
 from edge_gru_export.readers.keras import activations
-from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.readers.keras.use import Use
 
 TENSORFLOW_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 

@@ -12,7 +12,7 @@ from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.readers.keras.activations import function
 from edge_gru_export.readers.keras.config import flatten
-from edge_gru_export.readers.keras.settings import Use
+from edge_gru_export.readers.keras.use import Use
 from edge_gru_export.tracing.masks import has_begun
 
 _KINDS: dict[str, Literal["gru", "lstm", "rnn"]] = {"GRU": "gru", "LSTM": "lstm", "SimpleRNN": "rnn"}

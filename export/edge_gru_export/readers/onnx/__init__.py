@@ -16,7 +16,7 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.gathers import origins
 from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, Window
 from edge_gru_export.readers.onnx import streaming
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.files import open_model
 from edge_gru_export.readers.onnx.fixed_inputs import with_fixed_inputs, with_frame_size
 from edge_gru_export.readers.onnx.follow import Follower
@@ -230,7 +230,7 @@ def _flattens_states(follower: Follower) -> bool:
     )
 
 
-def _frozen_shapes(follower: Follower) -> Iterator[tuple[str, tuple[Constant, s.Symbolic]]]:
+def _frozen_shapes(follower: Follower) -> Iterator[tuple[str, tuple[AnyArray, s.Symbolic]]]:
     for node in follower.program.nodes:
         if node.op_type in ("Reshape", "Expand") and node.input[1] in follower.program.constants:
             result = follower.values[node.output[0]]

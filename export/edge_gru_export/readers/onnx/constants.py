@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from edge_gru_export.tracing import Budget, Unsupported
 
-Constant = NDArray[Any]
+AnyArray = NDArray[Any]
 # Each gives the same result every time, and its size is known before it is computed.
 FOLDABLE = frozenset(
     """Abs Add And ArgMax Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Exp
@@ -31,8 +31,8 @@ _SHAPE_SIZED = 4096  # larger constants do not decide a result's shape
 
 
 def fold(
-    node: onnx.NodeProto, inputs: Sequence[Constant | None], opset: int, budget: Budget
-) -> list[Constant]:
+    node: onnx.NodeProto, inputs: Sequence[AnyArray | None], opset: int, budget: Budget
+) -> list[AnyArray]:
     given = {name: value for name, value in zip(node.input, inputs, strict=True) if value is not None}
     budget.spend(_result_size(node, given, opset))
     if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -42,7 +42,7 @@ def fold(
     return [np.asarray(result) for result in ReferenceEvaluator(graph, opsets={"": opset}).run(None, given)]
 
 
-def _result_size(node: onnx.NodeProto, given: Mapping[str, Constant], opset: int) -> int:
+def _result_size(node: onnx.NodeProto, given: Mapping[str, AnyArray], opset: int) -> int:
     if node.op_type in ELEMENTWISE:  # onnx 1.17 cannot infer the size of all of these
         return math.prod(np.broadcast_shapes(*(value.shape for value in given.values())))
     types = {

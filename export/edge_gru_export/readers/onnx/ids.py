@@ -9,14 +9,14 @@ import onnx
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Embedding, Input
-from edge_gru_export.readers.onnx.constants import ELEMENTWISE, Constant, fold
+from edge_gru_export.readers.onnx.constants import ELEMENTWISE, AnyArray, fold
 from edge_gru_export.tracing import Operand, Symbolic
 from edge_gru_export.tracing.maths import moderate
 
 _REARRANGING = ("Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def vocabularies(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Constant]) -> dict[str, int]:
+def vocabularies(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, AnyArray]) -> dict[str, int]:
     """For each tensor that ends up as an index into stored tables, the length of the shortest."""
     sizes: dict[str, int] = {}
     for node in reversed(nodes):
@@ -34,13 +34,13 @@ def vocabularies(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Consta
     return sizes
 
 
-def tabulate(operands: Sequence[Operand | None]) -> tuple[Symbolic, list[Constant | None]] | None:
+def tabulate(operands: Sequence[Operand | None]) -> tuple[Symbolic, list[AnyArray | None]] | None:
     """The ids, and each operand's value for every id, if all are numbers or functions of the same ids."""
     tensors = [x for x in operands if isinstance(x, Symbolic)]
     source = tensors[0].node.source if isinstance(tensors[0].node, Embedding) else tensors[0].node
     if not (isinstance(source, Input) and source.tokens and len({x.axes for x in tensors}) == 1):
         return None
-    tables: list[Constant | None] = []
+    tables: list[AnyArray | None] = []
     for x in operands:
         if not isinstance(x, Symbolic):
             if x is not None and (x.size != 1 or x.ndim > tensors[0].ndim):
@@ -57,7 +57,7 @@ def tabulate(operands: Sequence[Operand | None]) -> tuple[Symbolic, list[Constan
     return (tensors[0].holding(source), tables) if tensors[0].columns.size == 1 else None
 
 
-def apply(node: onnx.NodeProto, ids: Symbolic, tables: Sequence[Constant | None], opset: int) -> Symbolic:
+def apply(node: onnx.NodeProto, ids: Symbolic, tables: Sequence[AnyArray | None], opset: int) -> Symbolic:
     """The graph keeps no types, so each table gets one that the operator takes."""
     conditions = {"And": 2, "Or": 2, "Not": 1, "Where": 1}.get(node.op_type, 0)
     typed = [
@@ -70,7 +70,7 @@ def apply(node: onnx.NodeProto, ids: Symbolic, tables: Sequence[Constant | None]
     return s.embedding(ids, moderate(table), "mask")
 
 
-def through_table(indices: Symbolic, table: Constant) -> tuple[Symbolic, Constant]:
+def through_table(indices: Symbolic, table: AnyArray) -> tuple[Symbolic, AnyArray]:
     """The ids themselves and a table for them, where the indices are a function of ids."""
     if tabulated := tabulate([indices]):
         ids, (rows,) = tabulated

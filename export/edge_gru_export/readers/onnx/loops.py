@@ -13,10 +13,10 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, is_sequence
 from edge_gru_export.graph.nodes import Input, Node, Window
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, stored
+from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_export.tracing.broadcast import align, name_axes
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.tensor import constant_tensor
-from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.ports import BATCH, TIME
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.names import layer_name
 from edge_gru_export.readers.onnx.program import Program, attributes
 from edge_gru_export.source import Layout
@@ -31,7 +31,7 @@ def cut_out(program: Program, name: str, layout: Layout | None) -> tuple[onnx.Mo
         raise EdgeGruError(
             f"'{name}' runs more than once in {program.path}. Give --only one of: {', '.join(chosen)}."
         )
-    constants: dict[str, Constant] = {"joined": np.array([0, 0, -1], np.int64)}
+    constants: dict[str, AnyArray] = {"joined": np.array([0, 0, -1], np.int64)}
     first = next(iter(chosen.values()))
     keeps_shapes = layout is None and len(chosen) == 1
     swaps = not keeps_shapes and layout == "batch-first"
@@ -73,7 +73,7 @@ def _feeds(program: Program, lower: onnx.NodeProto, upper: onnx.NodeProto) -> bo
 
 
 def _stored_inputs(
-    program: Program, key: str, node: onnx.NodeProto, constants: dict[str, Constant], keeps_layout: bool
+    program: Program, key: str, node: onnx.NodeProto, constants: dict[str, AnyArray], keeps_layout: bool
 ) -> Iterator[str]:
     """The operator's inputs after the sequence. Those that the file stores are added to `constants`."""
     layout = attributes(node).get("layout", 0)
@@ -92,7 +92,7 @@ def _stored_inputs(
             yield f"{key}/{place}"
 
 
-def _one_sequence(key: str, start: Constant, layout: int, keeps_layout: bool) -> Constant | None:
+def _one_sequence(key: str, start: AnyArray, layout: int, keeps_layout: bool) -> AnyArray | None:
     first = start.take([0], 1 - layout)
     if (start != first).any():
         raise EdgeGruError(

@@ -12,7 +12,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import FixedClock
 from edge_gru_export.graph.evaluate import Lengths
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.program import Program
 from edge_gru_export.readers.onnx.readings import Reading
 from edge_gru_export.readers.onnx.session import Session
@@ -23,7 +23,7 @@ from edge_gru_export.tracing.original import Original, Rows, as_rows, failing_as
 from edge_gru_export.tracing.refusals import DoesNotRun
 from edge_gru_kernels.ports import BATCH, TIME, Port
 
-Thawed = Mapping[str, tuple[Constant, s.Symbolic]]  # shapes that are frozen, each with the tensor it gives
+Thawed = Mapping[str, tuple[AnyArray, s.Symbolic]]  # shapes that are frozen, each with the tensor it gives
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +36,14 @@ class OriginalFile(Original):
     compared: Sequence[tuple[str, str]]
     states: Mapping[str, str] = field(default_factory=dict)  # the output that each input of a step takes next
 
-    def call(self, inputs: Rows, lengths: Lengths | None) -> list[Constant]:
+    def call(self, inputs: Rows, lengths: Lengths | None) -> list[AnyArray]:
         batch, steps, _ = inputs[self.reading.main].shape
         ends = self.graph.outputs
         if not self.states:
             results = self._run(self.program.outputs, self._feed(inputs, lengths))
             return [as_rows(end.port, results[end.name], batch) for end in ends]
         ports = [self.outputs[end.name].terminal(end.name).port for end in ends]
-        history, state = [], dict[str, Constant]()
+        history, state = [], dict[str, AnyArray]()
         for step in range(steps):
             results = self._run(self.program.outputs, self._feed(self._frames(inputs, step)) | state)
             state = {old: results[new] for old, new in self.states.items()}
@@ -89,7 +89,7 @@ class OriginalFile(Original):
     def _frames(self, inputs: Rows, step: int) -> Rows:
         return {name: x if name in self.states else x[:, step : step + 1] for name, x in inputs.items()}
 
-    def _feed(self, inputs: Rows, lengths: Lengths | None = None) -> dict[str, Constant]:
+    def _feed(self, inputs: Rows, lengths: Lengths | None = None) -> dict[str, AnyArray]:
         """The rows in the shapes that the file takes, with zeros for the inputs that are left out."""
         reading, batch = self.reading, len(inputs[self.reading.main])
         if batch != (reading.stated(BATCH) or batch) and not self._shows_mixing():
@@ -114,14 +114,14 @@ class OriginalFile(Original):
         has_batch = all(BATCH in axes for axes in self.reading.axes.values())
         return self.batch == 1 and has_batch and not absorbs
 
-    def _run(self, outputs: Sequence[str], feed: Mapping[str, Constant]) -> dict[str, Constant]:
+    def _run(self, outputs: Sequence[str], feed: Mapping[str, AnyArray]) -> dict[str, AnyArray]:
         call = self._bound(self.session, outputs, feed)
         with failing_as_source():
             return dict(zip(outputs, call(), strict=True))
 
     def _bound(
-        self, session: Session, outputs: Sequence[str], feed: Mapping[str, Constant]
-    ) -> Callable[[], list[Constant]]:
+        self, session: Session, outputs: Sequence[str], feed: Mapping[str, AnyArray]
+    ) -> Callable[[], list[AnyArray]]:
         reading, axes = self.reading, self.reading.axes
         batch = (
             feed[reading.main].shape[axes[reading.main].index(BATCH)] if BATCH in axes[reading.main] else 1

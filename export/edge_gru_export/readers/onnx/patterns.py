@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import AnyArray
 
 NORMALIZE = "edge_gru.Normalize"  # takes x, epsilon, any scale and the axes
 # An operator and patterns for its first inputs; a name, for one tensor wherever it stands; or a number.
@@ -53,7 +53,7 @@ _LAYERS: list[tuple[str, dict[str, Any], list[Pattern]]] = [
 ]
 
 
-def fuse_layers(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Constant]) -> list[onnx.NodeProto]:
+def fuse_layers(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, AnyArray]) -> list[onnx.NodeProto]:
     """Each layer's last operator is replaced. The others stay, for whatever else reads them."""
     matcher = _Matcher({name: node for node in nodes for name in node.output}, constants)
     return [matcher.fused(node) or node for node in nodes]
@@ -62,7 +62,7 @@ def fuse_layers(nodes: Sequence[onnx.NodeProto], constants: Mapping[str, Constan
 @dataclass(frozen=True)
 class _Matcher:
     producers: Mapping[str, onnx.NodeProto]
-    constants: Mapping[str, Constant]
+    constants: Mapping[str, AnyArray]
 
     def fused(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
         for operator, settings, forms in _LAYERS:

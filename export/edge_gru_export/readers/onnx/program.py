@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edge_gru_export import tracing as s
-from edge_gru_export.readers.onnx.constants import FOLDABLE, Constant, fold
+from edge_gru_export.readers.onnx.constants import FOLDABLE, AnyArray, fold
 from edge_gru_export.readers.onnx.files import all_nodes, names_read, subgraphs
 from edge_gru_export.readers.onnx.ids import vocabularies
 from edge_gru_export.readers.onnx.names import RECURRENT, layer_name, recurrent_layers
@@ -39,7 +39,7 @@ class Program:
     path: Path
     model: onnx.ModelProto
     opset: int
-    constants: Mapping[str, Constant]
+    constants: Mapping[str, AnyArray]
     nodes: Sequence[onnx.NodeProto]
     recurrent: Mapping[str, onnx.NodeProto]  # by the name that --only takes
     vocabularies: Mapping[str, int]  # how many ids there are, for each tensor that holds some
@@ -123,7 +123,7 @@ def prepare(path: Path, model: onnx.ModelProto) -> Program:
     )
 
 
-def initializers(graph: onnx.GraphProto) -> dict[str, Constant]:
+def initializers(graph: onnx.GraphProto) -> dict[str, AnyArray]:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
 

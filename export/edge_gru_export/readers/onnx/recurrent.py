@@ -11,7 +11,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.cells import Function
 from edge_gru_export.graph.nodes import Node
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.maths_rules import ACTIVATIONS
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, stored
@@ -103,7 +103,7 @@ def _start(state: Operand | None, layout: int, side: int) -> Operand | None:
         return s.select(state, layout, side)
     if state is None:
         return None
-    rows: Constant = state.take(side, layout)
+    rows: AnyArray = state.take(side, layout)
     return rows[:1] if (rows == rows[:1]).all() else rows  # the batch size may be frozen in it
 
 

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from edge_gru_export.readers.onnx.constants import Constant
+from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.files import all_nodes, subgraphs, tensors
 from edge_gru_export.readers.onnx.names import RECURRENT
 from edge_gru_export.readers.onnx.program import Program, attributes, needed
@@ -47,10 +47,10 @@ class Session:
     def bind(
         self,
         outputs: Sequence[str],
-        inputs: Mapping[str, Constant],
+        inputs: Mapping[str, AnyArray],
         shapes: Mapping[str, Any],
         max_turns: int,
-    ) -> Callable[[], list[Constant]]:
+    ) -> Callable[[], list[AnyArray]]:
         """No Loop outlasts `max_turns`."""
         given = {**inputs, **{f"{_PREFIX}{name}/shape": shape for name, shape in shapes.items()}}
         given[_TURNS] = max_turns

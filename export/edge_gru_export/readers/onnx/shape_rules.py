@@ -15,9 +15,9 @@ from edge_gru_export.graph.nodes import Dense, Padding
 from edge_gru_export.readers.onnx.ids import through_table
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, integers, stored
+from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_export.tracing.indexing import is_last_step
 from edge_gru_export.tracing.tensor import constant_tensor, factors
-from edge_gru_export.tracing.vectors import ancestors
 from edge_gru_kernels.ports import TIME
 
 _PADDINGS: dict[str, Padding] = {

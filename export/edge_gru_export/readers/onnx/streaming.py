@@ -13,7 +13,7 @@ from edge_gru_export.graph.clocks import InputClock
 from edge_gru_export.graph.nodes import Concat, Dense, Graph, Input, Node, Slice, Terminal
 from edge_gru_export.readers.onnx.readings import Reading, is_state_name
 from edge_gru_export.tracing import Symbolic
-from edge_gru_export.tracing.vectors import ancestors
+from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 

@@ -11,7 +11,7 @@ from torch import nn
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.readers.pytorch.copies import contained, copy_module
 from edge_gru_export.readers.pytorch.example import read_example
-from edge_gru_export.readers.pytorch.following import Followed
+from edge_gru_export.readers.pytorch.follow import Followed
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.hints import Hints
 from edge_gru_export.readers.pytorch.search import find_convention

@@ -11,7 +11,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Combine, Reduce
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
-from edge_gru_export.tracing.vectors import ancestors
+from edge_gru_export.tracing.ancestry import ancestors
 
 _ACTIVATIONS = {kind: kind for kind in layers.ACTIVATION_SETTINGS} | {
     "hardsigmoid": "hard_sigmoid",

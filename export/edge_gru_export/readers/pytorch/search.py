@@ -15,7 +15,7 @@ from torch import nn
 from edge_gru_export.graph.nodes import Delay, Gru
 from edge_gru_export.readers.pytorch.convention import Convention, Feedback
 from edge_gru_export.readers.pytorch.example import STATE_NAME
-from edge_gru_export.readers.pytorch.following import Followed, follow
+from edge_gru_export.readers.pytorch.follow import Followed, follow
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.tracing import LengthRequired, refusal, takes_batch_for_bands

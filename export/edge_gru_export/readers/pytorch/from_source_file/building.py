@@ -142,7 +142,7 @@ class ModuleBuilder:
             found = [key for key, value in classes.items() if issubclass(value, nn.Module)]
             remedy = f"Give one of: {listed(found)}" if found else "Give the file that has the module's class"
             raise EdgeGruError(f"{file} defines no class or function '{name}'. {remedy}.")
-        functions = [each for each in self.script.definitions if isinstance(each, syntax.Function)]
+        functions = [each for each in self.script.definitions if isinstance(each, syntax.FunctionNode)]
         if isinstance(target, FunctionType) and _TRAINS_OR_SAVES & syntax.reached([name], functions):
             raise EdgeGruError(
                 f"{name}() in {file} trains or saves, so it is not called. Give --model the module's class."

@@ -414,7 +414,7 @@ class Interpreter(ABC):
             new.bases = [later(partial(base, each)) for each in node.bases]
             new.body = [
                 self._prepared(part, scope, later)
-                if isinstance(part, syntax.Function)
+                if isinstance(part, syntax.FunctionNode)
                 else ast.Expr(later(partial(self.run, [part])))
                 for part in node.body
             ]

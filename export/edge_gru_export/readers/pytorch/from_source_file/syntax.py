@@ -9,8 +9,8 @@ from functools import lru_cache
 
 from edge_gru_export.readers.untrusted_files.scripts import line_of
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Definition = Function | ast.ClassDef
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = FunctionNode | ast.ClassDef
 IN_PLACE = re.compile(
     r"append|add|extend|insert|update|setdefault|pop|popitem|remove|discard|clear|sort|reverse|fill|put|shuffle"
     r"|copyto|add_module|(set|register)_(?!.*backward|hook|printoptions)\w+|(?!requires_grad)[a-z]\w*_"
@@ -40,9 +40,9 @@ def contains(node: ast.AST, kinds: type | tuple[type, ...]) -> bool:
     return any(isinstance(part, kinds) for part in ast.walk(node))
 
 
-def methods(definitions: Iterable[Definition]) -> list[Function]:
+def methods(definitions: Iterable[Definition]) -> list[FunctionNode]:
     classes = (each for each in definitions if isinstance(each, ast.ClassDef))
-    return [part for each in classes for part in each.body if isinstance(part, Function)]
+    return [part for each in classes for part in each.body if isinstance(part, FunctionNode)]
 
 
 def is_network(definition: Definition) -> bool:
