@@ -20,6 +20,9 @@
 #define EGRU_OP_RESET_BEFORE 31
 #define EGRU_OP_POOLING 30  /* a reduction that is neither the first step nor the last */
 #define EGRU_OP_UNPAIRED 63 /* products of plain rows, which `dsp` is slow at without this bit */
+#define EGRU_OP_BYTE_OPERANDS 62
+#define EGRU_OP_LOW_BIT_WEIGHTS 61
+#define EGRU_OP_BASES 60
 
 /* A count of a tile's sequences or a block's rows, of which a lean build has just one. */
 #define EGRU_MANY(count) (EGRU_LEAN ? 1 : (count))
@@ -190,6 +193,9 @@ typedef struct egru_backend {
                            uint32_t width);
     void (*to_floats)(void *out, const int32_t *in, uint32_t width, int32_t exponent);
     egru_lanes lanes;
+    /* `narrow` and `linear` for byte operands; or both NULL, if `linear` takes numbers in their order. */
+    void (*narrow_bytes)(const egru_operand *operand, const int32_t *in, size_t stride);
+    void (*linear_bytes)(const egru_product *product, const egru_operand *operand);
 #if !EGRU_LEAN
     /* Those two for many rows, which small models gain from; or NULL. The first tells whether all are finite.
      */
@@ -244,7 +250,12 @@ static inline egru_purpose egru_purpose_of(const egru_matrix *matrix)
 
 static inline uint32_t egru_encoding_of(const egru_matrix *matrix)
 {
-    return matrix->layout >> 1;
+    return matrix->layout % EGRU_TAKES_BYTES >> 1;
+}
+
+static inline int egru_is_basis(const egru_matrix *matrix)
+{
+    return EGRU_HAS(BASES) && matrix->layout & EGRU_IS_BASIS;
 }
 
 static inline int egru_has_residual(const egru_matrix *matrix, uint32_t row)

@@ -82,11 +82,16 @@ typedef struct egru_value {
     uint32_t slot; /* which of the region's exponents are its own */
 } egru_value;
 
-/* A matrix's `layout` is twice its encoding, plus its purpose. */
+/* A matrix's `layout` is twice its encoding, plus its purpose, plus any of these marks. */
+#define EGRU_TAKES_BYTES 256 /* its operands are rounded to 8 bits */
+#define EGRU_IS_BASIS 512    /* a cell's state goes through it, and then through the matrices that follow it */
+
 typedef enum egru_purpose { EGRU_MULTIPLIED, EGRU_LOOKED_UP } egru_purpose;
 typedef enum egru_encoding {
     EGRU_ROW_MAJOR, /* which a backend may repack for its products */
     EGRU_PAIRED, /* two rows in each 16-bit word; only bundles write it, and only the DSP backend reads it */
+    EGRU_TWO_BITS, /* from here on, the number is also a weight's bits */
+    EGRU_SEVEN_BITS = 7,
     EGRU_ENCODING_COUNT
 } egru_encoding;
 

@@ -159,6 +159,8 @@ EGRU_SMALL uint64_t egru_operations(const egru_model *model)
     uint64_t bits = 0;
     for (uint32_t index = 0; index < model->summary->op_count; index++)
         bits |= egru_bits_of(model->ops + index);
+    for (uint32_t index = 0; index < model->summary->matrix_count; index++)
+        bits |= egru_matrix_bits(model->matrices + index);
     /* A model may take a window's length and none of its values. */
     for (uint32_t index = 0; index < model->summary->clock_count; index++)
         if (model->clocks[index].kind == EGRU_CLOCK_RESAMPLED)

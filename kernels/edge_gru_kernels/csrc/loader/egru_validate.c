@@ -2,6 +2,7 @@
  * its scales are ones that every backend reads alike. */
 #include "egru_validate.h"
 #include "egru_backends.h"
+#include "egru_cheap_products.h"
 
 #ifdef EGRU_DSP
 #define READS_PAIRED 1
@@ -64,10 +65,22 @@ static int starts_word(const egru_matrix *matrix, uint32_t row)
 static int is_known_layout(const egru_matrix *m)
 {
     uint32_t encoding = egru_encoding_of(m);
-    if (encoding == EGRU_ROW_MAJOR)
-        return 1;
-    return egru_purpose_of(m) == EGRU_MULTIPLIED &&
-           (encoding == EGRU_PAIRED ? READS_PAIRED : encoding < EGRU_ENCODING_COUNT);
+    if (m->layout >= 2 * EGRU_IS_BASIS || egru_matrix_bits(m) & ~EGRU_COMPILED_OPS)
+        return 0;
+    return encoding == EGRU_PAIRED ? READS_PAIRED && egru_purpose_of(m) == EGRU_MULTIPLIED
+                                   : encoding < EGRU_ENCODING_COUNT;
+}
+
+/* No matrix has more than one of low-bit weights, byte operands and a residual. */
+static int holds_weights(const context *c, const egru_matrix *m)
+{
+    if (egru_is_low_bit(m) + egru_takes_bytes(m) + (m->residual_rows > 0) > 1)
+        return 0;
+    if (!egru_is_low_bit(m))
+        return holds(c, m->weights, m->rows, m->columns);
+    uint32_t blocks = (m->rows + EGRU_LOW_BIT_ROWS - 1) / EGRU_LOW_BIT_ROWS;
+    uint64_t size = (uint64_t)blocks * (m->columns * egru_encoding_of(m)) + EGRU_LOW_BIT_SLACK;
+    return size <= UINT32_MAX && holds(c, m->weights, (uint32_t)size, 1);
 }
 
 static int valid_matrix(const context *c, uint32_t index)
@@ -75,7 +88,7 @@ static int valid_matrix(const context *c, uint32_t index)
     const egru_matrix *m = c->model->matrices + index;
     uint32_t end = m->residual_start + m->residual_rows;
     return m->rows - 1 < EGRU_MAX_WORDS && m->columns - 1 < EGRU_MAX_COLUMNS &&
-           holds(c, m->weights, m->rows, m->columns) && m->residual_start <= m->rows &&
+           holds_weights(c, m) && m->residual_start <= m->rows &&
            m->residual_rows <= m->rows - m->residual_start &&
            holds(c, m->residual, m->residual_rows, m->columns) && m->factor_step <= 1 &&
            holds(c, m->factors, m->factor_step ? m->rows : 1, 2) &&

@@ -1,5 +1,6 @@
 /* Proves that each operation stays within the values, state and data that it names. */
 #include "egru_validate.h"
+#include "egru_cheap_products.h"
 
 /* A value's width if it lives in `region`, and otherwise 0. */
 static uint32_t width_in(const context *c, uint32_t number, uint32_t region)
@@ -79,12 +80,22 @@ static uint32_t columns_of(const context *c, uint32_t number)
     return is_product(c, number, matrix->rows, matrix->columns) ? matrix->columns : 0;
 }
 
+/* Moves past a cell's basis, if it has a sound one. Returns the columns that its other matrices must have. */
+static uint32_t pass_basis(const context *c, uint32_t *number, uint32_t hidden)
+{
+    if (!EGRU_HAS(BASES) || !columns_of(c, *number) || !egru_is_basis(c->model->matrices + *number))
+        return hidden;
+    const egru_matrix *basis = c->model->matrices + (*number)++;
+    return basis->columns == hidden && basis->rows <= hidden ? basis->rows : 0;
+}
+
 static int has_gru_matrices(const context *c, const egru_op *op, uint32_t hidden)
 {
-    uint32_t reset = op->as.gru.reset, matrix = op->as.gru.matrix;
+    uint32_t reset = op->as.gru.reset, matrix = op->as.gru.matrix, columns = pass_basis(c, &matrix, hidden);
     return reset <= EGRU_RESET_NONE && !c->model->values[op->a].column &&
-           is_product(c, matrix, (reset == EGRU_RESET_NONE ? 1 : 2) * hidden, hidden) &&
-           is_product(c, matrix + 1, hidden, hidden);
+           is_product(c, matrix, (reset == EGRU_RESET_NONE ? 1 : 2) * hidden, columns) &&
+           is_product(c, matrix + 1, hidden, columns) &&
+           egru_takes_bytes(c->model->matrices + matrix) == egru_takes_bytes(c->model->matrices + matrix + 1);
 }
 
 static uint32_t gate_count(const egru_op *op)
@@ -110,9 +121,10 @@ static int valid_bands(const context *c, const egru_op *op, uint32_t hidden, uin
 
 static int valid_lstm(const context *c, const egru_op *op, uint32_t a, uint32_t out)
 {
-    uint32_t hidden = columns_of(c, op->as.lstm.matrix);
+    uint32_t matrix = op->as.lstm.matrix, hidden = columns_of(c, matrix);
+    uint32_t columns = pass_basis(c, &matrix, hidden);
     return a == 4 * out && !c->model->values[op->a].column && valid_bands(c, op, hidden, 2) &&
-           is_product(c, op->as.lstm.matrix, 4 * hidden, hidden) &&
+           is_product(c, matrix, 4 * hidden, columns) &&
            (op->as.lstm.state == EGRU_ABSENT || fits_delay(c, op->as.lstm.cell_state, out));
 }
 

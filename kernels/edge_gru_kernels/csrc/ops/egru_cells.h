@@ -42,6 +42,46 @@ static inline cells rows_across(const egru_frame *frame, const egru_op *op, uint
     return found;
 }
 
+/* The first of a cell's matrices that is no basis. */
+static inline const egru_matrix *after_basis(const egru_matrix *first)
+{
+    return first + egru_is_basis(first);
+}
+
+/* Turns an operand into its product with a basis, by way of `out`. Its shifts take in the basis's exponent. */
+static inline void change_basis(const egru_frame *frame, const egru_matrix *basis, const cells *at,
+                                egru_operand *operand)
+{
+    int32_t earlier[EGRU_MANY(EGRU_BLOCK_ROWS)], *shifts = operand->shifts;
+    egru_product product;
+    prepare(&product, frame->model, basis, at->out_stride, 0, EGRU_FLOATING);
+    product.out = at->out;
+    product.gap = 0;
+    for (size_t i = 0; i < EGRU_MANY(at->count); i++)
+        earlier[i] = shifts[i] + basis->exponent + 16, shifts[i] = 0;
+    multiply(frame, &product, operand);
+    *operand = operand_for(frame, basis + 1, 0);
+    operand->count = at->count;
+    operand->shifts = shifts;
+    narrow_for(frame, basis + 1, operand, at->out, at->out_stride);
+    for (size_t i = 0; i < EGRU_MANY(at->count); i++)
+        shifts[i] += earlier[i];
+}
+
+/* The operand of a cell's products, from its states at `in`. `matrix` is its first. */
+EGRU_MERGED static inline egru_operand state_operand(const egru_frame *frame, const egru_matrix *matrix, const cells *at,
+                                                     const int32_t *in, size_t stride, uint32_t state_bits,
+                                                     int32_t *shifts)
+{
+    egru_operand operand = operand_for(frame, matrix, state_bits - 15);
+    operand.count = at->count;
+    operand.shifts = shifts;
+    narrow_for(frame, matrix, &operand, in, stride);
+    if (egru_is_basis(matrix))
+        change_basis(frame, matrix, at, &operand);
+    return operand;
+}
+
 static inline void set_exponents(const egru_frame *frame, const egru_op *op)
 {
     int16_t *exponents = egru_span_rows(frame, op->out).exponents;

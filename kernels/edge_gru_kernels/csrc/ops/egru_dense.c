@@ -8,7 +8,7 @@ void egru_op_dense(const egru_frame *frame, const egru_op *op)
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     const egru_matrix *matrix = frame->model->matrices + op->as.dense.matrix;
     egru_operand operand = operand_for(frame, matrix, op->as.dense.least_shift);
-    frame->backend->narrow(&operand, in.data, in.stride);
+    narrow_for(frame, matrix, &operand, in.data, in.stride);
     egru_product product;
     prepare(&product, frame->model, matrix, out.stride, 0,
             op->as.dense.is_fixed ? EGRU_SATURATING : EGRU_FLOATING);
@@ -19,7 +19,7 @@ void egru_op_dense(const egru_frame *frame, const egru_op *op)
         shifts[row] += in.exponents[row];
         out.exponents[row] = egru_exponent(least + (is_floating ? egru_max(gap + shifts[row], 0) : 0));
     }
-    frame->backend->linear(&product, &operand);
+    multiply(frame, &product, &operand);
 }
 
 /* Gives each band the bias, lowered by `rise`. */
@@ -61,8 +61,8 @@ void egru_op_band_dense(const egru_frame *frame, const egru_op *op)
         for (uint32_t first = 0; first < bands; first += most) {
             operand.count = EGRU_MANY(bands - first < most ? bands - first : most);
             product.out = egru_row(&out, row) + first * matrix->rows;
-            backend->narrow(&operand, x + first * stride, stride);
-            backend->linear(&product, &operand);
+            narrow_for(frame, matrix, &operand, x + first * stride, stride);
+            multiply(frame, &product, &operand);
         }
         out.exponents[row] = egru_exponent(matrix->bias_exponent + rise);
     }

@@ -1,14 +1,14 @@
 /* The fused GRUs, with their loops over time or over bands. */
 #include "egru_cells.h"
 
-/* Narrows r * h in place of h. */
-static void reset_state(const egru_frame *frame, const cells *at, const egru_operand *operand)
+/* Leaves r * h in `out`. */
+static void reset_state(const egru_frame *frame, const egru_op *op, const cells *at)
 {
+    uint32_t width = frame->model->matrices[op->as.gru.matrix].columns;
     for (size_t i = 0; i < EGRU_MANY(at->count); i++)
         frame->backend->lanes.reset(at->out + i * at->out_stride, at->gates + i * at->gate_stride,
-                                    at->state + i * at->state_stride, operand->width,
+                                    at->state + i * at->state_stride, width,
                                     egru_sigmoid_table(frame));
-    frame->backend->narrow(operand, at->out, at->out_stride);
 }
 
 static inline int resets_before(const egru_op *op)
@@ -20,22 +20,21 @@ static inline int resets_before(const egru_op *op)
 EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op, const egru_matrix *matrix,
                                       const cells *at, int32_t *shifts)
 {
-    egru_operand operand = operand_for(frame, matrix, EGRU_STATE_BITS - 15);
-    operand.count = at->count;
-    operand.shifts = shifts;
-    frame->backend->narrow(&operand, at->state, at->state_stride);
+    egru_operand operand = state_operand(frame, matrix, at, at->state, at->state_stride, EGRU_STATE_BITS, shifts);
     for (uint32_t turn = 0; turn < 2; turn++) {
         uint32_t is_candidate = at->backwards && !resets_before(op) ? !turn : turn;
-        if (is_candidate && resets_before(op))
-            reset_state(frame, at, &operand);
+        if (is_candidate && resets_before(op)) {
+            reset_state(frame, op, at);
+            operand = state_operand(frame, matrix, at, at->out, at->out_stride, EGRU_STATE_BITS, shifts);
+        }
         egru_product product;
-        prepare(&product, frame->model, matrix + is_candidate,
+        prepare(&product, frame->model, after_basis(matrix) + is_candidate,
                 is_candidate ? at->out_stride : at->gate_stride, -EGRU_STATE_BITS,
                 is_candidate ? EGRU_SATURATING : EGRU_ADDING);
         product.out = is_candidate ? at->out : at->gates;
         if (!EGRU_LEAN)
             product.backwards = at->backwards;
-        frame->backend->linear(&product, &operand);
+        multiply(frame, &product, &operand);
     }
 }
 
@@ -135,25 +134,24 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
     egru_rows out = egru_span_rows(frame, op->out), given = egru_span_rows(frame, op->b);
     uint32_t width = out.width, reset = op->as.gru.reset;
     const egru_matrix *matrix = frame->model->matrices + op->as.gru.matrix;
-    egru_operand operand = operand_for(frame, matrix, 28 - 15);
-    operand.count = at->count;
+    egru_operand operand = {0};
     for (size_t i = 0; i < EGRU_MANY(at->count); i++)
         settle(backend, at->state + i * at->state_stride, width, -EGRU_MAX_EXPONENT);
     egru_product product;
     for (uint32_t is_candidate = 0; is_candidate < 2; is_candidate++) {
         if (!is_candidate || resets_before(op)) {
             if (is_candidate)
-                reset_state(frame, at, &operand);
-            else
-                backend->narrow(&operand, at->state, at->state_stride);
+                reset_state(frame, op, at);
+            operand = state_operand(frame, matrix, at, is_candidate ? at->out : at->state,
+                                    is_candidate ? at->out_stride : at->state_stride, 28, frame->operand_shifts);
             for (size_t i = 0; i < EGRU_MANY(at->count); i++)
                 operand.shifts[i] += delayed(at->state + i * at->state_stride, width).exponent;
         }
-        prepare(&product, frame->model, matrix + is_candidate,
+        prepare(&product, frame->model, after_basis(matrix) + is_candidate,
                 is_candidate ? at->out_stride : at->gate_stride, 0,
                 is_candidate ? EGRU_FLOATING : EGRU_ADDING);
         product.out = is_candidate ? at->out : at->gates;
-        backend->linear(&product, &operand);
+        multiply(frame, &product, &operand);
     }
     for (size_t i = 0; i < EGRU_MANY(at->count); i++) {
         int32_t *gates = at->gates + i * at->gate_stride, *state = at->state + i * at->state_stride;

@@ -1,6 +1,7 @@
 /* The operations that touch the caller's buffers. */
 #include <string.h>
 
+#include "egru_cheap_products.h"
 #include "egru_ops.h"
 
 static int32_t *element(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step)
@@ -61,10 +62,22 @@ egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
     return EGRU_OK;
 }
 
+static inline void look_up(const egru_frame *frame, const egru_matrix *table, uint32_t id, int32_t *out)
+{
+    const uint8_t *data = frame->model->data;
+    int32_t factor = egru_factor(table, data, id);
+    if (egru_is_low_bit(table)) {
+        for (size_t i = 0; i < table->columns; i++)
+            out[i] = 256 * egru_low_bit_weight(table, data, id, i) * factor;
+        return;
+    }
+    const int8_t *residual = egru_has_residual(table, id) ? egru_residual_row(table, data, id) : NULL;
+    frame->backend->lanes.widen(out, egru_weight_row(table, data, id), residual, table->columns, factor);
+}
+
 egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
 {
     const egru_matrix *table = frame->model->matrices + op->as.embedding.matrix;
-    const uint8_t *data = frame->model->data;
     egru_rows out = egru_span_rows(frame, op->out);
     EGRU_EACH_STEP(frame, at)
     {
@@ -75,9 +88,7 @@ egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
                 return EGRU_BAD_TOKEN;
             int32_t *row = egru_row(&out, at.row + sequence);
             egru_vector found = {row, table->exponent - 8};
-            const int8_t *residual = egru_has_residual(table, id) ? egru_residual_row(table, data, id) : NULL;
-            frame->backend->lanes.widen(row, egru_weight_row(table, data, id), residual, out.width,
-                                        egru_factor(table, data, id));
+            look_up(frame, table, id, row);
             if (op->as.embedding.is_fixed)
                 egru_align_saturated(frame->backend, row, found, out.width, table->bias_exponent);
             out.exponents[at.row + sequence] =

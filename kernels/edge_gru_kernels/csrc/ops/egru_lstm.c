@@ -10,17 +10,15 @@ static void step(const egru_frame *frame, const egru_op *op, const cells *at, co
 {
     int32_t shifts[EGRU_MANY(EGRU_BLOCK_ROWS)];
     egru_product product;
-    prepare(&product, frame->model, frame->model->matrices + op->as.lstm.matrix, at->gate_stride,
-            -EGRU_STATE_BITS, EGRU_ADDING);
+    const egru_matrix *matrix = frame->model->matrices + op->as.lstm.matrix;
+    prepare(&product, frame->model, after_basis(matrix), at->gate_stride, -EGRU_STATE_BITS, EGRU_ADDING);
     product.out = at->gates;
     product.backwards = at->backwards;
-    egru_operand operand = operand_for(frame, product.matrix, EGRU_STATE_BITS - 15);
-    operand.count = at->count;
-    operand.shifts = shifts;
-    frame->backend->narrow(&operand, at->state, at->state_stride);
+    egru_operand operand =
+        state_operand(frame, matrix, at, at->state, at->state_stride, EGRU_STATE_BITS, shifts);
     for (size_t i = 0; i < EGRU_MANY(at->count); i++)
         shifts[i] += excess->state[i];
-    frame->backend->linear(&product, &operand);
+    multiply(frame, &product, &operand);
     egru_lstm_cell cell = {egru_sigmoid_table(frame),
                            at->gates,
                            at->gate_stride,
@@ -30,7 +28,7 @@ static void step(const egru_frame *frame, const egru_op *op, const cells *at, co
                            at->memory,
                            at->state_stride,
                            excess->memory,
-                           operand.width};
+                           matrix->columns};
     frame->backend->lanes.lstm(&cell, at->count);
 }
 

@@ -71,6 +71,14 @@ static inline uint64_t egru_bits_of(const egru_op *op)
     return egru_bit(code) | egru_bit(variant);
 }
 
+/* Likewise for a matrix. */
+static inline uint64_t egru_matrix_bits(const egru_matrix *matrix)
+{
+    return (matrix->layout & EGRU_IS_BASIS ? EGRU_BIT(BASES) : 0) |
+           (matrix->layout & EGRU_TAKES_BYTES ? EGRU_BIT(BYTE_OPERANDS) : 0) |
+           (egru_encoding_of(matrix) >= EGRU_TWO_BITS ? EGRU_BIT(LOW_BIT_WEIGHTS) : 0);
+}
+
 /* A delay keeps `steps` padded rows, then their exponents, then the place of the oldest. */
 static inline uint64_t egru_delay_words(uint32_t width, uint32_t steps)
 {

@@ -1,4 +1,5 @@
 /* What the operations that multiply by weights share. */
+#include "egru_cheap_products.h"
 #include "egru_ops.h"
 
 static inline egru_operand operand_for(const egru_frame *frame, const egru_matrix *matrix,
@@ -27,6 +28,28 @@ static inline void prepare(egru_product *product, const egru_model *model, const
         model->packed ? model->packed + ((const uint32_t *)model->packed)[matrix - model->matrices] : NULL;
     product->out_stride = out_stride;
     product->backwards = 0;
+}
+
+EGRU_MERGED static inline void narrow_for(const egru_frame *frame, const egru_matrix *matrix,
+                                          const egru_operand *operand, const int32_t *in, size_t stride)
+{
+    if (!egru_takes_bytes(matrix))
+        frame->backend->narrow(operand, in, stride);
+    else if (frame->backend->narrow_bytes)
+        frame->backend->narrow_bytes(operand, in, stride);
+    else
+        egru_narrow_bytes_scalar(operand, in, stride);
+}
+
+EGRU_MERGED static inline void multiply(const egru_frame *frame, const egru_product *product,
+                                        const egru_operand *operand)
+{
+    if (egru_takes_bytes(product->matrix) && frame->backend->linear_bytes)
+        frame->backend->linear_bytes(product, operand);
+    else if (egru_is_low_bit(product->matrix) && !frame->backend->pack)
+        egru_linear_low_bit(product, operand);
+    else
+        frame->backend->linear(product, operand);
 }
 
 /* How many of a step's bands one product can take: as many as the operand's room holds. */

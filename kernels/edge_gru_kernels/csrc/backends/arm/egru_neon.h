@@ -72,6 +72,11 @@ INLINE vec subtract(vec a, vec b)
     return vreinterpretq_s32_u32(vsubq_u32(AS_UNSIGNED(a), AS_UNSIGNED(b)));
 }
 
+INLINE vec multiply_low(vec a, vec b)
+{
+    return vreinterpretq_s32_u32(vmulq_u32(AS_UNSIGNED(a), AS_UNSIGNED(b)));
+}
+
 INLINE vec absolute(vec value)
 {
     return vabsq_s32(value);

@@ -19,6 +19,8 @@
 
 enum { TILE_VECTORS = 3, ROW_RUN = 4, PLANES = 2 };
 #define numbers int8x8_t
+#define BYTE_VECTORS 3
+#define BYTE_RAISE 0
 
 #include "egru_neon.h"
 
@@ -62,6 +64,17 @@ INLINE void store_narrowed(int16_t *to, const vec *row)
         int16x8_t lowered = veorq_s16(saturated(row + 2 * half), vdupq_n_s16(0x80));
         vst1q_u8((uint8_t *)(to + 8 * half), vqtbl1q_u8(vreinterpretq_u8_s16(lowered), vld1q_u8(order)));
     }
+}
+
+INLINE void store_bytes(uint8_t *to, const vec *row)
+{
+    vst1q_s8((int8_t *)to, vcombine_s8(vmovn_s16(saturated(row)), vmovn_s16(saturated(row + 2))));
+}
+
+INLINE vec add_dots(vec sum, vec bytes, vec weights)
+{
+    ADD_DOTS(sum, vreinterpretq_s8_s32(weights), vget_low_s8(vreinterpretq_s8_s32(bytes)), 0);
+    return sum;
 }
 
 INLINE numbers load_numbers(const int16_t *x)

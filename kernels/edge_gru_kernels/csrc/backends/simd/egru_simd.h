@@ -22,6 +22,8 @@ INLINE uint32_t any_high_bits(vec value, uint32_t bits); /* which run down from 
 #include "egru_simd_panels.h"
 #include "egru_vector_ops.h"
 
+#include "egru_simd_bytes.h"
+
 INLINE void narrow_words(int16_t *to, const int32_t *from, const vec *inside, int32_t shift)
 {
     vec row[ROW_VECTORS], half = all((int32_t)((UINT32_C(1) << shift) >> 1));
@@ -81,5 +83,7 @@ EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, s
      .from_floats = from_floats,                                                                             \
      .to_floats = to_floats,                                                                                 \
      .lanes = EGRU_LANES_TABLE,                                                                              \
+     .narrow_bytes = EGRU_IF(EGRU_BIT(BYTE_OPERANDS), narrow_bytes), \
+     .linear_bytes = EGRU_IF(EGRU_BIT(BYTE_OPERANDS), linear_bytes), \
      .from_grid = from_grid,                                                                                 \
      .to_grid = to_grid}

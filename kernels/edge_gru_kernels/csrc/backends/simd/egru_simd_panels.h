@@ -3,6 +3,7 @@
  * A panel is 16 rows, and a group is GROUP_PANELS panels (fewer at the end). A group holds TERMS words for
  * each row, term by term, then its panels' weights side by side, so that it is read strictly in sequence.
  * Columns are padded to COLUMN_STEP. A list of the groups comes first, and the residuals' groups last. */
+#include "egru_cheap_products.h"
 #include "egru_vector.h"
 
 enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
@@ -53,9 +54,21 @@ INLINE const uint8_t *term(const uint8_t *start, uint32_t panels, uint32_t index
     return start + index * panels * PANEL * sizeof(int32_t);
 }
 
+/* Low-bit weights are widened a row at a time, in some room at the end. */
 static uint64_t packed_size(const egru_matrix *matrix)
 {
-    return list_groups(matrix, NULL);
+    return list_groups(matrix, NULL) +
+           (egru_is_low_bit(matrix) ? egru_round_up(matrix->columns, EGRU_BEST_ALIGNMENT) : 0);
+}
+
+static inline const int8_t *row_as_bytes(const egru_matrix *matrix, const uint8_t *data, uint32_t row,
+                                         int8_t *room)
+{
+    if (!egru_is_low_bit(matrix))
+        return egru_weight_row(matrix, data, row);
+    for (size_t column = 0; column < matrix->columns; column++)
+        room[column] = egru_low_bit_weight(matrix, data, row, column);
+    return room;
 }
 
 /* Puts one row, which is NULL for zeros, into its lane of the group at `start`. */
@@ -66,13 +79,22 @@ static inline void pack_groups(const egru_matrix *matrix, const uint8_t *data, u
                                row_packer *pack_row)
 {
     memset(packed, 0, (size_t)packed_size(matrix));
-    list_groups(matrix, (group *)packed);
+    int8_t *room = (int8_t *)packed + list_groups(matrix, (group *)packed);
     for (uint32_t row = 0; row < matrix->rows; row++) {
         group g = ((const group *)packed)[row / GROUP];
         int32_t *terms = (int32_t *)(packed + g.main) + row % GROUP;
         terms[FACTORS * g.panels * PANEL] = egru_left(egru_factor(matrix, data, row), FACTOR_SHIFT);
         terms[BIASES * g.panels * PANEL] = egru_bias(matrix, data, row);
-        pack_row(packed + g.main, g.panels, row % GROUP, egru_weight_row(matrix, data, row), matrix->columns);
+        const int8_t *weights = row_as_bytes(matrix, data, row, room);
+        pack_row(packed + g.main, g.panels, row % GROUP, weights, matrix->columns);
+#ifdef BYTE_VECTORS /* the last term then takes out what raising the bytes adds */
+        if (BYTE_RAISE && egru_takes_bytes(matrix)) {
+            int32_t sum = 0;
+            for (size_t column = 0; column < matrix->columns; column++)
+                sum += weights[column];
+            terms[(TERMS - 1) * g.panels * PANEL] = -BYTE_RAISE * sum;
+        }
+#endif
         if (g.residual)
             pack_row(packed + g.residual, g.panels, row % GROUP,
                      egru_has_residual(matrix, row) ? egru_residual_row(matrix, data, row) : NULL,

@@ -75,6 +75,11 @@ INLINE vec subtract(vec a, vec b)
     return wasm_i32x4_sub(a, b);
 }
 
+INLINE vec multiply_low(vec a, vec b)
+{
+    return wasm_i32x4_mul(a, b);
+}
+
 INLINE vec absolute(vec value)
 {
     return wasm_i32x4_abs(value);

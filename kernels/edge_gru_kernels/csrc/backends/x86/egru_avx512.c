@@ -23,6 +23,8 @@ typedef __m512i vec;
 
 /* VNNI wants unsigned bytes, so activations are raised by 32768; CORRECTIONS takes that out again. */
 enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CORRECTIONS = 2, TERMS = 3, TABLE_PARTS = 1, TILE_VECTORS = 3 };
+#define BYTE_VECTORS 4
+#define BYTE_RAISE 128
 
 #include "egru_x86.h"
 
@@ -100,6 +102,11 @@ INLINE void store_narrowed(int16_t *to, const vec *row)
     _mm256_storeu_si256(
         (__m256i *)to,
         _mm256_shuffle_epi8(_mm256_xor_si256(words, _mm256_set1_epi16(INT16_MIN)), low_then_high));
+}
+
+INLINE void store_bytes(uint8_t *to, const vec *row)
+{
+    _mm_storeu_si128((__m128i *)to, _mm_xor_si128(_mm512_cvtepi32_epi8(row[0]), _mm_set1_epi8(INT8_MIN)));
 }
 
 static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)

@@ -102,6 +102,11 @@ INLINE vec subtract(vec a, vec b)
     return V(sub_epi32)(a, b);
 }
 
+INLINE vec multiply_low(vec a, vec b)
+{
+    return V(mullo_epi32)(a, b);
+}
+
 INLINE vec absolute(vec value)
 {
     return V(abs_epi32)(value);
