@@ -43,8 +43,9 @@ def paired(image: bytes) -> bytes:
         start, end = matrix.residual_start, matrix.residual_start + matrix.residual_rows
         on_words = all(row % 2 == 0 and row * matrix.columns % 4 == 0 for row in {start, end} - {matrix.rows})
         is_shared = readers[matrix.weights] > 1 or (end > start and readers[matrix.residual] > 1)
-        if matrix.layout == layout(lib.EGRU_ROW_MAJOR) and on_words and start < matrix.rows and not is_shared:
-            matrix.layout = layout(lib.EGRU_PAIRED)
+        is_plain = matrix.layout % lib.EGRU_TAKES_BYTES == layout(lib.EGRU_ROW_MAJOR)
+        if is_plain and on_words and start < matrix.rows and not is_shared:
+            matrix.layout += layout(lib.EGRU_PAIRED)
             for first, last in pairwise((0, start, end, matrix.rows)):
                 _pair(data[matrix.weights + first * matrix.columns :], last - first, matrix.columns)
             _pair(data[matrix.residual :], end - start, matrix.columns)

@@ -67,7 +67,8 @@ def _packed_bound(model: Model) -> int:
     for matrix in handle.matrices[0 : handle.summary.matrix_count]:
         if matrix.layout % 2 == lib.EGRU_MULTIPLIED:
             residual = _round_up(matrix.residual_rows, 64) + 128 if matrix.residual_rows else 0
-            size += (_round_up(matrix.rows, 64) + residual) * (_round_up(matrix.columns, 16) + 16)
+            widening = 4 * (matrix.layout % lib.EGRU_TAKES_BYTES >= 2 * lib.EGRU_TWO_BITS)
+            size += (_round_up(matrix.rows, 64) + residual + widening) * (_round_up(matrix.columns, 16) + 16)
     return size
 
 

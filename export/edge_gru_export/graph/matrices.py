@@ -6,7 +6,7 @@ A new kind of weighted node needs one function here, named in `matrices`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from edge_gru_export.graph.nodes import (
     GruStep,
     LstmGates,
     Node,
+    Product,
     Sweep,
     start_state,
 )
@@ -46,6 +47,7 @@ class Operand:
     node: Node
     needs: tuple[Node, ...] = ()
     count: int = 1
+    through: Product | None = None  # whose basis then multiplies them
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Matrix:
     gates: tuple[str, ...] = ()
     is_recurrent: bool = False  # it must wait for the step before, so steps cannot share a pass over it
     feeds_gates: bool = False  # of a fused cell, which takes them in fixed point
+    is_basis: bool = False  # the node's other matrices multiply its results
 
     @property
     def rows(self) -> int:
@@ -96,8 +99,9 @@ class Matrix:
 
 
 def matrices(graph: Graph) -> list[Matrix]:
-    found = []
+    found: list[Matrix] = []
     for node in graph.nodes:
+        first = len(found)
         name, cell = node.name or type(node).__name__.lower(), graph.projections.get(node)
         match node:
             case Embedding():
@@ -112,7 +116,26 @@ def matrices(graph: Graph) -> list[Matrix]:
                 found += _of_gru(f"{name}.recurrent", node, weight[: -len(bias)], weight[-len(bias) :])
             case LstmGates() | Sweep():
                 found.append(_of_gates(f"{name}.recurrent", node, node.weight, tuple("ifgo")))
+        if isinstance(node, Product) and node.basis is not None:
+            found[first:] = _factors(found[first:], node, node.basis)
     return found
+
+
+def sharing_operands(found: Sequence[Matrix]) -> list[list[int]]:
+    """The places of the matrices, in groups that the runtime narrows one operand for."""
+    groups: dict[tuple[Node, bool], list[int]] = {}
+    for at, matrix in enumerate(found):
+        groups.setdefault((matrix.node, matrix.is_basis), []).append(at)
+    return list(groups.values())
+
+
+def _factors(whole: Sequence[Matrix], node: Product, basis: Array) -> Iterator[Matrix]:
+    first, inverse = whole[0], np.linalg.pinv(basis)
+    name, gain = f"{first.name}.basis", np.ones((len(basis), 1))
+    yield Matrix(name, node, basis, gain, first.operand, is_recurrent=first.is_recurrent, is_basis=True)
+    for matrix in whole:
+        assert matrix.operand
+        yield replace(matrix, weight=matrix.weight @ inverse, operand=replace(matrix.operand, through=node))
 
 
 def own_values(node: Node, observed: Observed) -> Array:

@@ -117,7 +117,15 @@ class Embedding(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dense(Node):
+class Product(Node):
+    """A node that multiplies by weights. Given a `basis`, each row of them is a mix of its few rows, and the
+    runtime multiplies by the basis and then by the mixes."""
+
+    basis: Array | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dense(Product):
     """weight @ x + bias. `gates` names equal bands of rows; each is a tensor with a scale of its own."""
 
     weight: Array
@@ -132,7 +140,7 @@ class Dense(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BandDense(Node):
+class BandDense(Product):
     """weight @ window + bias for each of `bands` windows, which start `stride` apart in the source.
 
     It is a Linear for each band, or a convolution along them. Each band's results lie together.
@@ -173,7 +181,7 @@ class Depthwise(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Gru(Node):
+class Gru(Product):
     """The recurrent half of a GRU with sigmoid gates and a tanh candidate: h = z*h + (1 - z)*n.
 
     The first source is a Dense or Embedding of its own that gives the input's share of r, z and n (z and n
@@ -196,7 +204,7 @@ class Gru(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GruStep(Node):
+class GruStep(Product):
     """One step of a GRU, for each band, from its projection and its old state. Otherwise as `Gru`.
 
     With a third source the candidate is a ReLU, and that source is the input's share of it.
@@ -217,7 +225,7 @@ class GruStep(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LstmGates(Node):
+class LstmGates(Product):
     """An LSTM's pre-activations i, f, g and o for each band: its projection plus weight @ the old h.
 
     With the LstmMemory and LstmOutput that read it, it runs as one operation.

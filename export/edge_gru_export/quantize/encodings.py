@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Array
-from edge_gru_export.quantize.rounding import ErrorCost, round_matrix, round_with_residual
-from edge_gru_export.writer.stored_matrices import Int8Matrix, StoredMatrix
+from edge_gru_export.quantize.rounding import ErrorCost, round_matrix, round_to_bits, round_with_residual
+from edge_gru_export.writer.stored_matrices import Int8Matrix, LowBitMatrix, StoredMatrix, low_bit_size
 from edge_gru_kernels.record import TensorRecord
 
 NO_ROWS = range(0)
@@ -116,6 +116,54 @@ class Int8(Encoding):
             if 0 < covered < rows.stop - rows.start:
                 records[-1]["residual_rows"] = covered
         return records
+
+
+@dataclass(frozen=True)
+class ByteOperands(Int8):
+    """INT8 weights, without a residual, times operands that are rounded to 8 bits. Its `loss` is the weights'."""
+
+    def fit(self, fitting: Fitting) -> Int8Matrix:
+        return replace(super().fit(fitting), takes_bytes=True)
+
+    def size(self, matrix: Matrix) -> int:
+        return Int8(self.by_row).size(matrix)
+
+    def time(self, matrix: Matrix) -> int:
+        return matrix.weight.size // 2
+
+    def describe(self, matrix: Matrix) -> list[TensorRecord]:
+        return [{**_as_one_tensor(matrix), "treatment": "row" if self.by_row else "tensor", "operand_bits": 8}]
+
+
+@dataclass(frozen=True)
+class LowBit(Encoding):
+    """Weights of two to seven bits, with a scale for each row."""
+
+    bits: int
+
+    def fit(self, fitting: Fitting) -> LowBitMatrix:
+        rounded = fitting.once(round_to_bits, self.bits)
+        return LowBitMatrix(rounded.steps, rounded.scales, bits=self.bits)
+
+    def loss(self, fitting: Fitting) -> Array:
+        return fitting.once(round_to_bits, self.bits).loss
+
+    def size(self, matrix: Matrix) -> int:
+        return low_bit_size(matrix.rows, matrix.columns, self.bits) + _SCALE_BYTES * matrix.rows
+
+    def time(self, matrix: Matrix) -> int:
+        return matrix.weight.size
+
+    def finer(self, rows: range = NO_ROWS) -> Int8:
+        return Int8().finer(rows)
+
+    def describe(self, matrix: Matrix) -> list[TensorRecord]:
+        return [{**_as_one_tensor(matrix), "bits": self.bits}]
+
+
+def _as_one_tensor(matrix: Matrix) -> TensorRecord:
+    name = f"{matrix.name}.{''.join(matrix.gates)}".removesuffix(".")
+    return {"name": name, "shape": [matrix.rows, matrix.columns], "treatment": "row"}
 
 
 Encodings = tuple[Encoding, ...]  # one for each of a graph's matrices

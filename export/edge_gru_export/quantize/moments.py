@@ -66,7 +66,8 @@ def operand_vectors(
         observed = dict(zip(needed, chunk, strict=True))
         for operand in operands:
             vectors = operand.vectors(operand.node, observed)[observed[operand.node][1]]
-            yield operand, vectors.reshape(-1, vectors.shape[-1])
+            vectors, basis = vectors.reshape(-1, vectors.shape[-1]), operand.through and operand.through.basis
+            yield operand, vectors if basis is None else vectors @ basis.T
 
 
 def _of_table(graph: Graph, table: Matrix) -> Moments:

@@ -11,7 +11,7 @@ from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
 from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_export.quantize.ladder import Budget, Ladder
-from edge_gru_export.quantize.top1_agreement import keep_choices
+from edge_gru_export.quantize.top1_agreement import allowed_changes, keep_choices
 from edge_gru_kernels.record import Scales
 
 _LARGE_MODEL = 100_000  # from this many weights, a file should be at most...
@@ -24,7 +24,6 @@ _FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error va
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4  # of the weights: a larger first product gets no residual as a precaution
 _SHORT_RECORDING_STEPS, _SHORT_RECORDING_MARGIN_DB = 2048, 6
-_CHANGED_CHOICES = 0.01  # of a classifier's, at most
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
 
@@ -58,7 +57,7 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
     margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
     encodings = _climb(ladder, start, _spectral_aim(ladder, min_snr), margin, Budget(room))
     if classifies:
-        allowed = max(_CHANGED_CHOICES, math.sqrt(noise_share(min_snr)))  # a lower floor accepts more
+        allowed = allowed_changes(min_snr)
         encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
         encodings = keep_choices(ladder, encodings, allowed, Budget())
     return encodings

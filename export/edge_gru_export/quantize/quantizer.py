@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,21 +33,33 @@ class Quantizer:
 
     def corrected_graph(self, stored: Sequence[StoredMatrix]) -> Graph:
         """With each bias moved by what its rounded weights get wrong at their anchor."""
-        corrections: dict[Node, list[tuple[BiasPlace, Array]]] = defaultdict(list)
+        moves = []
         for fitting, anchor, rounded in zip(self.fittings, self.anchors, stored, strict=True):
             matrix = fitting.matrix
             if place := matrix.bias_place:
                 missed = (matrix.weight - rounded.dequantize()) @ anchor / matrix.gain[:, 0]
-                corrections[place.node].append((place, missed))
+                moves.append((place, missed))
+        return with_moved_biases(self.graph, moves)
 
-        def change(original: Node, node: Node) -> Node:
-            for place, missed in corrections[original]:
-                bias = getattr(node, place.field).astype(float)
-                bias[place.start :][: len(missed)] += missed
-                node = replace(node, **{place.field: bias})
-            return node
 
-        return self.graph.rewrite(change)
+def with_moved_biases(
+    graph: Graph,
+    moves: Sequence[tuple[BiasPlace, Array]],
+    also: Callable[[Node, Node], Node] = lambda _, node: node,
+) -> Graph:
+    """`also` is a further change, as `Graph.rewrite` takes it."""
+    by_node: dict[Node, list[tuple[BiasPlace, Array]]] = defaultdict(list)
+    for place, move in moves:
+        by_node[place.node].append((place, move))
+
+    def change(original: Node, node: Node) -> Node:
+        for place, move in by_node[original]:
+            bias = getattr(node, place.field).astype(float)
+            bias[place.start :][: len(move)] += move
+            node = replace(node, **{place.field: bias})
+        return also(original, node)
+
+    return graph.rewrite(change)
 
 
 def fit_quantizer(graph: Graph, samples: Samples, are_probes: bool = False) -> Quantizer:

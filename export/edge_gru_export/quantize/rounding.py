@@ -25,6 +25,8 @@ _OTHER_LEVEL_SHARE = 0.005
 _IDLE = 0.1  # of the average variance: the least that a column counts for when a weight is clipped
 _SEARCH_WEIGHTS = 1 << 20  # how many weights the search for one tensor's scales may round
 _MOST_TRIES = 128
+_CLIPS = 8  # scales that are tried for low-bit weights
+_HARDEST_CLIP = 0.3  # of the scale that just fits, at two bits
 _STRETCH = 0.15  # scales are tried this far either side of the one that just fits
 
 
@@ -74,6 +76,14 @@ def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
     )
 
 
+def round_to_bits(matrix: Matrix, cost: ErrorCost, bits: int) -> Rounded:
+    """With a scale for each row. The fewer the bits, the more it pays to clip."""
+    top = 2 ** (bits - 1) - 1
+    shares = np.geomspace(1, _HARDEST_CLIP ** (4 / 2 ** (bits / 2 + 1)), _CLIPS)
+    candidates = representable(np.outer(shares, np.abs(matrix.weight).max(1) / top))
+    return _best_of(matrix.weight, candidates, cost, True, (-top - 1, top))
+
+
 def round_with_residual(matrix: Matrix, rows: slice = slice(None)) -> Int8Matrix:
     """Sixteen bits a weight, in two INT8 tensors; the loss that remains is counted as none."""
     weight = matrix.weight[rows]
@@ -93,8 +103,13 @@ def _usable_scales(matrix: Matrix, scales: Array) -> Array:
 def _round_tensor(matrix: Matrix, weight: Array, cost: ErrorCost, by_row: bool) -> Rounded:
     """Rounds with many scales at once, and keeps the best: some clip an outlier, and some are lucky."""
     candidates = _candidate_scales(weight, by_row)
-    scales = _usable_scales(matrix, candidates.reshape(-1))
-    steps, loss = _round(np.tile(weight, (len(candidates), 1)) / scales[:, None], cost)
+    usable = _usable_scales(matrix, candidates.reshape(-1)).reshape(candidates.shape)
+    return _best_of(weight, usable, cost, by_row, (-_TOP, _TOP))
+
+
+def _best_of(weight: Array, candidates: Array, cost: ErrorCost, by_row: bool, ends: tuple[int, int]) -> Rounded:
+    scales = candidates.reshape(-1)
+    steps, loss = _round(np.tile(weight, (len(candidates), 1)) / scales[:, None], cost, ends)
     loss = (loss * scales**2).reshape(candidates.shape)
     best = (loss.argmin(0) if by_row else loss.sum(1).argmin()) * len(weight) + np.arange(len(weight))
     return Rounded(steps[best], scales[best], loss.reshape(-1)[best])
@@ -129,11 +144,11 @@ def _factorize(covariance: Array) -> tuple[NDArray[np.intp], Array]:
     return order, np.triu(factor.T[order])
 
 
-def _round(ideal: Array, cost: ErrorCost) -> tuple[NDArray[np.int8], Array]:
+def _round(ideal: Array, cost: ErrorCost, ends: tuple[int, int]) -> tuple[NDArray[np.int8], Array]:
     """Whole steps near `ideal`, and each row's loss."""
     steps = np.empty(ideal.shape, np.int8)
     # Clipping a weight is not free just because the samples happened to leave its column idle.
-    loss = np.square(np.maximum(np.abs(ideal) - _TOP, 0)) @ cost.unseen
+    loss = np.square(ideal - ideal.clip(*ends)) @ cost.unseen
     for columns, factor in cost.groups:
         wanted = np.ascontiguousarray(ideal.T[columns], np.float32)
         pivots = factor.diagonal()
@@ -144,7 +159,7 @@ def _round(ideal: Array, cost: ErrorCost) -> tuple[NDArray[np.int8], Array]:
             targets = wanted[block] + carry[block, :start] @ errors[:start]
             for at, target in enumerate(targets, start):
                 target += carry[at, start:at] @ errors[start:at]
-                chosen = np.rint(target).clip(-_TOP, _TOP)
+                chosen = np.rint(target).clip(*ends)
                 errors[at], misses[at] = wanted[at] - chosen, target - chosen
         steps[:, columns] = np.rint(wanted - errors).T
         loss += pivots**2 @ np.square(misses)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
-from edge_gru_export.graph.nodes import Affine, Dense, Graph, Softmax
+from edge_gru_export.graph.nodes import Affine, Array, Dense, Graph, Softmax
+from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.ladder import Budget, Ladder
 
 # Changed choices are too rare to count well. Errors this many times larger, of either sign, change as many
 # times more.
 _MAGNIFIED = 4
+_CHANGED_CHOICES = 0.01  # at most
 _FEWEST_CHANGES = 4
 _UNDERSHOOT = 0.85
 _ATTEMPTS = 2
@@ -33,7 +39,8 @@ def picks_a_class(graph: Graph, samples: Samples, has_class_names: bool) -> bool
 def keep_choices(ladder: Ladder, encodings: Encodings, allowed: float, budget: Budget) -> Encodings:
     """Climbs on, within the budget, until at most the `allowed` share of the choices change."""
     for _ in range(_ATTEMPTS):
-        changed = _changed_share(ladder, encodings)
+        model = ladder.model(encodings)
+        changed = changed_share({meter: meter.run(model) for meter in ladder.meters})
         if changed <= allowed:
             break
         aim = np.full_like(ladder.noise(encodings), np.inf)
@@ -42,12 +49,18 @@ def keep_choices(ladder: Ladder, encodings: Encodings, allowed: float, budget: B
     return encodings
 
 
-def _changed_share(ladder: Ladder, encodings: Encodings) -> float:
-    model, changes, choices = ladder.model(encodings), 0, 0
-    for meter in ladder.meters:
+def allowed_changes(min_snr: float) -> float:
+    """The share of a classifier's choices that may change. A lower floor accepts more."""
+    return max(_CHANGED_CHOICES, math.sqrt(noise_share(min_snr)))
+
+
+def changed_share(runs: Mapping[ErrorMeter, Sequence[Array]]) -> float:
+    """Of the choices in each meter's run."""
+    changes, choices = 0, 0
+    for meter, outputs in runs.items():
         target = meter.targets[0]
         scores = target.values[target.counted]
-        error = _MAGNIFIED * (meter.run(model)[0][target.counted] - scores)
+        error = _MAGNIFIED * (outputs[0][target.counted] - scores)
         changes += sum(
             int((moved.argmax(-1) != scores.argmax(-1)).sum()) for moved in (scores + error, scores - error)
         )

@@ -17,8 +17,9 @@ def records(struct: str, fields: Iterable[Mapping[str, Any]]) -> bytes:
     return bytes(ffi.buffer(ffi.new(f"{struct}[]", list(fields))))
 
 
-def layout(encoding: int, purpose: int = lib.EGRU_MULTIPLIED) -> int:
-    return 2 * encoding + purpose
+def layout(encoding: int) -> int:
+    """Of a matrix that is multiplied, and has no marks."""
+    return 2 * encoding
 
 
 def parameters_of(op: Any) -> dict[str, int]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
-from edge_gru_export.graph.matrices import Matrix, matrices
+from edge_gru_export.graph.matrices import Matrix, matrices, sharing_operands
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.limits import check_limit
-from edge_gru_export.writer.container import container, layout, records, whole_words
+from edge_gru_export.writer.container import container, records, whole_words
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.manifest import describe, input_behind
 from edge_gru_export.writer.numbers import bias_of, headroom
@@ -173,20 +173,19 @@ def _value(value: Value, clocks: Mapping[Clock, int], storage: Storage) -> Field
 
 
 def _matrices(weights: Sequence[Matrix], stored: Sequence[StoredMatrix], data: _Data) -> Iterator[Fields]:
-    sharing: dict[g.Node, list[StoredMatrix]] = {}  # a node's matrices multiply one operand
-    for matrix, encoded in zip(weights, stored, strict=True):
-        sharing.setdefault(matrix.node, []).append(encoded)
-    headrooms = {node: headroom(shared) for node, shared in sharing.items()}
-    for matrix, encoded in zip(weights, stored, strict=True):
-        bias = bias_of(matrix)
+    headrooms: dict[int, int] = {}
+    for group in sharing_operands(weights):
+        headrooms |= dict.fromkeys(group, headroom([stored[at] for at in group]))
+    for at, (matrix, encoded) in enumerate(zip(weights, stored, strict=True)):
+        bias, purpose = bias_of(matrix), lib.EGRU_MULTIPLIED if matrix.operand else lib.EGRU_LOOKED_UP
         yield {
-            "layout": layout(encoded.encoding, lib.EGRU_MULTIPLIED if matrix.operand else lib.EGRU_LOOKED_UP),
+            "layout": encoded.layout + purpose + lib.EGRU_IS_BASIS * (matrix.is_basis and matrix.is_recurrent),
             "rows": matrix.rows,
             "columns": matrix.columns,
             **encoded.serialize(data.add),
             "bias": lib.EGRU_ABSENT if bias.mantissas is None else data.add(bias.mantissas.tobytes()),
             "bias_exponent": bias.exponent,
-            "headroom": headrooms[matrix.node],
+            "headroom": headrooms[at],
         }
 
 

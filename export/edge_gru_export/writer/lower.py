@@ -115,28 +115,8 @@ class Lowering:
                     is_fixed=is_fixed,
                     port=self._ports[node.source],
                 )
-            case g.Dense():
-                x = self._read(node.source)
-                return make(
-                    "DENSE",
-                    node.width,
-                    (x,),
-                    matrix=self._matrices[node],
-                    is_fixed=is_fixed,
-                    least_shift=x.least_shift,
-                )
-            case g.BandDense():
-                x = self._read(node.source)
-                least = x.least_shift * (x.least_shift == FROM_Q24)  # otherwise a quiet band would lose bits
-                return make(
-                    "BAND_DENSE",
-                    node.width,
-                    (x,),
-                    matrix=self._matrices[node],
-                    is_fixed=is_fixed,
-                    least_shift=least,
-                    stride=node.stride,
-                )
+            case g.Dense() | g.BandDense():
+                return self._dense(node, is_fixed)
             case g.Delay():
                 narrowing = FROM_30_BITS * (node not in self._in_place)
                 return make(
@@ -152,6 +132,21 @@ class Lowering:
             case g.LstmOutput():
                 return self._emit.use(self.values[node.source], node.width)
         return lower_function(self._emit, node, self._read)
+
+    def _dense(self, node: g.Dense | g.BandDense, is_fixed: bool) -> Value:
+        """With a basis, it is two products."""
+        bands, stride = (node.bands, node.stride) if isinstance(node, g.BandDense) else (1, None)
+        x, matrix = self._read(node.source), self._matrices[node]
+        if node.basis is not None:
+            x = self._product(x, bands * len(node.basis), stride, matrix=matrix, is_fixed=False)
+            matrix, stride = matrix + 1, None if stride is None else len(node.basis)
+        return self._product(x, node.width, stride, matrix=matrix, is_fixed=is_fixed)
+
+    def _product(self, x: Value, width: int, stride: int | None, **parameters: int) -> Value:
+        if stride is None:
+            return self._emit.make("DENSE", width, (x,), least_shift=x.least_shift, **parameters)
+        least = x.least_shift * (x.least_shift == FROM_Q24)  # otherwise a quiet band would lose bits
+        return self._emit.make("BAND_DENSE", width, (x,), least_shift=least, stride=stride, **parameters)
 
     def _gru(self, code: str, node: g.Gru | g.GruStep | g.Sweep, state: int) -> Value:
         reads = tuple(map(self._read, node.sources[::2]))

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.nodes import Array
+from edge_gru_export.writer.container import layout
 from edge_gru_kernels._native import lib
 
 RESIDUAL_STEPS = 256  # a residual counts in 1/256 of its row's scale
 _FACTOR_LIMIT = 32767
 _WIDE = 32  # columns
+_BLOCK_ROWS = 8  # of low-bit weights, so that a column of them is whole bytes
+_SLACK = 3  # bytes after them, which the runtime may read
 
 
 class StoredMatrix(Protocol):
     """What an encoding makes of a matrix."""
 
-    encoding: ClassVar[int]  # an egru_encoding
+    @property
+    def layout(self) -> int:
+        """Its share of that field of `egru_matrix`."""
 
     def dequantize(self) -> Array:
         """The weights that it stands for."""
@@ -43,11 +48,15 @@ class Int8Matrix:
     `scales` come from `representable`. The residual covers one run of rows, from `residual_start`.
     """
 
-    encoding: ClassVar[int] = lib.EGRU_ROW_MAJOR
     weights: NDArray[np.int8]
     scales: Array
     residual: NDArray[np.int8] | None = None
     residual_start: int = 0
+    takes_bytes: bool = False
+
+    @property
+    def layout(self) -> int:
+        return layout(lib.EGRU_ROW_MAJOR) + int(lib.EGRU_TAKES_BYTES) * self.takes_bytes
 
     def dequantize(self) -> Array:
         steps = self.weights.astype(np.float64)
@@ -70,7 +79,7 @@ class Int8Matrix:
         (factors, exponent), residual = _split_scales(self.scales), self.residual
         per_row = bool((factors != factors[0]).any())
         return {
-            "weights": add(self.weights.tobytes()),
+            "weights": add(self._weight_bytes()),
             "residual": 0 if residual is None else add(residual.tobytes()),
             "residual_start": 0 if residual is None else self.residual_start,
             "residual_rows": 0 if residual is None else len(residual),
@@ -78,6 +87,30 @@ class Int8Matrix:
             "factor_step": int(per_row),
             "exponent": exponent,
         }
+
+    def _weight_bytes(self) -> bytes:
+        return self.weights.tobytes()
+
+
+@dataclass(frozen=True, eq=False)
+class LowBitMatrix(Int8Matrix):
+    """Its weights fit in `bits` bits, and it has neither a residual nor byte operands."""
+
+    bits: int = field(kw_only=True)
+
+    @property
+    def layout(self) -> int:
+        return layout(self.bits)
+
+    def _weight_bytes(self) -> bytes:
+        rows, columns = self.weights.shape
+        blocks = np.pad(self.weights, ((0, -rows % _BLOCK_ROWS), (0, 0))).reshape(-1, _BLOCK_ROWS, columns)
+        bits = np.unpackbits(blocks.swapaxes(1, 2)[..., None].view(np.uint8), -1, self.bits, "little")
+        return np.packbits(bits, bitorder="little").tobytes() + bytes(_SLACK)
+
+
+def low_bit_size(rows: int, columns: int, bits: int) -> int:
+    return -(-rows // _BLOCK_ROWS) * columns * bits + _SLACK
 
 
 def representable(scales: Array) -> Array:

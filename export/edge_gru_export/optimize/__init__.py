@@ -1,0 +1,1 @@
+"""Spends a model's margin over its error floor on speed or size."""

@@ -1,0 +1,81 @@
+"""Picks one option for each part of a model, trading cost for noise where that is cheapest."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+Picks = tuple[int, ...]  # for each part, the place of an option
+
+_LAST_TRIES = 6
+
+
+class Option(NamedTuple):
+    cost: float
+    noise: float  # predicted
+
+
+class Descent:
+    """The steps from each part's quietest option to its cheapest, those that save most for their noise first."""
+
+    def __init__(self, parts: Sequence[Sequence[Option]]) -> None:
+        self._parts = parts
+        start = tuple(min(range(len(part)), key=lambda at: part[at][::-1]) for part in parts)
+        steps = sorted((*step, at) for at, part in enumerate(parts) for step in _hull(part, start[at]))
+        self.path = [start]
+        for _, _, option, at in steps:
+            self.path.append(_with(self.path[-1], at, option))
+
+    def cheapest(self, holds: Callable[[Picks], bool]) -> Picks:
+        """As far down as `holds`, or else the start. A step that is too large leaves room for lesser ones."""
+        picks = self.path[bisect_left(self.path[1:], True, key=lambda tried: not holds(tried))]
+        stuck: set[int] = set()
+        for _ in range(_LAST_TRIES):
+            steps = [
+                (_rate(part[picks[at]], part[option]), option, at)
+                for at, part in enumerate(self._parts)
+                if at not in stuck and (option := _next_cheaper(part, picks[at])) is not None
+            ]
+            if not steps:
+                break
+            _, option, at = min(steps)
+            if holds(tried := _with(picks, at, option)):
+                picks = tried
+            else:
+                stuck.add(at)
+        return picks
+
+    def quietest(self, fits: Callable[[Picks], bool]) -> Picks:
+        """The first that `fits`, or else the end, with any room that is left given back."""
+        reached = min(bisect_left(self.path, True, key=fits), len(self.path) - 1)
+        picks, stuck = self.path[reached], set()
+        for earlier, later in zip(self.path[:reached][::-1], self.path[reached::-1], strict=False):
+            at = next(at for at, option in enumerate(later) if option != earlier[at])
+            if at not in stuck and fits(tried := _with(picks, at, earlier[at])):
+                picks = tried
+            else:
+                stuck.add(at)
+        return picks
+
+
+def _hull(options: Sequence[Option], at: int) -> list[tuple[float, int, int]]:
+    """The steps along the lower convex hull, each as its rate, its turn and the option that it reaches."""
+    steps: list[tuple[float, int, int]] = []
+    while rates := [(_rate(options[at], o), to) for to, o in enumerate(options) if o.cost < options[at].cost]:
+        rate, at = min(rates)
+        steps.append((max(rate, steps[-1][0]) if steps else rate, len(steps), at))
+    return steps
+
+
+def _next_cheaper(options: Sequence[Option], at: int) -> int | None:
+    cheaper = [to for to, option in enumerate(options) if option.cost < options[at].cost]
+    return min(cheaper, key=lambda to: options[to][::-1], default=None)
+
+
+def _rate(old: Option, new: Option) -> float:
+    return (new.noise - old.noise) / (old.cost - new.cost)
+
+
+def _with(picks: Picks, at: int, option: int) -> Picks:
+    return (*picks[:at], option, *picks[at + 1 :])
