@@ -21,7 +21,7 @@ class Descent:
 
     def __init__(self, parts: Sequence[Sequence[Option]]) -> None:
         self._parts = parts
-        start = tuple(min(range(len(part)), key=lambda at: part[at][::-1]) for part in parts)
+        start = tuple(min(range(len(part)), key=lambda at: part[at].noise) for part in parts)
         steps = sorted((*step, at) for at, part in enumerate(parts) for step in _hull(part, start[at]))
         self.path = [start]
         for _, _, option, at in steps:

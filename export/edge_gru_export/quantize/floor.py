@@ -16,6 +16,7 @@ from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.ladder import Budget, Ladder
 from edge_gru_export.quantize.policy import quiet_aim
 from edge_gru_kernels.errors import AccuracyError
+from edge_gru_kernels.model import Model
 from edge_gru_kernels.record import Against, LongRunRecord, Scales
 
 _FEW_ROWS = 256
@@ -25,44 +26,71 @@ _JOINED_DB = 3  # sequences that are joined end to end are not quite like real o
 
 
 @dataclass(frozen=True)
-class Outcome:
-    encodings: Encodings
-    counted: list[ErrorMeter]  # the meters whose figures are recorded
-    against: Against
-    longest: int  # steps in a sequence on which the floor was held
-    long_run: LongRunRecord | None
+class Checks:
+    """All that a model is checked on. One for short windows need not be stable on the `longer` sequences."""
+
+    meters: tuple[ErrorMeter, ...]  # the first has the held-out sequences
+    whole: ErrorMeter | None
+    longer: ErrorMeter | None
+    quiet: ErrorMeter | None  # a signal at a low level, where a miss is only mended
+
+    def floors(self, min_snr: float) -> dict[ErrorMeter, float]:
+        longer = {self.longer: _spot_floor(self.longer, min_snr) - _JOINED_DB} if self.longer else {}
+        return self.required(min_snr) | longer
+
+    def required(self, min_snr: float) -> dict[ErrorMeter, float]:
+        whole = {self.whole: _spot_floor(self.whole, min_snr)} if self.whole else {}
+        return dict.fromkeys(self.meters, min_snr) | whole
+
+    def floor_held(self, model: Model) -> float:
+        """The highest `min_snr` that it would pass."""
+        return min(meter.snr(meter.run(model)) - floor for meter, floor in self.required(0).items())
+
+    @property
+    def counted(self) -> list[ErrorMeter]:
+        """The meters whose figures are recorded."""
+        return [self.meters[0], *([self.whole] if self.whole and not _spot_floor(self.whole, 0) else [])]
+
+    @property
+    def against(self) -> Against:
+        return min((meter.against for meter in self.counted), key=get_args(Against).index)
+
+    @property
+    def longest(self) -> int:
+        """The steps in a sequence on which the floor is held."""
+        return max(meter.longest for meter in self.required(0))
+
+    def long_run(self, model: Model, min_snr: float) -> LongRunRecord | None:
+        """If it misses the floor on longer sequences."""
+        longer = self.longer
+        if longer and (snr := longer.snr(longer.run(model))) < self.floors(min_snr)[longer]:
+            return {"steps": longer.longest, "snr_db": round(snr, 2)}
+        return None
+
+
+def plan_checks(ladder: Ladder, meters: MeterSet, on_probes: bool) -> Checks:
+    held = ladder.meters[0]
+    joined = joined_end_to_end(meters.graph, held.samples)
+    longer = graph_meter_on(joined, held, meters.graph) if joined else None
+    quiet = None if on_probes else much_quieter(meters.graph, held.samples)
+    return Checks(tuple(ladder.meters), meters.whole, longer, make_meter(meters.graph, quiet) if quiet else None)
 
 
 def hold_floor(
-    ladder: Ladder, encodings: Encodings, meters: MeterSet, min_snr: float, scales: Scales, on_probes: bool
-) -> Outcome:
-    """Checks the encodings on every meter and at greater lengths, and climbs on if that mends a miss.
-
-    A miss on the data or the probes is an AccuracyError. One on longer sequences than those is recorded,
-    since a model for short windows need not be stable beyond them. One at a lower level is only mended.
-    """
-    held, whole = ladder.meters[0], meters.whole
-    floors = dict.fromkeys(ladder.meters, min_snr) | ({whole: _spot_floor(whole, min_snr)} if whole else {})
-    joined = joined_end_to_end(meters.graph, held.samples)
-    longer = graph_meter_on(joined, held, meters.graph) if joined else None
-    long_floor = _spot_floor(longer, min_snr) - _JOINED_DB if longer else min_snr
-    if scales == "auto":
-        if quiet := None if on_probes else much_quieter(meters.graph, held.samples):
-            aim = quiet_aim(ladder, min_snr)
-            encodings = _climb_for(ladder, encodings, make_meter(meters.graph, quiet), aim, aim)
-        encodings = _climb_for(ladder, encodings, longer, long_floor, min_snr) if longer else encodings
-        encodings = _climb_for(ladder, encodings, whole, floors[whole], min_snr) if whole else encodings
-
+    ladder: Ladder, encodings: Encodings, checks: Checks, min_snr: float, scales: Scales, on_probes: bool
+) -> Encodings:
+    """Climbs on if that mends a miss at another length or level. One on the data or probes is an error."""
+    if checks.quiet and scales == "auto":
+        aim = quiet_aim(ladder, min_snr)
+        encodings = _climb_for(ladder, encodings, checks.quiet, aim, aim)
+    floors = checks.floors(min_snr)
+    for further in filter(None, (checks.longer, checks.whole) if scales == "auto" else ()):
+        encodings = _climb_for(ladder, encodings, further, floors[further], min_snr)
     model = ladder.model(encodings)
-    for meter, floor in floors.items():
+    for meter, floor in checks.required(min_snr).items():
         if meter.snr(meter.run(model)) < floor:
             raise _missed_floor(ladder, encodings, meter, scales, min_snr, on_probes)
-    long_run: LongRunRecord | None = None
-    if longer and (snr := longer.snr(longer.run(model))) < long_floor:
-        long_run = {"steps": longer.longest, "snr_db": round(snr, 2)}
-    counted = [held, whole] if whole and floors[whole] == min_snr else [held]
-    against = min((meter.against for meter in counted), key=get_args(Against).index)
-    return Outcome(encodings, counted, against, max(meter.longest for meter in floors), long_run)
+    return encodings
 
 
 def _spot_floor(meter: ErrorMeter, min_snr: float) -> float:

@@ -30,7 +30,7 @@ _MOST_PIECES = 192  # each takes a model of its own to measure, so the time grow
 _PIECE_WORK = 3e10  # multiply-adds for all of those measurements
 _NEAR_BEST = 1.25  # where even residuals throughout miss the aim, this near to them will do
 # A price is mostly run time, so a table or a last-step head gets a residual before a recurrent matrix does.
-_TIME_WORTH = 8  # bytes that are worth spending to save one multiply-add at every step
+TIME_WORTH = 8  # bytes that are worth spending to save one multiply-add at every step
 _BLOCK_PACE = 0.8  # beside a recurrent product's time, that of one which takes many steps at once
 _PER_SEQUENCE_PACE = 0.1
 
@@ -225,11 +225,16 @@ def _extra_bytes(matrix: Matrix, encoding: Encoding) -> int:
     return encoding.size(matrix) - Int8().size(matrix)
 
 
+def pace(matrix: Matrix) -> float:
+    """How much a multiply-add of one of its products adds to a step's time."""
+    products = matrix.products_a_step * (1 if matrix.is_recurrent else _BLOCK_PACE)
+    return products * (_PER_SEQUENCE_PACE if matrix.node.clock == PER_SEQUENCE else 1)
+
+
 def _price(matrix: Matrix, encoding: Encoding) -> float:
     """Size and run time beyond the first rung, together, in bytes."""
-    pace = matrix.products_a_step * (1 if matrix.is_recurrent else _BLOCK_PACE)
-    pace *= _PER_SEQUENCE_PACE if matrix.node.clock == PER_SEQUENCE else 1
-    return _extra_bytes(matrix, encoding) + _TIME_WORTH * pace * (encoding.time(matrix) - matrix.weight.size)
+    extra_time = pace(matrix) * (encoding.time(matrix) - matrix.weight.size)
+    return _extra_bytes(matrix, encoding) + TIME_WORTH * extra_time
 
 
 def _harshest(meters: Sequence[ErrorMeter], model: Model) -> Array:

@@ -1,0 +1,132 @@
+"""The ranks and encodings that a search chooses from, with what each costs and is predicted to lose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.matrices import Matrix, sharing_operands
+from edge_gru_export.measure.splitting import multiply_adds
+from edge_gru_export.optimize.descent import Descent, Option, Picks
+from edge_gru_export.optimize.low_rank import Spectrum
+from edge_gru_export.quantize.encodings import ByteOperands, Encoding, Encodings, Int8, LowBit
+from edge_gru_export.quantize.ladder import TIME_WORTH, Ladder, pace
+from edge_gru_kernels.model import Model
+from edge_gru_kernels.record import Goal
+from edge_gru_kernels.states import padded
+
+_RANK_STEP = 4  # kernels take rows and columns in fours
+_BLOCK_ROWS = 8  # of low-bit weights
+_PRODUCT_OVERHEAD = 1500  # multiply-adds that one more product is worth on a host, or weights in a file
+# Under these, rounding an operand to bytes takes longer than it saves.
+_BYTE_ROWS, _BYTE_COLUMNS = 192, 48
+_YARDSTICK = LowBit(6)  # coarse enough to stand out from other noise, and fine enough to act linearly
+_MEASURING_WORK = 3e10  # multiply-adds, for all of a model's matrices
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    ladder: Ladder
+    encodings: Encodings
+
+    @cached_property
+    def model(self) -> Model:
+        """Without a record."""
+        return self.ladder.model(self.encodings)
+
+    @property
+    def size(self) -> int:
+        return len(self.model.data)
+
+    @property
+    def weights(self) -> int:
+        return sum(matrix.weight.size for matrix in self.ladder.matrices)
+
+    @property
+    def work(self) -> int:
+        """For a step, as `Encoding.time` counts it. What runs once a sequence counts only if all does."""
+        pairs = list(zip(self.ladder.matrices, self.encodings, strict=True))
+        stepwise = [pair for pair in pairs if pair[0].node.clock != PER_SEQUENCE]
+        return sum(encoding.time(matrix) * matrix.products_a_step for matrix, encoding in stepwise or pairs)
+
+
+class RankOptions:
+    """For each spectrum, the whole matrix and every rank that is faster."""
+
+    def __init__(self, spectra: Sequence[Spectrum], goal: Goal) -> None:
+        self._spectra, self._ranks, parts = spectra, [], []
+        for spectrum in spectra:
+            (rows, most), columns = spectrum.left.shape, spectrum.right.shape[1]
+            ranks = range(_RANK_STEP, most, _RANK_STEP)
+            faster = [r for r in ranks if padded(r) * columns + r * rows + _PRODUCT_OVERHEAD < rows * columns]
+            worth, step = (pace(spectrum.matrices[0]), 1) if goal == "speed" else (1, _BLOCK_ROWS)
+            costs = (worth * ((r + -r % step) * columns + r * rows + _PRODUCT_OVERHEAD) for r in faster)
+            parts.append([Option(worth * rows * columns, 0), *map(Option, costs, spectrum.noise[faster])])
+            self._ranks.append([0, *faster])
+        self.descent = Descent(parts)
+
+    def picked(self, picks: Picks) -> dict[Spectrum, int]:
+        each = zip(self._spectra, self._ranks, picks, strict=True)
+        return {spectrum: ranks[pick] for spectrum, ranks, pick in each if pick}
+
+
+class EncodingOptions:
+    """A matrix's noise is measured in one encoding, and taken to follow its rounding loss in the others.
+
+    None is offered an encoding that takes more time than its `slowest`.
+    """
+
+    def __init__(self, ladder: Ladder, goal: Goal, slowest: Encodings) -> None:
+        self._ladder, found, held = ladder, ladder.matrices, ladder.meters[0]
+        self._groups = sharing_operands(found) if goal == "speed" else [[at] for at in range(len(found))]
+        work = 2 * multiply_adds(ladder.graph) * held.steps * (len(self._groups) + 1)
+        meter = held.part(_MEASURING_WORK / work)
+        self._meter = meter.aimed_at(meter.run(ladder.model(ladder.exact)), held.against)
+        self._choices, parts = [], []
+        for done, group in enumerate(self._groups):
+            ladder.progress("Measuring each matrix", done, len(self._groups))
+            self._choices.append(list(self._offers(group, goal, tuple(slowest[at] for at in group))))
+            yardstick = (_YARDSTICK if goal == "size" else Int8(True),) * len(group)
+            per_loss = self._noise(group, yardstick) / (self._loss(group, yardstick) or 1)
+            parts.append([self._option(group, goal, choice, per_loss) for choice in self._choices[-1]])
+        self.descent = Descent(parts)
+
+    def picked(self, picks: Picks) -> Candidate:
+        chosen: dict[int, Encoding] = {}
+        for group, choices, pick in zip(self._groups, self._choices, picks, strict=True):
+            chosen.update(zip(group, choices[pick], strict=True))
+        return Candidate(self._ladder, tuple(chosen[at] for at in range(len(chosen))))
+
+    def _offers(self, group: list[int], goal: Goal, slowest: Encodings) -> Iterator[Encodings]:
+        plain = tuple(Int8(known != Int8()) for known in slowest)
+        yield from dict.fromkeys([slowest, plain])
+        if goal == "size":
+            yield from ((LowBit(bits),) for bits in range(2, 8))
+        elif _gains_from_bytes([self._ladder.matrices[at] for at in group]):
+            yield tuple(ByteOperands(encoding.by_row) for encoding in plain)
+
+    def _option(self, group: list[int], goal: Goal, choice: Encodings, per_loss: float) -> Option:
+        pairs = [(self._ladder.matrices[at], encoding) for at, encoding in zip(group, choice, strict=True)]
+        cost = sum(e.size(m) + (goal == "speed") * TIME_WORTH * pace(m) * e.time(m) for m, e in pairs)
+        if isinstance(choice[0], ByteOperands):
+            return Option(cost, self._noise(group, choice))
+        return Option(cost, per_loss * self._loss(group, choice))
+
+    def _loss(self, group: list[int], choice: Encodings) -> float:
+        fittings = self._ladder.quantizer.fittings
+        return sum(float(each.loss(fittings[at]).sum()) for at, each in zip(group, choice, strict=True))
+
+    def _noise(self, group: list[int], choice: Encodings) -> float:
+        """That of this group alone."""
+        changed = dict(zip(group, choice, strict=True))
+        model = self._ladder.model(tuple(changed.get(at, e) for at, e in enumerate(self._ladder.exact)))
+        return float(np.max(self._meter.noise(self._meter.run(model), cautious=True)))
+
+
+def _gains_from_bytes(group: Sequence[Matrix]) -> bool:
+    rows = sum(matrix.rows for matrix in group)
+    return group[0].operand is not None and rows >= _BYTE_ROWS and group[0].columns >= _BYTE_COLUMNS

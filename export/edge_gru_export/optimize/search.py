@@ -1,0 +1,109 @@
+"""Searches for a cheaper model: first for each layer's rank, and then for each matrix's encoding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from edge_gru_export.graph.matrices import matrices
+from edge_gru_export.graph.nodes import Product
+from edge_gru_export.measure.samples import Samples
+from edge_gru_export.optimize.allowance import Allowance
+from edge_gru_export.optimize.descent import Picks
+from edge_gru_export.optimize.low_rank import Spectrum, find_spectra, with_ranks
+from edge_gru_export.optimize.options import Candidate, EncodingOptions, RankOptions
+from edge_gru_export.quantize.encodings import finest
+from edge_gru_export.quantize.ladder import Ladder
+from edge_gru_export.quantize.quantizer import fit_quantizer
+from edge_gru_export.quantize.rounding import round_with_residual
+from edge_gru_export.writer import serialize
+from edge_gru_kernels.model import Model, load
+from edge_gru_kernels.record import Goal
+
+Ranks = frozenset[tuple[Spectrum, int]]
+
+# Of the noise that is allowed, how much low rank may make. The rest is left to the encodings.
+_RANK_SHARE = {"speed": 0.6, "size": 0.4}
+_CLEAR_GAIN = 0.5  # with more than this share of the weights left, whole matrices are tried too
+_BUDGET_ROUNDS = 4
+
+
+class Search:
+    """For one goal. With `may_be_slower`, a matrix may be finer than in the `default` export."""
+
+    def __init__(self, default: Candidate, fit: Samples, goal: Goal, may_be_slower: bool = False) -> None:
+        self._default, self._fit, self._goal, self._may_be_slower = default, fit, goal, may_be_slower
+        self._graph, self._progress = default.ladder.graph, default.ladder.progress
+        self._progress("Finding each layer's rank", 0, 1)
+        self._ranks = RankOptions(find_spectra(self._graph, default.ladder.meters[-1]), goal)
+        self._encodings: Callable[[Ranks], EncodingOptions] = cache(self._encodings_at)
+
+    def cheapest(self, allowance: Allowance) -> Candidate:
+        """One that keeps to the allowance, and is no slower or larger than the default; or the default."""
+        ranks = self._lowest_ranks(allowance, _RANK_SHARE[self._goal])
+        found = [self._cheapest_at(ranks, allowance)]
+        if ranks and found[0].weights > _CLEAR_GAIN * self._default.weights:
+            found.append(self._cheapest_at(frozenset(), allowance))
+        return min([self._default, *found], key=lambda each: each.size if self._goal == "size" else each.work)
+
+    def most_accurate(self, size: int, allowance: Allowance) -> Candidate:
+        """That takes no more than `size` bytes; or else the smallest.
+
+        The ranks that suit depend on the noise that the size forces, so the two are settled in turns.
+        """
+        found: dict[Ranks, tuple[int, float, Candidate]] = {}
+        ranks: Ranks = frozenset()
+        while ranks not in found and len(found) < _BUDGET_ROUNDS:
+            best = self._most_accurate_at(ranks, size)
+            excess, used = max(best.size - size, 0), allowance.used(best.model)
+            found[ranks] = excess, used, best
+            ranks = (
+                self._ranks_that_fit(size, 4 / len(found))
+                if excess
+                else self._lowest_ranks(allowance, _RANK_SHARE["size"] * used)
+            )
+        return min(found.values(), key=lambda each: each[:2])[2]
+
+    def _cheapest_at(self, ranks: Ranks, allowance: Allowance) -> Candidate:
+        options, default = self._encodings(ranks), self._default
+        self._progress("Choosing encodings", 0, 1)
+        holds = cache(lambda picks: allowance.used(options.picked(picks).model, 1) <= 1)
+        picks = options.descent.cheapest(holds)
+        best = options.picked(picks)
+        return best if holds(picks) and best.work <= default.work and best.size <= default.size else default
+
+    def _most_accurate_at(self, ranks: Ranks, size: int) -> Candidate:
+        options = self._encodings(ranks)
+        return options.picked(options.descent.quietest(lambda picks: options.picked(picks).size <= size))
+
+    def _lowest_ranks(self, allowance: Allowance, share: float) -> Ranks:
+        self._progress("Choosing ranks", 0, 1)
+        picks = self._ranks.descent.cheapest(
+            lambda tried: allowance.used(self._unrounded(self._ranks.picked(tried)), share) <= share
+        )
+        return frozenset(self._ranks.picked(picks).items())
+
+    def _ranks_that_fit(self, size: int, weights_a_byte: float) -> Ranks:
+        """The highest that would, or else the lowest."""
+        room = (size - self._default.size + self._default.weights) * weights_a_byte / 2
+
+        def fits(picks: Picks) -> bool:
+            graph = with_ranks(self._graph, self._ranks.picked(picks))
+            return sum(matrix.weight.size for matrix in matrices(graph)) <= room
+
+        return frozenset(self._ranks.picked(self._ranks.descent.quietest(fits)).items())
+
+    def _unrounded(self, ranks: Mapping[Spectrum, int]) -> Model:
+        graph = with_ranks(self._graph, ranks)
+        return load(serialize(graph, [round_with_residual(matrix) for matrix in matrices(graph)]))
+
+    def _encodings_at(self, ranks: Ranks) -> EncodingOptions:
+        ladder, usual, slowest = self._default.ladder, iter(self._default.encodings), []
+        if ranks:
+            quantizer = fit_quantizer(with_ranks(self._graph, dict(ranks)), self._fit)
+            ladder = Ladder(quantizer, ladder.meters, self._progress)
+        for matrix in ladder.matrices:
+            encoding = finest(matrix) if matrix.is_basis else next(usual)
+            is_factor = isinstance(matrix.node, Product) and matrix.node.basis is not None
+            slowest.append(finest(matrix) if is_factor or self._may_be_slower else encoding)
+        return EncodingOptions(ladder, self._goal, tuple(slowest))
