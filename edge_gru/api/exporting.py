@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edge_gru.api.extras import export_extra, require_a_framework
+from edge_gru.api.footprint import parse_size
 from edge_gru.api.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru.api.questions import Ask, answer
 from edge_gru.api.reference import parse_model_args
@@ -24,7 +25,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.layouts import refuse_batch
 from edge_gru_kernels.model import Model, load
-from edge_gru_kernels.record import NormalizeRecord, Scales
+from edge_gru_kernels.record import NormalizeRecord, Optimize, Scales
 
 if TYPE_CHECKING:
     from torch import nn
@@ -49,6 +50,8 @@ def export(
     fix: Mapping[str, float] | str | None = None,
     min_snr: float = DEFAULT_MIN_SNR,
     scales: Scales = "auto",
+    optimize: Optimize = "accuracy",
+    budget: int | str | None = None,
     gate_clamp: tuple[float, float] | str | None = None,
     before: str | Sequence[str] | None = None,
     after: str | Sequence[str] | None = None,
@@ -101,6 +104,9 @@ def export(
         extras = _Extras(options, data, chosen, normalize, vocab, classes, wrapping)
         bare, read_options = _read(source, read_options, extras, ask)
         found = wrapping.wrap(bare)
+        options = replace(
+            options, optimize=optimize, budget=None if budget is None else parse_size(str(budget))
+        )
         extras = replace(extras, options=replace(options, around=wrapping.record(bare)))
         exported = load(pipeline.convert(found, read_options, *extras.fitted_to(found), progress))
     if output is not None:

@@ -11,6 +11,7 @@ from edge_gru.cli.inspect import description
 from edge_gru.reports import formatting, model_text
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.undecided import Choice, Undecided, as_flags
+from edge_gru_kernels.model import Model
 
 
 @click.command(
@@ -19,6 +20,7 @@ from edge_gru_export.undecided import Choice, Undecided, as_flags
         "edge-gru export model.pth --layers gru,last,fc1,relu,fc2",
         "edge-gru export model.pth --model train.py:Net --model-args '{\"hidden\": 64}'",
         "edge-gru export model.onnx --data sample.npz --min-snr 45 -o small.egru",
+        "edge-gru export model.onnx --data sample.npz --optimize speed",
     )
 )
 @click.argument("source", metavar="MODEL", type=options.FILE)
@@ -60,6 +62,16 @@ from edge_gru_export.undecided import Choice, Undecided, as_flags
     show_default=True,
     help="auto adds row scales and residuals only as the floor demands.",
 )
+@click.option(
+    "--optimize",
+    type=click.Choice(["accuracy", "speed", "size"]),
+    default="accuracy",
+    show_default=True,
+    help="speed and size give the fastest or smallest model that holds --min-snr on --data.",
+)
+@click.option(
+    "--budget", metavar="SIZE", help="The most accurate file that is no larger, as 64KiB. Needs --data."
+)
 @click.option("--gate-clamp", metavar="LO,HI", help="Bound the update gate. This changes the model.")
 @click.option("--normalize", type=options.FILE, metavar="FILE", help="Store the inputs' mean and std.")
 @click.option("--denormalize", type=options.FILE, metavar="FILE", help="Undo the targets' scaling.")
@@ -85,7 +97,20 @@ def export(source: Path, output: Path | None, as_json: bool, **keywords: Any) ->
     if as_json:
         console.say_json({"output": str(output), **description(model)})
     else:
-        console.say(f"Wrote {output}\n{formatting.fields(model_text.overview(model))}")
+        console.say(
+            f"Wrote {output}\n{formatting.fields(model_text.overview(model) + _unimproved(model, keywords))}"
+        )
+
+
+def _unimproved(model: Model, keywords: dict[str, Any]) -> formatting.Fields:
+    """Such a file is the default's to the byte, so its record cannot say this."""
+    if "optimized" in model.record or (keywords["optimize"] == "accuracy" and keywords["budget"] is None):
+        return []
+    if keywords["optimize"] == "accuracy":
+        return [("Optimized", "nothing that fits the budget is more accurate than the default export")]
+    return [
+        ("Optimized", "nothing cheaper than the default export holds the floor; a lower --min-snr may help")
+    ]
 
 
 def _command(chosen: Choice) -> str:

@@ -6,11 +6,11 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from edge_gru.reports.formatting import Fields, count, fields, size, snr
+from edge_gru.reports.formatting import Fields, count, fields, size, snr, table
 from edge_gru_export.undecided import Choice, as_flags
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
-from edge_gru_kernels.record import Against, RangeRecord, Record, TensorRecord, Treatment
+from edge_gru_kernels.record import Against, OptimizedRecord, RangeRecord, Record, TensorRecord, Treatment
 
 ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
 CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
@@ -66,10 +66,15 @@ def overview(model: Model) -> Fields:
     steps = (("Before", around.get("before")), ("After", around.get("after")))
     lines += [(place, text) for place, text in steps if text]
     share = len(model.data) / max(record["fp32_bytes"], 1)
-    lines.append(("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))} INT8 ({share:.0%})"))
+    kind = " INT8" * all("bits" not in tensor for tensor in record["tensors"])
+    lines.append(
+        ("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))}{kind} ({share:.0%})")
+    )
     if share > 1 and not record["size_note"]:
         lines.append(("", "(in so small a model, its tables, names and record outweigh the weights)"))
     lines += _accuracy(record)
+    if optimized := record.get("optimized"):
+        lines += _optimization(record, optimized, len(model.data))
     stored = [
         *(["input scaling"] if record["normalize"] or "normalize" in around else []),
         *(["output scaling"] if "denormalize" in around else []),
@@ -109,6 +114,30 @@ def _accuracy(record: Record) -> Iterator[tuple[str, str]]:
         yield "Gate clamp", f"[{clamp['low']:g}, {clamp['high']:g}], {cost}"
 
 
+def _optimization(record: Record, optimized: OptimizedRecord, file_size: int) -> Iterator[tuple[str, str]]:
+    """What was done, and the trade between size, time and error."""
+    tensors = record["tensors"]
+    counts = {
+        "low-rank layer": sum(tensor["name"].endswith(".basis") for tensor in tensors),
+        "low-bit tensor": sum("bits" in tensor for tensor in tensors),
+        "8-bit operand": sum("operand_bits" in tensor for tensor in tensors),
+    }
+    means = ", ".join(count(number, thing) for thing, number in counts.items() if number)
+    aim = f"to fit {size(optimized['budget'])}" if "budget" in optimized else f"for {optimized['goal']}"
+    caveat = "It is fitted to the data: check it on any inputs of another kind or level."
+    yield "Optimized", f"{aim}{f' ({means})' * bool(means)}.\n{caveat}"
+    trades = {"default": optimized["default"], "this file": [file_size, optimized["work"], record["snr_db"]]}
+    if looser := optimized.get("looser"):
+        trades[f"--min-snr {looser[3]:g}"] = looser
+    rows = [
+        [name, size(int(bytes_)), f"{work:,}", f"{decibels:.1f} dB"]
+        for name, (bytes_, work, decibels, *_) in trades.items()
+    ]
+    heading = ["", "Size", "Multiply-adds a step", "SNR"]
+    halved = "\n(those with 8-bit operands count half, as on VNNI, Arm's dot product and Helium)"
+    yield "Trade", textwrap.dedent(table([heading, *rows], left=1)) + halved * bool(counts["8-bit operand"])
+
+
 def worst_feature(output: str, feature: int, decibels: float) -> str:
     return f"the worst feature, {output}[{feature}], has {decibels:.1f} dB against its own spread"
 
@@ -140,12 +169,14 @@ def tensor_table(record: Record) -> list[list[str]]:
         [tensor["name"], " x ".join(map(str, tensor["shape"])), _treatment(tensor)]
         for tensor in record["tensors"]
     )
-    return [["Tensor", "Shape", "INT8 with"], *rows]
+    return [["Tensor", "Shape", "Stored as"], *rows]
 
 
 def _treatment(tensor: TensorRecord) -> str:
     rows = tensor.get("residual_rows")
-    return TREATMENTS[tensor["treatment"]] + (f" for {count(rows, 'row')}" if rows else "")
+    scales = TREATMENTS[tensor["treatment"]] + (f" for {count(rows, 'row')}" if rows else "")
+    operands = f", times {tensor['operand_bits']}-bit operands" if "operand_bits" in tensor else ""
+    return f"INT{tensor.get('bits', 8)} with {scales}{operands}"
 
 
 def ports(listed: Iterable[Port]) -> str:

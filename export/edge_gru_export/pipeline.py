@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from numpy.typing import ArrayLike
 
@@ -21,13 +21,15 @@ from edge_gru_export.measure.recording import describe_outputs
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.measure.splitting import Split, has_outputs, split_samples
+from edge_gru_export.optimize.goals import Optimizer
+from edge_gru_export.optimize.options import Candidate
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.large_starts import make_room_for_starts
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
 from edge_gru_export.passes.time_axis import stream_windows
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.quantize.encodings import Encodings
-from edge_gru_export.quantize.floor import hold_floor
+from edge_gru_export.quantize.floor import Checks, hold_floor, plan_checks
 from edge_gru_export.quantize.input_conditioning import (
     condition_inputs,
     even_out_heads,
@@ -46,13 +48,23 @@ from edge_gru_export.quantize.top1_agreement import picks_a_class
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.record import AroundRecord, NormalizeRecord, ReadRecord, Record, Scales
+from edge_gru_kernels.record import (
+    AroundRecord,
+    NormalizeRecord,
+    Optimize,
+    OptimizedRecord,
+    ReadRecord,
+    Record,
+    Scales,
+)
 
 
 @dataclass(frozen=True)
 class Options:
     min_snr: float = DEFAULT_MIN_SNR
     scales: Scales = "auto"
+    optimize: Optimize = "accuracy"
+    budget: int | None = None  # bytes
     gate_clamp: tuple[float, float] | None = None
     normalize: tuple[ArrayLike, ArrayLike] | None = None  # mean and standard deviation
     vocab: Sequence[str] | None = None
@@ -66,6 +78,18 @@ class Options:
             raise EdgeGruError(f"--min-snr is {self.min_snr!r}. Give a number of decibels, such as 40.")
         if self.scales not in get_args(Scales):
             raise EdgeGruError(f"--scales is '{self.scales}'. Give one of {', '.join(get_args(Scales))}.")
+        if self.optimize not in get_args(Optimize):
+            raise EdgeGruError(
+                f"--optimize is '{self.optimize}'. Give one of {', '.join(get_args(Optimize))}."
+            )
+        if self.is_optimizing and self.scales != "auto":
+            raise EdgeGruError(
+                "--optimize and --budget choose how each tensor is stored. Leave out --scales."
+            )
+
+    @property
+    def is_optimizing(self) -> bool:
+        return self.optimize != "accuracy" or self.budget is not None
 
 
 @dataclass(frozen=True)
@@ -78,6 +102,16 @@ class _Setting:
     probes: Probes | None = None
 
 
+class _Job(NamedTuple):
+    source: Source
+    read_options: ReadOptions
+    samples: Samples | None
+    scaling: NormalizeRecord | None
+    graph: Graph
+    setting: _Setting
+    checks: Checks
+
+
 def convert(
     source: Source,
     read_options: ReadOptions,
@@ -86,6 +120,11 @@ def convert(
     progress: Progress = no_progress,
 ) -> bytes:
     """Raises AccuracyError if an output misses `min_snr` on the `samples`, or without them, on probes."""
+    if options.is_optimizing and samples is None:
+        raise EdgeGruError(
+            "--optimize and --budget fit the model to the inputs that it will see, and judge it on them. "
+            "Give real inputs with --data."
+        )
     progress("Running the float model", 0, 1)
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
     samples = samples and confirm_forward(source, samples, scaling)
@@ -101,10 +140,22 @@ def convert(
         stable = meters.meters[0].where_stable(ladder.model(ladder.exact))
         ladder = Ladder(quantizer, [stable], progress)
     encodings = _choose_encodings(ladder, source.parameters, setting, options)
-    result = hold_floor(ladder, encodings, meters, options.min_snr, options.scales, samples is None)
+    checks = plan_checks(ladder, meters)
+    encodings = hold_floor(ladder, encodings, checks, options.min_snr, options.scales, samples is None)
+    write = partial(_file, _Job(source, read_options, samples, scaling, graph, setting, checks), options)
+    default = Candidate(ladder, encodings)
+    goal = None if options.optimize == "accuracy" else options.optimize
+    optimizer = Optimizer(
+        default, write(default, None), write, split, checks, setting.classifies, options.min_snr
+    )
+    return optimizer.file(goal, options.budget)
 
-    held, encodings = ladder.meters[0], result.encodings
-    outputs = describe_outputs(meters, result.counted, ladder.model(encodings))
+
+def _file(job: _Job, options: Options, candidate: Candidate, optimized: OptimizedRecord | None) -> bytes:
+    """With the record of how it was made, and of what it measures."""
+    source, read_options, samples, scaling, graph, setting, checks = job
+    ladder, encodings, split, meters = candidate.ladder, candidate.encodings, setting.split, setting.meters
+    held, outputs = ladder.meters[0], describe_outputs(meters, checks.counted, candidate.model)
     record: Record = {
         "source": source.kind,
         "forward": source.forward,
@@ -116,8 +167,8 @@ def convert(
         "snr_db": min(output["snr_db"] for output in outputs),
         "min_snr": float(options.min_snr),
         "outputs": outputs,
-        "measured_against": result.against,
-        "longest_measured": result.longest,
+        "measured_against": checks.against,
+        "longest_measured": checks.longest,
         "measured_on": {
             "kind": "probes" if samples is None else "data",
             "sequences": len(held.samples),
@@ -141,8 +192,10 @@ def convert(
     if options.gate_clamp and meters.clamp_cost is not None:
         low, high = map(float, options.gate_clamp)
         record["gate_clamp"] = {"low": low, "high": high, "snr_db": round(meters.clamp_cost, 2)}
-    if result.long_run:
-        record["long_run"] = result.long_run
+    if long_run := checks.long_run(candidate.model, options.min_snr):
+        record["long_run"] = long_run
+    if optimized:
+        record["optimized"] = optimized
     if setting.probes:
         record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
     if options.around:
@@ -243,4 +296,4 @@ def _write(
     data = write(record)
     names = sum(len(name.encode()) + 1 for name in (*(options.vocab or ()), *(options.classes or ())))
     note = explain_size(ladder, encodings, record["fp32_bytes"], len(data), names)
-    return write({**record, "size_note": note}) if note else data
+    return write({**record, "size_note": note}) if note and "optimized" not in record else data

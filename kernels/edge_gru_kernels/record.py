@@ -8,6 +8,8 @@ from __future__ import annotations
 from typing import Any, Literal, TypedDict
 
 Scales = Literal["auto", "tensor", "row"]
+Goal = Literal["speed", "size"]
+Optimize = Literal["accuracy", Goal]
 # The rungs of the ladder: one scale, a scale for each row, or those and a second INT8 tensor.
 Treatment = Literal["tensor", "row", "residual"]
 # A "reading" is the exporter's own float graph. A checked one has matched the source or `expected`.
@@ -52,11 +54,13 @@ class MeasuredOn(TypedDict):
     held_out: bool  # false only where the data was too short to split
 
 
-class _PartlyCovered(TypedDict, total=False):
+class _OccasionalTensor(TypedDict, total=False):
+    bits: int  # of a weight, where that is under 8
+    operand_bits: int  # where the vectors that it multiplies are rounded to under 16
     residual_rows: int  # present where a residual covers only this many of the tensor's rows
 
 
-class TensorRecord(_PartlyCovered):
+class TensorRecord(_OccasionalTensor):
     name: str
     shape: list[int]
     treatment: Treatment
@@ -99,7 +103,23 @@ class LongRunRecord(TypedDict):
     snr_db: float
 
 
+# A file's bytes, its work and its SNR, and any floor of its own. A list, since these files are to be small.
+TradeRecord = list[float]
+
+
+class _OccasionalOptimized(TypedDict, total=False):
+    budget: int  # bytes
+    looser: TradeRecord  # what a lower floor would give
+
+
+class OptimizedRecord(_OccasionalOptimized):
+    goal: Literal[Goal, "budget"]
+    work: int  # multiply-adds in a step; those of a residual count too, and those of byte operands half
+    default: TradeRecord
+
+
 class _Occasional(TypedDict, total=False):
+    optimized: OptimizedRecord  # absent too if nothing beat the default export
     around: AroundRecord
     measured_against: Against
     longest_measured: int  # steps in the longest sequence behind the figure

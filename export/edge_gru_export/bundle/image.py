@@ -43,13 +43,17 @@ def paired(image: bytes) -> bytes:
         start, end = matrix.residual_start, matrix.residual_start + matrix.residual_rows
         on_words = all(row % 2 == 0 and row * matrix.columns % 4 == 0 for row in {start, end} - {matrix.rows})
         is_shared = readers[matrix.weights] > 1 or (end > start and readers[matrix.residual] > 1)
-        is_plain = matrix.layout % lib.EGRU_TAKES_BYTES == layout(lib.EGRU_ROW_MAJOR)
-        if is_plain and on_words and start < matrix.rows and not is_shared:
+        if _is_plain(matrix) and on_words and start < matrix.rows and not is_shared:
             matrix.layout += layout(lib.EGRU_PAIRED)
             for first, last in pairwise((0, start, end, matrix.rows)):
                 _pair(data[matrix.weights + first * matrix.columns :], last - first, matrix.columns)
             _pair(data[matrix.residual :], end - start, matrix.columns)
     return with_checksum(file.tobytes())
+
+
+def _is_plain(matrix: Any) -> bool:
+    """Whether it is multiplied and lies row by row, whatever its marks."""
+    return bool(matrix.layout % lib.EGRU_TAKES_BYTES == layout(lib.EGRU_ROW_MAJOR))
 
 
 def _data_offsets(model: Any) -> Iterator[int]:
@@ -77,10 +81,7 @@ def operations_of(paired_image: bytes) -> int:
     """The bits of EGRU_COMPILED_OPS for a model."""
     model = ffi.new("egru_model *")
     lib.egru_load_trusted(model, ffi.from_buffer(paired_image))
-    plain = layout(lib.EGRU_ROW_MAJOR)
-    is_unpaired = any(
-        m.layout == plain and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count]
-    )
+    is_unpaired = any(_is_plain(m) and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count])
     return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired
 
 

@@ -32,15 +32,15 @@ class Optimizer:
 
     def file(self, goal: Goal | None, budget: int | None) -> bytes:
         """The budget comes first: a goal's file that passes it gives way to one that does not."""
+        if goal is None and budget is None:
+            return self.usual
         if not self.split.disjoint:
             raise EdgeGruError(
                 "The data is too short to hold any of it out, and --optimize and --budget are judged on what "
                 "is held out. Give more sequences."
             )
-        file = self._cheapest(goal) if goal else None
-        if file and (budget is None or len(file) <= budget):
-            return file
-        return self.usual if budget is None else self._within(budget)
+        file = self._cheapest(goal) if goal else b""
+        return file if budget is None or 0 < len(file) <= budget else self._within(budget)
 
     def _cheapest(self, goal: Goal) -> bytes:
         """The default's own file, unless another is better and no larger."""
@@ -59,7 +59,9 @@ class Optimizer:
         room, default = budget - (len(self.usual) - self.default.size), self._trade(self.default)
         while True:
             best = search.most_accurate(room, allowance)
-            file = self.write(best, {"goal": "budget", "budget": budget, "work": best.work, "default": default})
+            file = self.write(
+                best, {"goal": "budget", "budget": budget, "work": best.work, "default": default}
+            )
             excess = len(file) + _RECORD_SLACK - budget
             if excess <= 0 or best.size > room:
                 break
