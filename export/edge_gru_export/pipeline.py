@@ -145,9 +145,7 @@ def convert(
     write = partial(_file, _Job(source, read_options, samples, scaling, graph, setting, checks), options)
     default = Candidate(ladder, encodings)
     goal = None if options.optimize == "accuracy" else options.optimize
-    optimizer = Optimizer(
-        default, write(default, None), write, split, checks, setting.classifies, options.min_snr
-    )
+    optimizer = Optimizer(default, write(default, None), write, checks, setting.classifies, options.min_snr)
     return optimizer.file(goal, options.budget)
 
 

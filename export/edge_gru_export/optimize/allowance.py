@@ -7,8 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.snr import noise_share
+from edge_gru_export.optimize.close_calls import score_meter
+from edge_gru_export.optimize.strays import stray_meter
+from edge_gru_export.quantize.floor import Checks
 from edge_gru_export.quantize.top1_agreement import allowed_changes, changed_share
 from edge_gru_kernels.model import Model
 
@@ -16,23 +21,37 @@ from edge_gru_kernels.model import Model
 _MARGIN_DB = 1
 _SCARCITY_DB = 12  # more, over the root of how many independent rows were held out
 _ROWS_A_SEQUENCE = 16  # that count as independent
-_HIDDEN_ERROR_DB = 6  # more, where probabilities are nearly all 0 or 1
+_STRAY_DB = 6  # how much worse strays may fare
+_BEYOND_DEFAULT = 2  # times its noise, on made-up inputs where even the default export misses the floor
+
+
+def floor_offsets(graph: Graph, checks: Checks) -> dict[ErrorMeter, float]:
+    """All that a cheaper model is measured on, each with its floor less `min_snr`. The held-out data is first."""
+    # A network that answers once is made for its windows. The record says how it fares on far longer ones.
+    answers_once = all(output.node.clock == PER_SEQUENCE for output in graph.outputs)
+    offsets = checks.required(0) if answers_once else checks.floors(0)
+    strays = stray_meter(graph, checks.meters[0], seed=1)
+    offsets |= {strays: -_STRAY_DB} if strays else {}
+    for meter in filter(None, (*checks.meters, strays)):
+        offsets |= {scores: offsets[meter]} if (scores := score_meter(graph, meter)) else {}
+    return offsets
 
 
 class Allowance:
     """Holds a model to each meter's floor and a margin. Where the default export has less, to what it has."""
 
-    def __init__(self, floors: Mapping[ErrorMeter, float], default: Model, classifies: bool) -> None:
-        self.held, min_snr = next(iter(floors.items()))
-        margin, self._allowed = _margin(self.held), {}
-        outputs = {meter: meter.run(default) for meter in floors}
-        for meter, floor in floors.items():
-            if meter.snr(outputs[meter]) >= floor:  # a chaotic model cannot be held on long runs
-                noise = meter.noise(outputs[meter], cautious=True)
+    def __init__(self, offsets: Mapping[ErrorMeter, float], min_snr: float, default: Model, classifies: bool):
+        self._held, self._allowed, self._changes = next(iter(offsets)), {}, math.inf
+        margin = _margin(self._held)
+        for meter, offset in offsets.items():
+            outputs, floor = meter.run(default), min_snr + offset
+            noise = meter.noise(outputs, cautious=True)
+            if meter.snr(outputs) >= floor:
                 self._allowed[meter] = noise.clip(noise_share(floor + margin), noise_share(floor))
-        self._changes = math.inf
-        if classifies:
-            self._changes = max(allowed_changes(min_snr), changed_share({self.held: outputs[self.held]}))
+            else:
+                self._allowed[meter] = np.maximum(_BEYOND_DEFAULT * noise, noise_share(floor))
+            if classifies and meter is self._held:
+                self._changes = max(allowed_changes(min_snr), changed_share({meter: outputs}))
 
     def used(self, model: Model, enough: float = math.inf) -> float:
         """The share, as of noise, on the harshest meter. It stops at one that is over `enough`."""
@@ -40,7 +59,7 @@ class Allowance:
         for meter, allowed in self._allowed.items():
             outputs = meter.run(model)
             share = max(share, float(np.max(meter.noise(outputs, cautious=True) / allowed)))
-            if meter is self.held and self._changes < math.inf:
+            if meter is self._held and self._changes < math.inf:
                 share = max(share, (changed_share({meter: outputs}) / self._changes) ** 2)
             if share > enough:
                 break
@@ -49,4 +68,4 @@ class Allowance:
 
 def _margin(held: ErrorMeter) -> float:
     rows = min(_ROWS_A_SEQUENCE * len(held.samples), *(int(each.counted.sum()) for each in held.targets))
-    return _MARGIN_DB + _SCARCITY_DB / math.sqrt(max(rows, 1)) + _HIDDEN_ERROR_DB * held.lacks_close_calls
+    return _MARGIN_DB + _SCARCITY_DB / math.sqrt(max(rows, 1))

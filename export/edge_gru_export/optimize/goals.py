@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
-from edge_gru_export.measure.splitting import Split
-from edge_gru_export.optimize.allowance import Allowance
+from edge_gru_export.measure.error_meter import ErrorMeter
+from edge_gru_export.optimize.allowance import Allowance, floor_offsets
 from edge_gru_export.optimize.options import Candidate
 from edge_gru_export.optimize.search import Search
 from edge_gru_export.quantize.floor import Checks
@@ -25,7 +26,6 @@ class Optimizer:
     default: Candidate
     usual: bytes
     write: Callable[[Candidate, OptimizedRecord], bytes]
-    split: Split
     checks: Checks
     classifies: bool
     min_snr: float
@@ -34,7 +34,7 @@ class Optimizer:
         """The budget comes first: a goal's file that passes it gives way to one that does not."""
         if goal is None and budget is None:
             return self.usual
-        if not self.split.disjoint:
+        if len(self.checks.meters) < 2:
             raise EdgeGruError(
                 "The data is too short to hold any of it out, and --optimize and --budget are judged on what "
                 "is held out. Give more sequences."
@@ -44,7 +44,7 @@ class Optimizer:
 
     def _cheapest(self, goal: Goal) -> bytes:
         """The default's own file, unless another is better and no larger."""
-        search = Search(self.default, self.split.fit, goal)
+        search = Search(self.default, goal)
         best = search.cheapest(self._allowance(self.min_snr, self.classifies))
         record: OptimizedRecord = {"goal": goal, "work": best.work, "default": self._trade(self.default)}
         if best is self.default or len(file := self.write(best, record)) > len(self.usual):
@@ -55,7 +55,7 @@ class Optimizer:
         return fuller if len(fuller := self.write(best, record)) <= len(self.usual) else file
 
     def _within(self, budget: int) -> bytes:
-        search, allowance = Search(self.default, self.split.fit, "size", True), self._allowance(0, False)
+        search, allowance = Search(self.default, "size", True), self._allowance(0, False)
         room, default = budget - (len(self.usual) - self.default.size), self._trade(self.default)
         while True:
             best = search.most_accurate(room, allowance)
@@ -84,7 +84,11 @@ class Optimizer:
         return file
 
     def _allowance(self, min_snr: float, classifies: bool) -> Allowance:
-        return Allowance(self.checks.floors(min_snr), self.default.model, classifies)
+        return Allowance(self._offsets, min_snr, self.default.model, classifies)
+
+    @cached_property
+    def _offsets(self) -> dict[ErrorMeter, float]:
+        return floor_offsets(self.default.ladder.graph, self.checks)
 
     def _trade(self, candidate: Candidate, record_size: int | None = None) -> TradeRecord:
         snr = min(meter.pooled_snr(meter.run(candidate.model)) for meter in self.checks.counted)

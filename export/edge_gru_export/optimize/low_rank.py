@@ -15,8 +15,9 @@ import numpy as np
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.matrices import Matrix, matrices
 from edge_gru_export.graph.nodes import Array, Graph, Node
-from edge_gru_export.measure.error_meter import ErrorMeter
+from edge_gru_export.measure.error_meter import ErrorMeter, Target
 from edge_gru_export.measure.observing import observe_whole
+from edge_gru_export.optimize.close_calls import score_meter
 from edge_gru_export.optimize.gradients import Gradients
 from edge_gru_export.quantize.quantizer import growing_with_length, with_moved_biases
 
@@ -27,8 +28,7 @@ _RUN = 64  # steps whose errors are taken to add up as one
 _FEWEST_RUNS = 512  # if the data has fewer, it is tried with several projections
 _MOST_PROJECTIONS = 4
 # Shares of the mean variance, for every direction: other data will stray a little from those seen.
-_INPUT_DAMPING, _RESULT_DAMPING = 1e-4, 1e-4
-_EVEN = 0.5
+_INPUT_DAMPING, _RESULT_DAMPING = 1e-4, 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,10 @@ def find_spectra(graph: Graph, meter: ErrorMeter) -> list[Spectrum]:
     runs = len(meter.samples) * -(-meter.longest // _RUN)
     affordable = _MOST_VALUES // (graph.total_width * len(meter.samples) * meter.longest)
     count = max(min(-(-_FEWEST_RUNS // runs), affordable, _MOST_PROJECTIONS), 1)
-    passes = [Gradients(graph, observed, dict(_projection(graph, meter, seed))) for seed in range(count)]
+    ends = list(zip((output.node for output in graph.outputs), meter.targets, strict=True))
+    if scores := score_meter(graph, meter):
+        ends += zip(scores.layers.values(), scores.targets, strict=True)
+    passes = [Gradients(graph, observed, dict(_projection(ends, seed))) for seed in range(count)]
     growing, spectra = growing_with_length(graph), []
     for group in groups:
         operands, centres = [], []
@@ -97,13 +100,13 @@ def _is_worth_trying(group: Sequence[Matrix]) -> bool:
     return _NARROWEST <= min(sides) and max(sides) <= _WIDEST
 
 
-def _projection(graph: Graph, meter: ErrorMeter, seed: int) -> Iterator[tuple[Node, Array]]:
+def _projection(ends: Sequence[tuple[Node, Target]], seed: int) -> Iterator[tuple[Node, Array]]:
     """Random signs for each output, scaled as the meter weighs an error there."""
     random = np.random.default_rng(seed)
-    for output, target in zip(graph.outputs, meter.targets, strict=True):
+    for node, target in ends:
         signals = np.minimum(target.signal, target.features.signals if target.features else np.inf)
         signs = random.choice([-1.0, 1.0], target.values.shape) * target.counted[..., None]
-        yield output.node, signs / np.sqrt(signals * max(np.count_nonzero(signs), 1))
+        yield node, signs / np.sqrt(signals * max(np.count_nonzero(signs), 1))
 
 
 def _decompose(
@@ -114,7 +117,7 @@ def _decompose(
     gradients = np.concatenate(results, -1)
     # A few close calls would otherwise decide everything, and other data has other close calls.
     powers = np.square(gradients).sum((0, 2, 3, 4))
-    evened = (powers / (powers.mean() or 1) + 1e-6) ** (-_EVEN / 2)
+    evened = (powers / (powers.mean() or 1) + 1e-6) ** (-1 / 4)
     inputs = _root(np.concatenate(operands), _INPUT_DAMPING)
     outputs = _root(gradients * evened[:, None, None, None], _RESULT_DAMPING)
     directions = np.linalg.svd(outputs.T @ weight @ inputs, full_matrices=False)[0]

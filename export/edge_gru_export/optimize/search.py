@@ -7,11 +7,11 @@ from functools import cache
 
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.graph.nodes import Product
-from edge_gru_export.measure.samples import Samples
 from edge_gru_export.optimize.allowance import Allowance
 from edge_gru_export.optimize.descent import Picks
 from edge_gru_export.optimize.low_rank import Spectrum, find_spectra, with_ranks
 from edge_gru_export.optimize.options import Candidate, EncodingOptions, RankOptions
+from edge_gru_export.optimize.strays import with_strays
 from edge_gru_export.quantize.encodings import finest
 from edge_gru_export.quantize.ladder import Ladder
 from edge_gru_export.quantize.quantizer import fit_quantizer
@@ -31,11 +31,12 @@ _BUDGET_ROUNDS = 4
 class Search:
     """For one goal. With `may_be_slower`, a matrix may be finer than in the `default` export."""
 
-    def __init__(self, default: Candidate, fit: Samples, goal: Goal, may_be_slower: bool = False) -> None:
-        self._default, self._fit, self._goal, self._may_be_slower = default, fit, goal, may_be_slower
+    def __init__(self, default: Candidate, goal: Goal, may_be_slower: bool = False) -> None:
+        self._default, self._goal, self._may_be_slower = default, goal, may_be_slower
         self._graph, self._progress = default.ladder.graph, default.ladder.progress
         self._progress("Finding each layer's rank", 0, 1)
-        self._ranks = RankOptions(find_spectra(self._graph, default.ladder.meters[-1]), goal)
+        self._fit = with_strays(self._graph, default.ladder.meters[-1], seed=0)
+        self._ranks = RankOptions(find_spectra(self._graph, self._fit), goal)
         self._encodings: Callable[[Ranks], EncodingOptions] = cache(self._encodings_at)
 
     def cheapest(self, allowance: Allowance) -> Candidate:
@@ -100,7 +101,7 @@ class Search:
     def _encodings_at(self, ranks: Ranks) -> EncodingOptions:
         ladder, usual, slowest = self._default.ladder, iter(self._default.encodings), []
         if ranks:
-            quantizer = fit_quantizer(with_ranks(self._graph, dict(ranks)), self._fit)
+            quantizer = fit_quantizer(with_ranks(self._graph, dict(ranks)), self._fit.samples)
             ladder = Ladder(quantizer, ladder.meters, self._progress)
         for matrix in ladder.matrices:
             encoding = finest(matrix) if matrix.is_basis else next(usual)
