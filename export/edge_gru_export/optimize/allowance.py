@@ -32,6 +32,7 @@ def floor_offsets(graph: Graph, checks: Checks) -> dict[ErrorMeter, float]:
     offsets = checks.required(0) if answers_once else checks.floors(0)
     strays = stray_meter(graph, checks.meters[0], seed=1)
     offsets |= {strays: -_STRAY_DB} if strays else {}
+    offsets |= {checks.quiet: 0} if checks.quiet else {}
     for meter in filter(None, (*checks.meters, strays)):
         offsets |= {scores: offsets[meter]} if (scores := score_meter(graph, meter)) else {}
     return offsets
