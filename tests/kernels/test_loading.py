@@ -100,7 +100,7 @@ def test_an_unknown_operation_is_refused_by_name(file):
 
 def test_an_unknown_layout_says_to_upgrade(file):
     with pytest.raises(EdgeGruError, match=r"laid out.*Upgrade"):
-        load(with_word(file, "MATX", 0, 9))
+        load(with_word(file, "MATX", 0, 16))
 
 
 def test_an_unknown_section_is_skipped_unless_it_is_required(file):

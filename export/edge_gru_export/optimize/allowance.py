@@ -22,6 +22,7 @@ _MARGIN_DB = 1
 _SCARCITY_DB = 12  # more, over the root of how many independent rows were held out
 _ROWS_A_SEQUENCE = 16  # that count as independent
 _STRAY_DB = 6  # how much worse strays may fare
+_DOUBTFUL_DB = 10  # more for a classifier's, which go further, and lie between its classes
 _BEYOND_DEFAULT = 2  # times its noise, on made-up inputs where even the default export misses the floor
 
 
@@ -31,7 +32,8 @@ def floor_offsets(graph: Graph, checks: Checks) -> dict[ErrorMeter, float]:
     answers_once = all(output.node.clock == PER_SEQUENCE for output in graph.outputs)
     offsets = checks.required(0) if answers_once else checks.floors(0)
     strays = stray_meter(graph, checks.meters[0], seed=1)
-    offsets |= {strays: -_STRAY_DB} if strays else {}
+    if strays:
+        offsets[strays] = -_STRAY_DB - _DOUBTFUL_DB * any(each.is_probability for each in strays.targets)
     offsets |= {checks.quiet: 0} if checks.quiet else {}
     for meter in filter(None, (*checks.meters, strays)):
         offsets |= {scores: offsets[meter]} if (scores := score_meter(graph, meter)) else {}

@@ -6,10 +6,9 @@ its scores shows on every sequence.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.nodes import Array, Graph, Node, Softmax
 from edge_gru_export.measure.error_meter import ErrorMeter, Target
 from edge_gru_export.measure.heads import scores_behind
 from edge_gru_export.measure.observing import observe_whole
@@ -18,7 +17,6 @@ from edge_gru_kernels.model import Model
 
 _STEEPEST = 1 / 4  # slope of a probability against its score
 _CLOSE_CALLS = 0.05  # the share of new data that is taken to lie there
-_LEAST_SIGNAL = 0.1  # the variance of a probability on such data
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +31,15 @@ class ScoreMeter(ErrorMeter):
 
 def score_meter(graph: Graph, meter: ErrorMeter) -> ScoreMeter | None:
     """On the same sequences, if any output is a probability."""
-    found = list(_scores(graph, meter))
-    layers = {name: node for name, node, _ in found}
+    names, layers, signals = {node: name for name, node in named_layers(graph).items()}, {}, {}
+    for output, target in zip(graph.outputs, meter.targets, strict=True):
+        if target.is_probability and (scores := scores_behind(output.node)) and scores in names:
+            layers[names[scores]] = scores
+            # A detector's data may be all negative. A score's error is then its probability's relative one.
+            is_detector = not isinstance(output.node, Softmax)
+            signals[names[scores]] = 1 if is_detector else target.signal / _STEEPEST**2 / _CLOSE_CALLS
     if not layers:
         return None
-    values = dict(zip(layers, observe_whole(graph, meter.samples, list(layers.values())), strict=True))
-    targets = {
-        name: Target(*values[name], max(signal, _LEAST_SIGNAL) / _STEEPEST**2 / _CLOSE_CALLS, False, None)
-        for name, _, signal in found
-    }
-    return ScoreMeter(meter.samples, tuple(targets.values()), layers=layers)
-
-
-def _scores(graph: Graph, meter: ErrorMeter) -> Iterator[tuple[str, Node, float]]:
-    names = {node: name for name, node in named_layers(graph).items()}
-    for output, target in zip(graph.outputs, meter.targets, strict=True):
-        if target.is_probability and (scores := scores_behind(output.node)) in names and scores:
-            yield names[scores], scores, target.signal
+    observed = zip(observe_whole(graph, meter.samples, list(layers.values())), signals.values(), strict=True)
+    targets = tuple(Target(values, real, signal, False, None) for (values, real), signal in observed)
+    return ScoreMeter(meter.samples, targets, layers=layers)
