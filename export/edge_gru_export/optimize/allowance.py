@@ -27,7 +27,7 @@ _BEYOND_DEFAULT = 2  # times its noise, on made-up inputs where even the default
 
 
 def floor_offsets(graph: Graph, checks: Checks) -> dict[ErrorMeter, float]:
-    """All that a cheaper model is measured on, each with its floor less `min_snr`. The held-out data is first."""
+    """A cheaper model's meters, each with its floor less `min_snr`. The held-out data is first."""
     # A network that answers once is made for its windows. The record says how it fares on far longer ones.
     answers_once = all(output.node.clock == PER_SEQUENCE for output in graph.outputs)
     offsets = checks.required(0) if answers_once else checks.floors(0)

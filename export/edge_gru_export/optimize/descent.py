@@ -17,7 +17,7 @@ class Option(NamedTuple):
 
 
 class Descent:
-    """The steps from each part's quietest option to its cheapest, those that save most for their noise first."""
+    """A path from each part's quietest option to its cheapest. Steps that save most for their noise lead."""
 
     def __init__(self, parts: Sequence[Sequence[Option]]) -> None:
         self._parts = parts

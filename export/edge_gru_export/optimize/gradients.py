@@ -71,7 +71,9 @@ class Gradients:
             step = slice(t, t + 1)
             for node in reversed(unit):
                 if isinstance(node, g.Delay):
-                    self._to_past(node, node.feed, t - direction * node.steps, self._real_gradient(node, step))
+                    self._to_past(
+                        node, node.feed, t - direction * node.steps, self._real_gradient(node, step)
+                    )
                 elif isinstance(node, g.Gru):
                     pulled = self._through(node, pulls[node], step, old[node][:, step])
                     self._to_past(node, node, t - direction, pulled[1])

@@ -97,7 +97,7 @@ def with_ranks(graph: Graph, ranks: Mapping[Spectrum, int]) -> Graph:
 
 def _is_worth_trying(group: Sequence[Matrix]) -> bool:
     sides = sum(matrix.rows for matrix in group), group[0].columns
-    return _NARROWEST <= min(sides) and max(sides) <= _WIDEST
+    return min(sides) >= _NARROWEST and max(sides) <= _WIDEST
 
 
 def _projection(ends: Sequence[tuple[Node, Target]], seed: int) -> Iterator[tuple[Node, Array]]:

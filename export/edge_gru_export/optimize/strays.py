@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure.error_meter import ErrorMeter, Target
 from edge_gru_export.measure.ground_truth import graph_meter_on
-from edge_gru_export.measure.samples import Samples
-from edge_gru_export.measure.splitting import real_lengths, step_budget
+from edge_gru_export.measure.samples import Samples, real_lengths
+from edge_gru_export.measure.splitting import step_budget
 
 _MOST_SEQUENCES, _MOST_STEPS = 256, 1 << 14
 _WORK = 3e9  # multiply-adds for all of them

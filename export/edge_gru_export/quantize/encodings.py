@@ -120,7 +120,7 @@ class Int8(Encoding):
 
 @dataclass(frozen=True)
 class ByteOperands(Int8):
-    """INT8 weights, without a residual, times operands that are rounded to 8 bits. Its `loss` is the weights'."""
+    """INT8 weights, with no residual, times operands rounded to 8 bits. Its `loss` is the weights' alone."""
 
     def fit(self, fitting: Fitting) -> Int8Matrix:
         return replace(super().fit(fitting), takes_bytes=True)
@@ -132,7 +132,9 @@ class ByteOperands(Int8):
         return matrix.weight.size // 2
 
     def describe(self, matrix: Matrix) -> list[TensorRecord]:
-        return [{**_as_one_tensor(matrix), "treatment": "row" if self.by_row else "tensor", "operand_bits": 8}]
+        return [
+            {**_as_one_tensor(matrix), "treatment": "row" if self.by_row else "tensor", "operand_bits": 8}
+        ]
 
 
 @dataclass(frozen=True)

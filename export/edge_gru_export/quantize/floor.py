@@ -73,7 +73,9 @@ def plan_checks(ladder: Ladder, meters: MeterSet, on_probes: bool) -> Checks:
     joined = joined_end_to_end(meters.graph, held.samples)
     longer = graph_meter_on(joined, held, meters.graph) if joined else None
     quiet = None if on_probes else much_quieter(meters.graph, held.samples)
-    return Checks(tuple(ladder.meters), meters.whole, longer, make_meter(meters.graph, quiet) if quiet else None)
+    return Checks(
+        tuple(ladder.meters), meters.whole, longer, make_meter(meters.graph, quiet) if quiet else None
+    )
 
 
 def hold_floor(

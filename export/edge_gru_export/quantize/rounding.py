@@ -107,7 +107,9 @@ def _round_tensor(matrix: Matrix, weight: Array, cost: ErrorCost, by_row: bool) 
     return _best_of(weight, usable, cost, by_row, (-_TOP, _TOP))
 
 
-def _best_of(weight: Array, candidates: Array, cost: ErrorCost, by_row: bool, ends: tuple[int, int]) -> Rounded:
+def _best_of(
+    weight: Array, candidates: Array, cost: ErrorCost, by_row: bool, ends: tuple[int, int]
+) -> Rounded:
     scales = candidates.reshape(-1)
     steps, loss = _round(np.tile(weight, (len(candidates), 1)) / scales[:, None], cost, ends)
     loss = (loss * scales**2).reshape(candidates.shape)

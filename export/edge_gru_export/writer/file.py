@@ -179,7 +179,9 @@ def _matrices(weights: Sequence[Matrix], stored: Sequence[StoredMatrix], data: _
     for at, (matrix, encoded) in enumerate(zip(weights, stored, strict=True)):
         bias, purpose = bias_of(matrix), lib.EGRU_MULTIPLIED if matrix.operand else lib.EGRU_LOOKED_UP
         yield {
-            "layout": encoded.layout + purpose + lib.EGRU_IS_BASIS * (matrix.is_basis and matrix.is_recurrent),
+            "layout": encoded.layout
+            + purpose
+            + lib.EGRU_IS_BASIS * (matrix.is_basis and matrix.is_recurrent),
             "rows": matrix.rows,
             "columns": matrix.columns,
             **encoded.serialize(data.add),

@@ -4,7 +4,8 @@
 
 #include "egru_backend.h"
 
-/* ---- Low-bit weights: each column of a block of eight rows fills as many bytes as a weight has bits. ---- */
+/* ---- Low-bit weights: each column of a block of eight rows fills as many bytes as a weight has bits. ----
+ */
 
 enum { EGRU_LOW_BIT_ROWS = 8, EGRU_LOW_BIT_SLACK = 3 /* bytes that may be read past the last column */ };
 
@@ -56,7 +57,8 @@ static inline egru_byte_scale egru_byte_scale_of(const egru_operand *operand, ui
 
 static inline int32_t egru_byte_of(int32_t value, egru_byte_scale scale)
 {
-    return egru_right_rounded(egru_right_rounded(value, scale.shift) * scale.reciprocal, EGRU_RECIPROCAL_BITS);
+    return egru_right_rounded(egru_right_rounded(value, scale.shift) * scale.reciprocal,
+                              EGRU_RECIPROCAL_BITS);
 }
 
 void egru_narrow_bytes_scalar(const egru_operand *operand, const int32_t *in, size_t stride);

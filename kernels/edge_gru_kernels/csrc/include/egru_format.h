@@ -84,7 +84,7 @@ typedef struct egru_value {
 
 /* A matrix's `layout` is twice its encoding, plus its purpose, plus any of these marks. */
 #define EGRU_TAKES_BYTES 256 /* its operands are rounded to 8 bits */
-#define EGRU_IS_BASIS 512    /* a cell's state goes through it, and then through the matrices that follow it */
+#define EGRU_IS_BASIS 512 /* a cell's state goes through it, and then through the matrices that follow it */
 
 typedef enum egru_purpose { EGRU_MULTIPLIED, EGRU_LOOKED_UP } egru_purpose;
 typedef enum egru_encoding {

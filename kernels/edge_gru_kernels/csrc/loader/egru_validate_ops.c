@@ -1,6 +1,6 @@
 /* Proves that each operation stays within the values, state and data that it names. */
-#include "egru_validate.h"
 #include "egru_cheap_products.h"
+#include "egru_validate.h"
 
 /* A value's width if it lives in `region`, and otherwise 0. */
 static uint32_t width_in(const context *c, uint32_t number, uint32_t region)

@@ -48,7 +48,8 @@ static inline const egru_matrix *after_basis(const egru_matrix *first)
     return first + egru_is_basis(first);
 }
 
-/* Turns an operand into its product with a basis, by way of `out`. Its shifts take in the basis's exponent. */
+/* Turns an operand into its product with a basis, by way of `out`. Its shifts take in the basis's exponent.
+ */
 static inline void change_basis(const egru_frame *frame, const egru_matrix *basis, const cells *at,
                                 egru_operand *operand)
 {
@@ -69,9 +70,9 @@ static inline void change_basis(const egru_frame *frame, const egru_matrix *basi
 }
 
 /* The operand of a cell's products, from its states at `in`. `matrix` is its first. */
-EGRU_MERGED static inline egru_operand state_operand(const egru_frame *frame, const egru_matrix *matrix, const cells *at,
-                                                     const int32_t *in, size_t stride, uint32_t state_bits,
-                                                     int32_t *shifts)
+EGRU_MERGED static inline egru_operand state_operand(const egru_frame *frame, const egru_matrix *matrix,
+                                                     const cells *at, const int32_t *in, size_t stride,
+                                                     uint32_t state_bits, int32_t *shifts)
 {
     egru_operand operand = operand_for(frame, matrix, state_bits - 15);
     operand.count = at->count;

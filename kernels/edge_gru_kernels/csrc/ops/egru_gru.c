@@ -7,8 +7,7 @@ static void reset_state(const egru_frame *frame, const egru_op *op, const cells 
     uint32_t width = frame->model->matrices[op->as.gru.matrix].columns;
     for (size_t i = 0; i < EGRU_MANY(at->count); i++)
         frame->backend->lanes.reset(at->out + i * at->out_stride, at->gates + i * at->gate_stride,
-                                    at->state + i * at->state_stride, width,
-                                    egru_sigmoid_table(frame));
+                                    at->state + i * at->state_stride, width, egru_sigmoid_table(frame));
 }
 
 static inline int resets_before(const egru_op *op)
@@ -20,7 +19,8 @@ static inline int resets_before(const egru_op *op)
 EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op, const egru_matrix *matrix,
                                       const cells *at, int32_t *shifts)
 {
-    egru_operand operand = state_operand(frame, matrix, at, at->state, at->state_stride, EGRU_STATE_BITS, shifts);
+    egru_operand operand =
+        state_operand(frame, matrix, at, at->state, at->state_stride, EGRU_STATE_BITS, shifts);
     for (uint32_t turn = 0; turn < 2; turn++) {
         uint32_t is_candidate = at->backwards && !resets_before(op) ? !turn : turn;
         if (is_candidate && resets_before(op)) {
@@ -142,8 +142,9 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
         if (!is_candidate || resets_before(op)) {
             if (is_candidate)
                 reset_state(frame, op, at);
-            operand = state_operand(frame, matrix, at, is_candidate ? at->out : at->state,
-                                    is_candidate ? at->out_stride : at->state_stride, 28, frame->operand_shifts);
+            operand =
+                state_operand(frame, matrix, at, is_candidate ? at->out : at->state,
+                              is_candidate ? at->out_stride : at->state_stride, 28, frame->operand_shifts);
             for (size_t i = 0; i < EGRU_MANY(at->count); i++)
                 operand.shifts[i] += delayed(at->state + i * at->state_stride, width).exponent;
         }

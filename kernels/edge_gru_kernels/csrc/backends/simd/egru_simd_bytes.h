@@ -1,7 +1,7 @@
 /* Byte operands on the packing backends.
  *
- * One with a dot product of bytes defines BYTE_VECTORS (how many go in a tile) and BYTE_RAISE (what it adds to
- * each byte), and packs each row's four columns in a word. The others multiply as ever. */
+ * One with a dot product of bytes defines BYTE_VECTORS (how many go in a tile) and BYTE_RAISE (what it adds
+ * to each byte), and packs each row's four columns in a word. The others multiply as ever. */
 #include "egru_cheap_products.h"
 
 INLINE vec multiply_low(vec a, vec b); /* the low 32 bits */
