@@ -13,7 +13,7 @@ from edge_gru.accuracy.tally import Tally
 from edge_gru.data.samples import layout_hint, numbered
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate, real_steps
-from edge_gru_export.graph.streaming import stream_obstacle
+from edge_gru_export.graph.streaming import keeps_pace
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import first_steps
 from edge_gru_export.passes.requested import normalize_samples
@@ -56,7 +56,7 @@ def float_outputs(graph: g.Graph, samples: Samples) -> list[NDArray[Any]]:
     """A lone long sequence goes in pieces, if the graph can stream."""
     piece, steps = _piece_steps(graph), samples.inputs[0].shape[1]
     length = steps if samples.lengths is None else int(samples.lengths[0])
-    if len(samples) > 1 or steps <= piece or not length or stream_obstacle(graph):
+    if len(samples) > 1 or steps <= piece or not length or not keeps_pace(graph):
         return evaluate(graph, samples.inputs, samples.lengths)
     outputs = [np.zeros((1, steps if end.port.is_sequence else 1, end.node.width)) for end in graph.outputs]
     carried: dict[g.Node, g.Array] = {}
@@ -81,7 +81,7 @@ def layer_tallies(model: Model, graph: g.Graph, samples: Samples) -> list[Tally]
     count = min(len(samples), _LAYER_SEQUENCES, max(piece // steps, 1))
     filled = np.arange(len(samples)) if samples.lengths is None else np.flatnonzero(samples.lengths)
     part = samples.take(np.unique(filled[np.arange(count) * len(filled) // count]))
-    if stream_obstacle(graph) is None:
+    if keeps_pace(graph):
         part = first_steps(graph, part, piece)
     inputs, lengths = part.inputs, part.lengths
     layers = {name: node for name, node in named_layers(graph).items() if name in model.layers}

@@ -34,7 +34,7 @@ def run_samples(model: Model, samples: Samples, threads: int, report: Callable[[
     piece_steps = min(_PIECE_VALUES // step_values, _PIECE_WORK // len(model.data))
     for start, part in samples.chunks(max(piece_steps // steps, _FEWEST_SEQUENCES * threads)):
         count = (
-            1 if model.stream_obstacle or part.lengths is not None else len(part) * steps // (piece_steps + 1)
+            1 if not model.keeps_pace or part.lengths is not None else len(part) * steps // (piece_steps + 1)
         )
         for span, outputs in _pieces(model, part, min(count, steps // 2), threads):
             for result, rows, port in zip(results, outputs, model.outputs, strict=True):

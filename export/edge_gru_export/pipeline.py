@@ -26,7 +26,7 @@ from edge_gru_export.optimize.options import Candidate
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.large_starts import make_room_for_starts
 from edge_gru_export.passes.requested import clamp_update_gates, describe_normalization, normalize_input
-from edge_gru_export.passes.time_axis import stream_windows
+from edge_gru_export.passes.streams import stream_windows
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.floor import Checks, hold_floor, plan_checks

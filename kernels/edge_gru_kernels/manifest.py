@@ -26,7 +26,16 @@ class StateEntry(TypedDict):
     delay: int  # how many steps each keeps; 0 for a fused GRU
 
 
+class RatesEntry(TypedDict):
+    """Of a model that streams, but not step for step."""
+
+    hop: int
+    latency: int
+    first_word: int  # of the state that no array of `states` shows
+
+
 class _Optional(TypedDict, total=False):
+    rates: RatesEntry
     padding_id: int | None  # from which `run` counts the first input's lengths
     layout_unstated: bool  # `run` takes one sequence and no batch
 

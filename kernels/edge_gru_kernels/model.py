@@ -17,6 +17,7 @@ from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.padding import CountingRunner
 from edge_gru_kernels.plans import Plans
 from edge_gru_kernels.ports import BATCH, TIME
+from edge_gru_kernels.rate_stream import RateStream
 from edge_gru_kernels.runner import Runner
 from edge_gru_kernels.runtime import Runtime, backends
 from edge_gru_kernels.states import State
@@ -66,6 +67,10 @@ class Model:
         self.inputs, self.outputs = runtime.inputs, runtime.outputs
         self.layers = tuple(runtime.manifest["layers"])
         self.stream_obstacle = runtime.manifest["stream_obstacle"]
+        rates = runtime.manifest.get("rates")
+        self.keeps_pace = not (self.stream_obstacle or rates)  # a stream gives a step for each that it takes
+        self.hop = rates["hop"] if rates else 1  # input steps from one answer of a stream to the next
+        self.latency = rates["latency"] if rates else 0  # by which a stream's first output lags
         ports = self.inputs + self.outputs
         padding_id = runtime.manifest.get("padding_id")
         self._runner = (
@@ -116,6 +121,11 @@ class Model:
             self.check_columns(x)
         if state is None and not return_state:
             return self._runner.run(x, lengths, threads)
+        if state is not None and "frames" in self.runtime.manifest["operations"]:
+            raise EdgeGruError(
+                "run() frames each signal from its start, so it cannot go on from a state. "
+                "Use stream().feed()."
+            )
         both = self._runner.resume(x, lengths, threads, state)
         return both if return_state else both[0]
 
@@ -125,7 +135,7 @@ class Model:
             refuse_other_columns(x, self.record.get("columns"))
 
     def stream(self, batch: int | None = None) -> Stream:
-        return Stream(self, batch)
+        return (Stream if self.keeps_pace else RateStream)(self, batch)
 
     def run_rows(
         self, inputs: Sequence[NDArray[Any]], lengths: Any = None, threads: int = 1

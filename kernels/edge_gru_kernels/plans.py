@@ -19,16 +19,21 @@ from edge_gru_kernels.runtime import Runtime
 from edge_gru_kernels.states import States, Words
 
 _KEPT_PLANS, _KEPT_BYTES = 1024, 1 << 24
-_empty, _from_buffer, _run = np.empty, ffi.from_buffer, lib.egru_run
+_empty, _from_buffer = np.empty, ffi.from_buffer
 
 
 class Plan:
     """For one thread at a time."""
 
     def __init__(
-        self, runtime: Runtime, ports: Sequence[Port], inputs: Sequence[NDArray[Any]], threads: int
+        self,
+        runtime: Runtime,
+        ports: Sequence[Port],
+        inputs: Sequence[NDArray[Any]],
+        threads: int,
+        ready: tuple[int, ...] = (),
     ) -> None:
-        """`ports` are the inputs, then the outputs."""
+        """`ports` are the inputs, then the outputs, whose steps a stream with rates gives as `ready`."""
         if not isinstance(threads, int | np.integer) or threads < 1:
             raise EdgeGruError(f"threads must be a whole number from 1, not {threads!r}.")
         self._runtime, self.batched = runtime, ports[0].is_batched(inputs[0])
@@ -39,7 +44,9 @@ class Plan:
             raise EdgeGruError(f"The inputs hold {list(batches)} sequences. Give each the same number.")
         self.batch, self.steps = batches[0], steps[0]
         follows = [entry["follows"] for entry in runtime.manifest["outputs"][: len(runtime.outputs)]]
-        steps += tuple(runtime.output_steps(index, steps[given]) for index, given in enumerate(follows))
+        steps += ready or tuple(
+            runtime.output_steps(index, steps[given]) for index, given in enumerate(follows)
+        )
         edges = [
             edge_of(port, self.batch, count, self.batched) for port, count in zip(ports, steps, strict=True)
         ]
@@ -50,6 +57,7 @@ class Plan:
         self._calls = [Call(runtime, edges, first, end - first) for first, end in pairwise(cuts)]
         self.size = sum(call.size for call in self._calls)
         self.states: States | None = None
+        self._run = lib.egru_feed if ready else lib.egru_run
         self._is_plain = len(edges) == 2 and parts == 1 and not self._rearranges
         self._source, self._target = self._calls[0].buffers[0], self._calls[0].buffers[-1]
         self._shape, self._c = edges[-1].shape, self._calls[0].c
@@ -66,7 +74,7 @@ class Plan:
         if self._is_plain and lengths is None:  # the usual call, in the fewest steps
             y = _empty(self._shape, FLOAT)
             self._source.data, self._target.data = _from_buffer(inputs[0]), _from_buffer(y)
-            if status := _run(self._c):
+            if status := self._run(self._c):
                 raise refusal(self._runtime, status, self.steps)
             return y
         outputs = [_empty(edge.shape, FLOAT) for edge in self._outputs]
@@ -97,7 +105,7 @@ class Plan:
         try:
             for call in self._calls:
                 call.point(arrays, lengths)
-            status = _run(self._c) if len(self._calls) == 1 else self._call_in_threads()
+            status = self._run(self._c) if len(self._calls) == 1 else self._call_in_threads()
         finally:
             self._c.lengths = ffi.NULL
         if status:
@@ -107,8 +115,8 @@ class Plan:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(len(self._calls) - 1) as pool:
-            others = [pool.submit(_run, call.c) for call in self._calls[1:]]
-            return int(max(_run(self._c), *(other.result() for other in others)))
+            others = [pool.submit(self._run, call.c) for call in self._calls[1:]]
+            return int(max(self._run(self._c), *(other.result() for other in others)))
 
 
 class Plans:
@@ -119,15 +127,15 @@ class Plans:
         self._plans: dict[Any, Plan] = {}
         self._memory = aligned_bytes(0)
 
-    def find(self, inputs: list[NDArray[Any]], threads: int) -> Plan:
-        key = (inputs[0].shape, threads) if len(inputs) == 1 else (*(x.shape for x in inputs), threads)
+    def find(self, inputs: list[NDArray[Any]], threads: int, ready: tuple[int, ...] = ()) -> Plan:
+        key = (inputs[0].shape if len(inputs) == 1 else tuple(x.shape for x in inputs), threads, ready)
         try:
             return self._plans[key]
         except (KeyError, TypeError):
             pass
         if self._check:
             self._check(self._ports[0], inputs[0].shape)
-        plan = Plan(self._runtime, self._ports, inputs, threads)
+        plan = Plan(self._runtime, self._ports, inputs, threads, ready)
         states = self.states_for(plan.batch)
         if plan.size + (states.words.nbytes if states else 0) > _KEPT_BYTES:
             plan.settle(states, aligned_bytes(plan.size))

@@ -109,6 +109,10 @@ class Runtime:
         manifest, summary = self.manifest, self.handle.summary
         _require(manifest.keys() >= Manifest.__required_keys__)
         _require(isinstance(manifest.get("padding_id"), int | None))
+        _require(("rates" in manifest) == (summary.can_stream == lib.EGRU_AT_RATES))
+        if "rates" in manifest:
+            numbers = [manifest["rates"][name] for name in ("hop", "latency", "first_word")]
+            _require(all(type(number) is int and number >= 0 for number in numbers))
         for entry in manifest["states"]:
             _require(
                 all(

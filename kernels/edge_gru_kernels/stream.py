@@ -57,6 +57,10 @@ class Stream:
         self.model, self.batch = model, None if batch is None else count
         self._states = runtime.states(count)
         self._plans = _Continuing(model, self._states)
+        self._prepare_steps()
+
+    def _prepare_steps(self) -> None:
+        model, runtime, count = self.model, self.model.runtime, self.batch or 1
         # One step's call is built once, over buffers of its own: to copy a frame costs less than to point.
         self._frames = [np.zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in model.inputs]
         self._results = [np.zeros(self._shape(port), FLOAT) for port in model.outputs]
@@ -86,7 +90,7 @@ class Stream:
             held = [array.copy() for array in (self._states.words, *self._results)]
         finally:
             self._idle.append(call)
-        return Stream, (self.model, self.batch), held
+        return type(self), (self.model, self.batch), held
 
     def __setstate__(self, held: list[NDArray[Any]]) -> None:
         for array, values in zip((self._states.words, *self._results), held, strict=True):
@@ -149,7 +153,7 @@ class Stream:
         """A copy of the state, as `Model.run` returns it. Assigning one back resumes with the same bits."""
         call = self._claim()
         try:
-            return self._states.read(self.batch is not None)
+            return self._read_state()
         finally:
             self._idle.append(call)
 
@@ -157,10 +161,16 @@ class Stream:
     def state(self, state: State) -> None:
         call = self._claim()
         try:
-            self._states.write(state)
+            self._write_state(state)
             self._forget_answers()
         finally:
             self._idle.append(call)
+
+    def _read_state(self) -> State:
+        return self._states.read(self.batch is not None)
+
+    def _write_state(self, state: State) -> None:
+        self._states.write(state)
 
     def _forget_answers(self, rows: Any = ...) -> None:
         for answers in self._answers.values():

@@ -31,7 +31,7 @@ def longest_call(model: Model, asked: int | None) -> int:
     """The steps that scratch is sized for. A stream's is large enough for any number."""
     if asked is not None and not 1 <= asked <= lib.EGRU_MAX_STEPS:
         raise EdgeGruError(f"--max-steps is {asked}. Give from 1 to {lib.EGRU_MAX_STEPS:,}.")
-    if not model.stream_obstacle:
+    if model.keeps_pace:
         return int(lib.EGRU_BLOCK_ROWS)
     sequences = [index for index, port in enumerate(model.inputs) if port.is_sequence]
     required = [model.runtime.required_steps(index) for index in sequences]
@@ -102,7 +102,7 @@ def describe(model: Model, name: str, steps: int) -> Fields:
             for start in entry["offsets"]
             if not entry["delay"]
         ],
-        "streams": not model.stream_obstacle,
+        "streams": model.keeps_pace,
         "max_steps": steps,
         "classes": len(model.classes or ()),
         "vocab": len(model.vocab or ()),

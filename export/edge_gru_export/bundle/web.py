@@ -81,7 +81,7 @@ def _ports(ports: Sequence[Port], entries: Sequence[PortEntry]) -> list[Fields]:
 def _live(model: Model) -> str | None:
     """What the model makes of one channel of audio as it comes, if it can take that."""
     (first, *others), rate = model.inputs, model.record.get("sample_rate")
-    if not rate or others or model.stream_obstacle or first.width != 1 or first.tokens:
+    if not rate or others or not model.keeps_pace or first.width != 1 or first.tokens:
         return None
     keeps_pace = model.outputs[0].width == 1 and model.runtime.output_steps(0, 10 * rate) > 9 * rate
     return "audio" if keeps_pace else "answers"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class ResampledClock:
     grow: int
     stride: int
     limit: int = 0
+    late: int = 0  # tells apart clocks of one length that a stream serves this many steps later
+
+
+@dataclass(frozen=True)
+class ExpandedClock:
+    """parent's length * stride + grow steps. Empty stays empty."""
+
+    parent: Clock
+    stride: int
+    grow: int = 0
+    as_input: bool = False  # a whole sequence is cut or padded to its input's length
 
 
 @dataclass(frozen=True)
@@ -33,9 +45,21 @@ class SequenceClock:
     """One vector for the whole sequence, such as a last step or a mean."""
 
 
-Clock = InputClock | FixedClock | ResampledClock | SequenceClock
+Clock = InputClock | FixedClock | ResampledClock | ExpandedClock | SequenceClock
+DerivedClock = ResampledClock | ExpandedClock
 PER_SEQUENCE = SequenceClock()
 
 
 def is_sequence(clock: Clock | None) -> bool:
     return clock not in (None, PER_SEQUENCE)
+
+
+def root_of(clock: Clock | None) -> Clock | None:
+    return root_of(clock.parent) if isinstance(clock, DerivedClock) else clock
+
+
+def period_of(clock: Clock | None) -> Fraction:
+    """How many of its root's steps pass for each of its own."""
+    if not isinstance(clock, DerivedClock):
+        return Fraction(1)
+    return period_of(clock.parent) * Fraction(clock.stride) ** (-1 if isinstance(clock, ExpandedClock) else 1)

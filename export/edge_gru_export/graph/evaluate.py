@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph.clocks import Clock, ExpandedClock, FixedClock, InputClock, ResampledClock
 from edge_gru_export.graph.loops import Unit, directions, units
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.step_functions import Step, gru_function, step_function
@@ -75,6 +75,9 @@ class _Run:
             case ResampledClock():
                 parent = self.lengths(clock.parent, padded)
                 return np.clip((parent + clock.grow) // clock.stride, 0, clock.limit or None) * (parent > 0)
+            case ExpandedClock(as_input=False):
+                parent = self.lengths(clock.parent, padded)
+                return np.maximum(parent * clock.stride + clock.grow, 0) * (parent > 0)
         return np.full(count, clock.steps if isinstance(clock, FixedClock) else 1)
 
     def steps(self, clock: Clock | None) -> int:
@@ -96,6 +99,10 @@ class _Run:
                 value = self._reduce(node, sources[0])
             case g.Window():
                 value = self._window(node, sources[0])
+            case g.Unpack():
+                value = self._unpack(node, sources[0])
+            case g.Interpolate():
+                value = self._interpolate(node, sources[0])
             case _:
                 value = step_function(node, self.dtype)(*sources)
         self.values[node] = np.broadcast_to(value, (self.steps(node.clock), self.batch, node.width))
@@ -123,19 +130,43 @@ class _Run:
         length, steps = self.lengths(node.source.clock), self.steps(node.clock)
         overhang = (self.lengths(node.clock) - 1) * node.stride + node.span - length
         origin = {"end": -overhang, "centre": -(np.maximum(overhang, 0) // 2)}.get(node.anchor, -node.before)
-        taps = []
-        for tap in range(node.kernel if steps else 0):
-            at = np.arange(steps)[:, None] * node.stride + tap * node.dilation + origin + 0 * length
-            if node.anchor == "mirror":
-                at = length - 1 - at
-            if node.padding == "reflect":
-                at = length - 1 - np.abs(length - 1 - np.abs(at))
-            elif node.padding == "circular":
-                at %= np.maximum(length, 1)
-            inside = np.clip(at, 0, np.maximum(length - 1, 0))
-            rows = x[inside, np.arange(self.batch)]
-            taps.append(np.where((at == inside)[..., None], rows, 0) if node.padding == "zeros" else rows)
-        return np.concatenate(taps, -1) if taps else np.zeros(node.width, self.dtype)
+        if not steps or not len(x):
+            return np.zeros(node.width, self.dtype)
+        starts = np.arange(steps)[:, None] * node.stride + origin + 0 * length
+        at, length = starts[..., None] + np.arange(node.kernel) * node.dilation, length[:, None]
+        if node.anchor == "mirror":
+            at = length - 1 - at
+        if node.padding == "reflect":
+            at = length - 1 - np.abs(length - 1 - np.abs(at))
+        elif node.padding == "circular":
+            at %= np.maximum(length, 1)
+        inside = np.clip(at, 0, np.maximum(length - 1, 0))
+        taps = x[np.maximum(inside - node.lag, 0), np.arange(self.batch)[:, None]]
+        taps[inside < node.lag] = 0
+        if node.padding == "zeros":
+            taps[at != inside] = 0
+        return np.reshape(taps, (steps, self.batch, node.width))
+
+    def _unpack(self, node: g.Unpack, x: Array) -> Array:
+        x = np.where(self.real(node.source.clock), x, 0).reshape(len(x), self.batch, node.hop, node.width)
+        steps = x.swapaxes(1, 2).reshape(len(x) * node.hop, self.batch, node.width)[node.before :]
+        steps = steps[: self.steps(node.clock)]
+        return np.pad(steps, ((0, self.steps(node.clock) - len(steps)), (0, 0), (0, 0)))
+
+    def _interpolate(self, node: g.Interpolate, x: Array) -> Array:
+        length, steps = self.lengths(node.source.clock), np.maximum(self.lengths(node.clock), 1)
+        if not len(x):
+            return np.zeros(node.width, self.dtype)
+        at, last = np.arange(self.steps(node.clock))[:, None], np.maximum(length - 1, 0)
+        place = {
+            "nearest": at * length // steps,
+            "linear": (at + 0.5) * length / steps - 0.5,
+            "corners": at * last / np.maximum(steps - 1, 1),
+        }[node.kind].clip(0, last)
+        early, late = (x[end(place).astype(int), np.arange(self.batch)] for end in (np.floor, np.ceil))
+        return np.where(
+            length[:, None] > 0, early + (late - early) * (place % 1).astype(self.dtype)[..., None], 0
+        )
 
     def _scan(self, unit: Unit) -> None:
         clock, values = unit[0].clock, self.values

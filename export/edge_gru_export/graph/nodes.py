@@ -16,7 +16,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock, ResampledClock, is_sequence
+from edge_gru_export.graph.clocks import (
+    PER_SEQUENCE,
+    Clock,
+    InputClock,
+    ResampledClock,
+    is_sequence,
+    period_of,
+)
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import Axes, Port
 
@@ -438,6 +445,8 @@ class Window(Node):
     padding: Padding = "zeros"
     anchor: Anchor = "start"
     limit: int = 0
+    lag: int = 0  # each step that is not padding is read so many earlier, with zeros before the first
+    late: int = 0  # that of its clock, where it is later than its source
 
     @property
     def span(self) -> int:
@@ -446,7 +455,7 @@ class Window(Node):
     @property
     def is_plain(self) -> bool:
         """Whether padding and stride alone place the windows."""
-        return self.anchor == "start" and not self.limit
+        return self.anchor == "start" and not (self.limit or self.lag or self.late)
 
     @property
     def only_pads(self) -> bool:
@@ -466,18 +475,80 @@ class Window(Node):
         assert parent is not None
         grow = self.before + self.after - self.span + self.stride
         # Padding and then convolving, or convolving and then cropping, is one change of length.
+        late = self.late
         match parent:
-            case ResampledClock(parent=earlier, grow=grown, stride=1, limit=0) if (
+            case ResampledClock(parent=earlier, grow=grown, stride=1, limit=0, late=waited) if (
                 grown >= 0 or grow < self.stride
             ):
-                parent, grow = earlier, grow + grown
-        if (grow, self.stride, self.limit) == (0, 1, 0):
+                parent, grow, late = earlier, grow + grown, (late or waited) * (self.stride == 1)
+        if (grow, self.stride, self.limit, late) == (0, 1, 0, 0):
             return parent
-        return ResampledClock(parent, grow, self.stride, self.limit)
+        return ResampledClock(parent, grow, self.stride, self.limit, late)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unpack(Node):
+    """Each step of the source as `hop` steps, less the first `before`, for as long as `time` lasts.
+
+    Zeros follow where the source ends sooner.
+    """
+
+    hop: int
+    before: int
+    time: Clock
+
+    def _width(self) -> int:
+        return self.source.width // self.hop
+
+    def _clock(self) -> Clock:
+        return self.time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interpolate(Node):
+    """The source, stretched to the length of `time`. "corners" is linear, with the end steps aligned."""
+
+    kind: Literal["nearest", "linear", "corners"]
+    time: Clock
+
+    def _clock(self) -> Clock:
+        return self.time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fourier(Node):
+    """The real FFT of a step, with zeros after it up to `size`: the bins' real parts, then the imaginary."""
+
+    size: int
+
+    def _width(self) -> int:
+        return self.size + 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class InverseFourier(Node):
+    """Undoes `Fourier`, but for a factor of its size."""
+
+    def _width(self) -> int:
+        return self.source.width - 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Filterbank(Node):
+    """weight @ x in 30 bits, for fixed weights that are mostly zero; or the 2-norm of each row's products."""
+
+    weight: Array
+    is_norm: bool = False
+
+    def _width(self) -> int:
+        rows, columns = self.weight.shape
+        self._require(columns == self.source.width, f"takes {columns} features but gets {self.source.width}")
+        return int(rows)
 
 
 Weighted = Dense | BandDense | Embedding | Gru | GruStep | LstmGates | Sweep
 FusedCell = Gru | GruStep | LstmGates | Sweep
+Retiming = Window | Unpack | Interpolate
 Rearranging = Concat | Gather | Slice
 # A function of its sources at one step, which may as well be taken at fewer steps.
 Stepwise = (
@@ -487,7 +558,10 @@ Stepwise = (
     | Combine
     | Dense
     | Depthwise
+    | Filterbank
+    | Fourier
     | Hypot
+    | InverseFourier
     | Log
     | Normalize
     | Power
@@ -533,8 +607,8 @@ class Graph:
 
     @cached_property
     def total_width(self) -> int:
-        """How many values all the nodes hold for one step."""
-        return sum(node.width for node in self.nodes)
+        """How many values all the nodes hold for one step of the input."""
+        return math.ceil(sum(node.width / period_of(node.clock) for node in self.nodes))
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.functions import ACTIVATIONS, sigmoid
@@ -43,6 +44,16 @@ def step_function(node: Node, dtype: DTypeLike) -> Step:
             return lambda x: np.sin(x + node.phase)
         case g.Hypot():
             return np.hypot if node.order == 2 else lambda a, b: np.sqrt(np.hypot(a * a, b * b))
+        case g.Fourier():
+            return lambda x: _planes(np.fft.rfft(x, node.size)).astype(dtype)
+        case g.InverseFourier():
+            bins = node.source.width // 2
+            return lambda x: np.fft.irfft(x[..., :bins] + 1j * x[..., bins:], norm="forward").astype(dtype)
+        case g.Filterbank() if node.is_norm:
+            weigh = _product(node.weight**2, None, dtype)
+            return lambda x: np.sqrt(weigh(x * x))
+        case g.Filterbank():
+            return _product(node.weight, None, dtype)
         case g.Affine():
             scale, shift = node.scale.astype(dtype), node.shift.astype(dtype)
             return lambda x: x * scale + shift
@@ -156,6 +167,10 @@ def _by_band(function: Step, bands: int) -> Step:
     return lambda *parts: _flat(
         function(*(x.reshape(*x.shape[:-1], bands, x.shape[-1] // bands) for x in parts))
     )
+
+
+def _planes(bins: NDArray[np.complexfloating[Any, Any]]) -> Array:
+    return np.concatenate([bins.real, bins.imag], -1)
 
 
 def _flat(x: Array) -> Array:

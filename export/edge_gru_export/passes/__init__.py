@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.passes import folding, squares, time_axis
+from edge_gru_export.passes import folding, frames, squares, time_axis
 from edge_gru_export.passes.caches import split_caches
 from edge_gru_export.passes.fusion import fuse_other_cells
 from edge_gru_export.passes.inputs import absorb_scaling
@@ -16,6 +16,9 @@ _TIDYING = (
     folding.fold_affine_backward,
     folding.merge_gathers,
     folding.fold_affine_into_bands,
+    frames.frame_first,
+    frames.unpack_last,
+    frames.weigh_spectrum_precisely,
     squares.take_norm_first,
 )
 _FOLDING = (

@@ -61,7 +61,7 @@ class _Roots:
         inner = root
         while isinstance(inner, g.Slice) or (isinstance(inner, g.Affine) and not inner.shift.any()):
             inner = inner.source
-        return root if root is None or isinstance(inner, g.Hypot) else layers.activation(root, "abs")
+        return root if root is None or _is_norm(inner) else layers.activation(root, "abs")
 
     def of(self, node: Node) -> Node | None:
         """It may be negative."""
@@ -86,6 +86,8 @@ class _Roots:
             case g.Combine(kind="divide", sources=(total, count)) if count.width == 1 and _is_count(count):
                 root = self.of(total)
                 return root and layers.combine("divide", root, g.Power((count,), power))
+            case g.Filterbank() if self.order != 2:
+                return None
         roots = [root for source in node.sources if (root := self.of(source))] if _keeps_powers(node) else []
         return self._from_roots(node, roots) if roots and len(roots) == len(node.sources) else None
 
@@ -104,6 +106,8 @@ class _Roots:
                 weights = np.broadcast_to(node.weight[:, None] ** power, members.shape)
                 weighed = layers.affine(take(root, members), weights)
                 return pair_by_pair(weighed, np.arange(weighed.width).reshape(len(members), -1), self._norm)
+            case g.Filterbank():
+                return replace(node, sources=(root,), weight=np.sqrt(node.weight), is_norm=True)
             case g.Reduce(kind="sum"):  # as shares of each feature's peak, their powers have little range
                 peak = g.Reduce((layers.activation(root, "abs"),), "max")
                 shares = layers.combine("divide", root, peak)
@@ -125,7 +129,7 @@ def _keeps_powers(node: Node) -> bool:
     match node:
         case g.Affine():
             return bool(min(node.scale.min(), node.shift.min()) >= 0)
-        case g.Depthwise():
+        case g.Depthwise() | g.Filterbank(is_norm=False):
             return bool(node.weight.min() >= 0)
         case g.Combine():
             return node.kind in ("add", "maximum", "minimum")
@@ -134,6 +138,10 @@ def _keeps_powers(node: Node) -> bool:
         case g.Activation():
             return node.kind == "relu"
     return isinstance(node, g.Rearranging | g.Rectify | g.Repeat | g.Window)
+
+
+def _is_norm(node: Node | None) -> bool:
+    return isinstance(node, g.Hypot) or (isinstance(node, g.Filterbank) and node.is_norm)
 
 
 def _is_count(node: Node) -> bool:

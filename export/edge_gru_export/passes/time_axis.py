@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.layers import concat, mean_over_time
-from edge_gru_export.graph.nodes import Graph, Node
-from edge_gru_export.graph.streaming import stream_obstacle
-from edge_gru_export.passes.folding import merge_gathers
-from edge_gru_export.passes.rules import Readers, apply_rules
+from edge_gru_export.graph.layers import mean_over_time
+from edge_gru_export.graph.nodes import Node
+from edge_gru_export.passes.rules import Readers
 
 
 def pick_step_first(node: Node, readers: Readers) -> Node | None:
@@ -53,18 +51,6 @@ def merge_windows(node: Node, readers: Readers) -> Node | None:
     return merged if merged and merged.clock == node.clock else None
 
 
-def stream_windows(graph: Graph) -> Graph:
-    """Turns causal windows into delays, where that lets the whole model stream."""
-    if not all(_is_causal(node) for node in graph.nodes if isinstance(node, g.Window)):
-        return graph
-    # A group each keeps a convolution's history out of the array that holds the recurrent states.
-    groups = {node: f"window {place}" for place, node in enumerate(graph.nodes)}
-    delayed = graph.rewrite(
-        lambda old, node: _delays(node, groups[old]) if isinstance(node, g.Window) else node
-    )
-    return graph if stream_obstacle(delayed) else apply_rules(delayed, [merge_gathers])
-
-
 def _absorb_pad(window: g.Window) -> Node | None:
     pad = window.source
     if not isinstance(pad, g.Window) or not pad.only_pads:
@@ -87,21 +73,3 @@ def _absorb_crop(crop: g.Window, node: Node, readers: Readers) -> Node | None:
         source = _absorb_crop(crop, node.source, readers)
         return source and replace(node, sources=(source,))
     return None
-
-
-def _is_causal(window: g.Window) -> bool:
-    keeps_pace = window.stride == 1 and window.before + window.after == window.span - 1
-    return window.is_plain and keeps_pace and window.after <= 0 and window.padding == "zeros"
-
-
-def _delays(window: g.Window, group: str) -> Node:
-    def delayed(feed: Node, steps: int) -> Node:
-        assert feed.clock is not None
-        delay = g.Delay((), feed.width, feed.clock, steps, group=group)
-        delay.connect(feed)
-        return delay
-
-    taps = [delayed(window.source, -window.after) if window.after else window.source]
-    for _ in range(window.kernel - 1):
-        taps.append(delayed(taps[-1], window.dilation))
-    return concat(taps[::-1], window.name)

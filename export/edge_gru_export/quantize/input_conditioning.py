@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.gathers import picks_of
 from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.passes import fold
@@ -87,7 +88,7 @@ def condition_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
             powers = powers.clip(powers.max() + _LOWEST_SHARED_POWER) * (
                 np.ptp(powers) >= _WORTH_AN_OPERATION
             )
-        return condition(node, centres[original], powers)
+        return condition(node, centres[original], powers * (not is_framed(graph, original)))
 
     return fold(graph.rewrite(change))
 

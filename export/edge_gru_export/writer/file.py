@@ -9,9 +9,19 @@ from typing import Any
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph.clocks import (
+    PER_SEQUENCE,
+    Clock,
+    DerivedClock,
+    ExpandedClock,
+    FixedClock,
+    InputClock,
+    ResampledClock,
+    root_of,
+)
 from edge_gru_export.graph.matrices import Matrix, matrices, sharing_operands
 from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.rates import Rates
 from edge_gru_export.limits import check_limit
 from edge_gru_export.writer.container import container, records, whole_words
 from edge_gru_export.writer.lower import Lowering, delay_of
@@ -61,11 +71,12 @@ def serialize(
     storage = allocate(operations)
     touched = (value for op in operations for value in (op.out, *op.reads) if value)
     numbers = {value: number for number, value in enumerate(dict.fromkeys(touched))}
+    port_clocks = [lowering.port_clock(terminal.node) for terminal in graph.inputs + graph.outputs]
     clocks = _number_clocks(
-        [terminal.node.clock for terminal in graph.inputs] + [value.clock for value in numbers]
+        port_clocks[: len(graph.inputs)] + [value.clock for value in numbers] + port_clocks
     )
     manifest = describe(graph, lowering, numbers, clocks, record or {}, padding_id)
-    state_words = padded(lowering.state_words + 1)
+    state_words = padded(lowering.state_words + 1 + len(clocks) * bool(lowering.rates))
     summary = {
         "input_count": len(graph.inputs),
         "output_count": len(graph.outputs),
@@ -73,7 +84,7 @@ def serialize(
         "value_count": len(numbers),
         "matrix_count": len(weights),
         "op_count": len(operations),
-        "can_stream": int(manifest["stream_obstacle"] is None),
+        "can_stream": lib.EGRU_AT_RATES if lowering.rates else int(manifest["stream_obstacle"] is None),
         "operand_width": max(map(_operand_room, weights), default=0),
         "state_words": state_words,
         "start_state": _start_state(lowering, state_words, data),
@@ -82,18 +93,21 @@ def serialize(
     ports = (
         {
             "width": terminal.node.width,
-            "clock": clocks[terminal.node.clock or PER_SEQUENCE],
+            "clock": clocks[clock],
             "tokens": terminal.port.tokens * (terminal in graph.inputs),
         }
-        for terminal in graph.inputs + graph.outputs
+        for terminal, clock in zip(graph.inputs + graph.outputs, port_clocks, strict=True)
     )
+    places = {op: place for place, op in enumerate(operations)}
     required = {
         "SUMM": records("egru_summary", [summary]),
         "PORT": records("egru_port_record", ports),
-        "CLCK": records("egru_clock", (_clock(clock, clocks, graph, storage) for clock in (None, *clocks))),
+        "CLCK": records(
+            "egru_clock", (_clock(clock, clocks, graph, storage, lowering.rates) for clock in (None, *clocks))
+        ),
         "VALU": records("egru_value", (_value(value, clocks, storage) for value in numbers)),
         "MATX": records("egru_matrix", _matrices(weights, stored, data)),
-        "OPER": records("egru_op", (_operation(op, numbers, clocks, data) for op in operations)),
+        "OPER": records("egru_op", (_operation(op, numbers, clocks, places, data) for op in operations)),
         "DATA": b"".join(data.offsets),
     }
     texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}
@@ -115,9 +129,10 @@ def _check_time_limits(graph: Graph) -> None:
         match node.clock:
             case InputClock(required=steps) | FixedClock(steps=steps) | ResampledClock(limit=steps):
                 check_limit(layer, steps, lib.EGRU_MAX_WIDTH, "steps as its set length", remedy)
-        if isinstance(node, g.Window):
-            grow = node.clock.grow if isinstance(node.clock, ResampledClock) else 0
-            reach = max(node.stride, node.dilation, abs(grow))
+        if isinstance(node, g.Window | g.Unpack):
+            grow = node.clock.grow if isinstance(node.clock, DerivedClock) else 0
+            own = (node.stride, node.dilation, node.lag) if isinstance(node, g.Window) else (node.before,)
+            reach = max(*own, abs(grow))
             check_limit(layer, reach, _MOST_WINDOW_STEPS, "steps of stride, dilation or padding", remedy)
 
 
@@ -125,7 +140,7 @@ def _number_clocks(used: Sequence[Clock | None]) -> dict[Clock, int]:
     numbers: dict[Clock, int] = {PER_SEQUENCE: lib.EGRU_PER_SEQUENCE}
 
     def add(clock: Clock) -> None:
-        if isinstance(clock, ResampledClock):
+        if isinstance(clock, DerivedClock):
             add(clock.parent)
         numbers.setdefault(clock, len(numbers) + 1)
 
@@ -139,7 +154,9 @@ def _number_clocks(used: Sequence[Clock | None]) -> dict[Clock, int]:
     return numbers
 
 
-def _clock(clock: Clock | None, clocks: Mapping[Clock, int], graph: Graph, storage: Storage) -> Fields:
+def _clock(
+    clock: Clock | None, clocks: Mapping[Clock, int], graph: Graph, storage: Storage, rates: Rates | None
+) -> Fields:
     row_words, slots = storage.sizes.get(clock, (0, int(clock is None)))
     fields = {"row_words": row_words, "slots": slots}
     match clock:
@@ -152,7 +169,17 @@ def _clock(clock: Clock | None, clocks: Mapping[Clock, int], graph: Graph, stora
             }
         case ResampledClock():
             rule = {"grow": clock.grow, "stride": clock.stride, "limit": clock.limit}
-            return {**fields, **rule, "kind": lib.EGRU_CLOCK_RESAMPLED, "parent": clocks[clock.parent]}
+            rule["kind"] = lib.EGRU_CLOCK_RESAMPLED
+            if rates:
+                rule |= {"kind": lib.EGRU_CLOCK_STREAMED, "limit": clock.grow - rates.lead(clock)}
+            return {**fields, **rule, "parent": clocks[clock.parent]}
+        case ExpandedClock():
+            rule = {
+                "grow": clock.grow,
+                "stride": clock.stride,
+                "limit": clock.as_input * clocks[root_of(clock) or clock],
+            }
+            return {**fields, **rule, "kind": lib.EGRU_CLOCK_EXPANDED, "parent": clocks[clock.parent]}
     return {
         **fields,
         "kind": lib.EGRU_CLOCK_FIXED,
@@ -192,7 +219,11 @@ def _matrices(weights: Sequence[Matrix], stored: Sequence[StoredMatrix], data: _
 
 
 def _operation(
-    op: Operation, numbers: Mapping[Value, int], clocks: Mapping[Clock, int], data: _Data
+    op: Operation,
+    numbers: Mapping[Value, int],
+    clocks: Mapping[Clock, int],
+    places: Mapping[Operation, int],
+    data: _Data,
 ) -> Fields:
     def word(parameter: Parameter) -> int:
         if isinstance(parameter, list):
@@ -213,7 +244,7 @@ def _operation(
         "code": getattr(lib, f"EGRU_OP_{op.code}"),
         "out": out,
         "a": a,
-        "b": b,
+        "b": places[op.history] if op.history else b,
         "as": {op.code.lower(): named} if named else {},
     }
 

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, ExpandedClock, InputClock
 from edge_gru_export.graph.loops import Unit
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.rates import Rates, has_rates
+from edge_gru_export.graph.signals import is_framed
+from edge_gru_export.graph.streaming import is_unpacked_output, stream_obstacle
 from edge_gru_export.writer.emitter import FROM_30_BITS, FROM_Q24, Emitter, named
 from edge_gru_export.writer.lower_functions import lower_function
 from edge_gru_export.writer.numbers import update_bounds
-from edge_gru_export.writer.program import Value
+from edge_gru_export.writer.program import Operation, Value
 from edge_gru_export.writer.schedule import Scan, schedule
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.states import state_words
@@ -32,9 +35,24 @@ class Lowering:
         states = [node for node in graph.nodes if isinstance(node, g.Gru | g.Delay)]
         self.state_offsets = {node: self._new_state(node.width, delay_of(node)) for node in states}
         self._in_place = {node for node in states if _is_updated_in_place(node)}
-        for scan in schedule(graph):
+        self.rates = Rates(graph) if has_rates(graph) and not stream_obstacle(graph) else None
+        self.first_rate_word = self.state_words  # from here on, what only a stream with several rates keeps
+        self._retaining: list[Operation] = []
+        self._unscanned = {
+            node for node in graph.nodes if _is_read_in_place(graph, node) or is_unpacked_output(graph, node)
+        }
+        for scan in schedule(graph, self._unscanned):
             self._seed(scan)
             self._scan(scan)
+        with self._emit.scan(PER_SEQUENCE, False):
+            self.operations += self._retaining
+
+    def port_clock(self, node: Node) -> Clock:
+        """Samples that are written a hop at a time are counted that way too."""
+        if isinstance(node, g.Unpack) and node in self._unscanned and isinstance(node.clock, InputClock):
+            assert node.source.clock
+            return ExpandedClock(node.source.clock, node.hop, -node.before, as_input=True)
+        return node.clock or PER_SEQUENCE
 
     def _new_state(self, width: int, delay: int) -> int:
         offset = self.state_words
@@ -56,7 +74,11 @@ class Lowering:
             for unit in scan.units:
                 self._unit(unit)
             for index in scan.outputs:
-                self._emit.act("OUTPUT", self._read(self._graph.outputs[index].node), port=index)
+                node = self._graph.outputs[index].node
+                if isinstance(node, g.Unpack) and node in self._unscanned:
+                    self._emit.act("UNPACK", self._read(node.source), before=node.before, port=index)
+                else:
+                    self._emit.act("OUTPUT", self._read(node), port=index)
 
     def _unit(self, unit: Unit) -> None:
         """What comes before a unit's first Delay is outside its loop."""
@@ -131,7 +153,32 @@ class Lowering:
                 return self._sweep(node)
             case g.LstmOutput():
                 return self._emit.use(self.values[node.source], node.width)
-        return lower_function(self._emit, node, self._read)
+            case g.Window():
+                return self._window(node)
+        value = lower_function(self._emit, node, self._read)
+        if isinstance(node, g.Reduce) and self.rates:
+            self.operations[-1].parameters["state"] = self._new_state(node.width, 1) + 1
+        return value
+
+    def _window(self, node: g.Window) -> Value:
+        shape = {"stride": node.stride, "before": node.before, "padding": named("PAD", node.padding)}
+        reads: tuple[Value, ...] = ()
+        port = self._ports.get(node.source, 0)
+        if node.source in self._unscanned:
+            out = self._emit.make("FRAMES", node.width, reads, FROM_30_BITS, port=port, lag=node.lag, **shape)
+        else:
+            reads, anchor = (self._read(node.source),), named("ANCHOR", node.anchor)
+            reads[0].owner.kept = True
+            out = self._emit.make(
+                "WINDOW", node.width, reads, FROM_30_BITS, dilation=node.dilation, anchor=anchor, **shape
+            )
+        if self.rates:
+            steps = self.rates.history(node)
+            state = self._new_state(steps * (1 + len(reads) * node.source.width) + 1 + lib.EGRU_ROW_WORDS, 0)
+            retain = Operation("RETAIN", None, reads, {"state": state, "steps": steps, "port": port})
+            self.operations[-1].history = retain
+            self._retaining.append(retain)
+        return out
 
     def _dense(self, node: g.Dense | g.BandDense, is_fixed: bool) -> Value:
         """With a basis, it is two products."""
@@ -215,6 +262,10 @@ class Lowering:
 
 def delay_of(node: Node) -> int:
     return node.steps if isinstance(node, g.Delay) else 0
+
+
+def _is_read_in_place(graph: Graph, node: Node) -> bool:
+    return isinstance(node, g.Input) and is_framed(graph, node) and node.offset is None and node.shift is None
 
 
 def _is_updated_in_place(state: Node) -> bool:

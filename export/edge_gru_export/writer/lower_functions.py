@@ -16,8 +16,9 @@ from edge_gru_export.writer.emitter import FROM_30_BITS, FROM_Q24, Emitter, name
 from edge_gru_export.writer.moves import moves_for
 from edge_gru_export.writer.numbers import block_float, pattern
 from edge_gru_export.writer.program import Operation, Parameter, Value
-from edge_gru_export.writer.tables import curve_table
+from edge_gru_export.writer.tables import curve_table, twiddle_table
 from edge_gru_kernels._native import lib
+from edge_gru_kernels.states import padded
 
 Read = Callable[..., Value]  # a node's value, spread to a width if one is given
 _OWN_OPERATION = ("relu", "sigmoid", "tanh", "exp", "step")
@@ -45,7 +46,7 @@ def lower_function(emit: Emitter, node: Node, read: Read) -> Value:
 
 
 def _unary(emit: Emitter, node: Node, x: Value) -> Value:
-    def make(code: str, narrowing: int = 0, **parameters: Parameter) -> Value:
+    def make(code: str, narrowing: int = 0, /, **parameters: Parameter) -> Value:
         return emit.make(code, node.width, (x,), narrowing, **parameters)
 
     match node:
@@ -75,17 +76,20 @@ def _unary(emit: Emitter, node: Node, x: Value) -> Value:
             out = Value(node.width, PER_SEQUENCE, x.least_shift * (node.kind in ("last", "first")), kept=True)
             emit.operations.append(Operation("REDUCE", out, (x,), {"kind": named("REDUCE", node.kind)}))
             return out
-        case g.Window():
+        case g.Fourier() | g.InverseFourier():
+            size = min(node.width, x.width) if isinstance(node, g.InverseFourier) else node.size
+            code = "FOURIER" if isinstance(node, g.Fourier) else "INVERSE_FOURIER"
+            out = make(code, size=size, twiddles_at=twiddle_table(size).tobytes())
+            out.spare = 4 * padded(size // 2 + 1) + lib.EGRU_ROW_WORDS - node.width
+            return out
+        case g.Filterbank():
+            return make("FILTERBANK", is_norm=node.is_norm, **_filters(node))
+        case g.Unpack():
             x.owner.kept = True
-            modes = {"padding": named("PAD", node.padding), "anchor": named("ANCHOR", node.anchor)}
-            return make(
-                "WINDOW",
-                FROM_30_BITS,
-                stride=node.stride,
-                dilation=node.dilation,
-                before=node.before,
-                **modes,
-            )
+            return make("UNPACK", x.least_shift, before=node.before)
+        case g.Interpolate():
+            x.owner.kept = True
+            return make("INTERPOLATE", kind=getattr(lib, f"EGRU_{node.kind.upper()}"))
     assert isinstance(node, g.Repeat)
     return make("REPEAT", x.least_shift)
 
@@ -133,6 +137,21 @@ def _depthwise(emit: Emitter, node: g.Depthwise, x: Value) -> Value:
         channels=channels,
         stride=node.stride,
     )
+
+
+def _filters(node: g.Filterbank) -> dict[str, Parameter]:
+    """Each row from its first weight to its last, scaled so that no result passes the largest input."""
+    gain = np.linalg.norm(node.weight, 2 if node.is_norm else 1, axis=1).max()
+    exponent = math.frexp(gain * (1 + 2**-10))[1]
+    mantissas = np.rint(np.ldexp(node.weight, 30 - exponent))
+    rows = [np.trim_zeros(row) for row in mantissas]
+    filters = np.column_stack([(mantissas != 0).argmax(1), list(map(len, rows))])
+    weights = np.concatenate([*rows, np.zeros(lib.EGRU_ROW_WORDS)])
+    return {
+        "filters_at": filters.astype("<u4").tobytes(),
+        "weights_at": weights.astype("<i4").tobytes(),
+        "exponent": exponent,
+    }
 
 
 def _gather(emit: Emitter, node: g.Gather, read: Read) -> Value:

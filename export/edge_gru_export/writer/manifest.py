@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.cells import UPDATE_GATE
-from edge_gru_export.graph.clocks import Clock, ResampledClock
+from edge_gru_export.graph.clocks import Clock, period_of, root_of
 from edge_gru_export.graph.nodes import Graph, Node, Terminal
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of
@@ -24,7 +25,8 @@ def named_layers(graph: Graph) -> dict[str, Node]:
             node in graph.projections
             or node.clock is None
             or isinstance(
-                node, g.Input | g.Delay | g.Reduce | g.Repeat | g.Slice | g.LstmGates | g.LstmMemory
+                node,
+                g.Input | g.Delay | g.Reduce | g.Repeat | g.Unpack | g.Slice | g.LstmGates | g.LstmMemory,
             )
         ):
             continue
@@ -55,7 +57,7 @@ def describe(
         }
 
     layers = {name: lowering.values[node] for name, node in named_layers(graph).items()}
-    return {
+    manifest: Manifest = {
         "inputs": list(map(port, graph.inputs)),
         "outputs": list(map(port, graph.outputs)),
         "layers": {
@@ -81,10 +83,16 @@ def describe(
         "layout_unstated": record.get("layout_unstated", False),
         "padding_id": padding_id,
     }
+    if rates := lowering.rates:
+        manifest["rates"] = {
+            "hop": math.lcm(*(period_of(node.clock).numerator for node in graph.nodes)),
+            "latency": rates.latency(graph.outputs[0].node),
+            "first_word": lowering.first_rate_word,
+        }
+    return manifest
 
 
 def input_behind(graph: Graph, clock: Clock | None) -> int:
     """The first input whose length decides this clock's; 0 where none does."""
-    while isinstance(clock, ResampledClock):
-        clock = clock.parent
+    clock = root_of(clock)
     return next((index for index, terminal in enumerate(graph.inputs) if terminal.node.clock == clock), 0)

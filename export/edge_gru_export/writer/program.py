@@ -35,9 +35,10 @@ class Value:
 Parameter = int | bytes | Clock | list[Value | int]
 
 
-@dataclass
+@dataclass(eq=False)
 class Operation:
     code: str  # as in egru_code, without the prefix
     out: Value | None = None
     reads: tuple[Value, ...] = ()
     parameters: dict[str, Parameter] = field(default_factory=dict)  # named as in egru_parameters
+    history: Operation | None = None  # the RETAIN that serves a window

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
@@ -16,7 +17,7 @@ from edge_gru_export.graph.nodes import (
     Node,
     Reduce,
     Repeat,
-    Window,
+    Retiming,
     needs,
     start_state,
 )
@@ -30,13 +31,20 @@ class Scan:
     outputs: list[int] = field(default_factory=list)
 
 
-def schedule(graph: Graph) -> list[Scan]:
-    """Each scan takes all the work that is ready for it. Constants are left to the scans that use them."""
-    work = _with_projections(graph, [unit for unit in units(graph) if unit[0].clock is not None])
+def schedule(graph: Graph, unscanned: Set[Node]) -> list[Scan]:
+    """Each scan takes all the work that is ready for it. Constants are left to the scans that use them.
+
+    Samples that are `unscanned` go between the caller and their frames directly.
+    """
+    scanned = [unit for unit in units(graph) if unit[0].clock is not None and unit[0] not in unscanned]
+    work = _with_projections(graph, scanned)
     order = TopologicalSorter(_needed_places(work))
     order.prepare()
     ready = sorted(order.get_ready())
-    outputs = dict(enumerate(terminal.node for terminal in graph.outputs))
+    outputs = {
+        index: end.node.source if end.node in unscanned else end.node
+        for index, end in enumerate(graph.outputs)
+    }
     whole: set[Node] = {node for node in graph.nodes if node.clock is None}
     brief = {unit for unit in work if _is_brief(graph, unit)}
     scans = []
@@ -110,6 +118,6 @@ def _awaits_the_end(unit: Unit, inside: set[Node]) -> bool:
     for node in unit:
         start = start_state(node) if isinstance(node, Gru | Delay) else None
         for needed in inside.intersection(needs(node)):
-            if isinstance(node, Window | Repeat) or isinstance(needed, Reduce) or needed is start:
+            if isinstance(node, Retiming | Repeat) or isinstance(needed, Reduce) or needed is start:
                 return True
     return False

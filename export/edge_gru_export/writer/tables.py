@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.functions import ACTIVATIONS
 from edge_gru_export.graph.nodes import ActivationKind
+from edge_gru_export.graph.signals import radices
 from edge_gru_kernels._native import lib
 
 _ONE_Q16 = 1 << 16
@@ -55,3 +56,16 @@ def _fit_segment(segment: int) -> NDArray[np.int64]:
 
 def _chebyshev_points(count: int) -> NDArray[np.float64]:
     return np.cos(np.pi * (np.arange(count) + 0.5) / count)
+
+
+def twiddle_table(size: int) -> NDArray[np.int32]:
+    """For each pass of a real FFT and each leg but the first, cosines and then sines; last, the bins'."""
+    points, done, turns = size // 2, 1, []
+    for radix in radices(points):
+        legs = np.outer(np.arange(1, radix), np.arange(done)) / (done * radix)
+        turns += list(np.exp(-2j * np.pi * legs) / (2 if radix == 5 else 1))
+        done *= radix
+    turns.append(np.exp(-2j * np.pi * np.arange(points // 2 + 1) / size))
+    planes = [plane for turn in turns for plane in (turn.real, turn.imag)]
+    table = np.concatenate([*planes, np.zeros(lib.EGRU_ROW_WORDS)])
+    return np.asarray(np.rint(np.ldexp(table, lib.EGRU_TWIDDLE_BITS)), "<i4")

@@ -4,7 +4,7 @@ import pytest
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock, ResampledClock
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.graph.streaming import is_causal, stream_obstacle
+from edge_gru_export.graph.streaming import is_causal, keeps_pace, stream_obstacle
 from networks import STREAMING, graph_of, network, rows_for
 
 
@@ -12,9 +12,9 @@ from networks import STREAMING, graph_of, network, rows_for
     ("clock", "streams"),
     [(InputClock(), True), (FixedClock(3), False), (ResampledClock(InputClock(), 0, 2), False)],
 )
-def test_a_repeat_streams_only_if_it_keeps_pace_with_the_input(clock, streams):
+def test_a_repeat_keeps_pace_only_on_the_clock_of_the_input(clock, streams):
     x, side = g.Input((), 2), g.Input((), 3, PER_SEQUENCE)
-    assert (stream_obstacle(graph_of([x, side], [x, g.Repeat((side,), clock)])) is None) == streams
+    assert keeps_pace(graph_of([x, side], [x, g.Repeat((side,), clock)])) == streams
 
 
 @pytest.mark.parametrize("family", STREAMING)

@@ -7,7 +7,7 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.graph.gathers import take
 from edge_gru_export.passes import simplify
-from edge_gru_export.passes.time_axis import stream_windows
+from edge_gru_export.passes.streams import stream_windows
 from small_graphs import Builder, count, floats, graph_of, last, token_ids
 
 LENGTHS = np.array([23, 1, 2, 9, 16])

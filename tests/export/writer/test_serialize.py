@@ -137,7 +137,7 @@ def test_lengths_may_change_as_often_as_there_are_clocks():
         (lambda x: g.Reduce((x,), "last", name="it"), None),
         (lambda x: g.Reduce((x,), "first", name="it"), "'it' takes the first step"),
         (lambda x: g.Reduce((x,), "max", name="it"), "'it' pools"),
-        (lambda x: g.Window((x,), 2, name="it"), "'it' looks at later steps"),
+        (lambda x: g.Window((x,), 2, after=1, name="it"), "'it' looks at later steps"),
         (lambda x: layers.combine("add", x, g.Reduce((x,), "last"), "it"), "'it' gives every step"),
     ],
 )

@@ -70,7 +70,7 @@ def target_memory(
     rate = model.record.get("sample_rate")
     return TargetMemory(
         target=target,
-        steps=steps if model.stream_obstacle else 1,
+        steps=1 if model.keeps_pace else steps,
         weights=weights,
         state=need.state,
         scratch=need.lean_scratch if cpu.is_microcontroller else need.scratch,
@@ -88,7 +88,7 @@ def target_memory(
 
 def _entries(model: Model, all_ops: bool) -> list[str]:
     """The calls that a program is likely to make."""
-    calls = ("init", "run", "run_fixed") if model.stream_obstacle else ("init", "reset", "step", "step_fixed")
+    calls = ("init", "run", "run_fixed") if not model.keeps_pace else ("init", "reset", "step", "step_fixed")
     names = ["egru_class_name"] * bool(model.classes) + ["egru_token_id", "egru_token_name"] * bool(
         model.vocab
     )

@@ -15,7 +15,7 @@ from edge_gru_kernels.model import Model
 def multiply_adds(model: Model) -> int:
     """In the matrices and convolutions, for one step of the input. Of a whole sequence, it is the mean."""
     runtime = model.runtime
-    steps = longest_call(model, None) if model.stream_obstacle else 1
+    steps = longest_call(model, None) if not model.keeps_pace else 1
     return round(
         sum(count * runtime.clock_steps(clock, steps) for clock, count in _products(runtime.handle)) / steps
     )

@@ -16,6 +16,10 @@
 #define EGRU_HAS(name) EGRU_HAS_ANY(EGRU_BIT(name))
 #define EGRU_IS(op, name) (EGRU_HAS(name) && (op)->code == EGRU_OP_##name)
 
+#define EGRU_HAS_RATES                                                                                       \
+    EGRU_HAS_ANY(EGRU_BIT(WINDOW) | EGRU_BIT(FRAMES) | EGRU_BIT(UNPACK) | EGRU_BIT(INTERPOLATE))
+#define EGRU_STREAMS_RATES EGRU_HAS_ANY(EGRU_BIT(RETAIN) | EGRU_BIT(UNPACK))
+
 /* Variants of an operation that cost enough code to have bits of their own. */
 #define EGRU_OP_RESET_BEFORE 31
 #define EGRU_OP_POOLING 30  /* a reduction that is neither the first step nor the last */
@@ -171,6 +175,15 @@ typedef struct egru_lanes {
     void (*exp2)(int32_t *values, uint32_t width, int32_t addend);
     void (*sine)(int32_t *values, uint32_t width, int32_t shift, uint32_t phase);
 
+    int32_t (*unfloat)(int32_t *values, uint32_t width); /* returns the exponent, or EGRU_INFINITE */
+    /* `out` has egru_fourier_words. These two return how far they raise the exponent. */
+    int32_t (*fourier)(int32_t *out, const int32_t *in, uint32_t width, int32_t shift, uint32_t size,
+                       const int32_t *twiddles);
+    int32_t (*inverse_fourier)(int32_t *out, const int32_t *in, int32_t shift, uint32_t size,
+                               const int32_t *twiddles);
+    void (*filterbank)(int32_t *out, uint32_t width, const int32_t *in, int32_t left,
+                       const egru_filter *filters, const int32_t *weights, uint32_t is_norm);
+
     /* sigmoid(gates) * state */
     void (*reset)(int32_t *out, const int32_t *gates, const int32_t *state, uint32_t width,
                   const int16_t *table);
@@ -241,6 +254,25 @@ static inline int32_t egru_input_exponent(uint32_t largest)
 static inline int32_t egru_narrowing_shift(const egru_operand *operand, uint32_t magnitude)
 {
     return egru_max(egru_bit_length(magnitude) - operand->bits, operand->least_shift);
+}
+
+/* The factor that a transform of `points` complex numbers takes first, or 0 if it has none. */
+static inline uint32_t egru_radix(uint32_t points)
+{
+    if (points & (0 - points) & 0xaaaaaaaa)
+        return 2;
+    return points % 5 == 0 ? 5 : points % 3 == 0 ? 3 : points % 4 == 0 ? 4 : 0;
+}
+
+/* A real transform works in four planes, each of half its size and one more. */
+static inline uint32_t egru_fourier_plane(uint32_t size)
+{
+    return egru_padded(size / 2 + 1);
+}
+
+static inline uint32_t egru_fourier_words(uint32_t size)
+{
+    return 4 * egru_fourier_plane(size) + EGRU_ROW_WORDS;
 }
 
 static inline egru_purpose egru_purpose_of(const egru_matrix *matrix)

@@ -24,18 +24,20 @@ static int take_strides(size_t *room, uint32_t count, size_t stride)
 
 egru_status egru_check_buffer(const egru_buffer *buffer, uint32_t batch, uint32_t steps, uint32_t width)
 {
-    size_t room = buffer->size / sizeof(int32_t);
+    size_t size = egru_element_size(buffer), room = buffer->size >> size / 2;
     if (!batch || !steps)
         return EGRU_OK;
-    if ((uint32_t)buffer->number > EGRU_FIXED || egru_exponent(buffer->exponent) != buffer->exponent)
+    if ((uint32_t)buffer->number > EGRU_SHORT || egru_exponent(buffer->exponent) != buffer->exponent)
         return EGRU_BAD_ARGUMENT;
     if (!take_strides(&room, batch - 1, buffer->batch_stride) ||
         !take_strides(&room, steps - 1, buffer->step_stride))
         return EGRU_TOO_SMALL;
-    return egru_check_memory(buffer->data, room, width);
+    if (!buffer->data)
+        return EGRU_BAD_ARGUMENT;
+    return (uintptr_t)buffer->data & (size - 1) ? EGRU_MISALIGNED : room < width ? EGRU_TOO_SMALL : EGRU_OK;
 }
 
-static egru_status check_ports(const egru_call *call, uint32_t *longest)
+static egru_status check_ports(const egru_call *call, int is_open, uint32_t *longest)
 {
     const egru_model *model = call->model;
     egru_status status = EGRU_OK;
@@ -50,10 +52,13 @@ static egru_status check_ports(const egru_call *call, uint32_t *longest)
         int is_input = index < call->input_count;
         const egru_buffer *buffer =
             is_input ? call->inputs + index : call->outputs + (index - call->input_count);
-        uint32_t steps = egru_call_steps(call, port->clock), required = model->clocks[port->clock].limit;
+        uint32_t steps = egru_call_steps(call, port->clock, is_open),
+                 required = model->clocks[port->clock].limit;
         if (is_input && port->clock != EGRU_PER_SEQUENCE &&
             (buffer->steps != steps || (required && steps != required)))
             return EGRU_BAD_LENGTH;
+        if (EGRU_HAS(UNPACK) && steps >= EGRU_TOO_MANY_STEPS)
+            return EGRU_TOO_LARGE;
         status = egru_check_buffer(buffer, call->batch, steps, port->width);
     }
     return status;
@@ -62,7 +67,7 @@ static egru_status check_ports(const egru_call *call, uint32_t *longest)
 static egru_status check_lengths(const egru_call *call)
 {
     uint32_t clock = call->model->ports[0].clock;
-    uint32_t most = egru_call_steps(call, clock), least = call->model->clocks[clock].limit;
+    uint32_t most = egru_call_steps(call, clock, 0), least = call->model->clocks[clock].limit;
     if ((uintptr_t)call->lengths % sizeof(uint32_t))
         return EGRU_MISALIGNED;
     for (uint32_t sequence = 0; sequence < call->batch; sequence++)
@@ -79,18 +84,33 @@ static egru_status check_state(const egru_call *call)
     return status ? status : egru_check_memory(call->state, call->state_size, needed);
 }
 
-EGRU_SMALL egru_status egru_check_call(const egru_call *call, uint32_t *longest)
+/* A tile's sequences must stay sorted by length on every clock. */
+static egru_status check_in_step(const egru_call *call)
+{
+    const egru_model *model = call->model;
+    const int32_t *first = call->state;
+    for (size_t sequence = 1; sequence < call->batch && !call->from_start; sequence++)
+        for (uint32_t clock = 0; clock < model->summary->clock_count; clock++)
+            if (egru_waiting(model, clock, first + sequence * model->summary->state_words) !=
+                egru_waiting(model, clock, first))
+                return EGRU_OUT_OF_STEP;
+    return call->lengths ? EGRU_OUT_OF_STEP : EGRU_OK;
+}
+
+EGRU_SMALL egru_status egru_check_call(const egru_call *call, int is_open, uint32_t *longest)
 {
     if (!call || !egru_is_loaded(call->model) || !call->inputs || !call->outputs ||
         call->input_count != call->model->summary->input_count ||
         call->output_count != call->model->summary->output_count || (call->tap && !EGRU_WITH_TAP))
         return EGRU_BAD_ARGUMENT;
     size_t needed = 0;
-    egru_status status = check_ports(call, longest);
+    egru_status status = check_state(call);
+    if (!status && EGRU_STREAMS_RATES && is_open)
+        status = check_in_step(call);
+    if (!status)
+        status = check_ports(call, is_open, longest);
     if (!status && call->lengths)
         status = check_lengths(call);
-    if (!status)
-        status = check_state(call);
     if (!status)
         status = egru_scratch_size(call->model, call->batch, *longest, &needed);
     return status ? status : egru_check_memory(call->scratch, call->scratch_size, needed);

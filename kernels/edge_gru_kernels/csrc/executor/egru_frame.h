@@ -7,6 +7,8 @@
 
 #include "egru_backend.h"
 
+#define EGRU_TOO_MANY_STEPS (EGRU_MAX_STEPS + EGRU_MAX_STEPS / 2) /* what a longer expansion counts as */
+
 /* Where one clock's region lies, in words from the start of scratch. */
 typedef struct egru_region {
     uint32_t values;
@@ -46,6 +48,17 @@ static inline uint32_t egru_sequences(const egru_frame *frame)
 static inline uint32_t egru_row_count(const egru_frame *frame)
 {
     return EGRU_MANY(frame->span.rows);
+}
+
+static inline int egru_is_open(const egru_frame *frame)
+{
+    return EGRU_STREAMS_RATES && frame->is_open;
+}
+
+/* Each sequence's. */
+static inline uint32_t *egru_lengths_on(const egru_frame *frame, uint32_t clock)
+{
+    return frame->all_lengths + clock * egru_sequences(frame);
 }
 
 EGRU_MERGED static inline egru_rows egru_rows_from(const egru_frame *frame, uint32_t number, size_t row)
@@ -144,17 +157,38 @@ static inline int egru_next_step(const egru_frame *frame, egru_cursor *cursor)
 
 #define EGRU_EACH_STEP(frame, at) for (egru_cursor at = egru_first_step(frame); egru_next_step(frame, &at);)
 
+/* How steps are counted: of a whole sequence, of a stream's next call, or the most that either can have. */
+typedef enum egru_counting { EGRU_WHOLE, EGRU_READY, EGRU_MOST } egru_counting;
+
+/* egru_clocks.c. A `state` is one sequence's, or NULL for the start. */
+uint32_t egru_parent_of(const egru_clock *clock, egru_counting counting);
+int32_t egru_waiting(const egru_model *model, uint32_t clock, const int32_t *state);
+void egru_advance(const egru_frame *frame);
+uint32_t egru_tick(const egru_model *model, uint32_t clock, uint32_t parent_steps, egru_counting counting,
+                   const int32_t *state);
+uint32_t egru_steps_on(const egru_model *model, uint32_t clock, uint32_t root_steps, egru_counting counting,
+                       const int32_t *state);
+uint32_t egru_call_steps(const egru_call *call, uint32_t clock, int is_open);
+
 /* egru_sizes.c */
-uint32_t egru_tick(const egru_clock *clock, uint32_t parent_steps);
-uint32_t egru_steps_on(const egru_model *model, uint32_t clock, uint32_t root_steps);
-uint32_t egru_call_steps(const egru_call *call, uint32_t clock);
 uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
                       egru_frame *frame);
 
 /* egru_check_call.c */
 egru_status egru_check_memory(const void *memory, size_t size, size_t needed);
 egru_status egru_check_buffer(const egru_buffer *buffer, uint32_t batch, uint32_t steps, uint32_t width);
-egru_status egru_check_call(const egru_call *call, uint32_t *longest);
+egru_status egru_check_call(const egru_call *call, int is_open, uint32_t *longest);
+
+static inline size_t egru_element_size(const egru_buffer *buffer)
+{
+    return buffer->number == EGRU_SHORT ? sizeof(int16_t) : sizeof(int32_t);
+}
+
+/* Whether its length comes from another clock's. */
+static inline int egru_is_derived(const egru_clock *clock)
+{
+    return EGRU_HAS_RATES && clock->kind >= EGRU_CLOCK_RESAMPLED;
+}
 
 /* egru_validate.c */
 egru_status egru_validate(egru_model *model, uint32_t data_size);

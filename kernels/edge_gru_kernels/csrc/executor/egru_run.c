@@ -39,6 +39,8 @@ EGRU_MERGED static inline egru_status run_op(const egru_frame *frame, const egru
         return EGRU_HAS(INPUT) ? egru_op_input(frame, op) : EGRU_OK;
     case EGRU_OP_EMBEDDING:
         return EGRU_HAS(EMBEDDING) ? egru_op_embedding(frame, op) : EGRU_OK;
+    case EGRU_OP_FRAMES:
+        return EGRU_HAS(FRAMES) ? egru_op_frames(frame, op) : EGRU_OK;
         CASE(OUTPUT, emit_output);
         CASE(DENSE, egru_op_dense);
         CASE(GRU, egru_op_gru);
@@ -60,6 +62,12 @@ EGRU_MERGED static inline egru_status run_op(const egru_frame *frame, const egru
         CASE(BAND_GRU, egru_op_band_gru);
         CASE(RELU_GRU, egru_op_relu_gru);
         CASE(BAND_FUNCTION, egru_op_band_function);
+        CASE(RETAIN, egru_op_retain);
+        CASE(UNPACK, egru_op_unpack);
+        CASE(INTERPOLATE, egru_op_interpolate);
+        CASE(FOURIER, egru_op_fourier);
+        CASE(INVERSE_FOURIER, egru_op_fourier);
+        CASE(FILTERBANK, egru_op_filterbank);
     default:
         if (EGRU_HAS_ANY(FUNCTION_OPS))
             egru_op_function(frame, op);
@@ -85,7 +93,8 @@ static egru_status tap(const egru_frame *frame, const egru_op *op, uint32_t cloc
         op->code == EGRU_OP_REDUCE)
         return EGRU_OK;
     uint32_t width = frame->model->values[op->out].width;
-    egru_status status = egru_check_buffer(call->tap, call->batch, egru_call_steps(call, clock), width);
+    egru_status status =
+        egru_check_buffer(call->tap, call->batch, egru_call_steps(call, clock, egru_is_open(frame)), width);
     if (!status)
         egru_emit(frame, op->out, call->tap);
     return status;
@@ -136,9 +145,9 @@ EGRU_SMALL static uint32_t steps_needed(const egru_frame *frame, const egru_op *
         return longest;
     for (const egru_op *op = scan + 1; op <= scan + scan->as.scan.count; op++) {
         if (op->code == EGRU_OP_REDUCE ? op->as.reduce.kind != EGRU_REDUCE_LAST
-            : op->out == EGRU_ABSENT
-                ? op->code == EGRU_OP_OUTPUT
-                : op->code == EGRU_OP_INPUT || frame->model->values[op->out].region != EGRU_BLOCK)
+            : op->out == EGRU_ABSENT   ? op->code == EGRU_OP_OUTPUT || EGRU_IS(op, UNPACK)
+                                       : op->code == EGRU_OP_INPUT || EGRU_IS(op, FRAMES) ||
+                                             frame->model->values[op->out].region != EGRU_BLOCK)
             return longest;
     }
     return longest - shortest + 1;
@@ -146,8 +155,7 @@ EGRU_SMALL static uint32_t steps_needed(const egru_frame *frame, const egru_op *
 
 static egru_status run_scan(egru_frame *frame, const egru_op *scan, int inputs_only, uint32_t block_rows)
 {
-    const uint32_t *lengths = frame->lengths =
-        frame->all_lengths + scan->as.scan.clock * egru_sequences(frame);
+    const uint32_t *lengths = frame->lengths = egru_lengths_on(frame, frame->clock = scan->as.scan.clock);
     frame->reverse = scan->as.scan.reverse;
     for (const egru_op *op = scan + 1; EGRU_HAS(REDUCE) && op <= scan + scan->as.scan.count; op++)
         if (op->code == EGRU_OP_REDUCE)
@@ -165,6 +173,9 @@ static egru_status run_scan(egru_frame *frame, const egru_op *scan, int inputs_o
         span->block_row = 0;
         status = run_block(frame, scan, inputs_only);
     }
+    for (const egru_op *op = scan + 1; egru_is_open(frame) && op <= scan + scan->as.scan.count; op++)
+        if (EGRU_IS(op, REDUCE) && !inputs_only)
+            egru_end_reduce(frame, op);
     return status;
 }
 
@@ -201,17 +212,19 @@ static void sort_longest_first(const egru_frame *frame)
 static void measure_sequences(const egru_frame *frame)
 {
     const egru_call *call = frame->call;
+    egru_counting counting = egru_is_open(frame) ? EGRU_READY : EGRU_WHOLE;
     for (uint32_t index = EGRU_PER_SEQUENCE; index < frame->model->summary->clock_count; index++) {
         const egru_clock *clock = frame->model->clocks + index;
         for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
             uint32_t parent = 0;
-            if (EGRU_HAS(WINDOW) && clock->kind == EGRU_CLOCK_RESAMPLED)
-                parent = frame->all_lengths[clock->parent * egru_sequences(frame) + sequence];
+            if (egru_is_derived(clock))
+                parent = egru_lengths_on(frame, egru_parent_of(clock, counting))[sequence];
             else if (clock->kind == EGRU_CLOCK_INPUT)
                 parent = call->lengths && index == frame->model->ports[0].clock
                              ? call->lengths[frame->order[sequence]]
                              : call->inputs[clock->parent].steps;
-            frame->all_lengths[index * egru_sequences(frame) + sequence] = egru_tick(clock, parent);
+            egru_lengths_on(frame, index)[sequence] =
+                egru_tick(frame->model, index, parent, counting, frame->state);
         }
     }
 }
@@ -235,22 +248,38 @@ EGRU_SMALL static void clear_padding(const egru_frame *frame)
     const egru_call *call = frame->call;
     for (uint32_t index = 0; index < call->output_count; index++) {
         const egru_port_record *port = frame->model->ports + call->input_count + index;
-        egru_clear_padding(frame, port, call->outputs + index, egru_call_steps(call, port->clock));
+        egru_clear_padding(frame, port, call->outputs + index,
+                           egru_call_steps(call, port->clock, egru_is_open(frame)));
     }
+}
+
+/* A stream keeps samples that no frame of this call reads. */
+static egru_status check_framed_inputs(const egru_frame *frame)
+{
+    const egru_model *model = frame->model;
+    egru_status status = EGRU_OK;
+    for (const egru_op *op = model->ops; op < model->ops + model->summary->op_count && !status; op++)
+        if (op->code == EGRU_OP_FRAMES)
+            status = egru_check_samples(frame, op->as.frames.port);
+    return status;
 }
 
 static egru_status run_tile(egru_frame *frame, uint32_t first, int inputs_only)
 {
     egru_status status = EGRU_OK;
     begin_tile(frame, first);
+    if (EGRU_HAS(FRAMES) && inputs_only)
+        status = check_framed_inputs(frame);
     for (const egru_op *scan = frame->model->ops;
          scan < frame->model->ops + frame->model->summary->op_count && !status;
          scan += 1 + scan->as.scan.count)
         status = run_scan(frame, scan, inputs_only, frame->regions[EGRU_BLOCK].capacity);
 
+    if (!status && !inputs_only && egru_is_open(frame))
+        egru_advance(frame);
+    else if (!status && !inputs_only && (frame->call->lengths || EGRU_HAS(UNPACK)))
+        clear_padding(frame);
     if (frame->call->lengths) {
-        if (!status && !inputs_only)
-            clear_padding(frame);
         for (uint32_t place = 0; !EGRU_LEAN && place < egru_sequences(frame); place++)
             while (frame->order[place] != first + place)
                 swap_sequences(frame, place, frame->order[place] - first);
@@ -276,11 +305,11 @@ static int settle_on_one_step(egru_frame *frame)
     frame->count = call->batch;
     begin_tile(frame, 0);
     for (uint32_t clock = EGRU_PER_SEQUENCE; clock < frame->model->summary->clock_count; clock++)
-        if (frame->all_lengths[clock * egru_sequences(frame)] != 1)
+        if (*egru_lengths_on(frame, clock) != 1 || egru_is_derived(frame->model->clocks + clock))
             return 0;
     egru_span step = {0, 1, frame->count, 0, 0};
     frame->span = step;
-    frame->lengths = frame->all_lengths + EGRU_PER_SEQUENCE * egru_sequences(frame);
+    frame->lengths = egru_lengths_on(frame, frame->clock = EGRU_PER_SEQUENCE);
     frame->reverse = 0;
     return 1;
 }
@@ -307,22 +336,28 @@ EGRU_SMALL static egru_status run_tiles(egru_frame *frame)
     return status;
 }
 
-EGRU_SMALL egru_status egru_prepare(egru_prepared *frame, const egru_call *call)
+EGRU_SMALL static egru_status prepare(egru_frame *frame, const egru_call *call, int is_open)
 {
     if (!frame)
         return EGRU_BAD_ARGUMENT;
     uint32_t steps;
-    egru_status status = egru_check_call(call, &steps);
+    egru_status status = egru_check_call(call, is_open, &steps);
     frame->call = status ? NULL : call;
     if (status)
         return status;
     frame->model = call->model;
+    frame->is_open = (uint32_t)is_open;
     frame->backend = call->model->backend;
     frame->scratch = (int32_t *)call->scratch;
     egru_lay_out(call->model, call->batch, steps, 0, frame);
     frame->checks_inputs_first = !call->from_start && !reads_input_first(call, steps);
-    frame->is_one_step = steps == 1 && settle_on_one_step(frame);
+    frame->is_one_step = steps == 1 && !egru_is_open(frame) && settle_on_one_step(frame);
     return EGRU_OK;
+}
+
+egru_status egru_prepare(egru_prepared *prepared, const egru_call *call)
+{
+    return prepare(prepared, call, 0);
 }
 
 egru_status egru_run_prepared(egru_prepared *frame)
@@ -339,16 +374,23 @@ egru_status egru_run_prepared(egru_prepared *frame)
     return frame->is_one_step ? run_one_step(frame) : run_tiles(frame);
 }
 
-egru_status egru_run(const egru_call *call)
+static egru_status run(const egru_call *call, int is_open)
 {
     egru_prepared prepared;
-    egru_status status = egru_prepare(&prepared, call);
+    egru_status status = prepare(&prepared, call, is_open);
     return status ? status : egru_run_prepared(&prepared);
+}
+
+egru_status egru_run(const egru_call *call)
+{
+    return run(call, 0);
 }
 
 egru_status egru_feed(const egru_call *call)
 {
-    if (call && egru_is_loaded(call->model) && !call->model->summary->can_stream)
+    if (!call || !egru_is_loaded(call->model))
+        return EGRU_BAD_ARGUMENT;
+    if (!call->model->summary->can_stream)
         return EGRU_CANNOT_STREAM;
-    return egru_run(call);
+    return run(call, EGRU_STREAMS_RATES && call->model->summary->can_stream == EGRU_AT_RATES);
 }

@@ -1,43 +1,5 @@
-/* How long a model's sequences are, and how its state and scratch are laid out. */
+/* How a model's state and scratch are laid out. */
 #include "egru_frame.h"
-
-uint32_t egru_tick(const egru_clock *clock, uint32_t parent_steps)
-{
-    if (clock->kind == EGRU_CLOCK_FIXED)
-        return clock->limit;
-    if (!EGRU_HAS(WINDOW) || clock->kind == EGRU_CLOCK_INPUT || !parent_steps)
-        return parent_steps;
-    uint32_t steps = (uint32_t)egru_max((int32_t)parent_steps + clock->grow, 0) / clock->stride;
-    return clock->limit && clock->limit < steps ? clock->limit : steps;
-}
-
-static const egru_clock *root_of(const egru_model *model, uint32_t clock)
-{
-    while (EGRU_HAS(WINDOW) && model->clocks[clock].kind == EGRU_CLOCK_RESAMPLED)
-        clock = model->clocks[clock].parent;
-    return model->clocks + clock;
-}
-
-uint32_t egru_steps_on(const egru_model *model, uint32_t clock, uint32_t root_steps)
-{
-    const egru_clock *target = model->clocks + clock, *reached = root_of(model, clock);
-    uint32_t steps = egru_tick(reached, root_steps);
-    /* Parents are walked afresh for each link, which keeps the stack small and fixed. */
-    while (EGRU_HAS(WINDOW) && reached != target) {
-        const egru_clock *next = target;
-        while (model->clocks + next->parent != reached)
-            next = model->clocks + next->parent;
-        steps = egru_tick(reached = next, steps);
-    }
-    return steps;
-}
-
-uint32_t egru_call_steps(const egru_call *call, uint32_t clock)
-{
-    const egru_clock *root = root_of(call->model, clock);
-    return egru_steps_on(call->model, clock,
-                         root->kind == EGRU_CLOCK_INPUT ? call->inputs[root->parent].steps : 0);
-}
 
 /* Returns the words of scratch needed. Given a frame whose scratch is that large, points it at the parts. */
 EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
@@ -65,7 +27,9 @@ EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32
         const egru_clock *clock = model->clocks + index;
         if (!clock->slots)
             continue;
-        uint64_t rows = index == EGRU_BLOCK ? block : (uint64_t)tile * egru_steps_on(model, index, steps);
+        uint64_t rows = index == EGRU_BLOCK
+                            ? block
+                            : (uint64_t)tile * egru_steps_on(model, index, steps, EGRU_MOST, NULL);
         if (rows > UINT32_MAX)
             return UINT64_MAX;
         uint64_t exponents = words + (uint64_t)(uint32_t)rows * clock->row_words;
@@ -116,21 +80,4 @@ egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t 
 egru_status egru_lean_scratch_size(const egru_model *model, uint32_t steps, size_t *size)
 {
     return scratch_size(model, 1, steps, 1, size);
-}
-
-egru_status egru_clock_steps(const egru_model *model, uint32_t clock, uint32_t steps, uint32_t *result)
-{
-    if (!egru_is_loaded(model) || !result || clock >= model->summary->clock_count)
-        return EGRU_BAD_ARGUMENT;
-    if (steps > EGRU_MAX_STEPS)
-        return EGRU_TOO_LARGE;
-    *result = egru_steps_on(model, clock, steps);
-    return EGRU_OK;
-}
-
-egru_status egru_output_steps(const egru_model *model, uint32_t index, uint32_t steps, uint32_t *result)
-{
-    if (!egru_is_loaded(model) || index >= model->summary->output_count)
-        return EGRU_BAD_ARGUMENT;
-    return egru_clock_steps(model, model->ports[model->summary->input_count + index].clock, steps, result);
 }

@@ -49,7 +49,8 @@ typedef enum egru_status {
     EGRU_BAD_TOKEN,
     EGRU_NOT_FINITE,
     EGRU_CANNOT_STREAM,
-    EGRU_NOT_FOUND
+    EGRU_NOT_FOUND,
+    EGRU_OUT_OF_STEP
 } egru_status;
 
 /* Filled by egru_load. Only `detail` is for the caller to read. */
@@ -75,10 +76,11 @@ typedef struct egru_port {
 
 typedef enum egru_number {
     EGRU_FLOAT, /* IEEE float32 */
-    EGRU_FIXED  /* int32 times 2^exponent; outputs saturate */
+    EGRU_FIXED, /* int32 times 2^exponent; outputs saturate */
+    EGRU_SHORT  /* likewise int16: PCM has the exponent -15 */
 } egru_number;
 
-/* Step t of sequence b starts at element b * batch_stride + t * step_stride. Elements take 4 bytes. */
+/* Step t of sequence b starts at element b * batch_stride + t * step_stride. */
 typedef struct egru_buffer {
     void *data; /* an input is never written */
     size_t size;
@@ -132,7 +134,9 @@ typedef struct egru_prepared {
     uint32_t *order;       /* each sequence's place in the batch */
     int32_t *state;
     uint32_t count;          /* sequences in the tile */
-    const uint32_t *lengths; /* on the running scan's clock */
+    uint32_t is_open;        /* the call is part of a stream with several rates */
+    uint32_t clock;          /* the running scan's */
+    const uint32_t *lengths; /* on that clock */
     uint32_t reverse;
     egru_span span;
     uint32_t checks_inputs_first;
@@ -177,7 +181,9 @@ egru_status egru_reset(const egru_model *model, uint32_t batch, void *state, siz
 /* Runs a batch, going on from the state. A refused call leaves the state as it was. */
 egru_status egru_run(const egru_call *call);
 
-/* The same, but refuses a model whose output would depend on how its input is cut into calls. */
+/* The same for a part of a stream, whose bits do not depend on how it is cut into calls. Refuses a model that
+ * cannot promise that. Where the model has several rates, it gives the steps that are ready, takes no
+ * `lengths`, and needs all its sequences to be equally far into a frame. */
 egru_status egru_feed(const egru_call *call);
 
 /* egru_run in two halves, for a call that is made again and again, such as a stream's step. The call, its
@@ -185,6 +191,10 @@ egru_status egru_feed(const egru_call *call);
  * and the state hold, and a buffer's `data`, `number` and `exponent`, to values that egru_run would take. */
 egru_status egru_prepare(egru_prepared *prepared, const egru_call *call);
 egru_status egru_run_prepared(egru_prepared *prepared);
+
+/* How many steps of an output the next egru_feed will give for `steps`. A NULL state is the start. */
+egru_status egru_ready_steps(const egru_model *model, const void *state, uint32_t index, uint32_t steps,
+                             uint32_t *result);
 
 /* Class names and tokens, where the file has them. A name is UTF-8 and lives in the file. */
 egru_status egru_class_name(const egru_model *model, uint32_t index, const char **name);

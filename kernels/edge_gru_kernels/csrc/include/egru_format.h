@@ -19,6 +19,8 @@
 #define EGRU_CURVE_BITS 26
 #define EGRU_LOG_BITS 22 /* logarithms are Q22, which reaches past float32's range */
 #define EGRU_POWER_BITS 26
+#define EGRU_TWIDDLE_BITS 28 /* and one fewer for the factor 5 */
+#define EGRU_MAX_FOURIER 65536
 
 typedef struct egru_header {
     uint32_t magic; /* "EGRU" */
@@ -35,6 +37,8 @@ typedef struct egru_section_record {
     uint32_t size;
 } egru_section_record;
 
+typedef enum egru_streaming { EGRU_WHOLE_ONLY, EGRU_STEP_FOR_STEP, EGRU_AT_RATES } egru_streaming;
+
 /* Fields that point at tensors and tables are byte offsets into the DATA section. */
 typedef struct egru_summary {
     uint32_t input_count;
@@ -43,7 +47,7 @@ typedef struct egru_summary {
     uint32_t value_count;
     uint32_t matrix_count;
     uint32_t op_count;
-    uint32_t can_stream;
+    uint32_t can_stream;    /* egru_streaming */
     uint32_t operand_width; /* the most columns that any product has */
     uint32_t state_words;   /* the last one holds the checksum, which ties a state to its model */
     uint32_t start_state;   /* or EGRU_ABSENT for zeros */
@@ -56,7 +60,13 @@ typedef struct egru_port_record {
     uint32_t tokens;
 } egru_port_record;
 
-typedef enum egru_clock_kind { EGRU_CLOCK_FIXED, EGRU_CLOCK_INPUT, EGRU_CLOCK_RESAMPLED } egru_clock_kind;
+typedef enum egru_clock_kind {
+    EGRU_CLOCK_FIXED,
+    EGRU_CLOCK_INPUT,
+    EGRU_CLOCK_RESAMPLED, /* (parent's steps + grow) / stride */
+    EGRU_CLOCK_STREAMED,  /* likewise, but a stream holds back `limit` of the parent's steps */
+    EGRU_CLOCK_EXPANDED   /* parent's steps * stride + grow, or as long as the clock `limit` if that is set */
+} egru_clock_kind;
 
 #define EGRU_BLOCK 0        /* no clock: the region of values that live only for one block of steps */
 #define EGRU_PER_SEQUENCE 1 /* a fixed clock of one step */
@@ -156,6 +166,13 @@ typedef enum egru_code {
     EGRU_OP_LOG,
     EGRU_OP_POWER,
     EGRU_OP_SINE,
+    EGRU_OP_FRAMES,
+    EGRU_OP_RETAIN,
+    EGRU_OP_UNPACK,
+    EGRU_OP_INTERPOLATE,
+    EGRU_OP_FOURIER,
+    EGRU_OP_INVERSE_FOURIER,
+    EGRU_OP_FILTERBANK,
     EGRU_OP_COUNT
 } egru_code;
 
@@ -186,6 +203,12 @@ typedef enum egru_anchor {
     EGRU_ANCHOR_CENTRE,
     EGRU_ANCHOR_MIRROR
 } egru_anchor;
+typedef enum egru_interpolation { EGRU_NEAREST, EGRU_LINEAR, EGRU_CORNERS } egru_interpolation;
+
+/* The columns that one row of a filterbank weighs. */
+typedef struct egru_filter {
+    uint32_t first, count;
+} egru_filter;
 
 /* Copies `count` runs of `length` numbers, each `from_step` further on in a value and `to_step` in the
  * result. */
@@ -256,14 +279,41 @@ typedef union egru_parameters {
         uint32_t code, band_width; /* which only BAND_FUNCTION has */
     } normalize, band_function;
     struct {
-        uint32_t kind; /* egru_reduction */
+        uint32_t kind;  /* egru_reduction */
+        uint32_t state; /* of a delay in which a stream holds the last step, plus 1; or 0 */
     } reduce;
     struct {
         uint32_t stride, dilation;
         int32_t before;
         uint32_t padding; /* egru_padding */
         uint32_t anchor;  /* egru_anchor */
-    } window;
+    } window;             /* where `b` is set, it numbers the RETAIN that holds a stream's earlier steps */
+    struct {
+        uint32_t stride, port;
+        int32_t before;
+        uint32_t padding;
+        uint32_t lag; /* each step that is not padding is read so many earlier */
+    } frames;         /* a window on an input of one feature, which it reads in place */
+    struct {
+        uint32_t state, steps;
+        uint32_t port; /* where there is no `a` */
+    } retain;
+    struct {
+        uint32_t before; /* the steps that a whole sequence loses at its start */
+        uint32_t port;   /* where there is no `out` */
+    } unpack;
+    struct {
+        uint32_t kind; /* egru_interpolation */
+    } interpolate;
+    struct {
+        uint32_t size, twiddles_at;
+    } fourier, inverse_fourier;
+    struct {
+        uint32_t filters_at; /* egru_filter */
+        uint32_t weights_at; /* int32 in Q30, row after row, then EGRU_ROW_WORDS more of any value */
+        int32_t exponent;
+        uint32_t is_norm; /* the 2-norm of the products in place of their sum */
+    } filterbank;
     struct {
         uint32_t count, moves_at; /* egru_move, those of one value together */
         uint32_t clears;          /* set where the moves leave zeros */

@@ -93,6 +93,7 @@ const char *egru_status_text(egru_status status)
         [EGRU_NOT_FINITE] = "an input is NaN, infinite or too large",
         [EGRU_CANNOT_STREAM] = "the model needs the whole sequence at once",
         [EGRU_NOT_FOUND] = "the model has no such entry",
+        [EGRU_OUT_OF_STEP] = "the sequences of a batch are not equally far into a frame",
     };
     return (size_t)status < sizeof texts / sizeof *texts ? texts[status] : "unknown status";
 }

@@ -10,6 +10,26 @@
 #define READS_PAIRED 0
 #endif
 
+/* Scratch is laid out for EGRU_MOST steps, which a stream's expansion can pass. So that one holds no values.
+ */
+static int valid_derived_clock(const context *c, uint32_t index)
+{
+    const egru_clock *clocks = c->model->clocks, *clock = clocks + index;
+    int streams = c->model->summary->can_stream != 0;
+    if (clock->parent <= EGRU_PER_SEQUENCE || clock->parent >= index || !clock->stride ||
+        egru_abs(clock->grow) > MAX_STRIDE || (streams && clocks[clock->parent].kind == EGRU_CLOCK_EXPANDED))
+        return 0;
+    if (clock->kind == EGRU_CLOCK_STREAMED)
+        return EGRU_STREAMS_RATES && clock->stride <= MAX_STRIDE && index < c->model->summary->state_words &&
+               clock->grow - (int32_t)clock->limit < (int32_t)clock->stride;
+    if (clock->kind != EGRU_CLOCK_EXPANDED)
+        return clock->kind == EGRU_CLOCK_RESAMPLED;
+    uint32_t root = clock->parent;
+    while (egru_is_derived(clocks + root) && clocks[root].parent < root)
+        root = clocks[root].parent;
+    return EGRU_HAS(UNPACK) && !(streams && clock->slots) && (!clock->limit || clock->limit == root);
+}
+
 static int valid_clock(const context *c, uint32_t index)
 {
     const egru_model *model = c->model;
@@ -21,9 +41,8 @@ static int valid_clock(const context *c, uint32_t index)
         return clock->kind == EGRU_CLOCK_FIXED && clock->limit == 1 && (index || clock->slots);
     if (clock->kind == EGRU_CLOCK_INPUT)
         return clock->parent < model->summary->input_count && model->ports[clock->parent].clock == index;
-    if (EGRU_HAS(WINDOW) && clock->kind == EGRU_CLOCK_RESAMPLED)
-        return clock->parent > EGRU_PER_SEQUENCE && clock->parent < index && clock->stride &&
-               egru_abs(clock->grow) <= MAX_STRIDE;
+    if (egru_is_derived(clock))
+        return valid_derived_clock(c, index);
     return clock->kind == EGRU_CLOCK_FIXED;
 }
 
@@ -115,8 +134,8 @@ EGRU_SMALL egru_status egru_validate(egru_model *model, uint32_t data_size)
             return EGRU_UNKNOWN_LAYOUT;
     }
     model->detail = EGRU_OP_WINDOW; /* whose code also counts a resampled clock's steps */
-    for (uint32_t index = 0; !EGRU_HAS(WINDOW) && index < summary->clock_count; index++)
-        if (model->clocks[index].kind == EGRU_CLOCK_RESAMPLED)
+    for (uint32_t index = 0; !EGRU_HAS_RATES && index < summary->clock_count; index++)
+        if (model->clocks[index].kind >= EGRU_CLOCK_RESAMPLED)
             return EGRU_UNKNOWN_OPERATION;
     int valid =
         summary->input_count && summary->output_count && summary->op_count >= 2 &&

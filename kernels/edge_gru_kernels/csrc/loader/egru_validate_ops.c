@@ -61,14 +61,79 @@ static int valid_concat(const context *c, const egru_op *op, uint32_t width)
     return !width;
 }
 
-static int valid_window(const context *c, const egru_op *op, uint32_t out)
+/* The width of a value that is kept for every step, and otherwise 0. */
+static uint32_t kept_width(const context *c, uint32_t number)
 {
-    if (op->a >= c->model->summary->value_count)
+    const egru_model *model = c->model;
+    return number < model->summary->value_count && model->values[number].region != EGRU_BLOCK
+               ? model->values[number].width
+               : 0;
+}
+
+static int is_sample_port(const context *c, uint32_t index)
+{
+    return index < c->model->summary->input_count && c->model->ports[index].width == 1;
+}
+
+/* That RETAIN is proved in its turn. */
+static int valid_window(const context *c, const egru_op *op)
+{
+    return op->as.window.stride <= MAX_STRIDE && op->as.window.dilation <= MAX_STRIDE &&
+           op->as.window.padding <= EGRU_PAD_CIRCULAR &&
+           (op->b == EGRU_ABSENT ||
+            (op->b < c->model->summary->op_count && EGRU_IS(c->model->ops + op->b, RETAIN) &&
+             c->model->ops[op->b].a == op->a));
+}
+
+static int valid_retain(const context *c, const egru_op *op)
+{
+    int is_port = op->a == EGRU_ABSENT;
+    return op->out == EGRU_ABSENT && c->clock == EGRU_PER_SEQUENCE && op->as.retain.steps &&
+           (is_port ? is_sample_port(c, op->as.retain.port) : kept_width(c, op->a) != 0) &&
+           fits_state(c, op->as.retain.state,
+                      (uint64_t)op->as.retain.steps * (kept_width(c, op->a) + 1) + EGRU_ROW_WORDS);
+}
+
+static int valid_unpack(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    const egru_summary *summary = c->model->summary;
+    if (op->as.unpack.before > MAX_STRIDE)
         return 0;
-    const egru_value *in = c->model->values + op->a;
-    return in->region != EGRU_BLOCK && out % in->width == 0 && op->as.window.stride <= MAX_STRIDE &&
-           op->as.window.dilation <= MAX_STRIDE && op->as.window.padding <= EGRU_PAD_CIRCULAR &&
-           op->as.window.anchor <= EGRU_ANCHOR_MIRROR;
+    if (op->out != EGRU_ABSENT)
+        return out && !c->model->values[op->out].column && kept_width(c, op->a) &&
+               kept_width(c, op->a) % out == 0;
+    return a && op->as.unpack.port < summary->output_count &&
+           a % c->model->ports[summary->input_count + op->as.unpack.port].width == 0;
+}
+
+/* No twiddle is so large that a backend could not multiply by four times as much. */
+static int valid_fourier(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t size = op->as.fourier.size, left = size / 2, count = 2 * (left - 1) + 2 * (left / 2 + 1);
+    if (size < 4 || size > EGRU_MAX_FOURIER || size % 2 ||
+        egru_fourier_words(size) > c->model->values[op->out].stride ||
+        (op->code == EGRU_OP_FOURIER ? !a || a > size || out != size + 2 : a != size + 2 || out != size) ||
+        !holds(c, op->as.fourier.twiddles_at, count + EGRU_ROW_WORDS, 4))
+        return 0;
+    while (count)
+        if (egru_abs(((const int32_t *)(c->model->data + op->as.fourier.twiddles_at))[--count]) >
+            1 << EGRU_TWIDDLE_BITS)
+            return 0;
+    while (egru_radix(left))
+        left /= egru_radix(left);
+    return left == 1;
+}
+
+static int valid_filterbank(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    if (!a || !holds(c, op->as.filterbank.filters_at, out, sizeof(egru_filter)))
+        return 0;
+    const egru_filter *filters = (const egru_filter *)(c->model->data + op->as.filterbank.filters_at);
+    uint32_t weights = EGRU_ROW_WORDS;
+    for (uint32_t row = 0; row < out; weights += filters[row++].count)
+        if (filters[row].first > a || filters[row].count > a - filters[row].first || weights > EGRU_MAX_WORDS)
+            return 0;
+    return holds(c, op->as.filterbank.weights_at, weights, 4) && is_exponent(op->as.filterbank.exponent);
 }
 
 /* The columns of a matrix that can be multiplied, and otherwise 0. */
@@ -195,6 +260,10 @@ static int valid_op(const context *c, const egru_op *op)
     uint32_t a = width_here(c, op->a);
     uint32_t out = EGRU_IS(op, REDUCE) ? width_in(c, op->out, EGRU_PER_SEQUENCE) : width_here(c, op->out);
     int one_step = c->in_loop || c->clock == EGRU_PER_SEQUENCE;
+    if (EGRU_IS(op, RETAIN))
+        return valid_retain(c, op);
+    if (EGRU_IS(op, UNPACK))
+        return valid_unpack(c, op, a, out);
     /* Only a value that starts its own storage has padding to write into. */
     if (EGRU_IS(op, OUTPUT) || EGRU_IS(op, SEED_GRU) || EGRU_IS(op, REMEMBER)
             ? op->out != EGRU_ABSENT || !a
@@ -256,11 +325,22 @@ static int valid_op(const context *c, const egru_op *op)
         return a == out && holds(c, as->curve.cubics_at, EGRU_CURVE_SEGMENTS, 16);
     if (EGRU_IS(op, REDUCE))
         return a && as->reduce.kind <= EGRU_REDUCE_COUNT &&
-               out == (as->reduce.kind == EGRU_REDUCE_COUNT ? 1 : a);
+               out == (as->reduce.kind == EGRU_REDUCE_COUNT ? 1 : a) &&
+               (!EGRU_STREAMS_RATES || !as->reduce.state || fits_delay(c, as->reduce.state - 1, out));
     if (EGRU_IS(op, REPEAT))
         return width_in(c, op->a, EGRU_PER_SEQUENCE) == out;
     if (EGRU_IS(op, WINDOW))
-        return valid_window(c, op, out);
+        return kept_width(c, op->a) && out % kept_width(c, op->a) == 0 &&
+               as->window.anchor <= EGRU_ANCHOR_MIRROR && valid_window(c, op);
+    if (EGRU_IS(op, FRAMES))
+        return !c->in_loop && op->a == EGRU_ABSENT && is_sample_port(c, as->frames.port) &&
+               as->frames.lag <= MAX_STRIDE && valid_window(c, op);
+    if (EGRU_IS(op, INTERPOLATE))
+        return kept_width(c, op->a) == out && as->interpolate.kind <= EGRU_CORNERS;
+    if (EGRU_IS(op, FOURIER) || EGRU_IS(op, INVERSE_FOURIER))
+        return valid_fourier(c, op, a, out);
+    if (EGRU_IS(op, FILTERBANK))
+        return valid_filterbank(c, op, a, out);
     return a == out;
 }
 

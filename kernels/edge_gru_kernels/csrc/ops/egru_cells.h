@@ -90,14 +90,7 @@ static inline void set_exponents(const egru_frame *frame, const egru_op *op)
         exponents[row] = -EGRU_STATE_BITS;
 }
 
-/* Cells other than the plain GRU keep each state as a delay of one step does: a row, then its exponent. */
-static inline egru_vector delayed(const int32_t *state, uint32_t width)
-{
-    egru_vector found = {state,
-                         egru_clamp(state[egru_padded(width)], 0, 2 * EGRU_MAX_EXPONENT) - EGRU_MAX_EXPONENT};
-    return found;
-}
-
+/* Cells other than the plain GRU keep each state as a delay of one step does. */
 static inline void set_exponent(int32_t *state, uint32_t width, int32_t exponent)
 {
     state[egru_padded(width)] = egru_exponent(exponent) + EGRU_MAX_EXPONENT;
@@ -107,7 +100,7 @@ static inline void set_exponent(int32_t *state, uint32_t width, int32_t exponent
  * values alone, so a state that is read out and put back gives the same bits. */
 static inline int32_t settle(const egru_backend *backend, int32_t *state, uint32_t width, int32_t least)
 {
-    egru_vector old = delayed(state, width);
+    egru_vector old = egru_delayed(state, width);
     int32_t exponent = egru_max(egru_top(backend, old, width) - 28, least);
     if (exponent != old.exponent) {
         egru_align(backend, state, old, width, exponent);

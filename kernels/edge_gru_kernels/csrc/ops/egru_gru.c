@@ -108,7 +108,7 @@ void egru_op_band_gru(const egru_frame *frame, const egru_op *op)
         cells all = sequences_at(frame, op, &at);
         for (; all.count--;
              all.gates += all.gate_stride, all.out += all.out_stride, all.state += all.state_stride) {
-            seed(frame->backend, all.state, delayed(all.state, width), width);
+            seed(frame->backend, all.state, egru_delayed(all.state, width), width);
             set_exponent(all.state, width, -EGRU_STATE_BITS);
             for (uint32_t first = 0, count; first < bands; first += count) {
                 count = bands_at_once(frame, hidden, bands - first);
@@ -146,7 +146,7 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
                 state_operand(frame, matrix, at, is_candidate ? at->out : at->state,
                               is_candidate ? at->out_stride : at->state_stride, 28, frame->operand_shifts);
             for (size_t i = 0; i < EGRU_MANY(at->count); i++)
-                operand.shifts[i] += delayed(at->state + i * at->state_stride, width).exponent;
+                operand.shifts[i] += egru_delayed(at->state + i * at->state_stride, width).exponent;
         }
         prepare(&product, frame->model, after_basis(matrix) + is_candidate,
                 is_candidate ? at->out_stride : at->gate_stride, 0,
@@ -156,7 +156,7 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
     }
     for (size_t i = 0; i < EGRU_MANY(at->count); i++) {
         int32_t *gates = at->gates + i * at->gate_stride, *state = at->state + i * at->state_stride;
-        egru_vector old = delayed(state, width), candidate = egru_vector_at(&given, row + i);
+        egru_vector old = egru_delayed(state, width), candidate = egru_vector_at(&given, row + i);
         egru_vector memory = {egru_row(&out, row + i),
                               product.matrix->bias_exponent + egru_max(product.gap + operand.shifts[i], 0)};
         int32_t top = egru_max(egru_top(backend, candidate, width), egru_top(backend, memory, width));

@@ -4,10 +4,70 @@
 #include "egru_cheap_products.h"
 #include "egru_ops.h"
 
-static int32_t *element(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step)
+static void *element(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step)
 {
-    return (int32_t *)buffer->data + frame->order[sequence] * buffer->batch_stride +
-           step * buffer->step_stride;
+    size_t place = frame->order[sequence] * buffer->batch_stride + step * buffer->step_stride;
+    return (uint8_t *)buffer->data + place * egru_element_size(buffer);
+}
+
+static void widen(int32_t *out, const int16_t *in, uint32_t count)
+{
+    for (const int16_t *end = in + count; in != end;)
+        *out++ = *in++;
+}
+
+/* Integers go by way of float32's bits, so that every entry gives the same results. */
+static const int32_t *as_floats(const egru_frame *frame, int32_t *room, const void *in,
+                                const egru_buffer *buffer, uint32_t count)
+{
+    if (buffer->number == EGRU_FLOAT)
+        return in;
+    if (buffer->number == EGRU_SHORT)
+        widen(room, in, count), in = room;
+    (EGRU_LEAN ? frame->backend->to_floats : egru_to_floats_scalar)(room, in, count, buffer->exponent);
+    return room;
+}
+
+void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
+                       uint32_t step, uint32_t count)
+{
+    const void *in = element(frame, buffer, sequence, step);
+    size_t stride = buffer->step_stride;
+    if (stride == 1 && buffer->number == EGRU_SHORT)
+        widen(out, in, count);
+    else if (stride == 1)
+        memcpy(out, in, count * sizeof *out);
+    else
+        for (size_t i = 0; i < count; i++)
+            out[i] = buffer->number == EGRU_SHORT ? ((const int16_t *)in)[i * stride]
+                                                  : ((const int32_t *)in)[i * stride];
+}
+
+void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
+                      uint32_t step, uint32_t count)
+{
+    egru_read_samples(frame, out, buffer, sequence, step, count);
+    if (buffer->number != EGRU_FLOAT)
+        (EGRU_LEAN ? frame->backend->to_floats : egru_to_floats_scalar)(out, out, count, buffer->exponent);
+}
+
+egru_status egru_check_samples(const egru_frame *frame, uint32_t port)
+{
+    enum { PIECE = EGRU_LEAN ? 8 : 256, INFINITE_BITS = 0x7f800000 };
+    const egru_buffer *buffer = frame->call->inputs + port;
+    int32_t bits[PIECE], largest = 0;
+    if (buffer->number != EGRU_FLOAT && egru_is_plain_exponent(buffer->exponent))
+        return EGRU_OK;
+    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
+        uint32_t length = egru_lengths_on(frame, frame->model->ports[port].clock)[sequence];
+        for (uint32_t step = 0; step < length; step += PIECE) {
+            uint32_t count = length - step < PIECE ? length - step : PIECE;
+            egru_read_floats(frame, bits, buffer, sequence, step, count);
+            for (uint32_t i = 0; i < count; i++)
+                largest = egru_max(largest, bits[i] & INT32_MAX);
+        }
+    }
+    return largest < INFINITE_BITS ? EGRU_OK : EGRU_NOT_FINITE;
 }
 
 #if !EGRU_LEAN
@@ -45,14 +105,9 @@ egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
     EGRU_EACH_STEP(frame, at)
     {
         for (uint32_t sequence = 0; sequence < at.count; sequence++) {
-            const int32_t *in = element(frame, buffer, sequence, at.step);
             int32_t *row = egru_row(&out, at.row + sequence);
-            /* Integers go by way of float32's bits, so that both entries give the same results. */
-            if (buffer->number == EGRU_FIXED) {
-                (EGRU_LEAN ? frame->backend->to_floats : egru_to_floats_scalar)(row, in, out.width,
-                                                                                buffer->exponent);
-                in = row;
-            }
+            const int32_t *in =
+                as_floats(frame, row, element(frame, buffer, sequence, at.step), buffer, out.width);
             int32_t exponent = frame->backend->from_floats(row, in, offsets, scales, out.width);
             if (exponent == EGRU_INFINITE)
                 return EGRU_NOT_FINITE;
@@ -82,8 +137,9 @@ egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
     EGRU_EACH_STEP(frame, at)
     {
         for (uint32_t sequence = 0; sequence < at.count; sequence++) {
-            uint32_t id =
-                (uint32_t)*element(frame, frame->call->inputs + op->as.embedding.port, sequence, at.step);
+            const egru_buffer *ids = frame->call->inputs + op->as.embedding.port;
+            const void *given = element(frame, ids, sequence, at.step);
+            uint32_t id = ids->number == EGRU_SHORT ? *(const uint16_t *)given : *(const uint32_t *)given;
             if (id >= table->rows)
                 return EGRU_BAD_TOKEN;
             int32_t *row = egru_row(&out, at.row + sequence);
@@ -112,6 +168,34 @@ static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t sh
     }
 }
 
+static void to_shorts(int16_t *out, const int32_t *in, uint32_t width, int32_t shift)
+{
+    int32_t left = egru_clamp(shift, 0, 15), right = egru_clamp(-shift, 0, 30);
+    for (uint32_t i = 0; i < width; i++) {
+        int32_t value = egru_clamp(shift < -30 ? 0 : egru_right_rounded(in[i], right), INT16_MIN, INT16_MAX);
+        out[i] = (int16_t)egru_clamp(egru_left(value, left), INT16_MIN, INT16_MAX);
+    }
+}
+
+static void write_numbers(const egru_frame *frame, const egru_buffer *buffer, void *out, egru_vector in,
+                          uint32_t count)
+{
+    if (buffer->number == EGRU_FLOAT)
+        frame->backend->to_floats(out, in.data, count, in.exponent);
+    else if (buffer->number == EGRU_FIXED)
+        to_fixed(out, in.data, count, in.exponent - buffer->exponent);
+    else
+        to_shorts(out, in.data, count, in.exponent - buffer->exponent);
+}
+
+void egru_write_steps(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step,
+                      uint32_t count, egru_vector in, uint32_t width)
+{
+    uint32_t together = buffer->step_stride == width ? count : 1;
+    for (uint32_t done = 0; done < count; done += together, in.data += width)
+        write_numbers(frame, buffer, element(frame, buffer, sequence, step + done), in, together * width);
+}
+
 void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer)
 {
     egru_rows in = egru_span_rows(frame, value);
@@ -124,22 +208,26 @@ void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffe
 #endif
     EGRU_EACH_STEP(frame, at)
     {
-        for (uint32_t sequence = 0; sequence < at.count; sequence++) {
-            int32_t *out = element(frame, buffer, sequence, at.step);
-            egru_vector row = egru_vector_at(&in, at.row + sequence);
-            if (buffer->number == EGRU_FIXED)
-                to_fixed(out, row.data, in.width, row.exponent - buffer->exponent);
-            else
-                frame->backend->to_floats(out, row.data, in.width, row.exponent);
-        }
+        for (uint32_t sequence = 0; sequence < at.count; sequence++)
+            write_numbers(frame, buffer, element(frame, buffer, sequence, at.step),
+                          egru_vector_at(&in, at.row + sequence), in.width);
     }
 }
 
 void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
                         uint32_t steps)
 {
-    const uint32_t *lengths = frame->all_lengths + port->clock * egru_sequences(frame);
-    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++)
-        for (uint32_t step = lengths[sequence]; step < steps; step++)
-            memset(element(frame, buffer, sequence, step), 0, port->width * sizeof(int32_t));
+    const egru_clock *clock = frame->model->clocks + port->clock;
+    for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
+        int64_t step = egru_lengths_on(frame, port->clock)[sequence];
+        if (EGRU_HAS(UNPACK) &&
+            clock->kind == EGRU_CLOCK_EXPANDED) { /* which may outlast its parent's steps */
+            int64_t covered =
+                (int64_t)egru_lengths_on(frame, clock->parent)[sequence] * clock->stride + clock->grow;
+            step = covered < 0 ? 0 : covered < step ? covered : step;
+        }
+        for (; step < steps; step++)
+            memset(element(frame, buffer, sequence, (uint32_t)step), 0,
+                   port->width * egru_element_size(buffer));
+    }
 }

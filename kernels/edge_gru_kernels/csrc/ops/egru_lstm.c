@@ -37,7 +37,7 @@ static inline void settle_both(const egru_backend *backend, int32_t *state, int3
                                excesses *excess, size_t i)
 {
     excess->state[i] = 0;
-    if (delayed(state, width).exponent != -EGRU_STATE_BITS) {
+    if (egru_delayed(state, width).exponent != -EGRU_STATE_BITS) {
         excess->state[i] = settle(backend, state, width, -EGRU_STATE_BITS) + EGRU_STATE_BITS;
         set_exponent(state, width, -EGRU_STATE_BITS);
     }

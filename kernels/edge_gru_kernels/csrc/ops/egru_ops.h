@@ -13,6 +13,7 @@ int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, e
                      egru_combination kind);
 void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
                int32_t exponent);
+void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in);
 void egru_op_constant(const egru_frame *frame, const egru_op *op);
 void egru_op_pair(const egru_frame *frame, const egru_op *op); /* COMBINE, HYPOT and DIVIDE */
 void egru_op_concat(const egru_frame *frame, const egru_op *op);
@@ -40,11 +41,29 @@ void egru_op_lstm(const egru_frame *frame, const egru_op *op);
 void egru_op_recall(const egru_frame *frame, const egru_op *op);
 void egru_op_remember(const egru_frame *frame, const egru_op *op);
 void egru_begin_reduce(const egru_frame *frame, const egru_op *op);
+void egru_end_reduce(const egru_frame *frame, const egru_op *op);
 void egru_op_reduce(const egru_frame *frame, const egru_op *op);
 void egru_op_repeat(const egru_frame *frame, const egru_op *op);
-void egru_op_window(const egru_frame *frame, const egru_op *op);
 
-/* egru_io.c */
+/* egru_rates.c */
+void egru_op_window(const egru_frame *frame, const egru_op *op);
+egru_status egru_op_frames(const egru_frame *frame, const egru_op *op);
+void egru_op_retain(const egru_frame *frame, const egru_op *op);
+void egru_op_unpack(const egru_frame *frame, const egru_op *op);
+void egru_op_interpolate(const egru_frame *frame, const egru_op *op);
+
+/* egru_spectra.c */
+void egru_op_fourier(const egru_frame *frame, const egru_op *op); /* and its inverse */
+void egru_op_filterbank(const egru_frame *frame, const egru_op *op);
+
+/* egru_io.c. The first three move `count` steps of one sequence, which lie side by side in scratch. */
+void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
+                       uint32_t step, uint32_t count);
+void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
+                      uint32_t step, uint32_t count);
+void egru_write_steps(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step,
+                      uint32_t count, egru_vector in, uint32_t width);
+egru_status egru_check_samples(const egru_frame *frame, uint32_t port);
 egru_status egru_op_input(const egru_frame *frame, const egru_op *op);
 egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op);
 void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer);
@@ -83,6 +102,14 @@ static inline uint64_t egru_matrix_bits(const egru_matrix *matrix)
 static inline uint64_t egru_delay_words(uint32_t width, uint32_t steps)
 {
     return (uint64_t)steps * (egru_padded(width) + 1) + 1;
+}
+
+/* The value in a delay of one step. */
+static inline egru_vector egru_delayed(const int32_t *state, uint32_t width)
+{
+    egru_vector found = {state,
+                         egru_clamp(state[egru_padded(width)], 0, 2 * EGRU_MAX_EXPONENT) - EGRU_MAX_EXPONENT};
+    return found;
 }
 
 #endif

@@ -26,7 +26,8 @@ void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector
 int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
                      egru_combination kind)
 {
-    int32_t a_top = egru_top(backend, a, width), b_top = a.data == b.data && a.exponent == b.exponent ? a_top : egru_top(backend, b, width);
+    int32_t a_top = egru_top(backend, a, width),
+            b_top = a.data == b.data && a.exponent == b.exponent ? a_top : egru_top(backend, b, width);
     int32_t a_exponent = a_top - 30, b_exponent = b_top - 30, exponent = a_top + b_top - 30;
     if (kind != EGRU_MULTIPLY)
         a_exponent = b_exponent = exponent = egru_max(a_top, b_top) - 29;
@@ -50,6 +51,16 @@ void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_
         egru_align(backend, rest, in, width - direct, exponent);
         memcpy(out + column + direct, rest, (width - direct) * sizeof *rest);
     }
+}
+
+void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
+{
+    if (EGRU_LEAN && !EGRU_HAS_ANY(EGRU_BIT(RECALL) | EGRU_BIT(REPEAT))) /* which then needs no lanes */
+        for (uint32_t i = 0, width = out->width; i < width; i++)
+            egru_row(out, row)[i] = in.data[i];
+    else
+        egru_align(frame->backend, egru_row(out, row), in, out->width, in.exponent);
+    out->exponents[row] = egru_exponent(in.exponent);
 }
 
 void egru_op_constant(const egru_frame *frame, const egru_op *op)

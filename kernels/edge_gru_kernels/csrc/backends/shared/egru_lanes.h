@@ -55,8 +55,8 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
      EGRU_LANE(largest, EGRU_EXPONENTIAL_OPS | EGRU_BIT(CURVE) | EGRU_BIT(POWER)),                           \
      EGRU_LANE(sum, EGRU_EXPONENTIAL_OPS | EGRU_BIT(NORMALIZE)),                                             \
      EGRU_LANE(shift, EGRU_LANE_OPS),                                                                        \
-     EGRU_LANE(scale, EGRU_ACTIVATING_OPS | EGRU_BIT(NORMALIZE)),                                            \
-     EGRU_LANE(combine, EGRU_BIT(COMBINE) | EGRU_BIT(POOLING)),                                              \
+     EGRU_LANE(scale, EGRU_ACTIVATING_OPS | EGRU_BIT(NORMALIZE) | EGRU_BIT(INTERPOLATE)),                    \
+     EGRU_LANE(combine, EGRU_BIT(COMBINE) | EGRU_BIT(POOLING) | EGRU_BIT(INTERPOLATE)),                      \
      EGRU_LANE(widen, EGRU_BIT(EMBEDDING)),                                                                  \
      EGRU_LANE(move, EGRU_BIT(GATHER) | EGRU_BIT(BAND_DENSE)),                                               \
      EGRU_LANE(depthwise, EGRU_BIT(DEPTHWISE)),                                                              \
@@ -67,6 +67,10 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
      EGRU_LANE(log2, EGRU_BIT(LOG) | EGRU_BIT(POWER)),                                                       \
      EGRU_LANE(exp2, EGRU_BIT(POWER)),                                                                       \
      EGRU_LANE(sine, EGRU_BIT(SINE)),                                                                        \
+     EGRU_LANE(unfloat, EGRU_BIT(FRAMES)),                                                                   \
+     EGRU_LANE(fourier, EGRU_BIT(FOURIER)),                                                                  \
+     EGRU_LANE(inverse_fourier, EGRU_BIT(INVERSE_FOURIER)),                                                  \
+     EGRU_LANE(filterbank, EGRU_BIT(FILTERBANK)),                                                            \
      EGRU_LANE(reset, EGRU_BIT(RESET_BEFORE)),                                                               \
      EGRU_LANE(lstm, EGRU_BIT(LSTM)),                                                                        \
      EGRU_LANE(relu_gru, EGRU_BIT(RELU_GRU))}

@@ -2,3 +2,5 @@
 #include "egru_vector_bands.h"
 #include "egru_vector_gates.h"
 #include "egru_vector_maths.h"
+
+#include "egru_vector_spectra.h"

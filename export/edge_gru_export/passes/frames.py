@@ -1,0 +1,86 @@
+"""Moves work from the rate of a signal's samples to that of its frames, and keeps its spectra precise."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_gru_export.graph import layers
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.nodes import Node
+from edge_gru_export.graph.signals import is_frame
+from edge_gru_export.graph.step_functions import step_function
+from edge_gru_export.passes.rules import Readers
+
+_SAMPLE_BY_SAMPLE = g.Activation | g.Affine | g.Combine | g.Rectify
+_MOST_FILLED = 0.25  # of a matrix, for it to be a filterbank
+
+
+def frame_first(node: Node, readers: Readers) -> Node | None:
+    """Gain and pre-emphasis apply to whole frames, which then come straight from the input."""
+    if not (is_frame(node) and isinstance(node, g.Window)):
+        return None
+    inner = node.source
+    shows_zeros = node.padding == "zeros" and max(node.before, node.after) > 0
+    match inner:
+        case g.Affine() if not (inner.shift.any() and (shows_zeros or node.lag)):
+            return layers.affine(replace(node, sources=inner.sources), inner.scale, inner.shift, node.name)
+        case g.Combine(kind="add" | "subtract") if all(part.clock for part in inner.sources):
+            parts = tuple(replace(node, sources=(part,), name="") for part in inner.sources)
+            return replace(inner, sources=parts, name=node.name)
+        case g.Window(source=g.Input(), padding="zeros") if (
+            inner.only_pads and inner.before == -inner.after > 0
+        ):
+            return replace(node, sources=inner.sources, lag=node.lag + inner.before)
+    return None
+
+
+def unpack_last(node: Node, readers: Readers) -> Node | None:
+    """Gain and limits on the samples that a model gives apply to whole hops."""
+    if not isinstance(node, _SAMPLE_BY_SAMPLE) or node.width != 1:
+        return None
+    packed = [source for source in node.sources if source.clock]
+    if len(packed) != 1 or not isinstance(unpack := packed[0], g.Unpack) or not _keeps_zero(node):
+        return None
+    changed: Node
+    if isinstance(node, g.Affine):
+        changed = layers.affine(unpack.source, node.scale)
+    elif isinstance(node, g.Rectify):
+        changed = layers.activation(unpack.source, "leaky_relu", node.slopes)
+    else:
+        changed = replace(
+            node, sources=tuple(unpack.source if x is unpack else x for x in node.sources), name=""
+        )
+    return replace(unpack, sources=(changed,), name=node.name)
+
+
+def weigh_spectrum_precisely(node: Node, readers: Readers) -> Node | None:
+    """A product narrows its operand to 16 bits, which the quiet bins of a spectrum would not survive."""
+    if not isinstance(node, g.Dense) or node.bias.any() or not _is_spectral(node.source):
+        return None
+    if node.weight.min() < 0 and np.count_nonzero(node.weight) > _MOST_FILLED * node.weight.size:
+        return None
+    return g.Filterbank(node.sources, node.weight, name=node.name)
+
+
+def _keeps_zero(node: Node) -> bool:
+    """Zeros follow the last hop, and must stay zeros."""
+    with np.errstate(all="ignore"):
+        given = [x.value if isinstance(x, g.Constant) else np.zeros(1) for x in node.sources]
+        return (
+            all(x.clock or isinstance(x, g.Constant) for x in node.sources)
+            and not step_function(node, float)(*given).any()
+        )
+
+
+def _is_spectral(node: Node) -> bool:
+    """Whether it comes from a Fourier transform, with no logarithm or weights since."""
+    seen, pending = {node}, [node]
+    for each in pending:
+        if isinstance(each, g.Fourier):
+            return True
+        if isinstance(each, g.Affine | g.Combine | g.Filterbank | g.Hypot | g.Power | g.Rearranging):
+            pending += set(each.sources) - seen
+            seen.update(each.sources)
+    return False

@@ -1,0 +1,73 @@
+"""Graphs whose streams run at several rates."""
+
+import numpy as np
+
+from edge_gru_export.graph import layers, signals
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import ExpandedClock
+from networks import graph_of, gru
+
+
+def _convolved(rng, x, width=6, **window):
+    taps = g.Window((x,), **window)
+    return layers.activation(
+        layers.dense(taps, rng.normal(size=(width, taps.width)) / taps.width**0.5), "tanh"
+    )
+
+
+def strided(rng):
+    x = g.Input((), 3)
+    fast = gru(rng, _convolved(rng, x, kernel=5, stride=2, before=4), 8)
+    slow = _convolved(rng, layers.max_pool(g.Window((fast,), 3, 3)), kernel=2, dilation=3, before=3)
+    return graph_of([x], [gru(rng, slow, 8), fast])
+
+
+def unpadded(rng):
+    x = g.Input((), 2)
+    y = _convolved(
+        rng, _convolved(rng, _convolved(rng, x, kernel=3), kernel=4), kernel=2, stride=3, before=-1
+    )
+    return graph_of([x], [g.Reduce((gru(rng, y, 8),), "last")])
+
+
+def _masked(rng, x, size, hop, look_ahead=0, **padding):
+    window = np.sin(np.pi * np.arange(size) / size)
+    real, imaginary = signals.spectrum(layers.affine(g.Window((x,), size, hop, **padding), window), size)
+    level = g.Log((layers.affine(g.Hypot((real, imaginary)), 1, 0.01),))
+    features = _convolved(rng, level, kernel=3, before=2 - look_ahead, after=look_ahead)
+    mask = layers.activation(layers.dense(gru(rng, features, 8), rng.normal(size=(real.width, 8))), "sigmoid")
+    masked = (layers.combine("multiply", part, mask) for part in (real, imaginary))
+    return layers.affine(signals.inverse_spectrum(*masked, size), window)
+
+
+def denoiser(rng, look_ahead=0):
+    x = g.Input((), 1)
+    hops = signals.overlap_add(_masked(rng, x, 40, 10, look_ahead, before=30, after=39), 10, False)
+    return graph_of([x], [layers.clip(g.Unpack((hops,), 10, 30, x.clock), -0.5, 0.5)])
+
+
+def look_ahead(rng):
+    return denoiser(rng, 2)
+
+
+def centred(rng):
+    x = g.Input((), 1)
+    emphasised = layers.combine("subtract", x, layers.affine(signals.delayed(x, 1), 0.9))
+    hops = signals.overlap_add(_masked(rng, emphasised, 32, 12, 1, before=16, after=16), 12, True)
+    return graph_of([x], [g.Unpack((hops,), 12, 16, ExpandedClock(hops.clock, 12, -36))])
+
+
+def vocoder(rng):
+    x = g.Input((), 4)
+    hops = layers.dense(gru(rng, x, 8), rng.normal(size=(10, 8)))
+    return graph_of([x], [g.Unpack((hops,), 5, 0, ExpandedClock(x.clock, 5))])
+
+
+def refined(rng):
+    """It cannot stream: a GRU reads the samples that it makes, and they are stretched at the end."""
+    x = g.Input((), 1)
+    samples = g.Unpack((_convolved(rng, x, kernel=16, stride=3, before=5, padding="reflect"),), 3, 2, x.clock)
+    return graph_of([x], [g.Interpolate((g.Window((gru(rng, samples, 8),), stride=2),), "linear", x.clock)])
+
+
+AT_RATES = {build.__name__: build for build in (strided, unpadded, denoiser, look_ahead, centred, vocoder)}
