@@ -40,6 +40,7 @@ class RateStream(Stream):
                 "The sequences of a stream with several rates advance together. Leave out `lengths`, and "
                 "give each its own stream."
             )
+        self.model.check_columns(chunk)
         inputs = as_inputs(chunk, self.model.inputs)
         x = inputs[self._timed]
         steps = len(x) if x.ndim == 1 else self.model.inputs[self._timed].sizes(x.shape)[1]

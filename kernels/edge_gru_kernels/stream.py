@@ -123,6 +123,7 @@ class Stream:
 
     def feed(self, chunk: Any, lengths: Any = None) -> Any:
         """Several steps, shaped as for `Model.run`."""
+        self.model.check_columns(chunk)
         inputs = as_inputs(chunk, self.model.inputs)
         call = self._claim()
         try:
@@ -226,6 +227,7 @@ class Stream:
         ):
             first[...] = frame
             return
+        self.model.check_columns(frame)
         for port, target, given in zip(ports, self._frames, as_inputs(frame, ports), strict=True):
             # A lone feature may go without its axis, and a lone sequence may have one.
             allowed = [target.shape, (1, *target.shape) if self.batch is None else target.shape]

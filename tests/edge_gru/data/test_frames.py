@@ -26,12 +26,14 @@ def model():
     return edge_gru.export(Net(3, last=False), data=Frame(ROWS, NAMES))
 
 
-def test_a_frame_in_another_order_is_refused(model):
+def test_a_frame_in_another_order_is_refused_by_runs_and_streams(model):
     assert model.record["columns"] == NAMES
     for names in (NAMES, [0, 1, 2]):
         np.testing.assert_array_equal(model.run(Frame(ROWS, names)), model.run(ROWS))
-    with pytest.raises(EdgeGruError, match="Select those in that order"):
-        model.run(Frame(ROWS[:, ::-1], NAMES[::-1]))
+    stream = model.stream()
+    for call, rows in ((model.run, ROWS), (stream.feed, ROWS), (stream.step, ROWS[0])):
+        with pytest.raises(EdgeGruError, match="Select those in that order"):
+            call(Frame(rows[..., ::-1], NAMES[::-1]))
 
 
 def test_a_frame_of_data_is_put_in_order(model):
