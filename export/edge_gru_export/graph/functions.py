@@ -15,6 +15,11 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * swing
 
 
+def log_softmax(scores: Array) -> Array:
+    shifted = scores - scores.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
 def _softplus(x: Array) -> Array:
     return np.logaddexp(x, 0)
 

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.functions import ACTIVATIONS, sigmoid
+from edge_gru_export.graph.functions import ACTIVATIONS, log_softmax, sigmoid
 from edge_gru_export.graph.nodes import Array, Node
-from edge_gru_export.measure.metrics import log_softmax
 
 Step = Callable[..., Array]
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_gru_export.graph.functions import log_softmax
 from edge_gru_kernels.errors import EdgeGruError
 
 Metric = Literal["accuracy", "perplexity", "rmse", "mae"]
@@ -143,11 +144,6 @@ def log_probabilities(outputs: NDArray[Any], form: Form) -> Floats:
     if form == "probabilities":
         return np.asarray(np.log(np.maximum(outputs, _SMALLEST_PROBABILITY)))
     return log_softmax(outputs)
-
-
-def log_softmax(scores: NDArray[Any]) -> NDArray[Any]:
-    shifted = scores - scores.max(-1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
 def top1(outputs: NDArray[Any], form: Form) -> NDArray[np.intp]:
