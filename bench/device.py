@@ -76,7 +76,7 @@ def instructions(
         write_bundle(model, folder, "model")
         sources = ["model.c", *map(str, Path(folder).glob("runtime/*.c"))]
         return _count(
-            folder, target, level, f"-DONE_HOT={one_hot:d}", f"-DFLOATS={floats:d}", "-I.", *sources
+            folder, target, level, f"-DONE_HOT={one_hot:d}", f"-DFLOAT_CALLS={floats:d}", "-I.", *sources
         )
 
 
@@ -84,7 +84,7 @@ def float_instructions(inputs: int, hidden: int, outputs: int, target: str) -> i
     """In one step of a GRU and a Linear in plain float, at -O2."""
     sizes = f"-DMODEL_INPUT_WIDTH={inputs}", f"-DHIDDEN={hidden}", f"-DMODEL_OUTPUT_WIDTH={outputs}"
     with tempfile.TemporaryDirectory() as folder:
-        return _count(folder, target, "-O2", "-DONE_HOT=0", "-DFLOATS=1", *sizes, "-lm")
+        return _count(folder, target, "-O2", "-DONE_HOT=0", "-DFLOAT_CALLS=1", *sizes, "-lm")
 
 
 def _count(folder: str, target: str, *arguments: str) -> int:

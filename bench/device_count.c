@@ -10,7 +10,7 @@
 enum { INPUT_BITS = 15 };
 
 static model_context context;
-#if FLOATS
+#if FLOAT_CALLS
 static float x[STEPS][MODEL_INPUT_WIDTH], y[MODEL_OUTPUT_WIDTH];
 #define NUMBER(fixed) ((float)(fixed) / (1 << INPUT_BITS))
 #define STEP(in) model_step(&context, in, y)
