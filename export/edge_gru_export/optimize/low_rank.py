@@ -19,7 +19,9 @@ from edge_gru_export.measure.error_meter import ErrorMeter, Target
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.optimize.close_calls import score_meter
 from edge_gru_export.optimize.gradients import Gradients
+from edge_gru_export.quantize.moments import Moments
 from edge_gru_export.quantize.quantizer import growing_with_length, with_moved_biases
+from edge_gru_export.quantize.rounding import ErrorCost, error_cost
 
 _MOST_VALUES = 1 << 24  # of all the nodes, which are kept with their gradients
 _NARROWEST = 12  # rows or columns; a smaller layer has nothing to gain
@@ -39,6 +41,7 @@ class Spectrum:
     left: Array
     right: Array
     centres: tuple[Array, ...]  # for each matrix, the operand at which its bias makes up for what is dropped
+    row_costs: tuple[ErrorCost, ...]  # for each matrix, what errors in its results cost
     noise: Array  # that keeping only so many components is predicted to make, in an arbitrary unit
 
     @property
@@ -120,6 +123,9 @@ def _decompose(
     evened = (powers / (powers.mean() or 1) + 1e-6) ** (-1 / 4)
     inputs = _root(np.concatenate(operands), _INPUT_DAMPING)
     outputs = _root(gradients * evened[:, None, None, None], _RESULT_DAMPING)
+    row_costs = (
+        _row_cost(d * evened[:, None, None, None] / m.gain[:, 0]) for m, d in zip(group, results, strict=True)
+    )
     directions = np.linalg.svd(outputs.T @ weight @ inputs, full_matrices=False)[0]
     left, right = np.linalg.solve(outputs.T, directions), (outputs @ directions).T @ weight
 
@@ -127,7 +133,15 @@ def _decompose(
     effects = sum((d @ part) * (x @ right.T) for d, part, x in zip(results, lefts, operands, strict=False))
     by_run = np.add.reduceat(np.sum(effects, 3), np.arange(0, gradients.shape[2], _RUN), 2)
     noise = np.square(np.cumsum(by_run[..., ::-1], -1)).sum((0, 1, 2))
-    return Spectrum(tuple(group), left, right, tuple(centres), np.maximum.accumulate(noise)[::-1])
+    return Spectrum(
+        tuple(group), left, right, tuple(centres), tuple(row_costs), np.maximum.accumulate(noise)[::-1]
+    )
+
+
+def _row_cost(gradients: Array) -> ErrorCost:
+    moments = Moments(gradients.shape[-1])
+    moments.add(gradients.reshape(-1, gradients.shape[-1]) / (gradients.std() or 1))
+    return error_cost(moments, np.zeros(gradients.shape[-1]), [], are_probes=True)
 
 
 def _root(vectors: Array, damping: float) -> Array:

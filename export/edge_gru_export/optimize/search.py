@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 
 from edge_gru_export.graph.matrices import matrices
@@ -12,9 +13,9 @@ from edge_gru_export.optimize.descent import Picks
 from edge_gru_export.optimize.low_rank import Spectrum, find_spectra, with_ranks
 from edge_gru_export.optimize.options import Candidate, EncodingOptions, RankOptions
 from edge_gru_export.optimize.strays import with_strays
-from edge_gru_export.quantize.encodings import finest
+from edge_gru_export.quantize.encodings import Fitting, finest
 from edge_gru_export.quantize.ladder import Ladder
-from edge_gru_export.quantize.quantizer import fit_quantizer
+from edge_gru_export.quantize.quantizer import Quantizer, fit_quantizer
 from edge_gru_export.quantize.rounding import round_with_residual
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.model import Model, load
@@ -101,10 +102,23 @@ class Search:
     def _encodings_at(self, ranks: Ranks) -> EncodingOptions:
         ladder, usual, slowest = self._default.ladder, iter(self._default.encodings), []
         if ranks:
-            quantizer = fit_quantizer(with_ranks(self._graph, dict(ranks)), self._fit.samples)
-            ladder = Ladder(quantizer, ladder.meters, self._progress)
+            ladder = Ladder(self._quantizer_at(dict(ranks)), ladder.meters, self._progress)
         for matrix in ladder.matrices:
             encoding = finest(matrix) if matrix.is_basis else next(usual)
             is_factor = isinstance(matrix.node, Product) and matrix.node.basis is not None
             slowest.append(finest(matrix) if is_factor or self._may_be_slower else encoding)
         return EncodingOptions(ladder, self._goal, tuple(slowest))
+
+    def _quantizer_at(self, ranks: Mapping[Spectrum, int]) -> Quantizer:
+        quantizer = fit_quantizer(with_ranks(self._graph, ranks), self._fit.samples)
+        row_costs = {
+            (matrix.node, matrix.gates): cost
+            for spectrum in ranks
+            for matrix, cost in zip(spectrum.matrices, spectrum.row_costs, strict=True)
+        }
+        wholes, fittings = iter(self._default.ladder.matrices), []
+        for fitting in quantizer.fittings:
+            whole = None if fitting.matrix.is_basis else next(wholes)
+            by_rows = row_costs.get((whole.node, whole.gates)) if whole else None
+            fittings.append(Fitting(fitting.matrix, replace(fitting.cost, by_rows=by_rows)))
+        return replace(quantizer, fittings=tuple(fittings))

@@ -43,6 +43,8 @@ class ErrorCost:
 
     groups: tuple[tuple[NDArray[np.intp], Array], ...]  # columns in the order of rounding; upper factor
     unseen: Array  # how far each column's activity falls short of idling
+    # What an error in one column costs, if rows are to cancel each other's. A basis leaves columns unable to.
+    by_rows: ErrorCost | None = None
 
 
 def error_cost(
@@ -68,6 +70,8 @@ def error_cost(
 
 def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
     """With one scale for each tensor, or for each row."""
+    if cost.by_rows and by_row:
+        return round_to_bits(matrix, cost, 8)
     parts = [_round_tensor(matrix, matrix.weight[rows], cost, by_row) for rows in matrix.tensors().values()]
     return Rounded(
         np.vstack([part.steps for part in parts]),
@@ -79,9 +83,30 @@ def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
 def round_to_bits(matrix: Matrix, cost: ErrorCost, bits: int) -> Rounded:
     """With a scale for each row. The fewer the bits, the more it pays to clip."""
     top = 2 ** (bits - 1) - 1
-    shares = np.geomspace(1, _HARDEST_CLIP ** (4 / 2 ** (bits / 2 + 1)), _CLIPS)
+    ends = max(-top - 1, -_TOP), top
+    shares = np.geomspace(1 + _STRETCH, _HARDEST_CLIP ** (2 / 2 ** (bits / 2)), _CLIPS)
     candidates = representable(np.outer(shares, np.abs(matrix.weight).max(1) / top))
-    return _best_of(matrix.weight, candidates, cost, True, (-top - 1, top))
+    if not cost.by_rows:
+        return _best_of(matrix.weight, candidates, cost, True, ends)
+    return _round_by_rows(matrix.weight, candidates[0], shares / shares[0], cost, ends)
+
+
+def _round_by_rows(
+    weight: Array, scales: Array, shares: Array, cost: ErrorCost, ends: tuple[int, int]
+) -> Rounded:
+    """Each row cancels the errors of those before it, with the best of these shares of the scales."""
+    assert cost.by_rows
+    groups = tuple((rows, scales[rows, None] * factor) for rows, factor in cost.by_rows.groups)
+    candidates = np.array([representable(share * scales) for share in shares])
+    ideal = np.vstack([weight.T / each for each in candidates])
+    steps, loss = _round(ideal, ErrorCost(groups, cost.by_rows.unseen * scales**2), ends)
+    variances = np.zeros(weight.shape[1])
+    for columns, factor in cost.groups:
+        variances[columns] = np.square(factor).sum(1)
+    losses = loss.reshape(len(shares), -1) @ variances * shares**2
+    best = int(losses.argmin())
+    chosen = np.ascontiguousarray(np.split(steps, len(shares))[best].T)
+    return Rounded(chosen, candidates[best], np.full(len(weight), losses[best] / len(weight)))
 
 
 def round_with_residual(matrix: Matrix, rows: slice = slice(None)) -> Int8Matrix:
