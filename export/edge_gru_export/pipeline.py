@@ -177,7 +177,7 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         "tensors": [
             item
             for matrix, encoding in zip(ladder.matrices, encodings, strict=True)
-            for item in encoding.describe(matrix)
+            for item in encoding.describe(matrix.as_one_tensor() if optimized else matrix)
         ],
         "size_note": None,
         "gate_clamp": None,

@@ -91,6 +91,9 @@ class Matrix:
     def products_a_step(self) -> int:
         return self.operand.count if self.operand else 0
 
+    def as_one_tensor(self) -> Matrix:
+        return replace(self, gates=("".join(self.gates),) * bool(self.gates))
+
     def tensors(self) -> dict[str, slice]:
         """The bands of rows that each count as one tensor, by name."""
         rows = self.rows // max(len(self.gates), 1)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix, sharing_operands
+from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.splitting import multiply_adds
+from edge_gru_export.optimize.close_calls import score_meter
 from edge_gru_export.optimize.descent import Descent, Option, Picks
 from edge_gru_export.optimize.low_rank import Spectrum
 from edge_gru_export.quantize.encodings import ByteOperands, Encoding, Encodings, Int8, LowBit
@@ -80,12 +80,15 @@ class EncodingOptions:
     None is offered an encoding that takes more time than its `slowest`.
     """
 
-    def __init__(self, ladder: Ladder, goal: Goal, slowest: Encodings) -> None:
-        self._ladder, found, held = ladder, ladder.matrices, ladder.meters[0]
+    def __init__(self, ladder: Ladder, goal: Goal, slowest: Encodings, meter: ErrorMeter) -> None:
+        self._ladder, found = ladder, ladder.matrices
         self._groups = sharing_operands(found) if goal == "speed" else [[at] for at in range(len(found))]
-        work = 2 * multiply_adds(ladder.graph) * held.steps * (len(self._groups) + 1)
-        meter = held.part(_MEASURING_WORK / work)
-        self._meter = meter.aimed_at(meter.run(ladder.model(ladder.exact)), held.against)
+        work = 2 * multiply_adds(ladder.graph) * meter.steps * (len(self._groups) + 1)
+        meter, exact = meter.part(_MEASURING_WORK / work), ladder.model(ladder.exact)
+        self._meters = {
+            each: each.aimed_at(each.run(exact), each.against)
+            for each in filter(None, (meter, score_meter(ladder.graph, meter)))
+        }
         self._choices, parts = [], []
         for done, group in enumerate(self._groups):
             ladder.progress("Measuring each matrix", done, len(self._groups))
@@ -124,7 +127,7 @@ class EncodingOptions:
         """That of this group alone."""
         changed = dict(zip(group, choice, strict=True))
         model = self._ladder.model(tuple(changed.get(at, e) for at, e in enumerate(self._ladder.exact)))
-        return float(np.max(self._meter.noise(self._meter.run(model), cautious=True)))
+        return max(float(aimed.noise(each.run(model), True).max()) for each, aimed in self._meters.items())
 
 
 def _gains_from_bytes(group: Sequence[Matrix]) -> bool:

@@ -107,7 +107,7 @@ class Search:
             encoding = finest(matrix) if matrix.is_basis else next(usual)
             is_factor = isinstance(matrix.node, Product) and matrix.node.basis is not None
             slowest.append(finest(matrix) if is_factor or self._may_be_slower else encoding)
-        return EncodingOptions(ladder, self._goal, tuple(slowest))
+        return EncodingOptions(ladder, self._goal, tuple(slowest), self._fit)
 
     def _quantizer_at(self, ranks: Mapping[Spectrum, int]) -> Quantizer:
         quantizer = fit_quantizer(with_ranks(self._graph, ranks), self._fit.samples)

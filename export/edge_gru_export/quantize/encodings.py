@@ -132,9 +132,7 @@ class ByteOperands(Int8):
         return matrix.weight.size // 2
 
     def describe(self, matrix: Matrix) -> list[TensorRecord]:
-        return [
-            {**_as_one_tensor(matrix), "treatment": "row" if self.by_row else "tensor", "operand_bits": 8}
-        ]
+        return [{**record, "operand_bits": 8} for record in super().describe(matrix)]
 
 
 @dataclass(frozen=True)
@@ -160,12 +158,7 @@ class LowBit(Encoding):
         return Int8().finer(rows)
 
     def describe(self, matrix: Matrix) -> list[TensorRecord]:
-        return [{**_as_one_tensor(matrix), "bits": self.bits}]
-
-
-def _as_one_tensor(matrix: Matrix) -> TensorRecord:
-    name = f"{matrix.name}.{''.join(matrix.gates)}".removesuffix(".")
-    return {"name": name, "shape": [matrix.rows, matrix.columns], "treatment": "row"}
+        return [{**record, "bits": self.bits} for record in Int8(True).describe(matrix)]
 
 
 Encodings = tuple[Encoding, ...]  # one for each of a graph's matrices
