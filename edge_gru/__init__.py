@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import edge_gru.testing
     import edge_gru.torch  # noqa: F401
     from edge_gru.accuracy.comparison import check
+    from edge_gru.accuracy.perplexity import perplexity
     from edge_gru.accuracy.results import Comparison
     from edge_gru.api.bundling import bundle
     from edge_gru.api.exporting import export
@@ -34,6 +35,7 @@ else:
         "check": "accuracy.comparison",
         "export": "api.exporting",
         "memory": "api.footprint",
+        "perplexity": "accuracy.perplexity",
         "report": "reports.page",
     }
 
@@ -62,5 +64,6 @@ __all__ = [
     "export",
     "load",
     "memory",
+    "perplexity",
     "report",
 ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_gru.accuracy import baseline
@@ -13,6 +15,7 @@ from edge_gru.accuracy.totals import Totals
 from edge_gru.api.models import ModelLike, as_model, signature_of
 from edge_gru.api.reference import ReferenceLike, read_reference
 from edge_gru.api.running import output_shapes, run_samples
+from edge_gru.data.next_tokens import is_own_text, next_token_samples
 from edge_gru.data.samples import Data, load_samples
 from edge_gru.data.scaling import scaled_already
 from edge_gru.data.selection import Selection, SelectionKeywords
@@ -59,7 +62,15 @@ def compare(
     threads: int = 1,
     progress: Progress = no_progress,
 ) -> Comparison:
-    samples = load_samples(data, signature_of(model), selection).samples
+    if isinstance(data, str | os.PathLike) and is_own_text(model, data, selection):
+        if source is None:
+            raise EdgeGruError(
+                "There is nothing to compare with. Give the FP32 model with --reference. For the INT8 "
+                "model's own perplexity, use `edge-gru check` without thresholds, or edge_gru.perplexity."
+            )
+        samples = next_token_samples(model, Path(data), selection)
+    else:
+        samples = load_samples(data, signature_of(model), selection).samples
     if source is None and not samples.expected:
         raise EdgeGruError(
             "There is nothing to compare with. Give the FP32 model with --reference, "

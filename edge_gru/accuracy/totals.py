@@ -18,6 +18,7 @@ from edge_gru_export.measure.ground_truth import is_half_precision
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import FeatureMeter
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.generation import predicts_own_tokens
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.record import Against, Record
 
@@ -99,9 +100,7 @@ class Totals:
 
     def _metrics(self, task: metrics.Task) -> list[metrics.Metric]:
         """The gate judges the first. A model that predicts its own tokens is a language model."""
-        is_language_model = (
-            task.kind == "classes" and self.model.inputs[0].tokens == self.model.outputs[0].width
-        )
+        is_language_model = task.kind == "classes" and predicts_own_tokens(self.model)
         first = self.metric or ("perplexity" if is_language_model else task.metrics[0])
         rest = [name for name in task.metrics if name != first]
         return [first, *(rest if task.kind == "values" or task.each_step or is_language_model else [])]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,6 +61,8 @@ def export(
     targets: Columns | None = None,
     vocab: Names | None = None,
     classes: Names | None = None,
+    hop: int | None = None,
+    rate: int | None = None,
     ask: Ask | None = None,
     progress: Progress = no_progress,
     **selection: Unpack[SelectionKeywords],
@@ -75,8 +78,12 @@ def export(
     chosen = Selection(**selection)
     if model is not None and not isinstance(model, str):
         raise EdgeGruError("`model` names a class, as in 'train.py:Net'. Give a live module as the source.")
-    if data is None and (chosen.columns or chosen.window):
-        raise EdgeGruError("--columns and --window choose from the data. Give --data FILE too.")
+    if data is None and (chosen.columns or chosen.stride):
+        raise EdgeGruError(
+            "--columns and --stride choose from the data. Give --data FILE too. A stream's stride is --hop."
+        )
+    if rate is not None and not (isinstance(rate, Integral) and 0 < int(rate) < 2**31):
+        raise EdgeGruError(f"--rate is {rate!r}. Give a whole number of samples a second, such as 16000.")
     if layout not in (None, "batch-first", "time-first"):
         raise EdgeGruError(f"There is no layout '{layout}'. Give 'batch-first' or 'time-first'.")
     if output is not None:
@@ -99,9 +106,11 @@ def export(
         from edge_gru.api.wrapping import Wrapping
         from edge_gru_export import pipeline
 
-        options = pipeline.Options(min_snr=min_snr, scales=scales, gate_clamp=_bounds(gate_clamp))
+        options = pipeline.Options(
+            min_snr=min_snr, scales=scales, gate_clamp=_bounds(gate_clamp), sample_rate=rate and int(rate)
+        )
         wrapping = Wrapping(_as_text(before), _as_text(after), normalize, denormalize, targets, chosen)
-        extras = _Extras(options, data, chosen, normalize, vocab, classes, wrapping)
+        extras = _Extras(options, data, chosen, normalize, vocab, classes, wrapping, hop)
         bare, read_options = _read(source, read_options, extras, ask)
         found = wrapping.wrap(bare)
         options = replace(
@@ -125,30 +134,54 @@ class _Extras:
     vocab: Names | None
     classes: Names | None
     wrapping: Wrapping
+    hop: int | None
 
     def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
+        from edge_gru_export.window import stored_window
+
+        window = stored_window(source.graph, self.selection.window, self.hop, self.data is not None)
         inputs = tuple(terminal.port for terminal in source.graph.inputs)
         outputs = tuple(terminal.port for terminal in source.graph.outputs)
         first, last = inputs[0], outputs[0]
         vocab = None if self.vocab is None else load_names(self.vocab, first.tokens or first.width, "--vocab")
         classes = None if self.classes is None else load_names(self.classes, max(last.width, 2), "--classes")
         check = refuse_batch if source.layout_unstated else None
-        signature = Signature(inputs, outputs, vocab, classes, check, padding_id=source.padding_id)
+        signature = Signature(
+            inputs,
+            outputs,
+            vocab,
+            classes,
+            check,
+            None,
+            source.padding_id,
+            self.options.sample_rate,
+            window[0] if window else None,
+        )
         loaded = None if self.data is None else load_samples(self.data, signature, self.selection)
         samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
-        options = replace(self.options, vocab=vocab, classes=classes, columns=columns)
-        options = replace(options, sample_rate=loaded.sample_rate if loaded else None)
+        options = replace(self.options, vocab=vocab, classes=classes, columns=columns, window=window)
+        if loaded and loaded.sample_rate:
+            options = replace(options, sample_rate=loaded.sample_rate)
+        options = self._with_scaling(options, samples, first.width)
+        if loaded and loaded.clips and classes is None:
+            from edge_gru.api.folder_classes import with_classes
+
+            return with_classes(source.graph, loaded.samples, loaded.clips, options)
+        return samples, options
+
+    def _with_scaling(self, options: Options, samples: Samples | None, width: int) -> Options:
+        columns = options.columns
         if self.normalize is None:
-            return samples, options
-        if self.wrapping.before and (columns is None or first.width == 1):  # it scales other features
-            return samples, options
+            return options
+        if self.wrapping.before and (columns is None or width == 1):  # it scales other features
+            return options
         decimal, are_chosen = self.selection.decimal, bool(self.selection.columns)
-        mean, std, names = load_scaling(self.normalize, first.width, decimal, columns or (), are_chosen)
+        mean, std, names = load_scaling(self.normalize, width, decimal, columns or (), are_chosen)
         is_raw = not self.wrapping.before
         if is_raw and samples and not samples.expected and (problem := scaled_already(samples, mean, std)):
             raise EdgeGruError(problem)
         outside = None if self.wrapping.scales_inside else (mean, std)
-        return samples, replace(options, normalize=outside, columns=columns or names or None)
+        return replace(options, normalize=outside, columns=columns or names or None)
 
     def for_trial(self, source: Source) -> tuple[Samples, NormalizeRecord | None]:
         from edge_gru_export.passes.requested import describe_normalization

@@ -33,7 +33,7 @@ def floor_of(model: Model) -> float:
 
 def usual_length(model: Model) -> int:
     """The steps to time or to size a call for, where the user names none."""
-    return model.runtime.required_steps(0) or _USUAL_LENGTH
+    return model.runtime.required_steps(0) or model.window or _USUAL_LENGTH
 
 
 def as_counts(name: str, given: int | Sequence[int]) -> list[int]:
@@ -53,7 +53,7 @@ def signature_of(model: Model) -> Signature:
     check, columns = check_for_runs(model.runtime.manifest), record.get("columns")
     names, padding_id = (model.vocab, model.classes), model.runtime.manifest.get("padding_id")
     rate = record.get("sample_rate")
-    return Signature(model.inputs, model.outputs, *names, check, columns, padding_id, rate)
+    return Signature(model.inputs, model.outputs, *names, check, columns, padding_id, rate, model.window)
 
 
 def output_names(model: Model) -> tuple[str, ...] | None:

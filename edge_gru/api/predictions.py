@@ -37,6 +37,7 @@ class Output:
     port: Port
     rows: NDArray[np.float32]
     inputs: Inputs
+    is_sigmoid: bool = False  # each number is a probability of its own
 
     @property
     def array(self) -> NDArray[np.float32]:
@@ -60,7 +61,11 @@ class Output:
 def predict(model: Model, inputs: Inputs, threads: int, progress: Progress) -> list[Output]:
     samples = inputs.samples
     results = run_samples(model, samples, threads, lambda done: progress("Running", done, len(samples)))
-    return [Output(port, rows, inputs) for port, rows in zip(model.outputs, results, strict=True)]
+    sigmoids = {entry["name"] for entry in model.record.get("outputs", ()) if entry["bounds"] == [0, 1]}
+    return [
+        Output(port, rows, inputs, port.name in sigmoids)
+        for port, rows in zip(model.outputs, results, strict=True)
+    ]
 
 
 def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[list[int], Ranking]]:
@@ -70,7 +75,7 @@ def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[l
     """
     blocks = _blocks(output.rows[output.real_steps], output.port.width)
     forms = {metrics.output_form(values) for values in blocks}
-    form: metrics.Form = "logits" if "logits" in forms else "probabilities"
+    form: metrics.Form = "logits" if "logits" in forms and not output.is_sigmoid else "probabilities"
     for places, values in output.predictions():
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
         probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores
@@ -98,9 +103,16 @@ def indexed_csv(output: Output) -> Iterator[str]:
 def named_csv(output: Output, names: Sequence[str], top: int) -> Iterator[str]:
     top = min(top, len(names))
     columns = [numbered(word, rank) for rank in range(top) for word in ("class", "probability")]
-    yield ",".join(output.place_names + columns) + "\n"
+    clips = [[_text_cell(name)] for name in output.inputs.clips or ()]
+    yield ",".join(["file"] * bool(clips) + output.place_names + columns) + "\n"
     lines = (
-        ",".join([*map(str, place), *([f"{name},{share:.6g}" for name, share in ranking] or [","] * top)])
+        ",".join(
+            [
+                *(clips[place[0]] if clips else ()),
+                *map(str, place),
+                *([f"{name},{share:.6g}" for name, share in ranking] or [","] * top),
+            ]
+        )
         + "\n"
         for place, ranking in rankings(output, [_text_cell(name) for name in names], top)
     )

@@ -44,6 +44,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
     recorded = exported.record.get("read")
     if recorded is None:
         raise EdgeGruError("The model file does not record how it was exported. Export it again.")
+    around = exported.record.get("around", {})
     is_file = isinstance(reference.source, str | os.PathLike)
     lacks_class = recorded["model"] and not reference.model
     needs_class = f"The export used --model, so the reference needs --model FILE.py:{recorded['model']}."
@@ -60,7 +61,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             model_args=parse_model_args(reference.model_args or recorded["model_args"]),
             fix=recorded.get("fix", {}) if is_file and not reference.model else {},
             inputs=len(exported.inputs),
-            shapes=tuple(port.shape(1, 1) for port in exported.inputs),
+            shapes=() if "before" in around else tuple(port.shape(1, 1) for port in exported.inputs),
             example=reference.example,
         )
         try:
@@ -73,7 +74,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             raise EdgeGruError(needs_class if lacks_class else other_source) from None
     if lacks_class and source.run is None:
         raise EdgeGruError(needs_class)
-    source = Wrapper(exported.record.get("around", {})).wrap(source)
+    source = Wrapper(around).wrap(source)
     for role, ours, theirs in (
         ("takes", exported.inputs, source.graph.inputs),
         ("gives", exported.outputs, source.graph.outputs),

@@ -33,9 +33,8 @@ def run_samples(model: Model, samples: Samples, threads: int, report: Callable[[
     step_values = sum(rows[0].size for rows in (*samples.inputs, *results)) // steps + 1
     piece_steps = min(_PIECE_VALUES // step_values, _PIECE_WORK // len(model.data))
     for start, part in samples.chunks(max(piece_steps // steps, _FEWEST_SEQUENCES * threads)):
-        count = (
-            1 if not model.keeps_pace or part.lengths is not None else len(part) * steps // (piece_steps + 1)
-        )
+        is_whole = not model.keeps_pace or model.window or part.lengths is not None
+        count = 1 if is_whole else len(part) * steps // (piece_steps + 1)
         for span, outputs in _pieces(model, part, min(count, steps // 2), threads):
             for result, rows, port in zip(results, outputs, model.outputs, strict=True):
                 result[start : start + len(part), span if port.is_sequence else slice(None)] = rows

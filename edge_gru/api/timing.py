@@ -111,7 +111,7 @@ def time_model(
         return _latencies([call], seconds)[0], None
 
     progress("Timing", 0, len(sizes) + 1)
-    streams = model.keeps_pace
+    streams = model.keeps_pace and not model.window
     single = _random_inputs(model, 1, 1 if streams else steps)
     latencies = timed(_step_call(model, single) if streams else _whole_call(model, single, threads), single)
     rows: list[Throughput] = []

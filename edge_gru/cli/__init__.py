@@ -14,7 +14,7 @@ from edge_gru import __version__
 from edge_gru.cli import console
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 
-_COMMANDS = ("export", "run", "inspect", "check", "memory", "bench", "report", "bundle")
+_COMMANDS = ("export", "run", "generate", "inspect", "check", "memory", "bench", "report", "bundle")
 _REFUSED, _INTERRUPTED = 2, 130
 _DEBUG = "EDGE_GRU_DEBUG"
 

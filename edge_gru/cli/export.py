@@ -44,8 +44,17 @@ from edge_gru_kernels.model import Model
     callback=lambda context, parameter, pairs: ",".join(pairs) or None,
     help="Give a scalar input of an ONNX file its value.",
 )
-@click.option("--data", type=options.FILE, metavar="FILE", help="Real inputs, to round and to measure on.")
+@click.option("--data", type=options.FILE, metavar="PATH", help="Real inputs, to round and to measure on.")
 @options.selection
+@click.option(
+    "--hop",
+    type=options.COUNT,
+    metavar="STEPS",
+    help="Between a stream's answers from its window.  [default: 1]",
+)
+@click.option(
+    "--rate", type=options.COUNT, metavar="HZ", help="Store the sample rate.  [default: that of --data]"
+)
 @click.option(
     "--min-snr",
     type=float,

@@ -48,6 +48,8 @@ def description(model: Model) -> dict[str, Any]:
         "layers": model.layers,
         "streams": model.stream_obstacle is None,
         "stream_obstacle": model.stream_obstacle,
+        "window": model.window,
+        "hop": model.window and model.hop,
         "backend": model.backend,
         "vocab": model.vocab,
         "classes": model.classes,

@@ -82,7 +82,12 @@ batch = click.option(
 )
 selection = together(
     click.option("--columns", metavar="A,B,2-5", help="The data's columns to use: names, or numbers from 1."),
-    click.option("--window", type=COUNT, metavar="STEPS", help="Cut a long series into sequences this long."),
+    click.option(
+        "--window",
+        type=COUNT,
+        metavar="STEPS",
+        help="Cut a series into sequences this long. An export stores it if each has one answer.",
+    ),
     click.option("--stride", type=COUNT, metavar="STEPS", help="Between windows.  [default: the window]"),
     click.option(
         "--decimal",

@@ -51,8 +51,8 @@ def run(
 ) -> None:
     """Run a model on a file of inputs.
 
-    INPUT is .npy, .npz, CSV or audio, or text with a sequence on each line if the model holds a vocabulary.
-    Without -o the results are printed as CSV. Further outputs go to OUT_1, OUT_2 and so on.
+    INPUT is .npy, .npz, CSV, audio or a folder of it, or text with a sequence on each line if the model holds
+    a vocabulary. Without -o the results are printed as CSV. Further outputs go to OUT_1, OUT_2 and so on.
     """
     if (data is None) == (not text):
         raise click.UsageError("Give either an INPUT file or --text.")
@@ -60,6 +60,8 @@ def run(
     written = predictions.output_paths(output, len(model.outputs)) if output else []
     for target in written:
         check_output(target, [path, data])
+    if selection["stride"]:
+        selection["window"] = selection["window"] or model.window
     signature, chosen = signature_of(model), Selection(**selection)
     if data and model.vocab and not data.exists():
         raise EdgeGruError(f"There is no file {data}. To run on these very words, put --text before them.")
@@ -96,13 +98,15 @@ def _as_json(
     outputs: Sequence[Output], written: Sequence[Path], names: Sequence[str] | None, top: int
 ) -> dict[str, Any]:
     described = [{"name": output.port.name, "shape": output.array.shape} for output in outputs]
+    clips = {"clips": outputs[0].inputs.clips} if outputs[0].inputs.clips else {}
     if written:
-        return {"outputs": described, "files": [str(path) for path in written]}
-    result = {
+        return {**clips, "outputs": described, "files": [str(path) for path in written]}
+    result: dict[str, Any] = {
+        **clips,
         "outputs": [
             {**entry, "values": output.array.tolist()}
             for entry, output in zip(described, outputs, strict=True)
-        ]
+        ],
     }
     if names:
         result["predictions"] = [

@@ -17,6 +17,12 @@ from edge_gru.data import limits
 from edge_gru_kernels.errors import EdgeGruError
 
 
+class OtherRate(EdgeGruError):
+    def __init__(self, message: str, rate: int) -> None:
+        super().__init__(message)
+        self.rate = rate
+
+
 class _Chunks(NamedTuple):
     """How a container lists its parts."""
 
@@ -115,7 +121,8 @@ def _other_rate(path: Path, rate: int, required: int | None) -> EdgeGruError:
     given = path.absolute()  # ffmpeg would take a leading dash for an option, and a colon for a protocol
     converted = given.with_name(f"{given.stem}_{required}.wav")
     command = ["ffmpeg", "-i", str(given), "-ar", str(required), "-c:a", "pcm_f32le", str(converted)]
-    return EdgeGruError(
-        f"{path} is sampled at {rate} Hz, and the model was exported with audio at {required} Hz.\n"
-        f"  Convert it:  {shlex.join(command)}"
+    return OtherRate(
+        f"{path} is sampled at {rate} Hz, and the model takes audio at {required} Hz.\n"
+        f"  Convert it:  {shlex.join(command)}",
+        rate,
     )

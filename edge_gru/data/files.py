@@ -46,6 +46,11 @@ def file_kind(path: Path) -> Kind:
     return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start, re.DOTALL)), "text")
 
 
+def is_prose(path: Path) -> bool:
+    """Text that is not a table."""
+    return not path.is_dir() and file_kind(path) == "text" and path.suffix.lower() not in (".csv", ".tsv")
+
+
 def read_npy(path: Path) -> NDArray[Any]:
     with _numpy_errors(path):
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))

@@ -8,6 +8,7 @@ from edge_gru_kernels.errors import EdgeGruError
 
 ARRAY_BYTES = 2 << 30  # of a .npz or audio file, unpacked
 TABLE_BYTES = 512 << 20  # of a CSV or text file
+FOLDER_FILES = 200_000  # in a folder of audio, whose clips together are held to ARRAY_BYTES
 NAMES_BYTES = 64 << 20  # of a --normalize, --vocab or --classes file
 
 

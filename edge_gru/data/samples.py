@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from edge_gru.api.paths import PathLike
 from edge_gru.data import files, limits
 from edge_gru.data.audio import read_audio
+from edge_gru.data.clips import labels_of, read_clips
 from edge_gru.data.selection import Selection
 from edge_gru.data.table import are_names, read_table
 from edge_gru.data.tokens import encode
@@ -24,6 +25,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.padding import counted_lengths
 from edge_gru_kernels.ports import Port
+from edge_gru_kernels.sliding import last_steps
 
 Data = PathLike | Mapping[str, Any] | ArrayLike
 Arrays = Mapping[str, NDArray[Any]]
@@ -43,6 +45,7 @@ class Signature:
     columns: Sequence[str] | None = None  # the names that the inputs had in the export's CSV file
     padding_id: int | None = None  # from which to count lengths, where the data gives none
     sample_rate: int | None = None  # of the export's audio
+    window: int | None = None  # the model answers from this many last steps
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Inputs:
     batched: bool  # false for one sequence that came without a batch axis
     sample_rate: int | None = None
     columns: list[str] | None = None  # where a CSV file named them all
+    clips: list[str] | None = None  # each sequence's file, where the data is a folder
 
 
 def numbered(name: str, index: int) -> str:
@@ -71,13 +75,10 @@ def load_samples(data: Data, signature: Signature, selection: Selection) -> Inpu
     given = [name for name in outputs if name in arrays]
     if given != outputs[: len(given)]:
         raise EdgeGruError(f"The data has {given[-1]} but not all before it. Save {', '.join(outputs)}.")
-    if selection.window and (given or "labels" in arrays):
-        raise EdgeGruError(
-            "--window cannot cut `expected` or `labels`, which belong to whole sequences. "
-            "Leave it out, or give the inputs alone."
-        )
     expected = tuple(_numeric(name, arrays[name]) for name in given)
     labels = _labels(arrays["labels"], inputs, signature) if "labels" in arrays else None
+    if inputs.clips and signature.classes:
+        labels = labels_of(inputs.clips, signature.classes)
     return replace(inputs, samples=replace(samples, expected=expected, labels=labels))
 
 
@@ -96,7 +97,7 @@ def input_shapes(data: Data, selection: Selection) -> tuple[tuple[int, ...], ...
     names = [numbered("x", index) for index in range(count_inputs(data))]
     if isinstance(data, str | os.PathLike):
         path = Path(data)
-        kind = files.file_kind(path)
+        kind = None if path.is_dir() else files.file_kind(path)
         data = files.read_npz(path, names) if kind == "npz" else files.read_npy(path) if kind == "npy" else {}
     if not isinstance(data, Mapping):
         data = {} if isinstance(data, tuple) else {"x": data}
@@ -107,7 +108,8 @@ def input_shapes(data: Data, selection: Selection) -> tuple[tuple[int, ...], ...
 
 def _array_names(data: Data) -> Collection[str]:
     if isinstance(data, str | os.PathLike):
-        return files.read_npz(Path(data), ()) if files.file_kind(Path(data)) == "npz" else ()
+        is_npz = not Path(data).is_dir() and files.file_kind(Path(data)) == "npz"
+        return files.read_npz(Path(data), ()) if is_npz else ()
     return [name for name, value in data.items() if value is not None] if isinstance(data, Mapping) else ()
 
 
@@ -150,13 +152,53 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 def _load(data: Data, signature: Signature, selection: Selection, extras: list[str]) -> tuple[Inputs, Arrays]:
     x = data.get("x") if isinstance(data, Mapping) else data
     selection, columns = _for_frame(x, signature.columns or (), selection)
-    inputs, arrays = _read(data, signature, selection, extras)
+    inputs, arrays = _read(data, signature, replace(selection, window=None, stride=None), extras)
     inputs = replace(inputs, columns=inputs.columns or columns)
+    is_annotated = any(name in arrays for name in extras)
+    inputs = _cut(inputs, signature, selection, is_annotated, to_measure=bool(extras))
     if signature.padding_id is not None and inputs.samples.lengths is None:
         lengths = counted_lengths(inputs.samples.inputs[0], signature.padding_id)
         inputs = replace(inputs, samples=replace(inputs.samples, lengths=lengths))
+    if signature.window:
+        rows, kept = last_steps(inputs.samples.inputs[0], inputs.samples.lengths, signature.window)
+        inputs = replace(inputs, samples=Samples((rows,), kept))
     _check_values(inputs.samples, signature.inputs)
     return inputs, arrays
+
+
+def _cut(
+    inputs: Inputs, signature: Signature, selection: Selection, is_annotated: bool, to_measure: bool
+) -> Inputs:
+    """Into windows. For a model that has one, sequences that are examples already stay whole."""
+    samples, window = inputs.samples, selection.window
+    steps = samples.inputs[0].shape[1]
+    is_example = (
+        inputs.clips or samples.lengths is not None or (is_annotated and (inputs.batched or steps == window))
+    )
+    if signature.window and is_example and selection.stride is None and window in (None, signature.window):
+        return inputs
+    if window and is_annotated:
+        raise EdgeGruError(
+            "--window cannot cut `expected` or `labels`, which belong to whole sequences. "
+            "Leave it out, or give the inputs alone."
+        )
+    if to_measure and not (window or is_annotated or inputs.batched) and steps > (signature.window or steps):
+        window = signature.window  # of one long series, the last window alone would say little
+    if window and inputs.clips:
+        return _cut_clips(inputs, inputs.clips, selection)
+    return _windowed(inputs, Selection(window=window, stride=selection.stride))
+
+
+def _cut_clips(inputs: Inputs, names: list[str], selection: Selection) -> Inputs:
+    """A clip that is shorter than the window gives none."""
+    (rows,), lengths = inputs.samples.inputs, inputs.samples.lengths
+    lengths = np.full(len(rows), rows.shape[1]) if lengths is None else lengths
+    kept = np.flatnonzero(lengths >= min(selection.window or 0, lengths.max()))
+    windows = [selection.windows(rows[None, at, : lengths[at]]) for at in kept]
+    if sum(each.nbytes for each in windows) > limits.ARRAY_BYTES:
+        raise EdgeGruError("The clips have too many windows to hold. Give a larger --stride.")
+    clips = [names[at] for at, each in zip(kept, windows, strict=True) for _ in each]
+    return replace(inputs, samples=Samples((np.concatenate(windows),)), clips=clips)
 
 
 def _for_frame(x: Any, known: Sequence[str], selection: Selection) -> tuple[Selection, list[str] | None]:
@@ -174,6 +216,8 @@ def _read(data: Data, signature: Signature, selection: Selection, extras: list[s
     wanted = {*names, *(port.name for port in signature.inputs), "lengths", *extras}
     if isinstance(data, str | os.PathLike):
         path = Path(data)
+        if path.is_dir():
+            return _folder(path, signature, selection), {}
         kind = files.file_kind(path)
         if kind in ("audio", "text"):
             return _series(path, kind, signature, selection), {}
@@ -192,12 +236,32 @@ def _read(data: Data, signature: Signature, selection: Selection, extras: list[s
     return _from_arrays(arrays, names, signature, selection), arrays
 
 
+def _folder(path: Path, signature: Signature, selection: Selection) -> Inputs:
+    port, *others = signature.inputs
+    if others or port.tokens or not port.is_sequence:
+        raise EdgeGruError(f"{path} is a folder, which suits a model of one audio input. Name a data file.")
+    clips = read_clips(path, signature.sample_rate)
+    rows = _numeric("x", _chosen(clips.rows, selection))
+    if rows.shape[2] != port.width:
+        remedy = (
+            "Choose them with --columns"
+            if rows.shape[2] > port.width
+            else "Compute its features with --before"
+        )
+        raise EdgeGruError(
+            f"The clips in {path} have {rows.shape[2]} channel(s), and the model takes {port.width} at each "
+            f"step. {remedy}."
+        )
+    samples = Samples((rows,), clips.lengths if (clips.lengths < rows.shape[1]).any() else None)
+    return _windowed(Inputs(samples, True, clips.rate, clips=clips.names), selection)
+
+
 def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selection) -> Inputs:
     """A file with a step on each row."""
     port, rate, columns = signature.inputs[0], None, None
     if len(signature.inputs) > 1:
         raise EdgeGruError(f"The model has several inputs, and {path} holds one. Save x, x_1, ... as .npz.")
-    if kind == "text" and signature.vocab and path.suffix.lower() not in (".csv", ".tsv"):
+    if signature.vocab and files.is_prose(path):
         lines = files.read_text(path, limits.TABLE_BYTES).split("\n")
         while lines and not lines[-1].strip():
             lines.pop()

@@ -57,6 +57,9 @@ def overview(model: Model) -> Fields:
     if record.get("layout_unstated"):
         layout = "; `run` takes one sequence, without the batch axis (for batches, export with --layout)"
     lines = [("Input", ports(model.inputs) + layout), ("Output", ports(model.outputs))]
+    if model.window:
+        again = "at every step" if model.hop == 1 else f"every {model.hop:,} steps"
+        lines.append(("Window", f"answers from the last {count(model.window, 'step')}; in a stream, {again}"))
     if "forward" not in record:
         return [*lines, ("Size", size(len(model.data)))]
     if not record["forward_assumed"]:

@@ -71,6 +71,8 @@ class Options:
     classes: Sequence[str] | None = None
     columns: Sequence[str] | None = None  # the names of the data's CSV columns
     sample_rate: int | None = None  # of the data, where that is audio
+    window: tuple[int, int] | None = None  # its steps and its hop
+    notes: tuple[str, ...] = ()
     around: AroundRecord | None = None  # what the source has been wrapped in
 
     def __post_init__(self) -> None:
@@ -183,7 +185,7 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         "gate_clamp": None,
         "normalize": scaling,
         "columns": None if options.columns is None else list(options.columns),
-        "notes": [*source.notes, *_notes(setting, held)],
+        "notes": [*source.notes, *options.notes, *_notes(setting, held)],
     }
     if heads := [at for at, output in enumerate(outputs) if "features" in output]:
         record["linear_heads"] = heads
@@ -236,7 +238,7 @@ def _on_data(
 
 def _on_probes(graph: Graph, source: Source, scaling: NormalizeRecord | None, options: Options) -> _Setting:
     centres = inferred_centres(graph)
-    probes = probe_sequences(graph, centres)
+    probes = probe_sequences(graph, centres, options.window[0] if options.window else 0)
     held, unclamped = probes.split.held, _unclamped(source, scaling, options)
     classifies = picks_a_class(graph, held, bool(options.classes))
     conditioned = even_out_heads(condition_inputs(graph, centres))
@@ -289,7 +291,13 @@ def _write(
     measured = ladder.quantizer.corrected_graph(stored)
     graph = Graph(measured.inputs, measured.outputs[: len(record["outputs"])])
     write = partial(
-        serialize, graph, stored, vocab=options.vocab, classes=options.classes, padding_id=padding_id
+        serialize,
+        graph,
+        stored,
+        vocab=options.vocab,
+        classes=options.classes,
+        padding_id=padding_id,
+        window=options.window,
     )
     data = write(record)
     names = sum(len(name.encode()) + 1 for name in (*(options.vocab or ()), *(options.classes or ())))

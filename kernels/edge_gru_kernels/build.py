@@ -9,7 +9,7 @@ from cffi import FFI
 
 # setuptools wants paths relative to the project.
 SOURCES = Path("kernels/edge_gru_kernels/csrc")
-HEADERS = ("egru.h", "egru_format.h")
+HEADERS = ("egru.h", "egru_answers.h", "egru_format.h")
 
 
 def declarations(header: str) -> str:

@@ -6,11 +6,13 @@ import json
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_gru_kernels import generation
+from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT, as_input, refuse_other_columns
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import check_for_runs
@@ -20,6 +22,7 @@ from edge_gru_kernels.ports import BATCH, TIME
 from edge_gru_kernels.rate_stream import RateStream
 from edge_gru_kernels.runner import Runner
 from edge_gru_kernels.runtime import Runtime, backends
+from edge_gru_kernels.sliding import SlidingStream, WindowRunner
 from edge_gru_kernels.states import State
 from edge_gru_kernels.stream import Stream
 
@@ -66,10 +69,11 @@ class Model:
         self.data, self.backend, self._asked_backend = data, runtime.backend, backend
         self.inputs, self.outputs = runtime.inputs, runtime.outputs
         self.layers = tuple(runtime.manifest["layers"])
-        self.stream_obstacle = runtime.manifest["stream_obstacle"]
-        rates = runtime.manifest.get("rates")
+        self.window = runtime.window or None  # it answers from this many last steps, and a stream slides them
+        self.stream_obstacle = None if self.window else runtime.manifest["stream_obstacle"]
+        rates = None if self.window else runtime.manifest.get("rates")
         self.keeps_pace = not (self.stream_obstacle or rates)  # a stream gives a step for each that it takes
-        self.hop = rates["hop"] if rates else 1  # input steps from one answer of a stream to the next
+        self.hop = rates["hop"] if rates else runtime.hop or 1  # input steps between a stream's answers
         self.latency = rates["latency"] if rates else 0  # by which a stream's first output lags
         ports = self.inputs + self.outputs
         padding_id = runtime.manifest.get("padding_id")
@@ -82,6 +86,9 @@ class Model:
             port._replace(axes=(BATCH, TIME if port.is_sequence else 1, port.width)) for port in ports
         ]
         self._row_runner = Runner(runtime, self._row_ports)
+        if self.window:
+            self._runner = WindowRunner(runtime, ports, self._runner, padding_id)
+            self._row_runner = WindowRunner(runtime, self._row_ports, self._row_runner, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.data, self._asked_backend, self.runtime.origin)
@@ -135,7 +142,45 @@ class Model:
             refuse_other_columns(x, self.record.get("columns"))
 
     def stream(self, batch: int | None = None) -> Stream:
-        return (Stream if self.keeps_pace else RateStream)(self, batch)
+        return (SlidingStream if self.window else Stream if self.keeps_pace else RateStream)(self, batch)
+
+    @overload
+    def generate(
+        self,
+        prompt: str = "",
+        max_tokens: int = ...,
+        *,
+        temperature: float | None = ...,
+        top_k: int | None = ...,
+        seed: int | None = ...,
+        stop: str | int | None = ...,
+    ) -> str: ...
+    @overload
+    def generate(
+        self,
+        prompt: Sequence[int],
+        max_tokens: int = ...,
+        *,
+        temperature: float | None = ...,
+        top_k: int | None = ...,
+        seed: int | None = ...,
+        stop: str | int | None = ...,
+    ) -> list[int]: ...
+    def generate(
+        self,
+        prompt: str | Sequence[int] = "",
+        max_tokens: int = generation.USUAL_TOKENS,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        seed: int | None = None,
+        stop: str | int | None = None,
+    ) -> str | list[int]:
+        """What follows a prompt of text, or of ids, up to the `stop` token.
+
+        It is greedy unless `temperature`, `top_k` or `seed` is given. The same settings give the same text.
+        """
+        return generation.generate(self, prompt, max_tokens, temperature, top_k, seed, stop)
 
     def run_rows(
         self, inputs: Sequence[NDArray[Any]], lengths: Any = None, threads: int = 1
@@ -177,6 +222,9 @@ class Model:
             port.width * runtime.output_steps(index, steps) for index, port in enumerate(self.outputs)
         )
         state, scratch = runtime.state_size(batch), runtime.scratch_size(batch, steps)
+        if self.window:  # the network's own state lasts only for one answer
+            state = batch * runtime.window_size() + runtime.state_size(min(batch, lib.EGRU_TILE))
+            scratch = runtime.scratch_size(batch, self.window)
         step = batch * FLOAT.itemsize
         return Memory(len(self.data), len(runtime.packed), state, scratch, inputs * step, outputs * step)
 

@@ -41,6 +41,12 @@ class Runtime:
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise self._refusal(lib.EGRU_MALFORMED) from None
 
+        steps, hop = ffi.new("uint32_t *"), ffi.new("uint32_t *")
+        if (status := lib.egru_window_size(self.handle, ffi.new("size_t *"))) not in (0, lib.EGRU_NOT_FOUND):
+            raise self._refusal(status)
+        lib.egru_window_steps(self.handle, steps, hop)
+        self.window, self.hop = int(steps[0]), int(hop[0])  # both 0 for a model without one
+
         available = backends()
         self.backend = available[0] if backend is None else backend
         if self.backend not in available:
@@ -57,6 +63,9 @@ class Runtime:
 
     def state_size(self, batch: int) -> int:
         return self._size(lib.egru_state_size, batch)
+
+    def window_size(self) -> int:
+        return self._size(lib.egru_window_size) if self.window else 0
 
     def scratch_size(self, batch: int, steps: int) -> int:
         return self._size(lib.egru_scratch_size, batch, steps)

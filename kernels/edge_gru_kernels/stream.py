@@ -23,6 +23,19 @@ _run, _ndarray, _ALL = lib.egru_run_prepared, np.ndarray, slice(None)
 _BUSY = "Another thread is using this stream. Give each thread its own, from model.stream()."
 
 
+def stream_count(batch: int | None) -> int:
+    if batch is not None and (not isinstance(batch, int | np.integer) or batch < 1):
+        raise EdgeGruError(f"batch must be a whole number from 1, not {batch!r}.")
+    return int(batch or 1)
+
+
+def other_batch(port: Port, given: int, held: int) -> EdgeGruError:
+    return EdgeGruError(
+        f"The input holds {given} sequences, but the stream {held}. Check the order of its axes, "
+        f"{port.describe()}, or use model.stream(batch={given})."
+    )
+
+
 class _Continuing(Plans):
     def __init__(self, model: Model, states: States) -> None:
         super().__init__(
@@ -32,10 +45,7 @@ class _Continuing(Plans):
 
     def states_for(self, batch: int) -> States:
         if batch != len(self._states.words):
-            raise EdgeGruError(
-                f"The input holds {batch} sequences, but the stream {len(self._states.words)}. Check the "
-                f"order of its axes, {self._ports[0].describe()}, or use model.stream(batch={batch})."
-            )
+            raise other_batch(self._ports[0], batch, len(self._states.words))
         return self._states
 
 
@@ -51,9 +61,9 @@ class Stream:
             raise EdgeGruError(
                 f"This model cannot stream: {model.stream_obstacle}. Use run() on whole sequences."
             )
-        if batch is not None and (not isinstance(batch, int | np.integer) or batch < 1):
-            raise EdgeGruError(f"batch must be a whole number from 1, not {batch!r}.")
-        runtime, count = model.runtime, int(batch or 1)
+        if model.window:
+            raise EdgeGruError("This model answers from a window. Make its stream with model.stream().")
+        runtime, count = model.runtime, stream_count(batch)
         self.model, self.batch = model, None if batch is None else count
         self._states = runtime.states(count)
         self._plans = _Continuing(model, self._states)
@@ -198,7 +208,7 @@ class Stream:
         return features if self.batch is None else (self.batch, *features)
 
     def _rows(self, rows: Any) -> NDArray[np.intp]:
-        count = len(self._states.words)
+        count = self.batch or 1
         refuse_masked(rows, 1, "rows")
         try:
             listed = list(rows) if isinstance(rows, tuple | set | frozenset) else rows
@@ -240,15 +250,17 @@ class Stream:
                 )
             target[...] = given.reshape(target.shape)
 
+    def _check_out(self, out: Any) -> None:
+        shapes = [result.shape for result in self._results]
+        arrays = out if len(shapes) > 1 else (out,)
+        if not (isinstance(arrays, tuple) and len(arrays) == len(shapes) and all(map(_fits, arrays, shapes))):
+            raise EdgeGruError(f"`out` must be writable float32, of shape {' and '.join(map(str, shapes))}.")
+
     def _step_into_all(self, call: Any, out: Any) -> Any:
-        results = self._results
-        is_whole = len(results) > 1 and isinstance(out, tuple) and len(out) == len(results)
-        if not (is_whole and all(map(_fits, out, (result.shape for result in results)))):
-            shapes = " and ".join(str(result.shape) for result in results)
-            raise EdgeGruError(f"`out` must be writable float32, of shape {shapes}.")
+        self._check_out(out)
         if status := _run(call):
             raise refusal(self.model.runtime, status, 1)
-        for target, result in zip(out, results, strict=True):
+        for target, result in zip(out, self._results, strict=True):
             target[...] = result
         return out
 

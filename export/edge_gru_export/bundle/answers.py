@@ -14,7 +14,7 @@ from edge_gru_kernels.calls import Call, edge_of, refusal
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import BATCH, TIME, Port
 
-_STEPS = 12
+_STEPS, _MOST_HOPS = 12, 64
 _INPUT_BITS, _OUTPUT_BITS = 24, 30  # float32 holds such an input exactly
 
 
@@ -27,9 +27,12 @@ def with_known_answers(model: Model, fields: Fields) -> Fields:
         model.runtime.output_steps(i, steps) for i in range(len(model.outputs))
     ):
         steps = min(2 * steps, max_steps)
+    if model.window:  # past the window's end, unless that would take many answers
+        steps = min(model.window + model.hop, _MOST_HOPS * model.hop)
     floats, inputs = [], []
     for index, port in enumerate(model.inputs):
-        shape = 1, (model.runtime.required_steps(index) or steps) if port.is_sequence else 1, port.width
+        required = 0 if model.window else model.runtime.required_steps(index)
+        shape = 1, (required or steps) if port.is_sequence else 1, port.width
         if port.tokens:
             integers, exponent = random.integers(0, port.tokens, shape, np.int32), 0
         else:
@@ -39,9 +42,13 @@ def with_known_answers(model: Model, fields: Fields) -> Fields:
             integers = np.ldexp(values, -exponent).astype(np.int32)
         floats.append(integers if port.tokens else np.ldexp(integers.astype(np.float32), exponent))
         inputs.append((integers, exponent))
-    expected = model.run_rows(floats)
+    expected = _slid(model, floats[0]) if model.window else model.run_rows(floats)
     outputs = [(np.zeros(rows.shape, np.int32), _exponent(rows, _OUTPUT_BITS)) for rows in expected]
-    _run_fixed(model, inputs + outputs)
+    if model.window:  # which holds its answers as floats
+        for (integers, exponent), rows in zip(outputs, expected, strict=True):
+            integers[...] = np.sign(rows) * np.floor(np.ldexp(np.abs(rows, dtype=float), -exponent) + 0.5)
+    else:
+        _run_fixed(model, inputs + outputs)
     ports = [
         {
             **port,
@@ -57,6 +64,11 @@ def with_known_answers(model: Model, fields: Fields) -> Fields:
         )
     ]
     return {**fields, "ports": ports, "inputs": ports[: len(inputs)], "outputs": ports[len(inputs) :]}
+
+
+def _slid(model: Model, rows: NDArray[Any]) -> list[NDArray[np.float32]]:
+    found = model.stream().feed(model.inputs[0].from_rows(rows, batched=False))
+    return [y.reshape(1, 1, -1) for y in (found if isinstance(found, tuple) else [found])]
 
 
 def _exponent(values: NDArray[Any], bits: int) -> int:

@@ -10,8 +10,10 @@ from edge_gru_export.bundle.targets import Target
 from edge_gru_export.bundle.text import Fields
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.errors import EdgeGruError
+from edge_gru_kernels.generation import generation_obstacle
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
+from edge_gru_kernels.vocabulary import Vocabulary
 
 _USUAL_MAX_STEPS = 128
 _MOST_BYTES = 2**30  # of scratch, which a static array must hold
@@ -31,6 +33,8 @@ def longest_call(model: Model, asked: int | None) -> int:
     """The steps that scratch is sized for. A stream's is large enough for any number."""
     if asked is not None and not 1 <= asked <= lib.EGRU_MAX_STEPS:
         raise EdgeGruError(f"--max-steps is {asked}. Give from 1 to {lib.EGRU_MAX_STEPS:,}.")
+    if model.window:
+        return model.window
     if model.keeps_pace:
         return int(lib.EGRU_BLOCK_ROWS)
     sequences = [index for index, port in enumerate(model.inputs) if port.is_sequence]
@@ -57,7 +61,7 @@ def buffers_of(model: Model, steps: int) -> Buffers:
     if lib.egru_scratch_size(runtime.handle, 1, steps, scratch) or scratch[0] > _MOST_BYTES:
         raise EdgeGruError(f"{steps:,} steps need more than 1 GiB of scratch. Give a smaller --max-steps.")
     lib.egru_lean_scratch_size(runtime.handle, steps, lean)
-    return Buffers(runtime.state_size(1), scratch[0], lean[0], _packed_bound(model))
+    return Buffers(runtime.state_size(1) + runtime.window_size(), scratch[0], lean[0], _packed_bound(model))
 
 
 def _packed_bound(model: Model) -> int:
@@ -106,6 +110,11 @@ def describe(model: Model, name: str, steps: int) -> Fields:
         "max_steps": steps,
         "classes": len(model.classes or ()),
         "vocab": len(model.vocab or ()),
+        "separator": Vocabulary(model.vocab or ()).separator,
+        "generates": generation_obstacle(model) is None,
+        "window": runtime.window,
+        "hop": model.hop,
+        "window_bytes": runtime.window_size(),
         **asdict(buffers_of(model, steps)),
     }
 

@@ -42,12 +42,14 @@ class Probes:
     ranges: Mapping[Input, Array]  # each float input's lowest values, and its highest
 
 
-def probe_sequences(graph: Graph, centres: Mapping[Node, Array]) -> Probes:
+def probe_sequences(graph: Graph, centres: Mapping[Node, Array], window: int = 0) -> Probes:
     """Probes that blow up would swamp every statistic, so they are left out, or all are made softer."""
     budget = min(step_budget(graph, _PROBE_WORK), _MOST_STEPS)
-    length = max(budget // _SEQUENCES, 16)
+    length = window or max(budget // _SEQUENCES, 16)
     spreads: dict[Node, Array] = {node: _spread(graph, node) for node in float_inputs(graph)}
-    while not has_outputs(graph, _generate(graph, centres, spreads, 1, max(length // 2, 1), 0)):
+    while not window and not has_outputs(
+        graph, _generate(graph, centres, spreads, 1, max(length // 2, 1), 0)
+    ):
         length *= 2
         if length > _LONGEST:
             raise EdgeGruError(

@@ -62,6 +62,7 @@ def serialize(
     vocab: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     padding_id: int | None = None,
+    window: tuple[int, int] | None = None,  # its steps and its hop
 ) -> bytes:
     """`stored` has one entry for each of `matrices(graph)`, in order."""
     _check_time_limits(graph)
@@ -76,6 +77,8 @@ def serialize(
         port_clocks[: len(graph.inputs)] + [value.clock for value in numbers] + port_clocks
     )
     manifest = describe(graph, lowering, numbers, clocks, record or {}, padding_id)
+    if window:
+        manifest["stream_obstacle"] = f"it answers from its last {window[0]} steps"
     state_words = padded(lowering.state_words + 1 + len(clocks) * bool(lowering.rates))
     summary = {
         "input_count": len(graph.inputs),
@@ -111,6 +114,8 @@ def serialize(
         "DATA": b"".join(data.offsets),
     }
     texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}
+    if window:
+        texts["WNDW"] = records("egru_window_record", [{"steps": window[0], "hop": window[1]}])
     return container(required, {tag: text for tag, text in texts.items() if text})
 
 

@@ -15,10 +15,9 @@ from edge_gru_kernels.model import Model
 def multiply_adds(model: Model) -> int:
     """In the matrices and convolutions, for one step of the input. Of a whole sequence, it is the mean."""
     runtime = model.runtime
-    steps = longest_call(model, None) if not model.keeps_pace else 1
-    return round(
-        sum(count * runtime.clock_steps(clock, steps) for clock, count in _products(runtime.handle)) / steps
-    )
+    steps = longest_call(model, None) if model.window or not model.keeps_pace else 1
+    total = sum(count * runtime.clock_steps(clock, steps) for clock, count in _products(runtime.handle))
+    return round(total / (model.hop if model.window else steps))
 
 
 def _products(handle: Any) -> Iterator[tuple[int, int]]:

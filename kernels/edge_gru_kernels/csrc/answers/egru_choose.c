@@ -1,0 +1,253 @@
+/* Chooses among a step's scores, in integers: the likeliest classes, or one token at random. */
+#include "egru_numbers.h"
+
+#define LOG2_E_Q16 94548
+#define THOUSANDTHS 1000
+#define ROUNDING_Q24 (EGRU_ONE_Q24 / 256) /* how far probabilities may be from their range and their sum */
+
+typedef enum form {
+    LOGITS,        /* log-probabilities are logits too */
+    PROBABILITIES, /* which sum to 1 */
+    CHANCES        /* a sigmoid's, each of which stands alone */
+} form;
+
+typedef struct scores {
+    egru_buffer buffer;
+    uint32_t count;
+    form form;
+    const int16_t *table;
+    int32_t best; /* the highest level */
+    uint32_t scale_q16;
+} scores;
+
+/* Ordered as the numbers are. */
+static uint32_t rank_of(const scores *given, uint32_t index)
+{
+    uint32_t word = egru_word_at(&given->buffer, index);
+    return given->buffer.number == EGRU_FLOAT && word & EGRU_SIGN_BIT ? 0 - word : word ^ EGRU_SIGN_BIT;
+}
+
+static int32_t log2_q16(uint32_t bits)
+{
+    uint32_t mantissa_q15 = (uint32_t)egru_float_mantissa(bits) >> 15, fraction = 0;
+    for (int bit = 0; bit < 16; bit++) {
+        uint32_t square = mantissa_q15 * mantissa_q15, doubles = square >> 31;
+        fraction = 2 * fraction + doubles;
+        mantissa_q15 = square >> (15 + doubles);
+    }
+    return egru_float_exponent(bits) * 65536 + (int32_t)fraction;
+}
+
+/* A logit, or the base-2 logarithm of a probability, in Q16. */
+static int32_t level_of(const scores *given, uint32_t index)
+{
+    uint32_t bits = egru_float_at(&given->buffer, index);
+    if (given->form == LOGITS)
+        return egru_float_to_fixed(bits, -16);
+    return (int32_t)bits > 0 ? log2_q16(bits) : -INT32_MAX;
+}
+
+/* In Q30 of the best one's. */
+static uint32_t weight_of(const scores *given, uint32_t index)
+{
+    uint32_t below = (uint32_t)given->best - (uint32_t)level_of(given, index);
+    uint64_t halvings_q16 = (uint64_t)below * given->scale_q16 >> 16;
+    if (halvings_q16 >= 30 << 16)
+        return 0;
+    egru_tail tail = egru_table_tail(given->table, (int32_t)halvings_q16, 1);
+    return tail.mantissa << 14 >> tail.shift;
+}
+
+/* What the operation that made the first output says of it, any pooling or averaging aside. */
+static form form_by_operations(const egru_model *model)
+{
+    uint32_t value = EGRU_ABSENT;
+    for (const egru_op *op = model->ops + model->summary->op_count; op-- > model->ops;) {
+        if (op->code == EGRU_OP_OUTPUT && !op->as.output.port)
+            value = op->a;
+        if (value == EGRU_ABSENT || op->out != value)
+            continue;
+        if (op->code == EGRU_OP_SOFTMAX || op->code == EGRU_OP_EXP)
+            return PROBABILITIES;
+        if (op->code == EGRU_OP_SIGMOID)
+            return CHANCES;
+        if (op->code != EGRU_OP_REDUCE && op->code != EGRU_OP_COMBINE && op->code != EGRU_OP_DIVIDE &&
+            op->code != EGRU_OP_AFFINE)
+            break;
+        value = op->a;
+    }
+    return LOGITS;
+}
+
+/* The values must bear it out, since attention also weights logits by a softmax. */
+static form form_of(const egru_model *model, const scores *given)
+{
+    form found = form_by_operations(model);
+    int64_t excess_q24 = -EGRU_ONE_Q24;
+    for (uint32_t index = 0; found != LOGITS && index < given->count; index++) {
+        int32_t share_q24 = egru_float_to_fixed(egru_float_at(&given->buffer, index), -24);
+        if (share_q24 < 0 || share_q24 > EGRU_ONE_Q24 + ROUNDING_Q24)
+            return LOGITS;
+        excess_q24 += share_q24;
+    }
+    return found == PROBABILITIES && (excess_q24 > ROUNDING_Q24 || excess_q24 < -ROUNDING_Q24) ? LOGITS
+                                                                                               : found;
+}
+
+static egru_status open_scores(const egru_model *model, const egru_buffer *output, scores *given)
+{
+    egru_port port;
+    egru_status status = output ? egru_output(model, 0, &port) : EGRU_BAD_ARGUMENT;
+    if (status || (status = egru_check_buffer(output, 1, 1, port.width)))
+        return status;
+    given->buffer = *output;
+    given->count = port.width;
+    int32_t largest = 0;
+    for (uint32_t index = 0; output->number == EGRU_FLOAT && index < port.width; index++)
+        largest = egru_max(largest, egru_float_exponent(egru_word_at(output, index)));
+    if (largest > 127)
+        return EGRU_NOT_FINITE;
+    given->form = form_of(model, given);
+    given->table = (const int16_t *)(model->data + model->summary->sigmoid_table);
+    return EGRU_OK;
+}
+
+/* Readies `weight_of`, and returns the first of the best. */
+static uint32_t weigh(scores *given, uint32_t temperature)
+{
+    uint32_t best = 0, highest = 0;
+    for (uint32_t index = 0; index < given->count; index++)
+        highest = rank_of(given, index) > highest ? rank_of(given, index) : highest;
+    while (rank_of(given, best) != highest)
+        best++;
+    given->best = level_of(given, best);
+    given->scale_q16 =
+        temperature ? (given->form == LOGITS ? LOG2_E_Q16 : 65536) * THOUSANDTHS / temperature : 0;
+    return best;
+}
+
+/* A lone output is the share of the second of two classes. */
+static void make_two(scores *given, uint32_t pair[2])
+{
+    pair[1] = egru_float_at(&given->buffer, 0);
+    pair[0] =
+        given->form == LOGITS ? 0 : egru_float_bits(EGRU_ONE_Q30 - egru_float_to_fixed(pair[1], -30), -30);
+    given->buffer.data = pair;
+    given->buffer.number = EGRU_FLOAT;
+    given->count = 2;
+}
+
+static void name_class(const egru_model *model, const scores *given, uint64_t total, egru_class *entry)
+{
+    uint32_t bits = egru_float_at(&given->buffer, entry->index);
+    if (given->form == LOGITS)
+        bits = egru_float_bits((int32_t)(((uint64_t)weight_of(given, entry->index) << 30) / total), -30);
+    memcpy(&entry->probability, &bits, sizeof bits);
+    entry->thousandths = (uint32_t)(egru_float_to_fixed(bits, -20) * THOUSANDTHS + (1 << 19)) >> 20;
+    const char *token; /* tokens are the names if there are just as many */
+    if (egru_class_name(model, entry->index, &entry->name) &&
+        !egru_token_name(model, (int32_t)given->count - 1, &token) &&
+        egru_token_name(model, (int32_t)given->count, &token))
+        egru_token_name(model, (int32_t)entry->index, &entry->name);
+}
+
+egru_status egru_likeliest(const egru_model *model, const egru_buffer *output, egru_class *top, uint32_t count)
+{
+    scores given;
+    uint32_t pair[2];
+    egru_status status = open_scores(model, output, &given);
+    if (status)
+        return status;
+    if (given.count == 1)
+        make_two(&given, pair);
+    if (!top || count > given.count)
+        return EGRU_BAD_ARGUMENT;
+    weigh(&given, THOUSANDTHS);
+    uint64_t total = 0;
+    for (uint32_t index = 0; index < given.count; index++) {
+        uint32_t place = index < count ? index : count, rank = rank_of(&given, index);
+        for (; place && rank > rank_of(&given, top[place - 1].index); place--)
+            if (place < count)
+                top[place].index = top[place - 1].index;
+        if (place < count)
+            top[place].index = index;
+        total += given.form == LOGITS ? weight_of(&given, index) : 0;
+    }
+    for (uint32_t place = 0; place < count; place++)
+        name_class(model, &given, total ? total : 1, top + place);
+    return EGRU_OK;
+}
+
+/* The tokens that may be drawn: those above a rank, and the first `ties` that have it. */
+typedef struct cutoff {
+    uint32_t rank, ties;
+} cutoff;
+
+static uint32_t count_above(const scores *given, uint32_t rank)
+{
+    uint32_t count = 0;
+    for (uint32_t index = 0; index < given->count; index++)
+        count += rank_of(given, index) > rank;
+    return count;
+}
+
+/* Bit by bit, so that it needs no memory however large `top_k` is. */
+static cutoff cutoff_for(const scores *given, uint32_t top_k)
+{
+    cutoff cut = {0, 0};
+    if (!top_k || top_k >= given->count)
+        return cut;
+    for (uint32_t bit = EGRU_SIGN_BIT; bit; bit >>= 1) {
+        uint32_t above = count_above(given, (cut.rank | bit) - 1);
+        if (above == top_k)
+            return (cutoff){(cut.rank | bit) - 1, 0};
+        cut.rank |= above > top_k ? bit : 0;
+    }
+    cut.ties = top_k - count_above(given, cut.rank);
+    return cut;
+}
+
+/* Sums the weights until they pass `target`, and gives the token at which they do. */
+static uint64_t sum_until(const scores *given, cutoff cut, uint64_t target, int32_t *id)
+{
+    uint64_t sum = 0;
+    for (uint32_t index = 0; index < given->count; index++) {
+        uint32_t rank = rank_of(given, index);
+        if (rank < cut.rank || (rank == cut.rank && !cut.ties))
+            continue;
+        cut.ties -= rank == cut.rank;
+        sum += weight_of(given, index);
+        if (sum > target) {
+            *id = (int32_t)index;
+            break;
+        }
+    }
+    return sum;
+}
+
+/* A counter, mixed as MurmurHash3 ends. */
+static uint32_t next_random(uint32_t *seed)
+{
+    uint32_t mixed = *seed += UINT32_C(0x9e3779b9);
+    mixed = (mixed ^ mixed >> 16) * UINT32_C(0x85ebca6b);
+    mixed = (mixed ^ mixed >> 13) * UINT32_C(0xc2b2ae35);
+    return mixed ^ mixed >> 16;
+}
+
+egru_status egru_sample(const egru_model *model, const egru_buffer *output, egru_sampler *sampler,
+                        int32_t *id)
+{
+    scores given;
+    egru_status status = sampler && id && sampler->temperature <= EGRU_MAX_TEMPERATURE
+                             ? open_scores(model, output, &given)
+                             : EGRU_BAD_ARGUMENT;
+    if (status)
+        return status;
+    *id = (int32_t)weigh(&given, sampler->temperature);
+    if (sampler->temperature) {
+        cutoff cut = cutoff_for(&given, sampler->top_k);
+        uint64_t total = sum_until(&given, cut, UINT64_MAX, id), random = next_random(&sampler->seed);
+        sum_until(&given, cut, (total >> 32) * random + ((total & UINT32_MAX) * random >> 32), id);
+    }
+    return EGRU_OK;
+}
