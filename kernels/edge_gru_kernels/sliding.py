@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_kernels._native import ffi, lib
-from edge_gru_kernels.arrays import FLOAT, WORD, as_input
+from edge_gru_kernels.arrays import WORD, as_input
 from edge_gru_kernels.calls import Call, Edge, refusal
 from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.layouts import check_for_streams
@@ -79,8 +79,7 @@ class SlidingStream(Stream):
             self._windows = np.zeros((count, runtime.window_size() // WORD.itemsize), WORD)
         except MemoryError as error:
             raise out_of_memory(error) from None
-        self._frames = [np.zeros(self._shape(port), WORD if port.tokens else FLOAT)]
-        self._results = [np.zeros(self._shape(each), FLOAT) for each in model.outputs]
+        self._make_buffers()
         edges = [
             Edge((count, each.width), runtime.window, each.width, port.width, None)
             for each in (port, *model.outputs)
@@ -99,18 +98,9 @@ class SlidingStream(Stream):
     def step(self, frame: Any, out: Any = None) -> Any:
         call = self._claim()
         try:
-            self._take(frame)
-            if out is not None:
-                self._check_out(out)
-            self._slide(self._frames[0], 1)
-            results = self._copy_all()
+            return self._answer(call, self._take(frame), out)
         finally:
             self._idle.append(call)
-        if out is None:
-            return results[0] if len(results) == 1 else results
-        for target, result in zip(out if len(results) > 1 else [out], results, strict=True):
-            target[...] = result
-        return out
 
     def feed(self, chunk: Any, lengths: Any = None) -> Any:
         (port,), count = self.model.inputs, len(self._windows)
@@ -170,6 +160,9 @@ class SlidingStream(Stream):
             self._windows[...] = state
         finally:
             self._idle.append(call)
+
+    def _advance(self, call: Any) -> None:
+        self._slide(self._frames[0], 1)
 
     def _slide(self, rows: NDArray[Any], steps: int, lengths: NDArray[np.int32] | None = None) -> None:
         call, buffer = self._call.c, self._call.buffers[0]

@@ -72,8 +72,7 @@ class Stream:
     def _prepare_steps(self) -> None:
         model, runtime, count = self.model, self.model.runtime, self.batch or 1
         # One step's call is built once, over buffers of its own: to copy a frame costs less than to point.
-        self._frames = [np.zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in model.inputs]
-        self._results = [np.zeros(self._shape(port), FLOAT) for port in model.outputs]
+        self._make_buffers()
         edges = [Edge((count, port.width), 1, port.width, 0, None) for port in model.inputs + model.outputs]
         self._call = Call(runtime, edges, 0, count)
         self._call.settle(self._states.words)
@@ -88,7 +87,9 @@ class Stream:
         # Holds the call while no thread is using the stream.
         self._idle = [self._call.prepared()]
         # Assigning to a memoryview checks type and shape as it copies. Only a vector of floats can use it.
-        is_plain = len(self._frames) == 1 and self._frames[0].ndim == 1 and not model.inputs[0].tokens
+        is_plain = (
+            len(self._frames) == len(self._forms) == self._frames[0].ndim == 1 and not model.inputs[0].tokens
+        )
         self._vector: Any = self._frames[0].data
         self._vector_type = _ndarray if is_plain else None  # not a subclass, whose buffer may hide a mask
         self._copy_results: Any = self._results[0].copy if len(self._results) == 1 else self._copy_all
@@ -107,21 +108,25 @@ class Stream:
             array[...] = values
 
     def step(self, frame: Any, out: Any = None) -> Any:
-        """One step: (features,) in and out, or (batch, features). The result is a fresh array, or `out`."""
+        """One step: (features,) in and out, or (batch, features). The result is a fresh array, or `out`.
+
+        Features of several axes, such as (257, 2), may come flat or not, and the result's come the same way.
+        """
         try:
             call = self._idle.pop()
         except IndexError:
             raise EdgeGruError(_BUSY) from None
         try:
             if type(frame) is not self._vector_type:
-                self._take(frame)
+                if (results := self._take(frame)) is not self._results:
+                    return self._answer(call, results, out)
             else:
                 try:
                     self._vector[_ALL] = frame
                 except (TypeError, ValueError, BufferError, NotImplementedError):
                     self._take(frame)
             if out is not None and not _fits(out, self._lone_shape):
-                return self._step_into_all(call, out)
+                return self._answer(call, self._results, out)
             if status := _run(call):
                 raise refusal(self.model.runtime, status, 1)
             if out is None:
@@ -223,46 +228,90 @@ class Stream:
             )
         return chosen
 
-    def _take(self, frame: Any) -> None:
+    def _make_buffers(self) -> None:
+        """For one step, with views of them in which features keep their ports' own axes."""
+        inputs, outputs, batch = self.model.inputs, self.model.outputs, (self.batch,) if self.batch else ()
+        self._frames: list[NDArray[Any]] = [
+            np.zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in inputs
+        ]
+        self._results: list[NDArray[Any]] = [np.zeros(self._shape(port), FLOAT) for port in outputs]
+        self._shaped_frames, self._shaped_results = (
+            [
+                array.reshape(*batch, *port.features) if port.features else array
+                for array, port in zip(arrays, ports, strict=True)
+            ]
+            for arrays, ports in ((self._frames, inputs), (self._results, outputs))
+        )
+        has_axes = any(len(port.features) > 1 for port in inputs)
+        self._forms = [(self._shaped_frames, self._shaped_results)] * has_axes + [
+            (self._frames, self._results)
+        ]
+
+    def _take(self, frame: Any) -> list[NDArray[np.float32]]:
+        """Returns the arrays for the results, which keep their axes if the frame did."""
         ports, first = self.model.inputs, self._frames[0]
         if len(ports) == 1 and ports[0].tokens:
             if isinstance(frame, int | np.integer) and not first.ndim and 0 <= frame < ports[0].tokens:
                 first[()] = frame
-                return
-        elif (
-            len(ports) == 1
-            and type(frame) is np.ndarray
-            and frame.shape == first.shape
-            and frame.dtype is FLOAT
-        ):
-            first[...] = frame
-            return
+                return self._results
+        elif len(ports) == 1 or (type(frame) in (tuple, list) and len(frame) == len(ports)):
+            arrays = (frame,) if len(ports) == 1 else frame
+            for targets, results in self._forms:
+                for target, given in zip(targets, arrays, strict=False):
+                    if (
+                        type(given) is not _ndarray
+                        or given.shape != target.shape
+                        or given.dtype is not target.dtype
+                    ):
+                        break
+                    target[...] = given
+                else:
+                    return results
         self.model.check_columns(frame)
-        for port, target, given in zip(ports, self._frames, as_inputs(frame, ports), strict=True):
+        return self._convert(as_inputs(frame, ports))
+
+    def _convert(self, arrays: list[NDArray[Any]]) -> list[NDArray[np.float32]]:
+        results = self._results
+        for port, flat, shaped, given in zip(
+            self.model.inputs, self._frames, self._shaped_frames, arrays, strict=True
+        ):
             # A lone feature may go without its axis, and a lone sequence may have one.
-            allowed = [target.shape, (1, *target.shape) if self.batch is None else target.shape]
+            allowed = [flat.shape, shaped.shape, (1, *flat.shape) if self.batch is None else flat.shape]
             if port.width == 1 and port.features:
-                allowed.append(target.shape[:-1])
+                allowed.append(flat.shape[:-1])
             if given.shape not in allowed:
                 raise EdgeGruError(
-                    f"One step of '{port.name}' has shape {target.shape} in this stream, not {given.shape}. "
+                    f"One step of '{port.name}' has shape {shaped.shape} in this stream, not {given.shape}. "
                     "Use feed() for several steps, and model.stream(batch=N) for several sequences."
                 )
-            target[...] = given.reshape(target.shape)
+            flat[...] = given.reshape(flat.shape)
+            if given.shape == shaped.shape != flat.shape:
+                results = self._shaped_results
+        return results
 
-    def _check_out(self, out: Any) -> None:
-        shapes = [result.shape for result in self._results]
-        arrays = out if len(shapes) > 1 else (out,)
-        if not (isinstance(arrays, tuple) and len(arrays) == len(shapes) and all(map(_fits, arrays, shapes))):
-            raise EdgeGruError(f"`out` must be writable float32, of shape {' and '.join(map(str, shapes))}.")
-
-    def _step_into_all(self, call: Any, out: Any) -> Any:
-        self._check_out(out)
-        if status := _run(call):
-            raise refusal(self.model.runtime, status, 1)
-        for target, result in zip(out, self._results, strict=True):
+    def _answer(self, call: Any, results: list[NDArray[np.float32]], out: Any) -> Any:
+        """Runs the step that was taken, and gives its results in any form."""
+        is_lone = len(results) == 1
+        if out is not None:
+            shapes, targets = [result.shape for result in results], (out,) if is_lone else out
+            if not (
+                isinstance(targets, tuple)
+                and len(targets) == len(shapes)
+                and all(map(_fits, targets, shapes))
+            ):
+                raise EdgeGruError(
+                    f"`out` must be writable float32, of shape {' and '.join(map(str, shapes))}."
+                )
+        self._advance(call)
+        if out is None:
+            return results[0].copy() if is_lone else tuple([result.copy() for result in results])
+        for target, result in zip(targets, results, strict=True):
             target[...] = result
         return out
+
+    def _advance(self, call: Any) -> None:
+        if status := _run(call):
+            raise refusal(self.model.runtime, status, 1)
 
     def _copy_all(self) -> tuple[NDArray[np.float32], ...]:
         return tuple([result.copy() for result in self._results])

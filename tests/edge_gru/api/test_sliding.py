@@ -86,6 +86,13 @@ def test_a_model_of_one_length_repeats_its_first_step_until_the_window_is_full()
     assert np.array_equal(model.stream().feed(X[0, :3]), model.run(X[0, [0, 0, 0, 0, 1, 2]]))
 
 
+def test_a_model_with_several_rates_slides_too():
+    model = edge_gru.export(Net(), before="avg_pool(2)", window=WINDOW, hop=2)
+    stream = model.stream()
+    stream.feed(X[0, :7])
+    assert np.array_equal(stream.feed(X[0, 7:11]), plain(model, X[0, 4:10]))
+
+
 def test_a_refused_step_or_a_copy_leaves_the_window_as_it_was(model):
     stream = model.stream()
     stream.feed(X[0, :9])
