@@ -15,7 +15,7 @@ from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.model import Model
 
 ALL_OPERATIONS = 2**64 - 1
-_UNPAIRED = 1 << 63  # EGRU_OP_UNPAIRED
+_UNPAIRED, _ONE_COLUMN = 1 << 63, 1 << 59  # as egru_backend.h names them
 _FOR_PYTHON = ("META", "RCRD")
 
 
@@ -82,7 +82,8 @@ def operations_of(paired_image: bytes) -> int:
     model = ffi.new("egru_model *")
     lib.egru_load_trusted(model, ffi.from_buffer(paired_image))
     is_unpaired = any(_is_plain(m) and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count])
-    return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired
+    has_column = any(m.columns == 1 for m in model.matrices[0 : model.summary.matrix_count])
+    return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired | _ONE_COLUMN * has_column
 
 
 def operation_names(operations: int) -> list[str]:

@@ -27,6 +27,7 @@
 #define EGRU_OP_BYTE_OPERANDS 62
 #define EGRU_OP_LOW_BIT_WEIGHTS 61
 #define EGRU_OP_BASES 60
+#define EGRU_OP_ONE_COLUMN 59 /* such matrices, which `dsp` is faster at with this bit */
 
 /* A count of a tile's sequences or a block's rows, of which a lean build has just one. */
 #define EGRU_MANY(count) (EGRU_LEAN ? 1 : (count))

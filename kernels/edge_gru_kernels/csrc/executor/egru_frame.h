@@ -75,11 +75,17 @@ EGRU_MERGED static inline egru_rows egru_rows_from(const egru_frame *frame, uint
     return rows;
 }
 
+/* egru_sizes.c. Calls take less of a microcontroller's flash than these would in each operation. */
+int32_t *egru_kept_row(const egru_frame *frame, uint32_t number);
+int16_t *egru_kept_exponent(const egru_frame *frame, uint32_t number);
+
 EGRU_MERGED static inline egru_rows egru_span_rows(const egru_frame *frame, uint32_t number)
 {
     const egru_value *value = frame->model->values + number;
-    if (EGRU_LEAN && value->region == EGRU_BLOCK) { /* which has one row */
-        egru_rows rows = {frame->block + value->offset + value->column, frame->block_exponents + value->slot,
+    if (EGRU_LEAN) { /* whose block has one row */
+        int is_kept = value->region != EGRU_BLOCK;
+        egru_rows rows = {is_kept ? egru_kept_row(frame, number) : frame->block + value->offset + value->column,
+                          is_kept ? egru_kept_exponent(frame, number) : frame->block_exponents + value->slot,
                           value->stride, value->width};
         return rows;
     }

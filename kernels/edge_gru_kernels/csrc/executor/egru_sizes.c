@@ -48,6 +48,16 @@ EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32
     return words;
 }
 
+int32_t *egru_kept_row(const egru_frame *frame, uint32_t number)
+{
+    return egru_rows_from(frame, number, frame->span.kept_row).data;
+}
+
+int16_t *egru_kept_exponent(const egru_frame *frame, uint32_t number)
+{
+    return egru_rows_from(frame, number, frame->span.kept_row).exponents;
+}
+
 static egru_status to_bytes(uint64_t words, size_t *size)
 {
     if (words > UINT32_MAX || words > SIZE_MAX / sizeof(int32_t))

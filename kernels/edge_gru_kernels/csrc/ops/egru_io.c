@@ -154,7 +154,7 @@ egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
     return EGRU_OK;
 }
 
-static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t shift)
+EGRU_SMALL static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t shift)
 {
     int32_t left = egru_clamp(shift, 0, 31), right = egru_clamp(-shift, 0, 31);
     if (shift <= 0 && right < 31) {
@@ -170,6 +170,10 @@ static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t sh
 
 static void to_shorts(int16_t *out, const int32_t *in, uint32_t width, int32_t shift)
 {
+    for (int32_t word; EGRU_LEAN && width; width--) { /* the same in less code */
+        to_fixed(&word, in++, 1, shift);
+        *out++ = (int16_t)egru_clamp(word, INT16_MIN, INT16_MAX);
+    }
     int32_t left = egru_clamp(shift, 0, 15), right = egru_clamp(-shift, 0, 30);
     for (uint32_t i = 0; i < width; i++) {
         int32_t value = egru_clamp(shift < -30 ? 0 : egru_right_rounded(in[i], right), INT16_MIN, INT16_MAX);
@@ -177,7 +181,7 @@ static void to_shorts(int16_t *out, const int32_t *in, uint32_t width, int32_t s
     }
 }
 
-static void write_numbers(const egru_frame *frame, const egru_buffer *buffer, void *out, egru_vector in,
+EGRU_SMALL static void write_numbers(const egru_frame *frame, const egru_buffer *buffer, void *out, egru_vector in,
                           uint32_t count)
 {
     if (buffer->number == EGRU_FLOAT)
@@ -214,7 +218,7 @@ void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffe
     }
 }
 
-void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
+EGRU_SMALL void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
                         uint32_t steps)
 {
     const egru_clock *clock = frame->model->clocks + port->clock;

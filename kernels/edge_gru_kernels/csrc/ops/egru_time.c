@@ -63,7 +63,7 @@ void egru_end_reduce(const egru_frame *frame, const egru_op *op)
     }
 }
 
-void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
+EGRU_SMALL void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_rows_from(frame, op->out, 0);
     for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {

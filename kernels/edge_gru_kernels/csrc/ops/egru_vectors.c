@@ -53,7 +53,7 @@ void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_
     }
 }
 
-void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
+EGRU_SMALL void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
 {
     if (EGRU_LEAN && !EGRU_HAS_ANY(EGRU_BIT(RECALL) | EGRU_BIT(REPEAT))) /* which then needs no lanes */
         for (uint32_t i = 0, width = out->width; i < width; i++)

@@ -275,7 +275,7 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
             take_rows(run, (size_t)(run->last - run->out) + GROUP);
         return;
     }
-    if (run->stride == 1 && !run->residual) {
+    if (EGRU_HAS(ONE_COLUMN) && run->stride == 1 && !run->residual) {
         multiply_column(run);
         return;
     }

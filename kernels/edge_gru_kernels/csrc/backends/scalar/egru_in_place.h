@@ -82,6 +82,11 @@ static inline size_t trim(row_run *run)
 
 static const int32_t no_addends[GROUP] = {0};
 
+EGRU_SMALL static int32_t risen(int32_t scaled, int32_t addend, int32_t rise)
+{
+    return egru_add(egru_left_saturated(scaled, egru_min(rise, 29)), addend);
+}
+
 /* For a product that has a residual, zeros to leave out, or a rise that its output does not follow. */
 EGRU_SMALL static void take_runs(row_run *run, const egru_product *product, int32_t rise)
 {
@@ -104,7 +109,7 @@ EGRU_SMALL static void take_runs(row_run *run, const egru_product *product, int3
             egru_has_residual(matrix, row) ? egru_residual_row(matrix, product->data, row) + first : NULL;
         take_run(run, matrix, first, count);
         for (uint32_t i = 0; rise > 0 && i < count; i++, addends += addend_step)
-            out[row + i] = egru_finish(scaled[i], *addends, rise, EGRU_SATURATING);
+            out[row + i] = risen(scaled[i], *addends, rise);
     }
 }
 
