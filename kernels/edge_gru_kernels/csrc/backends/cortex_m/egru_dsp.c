@@ -23,30 +23,6 @@ static inline int32_t add_four(int32_t sum, int32_t weights, int32_t even_x, int
     return __smlad(odd, odd_x, __smlad(__sxtb16(weights), even_x, sum));
 }
 
-/* Four numbers of x, in the order that add_four takes them. */
-static inline void split(const int16_t *x, int32_t *even, int32_t *odd)
-{
-    *odd = word_at(x + 2);
-    __asm__("pkhbt %0, %2, %1, lsl #16\n\tpkhtb %1, %1, %2, asr #16"
-            : "=&r"(*even), "+r"(*odd)
-            : "r"(word_at(x)));
-}
-
-EGRU_APART static int32_t dot(const int8_t *weights, const int16_t *x, size_t columns)
-{
-    int32_t sum = 0, even, odd;
-    while (columns % 4) {
-        columns--;
-        sum = egru_add(sum, weights[columns] * x[columns]);
-    }
-    EGRU_ROLLED
-    for (; columns; columns -= 4, weights += 4, x += 4) {
-        split(x, &even, &odd);
-        sum = add_four(sum, word_at(weights), even, odd);
-    }
-    return sum;
-}
-
 static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t stride, const int16_t *x,
                             size_t columns)
 {
@@ -54,8 +30,10 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
     int32_t s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
     const int16_t *end = x + columns / 4 * 4;
     for (; x != end; x += 4, w0 += 4, w1 += 4, w2 += 4, w3 += 4) {
-        int32_t even, odd;
-        split(x, &even, &odd);
+        int32_t even, odd = word_at(x + 2);
+        __asm__("pkhbt %0, %2, %1, lsl #16\n\tpkhtb %1, %1, %2, asr #16"
+                : "=&r"(even), "+r"(odd)
+                : "r"(word_at(x)));
         s0 = add_four(s0, word_at(w0), even, odd);
         s1 = add_four(s1, word_at(w1), even, odd);
         s2 = add_four(s2, word_at(w2), even, odd);

@@ -22,7 +22,7 @@ typedef struct row_run {
 } row_run;
 
 /* One row's product with x. */
-static int32_t dot(const int8_t *weights, const int16_t *x, size_t columns);
+static inline int32_t dot(const int8_t *weights, const int16_t *x, size_t columns);
 
 /* Computes the run, which is of whole groups from the column `first`, and moves its pointers past them. */
 static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first);

@@ -4,6 +4,17 @@
 static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t stride, const int16_t *x,
                             size_t columns);
 
+static inline int32_t dot(const int8_t *weights, const int16_t *x, size_t columns)
+{
+    const int16_t *end = x + columns;
+    int32_t sum = 0;
+    EGRU_ROLLED
+    do
+        sum = egru_add(sum, *weights++ * *x++);
+    while (x != end);
+    return sum;
+}
+
 EGRU_APART static void take_plain_groups(row_run *run)
 {
     do {
