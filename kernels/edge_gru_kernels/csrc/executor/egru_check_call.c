@@ -22,7 +22,8 @@ static int take_strides(size_t *room, uint32_t count, size_t stride)
     return 1;
 }
 
-egru_status egru_check_buffer(const egru_buffer *buffer, uint32_t batch, uint32_t steps, uint32_t width)
+EGRU_SMALL egru_status egru_check_buffer(const egru_buffer *buffer, uint32_t batch, uint32_t steps,
+                                         uint32_t width)
 {
     size_t size = egru_element_size(buffer), room = buffer->size >> size / 2;
     if (!batch || !steps)

@@ -366,9 +366,10 @@ egru_status egru_run_prepared(egru_prepared *frame)
         return EGRU_BAD_ARGUMENT;
     const egru_call *call = frame->call;
     const uint32_t *state = (const uint32_t *)call->state;
+    uint32_t words = frame->model->summary->state_words, checksum = frame->model->header->checksum;
     for (uint32_t left = call->from_start ? 0 : call->batch; left; left--) {
-        state += frame->model->summary->state_words;
-        if (state[-1] != frame->model->header->checksum)
+        state += words;
+        if (state[-1] != checksum)
             return EGRU_FOREIGN_STATE;
     }
     return frame->is_one_step ? run_one_step(frame) : run_tiles(frame);

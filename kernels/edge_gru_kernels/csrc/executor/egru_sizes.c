@@ -48,12 +48,12 @@ EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32
     return words;
 }
 
-int32_t *egru_kept_row(const egru_frame *frame, uint32_t number)
+EGRU_SMALL int32_t *egru_kept_row(const egru_frame *frame, uint32_t number)
 {
     return egru_rows_from(frame, number, frame->span.kept_row).data;
 }
 
-int16_t *egru_kept_exponent(const egru_frame *frame, uint32_t number)
+EGRU_SMALL int16_t *egru_kept_exponent(const egru_frame *frame, uint32_t number)
 {
     return egru_rows_from(frame, number, frame->span.kept_row).exponents;
 }
@@ -82,7 +82,8 @@ static egru_status scratch_size(const egru_model *model, uint32_t batch, uint32_
                     size);
 }
 
-egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps, size_t *size)
+EGRU_SMALL egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps,
+                                         size_t *size)
 {
     return scratch_size(model, batch, steps, 0, size);
 }

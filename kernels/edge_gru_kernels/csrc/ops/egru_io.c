@@ -157,13 +157,13 @@ egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
 EGRU_SMALL static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t shift)
 {
     int32_t left = egru_clamp(shift, 0, 31), right = egru_clamp(-shift, 0, 31);
-    if (shift <= 0 && right < 31) {
+    if (!EGRU_LEAN && shift <= 0 && right < 31) {
         for (const int32_t *end = in + width; in != end; in++)
             *out++ = egru_right_rounded(*in, right);
         return;
     }
     for (uint32_t i = 0; i < width; i++) {
-        int32_t value = right ? 0 : in[i], shifted = egru_left(value, left);
+        int32_t value = right == 31 ? 0 : egru_right_rounded(in[i], right), shifted = egru_left(value, left);
         out[i] = shifted >> left == value ? shifted : value < 0 ? INT32_MIN : INT32_MAX;
     }
 }
@@ -181,8 +181,8 @@ static void to_shorts(int16_t *out, const int32_t *in, uint32_t width, int32_t s
     }
 }
 
-EGRU_SMALL static void write_numbers(const egru_frame *frame, const egru_buffer *buffer, void *out, egru_vector in,
-                          uint32_t count)
+EGRU_SMALL static void write_numbers(const egru_frame *frame, const egru_buffer *buffer, void *out,
+                                     egru_vector in, uint32_t count)
 {
     if (buffer->number == EGRU_FLOAT)
         frame->backend->to_floats(out, in.data, count, in.exponent);
@@ -218,20 +218,19 @@ void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffe
     }
 }
 
-EGRU_SMALL void egru_clear_padding(const egru_frame *frame, const egru_port_record *port, const egru_buffer *buffer,
-                        uint32_t steps)
+EGRU_SMALL void egru_clear_padding(const egru_frame *frame, const egru_port_record *port,
+                                   const egru_buffer *buffer, uint32_t steps)
 {
     const egru_clock *clock = frame->model->clocks + port->clock;
     for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
-        int64_t step = egru_lengths_on(frame, port->clock)[sequence];
+        uint32_t step = egru_lengths_on(frame, port->clock)[sequence];
         if (EGRU_HAS(UNPACK) &&
             clock->kind == EGRU_CLOCK_EXPANDED) { /* which may outlast its parent's steps */
             int64_t covered =
                 (int64_t)egru_lengths_on(frame, clock->parent)[sequence] * clock->stride + clock->grow;
-            step = covered < 0 ? 0 : covered < step ? covered : step;
+            step = covered < 0 ? 0 : covered < step ? (uint32_t)covered : step;
         }
         for (; step < steps; step++)
-            memset(element(frame, buffer, sequence, (uint32_t)step), 0,
-                   port->width * egru_element_size(buffer));
+            memset(element(frame, buffer, sequence, step), 0, port->width * egru_element_size(buffer));
     }
 }
