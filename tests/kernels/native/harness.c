@@ -162,7 +162,7 @@ job open_job(const egru_model *model, workload work, uint32_t first_step, uint32
             longest = j.buffers[index].steps;
     }
     for (uint32_t index = inputs; index < ports; index++)
-        j.buffers[index] = buffer_for(work, egru_call_steps(call, model->ports[index].clock),
+        j.buffers[index] = buffer_for(work, egru_call_steps(call, model->ports[index].clock, 0),
                                       model->ports[index].width, work.flags & FIXED_OUTPUT, dirt);
     if (work.flags & TAPPED)
         add_tap(&j, work, j.buffers + ports);
