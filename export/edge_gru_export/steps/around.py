@@ -6,13 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from edge_gru_export.graph.clocks import Clock, InputClock, ResampledClock, is_sequence
+from edge_gru_export.graph.clocks import Clock, ExpandedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph.evaluate import evaluate, real_steps
-from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Node, Repeat, Terminal, Window
+from edge_gru_export.graph.layers import concat
+from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Interpolate, Node, Repeat, Terminal, Unpack, Window
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.source import Source
-from edge_gru_export.steps import operations
-from edge_gru_export.steps.language import Parser, Step
+from edge_gru_export.steps import operations, signal_steps
+from edge_gru_export.steps.language import Parser, Step, with_arguments
+from edge_gru_export.steps.signal_vocabulary import PLAIN
+from edge_gru_export.steps.spectra import Signal, complex_parts, in_halves
+from edge_gru_export.steps.vocabulary import OPERATIONS
 from edge_gru_export.tracing.refusals import blame
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
@@ -20,10 +24,15 @@ from edge_gru_kernels.record import AroundRecord, NormalizeRecord
 
 # These speak of a source's own layers, or of an order of axes.
 _ONLY_IN_LAYERS = ("h_n", "sum_directions", "channels_first", "unused", "identity")
+_FRAMING, _REBUILDING = ("frames", "stft"), ("istft", "overlap_add")
 
 
 class AroundParser(Parser):
+    operations = (*PLAIN, *(kind for kind in OPERATIONS if kind not in _ONLY_IN_LAYERS))
+
     def steps_of(self, name: str, arguments: str) -> list[Step]:
+        if name.lower() in PLAIN:
+            return [with_arguments(Step(name.lower()), arguments)]
         steps = super().steps_of(name, arguments)
         if any(kind in _ONLY_IN_LAYERS for step in steps for kind in (step.kind, *step.readouts)):
             raise EdgeGruError(f"'{name}' has a meaning in --layers only. Take it out of {self.option}.")
@@ -35,12 +44,7 @@ class Front:
     """The steps before a source, built."""
 
     raw: Terminal
-    values: Sequence[Node]  # the raw input, and then each step's result
-
-    @property
-    def start(self) -> Input:
-        assert isinstance(self.raw.node, Input)
-        return self.raw.node
+    signal: Signal  # as the source takes it
 
 
 class Wrapper:
@@ -53,21 +57,23 @@ class Wrapper:
         self._before = AroundParser("--before").parse(around.get("before", ""))
         self._after = AroundParser("--after").parse(around.get("after", ""))
         self._window = around.get("window", 0)
+        self._scaling: list[Step] = []
         if scaling := around.get("normalize"):
-            self._before += [_by("subtract", scaling["mean"]), _by("divide", scaling["std"])]
+            self._scaling = [_by("subtract", scaling["mean"]), _by("divide", scaling["std"])]
+        self._has_front = bool(self._before or self._scaling)
         if scaling := around.get("denormalize"):
             self._after[:0] = _unscaling(scaling)
         self._fronts: dict[Terminal, Front] = {}
         self._moved: dict[Node, Node] = {}
 
     def wrap(self, source: Source) -> Source:
-        if not self._before and not self._after:
+        if not self._has_front and not self._after:
             return source
         first = source.graph.inputs[0]
         if first not in self._fronts:
             self._fronts[first] = self._front(first)
         front = self._fronts[first]
-        inner = self._behind(front, source.graph) if self._before else source.graph
+        inner = self._behind(front, source.graph) if self._has_front else source.graph
         run, bind = source.run, source.bind
         return replace(
             source,
@@ -79,37 +85,47 @@ class Wrapper:
     def _front(self, first: Terminal) -> Front:
         given = first.node
         assert isinstance(given, Input)
-        if not self._before:
-            return Front(first, [given])
+        if not self._has_front:
+            return Front(first, Signal(given, given))
         if given.tokens or given.exact:
             takes = "token ids" if given.tokens else "a value that marks padding, for its Masking layer"
             raise EdgeGruError(
                 f"--before would change the input, and this model takes {takes}. Leave it out."
             )
         front = self._chained(first, given.time)
-        end = front.values[-1]
-        if (end.width, is_sequence(end.clock)) != (given.width, first.port.is_sequence):
-            each = "at each step" if is_sequence(end.clock) else "for a whole sequence"
-            raise EdgeGruError(
-                f"--before gives {end.width} features {each}, and the source takes {first.port.describe()}. "
-                "Give the steps and settings that training used."
-            )
+        end = front.signal.x
         if isinstance(given.time, InputClock) and given.time.required and end.clock != given.time:
             required = _raw_steps(end.clock, given.time.required, self._window)
             return self._chained(first, replace(given.time, required=required))
         return front
 
     def _chained(self, first: Terminal, clock: Clock) -> Front:
-        start = Input((), first.node.width, clock, name=first.name)
-        values: list[Node] = [start]
+        start = Input((), self._raw_width(first.node.width), clock, name=first.name)
+        is_rebuilt = any(step.kind in _REBUILDING for step in self._after)
+        signal = _applied(self._before, Signal(start, start, is_rebuilt), "--before")
+        end = signal.x
+        if (end.width, is_sequence(end.clock)) != (first.node.width, first.port.is_sequence):
+            each = "at each step" if is_sequence(end.clock) else "for a whole sequence"
+            what = f"features ({end.width // 2} complex bins)" if signal.is_complex else "features"
+            raise EdgeGruError(
+                f"--before gives {end.width} {what} {each}, and the source takes {first.port.describe()}. "
+                "Give the steps and settings that training used."
+            )
+        if signal.is_complex and in_halves(first.port.features, signal.parts, "stft"):
+            signal = signal.real(concat(complex_parts(end)))
+        raw = replace(first, node=start, axes=(BATCH, TIME) if signal.framing else _axes(first, start))
+        return Front(raw, _applied(self._scaling, signal.real(signal.x), "--before"))
+
+    def _raw_width(self, width: int) -> int:
+        if any(step.kind in _FRAMING for step in self._before):
+            return 1
         for step in self._before:
-            with blame(step.label, "Take it out of --before."):
-                values.append(operations.apply(step, values[-1], start))
-        return Front(replace(first, node=start), values)
+            width //= 1 + step.count("order") if step.kind == "deltas" else 1
+        return max(width, 1)
 
     def _behind(self, front: Front, graph: Graph) -> Graph:
         """The graph, reading the front's result where it read its first input."""
-        moved, first, end = self._moved, graph.inputs[0].node, front.values[-1]
+        moved, first, end = self._moved, graph.inputs[0].node, front.signal.x
         if end.clock != first.clock and any(other.node.clock == first.clock for other in graph.inputs[1:]):
             raise EdgeGruError(
                 "--before changes the first input's length, and the source takes another input beside it, "
@@ -119,7 +135,7 @@ class Wrapper:
         new = [node for node in graph.nodes if node not in moved]
         for node in new:
             copy = replace(node, sources=tuple(moved[source] for source in node.sources))
-            if isinstance(copy, Delay | Repeat):
+            if isinstance(copy, Delay | Interpolate | Repeat | Unpack):
                 copy = replace(copy, time=_rebased(copy.time, first.clock, end.clock))
             moved[node] = copy
         for node in new:
@@ -130,11 +146,13 @@ class Wrapper:
 
     def _ended(self, front: Front, graph: Graph) -> Graph:
         output, *others = graph.outputs
-        x = output.node
-        for step in self._after:
-            with blame(step.label, "Take it out of --after."):
-                x = operations.apply(step, x, front.start)
-        return Graph(graph.inputs, (Terminal(output.name, x, _axes(output, x)), *others))
+        given = replace(front.signal, x=output.node, is_complex=False, shape=output.port.features)
+        x = _applied(self._after, given, "--after").x
+        is_audio = any(step.kind in _REBUILDING for step in self._after) and is_sequence(x.clock)
+        axes = (BATCH, TIME) if is_audio and x.width == 1 else _axes(output, x)
+        if front.signal.framing:  # audio has its batch first
+            return Graph(graph.inputs, tuple(map(_batch_first, (Terminal(output.name, x, axes), *others))))
+        return Graph(graph.inputs, (Terminal(output.name, x, axes), *others))
 
     def _run(
         self, front: Front, inner: Graph, run: Callable[[Samples], Sequence[Array]], samples: Samples
@@ -148,10 +166,27 @@ class Wrapper:
         return [*evaluate(rest, (*samples.inputs, rows), samples.lengths), *others]
 
 
+def _applied(steps: Sequence[Step], signal: Signal, option: str) -> Signal:
+    for step in steps:
+        with blame(step.label, f"Take it out of {option}."):
+            if step.kind in PLAIN:
+                signal = signal_steps.apply(step, signal)
+                continue
+            if step.kind not in ("multiply", "divide"):
+                signal_steps.require_real(step, signal)
+            x = operations.apply(step, signal.x, signal.start)
+            signal = replace(signal, x=x) if x.width == signal.x.width else signal.real(x)
+    return signal
+
+
+def _batch_first(end: Terminal) -> Terminal:
+    return replace(end, axes=(BATCH, *(axis for axis in end.axes if axis != BATCH)))
+
+
 def _prepared(front: Front, inner: Graph, samples: Samples) -> Samples:
     """As the source takes them."""
-    end = front.values[-1]
-    if end is front.start:
+    end = front.signal.x
+    if end is front.raw.node:
         return samples
     graph = Graph(inner.inputs, (replace(front.raw, node=end),))
     (rows,) = evaluate(graph, samples.inputs, samples.lengths)
@@ -171,6 +206,8 @@ def _rebased(clock: Clock, old: Clock | None, new: Clock | None) -> Clock:
     """The clock that stands to `new` as this one stands to `old`."""
     if clock == old and new:
         return new
+    if isinstance(clock, ExpandedClock):
+        return replace(clock, parent=_rebased(clock.parent, old, new))
     if not isinstance(clock, ResampledClock):
         return clock
     parent = Input((), 1, _rebased(clock.parent, old, new))

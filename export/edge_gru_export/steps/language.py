@@ -62,6 +62,9 @@ class Step:
             raise self.bad(name, " or ".join(choices))
         return value
 
+    def is_none(self, name: str) -> bool:
+        return str(self.setting(name)).lower() == "none"
+
     def flag(self, name: str) -> bool:
         return self.choice(name, ("true", "false")) == "true"
 
@@ -78,6 +81,8 @@ def plain(word: str, **given: Value) -> Step:
 
 class Parser:
     """Knows the operations. A source that has layers to name extends `steps_of`."""
+
+    operations: Sequence[str] = OPERATIONS
 
     def __init__(self, option: str) -> None:
         self.option = option
@@ -97,7 +102,7 @@ class Parser:
         return [with_arguments(Step(kind), arguments)] if (kind := operation(name)) else []
 
     def unknown(self, name: str, layers: Collection[str] = ()) -> str:
-        near = difflib.get_close_matches(name, [*layers, *OPERATIONS], 1)
+        near = difflib.get_close_matches(name, [*layers, *self.operations], 1)
         problem = f"'{name}' in {self.option} is {'neither a layer nor' if layers else 'not'} an operation."
         return problem + (f" Did you mean '{near[0]}'?" if near else "")
 
@@ -113,7 +118,7 @@ class Parser:
         elif not arguments and all(pieces := [self.steps_of(piece, "") for piece in word.split()]):
             yield from (step for piece in pieces for step in piece)
         else:
-            raise EdgeGruError(f"{self.unknown(name)}\n  Operations: {', '.join(OPERATIONS)}")
+            raise EdgeGruError(f"{self.unknown(name)}\n  Operations: {', '.join(self.operations)}")
 
 
 def with_arguments(step: Step, arguments: str, kinds: Sequence[str] = ()) -> Step:

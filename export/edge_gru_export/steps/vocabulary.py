@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from edge_gru_export.graph.layers import ACTIVATION_SETTINGS
+from edge_gru_export.steps.signal_vocabulary import PLAIN
 
 Scalar = bool | int | float | str
 Value = Scalar | tuple[float, ...]
@@ -50,6 +51,7 @@ SETTINGS: dict[str, Settings] = {
     "add_input": {"features": "all"},
     "unused": {"name": ""},
     **{kind: {"by": ""} for kind in ARITHMETIC},
+    **PLAIN,
 }
 
 _SPELLINGS = {kind.replace("_", ""): kind for kind in OPERATIONS} | {
