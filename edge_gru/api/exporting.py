@@ -26,6 +26,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.layouts import refuse_batch
 from edge_gru_kernels.model import Model, load
+from edge_gru_kernels.ports import SignalPort
 from edge_gru_kernels.record import NormalizeRecord, Optimize, Scales
 
 if TYPE_CHECKING:
@@ -110,6 +111,9 @@ def export(
             min_snr=min_snr, scales=scales, gate_clamp=_bounds(gate_clamp), sample_rate=rate and int(rate)
         )
         wrapping = Wrapping(_as_text(before), _as_text(after), normalize, denormalize, targets, chosen)
+        if features := wrapping.features:
+            read_options = replace(read_options, frame=features.x.width)
+            options = replace(options, sample_rate=options.sample_rate or round(features.rate) or None)
         extras = _Extras(options, data, chosen, normalize, vocab, classes, wrapping, hop)
         bare, read_options = _read(source, read_options, extras, ask)
         found = wrapping.wrap(bare)
@@ -137,10 +141,13 @@ class _Extras:
     hop: int | None
 
     def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
+        from edge_gru_export.sample_form import sample_form
         from edge_gru_export.window import stored_window
 
         window = stored_window(source.graph, self.selection.window, self.hop, self.data is not None)
         inputs = tuple(terminal.port for terminal in source.graph.inputs)
+        if sample_form(source.graph, None, self.options.sample_rate, {"before": self.wrapping.before}):
+            inputs = (SignalPort(*inputs[0]), *inputs[1:])
         outputs = tuple(terminal.port for terminal in source.graph.outputs)
         first, last = inputs[0], outputs[0]
         vocab = None if self.vocab is None else load_names(self.vocab, first.tokens or first.width, "--vocab")

@@ -32,6 +32,7 @@ class Wrapping:
         before, after = AroundParser("--before").parse(self.before), AroundParser("--after").parse(self.after)
         # --normalize is the source's own, so it waits for the steps that need the input as it is.
         self.scales_inside = bool(before) or any(step.kind == "add_input" for step in after)
+        self.features = Wrapper({"before": self.before}).features()
 
     def record(self, source: Source) -> AroundRecord:
         return self._fitted(source)[0]

@@ -20,7 +20,7 @@ from edge_gru.data.selection import Selection
 from edge_gru.data.table import are_names, read_table
 from edge_gru.data.tokens import encode
 from edge_gru_export.measure.samples import Samples
-from edge_gru_kernels.arrays import from_tensor, refuse_masked
+from edge_gru_kernels.arrays import as_samples, from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.padding import counted_lengths
@@ -350,7 +350,7 @@ def _whole(name: str, array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _typed(name: str, rows: NDArray[Any], port: Port) -> NDArray[Any]:
-    return _whole(name, _numeric(name, rows)) if port.tokens else _numeric(name, rows)
+    return _whole(name, _numeric(name, rows)) if port.tokens else as_samples(_numeric(name, rows), port)
 
 
 def _lengths(given: NDArray[Any], rows: NDArray[Any], port: Port) -> NDArray[np.int64]:

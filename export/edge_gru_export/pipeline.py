@@ -45,6 +45,7 @@ from edge_gru_export.quantize.policy import (
 )
 from edge_gru_export.quantize.quantizer import fit_quantizer
 from edge_gru_export.quantize.top1_agreement import picks_a_class
+from edge_gru_export.sample_form import sample_form
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
@@ -200,6 +201,8 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
     if options.around:
         record["around"] = options.around
+    if form := sample_form(graph, samples, options.sample_rate, options.around or {}):
+        record["samples"] = form
     if options.sample_rate is not None:
         record["sample_rate"] = options.sample_rate
     if source.layout_unstated:

@@ -23,6 +23,7 @@ class ReadOptions:
     fix: Mapping[str, float] = field(default_factory=dict)  # the values of an ONNX file's scalar inputs
     inputs: int = 0  # how many the data holds; start states stay inputs if it holds them too
     shapes: tuple[tuple[int, ...], ...] = ()  # of the data's inputs, where they are arrays
+    frame: int = 0  # how many features --before makes at each step, where it cuts frames
     example: Any = None  # an input for a module's forward(), or a tuple of them
     search: bool = False  # the caller has expected outputs, so an Undecided should bring candidates
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.errors import EdgeGruError, out_of_memory
-from edge_gru_kernels.ports import Port
+from edge_gru_kernels.ports import PcmPort, Port, SignalPort
 
 FLOAT = np.dtype(np.float32)
 WORD = np.dtype(np.int32)
@@ -83,6 +83,18 @@ def as_whole_numbers(given: Any, name: str, meaning: str) -> NDArray[np.int32]:
     return np.asarray(np.minimum(array.astype(_UNSIGNED), _LARGEST_WORD), WORD, order="C")
 
 
+def as_samples(array: NDArray[Any], port: Port) -> NDArray[Any]:
+    """Integers never stand for themselves in a signal."""
+    if array.dtype.kind not in "iu" or not isinstance(port, SignalPort):
+        return array
+    if isinstance(port, PcmPort) and (array.dtype.kind, array.itemsize) == ("i", 2):
+        return array * np.float32(2**-15)
+    other = "Give int16 PCM, or floats from -1 to 1"
+    if not isinstance(port, PcmPort):
+        other = "Give floats as in training: x / 32768 for 16-bit PCM, or x.astype('float32') for raw counts"
+    raise EdgeGruError(f"'{port.name}' holds {array.dtype} samples, whose scale is not known. {other}.")
+
+
 def as_input(given: Any, port: Port) -> NDArray[Any]:
     """A contiguous, aligned array of float32, or of int32 for token ids."""
     if type(given) is np.ndarray and given.dtype is (WORD if port.tokens else FLOAT):
@@ -93,7 +105,7 @@ def as_input(given: Any, port: Port) -> NDArray[Any]:
         if port.tokens:
             return as_whole_numbers(given, port.name, "token ids")
         with np.errstate(over="ignore"):  # the runtime refuses the infinity
-            return as_numbers(given, port.name).astype(FLOAT, order="C")
+            return as_samples(as_numbers(given, port.name), port).astype(FLOAT, order="C")
     except MemoryError as error:
         raise out_of_memory(error) from None
 

@@ -84,6 +84,21 @@ class Port(NamedTuple):
         return leading + [place for place, axis in enumerate(self.axes) if isinstance(axis, int)]
 
 
+class SignalPort(Port):
+    """Samples as floats. Integers could be PCM, or in the floats' own unit."""
+
+    __slots__ = ()
+
+
+class PcmPort(SignalPort):
+    """Audio from -1 to 1, or as 16-bit PCM."""
+
+    __slots__ = ()
+
+
+SAMPLE_PORTS: dict[str | None, type[Port]] = {None: Port, "floats": SignalPort, "pcm": PcmPort}
+
+
 def same_but_for_ones(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     """Whether two shapes differ only by axes of size 1."""
     return [size for size in first if size != 1] == [size for size in second if size != 1]

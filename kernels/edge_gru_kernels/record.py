@@ -125,6 +125,7 @@ class _Occasional(TypedDict, total=False):
     longest_measured: int  # steps in the longest sequence behind the figure
     long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that
     assumed_inputs: list[RangeRecord]  # without data
+    samples: Literal["floats", "pcm"]  # of a signal; "pcm" takes int16 too, as 1/32768ths
     sample_rate: int  # in Hz, of the audio that was the export's data
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
     layout_unstated: bool  # nothing said which axis is the batch, so `run` takes one sequence

@@ -11,7 +11,7 @@ from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.arrays import WORD, aligned_bytes
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.manifest import Manifest, PortEntry
-from edge_gru_kernels.ports import BATCH, TIME, Port
+from edge_gru_kernels.ports import BATCH, SAMPLE_PORTS, TIME, Port
 from edge_gru_kernels.states import States, state_words
 
 
@@ -35,7 +35,8 @@ class Runtime:
             raise self._refusal(status)
         try:
             self.manifest: Manifest = json.loads(self.section("META") or b"")
-            self.inputs = self._ports(self.manifest["inputs"], lib.egru_input)
+            first, *others = self._ports(self.manifest["inputs"], lib.egru_input)
+            self.inputs = (SAMPLE_PORTS[self.manifest.get("samples")](*first), *others)
             self.outputs = self._ports(self.manifest["outputs"], lib.egru_output)
             self._check_manifest()
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):

@@ -6,11 +6,13 @@ import numpy as np
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.clocks import period_of
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.limits import check_limit
 from edge_gru_kernels._native import lib
 
 LEAST_FRAME = 16  # steps, from which a window on one feature is taken for a frame of a signal
+_LEAST_HOP = 32  # with less, a wide window is taken for a convolution
 _LARGEST_SLOW_SIZE = 1024
 
 
@@ -73,6 +75,18 @@ def is_framed(graph: Graph, node: Node) -> bool:
         and len(users) > 0
         and all(output.node is not node for output in graph.outputs)
     )
+
+
+def samples_a_frame(graph: Graph) -> int:
+    """How many steps of the input pass for each of its frames; 1 where it has none."""
+    return int(min((period_of(node.clock) for node in graph.nodes if is_frame(node)), default=1)) or 1
+
+
+def takes_signal(graph: Graph) -> bool:
+    """Whether its first input is samples that it cuts into frames."""
+    first = graph.inputs[0]
+    is_samples = first.node.width == 1 and not first.port.tokens
+    return is_samples and samples_a_frame(graph) >= _LEAST_HOP
 
 
 def is_frame(node: Node) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock
 from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Node
+from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.observing import observe
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import Split, has_outputs, step_budget
@@ -32,6 +33,7 @@ _RANGE = 3  # spreads either side of the centre, which the loudest probes reach
 _MOST_RANGES = 8  # that are recorded for one input
 _LEVELS = (1, 1 / 4, 1 / 16)
 _EARLY_STEPS = 8
+_SYLLABLE = 2000  # samples
 _BLOWN_UP = 30  # times a state's usual peak
 
 
@@ -44,16 +46,17 @@ class Probes:
 
 def probe_sequences(graph: Graph, centres: Mapping[Node, Array], window: int = 0) -> Probes:
     """Probes that blow up would swamp every statistic, so they are left out, or all are made softer."""
-    budget = min(step_budget(graph, _PROBE_WORK), _MOST_STEPS)
-    length = window or max(budget // _SEQUENCES, 16)
+    hop = samples_a_frame(graph)
+    budget = min(step_budget(graph, _PROBE_WORK), _MOST_STEPS * hop)
+    length = window or max(budget // _SEQUENCES, 16 * hop)
     spreads: dict[Node, Array] = {node: _spread(graph, node) for node in float_inputs(graph)}
     while not window and not has_outputs(
         graph, _generate(graph, centres, spreads, 1, max(length // 2, 1), 0)
     ):
         length *= 2
-        if length > _LONGEST:
+        if length > _LONGEST * hop:
             raise EdgeGruError(
-                f"The model needs sequences of over {_LONGEST:,} steps. Give real inputs with --data."
+                f"The model needs sequences of over {_LONGEST * hop:,} steps. Give real inputs with --data."
             )
     longest = max(_steps(terminal.node.clock, length) for terminal in graph.inputs)
     count = min(max(budget // longest, 8), 16 * _SEQUENCES)
@@ -104,7 +107,7 @@ def _bounded(graph: Graph, probes: Samples) -> Samples:
         early.append([size[:, :_EARLY_STEPS].max(1) for size in sizes])
         peaks.append([size.max(1) for size in sizes])
     first, peak = np.hstack(early), np.hstack(peaks)
-    summed = np.median(first, 1) * max(probes.inputs[0].shape[1] / _EARLY_STEPS, 1)
+    summed = np.median(first, 1) * max(probes.inputs[0].shape[1] / (_EARLY_STEPS * samples_a_frame(graph)), 1)
     usual = np.minimum(np.maximum(summed, 1), np.maximum(np.median(peak, 1), 1))
     return probes.take(np.flatnonzero((np.isfinite(peak) & (peak <= _BLOWN_UP * usual[:, None])).all(0)))
 
@@ -131,7 +134,8 @@ def _generate(
         if node.tokens:
             inputs.append(np.stack([_tokens(rng, steps, node.tokens, kind) for kind in range(count)]))
             continue
-        signals = np.stack([_signal(rng, steps, node.width, kind) for kind in range(count)])
+        make = _voice if terminal is graph.inputs[0] and takes_signal(graph) else _signal
+        signals = np.stack([make(rng, steps, node.width, kind) for kind in range(count)])
         inputs.append(_raw(node, signals * spreads[node] + centres[node]))
     return Samples(tuple(inputs))
 
@@ -149,6 +153,8 @@ def _spread(graph: Graph, node: Input) -> Array:
         rms = np.sqrt(np.square(product.dense.weight).mean(0))
         sizes = np.maximum(sizes, product.by_feature(rms, node.width))
     live = sizes > 2.0**-40
+    if not live.any() and node is graph.inputs[0].node and takes_signal(graph):
+        return np.asarray(2.0 ** node.conditioning()[1] / _RANGE)  # from -1 to 1
     if not live.any():
         return np.ones(node.width)
     typical = np.exp(np.median(np.log(sizes[live])))
@@ -183,6 +189,21 @@ def _signal(rng: np.random.Generator, steps: int, width: int, kind: int) -> Arra
             return np.asarray(np.clip(rng.random(width) + 0.25 * level * _wander(rng, steps, width), 0, 1))
     held = rng.standard_normal((4, width))[np.sort(rng.integers(4, size=steps))]  # steps between levels
     return np.asarray((held + 0.1 * rng.standard_normal((steps, width))) * level)
+
+
+def _voice(rng: np.random.Generator, steps: int, width: int, kind: int) -> Array:
+    """Syllables of a gliding pitch, and of hiss, through three resonances and over a little noise."""
+    knots = np.linspace(0, steps, steps // _SYLLABLE + 2)
+
+    def glide(low: float, high: float) -> Array:
+        return np.asarray(np.interp(np.arange(steps), knots, rng.uniform(low, high, len(knots))))
+
+    pulses = np.diff(np.cumsum(glide(0.005, 0.018)) // 1, prepend=0) * glide(-4, 10).clip(0)
+    hiss, floor = rng.standard_normal((2, steps))
+    cycles = np.fft.rfftfreq(steps)[:, None]
+    resonances = (1 / np.hypot(0.01, cycles - rng.uniform(0, (0.05, 0.15, 0.3))) * (1, 0.3, 0.1)).sum(1)
+    sound = np.fft.irfft(np.fft.rfft(pulses + hiss * glide(-0.6, 0.3).clip(0) + floor / 50) * resonances, steps)
+    return np.asarray(sound / np.abs(sound).max() * _RANGE / 2 ** (kind % 6))[:, None]
 
 
 def _wander(rng: np.random.Generator, steps: int, width: int) -> Array:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
+from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock, period_of
 from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.graph.nodes import Delay, Graph, Gru
+from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.samples import Samples, real_lengths
 
@@ -41,27 +42,30 @@ class Split:
     disjoint: bool = True
 
 
-def multiply_adds(graph: Graph) -> int:
-    """For one step, or an upper bound."""
-    return 1 + sum(matrix.weight.size * matrix.products_a_step for matrix in matrices(graph))
+def multiply_adds(graph: Graph) -> float:
+    """For one step of the input, or an upper bound."""
+    each_frame = sum(matrix.weight.size * matrix.products_a_step for matrix in matrices(graph))
+    return 1 + each_frame / samples_a_frame(graph)
 
 
 def step_budget(graph: Graph, work: float = _DATA_WORK) -> int:
-    """How many steps a part may have."""
-    kept = sum(end.node.width for end in graph.inputs + graph.outputs if end.node.clock != PER_SEQUENCE)
-    affordable = min(work / multiply_adds(graph), _MOST_NODE_STEPS / len(graph.nodes))
-    steps = min(max(affordable, _FEWEST_STEPS), _KEPT_VALUES / max(kept, 1), _MOST_STEPS)
-    return max(int(steps), 64)
+    """How many steps of the input a part may have. For a signal, the bounds above count frames."""
+    hop = samples_a_frame(graph)
+    ends = [end.node for end in graph.inputs + graph.outputs if end.node.clock != PER_SEQUENCE]
+    kept = sum(node.width / min(period_of(node.clock), hop) for node in ends)
+    affordable = min(work / multiply_adds(graph), hop * _MOST_NODE_STEPS / len(graph.nodes))
+    steps = min(max(affordable, hop * _FEWEST_STEPS), _KEPT_VALUES / max(kept, 1), hop * _MOST_STEPS)
+    return max(int(steps), 64 * hop)
 
 
 def longest_run(graph: Graph) -> int:
     """How many steps of one sequence are worth the time and memory."""
-    return max(min(step_budget(graph), _SEQUENCE_VALUES // graph.total_width), 64)
+    return max(min(step_budget(graph), _SEQUENCE_VALUES // graph.total_width), 64 * samples_a_frame(graph))
 
 
 def longest_source_run(graph: Graph) -> int:
     affordable = min(
-        _SOURCE_WORK / multiply_adds(graph), _SOURCE_VALUES / graph.total_width, _MOST_SOURCE_STEPS
+        _SOURCE_WORK / multiply_adds(graph), _SOURCE_VALUES / graph.total_width, _MOST_SOURCE_STEPS * samples_a_frame(graph)
     )
     return max(int(affordable), longest_run(graph))
 
@@ -111,7 +115,7 @@ def extreme_sequences(graph: Graph, samples: Samples, split: Split, most_steps: 
 def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
     """A few far longer sequences, on which a model may drift or turn chaotic, if it takes such."""
     affordable = int(_LONG_RUN_WORK // multiply_adds(graph))
-    steps, lengths = min(_LONG_RUN_STEPS, affordable // 2, longest_run(graph)), real_lengths(samples)
+    steps, lengths = min(_LONG_RUN_STEPS * samples_a_frame(graph), affordable // 2, longest_run(graph)), real_lengths(samples)
     remembers = any(isinstance(node, Gru | Delay) for node in graph.nodes)
     if not (remembers and takes_any_length(graph)) or steps < 2 * lengths.max():
         return None
@@ -129,11 +133,13 @@ def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
 
 
 def much_quieter(graph: Graph, samples: Samples) -> Samples | None:
-    """The same at a low level, if it is frames or spectra of a signal, whose level is a matter of chance.
+    """The same at a low level, if it is a signal or its frames or spectra, whose level is a matter of chance.
 
     Features that are normalised or logarithmic differ little in size from step to step.
     """
     port, x = graph.inputs[0].port, samples.inputs[0]
+    if takes_signal(graph):
+        return Samples((x * _QUIETER, *samples.inputs[1:]), samples.lengths)
     if len(graph.inputs) > 1 or not port.is_sequence or port.tokens or port.width < _LEAST_SIGNAL_WIDTH:
         return None
     real = x[np.arange(x.shape[1]) < real_lengths(samples)[:, None]]

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.signals import samples_a_frame
 from edge_gru_export.measure.error_meter import ErrorMeter, Target
 from edge_gru_export.measure.ground_truth import graph_meter_on
 from edge_gru_export.measure.samples import Samples, real_lengths
@@ -56,7 +57,7 @@ def _shows_each_class(target: Target) -> bool:
 
 def _strays(graph: Graph, samples: Samples, distance: float, seed: int) -> Samples:
     lengths, random = real_lengths(samples), np.random.default_rng(seed)
-    steps = min(step_budget(graph, _WORK), _MOST_STEPS)
+    steps = min(step_budget(graph, _WORK), _MOST_STEPS * samples_a_frame(graph))
     count = min(max(steps // int(lengths.max()), 1), _MOST_SEQUENCES)
     own, *others = random.choice(np.flatnonzero(lengths), (3, count))
     inputs = []

@@ -17,6 +17,7 @@ from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.gathers import picks_of
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.signals import is_framed
+from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.passes import fold
@@ -73,7 +74,7 @@ def inferred_centres(graph: Graph) -> dict[Node, Array]:
     centres: dict[Node, Array] = {}
     for node in float_inputs(graph):
         centres[node] = np.zeros(node.width)
-        if found := input_products(graph, node):
+        if not is_framed(graph, node) and (found := input_products(graph, node)):
             weight = np.vstack([_summed_by_feature(product, node.width) for product in found])
             centres[node] = _cancelling_input(weight, np.hstack([product.dense.bias for product in found]))
     return centres

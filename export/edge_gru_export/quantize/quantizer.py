@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_gru_export.graph.matrices import BiasPlace, matrices
 from edge_gru_export.graph.nodes import Array, Combine, Delay, Graph, Gru, Node, Normalize, Reduce
+from edge_gru_export.graph.signals import samples_a_frame
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import first_steps, has_outputs, takes_any_length
 from edge_gru_export.quantize.encodings import Encodings, Fitting
@@ -97,7 +98,7 @@ def _anchor(mean: Array, at_rest: Array) -> Array:
 def _at_level(graph: Graph, samples: Samples, level: float) -> Samples:
     """A part of the samples, with the float inputs that many times as far from their offsets."""
     part = samples.take(slice(max(len(samples) // 4, 1)))
-    if takes_any_length(graph) and has_outputs(graph, short := first_steps(graph, part, _LEVEL_STEPS)):
+    if takes_any_length(graph) and has_outputs(graph, short := first_steps(graph, part, _LEVEL_STEPS * samples_a_frame(graph))):
         part = short
     offsets: dict[Node, Array] = {node: node.conditioning()[0] for node in float_inputs(graph)}
     inputs = (

@@ -60,11 +60,17 @@ class Wrapper:
         self._scaling: list[Step] = []
         if scaling := around.get("normalize"):
             self._scaling = [_by("subtract", scaling["mean"]), _by("divide", scaling["std"])]
+        self._frames = any(step.kind in _FRAMING for step in self._before)
         self._has_front = bool(self._before or self._scaling)
         if scaling := around.get("denormalize"):
             self._after[:0] = _unscaling(scaling)
         self._fronts: dict[Terminal, Front] = {}
         self._moved: dict[Node, Node] = {}
+
+    def features(self) -> Signal | None:
+        """What --before makes of samples, if it frames them. That does not depend on the source."""
+        start = Input((), 1)
+        return _applied(self._before, Signal(start, start), "--before") if self._frames else None
 
     def wrap(self, source: Source) -> Source:
         if not self._has_front and not self._after:
@@ -117,7 +123,7 @@ class Wrapper:
         return Front(raw, _applied(self._scaling, signal.real(signal.x), "--before"))
 
     def _raw_width(self, width: int) -> int:
-        if any(step.kind in _FRAMING for step in self._before):
+        if self._frames:
             return 1
         for step in self._before:
             width //= 1 + step.count("order") if step.kind == "deltas" else 1

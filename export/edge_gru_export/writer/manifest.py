@@ -83,6 +83,8 @@ def describe(
         "layout_unstated": record.get("layout_unstated", False),
         "padding_id": padding_id,
     }
+    if "samples" in record:
+        manifest["samples"] = record["samples"]
     if rates := lowering.rates:
         manifest["rates"] = {
             "hop": math.lcm(*(period_of(node.clock).numerator for node in graph.nodes)),

@@ -71,13 +71,14 @@ def _search_with_data(program: Program, options: ReadOptions) -> OriginalFile:
         main = next(iter(inputs := program.inputs()), None)
         if main is None or main.dims[-1] or main.dims.count(0) < 3 - (len(inputs) > 1):
             raise
-        if not options.shapes or len(options.shapes[0]) < 2:
+        frame = options.shapes[0][-1] if options.shapes and len(options.shapes[0]) > 1 else options.frame
+        if not frame:
             raise EdgeGruError(
                 f"{error}\nIf the last axis of '{main.name}' is a frame, give --data with x shaped "
-                "(batch, time, frame): the file does not state that size."
+                "(batch, time, frame), or --before 'frames(SIZE, hop=HOP)': the file does not state that size."
             ) from None
         with suppress(EdgeGruError):
-            model = with_frame_size(program.model, main.name, options.shapes[0][-1])
+            model = with_frame_size(program.model, main.name, frame)
             return _search(prepare(program.path, model), options)
         raise
 
