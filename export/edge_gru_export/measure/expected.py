@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.nodes import Array, Graph
-from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.graph.signals import samples_a_frame
+from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.heads import saturation_bounds
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.observing import observe_whole
@@ -95,7 +95,9 @@ def varied_inputs(graph: Graph, samples: Samples) -> Samples:
     rng = np.random.default_rng(0)
     clock = graph.inputs[0].node.clock
     required = required_steps(graph)
-    steps = required or min(max(samples.inputs[0].shape[1], _PROBE_STEPS * samples_a_frame(graph)), longest_run(graph))
+    steps = required or min(
+        max(samples.inputs[0].shape[1], _PROBE_STEPS * samples_a_frame(graph)), longest_run(graph)
+    )
     count = min(max(step_budget(graph, _WORK) // steps, 4), 2 * USUAL_SEQUENCES)
     levels = np.geomspace(0.3, 10, count)[:, None, None]
     inputs = []

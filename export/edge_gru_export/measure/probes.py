@@ -202,7 +202,9 @@ def _voice(rng: np.random.Generator, steps: int, width: int, kind: int) -> Array
     hiss, floor = rng.standard_normal((2, steps))
     cycles = np.fft.rfftfreq(steps)[:, None]
     resonances = (1 / np.hypot(0.01, cycles - rng.uniform(0, (0.05, 0.15, 0.3))) * (1, 0.3, 0.1)).sum(1)
-    sound = np.fft.irfft(np.fft.rfft(pulses + hiss * glide(-0.6, 0.3).clip(0) + floor / 50) * resonances, steps)
+    sound = np.fft.irfft(
+        np.fft.rfft(pulses + hiss * glide(-0.6, 0.3).clip(0) + floor / 50) * resonances, steps
+    )
     return np.asarray(sound / np.abs(sound).max() * _RANGE / 2 ** (kind % 6))[:, None]
 
 

@@ -65,7 +65,9 @@ def longest_run(graph: Graph) -> int:
 
 def longest_source_run(graph: Graph) -> int:
     affordable = min(
-        _SOURCE_WORK / multiply_adds(graph), _SOURCE_VALUES / graph.total_width, _MOST_SOURCE_STEPS * samples_a_frame(graph)
+        _SOURCE_WORK / multiply_adds(graph),
+        _SOURCE_VALUES / graph.total_width,
+        _MOST_SOURCE_STEPS * samples_a_frame(graph),
     )
     return max(int(affordable), longest_run(graph))
 
@@ -115,7 +117,10 @@ def extreme_sequences(graph: Graph, samples: Samples, split: Split, most_steps: 
 def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
     """A few far longer sequences, on which a model may drift or turn chaotic, if it takes such."""
     affordable = int(_LONG_RUN_WORK // multiply_adds(graph))
-    steps, lengths = min(_LONG_RUN_STEPS * samples_a_frame(graph), affordable // 2, longest_run(graph)), real_lengths(samples)
+    steps, lengths = (
+        min(_LONG_RUN_STEPS * samples_a_frame(graph), affordable // 2, longest_run(graph)),
+        real_lengths(samples),
+    )
     remembers = any(isinstance(node, Gru | Delay) for node in graph.nodes)
     if not (remembers and takes_any_length(graph)) or steps < 2 * lengths.max():
         return None

@@ -17,7 +17,6 @@ from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.gathers import picks_of
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.signals import is_framed
-from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.passes import fold

@@ -98,7 +98,9 @@ def _anchor(mean: Array, at_rest: Array) -> Array:
 def _at_level(graph: Graph, samples: Samples, level: float) -> Samples:
     """A part of the samples, with the float inputs that many times as far from their offsets."""
     part = samples.take(slice(max(len(samples) // 4, 1)))
-    if takes_any_length(graph) and has_outputs(graph, short := first_steps(graph, part, _LEVEL_STEPS * samples_a_frame(graph))):
+    if takes_any_length(graph) and has_outputs(
+        graph, short := first_steps(graph, part, _LEVEL_STEPS * samples_a_frame(graph))
+    ):
         part = short
     offsets: dict[Node, Array] = {node: node.conditioning()[0] for node in float_inputs(graph)}
     inputs = (

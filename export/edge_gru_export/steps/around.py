@@ -9,7 +9,18 @@ from functools import partial
 from edge_gru_export.graph.clocks import Clock, ExpandedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph.evaluate import evaluate, real_steps
 from edge_gru_export.graph.layers import concat
-from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Interpolate, Node, Repeat, Terminal, Unpack, Window
+from edge_gru_export.graph.nodes import (
+    Array,
+    Delay,
+    Graph,
+    Input,
+    Interpolate,
+    Node,
+    Repeat,
+    Terminal,
+    Unpack,
+    Window,
+)
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.source import Source
 from edge_gru_export.steps import operations, signal_steps

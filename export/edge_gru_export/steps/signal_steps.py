@@ -43,7 +43,9 @@ def apply(step: Step, signal: Signal) -> Signal:
         case "running_unit":
             return _unit(step, signal)
         case "complex_mask":
-            return spectra.masked(signal, *spectra.as_complex(signal, step.choice("parts", _PARTS), name), name)
+            return spectra.masked(
+                signal, *spectra.as_complex(signal, step.choice("parts", _PARTS), name), name
+            )
         case "irfft":
             return spectra.inverted(signal, step.choice("parts", _PARTS), name)
         case "istft":
@@ -166,7 +168,9 @@ def _istft(step: Step, signal: Signal) -> Signal:
     size = step.count("size", 0)
     if size and signal.framing and size != signal.framing.size:
         raise step.bad("size", f"the {signal.framing.size} of --before")
-    frames = spectra.inverted(replace(signal, fft=signal.fft or size), step.choice("parts", _PARTS), step.label)
+    frames = spectra.inverted(
+        replace(signal, fft=signal.fft or size), step.choice("parts", _PARTS), step.label
+    )
     window = signal.window if signal.window is not None else np.ones(frames.x.width)
     if not signal.framing or step.given.keys() & {"window", "periodic", "length"}:
         own = _window(step, frames.x.width)

@@ -89,10 +89,16 @@ def as_complex(signal: Signal, parts: str, step: str) -> tuple[Node, Node]:
 def framed(signal: Signal, framing: Framing, name: str) -> Signal:
     x = signal.x
     if x.width != 1 or not is_sequence(x.clock):
-        raise EdgeGruError(f"'{name}' cuts a sequence of single samples into frames. Put it first in --before.")
+        raise EdgeGruError(f"'{name}' cuts single samples into frames. Put it first in --before.")
     after = framing.size - 1 if signal.is_rebuilt and framing.is_causal else framing.after
     frames = g.Window(
-        (x,), framing.size, framing.hop, before=framing.before, after=after, padding=framing.padding, name=name
+        (x,),
+        framing.size,
+        framing.hop,
+        before=framing.before,
+        after=after,
+        padding=framing.padding,
+        name=name,
     )
     return replace(signal.real(frames), framing=framing)
 

@@ -75,7 +75,7 @@ def _search_with_data(program: Program, options: ReadOptions) -> OriginalFile:
         if not frame:
             raise EdgeGruError(
                 f"{error}\nIf the last axis of '{main.name}' is a frame, give --data with x shaped "
-                "(batch, time, frame), or --before 'frames(SIZE, hop=HOP)': the file does not state that size."
+                "(batch, time, frame), or --before 'frames(SIZE, hop=HOP)': the file does not state its size."
             ) from None
         with suppress(EdgeGruError):
             model = with_frame_size(program.model, main.name, frame)
