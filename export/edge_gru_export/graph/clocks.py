@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,21 @@ def is_sequence(clock: Clock | None) -> bool:
 
 def root_of(clock: Clock | None) -> Clock | None:
     return root_of(clock.parent) if isinstance(clock, DerivedClock) else clock
+
+
+def length_on(clock: Clock | None, given: Callable[[InputClock], Any]) -> Any:
+    """How many steps the clock has, from how many the inputs are `given`: numbers, or arrays of them."""
+    match clock:
+        case InputClock():
+            return given(clock)
+        case ResampledClock():
+            parent = length_on(clock.parent, given)
+            steps = np.maximum((parent + clock.grow) // clock.stride, 0) * (parent > 0)
+            return np.minimum(steps, clock.limit) if clock.limit else steps
+        case ExpandedClock(as_input=False):
+            parent = length_on(clock.parent, given)
+            return np.maximum(parent * clock.stride + clock.grow, 0) * (parent > 0)
+    return clock.steps if isinstance(clock, FixedClock) else 1
 
 
 def period_of(clock: Clock | None) -> Fraction:

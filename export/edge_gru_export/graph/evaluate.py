@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.clocks import Clock, ExpandedClock, FixedClock, InputClock, ResampledClock
+from edge_gru_export.graph.clocks import (
+    Clock,
+    length_on,
+)
 from edge_gru_export.graph.loops import Unit, directions, units
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.step_functions import Step, gru_function, step_function
@@ -66,19 +69,9 @@ class _Run:
         self.carried: dict[Node, Array] = {}  # for each state, the steps before the first that it reads
 
     def lengths(self, clock: Clock | None, padded: bool = False) -> Lengths:
+        steps = self.input_steps if padded else self.input_steps | self.ragged
         count = 1 if padded else self.batch  # an empty batch still has its steps
-        match clock:
-            case InputClock() if clock in self.ragged and not padded:
-                return self.ragged[clock]
-            case InputClock():
-                return np.full(count, self.input_steps[clock])
-            case ResampledClock():
-                parent = self.lengths(clock.parent, padded)
-                return np.clip((parent + clock.grow) // clock.stride, 0, clock.limit or None) * (parent > 0)
-            case ExpandedClock(as_input=False):
-                parent = self.lengths(clock.parent, padded)
-                return np.maximum(parent * clock.stride + clock.grow, 0) * (parent > 0)
-        return np.full(count, clock.steps if isinstance(clock, FixedClock) else 1)
+        return np.full(count, length_on(clock, steps.__getitem__))
 
     def steps(self, clock: Clock | None) -> int:
         return int(self.lengths(clock, padded=True)[0])

@@ -143,7 +143,7 @@ def two_classes(outputs: NDArray[Any], form: Form) -> NDArray[Any]:
 def log_probabilities(outputs: NDArray[Any], form: Form) -> Floats:
     if form == "probabilities":
         return np.asarray(np.log(np.maximum(outputs, _SMALLEST_PROBABILITY)))
-    return log_softmax(outputs)
+    return np.asarray(log_softmax(outputs))
 
 
 def top1(outputs: NDArray[Any], form: Form) -> NDArray[np.intp]:

@@ -12,7 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import Function
-from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock, ResampledClock, is_sequence
+from edge_gru_export.graph.clocks import (
+    Clock,
+    FixedClock,
+    InputClock,
+    is_sequence,
+    length_on,
+    root_of,
+)
 from edge_gru_export.graph.gathers import resolve, take
 from edge_gru_export.graph.nodes import Columns, Node, Rearranging, Reduce, Terminal, Window
 from edge_gru_export.tracing.ancestry import constant_value
@@ -35,13 +42,7 @@ class Run:
     budget: Budget = field(default_factory=Budget)
 
     def steps(self, clock: Clock | None) -> int:
-        match clock:
-            case InputClock():
-                return self.input_steps[clock]
-            case ResampledClock():
-                steps = (self.steps(clock.parent) + clock.grow) // clock.stride
-                return min(steps, clock.limit or steps)
-        return clock.steps if isinstance(clock, FixedClock) else 1
+        return int(length_on(clock, self.input_steps.__getitem__))
 
     def clock_of(self, steps: int) -> Clock:
         """The clock that an axis of this size is taken to follow."""
@@ -156,9 +157,7 @@ class Symbolic:
         return self.time_as_features().reshape(sizes)
 
     def require_one_length(self) -> None:
-        clock = self.node.clock
-        while isinstance(clock, ResampledClock):
-            clock = clock.parent
+        clock = root_of(self.node.clock)
         if isinstance(clock, InputClock) and not clock.required:
             raise LengthRequired("The model treats steps as features. Give an example of the right length.")
 

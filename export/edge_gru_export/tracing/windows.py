@@ -22,6 +22,7 @@ from edge_gru_kernels.ports import TIME
 Sizes = int | Sequence[int]  # one for all the axes that a window slides along, or one for each
 # A name that `margins` knows; or sizes; or all the amounts before, and then all those after.
 Pads = str | Sizes
+_TOO_LARGE = "has a window that is larger than its input"
 _NUMPY_PADDINGS: dict[Padding, Any] = {"replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
 
@@ -156,10 +157,12 @@ def unfold(x: Symbolic, axis: int, slide: Slide) -> Symbolic:
     x.run.budget.spend(x.columns.size * kernel // stride)
     if x.axes[axis] == TIME:
         seen = pointwise(x, slide.over).unsqueeze(-1)
+        if seen.steps < 1:
+            raise Unsupported(_TOO_LARGE)
         return seen.rearranged(seen.columns + np.arange(kernel) * (seen.node.width // kernel))
     x = pad(along_features(x, axis, "slides"), axis, *slide.margins(x.shape[axis]))
     if x.shape[axis] < slide.span:
-        raise Unsupported("has a window that is larger than its input")
+        raise Unsupported(_TOO_LARGE)
     windows = np.lib.stride_tricks.sliding_window_view(x.columns, slide.span, axis)[..., ::dilation]
     return x.rearranged(windows.take(range(0, windows.shape[axis], stride), axis), (*x.axes, 0))
 

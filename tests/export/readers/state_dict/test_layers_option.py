@@ -292,3 +292,9 @@ def test_a_stack_with_a_tensor_or_a_layer_missing_is_refused(save, lost):
 
 def test_an_lstm_with_a_projection_is_refused_by_name(save):
     assert "proj_size" in refusal(save(Bag(lstm=nn.LSTM(4, 6, proj_size=3)).state_dict()))
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_convolution_longer_than_a_set_length_is_refused(save, steps):
+    net = Bag(conv=nn.Conv1d(4, 4, 3), gru=gru(), fc=nn.Linear(8, 2))
+    assert "larger than its input" in refusal(save(net.state_dict()), layers=f"conv,gru,flatten({steps}),fc")
