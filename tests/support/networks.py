@@ -1,13 +1,15 @@
 """Small random graphs, and a plain way into the runtime that does not go through the quantizer."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edge_gru_export.graph import bands, cells, fused_cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock
-from edge_gru_export.graph.matrices import matrices
+from edge_gru_export.graph.matrices import matrices, sharing_operands
 from edge_gru_export.writer import serialize
-from edge_gru_export.writer.stored_matrices import RESIDUAL_STEPS, Int8Matrix, representable
+from edge_gru_export.writer.stored_matrices import RESIDUAL_STEPS, Int8Matrix, LowBitMatrix, representable
 from edge_gru_kernels.model import load
 
 
@@ -32,13 +34,29 @@ def round_matrix(weight, fine_rows):
 
 
 def file_of(graph, rng=None, **extras):
-    """With a residual on every row, so that only the arithmetic errs; or, given `rng`, on a random run."""
+    """With a residual on every row, so that only the arithmetic errs; or, given `rng`, on a random run.
+
+    Given `rng`, a graph with a basis also gets low-bit weights and byte operands.
+    """
     quantized = []
     for matrix in matrices(graph):
         rows = len(matrix.weight)
         start, stop = (0, rows) if rng is None else sorted(rng.integers(0, rows + 1, 2) * rng.integers(2))
         quantized.append(round_matrix(matrix.weight, slice(int(start), int(stop))))
+    if rng is not None and any(matrix.is_basis for matrix in matrices(graph)):
+        _cheapen(matrices(graph), quantized, rng)
     return serialize(graph, quantized, **extras)
+
+
+def _cheapen(found, quantized, rng):
+    for turn, group in enumerate(sharing_operands(found), rng.integers(3)):
+        for at in group:
+            plain, bits = round_matrix(found[at].weight, slice(0, 0)), int(2 + (at + turn // 3) % 6)
+            if turn % 3 == 0 or not found[at].operand:
+                scales = representable(plain.scales * 2 ** (8 - bits))
+                quantized[at] = LowBitMatrix(plain.weights >> (8 - bits), scales, bits=bits)
+            elif turn % 3 == 1:
+                quantized[at] = replace(plain, takes_bytes=True)
 
 
 def model_of(graph, backend=None):
@@ -252,6 +270,26 @@ def _seeded(rng, x, hidden):
     return [x], [*ends[0], *ends[1], g.Reduce(tuple(ends[2]), "first")]
 
 
+def _low_rank(rng, x, hidden):
+    def with_basis(_, node):
+        if not isinstance(node, g.Product) or rng.random() < 0.25:
+            return node
+        weights = {name: value for name, value in vars(node).items() if name.endswith("weight")}
+        columns = next(iter(weights.values())).shape[1]
+        basis = rng.normal(size=(rng.integers(columns) + 1, columns))
+        kept = {name: weight @ np.linalg.pinv(basis) @ basis for name, weight in weights.items()}
+        return replace(node, basis=basis, **kept)
+
+    ids = g.Input((), 1, PER_SEQUENCE, tokens=11)
+    y = gru(rng, layers.concat([x, g.Embedding((ids,), rng.normal(0, 1, (11, 3)))]), hidden)
+    kinds = [("lstm", "after"), ("relu", "after"), ("relu", "before")]
+    steps = [fused(rng, x, hidden, kind, reset=reset)[0] for kind, reset in kinds]
+    banded = [fused(rng, x, 16, kind, 2)[0] for kind in ("lstm", "gru")]
+    others = [gru(rng, y, hidden, "before"), band_dense(rng, dense(rng, y, 23), 9, 7, 4)]
+    graph = graph_of([x, ids], [*others, layers.concat(steps), layers.concat(banded)]).rewrite(with_basis)
+    return ([end.node for end in ends] for ends in (graph.inputs, graph.outputs))
+
+
 STREAMING = {
     "cells": _cells,
     "loops": _loops,
@@ -261,6 +299,7 @@ STREAMING = {
     "maths": _maths,
     "fused": _fused,
     "band_cells": _band_cells,
+    "low_rank": _low_rank,
 }
 FAMILIES = {**STREAMING, "pooling": _pooling, "windows": _windows, "decoder": _decoder, "seeded": _seeded}
 

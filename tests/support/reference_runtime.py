@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 ABSENT = -1  # words are read as signed
+TAKES_BYTES, IS_BASIS = 256, 512
 LOG2_E = 1549082005
 OPERATIONS = [
     *("scan", "loop", "input", "output", "embedding", "dense", "gru", "seed_gru", "recall", "remember"),
@@ -113,10 +114,24 @@ def narrowing(matrix, v, e, least):
     return s, e + s + matrix.exponent + 16 - matrix.bias_exponent
 
 
+def scaled_sums(matrix, v, s):
+    x = ((v + (2**s >> 1)) >> s).clip(-32768, 32767)
+    if matrix.layout & TAKES_BYTES:
+        step = min((int(np.abs(v).max()) >> s) // 127 + 1, 258)
+        x = down(down(v, s) * (2**22 // step), 22) * step
+    return ((matrix.weights @ x + (matrix.residual @ x >> 8)) * matrix.factors) >> 16
+
+
+def cell_product(basis, matrix, v, e, least, addend, fixed):
+    if basis:
+        s, _ = narrowing(basis, v, e, least)
+        v, e, least = scaled_sums(basis, v, s) + basis.bias, e + s + basis.exponent + 16, 0
+    return product(matrix, v, e, least, addend, fixed)
+
+
 def product(matrix, v, e, least, addend, fixed):
     s, rise = narrowing(matrix, v, e, least)
-    x = ((v + (2**s >> 1)) >> s).clip(-32768, 32767)
-    p = ((matrix.weights @ x + (matrix.residual @ x >> 8)) * matrix.factors) >> 16
+    p = scaled_sums(matrix, v, s)
     if rise <= 0:
         return (p >> min(-rise, 31)) + addend, matrix.bias_exponent
     if fixed:
@@ -283,9 +298,22 @@ class Runtime:
             m.residual = np.pad(
                 residual, [(m.residual_start, m.rows - m.residual_start - len(residual)), (0, 0)]
             )
-            m.weights = self.array("i1", m.weights, m.rows, m.columns)
+            m.weights = self.weights(m, m.layout % TAKES_BYTES // 2)
             m.factors = np.resize(self.array("<i2", m.factors, m.rows if m.factor_step else 1), m.rows)
             m.bias = self.array("<i4", m.bias, m.rows)
+
+    def weights(self, m, width):
+        if width < 2:
+            return self.array("i1", m.weights, m.rows, m.columns)
+        blocks = self.array("u1", m.weights, -(-m.rows // 8), 1, m.columns, width)
+        fields = (blocks << 8 * np.arange(width)).sum(-1) >> width * np.arange(8)[:, None]
+        half = 2 ** (width - 1)
+        return ((fields + half) % (2 * half) - half).reshape(-1, m.columns)[: m.rows]
+
+    def cell_matrices(self, first):
+        """The basis, or None, and the matrices from there on."""
+        found = self.matrices[first:]
+        return found if found[0].layout & IS_BASIS else [None, *found]
 
     def array(self, dtype, offset, *shape):
         if offset == ABSENT:
@@ -365,7 +393,7 @@ class Runtime:
             case "relu_gru":
                 return self.relu_gru(v, self.read(b, t), width, arg)
             case "lstm":
-                return self.lstm(v, width, self.matrices[arg[0]], *arg[1:3])
+                return self.lstm(v, width, self.cell_matrices(arg[0])[:2], *arg[1:3])
             case "gather":
                 return self.gather(self.array("<i4", arg[1], arg[0], 7), width, t)
             case "band_dense":
@@ -506,11 +534,11 @@ class Runtime:
     def recurrent_shares(self, given, h, e, least, fixed, arg):
         """r, z, and the candidate's product."""
         matrix, _, reset, least_z, most_z = arg
-        gate_matrix, candidate = self.matrices[matrix : matrix + 2]
-        gates, _ = product(gate_matrix, h, e, least, given, True)
+        basis, gate_matrix, candidate, *_ = self.cell_matrices(matrix)
+        gates, _ = cell_product(basis, gate_matrix, h, e, least, given, True)
         r, z = gates[: len(h)], gates[-len(h) :].clip(least_z, most_z)
         x = mul30(self.sigmoid(r), h) if reset == 1 else h
-        return r, z, product(candidate, x, e, least, candidate.bias, fixed)
+        return r, z, cell_product(basis, candidate, x, e, least, candidate.bias, fixed)
 
     def gru(self, given, h, arg):
         r, z, (u, _) = self.recurrent_shares(given[: -len(h)], h, -24, 9, True, arg)
@@ -543,25 +571,25 @@ class Runtime:
         state[0] = fresh + self.gated(z, align(h, e, f) - fresh), min(f, 900)
         return state[0]
 
-    def lstm_step(self, matrix, given, h, e, c, x):
-        i, f, g, o = np.split(product(matrix, h, e, 9, given, True)[0], 4)
+    def lstm_step(self, matrices, given, h, e, c, x):
+        i, f, g, o = np.split(cell_product(*matrices, h, e, 9, given, True)[0], 4)
         s = min(x, 28)
         c = self.gated(f, c) + down(self.gated(i, self.tanh2(g)), s)
         c = c.clip(1 - 2**28, 2**28 - 1) if x == 12 else c
         q = c.clip(-(2**28 >> s), 2**28 >> s) << s
         return self.gated(o, self.tanh2(down(q * 23637 >> 16, 5))), c
 
-    def lstm(self, given, width, matrix, h_at, c_at):
-        bands = given.reshape(-1, matrix.rows)
+    def lstm(self, given, width, matrices, h_at, c_at):
+        bands = given.reshape(-1, matrices[1].rows)
         if h_at == ABSENT:
-            states = [np.zeros((2, matrix.columns), np.int64)]
+            states = [np.zeros((2, (matrices[1].rows // 4)), np.int64)]
             for band in bands:
                 h, c = states[-1]
-                states.append(self.lstm_step(matrix, band, h, -24, c, max(bits(len(bands)) - 4, 0)))
+                states.append(self.lstm_step(matrices, band, h, -24, c, max(bits(len(bands)) - 4, 0)))
             return np.concatenate([h for h, _ in states[1:]]), -24
         state, memory = self.delay(width, h_at, 1), self.delay(width, c_at, 1)
         (h, e), (c, g) = state[0] if state[0][1] == -24 else settle(*state[0], -24), settle(*memory[0], -24)
         olds = zip(bands, np.split(h, len(bands)), np.split(c, len(bands)), strict=True)
-        h, c = np.hstack([self.lstm_step(matrix, band, h, e, c, g + 24) for band, h, c in olds])
+        h, c = np.hstack([self.lstm_step(matrices, band, h, e, c, g + 24) for band, h, c in olds])
         state[0], memory[0] = (h, -24), (c, g)
         return state[0]

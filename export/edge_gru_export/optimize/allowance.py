@@ -18,9 +18,9 @@ from edge_gru_export.quantize.top1_agreement import allowed_changes, changed_sha
 from edge_gru_kernels.model import Model
 
 # The search stops at the edge of what its data allows, so it keeps a margin for other data.
-_MARGIN_DB = 1
-_SCARCITY_DB = 12  # more, over the root of how many independent rows were held out
-_ROWS_A_SEQUENCE = 16  # that count as independent
+_MARGIN_DB = 0.5
+_SCARCITY_DB = 14  # more, over the root of how many independent rows were held out
+_ROWS_A_SEQUENCE = 32  # that count as independent
 _STRAY_DB = 6  # how much worse strays may fare
 _DOUBTFUL_DB = 10  # more for a classifier's, which go further, and lie between its classes
 _BEYOND_DEFAULT = 2  # times its noise, on made-up inputs where even the default export misses the floor
