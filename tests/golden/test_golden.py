@@ -104,8 +104,10 @@ def test_the_files_use_each_option_both_ways(operation, index, plain):
 def test_the_files_hold_every_kind_of_record_and_section():
     matrices, clocks = across_files(records, "MATX"), across_files(records, "CLCK")
     either = {(first, second) for first in (0, 1) for second in (0, 1)}
-    assert {(m.layout, m.factor_step) for m in matrices} == either
-    assert {(m.layout, m.residual_rows > 0) for m in matrices} == either
+    assert {(m.layout, m.factor_step) for m in matrices} > either
+    assert {(m.layout, m.residual_rows > 0) for m in matrices} > either
+    assert {m.layout % 256 // 2 for m in matrices} == {0, *range(2, 8)}
+    assert {m.layout // 256 for m in matrices} == {0, 1, 2, 3}
     assert any(m.residual_start > 0 for m in matrices)
     assert {m.bias == ABSENT for m in matrices} == {m.headroom > 0 for m in matrices} == {False, True}
     assert {(clock.kind - 1, clock.limit > 0) for clock in clocks if clock.kind} == either

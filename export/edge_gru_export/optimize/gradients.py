@@ -204,7 +204,8 @@ def _through_gru(node: g.Gru | g.GruStep, gradient: Array, *sources: Array) -> l
     d_candidate = d * (1 - update) * (fresh > 0 if share else 1 - fresh**2)
     d_recalled = (d_candidate * after) @ node.candidate_weight
     d_reset = d_recalled * old if node.reset == "before" else d_candidate * memory
-    d_gates = np.hstack([d_reset, d * (old - fresh)])[:, -edge:] * gates * (1 - gates)
+    d_update = d * (old - fresh) * (update == gates[:, -hidden:])
+    d_gates = np.hstack([d_reset, d_update])[:, -edge:] * gates * (1 - gates)
     d_old = d * update + d_recalled * before + d_gates @ node.gate_weight
     pulled = [d_gates, d_old, d_candidate] if share else [np.hstack([d_gates, d_candidate]), d_old]
     return [v.reshape(*gradient.shape[:2], -1) for v in (*pulled, d_candidate * after)]
