@@ -14,9 +14,8 @@ from edge_gru.data.samples import layout_hint, numbered
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate, real_steps
 from edge_gru_export.graph.streaming import keeps_pace
-from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.samples import Samples, normalize_samples
 from edge_gru_export.measure.splitting import first_steps
-from edge_gru_export.passes.requested import normalize_samples
 from edge_gru_export.source import Source
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError

@@ -222,7 +222,7 @@ def _read(
 
 def _settle(undecided: Undecided, options: ReadOptions, extras: _Extras, ask: Ask | None) -> Choice:
     """By the data's `expected`, or else by asking."""
-    from edge_gru_export.measure.confirm import choose_forward
+    from edge_gru_export.confirm import choose_forward
 
     if undecided.candidates and options.search:
         try:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, get_args
 
 from numpy.typing import ArrayLike
 
+from edge_gru_export.confirm import confirm_forward
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.measure.confirm import confirm_forward
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.ground_truth import GroundTruth
 from edge_gru_export.measure.meter_set import MeterSet, meters_for_data, meters_for_probes
@@ -233,7 +233,7 @@ def _on_data(
     classifies = picks_a_class(graph, samples, bool(options.classes))
     conditioned = even_out_heads(condition_inputs(graph, measured_centres(graph, split.fit)))
     conditioned = make_room_for_starts(conditioned, split.fit.inputs, split.fit.lengths)
-    truth, unclamped = GroundTruth(source, scaling, options.min_snr), _unclamped(source, scaling, options)
+    truth, unclamped = GroundTruth(source.run, scaling, options.min_snr), _unclamped(source, scaling, options)
     return _Setting(
         split, meters_for_data(conditioned, unclamped, split, samples, truth, classifies), classifies
     )

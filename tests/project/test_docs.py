@@ -107,3 +107,14 @@ def test_the_link_check_notices_missing_files_and_headings(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# A `b`\n[1](#a-b) [2](page.md#c) ![3](gone.svg) [4](https://example.org)")
     assert list(broken_links(page)) == ["page.md#c", "gone.svg"]
+
+
+def test_the_architecture_page_names_only_paths_that_exist():
+    folders = ("edge_gru", "export", "kernels", "tests", "docs", "bench", "examples")
+    paths = "\n".join(f"{path.as_posix()}/" for folder in folders for path in (ROOT / folder).glob("**/*"))
+    named = re.findall(
+        r"(?<![\w./])[a-z][a-z0-9_/]*(?:/(?![\w.])|\.(?:py|[ch])\b)",
+        (ROOT / "docs/architecture.md").read_text("utf-8"),
+    )
+    assert named
+    assert [name for name in named if f"/{name.rstrip('/')}/" not in paths] == []

@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
@@ -47,8 +48,8 @@ def imported_by(folder, for_types=False):
     return tops - {"", *sys.stdlib_module_names}
 
 
-def import_circle(folders):
-    """Some modules of these packages that import each other in turn, if there are any."""
+def modules_imported(folders):
+    """For each module of these packages."""
     names = {}
     for folder in folders:
         for file in folder.rglob("*.py"):
@@ -57,10 +58,18 @@ def import_circle(folders):
                 resolve_name(name, ".".join(parts[:-1]))
                 for name in imports(ast.parse(file.read_bytes()), False)
             ]
-    needs = {
+    return {
         module: {name if name in names else name.rpartition(".")[0] for name in imported} - {module}
         for module, imported in names.items()
     }
+
+
+def import_circle(folders):
+    return circle_in(modules_imported(folders))
+
+
+def circle_in(needs):
+    """Some that need each other in turn, if there are any."""
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
@@ -70,6 +79,17 @@ def import_circle(folders):
 
 def test_no_modules_import_each_other_in_a_circle(root):
     assert import_circle(root / folder for folder in PACKAGES.values()) == []
+
+
+def test_no_folders_of_the_exporter_import_each_other_in_a_circle(root):
+    """Within each folder, all that a subfolder imports counts as one."""
+    needs = defaultdict(set)
+    for module, imported in modules_imported([root / PACKAGES["edge_gru_export"]]).items():
+        for ours, theirs in ((module.split("."), other.split(".")) for other in imported):
+            apart = (n for n in range(1, min(len(ours), len(theirs)) + 1) if ours[:n] != theirs[:n])
+            if depth := next(apart, None):
+                needs[".".join(ours[:depth])].add(".".join(theirs[:depth]))
+    assert circle_in(needs) == []
 
 
 def test_a_circle_through_a_function_is_found(tmp_path):

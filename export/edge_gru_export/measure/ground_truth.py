@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +11,8 @@ from edge_gru_export.graph.evaluate import evaluate, real_steps
 from edge_gru_export.graph.nodes import Array, Graph
 from edge_gru_export.measure.error_meter import ErrorMeter, fits_float32
 from edge_gru_export.measure.observing import observe_whole
-from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.samples import Samples, normalize_samples
 from edge_gru_export.measure.snr import CONSTANT_SPREAD
-from edge_gru_export.passes.requested import normalize_samples
-from edge_gru_export.source import Source
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import Against, NormalizeRecord
 
@@ -25,7 +24,7 @@ _WORDS = {"source": "the source itself gives", "expected": "the data's `expected
 
 @dataclass(frozen=True)
 class GroundTruth:
-    source: Source
+    run_source: Callable[[Samples], Sequence[Array]] | None
     scaling: NormalizeRecord | None
     min_snr: float
 
@@ -67,8 +66,8 @@ class GroundTruth:
         return like.moved_to(samples, outputs, against)
 
     def _outputs(self, samples: Samples) -> tuple[list[Array], Against]:
-        if self.source.run:
-            return list(self.source.run(normalize_samples(samples, self.scaling))), "source"
+        if self.run_source:
+            return list(self.run_source(normalize_samples(samples, self.scaling))), "source"
         return list(samples.expected), "expected"
 
 

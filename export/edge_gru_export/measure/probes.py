@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.clocks import Clock, FixedClock, InputClock
+from edge_gru_export.graph.clocks import Clock, length_on
+from edge_gru_export.graph.inputs import float_inputs, input_products
 from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.observing import observe
-from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.samples import Samples, normalize_samples
 from edge_gru_export.measure.splitting import Split, has_outputs, step_budget
-from edge_gru_export.passes.requested import normalize_samples
-from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord, RangeRecord
 
@@ -141,9 +140,7 @@ def _generate(
 
 
 def _steps(clock: Clock | None, length: int) -> int:
-    if isinstance(clock, InputClock):
-        return clock.required or length
-    return clock.steps if isinstance(clock, FixedClock) else 1
+    return int(length_on(clock, lambda given: given.required or length))
 
 
 def _spread(graph: Graph, node: Input) -> Array:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from edge_gru_kernels.record import NormalizeRecord
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,12 @@ class Samples:
 
 def real_lengths(samples: Samples) -> NDArray[np.int64]:
     return np.full(len(samples), samples.inputs[0].shape[1]) if samples.lengths is None else samples.lengths
+
+
+def normalize_samples(samples: Samples, normalization: NormalizeRecord | None) -> Samples:
+    """As the source takes them. The arithmetic is in float64."""
+    if normalization is None:
+        return samples
+    first, *others = samples.inputs
+    scaled = (first - np.array(normalization["mean"])) / np.array(normalization["std"])
+    return replace(samples, inputs=(scaled, *others))

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import UPDATE_GATE
 from edge_gru_export.graph.nodes import Array, Graph, Gru, GruStep, Input, Node, Sweep
-from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
 
@@ -68,15 +67,6 @@ def describe_scaling(means: Array, stds: Array, option: str) -> NormalizeRecord:
         "mean": [round(float(value), int(kept)) for value, kept in zip(means, places, strict=True)],
         "std": [float(f"{value:.7g}") for value in stds],
     }
-
-
-def normalize_samples(samples: Samples, normalization: NormalizeRecord | None) -> Samples:
-    """As the source takes them. The arithmetic is in float64."""
-    if normalization is None:
-        return samples
-    first, *others = samples.inputs
-    scaled = (first - np.array(normalization["mean"])) / np.array(normalization["std"])
-    return replace(samples, inputs=(scaled, *others))
 
 
 def normalize_input(graph: Graph, normalization: NormalizeRecord | None) -> Graph:

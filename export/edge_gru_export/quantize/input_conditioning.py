@@ -7,14 +7,13 @@ may differ as much, and get a power of two that is undone after the product.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.gathers import picks_of
+from edge_gru_export.graph.inputs import InputProduct, carriers, float_inputs, input_products
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
@@ -32,30 +31,6 @@ _SMALL_ROW_POWER = -9  # of a head's largest row: the factor of a smaller one le
 _LOWEST_ROW_POWER = -13  # that a 16-bit multiplier holds beside 1
 _LARGE_OFFSET = 2.0**16  # times a row's weights: a product that adds such a bias itself cuts that row short
 _MOST_RUNS = 32
-
-
-@dataclass(frozen=True)
-class InputProduct:
-    """A product that reads an input as it is. `columns` says which feature each of its columns is, or -1."""
-
-    dense: g.Dense
-    columns: NDArray[np.int64]
-
-    def by_feature(self, values: Array, width: int) -> Array:
-        """The largest of the `values`, one a column, that each of the input's features meets."""
-        peaks = np.zeros(width + 1)
-        np.maximum.at(peaks, self.columns, values)
-        return peaks[:-1]
-
-
-def float_inputs(graph: Graph) -> list[g.Input]:
-    return [node for node in graph.nodes if isinstance(node, g.Input) and not node.tokens]
-
-
-def input_products(graph: Graph, source: g.Input) -> list[InputProduct]:
-    carried = _carriers(graph, source)
-    products = (node for node in graph.nodes if isinstance(node, g.Dense) and node.source in carried)
-    return [InputProduct(dense, carried[dense.source]) for dense in products]
 
 
 def measured_centres(graph: Graph, samples: Samples) -> dict[Node, Array]:
@@ -122,26 +97,9 @@ def even_out_heads(graph: Graph) -> Graph:
     return graph.rewrite(change)
 
 
-def _carriers(graph: Graph, source: g.Input) -> dict[Node, NDArray[np.int64]]:
-    """The nodes that only rearrange the input, with the feature in each of their columns."""
-    carried: dict[Node, NDArray[np.int64]] = {source: np.arange(source.width)}
-    for node in graph.nodes:
-        if not any(part in carried for part in node.sources):
-            continue
-        columns = np.hstack([carried.get(part, np.full(part.width, -1)) for part in node.sources])
-        match node:
-            case g.Concat() | g.Repeat() | g.Reduce(kind="last" | "first"):
-                carried[node] = columns
-            case g.Slice() | g.Gather():
-                carried[node] = columns[picks_of(node)]
-            case g.Window():
-                carried[node] = np.tile(columns, node.kernel)
-    return carried
-
-
 def _is_shared(graph: Graph, source: g.Input) -> bool:
     """Whether anything but a product reads the input's values."""
-    carried = _carriers(graph, source)
+    carried = carriers(graph, source)
     users = (user for node in carried for user in graph.users[node])
     is_output = any(output.node in carried for output in graph.outputs)
     return is_output or not all(user in carried or isinstance(user, g.Dense) for user in users)
