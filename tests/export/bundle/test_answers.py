@@ -61,6 +61,25 @@ def test_the_window_slides_as_in_python_and_takes_the_ram_that_is_reported(targe
     assert target == "gcc" or int(ram) == target_memory(model, target).ram
 
 
+def test_a_window_takes_and_gives_16_bit_numbers(tmp_path):
+    model = edge_gru.export(Net(), window=6)
+    main = """int main(void)
+    {
+        int16_t pcm[80], answer[3];
+        begin();
+        net_feed(&context, x, 1, y);
+        for (int i = 0; i < 80; i++)
+            pcm[i] = (int16_t)(x[i] * 4096);
+        context.buffers[0] = (egru_buffer){pcm, sizeof pcm, 0, 4, 20, EGRU_SHORT, -12};
+        context.buffers[1] = (egru_buffer){answer, sizeof answer, 0, 3, 0, EGRU_SHORT, -12};
+        egru_status status = egru_slide(&context.call, context.state, sizeof context.state);
+        printf("%d %d %d\\n", answer[0], answer[1], answer[2]);
+        return (int)status;
+    }"""
+    (line,) = lines_of(model, "cortex-m4", tmp_path, PRELUDE + main)
+    assert list(map(int, line.split())) == np.rint(model.run(X) * 4096).tolist()
+
+
 @pytest.mark.parametrize("hop", [1, 5])
 def test_a_windows_known_answers_pass(hop, tmp_path):
     model = edge_gru.export(Net(last=False), after="mean+max", window=7, hop=hop)

@@ -15,6 +15,7 @@ typedef struct scores {
     egru_buffer buffer;
     uint32_t count;
     form form;
+    uint32_t negative_flips; /* the bits of a negative number that run backwards */
     const int16_t *table;
     int32_t best; /* the highest level */
     uint32_t scale_q16;
@@ -24,7 +25,7 @@ typedef struct scores {
 static uint32_t rank_of(const scores *given, uint32_t index)
 {
     uint32_t word = egru_word_at(&given->buffer, index);
-    return given->buffer.number == EGRU_FLOAT && word & EGRU_SIGN_BIT ? 0 - word : word ^ EGRU_SIGN_BIT;
+    return word ^ EGRU_SIGN_BIT ^ ((0 - (word >> 31)) & given->negative_flips);
 }
 
 static int32_t log2_q16(uint32_t bits)
@@ -97,11 +98,13 @@ static form form_of(const egru_model *model, const scores *given)
 static egru_status open_scores(const egru_model *model, const egru_buffer *output, scores *given)
 {
     egru_port port;
-    egru_status status = output ? egru_output(model, 0, &port) : EGRU_BAD_ARGUMENT;
+    egru_status status =
+        output && output->number != EGRU_SHORT ? egru_output(model, 0, &port) : EGRU_BAD_ARGUMENT;
     if (status || (status = egru_check_buffer(output, 1, 1, port.width)))
         return status;
     given->buffer = *output;
     given->count = port.width;
+    given->negative_flips = output->number == EGRU_FLOAT ? ~EGRU_SIGN_BIT : 0;
     int32_t largest = 0;
     for (uint32_t index = 0; output->number == EGRU_FLOAT && index < port.width; index++)
         largest = egru_max(largest, egru_float_exponent(egru_word_at(output, index)));
@@ -116,8 +119,10 @@ static egru_status open_scores(const egru_model *model, const egru_buffer *outpu
 static uint32_t weigh(scores *given, uint32_t temperature)
 {
     uint32_t best = 0, highest = 0;
-    for (uint32_t index = 0; index < given->count; index++)
-        highest = rank_of(given, index) > highest ? rank_of(given, index) : highest;
+    for (uint32_t index = 0; index < given->count; index++) {
+        uint32_t rank = rank_of(given, index);
+        highest = rank > highest ? rank : highest;
+    }
     while (rank_of(given, best) != highest)
         best++;
     given->best = level_of(given, best);
@@ -134,6 +139,7 @@ static void make_two(scores *given, uint32_t pair[2])
         given->form == LOGITS ? 0 : egru_float_bits(EGRU_ONE_Q30 - egru_float_to_fixed(pair[1], -30), -30);
     given->buffer.data = pair;
     given->buffer.number = EGRU_FLOAT;
+    given->negative_flips = ~EGRU_SIGN_BIT;
     given->count = 2;
 }
 
@@ -151,7 +157,8 @@ static void name_class(const egru_model *model, const scores *given, uint64_t to
         egru_token_name(model, (int32_t)entry->index, &entry->name);
 }
 
-egru_status egru_likeliest(const egru_model *model, const egru_buffer *output, egru_class *top, uint32_t count)
+egru_status egru_likeliest(const egru_model *model, const egru_buffer *output, egru_class *top,
+                           uint32_t count)
 {
     scores given;
     uint32_t pair[2];

@@ -31,24 +31,27 @@ static inline int32_t egru_float_to_fixed(uint32_t bits, int32_t exponent)
     return bits & EGRU_SIGN_BIT ? -size : size;
 }
 
+/* For a buffer whose elements take 4 bytes. */
 static inline uint32_t egru_word_at(const egru_buffer *buffer, size_t index)
 {
     uint32_t word;
-    if (buffer->number == EGRU_SHORT)
-        return (uint32_t)((const int16_t *)buffer->data)[index];
     memcpy(&word, (const uint32_t *)buffer->data + index, sizeof word);
     return word;
 }
 
 static inline uint32_t egru_float_at(const egru_buffer *buffer, size_t index)
 {
-    uint32_t word = egru_word_at(buffer, index);
-    return buffer->number == EGRU_FLOAT ? word : egru_float_bits((int32_t)word, buffer->exponent);
+    if (buffer->number == EGRU_FLOAT)
+        return egru_word_at(buffer, index);
+    int32_t value = buffer->number == EGRU_SHORT ? ((const int16_t *)buffer->data)[index]
+                                                 : (int32_t)egru_word_at(buffer, index);
+    return egru_float_bits(value, buffer->exponent);
 }
 
 static inline void egru_set_float_at(const egru_buffer *buffer, size_t index, uint32_t bits)
 {
-    uint32_t word = buffer->number == EGRU_FLOAT ? bits : (uint32_t)egru_float_to_fixed(bits, buffer->exponent);
+    uint32_t word =
+        buffer->number == EGRU_FLOAT ? bits : (uint32_t)egru_float_to_fixed(bits, buffer->exponent);
     if (buffer->number == EGRU_SHORT)
         ((int16_t *)buffer->data)[index] = (int16_t)egru_clamp((int32_t)word, INT16_MIN, INT16_MAX);
     else

@@ -103,6 +103,7 @@ static egru_status check(const egru_call *call, const shape *window, void *windo
     const egru_model *model = call->model;
     size_t state = 0, scratch = 0;
     if (!call->inputs || !call->outputs || call->input_count != 1 ||
+        (window->tokens && call->inputs->number == EGRU_SHORT) ||
         call->output_count != model->summary->output_count)
         return EGRU_BAD_ARGUMENT;
     if (call->inputs->steps > EGRU_MAX_STEPS)

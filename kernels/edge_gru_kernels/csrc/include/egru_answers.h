@@ -43,8 +43,10 @@ typedef struct egru_class {
 } egru_class;
 
 /* The `count` likeliest classes in one step of the first output, be it logits, a softmax, its logarithm or
- * sigmoids. An output of one number stands for two classes, and is the second one's share. */
-egru_status egru_likeliest(const egru_model *model, const egru_buffer *output, egru_class *top, uint32_t count);
+ * sigmoids. An output of one number stands for two classes, and is the second one's share.
+ * Here and in egru_sample, the output holds 32-bit numbers. */
+egru_status egru_likeliest(const egru_model *model, const egru_buffer *output, egru_class *top,
+                           uint32_t count);
 
 #define EGRU_MAX_TEMPERATURE 100000
 typedef struct egru_sampler {
