@@ -130,7 +130,8 @@ class Stream:
             if status := _run(call):
                 raise refusal(self.model.runtime, status, 1)
             if out is None:
-                return self._copy_results()
+                copy = self._copy_results  # called in place, it would be looked for as a method first
+                return copy()
             out[...] = self._results[0]
             return out
         finally:

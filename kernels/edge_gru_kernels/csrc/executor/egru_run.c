@@ -310,14 +310,24 @@ static int settle_on_one_step(egru_frame *frame)
     egru_span step = {0, 1, frame->count, 0, 0};
     frame->span = step;
     frame->lengths = egru_lengths_on(frame, frame->clock = EGRU_PER_SEQUENCE);
-    frame->reverse = 0;
+    frame->reverse = frame->turns = 0;
     return 1;
 }
 
 /* With one step, scans and loops have nothing to repeat. */
-static egru_status run_one_step(const egru_frame *frame)
+static egru_status run_one_step(egru_frame *frame)
 {
-    return run_ops(frame, frame->model->ops + 1, frame->model->ops + frame->model->summary->op_count);
+    const egru_op *op = frame->model->ops + 1, *end = frame->model->ops + frame->model->summary->op_count;
+    if (EGRU_LEAN || !EGRU_HAS(GRU) || frame->turns++ % 2 == 0)
+        return run_ops(frame, op, end);
+    egru_status status = EGRU_OK;
+    for (; op != end && !status; op++) {
+        if (op->code == EGRU_OP_DENSE && op + 1 != end && egru_run_gru_backwards(frame, op))
+            op++;
+        else
+            status = run_op(frame, op);
+    }
+    return status;
 }
 
 EGRU_SMALL static egru_status run_tiles(egru_frame *frame)

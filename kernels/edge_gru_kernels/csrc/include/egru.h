@@ -141,6 +141,7 @@ typedef struct egru_prepared {
     egru_span span;
     uint32_t checks_inputs_first;
     uint32_t is_one_step; /* so that `span` and the lengths are set once and for all */
+    uint32_t turns;       /* how often such a step has run */
 } egru_prepared;
 
 /* Validates a file, which is then used in place and must outlive the model. Bytes after its end are ignored.

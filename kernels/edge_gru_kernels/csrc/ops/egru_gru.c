@@ -38,11 +38,9 @@ EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op
     }
 }
 
-EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, const cells *at,
-                                    int32_t *shifts)
+EGRU_MERGED static inline void update_state(const egru_frame *frame, const egru_op *op,
+                                            const egru_matrix *matrix, const cells *at)
 {
-    const egru_matrix *matrix = frame->model->matrices + op->as.gru.matrix;
-    recall(frame, op, matrix, at, shifts);
     uint32_t width = matrix->columns, reset = op->as.gru.reset;
     const int32_t *update = reset == EGRU_RESET_NONE ? at->gates : at->gates + width;
     egru_cell cell = {egru_sigmoid_table(frame),
@@ -58,6 +56,47 @@ EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, 
                       op->as.gru.least_update,
                       op->as.gru.most_update};
     frame->backend->update(&cell, at->count);
+}
+
+EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, const cells *at,
+                                    int32_t *shifts)
+{
+    const egru_matrix *matrix = frame->model->matrices + op->as.gru.matrix;
+    recall(frame, op, matrix, at, shifts);
+    update_state(frame, op, matrix, at);
+}
+
+/* One step of a projection and its GRU, from the last weight to the first, which gives the same sums. Taken
+ * at every other call, it starts each on the weights that are still in the cache. Returns 0 where it cannot.
+ */
+int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection)
+{
+    enum { LEAST_ROWS = 192, MOST_COLUMNS = 2048 };
+    const egru_op *op = projection + 1;
+    const egru_matrix *matrix = frame->model->matrices + projection->as.dense.matrix;
+    if (EGRU_LEAN || op->code != EGRU_OP_GRU || op->a != projection->out || !projection->as.dense.is_fixed ||
+        resets_before(op) || frame->count != 1 || matrix->rows < LEAST_ROWS ||
+        matrix->columns > MOST_COLUMNS || matrix->bias == EGRU_ABSENT)
+        return 0;
+    int32_t narrowed[MOST_COLUMNS / 2], shift; /* the GRU's result may take the input's place */
+    egru_rows in = egru_span_rows(frame, projection->a);
+    egru_operand operand = operand_for(frame, matrix, projection->as.dense.least_shift);
+    operand.data = (int16_t *)narrowed, operand.shifts = &shift;
+    narrow_for(frame, matrix, &operand, in.data, in.stride);
+    shift += *in.exponents;
+
+    const egru_cursor odd_step = {1, 0, 1, 0};
+    const egru_matrix *own = frame->model->matrices + op->as.gru.matrix;
+    cells at = sequences_at(frame, op, &odd_step);
+    memcpy(at.gates, frame->model->data + matrix->bias, matrix->rows * sizeof *at.gates);
+    recall(frame, op, own, &at, frame->operand_shifts);
+    egru_product product;
+    prepare(&product, frame->model, matrix, at.gate_stride, 0, EGRU_ADDING);
+    product.out = at.gates, product.backwards = 1;
+    multiply(frame, &product, &operand);
+    set_exponents(frame, op);
+    update_state(frame, op, own, &at);
+    return 1;
 }
 
 void egru_op_gru(const egru_frame *frame, const egru_op *op)

@@ -32,6 +32,7 @@ void egru_op_band_dense(const egru_frame *frame, const egru_op *op);
 
 /* egru_gru.c and egru_lstm.c */
 void egru_op_gru(const egru_frame *frame, const egru_op *op);
+int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection);
 void egru_op_seed_gru(const egru_frame *frame, const egru_op *op);
 void egru_op_band_gru(const egru_frame *frame, const egru_op *op);
 void egru_op_relu_gru(const egru_frame *frame, const egru_op *op);
