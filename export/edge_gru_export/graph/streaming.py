@@ -7,6 +7,16 @@ from edge_gru_export.graph.clocks import PER_SEQUENCE, ExpandedClock, InputClock
 from edge_gru_export.graph.nodes import Graph, Node
 from edge_gru_export.graph.rates import Rates, has_rates, is_signal_model
 
+# The nodes that a library's keyword brings are named after it.
+_CONVENTIONS = {
+    "top_db": "top_db needs the whole clip's peak; train and export with top_db=None to stream",
+    "ref": "ref=np.max needs the whole clip's peak; train and export with ref=1.0 to stream",
+    "pad_mode": (
+        "pad_mode=reflect pads the start with later samples; train and export with pad_mode=constant or "
+        "center=False to stream"
+    ),
+}
+
 
 def stream_obstacle(graph: Graph) -> str | None:
     """Why the output would depend on how the input is cut into calls."""
@@ -18,7 +28,7 @@ def stream_obstacle(graph: Graph) -> str | None:
         if problem := _problem(node, ended) or _rate_problem(node, graph, rates, may_wait):
             users = graph.users[node]
             name = node.name or next((user.name for user in users if user.name), type(node).__name__.lower())
-            return f"layer '{name}' {problem}"
+            return _CONVENTIONS.get(name, f"layer '{name}' {problem}")
     clocks = {terminal.node.clock for terminal in graph.inputs} - {PER_SEQUENCE}
     return None if len(clocks) == 1 else "its inputs do not advance together, one step at a time"
 

@@ -23,9 +23,15 @@ from edge_gru_export.graph.nodes import (
 )
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.source import Source
-from edge_gru_export.steps import operations, signal_steps
+from edge_gru_export.steps import libraries, operations, signal_steps
 from edge_gru_export.steps.language import Parser, Step, with_arguments
-from edge_gru_export.steps.signal_vocabulary import PLAIN
+from edge_gru_export.steps.signal_vocabulary import (
+    FRAMING,
+    LIBRARIES,
+    PLAIN,
+    signal_step,
+    with_flat_melkwargs,
+)
 from edge_gru_export.steps.spectra import Signal, complex_parts, in_halves
 from edge_gru_export.steps.vocabulary import OPERATIONS
 from edge_gru_export.tracing.refusals import blame
@@ -35,15 +41,18 @@ from edge_gru_kernels.record import AroundRecord, NormalizeRecord
 
 # These speak of a source's own layers, or of an order of axes.
 _ONLY_IN_LAYERS = ("h_n", "sum_directions", "channels_first", "unused", "identity")
-_FRAMING, _REBUILDING = ("frames", "stft"), ("istft", "overlap_add")
+_REBUILDING = ("istft", "overlap_add")
 
 
 class AroundParser(Parser):
-    operations = (*PLAIN, *(kind for kind in OPERATIONS if kind not in _ONLY_IN_LAYERS))
+    operations = (*PLAIN, *LIBRARIES, *(kind for kind in OPERATIONS if kind not in _ONLY_IN_LAYERS))
+
+    def parse(self, text: str) -> list[Step]:
+        return super().parse(with_flat_melkwargs(text))
 
     def steps_of(self, name: str, arguments: str) -> list[Step]:
-        if name.lower() in PLAIN:
-            return [with_arguments(Step(name.lower()), arguments)]
+        if known := signal_step(name):
+            return [with_arguments(Step(known), arguments)]
         steps = super().steps_of(name, arguments)
         if any(kind in _ONLY_IN_LAYERS for step in steps for kind in (step.kind, *step.readouts)):
             raise EdgeGruError(f"'{name}' has a meaning in --layers only. Take it out of {self.option}.")
@@ -71,7 +80,7 @@ class Wrapper:
         self._scaling: list[Step] = []
         if scaling := around.get("normalize"):
             self._scaling = [_by("subtract", scaling["mean"]), _by("divide", scaling["std"])]
-        self._frames = any(step.kind in _FRAMING for step in self._before)
+        self._frames = any(step.kind in FRAMING for step in self._before)
         self._has_front = bool(self._before or self._scaling)
         if scaling := around.get("denormalize"):
             self._after[:0] = _unscaling(scaling)
@@ -186,8 +195,8 @@ class Wrapper:
 def _applied(steps: Sequence[Step], signal: Signal, option: str) -> Signal:
     for step in steps:
         with blame(step.label, f"Take it out of {option}."):
-            if step.kind in PLAIN:
-                signal = signal_steps.apply(step, signal)
+            if step.kind in PLAIN or step.kind in LIBRARIES:
+                signal = (signal_steps if step.kind in PLAIN else libraries).apply(step, signal)
                 continue
             if step.kind not in ("multiply", "divide"):
                 signal_steps.require_real(step, signal)

@@ -137,7 +137,10 @@ def with_arguments(step: Step, arguments: str, kinds: Sequence[str] = ()) -> Ste
             f"'{step.label}' cannot take ({arguments}). "
             + (f"Its settings are {', '.join(known)}." if known else "It has no settings.")
         )
-    return replace(step, given=dict(zip(known, unnamed, strict=False)) | given)
+    given = dict(zip(known, unnamed, strict=False)) | given
+    if len(given) < len(pairs):
+        raise EdgeGruError(f"'{step.label}' is given a setting twice in ({arguments}). Give each once.")
+    return replace(step, given=given)
 
 
 def as_text(steps: Sequence[Step], taken: Collection[str] = ()) -> str:

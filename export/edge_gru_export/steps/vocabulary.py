@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from edge_gru_export.graph.layers import ACTIVATION_SETTINGS
-from edge_gru_export.steps.signal_vocabulary import PLAIN
+from edge_gru_export.steps.signal_vocabulary import LIBRARIES, PLAIN
 
 Scalar = bool | int | float | str
 Value = Scalar | tuple[float, ...]
@@ -52,6 +52,7 @@ SETTINGS: dict[str, Settings] = {
     "unused": {"name": ""},
     **{kind: {"by": ""} for kind in ARITHMETIC},
     **PLAIN,
+    **LIBRARIES,
 }
 
 _SPELLINGS = {kind.replace("_", ""): kind for kind in OPERATIONS} | {
