@@ -17,6 +17,7 @@ from edge_gru_kernels.model import Model
 
 _STEEPEST = 1 / 4  # slope of a probability against its score
 _CLOSE_CALLS = 0.05  # the share of new data that is taken to lie there
+_SURE_DETECTOR = 1 / 8  # where scores saturate on the data, they also hide some of their own error
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,16 @@ def score_meter(graph: Graph, meter: ErrorMeter) -> ScoreMeter | None:
     for output, target in zip(graph.outputs, meter.targets, strict=True):
         if target.is_probability and (scores := scores_behind(output.node)) and scores in names:
             layers[names[scores]] = scores
-            # A detector's data may be all negative. A score's error is then its probability's relative one.
-            is_detector = not isinstance(output.node, Softmax)
-            signals[names[scores]] = 1 if is_detector else target.signal / _STEEPEST**2 / _CLOSE_CALLS
+            signals[names[scores]] = _signal(output.node, target)
     if not layers:
         return None
     observed = zip(observe_whole(graph, meter.samples, list(layers.values())), signals.values(), strict=True)
     targets = tuple(Target(values, real, signal, False, None) for (values, real), signal in observed)
     return ScoreMeter(meter.samples, targets, layers=layers)
+
+
+def _signal(output: Node, target: Target) -> float:
+    if isinstance(output, Softmax):
+        return target.signal / _STEEPEST**2 / _CLOSE_CALLS
+    # A detector's new data may be all negative. A score's error is then its probability's relative one.
+    return _SURE_DETECTOR if target.lacks_close_calls else 1

@@ -11,11 +11,13 @@ from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.optimize.allowance import Allowance, floor_offsets
 from edge_gru_export.optimize.options import Candidate
 from edge_gru_export.optimize.search import Search
+from edge_gru_export.quantize.encodings import LowBit
 from edge_gru_export.quantize.floor import Checks
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import Goal, OptimizedRecord, TradeRecord
 
 _LOOSER_DB = 10  # the record also tells what a floor this much lower would give
+_LOW_BIT_CODE = 1024  # bytes of flash that their kernels add to a bundle, which the file must save
 _RECORD_SLACK = 16  # bytes by which a record's length may vary with the floor that it states
 
 
@@ -47,7 +49,8 @@ class Optimizer:
         search = Search(self.default, goal)
         best = search.cheapest(self._allowance(self.min_snr, self.classifies))
         record: OptimizedRecord = {"goal": goal, "work": best.work, "default": self._trade(self.default)}
-        if best is self.default or len(file := self.write(best, record)) > len(self.usual):
+        most = len(self.usual) - _LOW_BIT_CODE * any(isinstance(each, LowBit) for each in best.encodings)
+        if best is self.default or len(file := self.write(best, record)) > most:
             return self.usual
         looser = search.cheapest(self._allowance(self.min_snr - _LOOSER_DB, self.classifies))
         if (looser.work < best.work) if goal == "speed" else (looser.size < best.size):

@@ -2,20 +2,26 @@
 #include "egru_backends.h"
 
 #ifdef EGRU_HELIUM
+#define MULTIPLIES_BYTES
 #include "egru_helium_vector.h"
 #include "egru_in_place.h"
 #include "egru_vector_rows.h"
 
 #include "egru_vector_ops.h"
 
-static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
+EGRU_MERGED static inline uint32_t largest_size(const int32_t *in, uint32_t width)
 {
-    uint32_t width = operand->width, largest = 0, i = 0;
-    int16_t *out = operand->data;
-    (void)stride; /* a lean build has one vector */
+    uint32_t largest = 0, i = 0;
     for (; i + EGRU_LANES < width; i += EGRU_LANES)
         largest = vmaxavq_s32(largest, vldrwq_s32(in + i));
-    largest = vmaxavq_p_s32(largest, vldrwq_s32(in + i), vctp32q(width - i));
+    return vmaxavq_p_s32(largest, vldrwq_s32(in + i), vctp32q(width - i));
+}
+
+static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
+{
+    uint32_t width = operand->width, largest = largest_size(in, width);
+    int16_t *out = operand->data;
+    (void)stride; /* a lean build has one vector */
     int32_t shift = *operand->shifts = egru_narrowing_shift(operand, largest);
     int32_t half = (int32_t)((UINT32_C(1) << shift) >> 1);
     for (const int32_t *end = in + width; in < end; in += EGRU_LANES, out += EGRU_LANES) {
@@ -125,6 +131,8 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
     (void)matrix, (void)first;
     multiply_groups(run);
 }
+
+#include "egru_helium_bytes.h"
 
 static void update(const egru_cell *cell, uint32_t count)
 {

@@ -166,10 +166,18 @@ EGRU_APART static void linear(const egru_product *product, const egru_operand *o
                         product->out + vector * product->out_stride, product->gap + operand->shifts[vector]);
 }
 
+#ifdef MULTIPLIES_BYTES /* the backend then defines `narrow_bytes` and `linear_bytes` too */
+#define FOR_BYTES(function) EGRU_IF(EGRU_BIT(BYTE_OPERANDS), function)
+#else
+#define FOR_BYTES(function) NULL
+#endif
+
 #define IN_PLACE_BACKEND(its_name, its_narrow, its_update, its_from_floats, its_to_floats)                   \
     {.name = its_name,                                                                                       \
      .narrow = its_narrow,                                                                                   \
      .linear = linear,                                                                                       \
+     .narrow_bytes = FOR_BYTES(narrow_bytes),                                                                \
+     .linear_bytes = FOR_BYTES(linear_bytes),                                                                \
      .update = its_update,                                                                                   \
      .activate = EGRU_IF(EGRU_ACTIVATING_OPS, activate),                                                     \
      .from_floats = EGRU_IF(EGRU_BIT(INPUT), its_from_floats),                                               \
