@@ -62,7 +62,12 @@ def memory(
         (length,) = as_counts("length", length)
     limit = parse_size(budget) if isinstance(budget, str) else budget
     needs = None if target is None else _target_needs(loaded, target, length)
-    steps = needs.steps if needs else length or (1 if loaded.keeps_pace else usual_length(loaded))
+    steps = (
+        needs.steps
+        if needs
+        else length
+        or (usual_length(loaded) if loaded.stream_obstacle else 1 if loaded.keeps_pace else loaded.hop)
+    )
     row = partial(_row, loaded, steps, needs)
     if limit is None:
         largest = None

@@ -30,7 +30,7 @@ from edge_gru_export.bundle import KINDS, TARGETS
 @click.option("--target", type=click.Choice(list(TARGETS)), help="The CPU that it is for.")
 @click.option("--all-ops", is_flag=True, help="Keep every operation, to load other models at run time.")
 @click.option(
-    "--max-steps", type=options.COUNT, metavar="T", help="The longest sequence, if the model cannot stream."
+    "--max-steps", type=options.COUNT, metavar="T", help="The longest sequence that NAME_run takes."
 )
 @options.as_json
 def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywords: Any) -> None:
@@ -43,7 +43,7 @@ def bundle(path: Path, output: Path, target: str | None, as_json: bool, **keywor
         console.say_json(asdict(made))
         return
     steps = formatting.count(made.max_steps, "step")
-    call = "a step at a time" if made.can_stream else f"a whole sequence at a call, with room for {steps}"
+    call = "as a stream" if made.can_stream else f"a whole sequence at a call, with room for {steps}"
     lines = [("Model", f"{made.name}, {call}")]
     if others := [name for name in made.models if name != made.name]:
         lines.append(("Beside", ", ".join(others)))

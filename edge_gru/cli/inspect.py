@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from edge_gru.cli import console, options
-from edge_gru.reports import formatting, model_text
+from edge_gru.reports import formatting, memory_text, model_text
+from edge_gru_export.bundle import multiply_adds
 from edge_gru_kernels.model import Model, load
 
 
@@ -22,8 +23,15 @@ def inspect(path: Path, as_json: bool) -> None:
         return
     record = model.record
     streams = f"no: {model.stream_obstacle}" if model.stream_obstacle else "yes"
+    work = f"{multiply_adds(model):,} multiply-adds {memory_text.each_hop(model.hop)}"
     source = [("Source", record["source"])] if "source" in record else []
-    lines = [*source, *model_text.overview(model), ("Streams", streams), ("Backend", model.backend)]
+    lines = [
+        *source,
+        *model_text.overview(model),
+        ("Streams", streams),
+        ("Work", work),
+        ("Backend", model.backend),
+    ]
     for label, names in (("Classes", model.classes), ("Tokens", model.vocab)):
         if names:
             lines.append((label, ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")))
@@ -49,7 +57,8 @@ def description(model: Model) -> dict[str, Any]:
         "streams": model.stream_obstacle is None,
         "stream_obstacle": model.stream_obstacle,
         "window": model.window,
-        "hop": model.window and model.hop,
+        "hop": model.hop if model.window or model.hop > 1 else None,
+        "multiply_adds": multiply_adds(model),
         "backend": model.backend,
         "vocab": model.vocab,
         "classes": model.classes,

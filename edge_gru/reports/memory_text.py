@@ -16,6 +16,10 @@ def caption(found: Footprint) -> str:
     return f"Bytes for {formatting.count(found.length, 'step')} a call, {where}"
 
 
+def each_hop(hop: int) -> str:
+    return "a step" if hop == 1 else f"for each hop of {hop:,} steps"
+
+
 def target_fields(needs: TargetMemory) -> formatting.Fields:
     def parts(total: int, **sizes: int | None) -> str:
         return f"{total:,} bytes: " + ", ".join(f"{size:,} {name}" for name, size in sizes.items() if size)
@@ -27,8 +31,9 @@ def target_fields(needs: TargetMemory) -> formatting.Fields:
         lines.append(("Stack", f"{needs.stack:,} bytes more"))
     if needs.instructions is not None:
         each_second = needs.instructions_per_second
-        pace = f", so {each_second / 1e6:,.1f} million a second of audio" if each_second else ""
-        lines.append(("Time", f"{needs.instructions:,} instructions a step{pace} (emulated; not cycles)"))
+        pace = f", so {each_second / 1e6:,.1f} million a second at the stored rate" if each_second else ""
+        work = f"{needs.instructions:,} emulated instructions {each_hop(needs.hop)}"
+        lines.append(("Time", work + pace))
     if needs.code is not None:
         lines.append(("Measured", f"with {needs.compiler}"))
     return [*lines, *([("Note", needs.note)] if needs.note else [])]

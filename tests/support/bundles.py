@@ -2,8 +2,13 @@
 
 import numpy as np
 
+import rate_networks
+from edge_gru_export.passes import simplify
+from edge_gru_export.passes.streams import stream_windows
 from edge_gru_kernels.model import load
 from networks import file_of, network, plain_gru
+
+AUDIO = {"record": {"sample_rate": 16000, "samples": "pcm"}}
 
 
 def small_model(seed=0, inputs=5, hidden=20, outputs=3, **extras):
@@ -13,6 +18,12 @@ def small_model(seed=0, inputs=5, hidden=20, outputs=3, **extras):
 def family_model(family, **extras):
     rng = np.random.default_rng(0)
     return load(file_of(network(family, rng), rng, **extras))
+
+
+def rate_model(name):
+    graph = getattr(rate_networks, name)(np.random.default_rng(0))
+    extras = AUDIO if graph.inputs[0].node.width == 1 else {}
+    return load(file_of(stream_windows(simplify(graph)), **extras))
 
 
 def runtime_objects(toolchain, folder, flags=()):

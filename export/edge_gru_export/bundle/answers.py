@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_gru_export.bundle.interface import PCM_EXPONENT, fed_steps
 from edge_gru_export.bundle.text import Fields
 from edge_gru_export.writer.container import parameters_of
 from edge_gru_kernels._native import ffi, lib
@@ -18,61 +20,57 @@ _STEPS, _MOST_HOPS = 12, 64
 _INPUT_BITS, _OUTPUT_BITS = 24, 30  # float32 holds such an input exactly
 
 
+class _Rows(NamedTuple):
+    """One sequence as (1, time, width): integers times 2^exponent, or floats if that is None."""
+
+    numbers: NDArray[Any]
+    exponent: int | None = None
+
+
 def with_known_answers(model: Model, fields: Fields) -> Fields:
-    max_steps = fields["max_steps"]
-    random = np.random.default_rng(0)
-    steps = min(_STEPS, max_steps)
-    # Strides and crops may need a longer input to give any output.
-    while steps < max_steps and not all(
-        model.runtime.output_steps(i, steps) for i in range(len(model.outputs))
-    ):
-        steps = min(2 * steps, max_steps)
+    """`outputs` are a run's, of the inputs' first `whole_steps`. `fed` are a stream's, if it has rates."""
+    random, steps = np.random.default_rng(0), _test_steps(model, fields)
+    inputs = [_random_input(model, port, steps, random) for port in fields["inputs"]]
+    cut = fields["max_steps"] if fields["rates"] else None
+    whole = [_Rows(np.ascontiguousarray(rows[:, :cut]), exponent) for rows, exponent in inputs]
+    fed = [{**port, "id": f"{port['id']}_fed"} for port in fields["outputs"]]
+    return {
+        **fields,
+        "inputs": [
+            _known(port, _as_floats(model.inputs[port["index"]], x), x, x.numbers)
+            for port, x in zip(fields["inputs"], inputs, strict=True)
+        ],
+        "whole_steps": [whole[count["first"]].numbers.shape[1] for count in fields["counts"]],
+        "outputs": _answers(model, fields["outputs"], whole, is_fed=False),
+        "fed": _answers(model, fed, inputs, is_fed=True) if fields["rates"] else [],
+    }
+
+
+def _test_steps(model: Model, fields: Fields) -> int:
     if model.window:  # past the window's end, unless that would take many answers
-        steps = min(model.window + model.hop, _MOST_HOPS * model.hop)
-    floats, inputs = [], []
-    for index, port in enumerate(model.inputs):
-        required = 0 if model.window else model.runtime.required_steps(index)
-        shape = 1, (required or steps) if port.is_sequence else 1, port.width
-        if port.tokens:
-            integers, exponent = random.integers(0, port.tokens, shape, np.int32), 0
-        else:
-            offsets, scales = _input_range(model, index)
-            values = offsets + random.uniform(-1, 1, shape) / scales
-            exponent = _exponent(values, _INPUT_BITS)
-            integers = np.ldexp(values, -exponent).astype(np.int32)
-        floats.append(integers if port.tokens else np.ldexp(integers.astype(np.float32), exponent))
-        inputs.append((integers, exponent))
-    expected = _slid(model, floats[0]) if model.window else model.run_rows(floats)
-    outputs = [(np.zeros(rows.shape, np.int32), _exponent(rows, _OUTPUT_BITS)) for rows in expected]
-    if model.window:  # which holds its answers as floats
-        for (integers, exponent), rows in zip(outputs, expected, strict=True):
-            integers[...] = np.sign(rows) * np.floor(np.ldexp(np.abs(rows, dtype=float), -exponent) + 0.5)
-    else:
-        _run_fixed(model, inputs + outputs)
-    ports = [
-        {
-            **port,
-            "steps": rows.shape[1],
-            "room": max(rows.size, 1),
-            "numbers": rows.size,
-            "exponent": exponent,
-            "float_bytes": rows.tobytes() or bytes(4),
-            "integers": integers.ravel().tolist() or [0],
-        }
-        for port, rows, (integers, exponent) in zip(
-            fields["inputs"] + fields["outputs"], floats + expected, inputs + outputs, strict=True
-        )
-    ]
-    return {**fields, "ports": ports, "inputs": ports[: len(inputs)], "outputs": ports[len(inputs) :]}
+        return min(model.window + model.hop, _MOST_HOPS * model.hop)
+    if fields["rates"]:
+        return int(fields["first_answer"] + model.latency + max(3 * model.hop, _STEPS) + 1)
+    steps: int = min(_STEPS, fields["max_steps"])
+    # Strides and crops may need a longer input to give any output.
+    while steps < fields["max_steps"] and not all(
+        model.runtime.output_steps(index, steps) for index in range(len(model.outputs))
+    ):
+        steps = min(2 * steps, fields["max_steps"])
+    return steps
 
 
-def _slid(model: Model, rows: NDArray[Any]) -> list[NDArray[np.float32]]:
-    found = model.stream().feed(model.inputs[0].from_rows(rows, batched=False))
-    return [y.reshape(1, 1, -1) for y in (found if isinstance(found, tuple) else [found])]
-
-
-def _exponent(values: NDArray[Any], bits: int) -> int:
-    return int(np.frexp(np.abs(values[np.isfinite(values)]).max(initial=0))[1]) - bits
+def _random_input(model: Model, port: Fields, steps: int, random: np.random.Generator) -> _Rows:
+    required = 0 if model.window else model.runtime.required_steps(port["index"])
+    shape = 1, (required or steps) if port["is_sequence"] else 1, port["width"]
+    if port["tokens"]:
+        return _Rows(random.integers(0, port["tokens"], shape, np.int32), 0)
+    offsets, scales = _input_range(model, port["index"])
+    values = offsets + random.uniform(-1, 1, shape) / scales
+    if port["is_audio"]:
+        return _Rows(_as_pcm(np.ldexp(values, -PCM_EXPONENT)), PCM_EXPONENT)
+    exponent = _exponent(values, _INPUT_BITS)
+    return _Rows(np.ldexp(values, -exponent).astype(np.int32), exponent)
 
 
 def _input_range(model: Model, index: int) -> tuple[NDArray[Any], ...]:
@@ -85,14 +83,78 @@ def _input_range(model: Model, index: int) -> tuple[NDArray[Any], ...]:
     return np.zeros(width), np.ones(width)
 
 
-def _run_fixed(model: Model, ports: list[tuple[NDArray[np.int32], int]]) -> None:
-    """Fills the outputs, which follow the inputs, through the runtime's integer entry."""
-    arrays = [integers for integers, _ in ports]
+def _answers(model: Model, ports: Sequence[Fields], inputs: list[_Rows], *, is_fed: bool) -> list[Fields]:
+    def outputs(exponents: Sequence[int | None]) -> list[_Rows]:
+        return _slide(model, inputs[0], exponents) if model.window else _run(model, inputs, exponents, is_fed)
+
+    floats = [rows for rows, _ in outputs([None] * len(ports))]
+    fixed = outputs([_exponent(rows, _OUTPUT_BITS) for rows in floats])
+    return [
+        _known(port, rows, integers, _as_pcm(pcm.numbers))
+        for port, rows, integers, pcm in zip(
+            ports, floats, fixed, outputs([PCM_EXPONENT] * len(ports)), strict=True
+        )
+    ]
+
+
+def _known(port: Fields, floats: NDArray[Any], fixed: _Rows, samples: NDArray[Any]) -> Fields:
+    return {
+        **port,
+        "steps": floats.shape[1],
+        "room": max(floats.size, 1),
+        "numbers": floats.size,
+        "exponent": fixed.exponent,
+        "float_bytes": floats.tobytes() or bytes(4),
+        "integers": fixed.numbers.ravel().tolist() or [0],
+        "samples": samples.ravel().tolist() or [0],
+    }
+
+
+def _as_pcm(numbers: NDArray[Any]) -> NDArray[np.int32]:
+    return np.clip(numbers, -(2**15), 2**15 - 1).astype(np.int32)
+
+
+def _exponent(values: NDArray[Any], bits: int) -> int:
+    return int(np.frexp(np.abs(values[np.isfinite(values)]).max(initial=0))[1]) - bits
+
+
+def _as_floats(port: Port, x: _Rows) -> NDArray[Any]:
+    return x.numbers if port.tokens else np.ldexp(x.numbers.astype(np.float32), x.exponent or 0)
+
+
+def _slide(model: Model, x: _Rows, exponents: Sequence[int | None]) -> list[_Rows]:
+    """A window holds its answers as floats, and rounds those."""
+    (port,) = model.inputs
+    found = model.stream().feed(port.from_rows(_as_floats(port, x), batched=False))
+    answers = [y.reshape(1, 1, -1) for y in (found if isinstance(found, tuple) else [found])]
+    return [
+        _Rows(y if exponent is None else _rounded(y, exponent), exponent)
+        for y, exponent in zip(answers, exponents, strict=True)
+    ]
+
+
+def _rounded(y: NDArray[Any], exponent: int) -> NDArray[np.int32]:
+    sizes = np.floor(np.ldexp(np.abs(y, dtype=float), -exponent) + 0.5).clip(max=2**31 - 1)
+    integers: NDArray[np.int32] = (np.sign(y) * sizes).astype(np.int32)
+    return integers
+
+
+def _run(model: Model, inputs: list[_Rows], exponents: Sequence[int | None], is_fed: bool) -> list[_Rows]:
+    """A whole sequence, or the first feed of a stream."""
+    runtime, outputs = model.runtime, []
+    for index, (port, exponent) in enumerate(zip(model.outputs, exponents, strict=True)):
+        given = inputs[runtime.manifest["outputs"][index]["follows"]].numbers.shape[1]
+        steps = fed_steps(model, index, given) if is_fed else runtime.output_steps(index, given)
+        outputs.append(
+            _Rows(np.zeros((1, steps, port.width), np.float32 if exponent is None else np.int32), exponent)
+        )
+    arrays = [rows for rows, _ in inputs + outputs]
     edges = [edge_of(Port("", (BATCH, TIME, rows.shape[2])), 1, rows.shape[1], True) for rows in arrays]
-    call = Call(model.runtime, edges, 0, 1)
-    call.settle(None)
+    call, state = Call(runtime, edges, 0, 1), runtime.states(1).words
+    call.settle(state if is_fed else None)
     call.point(arrays)
-    for buffer, (_, exponent) in zip(call.buffers, ports, strict=True):
-        buffer.number, buffer.exponent = lib.EGRU_FIXED, exponent
-    if status := lib.egru_run(call.c):
-        raise refusal(model.runtime, status, arrays[0].shape[1])
+    for buffer, (_, exponent) in zip(call.buffers, inputs + outputs, strict=True):
+        buffer.number, buffer.exponent = lib.EGRU_FLOAT if exponent is None else lib.EGRU_FIXED, exponent or 0
+    if status := (lib.egru_feed if is_fed else lib.egru_run)(call.c):
+        raise refusal(runtime, status, arrays[0].shape[1])
+    return outputs

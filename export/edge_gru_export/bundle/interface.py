@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -15,7 +16,10 @@ from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
 from edge_gru_kernels.vocabulary import Vocabulary
 
+PCM_EXPONENT = -15
 _USUAL_MAX_STEPS = 128
+_MOST_CHANNELS = 2  # of audio
+_LONG = 2**20  # steps, by which any stream is under way
 _MOST_BYTES = 2**30  # of scratch, which a static array must hold
 
 
@@ -41,13 +45,38 @@ def longest_call(model: Model, asked: int | None) -> int:
     required = [model.runtime.required_steps(index) for index in sequences]
     if asked is not None and asked < max(required, default=0):
         raise EdgeGruError(f"The model takes exactly {max(required)} steps. Leave out --max-steps.")
-    return max([1, *(steps or asked or _USUAL_MAX_STEPS for steps in required)])
+    return max([1, *(steps or asked or max(_USUAL_MAX_STEPS, model.hop) for steps in required)])
+
+
+def has_rates(model: Model) -> bool:
+    """Whether it streams, but not step for step."""
+    return not (model.keeps_pace or model.stream_obstacle)
+
+
+def fed_steps(model: Model, output: int, steps: int) -> int:
+    """How many a new stream gives for `steps`."""
+    ready = ffi.new("uint32_t *")
+    lib.egru_ready_steps(model.runtime.handle, ffi.NULL, output, steps, ready)
+    return int(ready[0])
+
+
+def first_answer(model: Model) -> int:
+    """The steps after which every operation of a stream is at work."""
+    clocks = range(model.runtime.handle.summary.clock_count)
+    if not has_rates(model):
+        return 0
+    ticking = [clock for clock in clocks if model.runtime.clock_steps(clock, _LONG)]
+    return model.latency + bisect_left(
+        range(_LONG),
+        True,
+        key=lambda steps: all(model.runtime.clock_steps(clock, steps) for clock in ticking),
+    )
 
 
 def require_room_for_windows(model: Model, steps: int) -> None:
-    """A convolution that is longer than the longest call would never give a step."""
+    """A convolution that is longer than the longest call would never give a step, unless it is fed."""
     runtime = model.runtime
-    for clock in range(runtime.handle.summary.clock_count):
+    for clock in range(0 if has_rates(model) else runtime.handle.summary.clock_count):
         if runtime.clock_steps(clock, lib.EGRU_MAX_STEPS) and not runtime.clock_steps(clock, steps):
             raise EdgeGruError(
                 f"An input of {steps:,} steps is too short for the model's convolutions or pooling. "
@@ -93,7 +122,12 @@ def describe(model: Model, name: str, steps: int) -> Fields:
         counts.setdefault(clock, {"id": count, "required": runtime.required_steps(index), "first": index})
         inputs[index]["count"] = counts[clock]["id"]
     for index, fields in enumerate(outputs):
+        fields["follows"] = runtime.manifest["outputs"][index]["follows"]
         fields["most_steps"] = runtime.output_steps(index, steps)
+        fields["per_hop"] = fed_steps(model, index, _LONG + model.hop) - fed_steps(model, index, _LONG)
+    _mark_audio(model, inputs, outputs)
+    for port in inputs + outputs:
+        port["forms"] = _forms(port)
     return {
         "name": name,
         "NAME": name.upper(),
@@ -107,6 +141,13 @@ def describe(model: Model, name: str, steps: int) -> Fields:
             if not entry["delay"]
         ],
         "streams": model.keeps_pace,
+        "gives_steps": any(port.is_sequence for port in model.outputs),
+        "rates": has_rates(model),
+        "latency": model.latency,
+        "first_answer": first_answer(model),
+        "sample_rate": model.record.get("sample_rate"),
+        "has_frames": "frames" in runtime.manifest["operations"],
+        "forms": ["", "_fixed", *["_pcm"] * any(port["is_audio"] for port in inputs + outputs)],
         "max_steps": steps,
         "classes": len(model.classes or ()),
         "vocab": len(model.vocab or ()),
@@ -123,6 +164,7 @@ def _ports(ports: Sequence[Port], letter: str, macro: str) -> list[dict[str, Any
     return [
         {
             "id": letter + str(index) * (len(ports) > 1),
+            "index": index,
             "macro": macro + str(index) * (len(ports) > 1),
             "name": port.name,
             "type": "int32_t" if port.tokens else "float",
@@ -133,6 +175,26 @@ def _ports(ports: Sequence[Port], letter: str, macro: str) -> list[dict[str, Any
         }
         for index, port in enumerate(ports)
     ]
+
+
+def _mark_audio(model: Model, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
+    """Audio is what the `_pcm` calls take or give as 16-bit samples."""
+    hears = model.record.get("samples") == "pcm"
+    for port in inputs:
+        port["is_audio"] = hears and not port["index"]
+    makes_samples = hears or "unpack" in model.runtime.manifest["operations"]
+    for port in outputs:
+        steps = model.runtime.output_steps(port["index"], _LONG)
+        port["is_audio"] = makes_samples and port["width"] <= _MOST_CHANNELS and steps > 0.75 * _LONG
+
+
+def _forms(port: Fields) -> dict[str, Fields]:
+    """How a port's numbers are given to the calls with each suffix. `array` names them in the test."""
+    floats = {"type": port["type"], "number": "EGRU_FLOAT", "exponent": 0, "array": "floats"}
+    exponent = 0 if port["tokens"] else f"{port['id']}_exponent"
+    fixed = {"type": "int32_t", "number": "EGRU_FIXED", "exponent": exponent, "array": "integers"}
+    pcm = {"type": "int16_t", "number": "EGRU_SHORT", "exponent": PCM_EXPONENT, "array": "samples"}
+    return {"": floats, "_fixed": fixed, "_pcm": pcm if port["is_audio"] else floats}
 
 
 def context_bytes(model: Model, need: Buffers, cpu: Target) -> int:

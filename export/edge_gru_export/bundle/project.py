@@ -78,7 +78,7 @@ def write_sources(
     files = web_files(model, fields) if kind == "web" else layout.files(fields)
     target.write(files, models, {path for other in others for path in layout.holds(other)})
     written = tuple(target.path / path for path in files)
-    return Bundle(target.path, name, written, tuple(sorted(models)), model.keeps_pace, steps)
+    return Bundle(target.path, name, written, tuple(sorted(models)), not model.stream_obstacle, steps)
 
 
 def _model_fields(model: Model, name: str, steps: int, all_ops: bool) -> Fields:

@@ -53,12 +53,16 @@ def _compiled(files: dict[str, bytes]) -> bytes:
 
 
 def _with_web_fields(model: Model, fields: Fields) -> Fields:
+    fields = {**fields, "feeds": not model.stream_obstacle}
     info = {
         "inputs": _ports(model.inputs, model.runtime.manifest["inputs"]),
         "outputs": _ports(model.outputs, model.runtime.manifest["outputs"]),
         "maxSteps": None if fields["streams"] else fields["max_steps"],
-        "sampleRate": model.record.get("sample_rate"),
-        "live": _live(model),
+        "hop": model.hop,
+        "latency": model.latency,
+        "sampleRate": fields["sample_rate"],
+        "takesPcm": fields["inputs"][0]["is_audio"],
+        "live": _live(fields),
         "classes": model.classes,
         "vocab": model.vocab,
     }
@@ -78,18 +82,19 @@ def _ports(ports: Sequence[Port], entries: Sequence[PortEntry]) -> list[Fields]:
     ]
 
 
-def _live(model: Model) -> str | None:
+def _live(fields: Fields) -> str | None:
     """What the model makes of one channel of audio as it comes, if it can take that."""
-    (first, *others), rate = model.inputs, model.record.get("sample_rate")
-    if not rate or others or not model.keeps_pace or first.width != 1 or first.tokens:
+    (x, *others), y = fields["inputs"], fields["outputs"][0]
+    if others or not (fields["sample_rate"] and x["is_audio"] and x["width"] == 1 and fields["feeds"]):
         return None
-    keeps_pace = model.outputs[0].width == 1 and model.runtime.output_steps(0, 10 * rate) > 9 * rate
-    return "audio" if keeps_pace else "answers"
+    return "audio" if y["is_audio"] and y["width"] == 1 and y["per_hop"] == fields["hop"] else "answers"
 
 
 def _known_answer(fields: Fields) -> Fields:
     """The page holds the outputs' digest alone, since they may be large."""
-    outputs = b"".join(port["float_bytes"][: 4 * port["numbers"]] for port in fields["outputs"])
+    outputs = b"".join(
+        port["float_bytes"][: 4 * port["numbers"]] for port in fields["fed"] or fields["outputs"]
+    )
     return {
         "steps": max(port["steps"] for port in fields["inputs"]),
         "inputs": [base64.b64encode(port["float_bytes"]).decode() for port in fields["inputs"]],

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bundles import family_model, runtime_objects, small_model
+from bundles import AUDIO, family_model, rate_model, runtime_objects, small_model
 from edge_gru_export.bundle import write_bundle
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
@@ -24,6 +24,7 @@ from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
 from once import exported_without_data
 from random_graphs import band_extremes, extremes, random_graph
+from rate_networks import AT_RATES
 from toolchains import Toolchain, check, require
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,9 @@ def generated(tmp_path_factory):
     rng = np.random.default_rng(0)
     models = {family: family_model(family) for family in FAMILIES}
     models |= {f"random{seed}": load(file_of(random_graph(seed), rng)) for seed in range(3)}
+    models |= {name: rate_model(name) for name in (*AT_RATES, "refined")}
     models |= {
+        "effect": small_model(inputs=1, outputs=1, **AUDIO),
         "extremes": load(file_of(extremes(rng, 7))),
         "band_extremes": load(file_of(band_extremes(rng, 7))),
         "products": awkward_products(),
@@ -223,6 +226,11 @@ def check_with_its_own_runtime(model, target, folder):
 @pytest.mark.parametrize("target", ["cortex-m4", "wasm"])
 def test_a_runtime_of_only_the_operations_in_use(family, target, tmp_path):
     check_with_its_own_runtime(family_model(family), target, tmp_path)
+
+
+@pytest.mark.parametrize("name", [*AT_RATES, "refined"])
+def test_a_runtime_of_only_the_operations_at_several_rates(name, tmp_path):
+    check_with_its_own_runtime(rate_model(name), "cortex-m4", tmp_path)
 
 
 ALONE = {

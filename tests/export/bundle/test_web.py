@@ -11,20 +11,21 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from bundles import family_model, small_model
+from bundles import AUDIO, family_model, rate_model, small_model
 from edge_gru_export.bundle import write_bundle
 from edge_gru_kernels.errors import EdgeGruError
 from toolchains import check, require_programs
 
 pytestmark = pytest.mark.slow
-RATE = 16000
+RATE = AUDIO["record"]["sample_rate"]
 HOSTILE = "</script><b id=injected>*/ ${x}"
 MODELS = {
     "classes": lambda: small_model(classes=["low", HOSTILE, "high"]),
     "whole": lambda: family_model("decoder"),
     "tokens": lambda: family_model("tokens"),
-    "effect": lambda: small_model(inputs=1, outputs=1, record={"sample_rate": RATE}),
-    "listener": lambda: small_model(inputs=1, classes=["a", "b", "c"], record={"sample_rate": RATE}),
+    "effect": lambda: small_model(inputs=1, outputs=1, **AUDIO),
+    "denoiser": lambda: rate_model("denoiser"),
+    "listener": lambda: small_model(inputs=1, classes=["a", "b", "c"], **AUDIO),
 }
 SOUND = np.sin(np.arange(40 * 128, dtype=np.float32) / 9) / 2
 OFFLINE = """async ([samples, enabled]) => {
@@ -45,7 +46,7 @@ def site(tmp_path_factory):
     require_programs("clang", "wasm-ld", "node")
     folder = tmp_path_factory.mktemp("site")
     for name, model in MODELS.items():
-        write_bundle(model(), folder / name, "net", kind="web", max_steps=9)
+        write_bundle(model(), folder / name, "net", kind="web", max_steps=9 if name == "whole" else None)
     return folder
 
 
@@ -97,6 +98,16 @@ def test_a_model_of_whole_sequences_with_several_ports(site):
     code = "return [model.run(x, prompt), refusal(() => model.run([...x, ...x], prompt))];"
     outputs, refusal = in_node(site / "whole", code, x=flat(x)[0], prompt=flat(prompt)[0])
     assert outputs == flat(*model.run((x, prompt))) and "--max-steps" in refusal
+
+
+def test_a_denoiser_takes_any_number_of_samples(site):
+    model, pcm = MODELS["denoiser"](), (SOUND[:1003] * 32768).astype(np.int16)
+    code = """const x = Int16Array.from(pcm), whole = model.run(x.subarray(0, 100));
+    return [whole, [...model.feed(x.subarray(0, 7)), ...model.feed(x.subarray(7))]];"""
+    x = pcm[:, None] / np.float32(32768)
+    assert in_node(site / "denoiser", code, pcm=pcm.tolist()) == flat(
+        model.run(x[:100]), model.stream().feed(x)
+    )
 
 
 def test_tokens(site):
@@ -176,6 +187,12 @@ def test_the_worklet_gives_pythons_bits_and_can_be_switched_off(visit):
     page = visit("effect")
     on, off = (page.evaluate(OFFLINE, [SOUND.tolist(), enabled]) for enabled in (1, 0))
     assert [on, off] == flat(MODELS["effect"]().run(SOUND[:, None]), SOUND)
+
+
+def test_the_worklet_plays_frames_without_a_gap_once_it_is_under_way(visit):
+    heard = np.float32(visit("denoiser").evaluate(OFFLINE, [SOUND.tolist(), 1]))
+    expected = MODELS["denoiser"]().stream().feed(SOUND[:, None])[:, 0]
+    assert any(np.array_equal(heard[1000:], expected[1000 - lag : len(heard) - lag]) for lag in range(10))
 
 
 @pytest.mark.parametrize("source", ["file", "microphone"])

@@ -11,7 +11,7 @@ from edge_gru_export.bundle.cost import call_graphs
 from edge_gru_export.bundle.cost.instructions import counted
 from edge_gru_export.bundle.cost.multiply_adds import multiply_adds
 from edge_gru_export.bundle.image import flash_image
-from edge_gru_export.bundle.interface import buffers_of, context_bytes, describe, longest_call
+from edge_gru_export.bundle.interface import buffers_of, context_bytes, describe, has_rates, longest_call
 from edge_gru_export.bundle.project import write_sources
 from edge_gru_export.bundle.targets import TARGETS, Target, words
 from edge_gru_export.bundle.text import render
@@ -39,7 +39,8 @@ class TargetMemory:
     flash: int
     compiler: str
     note: str | None  # why a figure is missing
-    instructions: int | None = None  # emulated, in one step with floats; of a whole sequence, the mean
+    hop: int = 1  # steps from one answer to the next
+    instructions: int | None = None  # emulated, for a hop with floats; of a whole sequence, a step's mean
     instructions_per_second: int | None = None  # where the input's rate is known
 
 
@@ -70,7 +71,7 @@ def target_memory(
     rate = model.record.get("sample_rate")
     return TargetMemory(
         target=target,
-        steps=1 if model.keeps_pace else steps,
+        steps=steps if model.stream_obstacle else model.hop if has_rates(model) else 1,
         weights=weights,
         state=need.state,
         scratch=need.lean_scratch if cpu.is_microcontroller else need.scratch,
@@ -82,13 +83,17 @@ def target_memory(
         compiler=cpu.compiler,
         note=note,
         instructions=instructions,
-        instructions_per_second=instructions and rate and instructions * rate,
+        instructions_per_second=instructions and rate and instructions * rate // model.hop,
+        hop=model.hop,
     )
 
 
 def _entries(model: Model, all_ops: bool) -> list[str]:
     """The calls that a program is likely to make."""
-    calls = ("init", "run", "run_fixed") if not model.keeps_pace else ("init", "reset", "step", "step_fixed")
+    if model.keeps_pace:
+        calls = ["init", "reset", "step", "step_fixed"]
+    else:
+        calls = ["init", "reset", "feed", "feed_fixed"] if has_rates(model) else ["init", "run", "run_fixed"]
     names = ["egru_class_name"] * bool(model.classes) + ["egru_token_id", "egru_token_name"] * bool(
         model.vocab
     )
@@ -123,10 +128,16 @@ class _Build:
     def instructions(self, model: Model, max_steps: int) -> int:
         fields = describe(model, "model", max_steps)
         affordable = max(_COUNTED_WORK // max(multiply_adds(model), 1), 1)
-        steps = min(_COUNTED_STEPS, affordable) if fields["streams"] else max_steps
-        (self.folder / "count.c").write_text(render("count.c", {**fields, "steps": steps}))
+        if model.stream_obstacle or model.window:
+            warm_up, repeats = 0, 1
+        else:  # the first call is checked in full, and skips the product with a fresh state's zeros
+            warm_up, repeats = fields["first_answer"] // model.hop + 2, min(_COUNTED_STEPS, affordable)
+        source = render("count.c", {**fields, "warm_up": warm_up, "repeats": repeats})
+        (self.folder / "count.c").write_text(source)
         self._link("count.c", *words(self.cpu.ldflags))
-        return round(counted(self.cpu, self.folder / "image") / steps)
+        return round(
+            counted(self.cpu, self.folder / "image") / (max_steps if model.stream_obstacle else repeats)
+        )
 
     def _link(self, *arguments: str) -> None:
         self._compile(*sorted(self.folder.glob("*.o")), *arguments, "-o", "image")

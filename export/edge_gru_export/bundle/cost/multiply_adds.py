@@ -6,18 +6,27 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from edge_gru_export.bundle.interface import longest_call
+from edge_gru_export.bundle.interface import first_answer, has_rates, longest_call
 from edge_gru_export.writer.container import parameters_of
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.model import Model
 
 
 def multiply_adds(model: Model) -> int:
-    """In the matrices and convolutions, for one step of the input. Of a whole sequence, it is the mean."""
+    """In the matrices and convolutions, for a step; or for a hop, if the model has one.
+
+    Of a whole sequence, it is the mean over the steps.
+    """
     runtime = model.runtime
-    steps = longest_call(model, None) if model.window or not model.keeps_pace else 1
-    total = sum(count * runtime.clock_steps(clock, steps) for clock, count in _products(runtime.handle))
-    return round(total / (model.hop if model.window else steps))
+
+    def total(steps: int) -> int:
+        return sum(count * runtime.clock_steps(clock, steps) for clock, count in _products(runtime.handle))
+
+    if has_rates(model):
+        return total(first_answer(model) + model.hop) - total(first_answer(model))
+    if model.stream_obstacle:
+        return round(total(longest_call(model, None)) / longest_call(model, None))
+    return total(model.window or 1)
 
 
 def _products(handle: Any) -> Iterator[tuple[int, int]]:

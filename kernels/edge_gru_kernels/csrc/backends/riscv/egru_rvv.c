@@ -75,6 +75,11 @@ INLINE vec subtract(vec a, vec b)
     return (vec)((sizes)a - (sizes)b);
 }
 
+INLINE vec multiply_low(vec a, vec b)
+{
+    return (vec)((sizes)a * (sizes)b);
+}
+
 INLINE vec absolute(vec value)
 {
     return larger(value, subtract(all(0), value));

@@ -1,0 +1,104 @@
+"""Audio through a bundle: streams at several rates, 16-bit samples, and blocks that are refused."""
+
+import numpy as np
+import pytest
+
+from bundles import AUDIO, rate_model, run_program, small_model
+from edge_gru_export.bundle import multiply_adds, target_memory, write_bundle
+from edge_gru_export.bundle.text import hexadecimal
+from toolchains import STRICT, check, require
+
+pytestmark = pytest.mark.slow
+PRELUDE = """
+#include <math.h>
+#include "net.h"
+static net_context context;
+static float x[1000], y[1000];
+static void begin(void)
+{
+    net_init(&context);
+    for (int i = 0; i < 1000; i++)
+        x[i] = (float)(i % 17) / 32, y[i] = 7;
+}
+static void show(egru_status status, const float *numbers, uint32_t count)
+{
+    printf("%s:", egru_status_text(status));
+    while (count--)
+        printf(" %.9g", (double)*numbers++);
+    puts("");
+}
+"""
+X = (np.arange(1000, dtype=np.float32) % 17 / 32)[:, None]
+
+
+def outcomes(model, folder, main, **options):
+    gcc, bundle = require("gcc"), write_bundle(model, folder / "gru", "net", **options)
+    lines = run_program(gcc, bundle.folder, f"{PRELUDE}int main(void) {{ begin(); {main} }}", gcc.runtime())
+    return [
+        (cause, np.float32(numbers.split()).tolist())
+        for cause, numbers in (line.split(":") for line in lines)
+    ]
+
+
+def test_a_block_with_a_nan_is_silent_and_keeps_the_state(tmp_path):
+    model = small_model(inputs=1, outputs=1, **AUDIO)
+    main = """x[99] = NAN;
+    show(net_feed(&context, x, 100, y), y, 101);
+    net_step(&context, x, y);
+    show(net_step(&context, x + 99, y), y, 1);
+    show(net_feed(&context, x + 1, 98, x + 1), x + 1, 98);"""
+    block, step, in_place = outcomes(model, tmp_path, main)
+    assert "NaN" in block[0] and block[1] == [0] * 100 + [7]
+    assert "NaN" in step[0] and step[1] == [0]
+    assert in_place == ("no error", model.run(X[:99])[1:, 0].tolist())
+
+
+def test_a_feed_of_many_pieces_is_refused_whole(tmp_path):
+    model = rate_model("denoiser")
+    main = """uint32_t given;
+    x[994] = INFINITY;
+    egru_status status = net_feed(&context, x, 995, y, &given);
+    show(status, y, given + 1);
+    status = net_feed(&context, x + 5, 20, x, &given);
+    show(status, y, given);
+    show(net_run(&context, x, 20, x), y, 0);
+    show(net_feed(&context, NULL, 20, y, NULL), y, 0);
+    status = net_feed(&context, x, 994, y, &given);
+    show(status, y, given);"""
+    silent, *refused, after = outcomes(model, tmp_path, main)
+    assert "NaN" in silent[0] and silent[1] == [0] * 990 + [7]
+    assert [("null or out of range" in cause, y) for cause, y in refused] == [(True, [])] * 3
+    assert after == ("no error", model.stream().feed(X[:994])[:, 0].tolist())
+
+
+def test_a_step_for_step_bundle_refuses_to_load_a_model_with_rates(tmp_path):
+    main = f"""static const uint32_t file[] = {{{hexadecimal(rate_model("denoiser").data)}}};
+    show(net_load(&context, file, sizeof file), y, 0);"""
+    ((cause, _),) = outcomes(small_model(inputs=1, outputs=1), tmp_path, main, all_ops=True)
+    assert "whole sequence" in cause
+
+
+@pytest.mark.parametrize("name", ["strided", "denoiser", "unpadded"])
+def test_the_example_and_the_class_suit_a_stream_with_rates(name, tmp_path):
+    gcc, folder = require("gcc"), write_bundle(rate_model(name), tmp_path, "net").folder
+    sources = [folder / "examples/net_example.c", folder / "net.c", *gcc.runtime()]
+    assert "] = " in check([gcc.link(sources, tmp_path / "example")])
+    check(["g++", *STRICT[1:], "-fsyntax-only", "-include", folder / "net.hpp", "-xc++", "-"], input="")
+
+
+def test_the_pcm_calls_link_no_floating_point(tmp_path):
+    m0, folder = require("cortex-m0"), write_bundle(rate_model("denoiser"), tmp_path, "net").folder
+    roots = ["-nostartfiles", "-Wl,-e,net_init,-u,net_feed_pcm,-u,net_run_pcm"]
+    check([*m0.command(roots, folder), folder / "net.c", *m0.runtime(), "-o", tmp_path / "image"])
+    symbols = check(["arm-none-eabi-nm", tmp_path / "image"])
+    assert "net_feed_pcm" in symbols and "__aeabi_f" not in symbols and "__aeabi_d" not in symbols
+
+
+def test_costs_are_those_of_a_hop():
+    require("cortex-m4")
+    model = rate_model("denoiser")
+    need = target_memory(model, "cortex-m4")
+    # A convolution of three frames of 21 bins, a GRU, and a mask.
+    assert multiply_adds(model) == 6 * 63 + 3 * 8 * (6 + 8) + 21 * 8
+    assert (need.hop, need.steps, need.note) == (10, 10, None) and need.ram < 8192
+    assert multiply_adds(model) < need.instructions == need.instructions_per_second / 1600
