@@ -200,7 +200,7 @@ def test_x86_assembly_means_the_same_in_intels_syntax(tmp_path):
     gcc = require("gcc")
     if platform.machine() != "x86_64":
         pytest.skip("this CPU is not x86-64")
-    sources = [c_sources.FILES["egru_avx2.c"], c_sources.FILES["egru_avx512.c"]]
+    sources = [c_sources.FILES[f"egru_{name}.c"] for name in ("avx2", "avx_vnni", "avx512")]
     usual, intel = (gcc.compile(sources, ["-O0", f"-masm={syntax}"]) for syntax in ("att", "intel"))
     assert [path.read_bytes() for path in usual] == [path.read_bytes() for path in intel]
 

@@ -42,14 +42,16 @@ def test_a_lean_build_gives_the_same_bits_within_its_smaller_scratch(host, tmp_p
 
 
 @on_x86
-def test_avx512_in_emulation(host, tmp_path):
+@pytest.mark.parametrize(("name", "stem"), [("avx512-vnni", "egru_avx512"), ("avx-vnni", "egru_avx_vnni")])
+def test_vnni_in_emulation(name, stem, host, tmp_path):
     gcc = require("gcc")
     if not Path("/usr/include/simde").exists():
         lacking("SIMDe is not installed")
-    others = [file for file in gcc.runtime() if file.stem != "egru_avx512"]
-    emulated = gcc.compile([NATIVE / "emulated/avx512.c"], ["-O1", "-Wno-psabi", f"-I{NATIVE / 'emulated'}"])
+    others = [file for file in gcc.runtime() if file.stem != stem]
+    flags = ["-O1", "-Wno-psabi", f"-I{NATIVE / 'emulated'}", f'-DBACKEND="{stem}.c"']
+    emulated = gcc.compile([NATIVE / "emulated/vnni.c"], flags)
     names, digests = check_backends(gcc, build(gcc, "check_backends", tmp_path, runtime=others + emulated))
-    assert names[0] == "avx512-vnni"
+    assert name in names
     assert digests == host[1]
 
 
@@ -92,7 +94,16 @@ def test_clang_cl_compiles_the_x86_backends(tmp_path):
     )
     includes = [f"-I{folder}" for folder in (tmp_path, *c_sources.INCLUDE_FOLDERS)]
     driver = [require("clang").compiler, "--driver-mode=cl", "--target=x86_64-pc-windows-msvc"]
-    for name, instruction in (("egru_avx2.c", "vpmaddwd"), ("egru_avx512.c", "vpdpbusd")):
+    dots = {"egru_avx2.c": "vpmaddwd", "egru_avx_vnni.c": "{vex}\tvpdpbusd", "egru_avx512.c": "vpdpbusd"}
+    for name, instruction in dots.items():
         flags = ["/Od", "/WX", "/clang:-ffreestanding", "/c", "/FA", "/Fabackend.s"]
         check([*driver, *flags, *includes, "--", c_sources.FILES[name]], cwd=tmp_path)
         assert instruction in (tmp_path / "backend.s").read_text()
+
+
+@on_x86
+def test_a_compiler_from_before_avx_vnni_leaves_that_backend_out():
+    gcc, sources = require("gcc"), [c_sources.FILES[name] for name in ("egru_avx_vnni.c", "egru_select.c")]
+    symbols = check(["nm", *gcc.compile(sources, ["-U__GNUC__", "-D__GNUC__=10"])])
+    assert "egru_avx2_backend" in symbols
+    assert "egru_avx_vnni_backend" not in symbols

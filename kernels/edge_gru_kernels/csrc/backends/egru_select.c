@@ -7,6 +7,9 @@
 static const egru_backend *const fastest_first[] = {
 #ifdef EGRU_X86
     &egru_avx512_backend,
+#ifdef EGRU_AVX_VNNI
+    &egru_avx_vnni_backend,
+#endif
     &egru_avx2_backend,
 #endif
 #ifdef EGRU_NEON_DOT

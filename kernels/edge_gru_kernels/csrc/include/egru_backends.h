@@ -9,6 +9,13 @@
 #if (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)
 #define EGRU_X86 1
 extern const egru_backend egru_avx512_backend, egru_avx2_backend;
+
+/* GCC 11 knows AVX-VNNI too, but often comes with an assembler that does not. */
+#if defined(__AVXVNNI__) || __clang_major__ >= 13 ||                                                         \
+    (!defined(__clang__) && (__GNUC__ >= 12 || _MSC_VER >= 1930))
+#define EGRU_AVX_VNNI 1
+extern const egru_backend egru_avx_vnni_backend;
+#endif
 #endif
 
 #if defined(__aarch64__) && defined(__ARM_NEON) || defined(_M_ARM64) || defined(_M_ARM64EC)

@@ -29,6 +29,9 @@ typedef union lanes {
 typedef uint16_t __mmask16;
 #define _bzhi_u32(value, count) ((value) & ((1u << (count)) - 1))
 
+#ifndef _mm256_dpbusd_avx_epi32
+#define _mm256_dpbusd_avx_epi32 _mm256_dpbusd_epi32
+#endif
 #ifndef _mm512_srav_epi32
 WORDS(_mm512_srav_epi32, (__m512i a, __m512i by),
       LANES_OF(a).words[i] >> (LANES_OF(by).unsigned_words[i] < 31 ? LANES_OF(by).words[i] : 31))

@@ -19,6 +19,7 @@
 
 enum { TILE_VECTORS = 3, ROW_RUN = 4, PLANES = 2 };
 #define numbers int8x8_t
+#define OPERAND_RAISE (-128)
 #define BYTE_VECTORS 3
 #define BYTE_RAISE 0
 

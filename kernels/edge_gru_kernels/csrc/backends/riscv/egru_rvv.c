@@ -22,7 +22,7 @@ typedef struct tails {
     vec mantissas[2], shifts[2];
 } tails;
 
-enum { FACTOR_SHIFT = 0, GROUP_PANELS = 4, COLUMN_STEP = 1, TERMS = 2 };
+enum { FACTOR_SHIFT = 0, GROUP_PANELS = 4, COLUMN_STEP = 1, ROW_RUN = 1, TERMS = 2 };
 
 #include "egru_simd.h"
 
@@ -245,18 +245,6 @@ INLINE vec times_tail(vec value, const tails *tail, int half, int left)
 }
 
 /* ---- Products ---- A group's weights lie a column at a time. */
-
-static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)
-{
-    uint8_t *place = start + TERMS * panels * PANEL * sizeof(int32_t) + lane;
-    for (size_t column = 0; weights && column < columns; column++)
-        place[column * panels * PANEL] = (uint8_t)weights[column];
-}
-
-static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
-{
-    pack_groups(matrix, data, packed, pack_row);
-}
 
 INLINE vint32m8_t add_columns(vint32m8_t sums, const int8_t *weights, size_t rows, const int16_t *x,
                               size_t columns, size_t count)

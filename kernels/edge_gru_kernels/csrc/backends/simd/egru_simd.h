@@ -1,7 +1,10 @@
 /* All that the packing vector backends share.
  *
  * Besides what egru_vector.h asks for, a backend defines `multiplier`, FACTOR_SHIFT, GROUP_PANELS,
- * COLUMN_STEP and TERMS before including this, and `pack` and `linear` afterwards. */
+ * COLUMN_STEP, ROW_RUN and TERMS before including this, and `linear` afterwards. */
+#ifndef EGRU_SIMD_H
+#define EGRU_SIMD_H
+
 #include "egru_vector_rows.h"
 
 INLINE vec load_first(const void *from, uint32_t count); /* fewer than EGRU_LANES words, then zeros */
@@ -87,3 +90,5 @@ EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, s
      .linear_bytes = EGRU_IF(EGRU_BIT(BYTE_OPERANDS), linear_bytes),                                         \
      .from_grid = from_grid,                                                                                 \
      .to_grid = to_grid}
+
+#endif

@@ -7,6 +7,7 @@
 #include "egru_vector.h"
 
 enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
+enum { LINE = PANEL * COLUMN_STEP }; /* a panel's bytes for one step */
 
 typedef struct group {
     uint32_t main;     /* offsets in bytes */
@@ -71,12 +72,66 @@ static inline const int8_t *row_as_bytes(const egru_matrix *matrix, const uint8_
     return room;
 }
 
-/* Puts one row, which is NULL for zeros, into its lane of the group at `start`. */
-typedef void row_packer(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights,
-                        uint32_t columns);
+/* Where a row's weight lies in its panel's line, the bits of it that are inverted there, and what a third
+ * term holds for the row. A backend that defines OWN_LINES says so itself. */
+static inline size_t place_in_line(uint32_t row, uint32_t column);
+static inline uint8_t inverted_bits(uint32_t row);
+static inline int32_t third_term(const egru_matrix *matrix, uint32_t row, const int8_t *weights);
 
-static inline void pack_groups(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed,
-                               row_packer *pack_row)
+#ifndef OWN_LINES
+#ifndef OPERAND_RAISE
+#define OPERAND_RAISE 0
+#define BYTE_RAISE 0
+#endif
+
+/* ROW_RUN of a row's weights lie together. */
+static inline size_t place_in_line(uint32_t row, uint32_t column)
+{
+    return (column / ROW_RUN * PANEL + row % PANEL) * ROW_RUN + column % ROW_RUN;
+}
+
+static inline uint8_t inverted_bits(uint32_t row)
+{
+    (void)row;
+    return 0;
+}
+
+/* It takes out what raising the operands adds. */
+static inline int32_t third_term(const egru_matrix *matrix, uint32_t row, const int8_t *weights)
+{
+    uint32_t sum = 0;
+    (void)row;
+    for (size_t column = 0; weights && column < matrix->columns; column++)
+        sum += (uint32_t)weights[column];
+    return (int32_t)(sum * (uint32_t)(egru_takes_bytes(matrix) ? -BYTE_RAISE : -OPERAND_RAISE));
+}
+#endif
+
+/* From the start of a group to the line that holds a row's first weights. */
+static inline size_t first_line(uint32_t panels, uint32_t row)
+{
+    return TERMS * panels * PANEL * sizeof(int32_t) + row % GROUP / PANEL * LINE;
+}
+
+/* Puts one row, which is NULL for zeros, into the group at `start`. */
+static void pack_row(const egru_matrix *matrix, uint32_t row, const int8_t *weights, uint8_t *start,
+                     uint32_t panels)
+{
+    uint8_t *line = start + first_line(panels, row), inverted = inverted_bits(row);
+    size_t first = 0, columns = matrix->columns, given = weights ? columns : 0;
+    for (; first + COLUMN_STEP <= given; first += COLUMN_STEP, line += panels * LINE) {
+        uint8_t step[COLUMN_STEP];
+        memcpy(step, weights + first, COLUMN_STEP);
+        EACH(i, COLUMN_STEP) line[place_in_line(row, i)] = step[i] ^ inverted;
+    }
+    for (; first < columns; first += COLUMN_STEP, line += panels * LINE)
+        for (uint32_t i = 0; i < COLUMN_STEP; i++)
+            line[place_in_line(row, i)] = (uint8_t)(first + i < given ? weights[first + i] : 0) ^ inverted;
+    if (TERMS == 3)
+        ((int32_t *)start)[2 * panels * PANEL + row % GROUP] = third_term(matrix, row, weights);
+}
+
+static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
 {
     memset(packed, 0, (size_t)packed_size(matrix));
     int8_t *room = (int8_t *)packed + list_groups(matrix, (group *)packed);
@@ -85,20 +140,11 @@ static inline void pack_groups(const egru_matrix *matrix, const uint8_t *data, u
         int32_t *terms = (int32_t *)(packed + g.main) + row % GROUP;
         terms[FACTORS * g.panels * PANEL] = egru_left(egru_factor(matrix, data, row), FACTOR_SHIFT);
         terms[BIASES * g.panels * PANEL] = egru_bias(matrix, data, row);
-        const int8_t *weights = row_as_bytes(matrix, data, row, room);
-        pack_row(packed + g.main, g.panels, row % GROUP, weights, matrix->columns);
-#ifdef BYTE_VECTORS /* the last term then takes out what raising the bytes adds */
-        if (BYTE_RAISE && egru_takes_bytes(matrix)) {
-            int32_t sum = 0;
-            for (size_t column = 0; column < matrix->columns; column++)
-                sum += weights[column];
-            terms[(TERMS - 1) * g.panels * PANEL] = -BYTE_RAISE * sum;
-        }
-#endif
+        pack_row(matrix, row, row_as_bytes(matrix, data, row, room), packed + g.main, g.panels);
         if (g.residual)
-            pack_row(packed + g.residual, g.panels, row % GROUP,
+            pack_row(matrix, row,
                      egru_has_residual(matrix, row) ? egru_residual_row(matrix, data, row) : NULL,
-                     matrix->columns);
+                     packed + g.residual, g.panels);
     }
 }
 

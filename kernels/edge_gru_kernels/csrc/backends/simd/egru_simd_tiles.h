@@ -1,11 +1,10 @@
 /* The products of the backends whose vectors hold four words.
  *
- * Besides what egru_simd.h asks for, a backend defines TILE_VECTORS, ROW_RUN (how many of a row's weights lie
- * together in a step of a panel), PLANES and the type `numbers`. With two planes, it takes each number as
- * 256 * high + low + 128, in signed bytes with a sum each, and a third term holds what the 128 comes to. */
+ * Besides what egru_simd.h asks for, a backend defines TILE_VECTORS, PLANES and the type `numbers`. With two
+ * planes, it adds OPERAND_RAISE to each number and splits it into two bytes, with a sum each. */
 #include "egru_simd.h"
 
-enum { QUADS = PANEL / EGRU_LANES, STEP_BYTES = PANEL * COLUMN_STEP, CORRECTIONS = 2 };
+enum { QUADS = PANEL / EGRU_LANES, CORRECTIONS = 2 };
 
 /* Clang keeps sums in registers only where it can unroll their loops before it inlines them. */
 #define EACH_PANEL(p, count) EACH(p, GROUP_PANELS) if (p < (count))
@@ -16,30 +15,6 @@ typedef vec panel_sums[QUADS][PLANES];
 INLINE numbers load_numbers(const int16_t *x); /* COLUMN_STEP of them */
 /* Adds one step of a panel, times each vector's numbers, to that vector's sums. */
 INLINE void add_step(panel_sums *sums, const int8_t *weights, const numbers *x, uint32_t vectors);
-
-static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)
-{
-    if (!weights)
-        return;
-    uint8_t *step =
-        start + TERMS * panels * PANEL * sizeof(int32_t) + lane / PANEL * STEP_BYTES + lane % PANEL * ROW_RUN;
-    uint32_t sum = 0;
-    for (uint32_t first = 0; first < columns; first += COLUMN_STEP, step += panels * STEP_BYTES) {
-        EACH(i, COLUMN_STEP)
-        {
-            int8_t weight = first + i < columns ? weights[first + i] : 0;
-            step[i / ROW_RUN * PANEL * ROW_RUN + i % ROW_RUN] = (uint8_t)weight;
-            sum += (uint32_t)weight;
-        }
-    }
-    if (PLANES == 2)
-        ((uint32_t *)start)[CORRECTIONS * panels * PANEL + lane] = sum << 7;
-}
-
-static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
-{
-    pack_groups(matrix, data, packed, pack_row);
-}
 
 /* Some of a group's panels and some of the vectors, whose sums all fit in registers. */
 typedef struct tile {
@@ -57,7 +32,7 @@ INLINE void multiply(panel_sums sums[][TILE_VECTORS], const uint8_t *start, uint
 {
     size_t stride = egru_padded(operand->width);
     const int16_t *x = operand->data + at.first_vector * stride, *end = x + operand->width;
-    const int8_t *weights = (const int8_t *)term(start, group_panels, TERMS) + at.first_panel * STEP_BYTES;
+    const int8_t *weights = (const int8_t *)term(start, group_panels, TERMS) + at.first_panel * LINE;
     const int32_t *corrections =
         (const int32_t *)term(start, group_panels, CORRECTIONS) + at.first_panel * PANEL;
     if (PLANES == 2) {
@@ -70,8 +45,8 @@ INLINE void multiply(panel_sums sums[][TILE_VECTORS], const uint8_t *start, uint
     do {
         numbers step[TILE_VECTORS];
         EACH_VECTOR(v, at.vectors) step[v] = load_numbers(x + v * stride);
-        EACH_PANEL(p, at.panels) add_step(sums[p], weights + p * STEP_BYTES, step, at.vectors);
-        weights += group_panels * STEP_BYTES;
+        EACH_PANEL(p, at.panels) add_step(sums[p], weights + p * LINE, step, at.vectors);
+        weights += group_panels * LINE;
         x += COLUMN_STEP;
     } while (x < end);
     if (PLANES == 2)

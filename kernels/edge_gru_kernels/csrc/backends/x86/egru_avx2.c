@@ -5,137 +5,51 @@
 #ifdef EGRU_X86
 #include "egru_x86_intrinsics.h"
 
-#define EGRU_LANES 8
 #ifdef EGRU_GNU
 #define EGRU_TARGET __attribute__((target("avx2")))
 #else
 #define EGRU_TARGET
 #endif
 
-typedef __m256i vec;
-#define V(name) _mm256_##name
-#define VI(name) _mm256_##name##_si256
-#define AS_FLOATS _mm256_castsi256_ps
-#define AS_WORDS _mm256_castps_si256
+enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CROSSINGS = 2, TERMS = 3, TILE_VECTORS = 5 };
+#define OWN_LINES
 
-enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CROSSINGS = 2, TERMS = 3, TABLE_PARTS = 2, TILE_VECTORS = 5 };
-
-#include "egru_x86.h"
+#include "egru_x86_256.h"
 
 static int runs_here(void)
 {
-    return cpu_has(1u << 5, 0, 0x6);
-}
-
-INLINE vec first_lanes(uint32_t count)
-{
-    return _mm256_cmpgt_epi32(all((int32_t)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-
-INLINE vec load_first(const void *from, uint32_t count)
-{
-    return _mm256_maskload_epi32(from, first_lanes(count));
-}
-
-INLINE vec load_shorts(const int16_t *from)
-{
-    return _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)from));
-}
-
-/* Masked stores are slow on AMD's cores. */
-INLINE void store_first(void *to, uint32_t count, vec value)
-{
-    int32_t *next = to;
-    __m128i part = _mm256_castsi256_si128(value);
-    if (count & 4) {
-        _mm_storeu_si128((__m128i *)next, part);
-        part = _mm256_extracti128_si256(value, 1);
-        next += 4;
-    }
-    if (count & 2) {
-        memcpy(next, &part, 2 * sizeof *next);
-        part = _mm_unpackhi_epi64(part, part);
-        next += 2;
-    }
-    if (count & 1)
-        memcpy(next, &part, sizeof *next);
-}
-
-INLINE uint32_t any_high_bits(vec value, uint32_t bits)
-{
-    return !_mm256_testz_si256(value, all((int32_t)bits));
-}
-
-INLINE uint32_t largest_unsigned(vec value)
-{
-    __m128i four = _mm_max_epu32(_mm256_castsi256_si128(value), _mm256_extracti128_si256(value, 1));
-    __m128i two = _mm_max_epu32(four, _mm_unpackhi_epi64(four, four));
-    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_epi64(two, 32)));
-}
-
-INLINE vec select_negative(vec test, vec if_negative, vec otherwise)
-{
-    return AS_WORDS(_mm256_blendv_ps(AS_FLOATS(otherwise), AS_FLOATS(if_negative), AS_FLOATS(test)));
-}
-
-INLINE vec add_products(vec sum, vec a, vec b)
-{
-    return _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
-}
-
-INLINE vec join_halves(vec low_of, vec high_of)
-{
-    return _mm256_blend_epi16(low_of, high_of, 0xaa);
-}
-
-INLINE vec join_words(vec even_of, vec odd_of)
-{
-    return _mm256_blend_epi32(even_of, odd_of, 0xaa);
-}
-
-INLINE vec table_part(const int16_t *table, uint32_t part)
-{
-    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + part));
-}
-
-/* A shuffle reaches eight coefficients, and gives zero where its index has the top bit set. */
-INLINE vec coefficients(const vec *parts, vec segments)
-{
-    vec spread = _mm256_set1_epi16(0x0202);
-    PIN(spread); /* or GCC makes three instructions of the multiply */
-    vec doubled = _mm256_mullo_epi16(segments, spread);
-    vec early = _mm256_add_epi8(doubled, _mm256_set1_epi16(0x7170));
-    vec late = _mm256_sub_epi8(doubled, _mm256_set1_epi16(0x0f10));
-    return _mm256_or_si256(_mm256_shuffle_epi8(parts[0], early), _mm256_shuffle_epi8(parts[1], late));
+    return cpu_has(1u << 5, 0, 0, 0x6);
 }
 
 INLINE void store_narrowed(int16_t *to, const vec *row)
 {
-    store(to, _mm256_permute4x64_epi64(_mm256_packs_epi32(row[0], row[1]), 0xd8));
+    store(to, saturated(row));
 }
 
-enum { LINE = PANEL * COLUMN_STEP }; /* a panel's bytes for one step: a register for each pair of columns */
-
-static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)
+/* A line has a register for each pair of columns. A panel's first eight rows are the low ones. */
+static inline size_t place_in_line(uint32_t row, uint32_t column)
 {
-    uint32_t is_high = lane % PANEL / EGRU_LANES;
-    int32_t raise = is_high ? 0 : 128, crossing = 0;
-    uint8_t *next = start + (TERMS * panels * PANEL + lane / PANEL * PANEL + lane % EGRU_LANES) * 4 + is_high;
-    for (uint32_t first = 0; first < columns; first += COLUMN_STEP, next += panels * LINE) {
+    return column / 2 * sizeof(vec) + row % EGRU_LANES * 4 + column % 2 * 2 + row % PANEL / EGRU_LANES;
+}
+
+static inline uint8_t inverted_bits(uint32_t row)
+{
+    return row % PANEL < EGRU_LANES ? 128 : 0;
+}
+
+/* The CROSSINGS. */
+static inline int32_t third_term(const egru_matrix *matrix, uint32_t row, const int8_t *weights)
+{
+    int32_t crossing = 0;
+    for (size_t first = 0; first < matrix->columns; first += COLUMN_STEP) {
         int32_t w[COLUMN_STEP];
         EACH(i, COLUMN_STEP)
         {
-            w[i] = (weights && first + i < columns ? weights[first + i] : 0) + raise;
-            next[i / 2 * sizeof(vec) + i % 2 * 2] = (uint8_t)w[i];
+            w[i] = (weights && first + i < matrix->columns ? weights[first + i] : 0) + inverted_bits(row);
         }
         crossing = egru_subtract(crossing, w[0] * w[2] + w[1] * w[3]);
     }
-    ((int32_t *)start)[CROSSINGS * panels * PANEL + lane] = crossing;
-}
-
-static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
-{
-    pack_groups(matrix, data, packed, pack_row);
+    return crossing;
 }
 
 /* GCC copies each sum to another register and back around the intrinsic, which halves the speed. */

@@ -21,17 +21,17 @@ typedef __m512i vec;
 #define AS_FLOATS _mm512_castsi512_ps
 #define AS_WORDS _mm512_castps_si512
 
-/* VNNI wants unsigned bytes, so activations are raised by 32768; CORRECTIONS takes that out again. */
-enum { GROUP_PANELS = 4, COLUMN_STEP = 4, CORRECTIONS = 2, TERMS = 3, TABLE_PARTS = 1, TILE_VECTORS = 3 };
+enum { GROUP_PANELS = 4, CORRECTIONS = 2, TABLE_PARTS = 1, TILE_VECTORS = 3 };
 #define BYTE_VECTORS 4
-#define BYTE_RAISE 128
+
+#include "egru_x86_vnni.h"
 
 #include "egru_x86.h"
 
 static int runs_here(void)
 {
     uint32_t bmi2 = 1u << 8, f = 1u << 16, dq = 1u << 17, bw = 1u << 30, vl = 1u << 31, vnni = 1u << 11;
-    return cpu_has(bmi2 | f | dq | bw | vl, vnni, 0xe6);
+    return cpu_has(bmi2 | f | dq | bw | vl, vnni, 0, 0xe6);
 }
 
 INLINE __mmask16 first_lanes(uint32_t count)
@@ -96,38 +96,12 @@ INLINE vec coefficients(const vec *parts, vec segments)
 
 INLINE void store_narrowed(int16_t *to, const vec *row)
 {
-    __m256i words = _mm512_cvtsepi32_epi16(row[0]);
-    __m256i low_then_high =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
-    _mm256_storeu_si256(
-        (__m256i *)to,
-        _mm256_shuffle_epi8(_mm256_xor_si256(words, _mm256_set1_epi16(INT16_MIN)), low_then_high));
+    store_split(to, _mm512_cvtsepi32_epi16(row[0]));
 }
 
 INLINE void store_bytes(uint8_t *to, const vec *row)
 {
     _mm_storeu_si128((__m128i *)to, _mm_xor_si128(_mm512_cvtepi32_epi8(row[0]), _mm_set1_epi8(INT8_MIN)));
-}
-
-static void pack_row(uint8_t *start, uint32_t panels, uint32_t lane, const int8_t *weights, uint32_t columns)
-{
-    if (!weights)
-        return;
-    uint32_t *words = (uint32_t *)start + lane, stride = panels * PANEL, sum = 0,
-             whole = columns / COLUMN_STEP;
-    for (size_t column = 0; column < columns; column++)
-        sum += (uint32_t)weights[column];
-    words[CORRECTIONS * stride] = 0 - (sum << 15);
-    for (size_t step = 0; step < whole; step++)
-        memcpy(words + (TERMS + step) * stride, weights + step * COLUMN_STEP, COLUMN_STEP);
-    if (columns % COLUMN_STEP)
-        memcpy(words + (TERMS + (size_t)whole) * stride, weights + whole * COLUMN_STEP,
-               columns % COLUMN_STEP);
-}
-
-static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
-{
-    pack_groups(matrix, data, packed, pack_row);
 }
 
 INLINE vec add_dots(vec sum, vec activations, vec weights)

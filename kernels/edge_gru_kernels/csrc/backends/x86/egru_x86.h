@@ -33,23 +33,28 @@ INLINE vec join_words(vec even_of, vec odd_of);
 INLINE vec table_part(const int16_t *table, uint32_t part); /* one of 4 * TABLE_PARTS */
 INLINE vec coefficients(const vec *parts, vec segments);    /* from one power's TABLE_PARTS */
 
-/* Whether CPUID's leaf 7 has these bits, and the operating system saves these registers. */
-static int cpu_has(uint32_t ebx_bits, uint32_t ecx_bits, uint32_t saved_bits)
+/* Whether CPUID's leaf 7 has these bits (`eax_bits` in its subleaf 1), and the system saves these registers.
+ */
+static int cpu_has(uint32_t ebx_bits, uint32_t ecx_bits, uint32_t eax_bits, uint32_t saved_bits)
 {
-    uint32_t basic[4] = {0}, extended[4] = {0}, saved = 0, has_xgetbv = UINT32_C(1) << 27;
+    uint32_t basic[4] = {0}, extended[4] = {0}, later[4] = {0}, saved = 0, has_xgetbv = UINT32_C(1) << 27;
 #ifndef EGRU_GNU
     __cpuid((int *)basic, 1);
     __cpuidex((int *)extended, 7, 0);
+    if (eax_bits && extended[0])
+        __cpuidex((int *)later, 7, 1);
     if (basic[2] & has_xgetbv)
         saved = (uint32_t)_xgetbv(0);
 #else
     __get_cpuid(1, basic, basic + 1, basic + 2, basic + 3);
     __get_cpuid_count(7, 0, extended, extended + 1, extended + 2, extended + 3);
+    if (eax_bits && extended[0])
+        __cpuid_count(7, 1, later[0], later[1], later[2], later[3]);
     if (basic[2] & has_xgetbv)
         __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
 #endif
     return (extended[1] & ebx_bits) == ebx_bits && (extended[2] & ecx_bits) == ecx_bits &&
-           (saved & saved_bits) == saved_bits;
+           (later[0] & eax_bits) == eax_bits && (saved & saved_bits) == saved_bits;
 }
 
 INLINE vec load(const void *from)

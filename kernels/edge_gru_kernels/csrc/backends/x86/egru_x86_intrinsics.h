@@ -1,7 +1,7 @@
 /* The compiler's intrinsics, for instructions that single functions enable. */
 #include <immintrin.h>
 
-#include "egru_backend.h"
+#include "egru_backends.h"
 
 #ifdef EGRU_GNU
 #include <cpuid.h>
@@ -21,5 +21,8 @@
 #include <avx512bwintrin.h>
 #include <avx512dqintrin.h>
 #include <avx512vnniintrin.h>
+#ifdef EGRU_AVX_VNNI
+#include <avxvnniintrin.h>
+#endif
 /* clang-format on */
 #endif
