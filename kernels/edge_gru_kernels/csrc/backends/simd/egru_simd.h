@@ -7,6 +7,10 @@
 
 #include "egru_vector_rows.h"
 
+#ifndef PIN /* which holds a vector in its register */
+#define PIN(vector) (void)0
+#endif
+
 INLINE vec load_first(const void *from, uint32_t count); /* fewer than EGRU_LANES words, then zeros */
 INLINE vec subtract_floats(vec a, vec b);
 INLINE vec multiply_floats(vec a, vec b);

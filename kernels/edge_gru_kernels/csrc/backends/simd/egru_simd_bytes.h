@@ -88,6 +88,7 @@ INLINE void byte_tile(const egru_product *product, const egru_operand *operand, 
         next += panels * PANEL * COLUMN_STEP;
         x += COLUMN_STEP / 2;
     } while (x < end);
+    EACH_BYTE_VECTOR(v) EACH_BYTE_SUM(i) PIN(sums[v][i]);
     finisher to = finisher_of(product, start, panels, product->out + first * product->out_stride + g->row,
                               panels * PANEL_SUMS);
     EACH_BYTE_VECTOR(v)

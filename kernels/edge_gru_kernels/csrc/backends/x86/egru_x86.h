@@ -4,8 +4,6 @@
  * what else egru_simd.h asks for. Afterwards it defines the functions that are left. */
 #ifdef EGRU_GNU
 #define PIN(vector) __asm__("" : "+v"(vector)) /* or GCC regroups the sums, and spills them */
-#else
-#define PIN(vector) (void)0
 #endif
 
 #define FLOATS(operation, a, b) AS_WORDS(V(operation)(AS_FLOATS(a), AS_FLOATS(b)))
