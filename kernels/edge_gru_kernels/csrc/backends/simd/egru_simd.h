@@ -91,7 +91,7 @@ EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, s
      .to_floats = to_floats,                                                                                 \
      .lanes = EGRU_LANES_TABLE,                                                                              \
      .narrow_bytes = EGRU_IF(EGRU_BIT(BYTE_OPERANDS), narrow_bytes),                                         \
-     .linear_bytes = EGRU_IF(EGRU_BIT(BYTE_OPERANDS), linear_bytes),                                         \
+     .linear_bytes = LINEAR_BYTES,                                                                           \
      .from_grid = from_grid,                                                                                 \
      .to_grid = to_grid}
 

@@ -53,8 +53,10 @@ EGRU_TARGET static void narrow_bytes(const egru_operand *operand, const int32_t 
 }
 
 #ifndef BYTE_VECTORS
-#define linear_bytes linear
+#define LINEAR_BYTES NULL
 #else
+#define LINEAR_BYTES EGRU_IF(EGRU_BIT(BYTE_OPERANDS), linear_bytes)
+
 enum { PANEL_SUMS = PANEL / EGRU_LANES, GROUP_SUMS = GROUP / EGRU_LANES };
 
 /* Clang keeps sums in registers only where it can unroll their loops before it inlines them. */
