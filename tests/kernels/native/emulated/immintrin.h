@@ -61,6 +61,14 @@ LANEWISE(__m512i, _mm512_mulhi_epu16, (__m512i a, __m512i b), halves, 32,
          (uint16_t)((uint32_t)LANES_OF(a).halves[i] * LANES_OF(b).halves[i] >> 16), whole)
 #endif
 
+/* SIMDe 0.7 is content with one half of a 128-bit lane being zero. */
+#undef _mm256_testz_si256
+static inline int _mm256_testz_si256(__m256i a, __m256i b)
+{
+    __m256i both = _mm256_and_si256(a, b), zeros = _mm256_setzero_si256();
+    return !memcmp(&both, &zeros, sizeof both);
+}
+
 #ifndef _mm512_mask_storeu_epi32
 static inline void _mm512_mask_storeu_epi32(void *to, __mmask16 mask, __m512i a)
 {
