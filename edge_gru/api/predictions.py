@@ -22,6 +22,7 @@ from edge_gru.api.running import run_samples
 from edge_gru.data.samples import Inputs, numbered
 from edge_gru_export.measure import metrics
 from edge_gru_export.progress import Progress
+from edge_gru_kernels.decimal_text import csv_lines
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import open_atomically
 from edge_gru_kernels.model import Model
@@ -89,7 +90,7 @@ def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[l
 def plain_csv(output: Output) -> Iterator[str]:
     """Numbers alone: a line for each step of each sequence, padding included."""
     for block in _blocks(output.rows.reshape(-1, output.port.width), output.port.width):
-        yield _lines(block)
+        yield csv_lines(block)
 
 
 def indexed_csv(output: Output) -> Iterator[str]:
@@ -97,7 +98,7 @@ def indexed_csv(output: Output) -> Iterator[str]:
     columns = [f"{output.port.name}_{index}" for index in range(output.port.width)]
     yield ",".join(output.place_names + [_text_cell(name) for name in columns]) + "\n"
     for places, values in output.predictions():
-        yield _lines(np.column_stack([places, values]))
+        yield csv_lines(np.column_stack([places, values]))
 
 
 def named_csv(output: Output, names: Sequence[str], top: int) -> Iterator[str]:
@@ -163,12 +164,6 @@ def _write_audio(file: BinaryIO, output: Output) -> None:
 def _blocks(rows: NDArray[Any], width: int) -> Iterator[NDArray[Any]]:
     size = max(_TEXT_VALUES // width, 1)
     return (rows[start : start + size] for start in range(0, len(rows), size))
-
-
-def _lines(block: NDArray[Any]) -> str:
-    # Nine digits give back the same float32. One format for the block is several times faster than savetxt.
-    line = ",".join(["%.9g"] * block.shape[1]) + "\n"
-    return line * len(block) % tuple(block.ravel().tolist())
 
 
 def _text_cell(name: str) -> str:

@@ -21,9 +21,10 @@ def declarations(header: str) -> str:
 
 builder = FFI()
 builder.cdef("".join(map(declarations, HEADERS)))
+builder.cdef("size_t write_csv(char *text, const double *values, size_t rows, size_t columns);")
 builder.set_source(
     "edge_gru_kernels._native",
-    "".join(f'#include "{header}"\n' for header in HEADERS),
+    "".join(f'#include "{header}"\n' for header in HEADERS) + SOURCES.with_name("decimal_text.c").read_text(),
     sources=sorted(path.as_posix() for path in SOURCES.rglob("*.c")),
     depends=sorted(path.as_posix() for path in SOURCES.rglob("*.h")),
     include_dirs=sorted({path.parent.as_posix() for path in SOURCES.rglob("*.h")}),
