@@ -24,8 +24,8 @@ class MemoryRow:
     """Bytes. `total` is the sum of `weights` to `outputs`."""
 
     batch: int
-    weights: int  # the model file, used in place
-    packed: int  # the backend's own copy of the weights
+    weights: int  # the model file, less what `packed` stands in for
+    packed: int  # the weights that are multiplied, in the backend's own order
     state: int
     scratch: int
     inputs: int

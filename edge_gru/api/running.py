@@ -31,7 +31,7 @@ def run_samples(model: Model, samples: Samples, threads: int, report: Callable[[
     results = [np.empty(shape, np.float32) for shape in output_shapes(model, samples)]
     steps = samples.inputs[0].shape[1]
     step_values = sum(rows[0].size for rows in (*samples.inputs, *results)) // steps + 1
-    piece_steps = min(_PIECE_VALUES // step_values, _PIECE_WORK // len(model.data))
+    piece_steps = min(_PIECE_VALUES // step_values, _PIECE_WORK // model.file_size)
     for start, part in samples.chunks(max(piece_steps // steps, _FEWEST_SEQUENCES * threads)):
         is_whole = not model.keeps_pace or model.window or part.lengths is not None
         count = 1 if is_whole else len(part) * steps // (piece_steps + 1)

@@ -45,7 +45,7 @@ def description(model: Model) -> dict[str, Any]:
         "forward_assumed": False,
         "measured_against": "reading",  # as in every file of version 0.1
         **model.record,
-        "bytes": len(model.data),
+        "bytes": model.file_size,
         "inputs": [port._asdict() for port in model.inputs],
         "outputs": [
             {**port._asdict(), **measured}

@@ -65,6 +65,6 @@ def _describe(found: Footprint) -> list[str]:
     budget = formatting.size(found.budget) + (" of RAM" if found.target else "")
     if found.largest_batch:
         return [*parts, f"The largest batch that fits in {budget} is {found.largest_batch:,}."]
-    remedy = " To do without the packed copy, use --backend scalar; for a microcontroller, name its --target."
+    remedy = " --backend scalar packs nothing, and takes less; for a microcontroller, name its --target."
     has_remedy = found.rows[0].packed and not found.target
     return [*parts, f"FAILED: not even one sequence fits in {budget}.{remedy if has_remedy else ''}"]

@@ -78,7 +78,7 @@ def memory(found: Footprint, width: float) -> Markup:
     int8 = [(row.total - row.packed) / 1024 for row in found.rows]
     figure, axes, at = _by_batch([row.batch for row in found.rows], int8, fp32, width)
     if any(packed := [row.packed / 1024 for row in found.rows]):
-        axes.bar(at, packed, _BAR, int8, color=_PACKED, label="Packed copy")
+        axes.bar(at, packed, _BAR, int8, color=_PACKED, label="Packed weights")
     axes.set_ylabel("KiB")
     axes.yaxis.set_major_formatter("{x:,g}")
     return _svg(figure, axes)

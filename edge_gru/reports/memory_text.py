@@ -58,7 +58,10 @@ def table(found: Footprint) -> list[list[str]]:
 def legend(found: Footprint) -> str:
     lines = ["Weights are the model file, which is read in place and can stay in flash."]
     if any(row.packed for row in found.rows):
-        lines.append("Packed is this backend's own copy of them. A microcontroller makes none: see --target.")
+        lines = [
+            "Packed is the matrices, in this backend's own order. Weights are the rest of the file.",
+            "A microcontroller reads the whole file in place, from flash: see --target.",
+        ]
     if found.fp32_weights:
         lines.append(
             f"FP32 total is {found.fp32_weights:,} bytes of weights, with the same state and buffers."

@@ -61,23 +61,23 @@ def overview(model: Model) -> Fields:
         again = "at every step" if model.hop == 1 else f"every {model.hop:,} steps"
         lines.append(("Window", f"answers from the last {count(model.window, 'step')}; in a stream, {again}"))
     if "forward" not in record:
-        return [*lines, ("Size", size(len(model.data)))]
+        return [*lines, ("Size", size(model.file_size))]
     if not record["forward_assumed"]:
         confirmed = "\n(matches `expected` in the data)" * (record["forward_evidence"] == "expected")
         lines.insert(0, ("Forward", record["forward"] + confirmed))
     around = record.get("around", {})
     steps = (("Before", around.get("before")), ("After", around.get("after")))
     lines += [(place, text) for place, text in steps if text]
-    share = len(model.data) / max(record["fp32_bytes"], 1)
+    share = model.file_size / max(record["fp32_bytes"], 1)
     kind = " INT8" * all("bits" not in tensor for tensor in record["tensors"])
     lines.append(
-        ("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(len(model.data))}{kind} ({share:.0%})")
+        ("Size", f"{size(record['fp32_bytes'])} FP32 -> {size(model.file_size)}{kind} ({share:.0%})")
     )
     if share > 1 and not record["size_note"]:
         lines.append(("", "(in so small a model, its tables, names and record outweigh the weights)"))
     lines += _accuracy(record)
     if optimized := record.get("optimized"):
-        lines += _optimization(record, optimized, len(model.data))
+        lines += _optimization(record, optimized, model.file_size)
     stored = [
         *(["input scaling"] if record["normalize"] or "normalize" in around else []),
         *(["output scaling"] if "denormalize" in around else []),

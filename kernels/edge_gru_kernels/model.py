@@ -35,8 +35,8 @@ __all__ = ["Memory", "Model", "backends", "load"]
 class Memory(NamedTuple):
     """Bytes, as the C runtime's size queries give them."""
 
-    weights: int  # the file, which is used in place
-    packed: int  # the backend's own copy of the weights
+    weights: int  # the file, less what `packed` stands in for
+    packed: int  # the weights that are multiplied, in the backend's own order
     state: int
     scratch: int
     inputs: int
@@ -66,7 +66,7 @@ class Model:
 
     def __init__(self, data: bytes, backend: str | None = None, origin: str = "the model") -> None:
         self.runtime = runtime = Runtime(data, backend, origin)
-        self.data, self.backend, self._asked_backend = data, runtime.backend, backend
+        self.file_size, self.backend, self._asked_backend = len(data), runtime.backend, backend
         self.inputs, self.outputs = runtime.inputs, runtime.outputs
         self.layers = tuple(runtime.manifest["layers"])
         self.window = runtime.window or None  # it answers from this many last steps, and a stream slides them
@@ -95,7 +95,12 @@ class Model:
 
     def __repr__(self) -> str:
         ins, outs = (", ".join(port.describe() for port in ports) for ports in (self.inputs, self.outputs))
-        return f"<edge_gru.Model {ins} -> {outs}, {len(self.data):,} bytes, {self.backend}>"
+        return f"<edge_gru.Model {ins} -> {outs}, {self.file_size:,} bytes, {self.backend}>"
+
+    @property
+    def data(self) -> bytes:
+        """The file, which is put together anew each time: only the packed copy holds its weights."""
+        return self.runtime.file()
 
     @cached_property
     def record(self) -> Record:
@@ -226,7 +231,7 @@ class Model:
             state = batch * runtime.window_size() + runtime.state_size(min(batch, lib.EGRU_TILE))
             scratch = runtime.scratch_size(batch, self.window)
         step = batch * FLOAT.itemsize
-        return Memory(len(self.data), len(runtime.packed), state, scratch, inputs * step, outputs * step)
+        return Memory(len(runtime.kept), len(runtime.packed), state, scratch, inputs * step, outputs * step)
 
     def _names(self, tag: str) -> tuple[str, ...] | None:
         section = self.runtime.section(tag)

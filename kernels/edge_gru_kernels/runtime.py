@@ -29,7 +29,7 @@ def status_text(status: int) -> str:
 
 class Runtime:
     def __init__(self, data: bytes, backend: str | None, origin: str) -> None:
-        self.data, self.origin = data, origin
+        self.origin = origin
         self.handle = ffi.new("egru_model *")
         if status := lib.egru_load(self.handle, ffi.from_buffer(data), len(data)):
             raise self._refusal(status)
@@ -56,6 +56,14 @@ class Runtime:
         lib.egru_use_backend(
             self.handle, self.backend.encode(), ffi.from_buffer(self.packed), len(self.packed)
         )
+        self.kept = aligned_bytes(self._size(lib.egru_kept_size))  # of the file, which is let go
+        self._ignored = data[self._size(lib.egru_file_size) :]
+        lib.egru_detach(self.handle, ffi.from_buffer(self.kept), len(self.kept))
+
+    def file(self) -> bytes:
+        file = aligned_bytes(self._size(lib.egru_file_size))
+        lib.egru_copy_file(self.handle, ffi.from_buffer(file), len(file))
+        return b"".join((file.data, self._ignored))
 
     def section(self, tag: str) -> bytes | None:
         start, size = ffi.new("void **"), ffi.new("size_t *")

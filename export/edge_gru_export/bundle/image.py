@@ -21,12 +21,12 @@ _FOR_PYTHON = ("META", "RCRD")
 
 def flash_image(model: Model) -> bytes:
     """The file, without the sections that only Python reads."""
-    header = model.runtime.handle.header
+    header, file = model.runtime.handle.header, model.data
     sections: tuple[dict[str, bytes], ...] = {}, {}
     for section in ffi.cast("egru_section_record *", header + 1)[0 : header.section_count]:
         tag = section.tag.to_bytes(4, "little").decode(errors="replace")
         if tag.isascii() and tag not in _FOR_PYTHON:
-            sections[not section.required][tag] = model.data[section.offset : section.offset + section.size]
+            sections[not section.required][tag] = file[section.offset : section.offset + section.size]
     return container(*sections)
 
 

@@ -40,7 +40,7 @@ class Candidate:
 
     @property
     def size(self) -> int:
-        return len(self.model.data)
+        return self.model.file_size
 
     @property
     def weights(self) -> int:

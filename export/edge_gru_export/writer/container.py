@@ -34,7 +34,8 @@ def whole_words(data: bytes) -> bytes:
 
 
 def container(required: Mapping[str, bytes], skippable: Mapping[str, bytes]) -> bytes:
-    sections = {**required, **skippable}
+    """DATA comes last, so that a host can drop the weights at its end once it has packed them."""
+    sections = dict(sorted({**required, **skippable}.items(), key=lambda section: section[0] == "DATA"))
     offset = ffi.sizeof("egru_header") + len(sections) * ffi.sizeof("egru_section_record")
     table = []
     for tag, data in sections.items():

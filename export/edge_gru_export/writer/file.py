@@ -80,6 +80,12 @@ def serialize(
     if window:
         manifest["stream_obstacle"] = f"it answers from its last {window[0]} steps"
     state_words = padded(lowering.state_words + 1 + len(clocks) * bool(lowering.rates))
+    places = {op: place for place, op in enumerate(operations)}
+    op_records = records("egru_op", (_operation(op, numbers, clocks, places, data) for op in operations))
+    # DATA must end with the multiplied matrices, which a host drops once it has packed them.
+    for matrix, encoded in zip(weights, stored, strict=True):
+        if not matrix.operand:
+            encoded.serialize(data.add)
     summary = {
         "input_count": len(graph.inputs),
         "output_count": len(graph.outputs),
@@ -101,7 +107,6 @@ def serialize(
         }
         for terminal, clock in zip(graph.inputs + graph.outputs, port_clocks, strict=True)
     )
-    places = {op: place for place, op in enumerate(operations)}
     required = {
         "SUMM": records("egru_summary", [summary]),
         "PORT": records("egru_port_record", ports),
@@ -110,7 +115,7 @@ def serialize(
         ),
         "VALU": records("egru_value", (_value(value, clocks, storage) for value in numbers)),
         "MATX": records("egru_matrix", _matrices(weights, stored, data)),
-        "OPER": records("egru_op", (_operation(op, numbers, clocks, places, data) for op in operations)),
+        "OPER": op_records,
         "DATA": b"".join(data.offsets),
     }
     texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}

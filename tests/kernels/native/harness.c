@@ -251,6 +251,26 @@ outcome run_workload(const egru_model *model, workload work, uint32_t chunk, uin
     return found;
 }
 
+/* Leaves the model with just the memory that it asks for, from which it must give the same file back. */
+static void *detach(egru_model *model)
+{
+#if EGRU_LEAN
+    (void)model;
+    return NULL;
+#else
+    const egru_header *original = model->header;
+    size_t size;
+    CHECK(!egru_kept_size(model, &size));
+    void *kept = allocate(size, 1), *file = allocate(original->size, 1);
+    CHECK(egru_detach(model, kept, size - 1) == EGRU_TOO_SMALL && !egru_detach(model, kept, size));
+    CHECK(size == original->size || egru_use_backend(model, "scalar", NULL, 0) == EGRU_BAD_ARGUMENT);
+    CHECK(egru_copy_file(model, file, original->size - 1) == EGRU_TOO_SMALL);
+    CHECK(!egru_copy_file(model, file, original->size) && !memcmp(file, original, original->size));
+    free(file);
+    return kept;
+#endif
+}
+
 outcome run_every_way(const egru_model *model, workload work, uint32_t chunk, int must_agree)
 {
     egru_model copy = *model;
@@ -259,12 +279,14 @@ outcome run_every_way(const egru_model *model, workload work, uint32_t chunk, in
     outcome expected = run_workload(&copy, work, 0, 0);
     EACH_BACKEND(name)
     {
-        void *packed = switch_backend(&copy, name);
+        copy = *model;
+        void *packed = switch_backend(&copy, name), *kept = detach(&copy);
         outcome found = run_workload(&copy, work, model->summary->can_stream ? chunk : 0, work.seed | 1);
         /* Of two bad inputs, a stream may meet the other first. */
         if (must_agree && (!found.status != !expected.status || found.digest != expected.digest))
             fail(__FILE__, __LINE__, name);
         free(packed);
+        free(kept);
     }
     return expected;
 }

@@ -215,6 +215,9 @@ typedef struct egru_backend {
      */
     int (*from_grid)(const egru_grid *grid, const uint32_t *offsets, const uint32_t *scales);
     void (*to_grid)(const egru_grid *grid);
+    /* Puts back the weights, residual and factors that `pack` read, where `data` has them or zeros. */
+    void (*unpack)(const egru_matrix *matrix, const uint8_t *packed, uint8_t *data);
+    void (*unpack_bias)(const egru_matrix *matrix, const uint8_t *packed, int32_t *out);
 #endif
 } egru_backend;
 
@@ -274,6 +277,11 @@ static inline uint32_t egru_fourier_plane(uint32_t size)
 static inline uint32_t egru_fourier_words(uint32_t size)
 {
     return 4 * egru_fourier_plane(size) + EGRU_ROW_WORDS;
+}
+
+static inline const uint8_t *egru_packed_matrix(const egru_model *model, const egru_matrix *matrix)
+{
+    return model->packed + ((const uint32_t *)model->packed)[matrix - model->matrices];
 }
 
 static inline egru_purpose egru_purpose_of(const egru_matrix *matrix)

@@ -29,6 +29,17 @@ static inline int8_t egru_low_bit_weight(const egru_matrix *matrix, const uint8_
     return (int8_t)(egru_left(bytes[0] | bytes[1] << 8, (int32_t)(32 - bits - place % 8)) >> (32 - bits));
 }
 
+/* Its bits must be zeros, or the same. */
+static inline void egru_put_low_bit_weight(const egru_matrix *matrix, uint8_t *data, uint32_t row,
+                                           size_t column, uint8_t weight)
+{
+    uint32_t bits = egru_encoding_of(matrix), place = row % EGRU_LOW_BIT_ROWS * bits;
+    uint8_t *bytes = (uint8_t *)egru_low_bit_block(matrix, data, row) + column * bits + place / 8;
+    uint32_t placed = (weight & ((1u << bits) - 1)) << place % 8;
+    bytes[0] |= (uint8_t)placed;
+    bytes[1] |= (uint8_t)(placed >> 8);
+}
+
 /* `linear`, for a backend that reads weights in place. One that packs them widens them to bytes then. */
 void egru_linear_low_bit(const egru_product *product, const egru_operand *operand);
 

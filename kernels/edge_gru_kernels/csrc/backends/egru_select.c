@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "egru_backends.h"
+#include "egru_detach.h"
 #include "egru_frame.h"
 
 static const egru_backend *const fastest_first[] = {
@@ -101,6 +102,10 @@ egru_status egru_use_backend(egru_model *model, const char *name, void *packed, 
 {
     size_t needed = 0;
     egru_status status = egru_packed_size(model, name, &needed);
+#if !EGRU_LEAN
+    if (!status && egru_is_detached(model))
+        status = EGRU_BAD_ARGUMENT;
+#endif
     if (!status)
         status = egru_check_memory(packed, size, needed);
     if (status)

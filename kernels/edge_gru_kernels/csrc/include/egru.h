@@ -159,6 +159,14 @@ const char *egru_backend_name(uint32_t index);
 egru_status egru_packed_size(const egru_model *model, const char *backend, size_t *size);
 egru_status egru_use_backend(egru_model *model, const char *backend, void *packed, size_t size);
 
+/* A backend that packs needs only the start of the file. egru_detach copies that to `kept`, and the file may
+ * then be freed. The model can change its backend no more, but can give the file back, byte for byte.
+ * A lean build lacks these four. */
+egru_status egru_kept_size(const egru_model *model, size_t *size);
+egru_status egru_detach(egru_model *model, void *kept, size_t size);
+egru_status egru_file_size(const egru_model *model, size_t *size);
+egru_status egru_copy_file(const egru_model *model, void *file, size_t size);
+
 /* `steps` is the longest input's. Scratch for a model that can stream stops growing at EGRU_BLOCK_ROWS. */
 egru_status egru_state_size(const egru_model *model, uint32_t batch, size_t *size);
 egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps, size_t *size);

@@ -175,6 +175,8 @@ egru_status egru_section(const egru_model *model, const char *tag, const void **
     for (uint32_t index = 0; index < model->header->section_count; index++) {
         const egru_section_record *section = sections_of(model->header) + index;
         if (!memcmp(&section->tag, tag, 4)) {
+            if (!EGRU_LEAN && section->offset + section->size > model->header->size)
+                return EGRU_NOT_FOUND; /* a detached model's DATA */
             *data = (const uint8_t *)model->header + section->offset;
             *size = section->size;
             return EGRU_OK;

@@ -106,6 +106,8 @@ static int valid_matrix(const context *c, uint32_t index)
 {
     const egru_matrix *m = c->model->matrices + index;
     uint32_t end = m->residual_start + m->residual_rows;
+    if (is_packed(c, m))
+        return 1;
     return m->rows - 1 < EGRU_MAX_WORDS && m->columns - 1 < EGRU_MAX_COLUMNS && holds_weights(c, m) &&
            m->residual_start <= m->rows && m->residual_rows <= m->rows - m->residual_start &&
            holds(c, m->residual, m->residual_rows, m->columns) && m->factor_step <= 1 &&

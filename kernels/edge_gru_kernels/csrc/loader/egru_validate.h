@@ -19,6 +19,13 @@ static inline int holds(const context *c, uint32_t offset, uint32_t count, uint3
     return offset % 4 == 0 && offset <= c->data_size && (uint64_t)count * size <= c->data_size - offset;
 }
 
+/* Whether a backend holds its weights. A model is then validated anew, to prove that it can do without them.
+ */
+static inline int is_packed(const context *c, const egru_matrix *m)
+{
+    return !EGRU_LEAN && c->model->packed && egru_purpose_of(m) == EGRU_MULTIPLIED;
+}
+
 static inline int fits_state(const context *c, uint32_t offset, uint64_t words)
 {
     return offset + words < c->model->summary->state_words;

@@ -277,7 +277,8 @@ static int valid_op(const context *c, const egru_op *op)
     if (EGRU_IS(op, EMBEDDING))
         return !c->in_loop && is_port(c, 0, summary->input_count, as->embedding.port, 1) &&
                as->embedding.matrix < summary->matrix_count &&
-               model->matrices[as->embedding.matrix].columns == out;
+               model->matrices[as->embedding.matrix].columns == out &&
+               !is_packed(c, model->matrices + as->embedding.matrix);
     if (EGRU_IS(op, DENSE))
         return is_product(c, as->dense.matrix, out, a) && as->dense.least_shift <= 15;
     if (EGRU_IS(op, GRU))

@@ -30,7 +30,7 @@ static void spread_bias(const egru_frame *frame, const egru_matrix *matrix, int3
         memset(out, 0, (size_t)bands * matrix->rows * sizeof *out);
         return;
     }
-    memcpy(out, frame->model->data + matrix->bias, matrix->rows * sizeof *out);
+    copy_bias(frame->model, matrix, out);
     frame->backend->lanes.shift(out, out, matrix->rows, 0, INT32_MIN, INT32_MAX, -rise);
     egru_move copies = {0, 0, matrix->rows, matrix->rows, bands - 1, 0, matrix->rows};
     frame->backend->lanes.move(out, out, &copies, 0);

@@ -88,7 +88,7 @@ int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection)
     const egru_cursor odd_step = {1, 0, 1, 0};
     const egru_matrix *own = frame->model->matrices + op->as.gru.matrix;
     cells at = sequences_at(frame, op, &odd_step);
-    memcpy(at.gates, frame->model->data + matrix->bias, matrix->rows * sizeof *at.gates);
+    copy_bias(frame->model, matrix, at.gates);
     recall(frame, op, own, &at, frame->operand_shifts);
     egru_product product;
     prepare(&product, frame->model, matrix, at.gate_stride, 0, EGRU_ADDING);

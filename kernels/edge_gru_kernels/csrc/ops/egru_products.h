@@ -1,4 +1,6 @@
 /* What the operations that multiply by weights share. */
+#include <string.h>
+
 #include "egru_cheap_products.h"
 #include "egru_ops.h"
 
@@ -24,10 +26,20 @@ static inline void prepare(egru_product *product, const egru_model *model, const
     product->mode = mode;
     if (EGRU_LEAN) /* which has one vector, and reads the weights in place */
         return;
-    product->packed =
-        model->packed ? model->packed + ((const uint32_t *)model->packed)[matrix - model->matrices] : NULL;
+    product->packed = model->packed ? egru_packed_matrix(model, matrix) : NULL;
     product->out_stride = out_stride;
     product->backwards = 0;
+}
+
+/* Of a matrix that has one. The file's own is gone once a model is detached. */
+EGRU_MERGED static inline void copy_bias(const egru_model *model, const egru_matrix *matrix, int32_t *out)
+{
+#if !EGRU_LEAN
+    if (model->packed)
+        model->backend->unpack_bias(matrix, egru_packed_matrix(model, matrix), out);
+    else
+#endif
+        memcpy(out, model->data + matrix->bias, matrix->rows * sizeof *out);
 }
 
 EGRU_MERGED static inline void narrow_for(const egru_frame *frame, const egru_matrix *matrix,

@@ -93,6 +93,8 @@ EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, s
      .narrow_bytes = EGRU_IF(EGRU_BIT(BYTE_OPERANDS), narrow_bytes),                                         \
      .linear_bytes = LINEAR_BYTES,                                                                           \
      .from_grid = from_grid,                                                                                 \
-     .to_grid = to_grid}
+     .to_grid = to_grid,                                                                                     \
+     .unpack = unpack,                                                                                       \
+     .unpack_bias = unpack_bias}
 
 #endif

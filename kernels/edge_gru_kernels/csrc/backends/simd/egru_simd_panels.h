@@ -148,6 +148,39 @@ static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed
     }
 }
 
+static inline uint8_t unpacked_weight(const uint8_t *start, uint32_t panels, uint32_t row, size_t column)
+{
+    const uint8_t *line = start + first_line(panels, row) + column / COLUMN_STEP * panels * LINE;
+    return line[place_in_line(row, column % COLUMN_STEP)] ^ inverted_bits(row);
+}
+
+EGRU_TARGET static void unpack(const egru_matrix *matrix, const uint8_t *packed, uint8_t *data)
+{
+    const egru_matrix m = *matrix;
+    for (uint32_t row = 0; row < m.rows; row++) {
+        group g = ((const group *)packed)[row / GROUP];
+        int32_t factor = ((const int32_t *)term(packed + g.main, g.panels, FACTORS))[row % GROUP];
+        ((int16_t *)(data + m.factors))[row * m.factor_step] = (int16_t)(factor >> FACTOR_SHIFT);
+        for (size_t i = 0; egru_is_low_bit(&m) && i < m.columns; i++)
+            egru_put_low_bit_weight(&m, data, row, i, unpacked_weight(packed + g.main, g.panels, row, i));
+        for (size_t i = 0; !egru_is_low_bit(&m) && i < m.columns; i++)
+            ((uint8_t *)egru_weight_row(&m, data, row))[i] =
+                unpacked_weight(packed + g.main, g.panels, row, i);
+        for (size_t i = 0; egru_has_residual(&m, row) && i < m.columns; i++)
+            ((uint8_t *)egru_residual_row(&m, data, row))[i] =
+                unpacked_weight(packed + g.residual, g.panels, row, i);
+    }
+}
+
+EGRU_TARGET static void unpack_bias(const egru_matrix *matrix, const uint8_t *packed, int32_t *out)
+{
+    const group *g = (const group *)packed;
+    size_t left = matrix->rows;
+    for (; left > GROUP; left -= GROUP, g++)
+        memcpy(out + g->row, term(packed + g->main, GROUP_PANELS, BIASES), GROUP * sizeof *out);
+    memcpy(out + g->row, term(packed + g->main, g->panels, BIASES), left * sizeof *out);
+}
+
 /* Some rows' share of egru_finish, and where the next vector's results go. */
 typedef struct finisher {
     multiplier factors[GROUP / EGRU_LANES];
