@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -70,9 +69,17 @@ def predict(model: Model, inputs: Inputs, threads: int, progress: Progress) -> l
 
 
 def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[list[int], Ranking]]:
-    """Each prediction's place, and its `top` names, of which an empty sequence has none.
+    """Each prediction's place, and its `top` names, of which an empty sequence has none."""
+    for block in _likeliest(output, top):
+        for place, is_empty, best, shares in zip(*(part.tolist() for part in block), strict=True):
+            ranking = [(names[index], share) for index, share in zip(best, shares, strict=True)]
+            yield place, [] if is_empty else ranking
 
-    A single output is the second name's share.
+
+def _likeliest(output: Output, top: int) -> Iterator[tuple[NDArray[Any], ...]]:
+    """Blocks of places, whether each is empty, its `top` classes and their probabilities.
+
+    A single output is the second class's share.
     """
     blocks = _blocks(output.rows[output.real_steps], output.port.width)
     forms = {metrics.output_form(values) for values in blocks}
@@ -81,10 +88,8 @@ def rankings(output: Output, names: Sequence[str], top: int) -> Iterator[tuple[l
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
         probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores
         order = scores.argmax(1)[:, None] if top == 1 else np.argsort(-scores, axis=1, kind="stable")[:, :top]
-        shares = np.take_along_axis(probabilities, order, 1)
-        for place, best, share in zip(places.tolist(), order.tolist(), shares.tolist(), strict=True):
-            ranking = [(names[index], chance) for index, chance in zip(best, share, strict=True)]
-            yield place, ranking if output.port.is_sequence or output.real_steps[place[0], 0] else []
+        is_empty = ~output.real_steps[places[:, 0], 0] & (not output.port.is_sequence)
+        yield places, is_empty, order, np.take_along_axis(probabilities, order, 1)
 
 
 def plain_csv(output: Output) -> Iterator[str]:
@@ -104,21 +109,16 @@ def indexed_csv(output: Output) -> Iterator[str]:
 def named_csv(output: Output, names: Sequence[str], top: int) -> Iterator[str]:
     top = min(top, len(names))
     columns = [numbered(word, rank) for rank in range(top) for word in ("class", "probability")]
-    clips = [[_text_cell(name)] for name in output.inputs.clips or ()]
+    clips = [_text_cell(name) for name in output.inputs.clips or ()]
     yield ",".join(["file"] * bool(clips) + output.place_names + columns) + "\n"
-    lines = (
-        ",".join(
-            [
-                *(clips[place[0]] if clips else ()),
-                *map(str, place),
-                *([f"{name},{share:.6g}" for name, share in ranking] or [","] * top),
-            ]
-        )
-        + "\n"
-        for place, ranking in rankings(output, [_text_cell(name) for name in names], top)
-    )
-    while block := "".join(itertools.islice(lines, _TEXT_VALUES // top + 1)):
-        yield block
+    files, classes = np.array(clips, object), np.array([_text_cell(name) for name in names], object)
+    start = ",".join(["%s"] * (bool(clips) + len(output.place_names)))
+    # One format for a block is several times faster than one for each line. "%.0s" leaves a cell empty.
+    lines = np.array([start + pair * top + "\n" for pair in (",%s,%.6g", ",%.0s,%.0s")], object)
+    for places, is_empty, order, shares in _likeliest(output, top):
+        ranks = np.stack([classes[order], shares], -1).reshape(len(places), -1)
+        cells = np.hstack([*([files[places[:, :1]]] if clips else []), places, ranks])
+        yield "".join(lines[is_empty.astype(int)]) % tuple(cells.ravel().tolist())
 
 
 def output_paths(path: Path, count: int) -> list[Path]:

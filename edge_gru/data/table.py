@@ -67,7 +67,8 @@ def read_table(
             f"Line {start + gap} of {path} is empty, and leaving it out would shift the rows after it. "
             "Fill it in, or delete it." + " To pass over empty rows, give --row-order file." * is_series
         )
-    if total := next((start + at for at, line in enumerate(body) if _is_total(line, delimiter)), None):
+    maybe_totals = itertools.compress(enumerate(body, start), map(_TOTAL.match, body))
+    if total := next((number for number, line in maybe_totals if _summary_word(line, delimiter)), None):
         raise EdgeGruError(f"Line {total} of {path} is a total, with more rows under it. Delete it.")
     body = ["" if line[:2] == "# " else line for line in body]
     places = selection.places(layout.count, layout.headers) or input_places(columns, width, path)
@@ -117,10 +118,6 @@ def _summary_word(line: str, delimiter: str) -> str | None:
     return word if _SUMMARY.fullmatch(word) else None
 
 
-def _is_total(line: str, delimiter: str) -> bool:
-    return bool(_TOTAL.match(line) and _summary_word(line, delimiter))
-
-
 def _columns(body: list[str], delimiter: str, layout: TableLayout) -> list[Column]:
     """Sampled at the first rows, and at the last, as a date may not change for a long time."""
     lines = [line for line in body if line[:2] != "# "]
@@ -143,7 +140,10 @@ def _columns(body: list[str], delimiter: str, layout: TableLayout) -> list[Colum
 
 def _first_gap(body: list[str], delimiter: str) -> int | None:
     """The place of the first empty line among the rows, unless there is one after every row."""
-    filled = [at for at, line in enumerate(body) if line.strip(f" {delimiter}\x1a")]
+    blanks = f" {delimiter}\x1a"
+    if all(line.strip(blanks) for line in body):
+        return None
+    filled = [at for at, line in enumerate(body) if line.strip(blanks)]
     spaces = [after - before for before, after in itertools.pairwise(filled)]
     if set(spaces) == {2} and len(spaces) > 1:  # as the csv module may save on Windows
         return None

@@ -75,8 +75,10 @@ def test_check_refuses_what_it_cannot_compare(words, cause):
 def test_memory_rows_add_up():
     rows = cli_json("memory", "series.egru")["rows"]
     assert [row["batch"] for row in rows] == [1, 16, 32, 64, 128]
+    in_place = cli_json("memory", "series.egru", "--backend", "scalar")["rows"][0]
+    assert (in_place["weights"], in_place["packed"]) == (Path("series.egru").stat().st_size, 0)
     for row in rows:
-        assert row["weights"] == Path("series.egru").stat().st_size
+        assert row["weights"] <= Path("series.egru").stat().st_size <= row["weights"] + row["packed"]
         assert (row["inputs"], row["outputs"]) == (16 * row["batch"], 12 * row["batch"])
         assert row["state"] >= 4 * 16 * row["batch"]
         parts = ("weights", "packed", "state", "scratch", "inputs", "outputs")
