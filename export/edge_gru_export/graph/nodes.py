@@ -608,7 +608,9 @@ class Graph:
     @cached_property
     def total_width(self) -> int:
         """How many values all the nodes hold for one step of the input."""
-        return math.ceil(sum(node.width / period_of(node.clock) for node in self.nodes))
+        periods = {node.clock: period_of(node.clock) for node in self.nodes if is_sequence(node.clock)}
+        slowest = max(periods.values(), default=1)
+        return math.ceil(sum(node.width / periods.get(node.clock, slowest) for node in self.nodes))
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:

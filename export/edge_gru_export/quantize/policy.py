@@ -7,6 +7,7 @@ import math
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import BandDense, Graph, Node
+from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
 from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
@@ -66,14 +67,20 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
 def _spectral_aim(ladder: Ladder, min_snr: float) -> float:
     """Above the floor, for a network with a frequency axis that is measured on a few seconds of one noise."""
     has_bands = any(isinstance(node, BandDense) for node in ladder.graph.nodes)
+    return min_snr + _SHORT_RECORDING_MARGIN_DB * (has_bands and _is_short_recording(ladder))
+
+
+def _is_short_recording(ladder: Ladder) -> bool:
     held = ladder.meters[0]
-    is_short = len(held.samples) < _FEW_SEQUENCES // 2 and held.steps < _SHORT_RECORDING_STEPS
-    return min_snr + _SHORT_RECORDING_MARGIN_DB * (has_bands and is_short)
+    is_one = takes_signal(ladder.graph) or len(held.samples) < _FEW_SEQUENCES // 2  # audio is cut into pieces
+    return is_one and held.steps < _SHORT_RECORDING_STEPS * samples_a_frame(ladder.graph)
 
 
 def quiet_aim(ladder: Ladder, min_snr: float) -> float:
     """For the data at a low level. A large model gets half the margin, as its residuals take much time."""
     aim = _spectral_aim(ladder, min_snr)
+    if takes_signal(ladder.graph) and _is_short_recording(ladder):
+        aim = min_snr + _SHORT_RECORDING_MARGIN_DB
     return aim if _weights(ladder) < _LARGE_MODEL else (aim + min_snr) / 2
 
 
