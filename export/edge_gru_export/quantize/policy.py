@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.inputs import float_inputs, input_products
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import BandDense, Graph, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
-from edge_gru_export.quantize.input_conditioning import float_inputs, input_products
 from edge_gru_export.quantize.ladder import Budget, Ladder
 from edge_gru_export.quantize.top1_agreement import allowed_changes, keep_choices
 from edge_gru_kernels.record import Scales
