@@ -8,14 +8,16 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from edge_gru.api.questions import Ask
 from edge_gru.reports import formatting, model_text
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
+
+if TYPE_CHECKING:  # it brings in the graph, which only an export needs
+    from edge_gru.api.questions import Ask
 
 MISSED = 1  # the exit status of a missed threshold
 _BAR_STEPS = 1000

@@ -6,10 +6,12 @@ import json
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from edge_gru_export.source import Source
 from edge_gru_kernels.errors import EdgeGruError
+
+if TYPE_CHECKING:  # every command imports this module, and the graph is slow to import
+    from edge_gru_export.source import Source
 
 Choice = Mapping[str, Any]  # fields of ReadOptions, which take the place of the user's
 

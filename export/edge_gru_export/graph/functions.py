@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edge_gru_export.graph.nodes import ActivationKind, Array
+if TYPE_CHECKING:  # every command imports this module, and the nodes are slow to import
+    from edge_gru_export.graph.nodes import ActivationKind, Array
 
 
 def sigmoid(x: Array) -> Array:

@@ -121,7 +121,7 @@ def _room(ladder: Ladder, encodings: Encodings, parameters: int) -> float:
     if parameters < _LARGE_MODEL:
         return math.inf
     tensors = sum(len(matrix.tensors()) for matrix in ladder.matrices)
-    used = len(ladder.model(encodings).data) + _RECORD_BYTES[0] + _RECORD_BYTES[1] * tensors
+    used = ladder.model(encodings).file_size + _RECORD_BYTES[0] + _RECORD_BYTES[1] * tensors
     room = _SIZE_SHARE * 4 * parameters - used
     return room if room >= 0 else math.inf
 
