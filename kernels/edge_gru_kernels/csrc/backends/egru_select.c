@@ -6,6 +6,9 @@
 #include "egru_frame.h"
 
 static const egru_backend *const fastest_first[] = {
+#ifdef EGRU_CROSSED
+    &egru_avx512_crossed_backend,
+#endif
 #ifdef EGRU_X86
     &egru_avx512_backend,
 #ifdef EGRU_AVX_VNNI

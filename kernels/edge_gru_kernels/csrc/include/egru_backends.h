@@ -9,6 +9,10 @@
 #if (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)
 #define EGRU_X86 1
 extern const egru_backend egru_avx512_backend, egru_avx2_backend;
+#if defined(__GNUC__) && !EGRU_LEAN /* it needs inline assembly */
+#define EGRU_CROSSED 1
+extern const egru_backend egru_avx512_crossed_backend;
+#endif
 
 /* GCC 11 knows AVX-VNNI too, but often comes with an assembler that does not. */
 #if defined(__AVXVNNI__) || __clang_major__ >= 13 ||                                                         \

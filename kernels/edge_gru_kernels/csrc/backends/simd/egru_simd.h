@@ -78,13 +78,14 @@ EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, s
         narrow_rows(operand, in, stride, egru_padded(operand->width));
 }
 
-#define SIMD_BACKEND(backend_name, cpu_test)                                                                 \
+#define SIMD_BACKEND(backend_name, cpu_test) SIMD_BACKEND_WITH(backend_name, cpu_test, narrow, linear)
+#define SIMD_BACKEND_WITH(backend_name, cpu_test, narrowing, product)                                        \
     {.name = backend_name,                                                                                   \
      .runs_here = cpu_test,                                                                                  \
      .packed_size = packed_size,                                                                             \
      .pack = pack,                                                                                           \
-     .narrow = narrow,                                                                                       \
-     .linear = linear,                                                                                       \
+     .narrow = narrowing,                                                                                    \
+     .linear = product,                                                                                      \
      .update = update,                                                                                       \
      .activate = activate,                                                                                   \
      .from_floats = from_floats,                                                                             \

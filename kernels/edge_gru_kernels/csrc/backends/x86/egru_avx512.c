@@ -190,5 +190,26 @@ EGRU_TARGET static void linear(const egru_product *product, const egru_operand *
     }
 }
 
+#ifdef EGRU_CROSSED
+#include "egru_avx512_crossed.h"
+
+static int runs_on_amd(void)
+{
+    uint32_t maker[4] = {0};
+    __get_cpuid(0, maker, maker + 1, maker + 2, maker + 3);
+    return maker[1] == signature_AMD_ebx && runs_here();
+}
+
+static int runs_on_others(void)
+{
+    return !runs_on_amd() && runs_here();
+}
+
+/* Callers see one backend, since a CPU runs only one of the two. */
+const egru_backend egru_avx512_crossed_backend =
+    SIMD_BACKEND_WITH("avx512-vnni", runs_on_amd, narrow_crossed, linear_crossed);
+const egru_backend egru_avx512_backend = SIMD_BACKEND("avx512-vnni", runs_on_others);
+#else
 const egru_backend egru_avx512_backend = SIMD_BACKEND("avx512-vnni", runs_here);
+#endif
 #endif
