@@ -244,9 +244,9 @@ class Stream:
             for arrays, ports in ((self._frames, inputs), (self._results, outputs))
         )
         has_axes = any(len(port.features) > 1 for port in inputs)
-        self._forms = [(self._shaped_frames, self._shaped_results)] * has_axes + [
-            (self._frames, self._results)
-        ]
+        self._forms: list[tuple[list[NDArray[Any]], list[NDArray[Any]]]] = [
+            (self._shaped_frames, self._shaped_results)
+        ] * has_axes + [(self._frames, self._results)]
 
     def _take(self, frame: Any) -> list[NDArray[np.float32]]:
         """Returns the arrays for the results, which keep their axes if the frame did."""

@@ -134,3 +134,30 @@ def test_a_spike_leaves_other_sequences_and_steps_alone(backend):
     untouched[2, 10:] = False
     assert_same_bits(recurrent[untouched], calm_recurrent[untouched])
     np.testing.assert_allclose(recurrent[2, 150:], calm_recurrent[2, 150:], atol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(16, 16), (17, 50), (64, 96), (96, 21), (15, 40)])
+def test_a_transposition_moves_each_number_on_every_backend(rows, columns):
+    x = np.random.default_rng(0).integers(-99, 99, (3, 2, rows * columns)).astype(np.float32)
+    first, second = g.Input((), rows * columns), g.Input((), rows * columns)
+    places = np.arange(2 * rows * columns).reshape(2, rows, columns)
+    for picks in (places.transpose(2, 0, 1).ravel(), places[:, ::-1].transpose(0, 2, 1).ravel()):
+        file = file_of(graph_of([first, second], [g.Gather((first, second), picks)]))
+        for backend in backends():
+            found = load(file, backend).run((x, x * 8))
+            np.testing.assert_array_equal(found, np.concatenate([x, x * 8], -1)[..., picks])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "hidden", "batch"), [(57, 70, 9), (300, 48, 30), (64, 260, 8), (520, 16, 33)]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_large_products_give_the_same_bits_in_batches_and_step_by_step(inputs, hidden, batch, seed):
+    rng = np.random.default_rng(seed)
+    source, x = g.Input((), inputs), rng.normal(size=(batch, 4, inputs)).astype(np.float32)
+    file = file_of(graph_of([source], [gru(rng, source, hidden)]), rng)
+    expected = load(file, "scalar").run(x)
+    for backend in backends():
+        model = load(file, backend)
+        np.testing.assert_array_equal(model.run(x), expected)
+        np.testing.assert_array_equal(list(map(model.stream().step, x[0])), expected[0])

@@ -18,6 +18,46 @@ static int32_t joint_exponent(const egru_frame *frame, const egru_move *moves, u
     return egru_exponent(exponent);
 }
 
+/* How many moves from the first on are evenly spaced, and alike in all else. */
+static uint32_t series_length(const egru_move *moves, uint32_t most)
+{
+    uint32_t count = 1;
+    for (const egru_move *next = moves + 1; count < most; count++, next++)
+        if (next->value != moves->value || next->length != moves->length || next->count != moves->count ||
+            next->from_step != moves->from_step || next->to_step != moves->to_step ||
+            next->from - next[-1].from != moves[1].from - moves->from ||
+            next->to - next[-1].to != moves[1].to - moves->to)
+            break;
+    return count;
+}
+
+/* Makes as many moves as it can at once, and returns how many: a series of single numbers may be a
+ * transposition. */
+static uint32_t make_moves(const egru_lanes *lanes, int32_t *out, const int32_t *in, const egru_move *moves,
+                           uint32_t most, int32_t shift)
+{
+    int may_transpose =
+        !EGRU_LEAN && lanes->transpose && moves->length == 1 && moves->count >= EGRU_ROW_WORDS;
+    uint32_t count = may_transpose ? series_length(moves, most) : 1;
+    if (count >= EGRU_ROW_WORDS) {
+        int32_t from_gap = (int32_t)(moves[1].from - moves->from),
+                to_gap = (int32_t)(moves[1].to - moves->to);
+        if (moves->from_step == 1 && to_gap == 1 && moves->to_step >= count) {
+            lanes->transpose(out + moves->to, moves->to_step, in + moves->from, from_gap, count, moves->count,
+                             shift);
+            return count;
+        }
+        if (moves->to_step == 1 && from_gap == 1 && to_gap >= (int32_t)moves->count) {
+            lanes->transpose(out + moves->to, (size_t)to_gap, in + moves->from, moves->from_step,
+                             moves->count, count, shift);
+            return count;
+        }
+    }
+    for (uint32_t i = 0; i < count; i++)
+        lanes->move(out, in, moves + i, shift);
+    return count;
+}
+
 void egru_op_gather(const egru_frame *frame, const egru_op *op)
 {
     const egru_move *moves = (const egru_move *)(frame->model->data + op->as.gather.moves_at);
@@ -26,9 +66,10 @@ void egru_op_gather(const egru_frame *frame, const egru_op *op)
         int32_t *to = egru_row(&out, row), exponent = joint_exponent(frame, moves, op->as.gather.count, row);
         if (op->as.gather.clears)
             memset(to, 0, out.width * sizeof *to);
-        for (const egru_move *move = moves; move != moves + op->as.gather.count; move++) {
-            egru_rows in = egru_span_rows(frame, move->value);
-            frame->backend->lanes.move(to, egru_row(&in, row), move, in.exponents[row] - exponent);
+        for (uint32_t done = 0, count = op->as.gather.count; done < count;) {
+            egru_rows in = egru_span_rows(frame, moves[done].value);
+            done += make_moves(&frame->backend->lanes, to, egru_row(&in, row), moves + done, count - done,
+                               in.exponents[row] - exponent);
         }
         out.exponents[row] = (int16_t)exponent;
     }

@@ -37,6 +37,36 @@ EGRU_TARGET static void egru_lanes_move(int32_t *out, const int32_t *in, const e
         move_runs(out, in, *move, egru_make_shifter(0), 0);
 }
 
+/* Compilers make vector shuffles of this. Done once for each bit of a square's side, it transposes. */
+INLINE void shuffle_halves(int32_t *restrict to, const int32_t *restrict from)
+{
+    enum { HALF = EGRU_LANES * EGRU_LANES / 2 };
+    for (ptrdiff_t i = 0; i < HALF; i++)
+        to[2 * i] = from[i], to[2 * i + 1] = from[HALF + i];
+}
+
+/* The last square of each side overlaps the one before. */
+EGRU_TARGET static void egru_lanes_transpose(int32_t *out, size_t out_stride, const int32_t *in,
+                                             ptrdiff_t in_stride, size_t rows, size_t columns, int32_t shift)
+{
+    egru_shifter by = egru_make_shifter(shift);
+    for (size_t next_row = 0; next_row < rows; next_row += EGRU_LANES) {
+        size_t row = next_row + EGRU_LANES <= rows ? next_row : rows - EGRU_LANES;
+        for (size_t next_column = 0; next_column < columns; next_column += EGRU_LANES) {
+            size_t column = next_column + EGRU_LANES <= columns ? next_column : columns - EGRU_LANES,
+                   turn = 0;
+            int32_t squares[2][EGRU_LANES * EGRU_LANES];
+            for (size_t i = 0; i < EGRU_LANES; i++)
+                store(squares[0] + i * EGRU_LANES, load(in + (ptrdiff_t)(row + i) * in_stride + column));
+            UNROLLED for (size_t side = 1; side < EGRU_LANES; side *= 2, turn ^= 1)
+                shuffle_halves(squares[!turn], squares[turn]);
+            for (size_t i = 0; i < EGRU_LANES; i++)
+                store(out + (column + i) * out_stride + row,
+                      shifted(load(squares[turn] + i * EGRU_LANES), by));
+        }
+    }
+}
+
 enum { DEPTHWISE_BANDS = EGRU_LEAN ? 3 : 4 }; /* for which each weight is loaded once */
 
 INLINE vec add_mul_high(vec sum, vec value, vec factors)
