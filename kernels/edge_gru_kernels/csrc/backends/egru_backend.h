@@ -52,6 +52,12 @@
 #define EGRU_MERGED
 #endif
 
+#ifdef __GNUC__
+#define EGRU_FLATTENED __attribute__((flatten))
+#else
+#define EGRU_FLATTENED
+#endif
+
 #define EGRU_LEAST_INPUT_EXPONENT (-80) /* so that no denormal matters, whether or not the CPU flushes it */
 #define EGRU_INFINITE INT32_MAX
 

@@ -15,9 +15,19 @@ static inline int resets_before(const egru_op *op)
     return EGRU_HAS(RESET_BEFORE) && op->as.gru.reset == EGRU_RESET_BEFORE;
 }
 
-/* Adds the state's share to the gates, and leaves the candidate's in `out`. */
+EGRU_MERGED static inline void prepare_recall(egru_product *product, const egru_frame *frame,
+                                              const egru_matrix *matrix, const cells *at,
+                                              uint32_t is_candidate)
+{
+    prepare(product, frame->model, after_basis(matrix) + is_candidate,
+            is_candidate ? at->out_stride : at->gate_stride, -EGRU_STATE_BITS,
+            is_candidate ? EGRU_SATURATING : EGRU_ADDING);
+}
+
+/* Adds the state's share to the gates, and leaves the candidate's in `out`. Both products may be `prepared`.
+ */
 EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op, const egru_matrix *matrix,
-                                      const cells *at, int32_t *shifts)
+                                      const cells *at, int32_t *shifts, egru_product *prepared)
 {
     egru_operand operand =
         state_operand(frame, matrix, at, at->state, at->state_stride, EGRU_STATE_BITS, shifts);
@@ -27,14 +37,13 @@ EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op
             reset_state(frame, op, at);
             operand = state_operand(frame, matrix, at, at->out, at->out_stride, EGRU_STATE_BITS, shifts);
         }
-        egru_product product;
-        prepare(&product, frame->model, after_basis(matrix) + is_candidate,
-                is_candidate ? at->out_stride : at->gate_stride, -EGRU_STATE_BITS,
-                is_candidate ? EGRU_SATURATING : EGRU_ADDING);
-        product.out = is_candidate ? at->out : at->gates;
+        egru_product own, *product = prepared ? prepared + is_candidate : &own;
+        if (!prepared)
+            prepare_recall(product, frame, matrix, at, is_candidate);
+        product->out = is_candidate ? at->out : at->gates;
         if (!EGRU_LEAN)
-            product.backwards = at->backwards;
-        multiply(frame, &product, &operand);
+            product->backwards = at->backwards;
+        multiply(frame, product, &operand);
     }
 }
 
@@ -62,7 +71,7 @@ EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, 
                                     int32_t *shifts)
 {
     const egru_matrix *matrix = frame->model->matrices + op->as.gru.matrix;
-    recall(frame, op, matrix, at, shifts);
+    recall(frame, op, matrix, at, shifts, NULL);
     update_state(frame, op, matrix, at);
 }
 
@@ -89,7 +98,7 @@ int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection)
     const egru_matrix *own = frame->model->matrices + op->as.gru.matrix;
     cells at = sequences_at(frame, op, &odd_step);
     copy_bias(frame->model, matrix, at.gates);
-    recall(frame, op, own, &at, frame->operand_shifts);
+    recall(frame, op, own, &at, frame->operand_shifts, NULL);
     egru_product product;
     prepare(&product, frame->model, matrix, at.gate_stride, 0, EGRU_ADDING);
     product.out = at.gates, product.backwards = 1;
@@ -99,9 +108,34 @@ int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection)
     return 1;
 }
 
+/* Works out once what every step has in common, in copies that no backend's call can change. */
+EGRU_FLATTENED static void run_steps(const egru_frame *shared, const egru_op *given)
+{
+    const egru_frame frame = *shared;
+    const egru_op op = *given;
+    const egru_matrix *matrix = frame.model->matrices + op.as.gru.matrix;
+    const egru_cursor start = {0, 0, 0, 0};
+    const cells first = sequences_at(&frame, &op, &start);
+    egru_product products[2];
+    for (uint32_t is_candidate = 0; is_candidate < 2; is_candidate++)
+        prepare_recall(products + is_candidate, &frame, matrix, &first, is_candidate);
+    EGRU_EACH_STEP(&frame, step)
+    {
+        cells at = first;
+        at.gates += step.row * at.gate_stride, at.out += step.row * at.out_stride;
+        at.count = step.count, at.backwards = step.step & 1;
+        recall(&frame, &op, matrix, &at, frame.operand_shifts, products);
+        update_state(&frame, &op, matrix, &at);
+    }
+}
+
 void egru_op_gru(const egru_frame *frame, const egru_op *op)
 {
     set_exponents(frame, op);
+    if (!EGRU_LEAN && frame->span.steps > 1) {
+        run_steps(frame, op);
+        return;
+    }
     EGRU_EACH_STEP(frame, at)
     {
         cells sequences = sequences_at(frame, op, &at);

@@ -210,5 +210,8 @@ EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, co
 
 static void linear_crossed(const egru_product *product, const egru_operand *operand)
 {
-    (is_crossed(operand) ? linear_for_many : linear)(product, operand);
+    if (LIKELY(!is_crossed(operand)))
+        linear(product, operand);
+    else
+        linear_for_many(product, operand);
 }
