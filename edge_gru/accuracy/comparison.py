@@ -102,4 +102,7 @@ def compare(
         totals.add(part, run_samples(model, part, threads, partial(report, start)))
     layers = baseline.layer_tallies(model, reference.exported, samples) if reference else []
     found = gates.judge(totals.comparison(layers), model.record)
+    longest = samples.inputs[0].shape[1] if samples.lengths is None else int(samples.lengths.max())
+    if (run := model.record.get("long_run")) and longest < run["steps"]:
+        found = replace(found, long_run=run, longest_measured=max(longest, model.record["longest_measured"]))
     return replace(found, notes=(scaled_twice, *found.notes)) if scaled_twice and found.failures else found

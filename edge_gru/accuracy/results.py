@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.measure.ground_truth import HALF_PRECISION_DB
 from edge_gru_export.measure.metrics import Metric
-from edge_gru_kernels.record import Against
+from edge_gru_kernels.record import Against, LongRunRecord
 
 _SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better
 
@@ -102,6 +102,8 @@ class Comparison:
     metrics: tuple[MetricChange, ...]
     notes: tuple[str, ...]
     excerpts: tuple[Excerpt, ...] = field(repr=False, compare=False)
+    long_run: LongRunRecord | None = None  # the export's, unless this data is as long
+    longest_measured: int = 0  # the steps up to which the export or this data held the floor
     min_snr: float | None = None
     max_drop: float | None = None
     failures: tuple[str, ...] = ()  # missed thresholds, and what the data contradicts

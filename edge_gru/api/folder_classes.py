@@ -1,4 +1,4 @@
-"""Takes class names from the subfolders of the data, unless the network contradicts their order."""
+"""Takes class names from the subfolders of the data, if the network's answers confirm their order."""
 
 from __future__ import annotations
 
@@ -45,6 +45,12 @@ def with_classes(
             "The network's answers show that its classes are not in the sorted order of the subfolders. They "
             f"seem to be: {', '.join(names[at] for at in order)}. Give training's order with --classes FILE."
         )
+    if order != sorted(order) or not _tells_all_apart(shares, np.minimum(np.bincount(labels), _CLIPS)):
+        note = (
+            "The data's subfolders were not taken as classes, since the network's answers on these clips "
+            "do not show their order. Give training's order with --classes FILE."
+        )
+        return samples, replace(options, notes=(note,))
     note = (
         "The classes are the data's subfolders, in sorted order. FP32 then names "
         f"{shares.trace() / len(names):.0%} of the clips that were tried rightly."
@@ -62,6 +68,15 @@ def _predicted_shares(
     counts = np.zeros((count, count))
     np.add.at(counts, (labels[picks], metrics.top1(last, metrics.output_form(last))), 1)
     return np.asarray(counts / counts.sum(1, keepdims=True))
+
+
+def _tells_all_apart(shares: NDArray[np.float64], clips: NDArray[np.int64]) -> bool:
+    """A sign test for each two classes: their own order must beat the swapped one by two standard errors."""
+    right, wrong = np.add.outer(shares.diagonal(), shares.diagonal()), shares + shares.T
+    is_clear = (right > wrong) & (
+        (right - wrong) ** 2 * np.minimum.outer(clips, clips) >= 4 * (right + wrong)
+    )
+    return bool((is_clear | np.eye(len(shares), dtype=bool)).all())
 
 
 def _best_order(shares: NDArray[np.float64]) -> list[int]:

@@ -10,7 +10,15 @@ from edge_gru.reports.formatting import Fields, count, fields, size, snr, table
 from edge_gru_export.undecided import Choice, as_flags
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port
-from edge_gru_kernels.record import Against, OptimizedRecord, RangeRecord, Record, TensorRecord, Treatment
+from edge_gru_kernels.record import (
+    Against,
+    LongRunRecord,
+    OptimizedRecord,
+    RangeRecord,
+    Record,
+    TensorRecord,
+    Treatment,
+)
 
 ASSUMED = "This forward pass is assumed, as a state dict does not record one:"
 CONFIRM = "If your forward() differs, the outputs are wrong whatever the SNR. Confirm or correct it:"
@@ -110,11 +118,17 @@ def _accuracy(record: Record) -> Iterator[tuple[str, str]]:
         assumed = "; ".join(_range(each, ranges) for each in ranges)
         yield "Assumes", f"{assumed}{scaled}.\nFor inputs of another size, export with --data."
     if run := record.get("long_run"):
-        held = f"The floor holds up to {count(record['longest_measured'], 'step')} only"
-        yield "Long runs", f"{held}. At {run['steps']:,}, the error has grown to {snr(run['snr_db'])}."
+        yield "Long runs", long_run(record["longest_measured"], run)
     if clamp := record["gate_clamp"]:
         cost = f"which alone takes FP32 to {snr(clamp['snr_db'])}; the error above is against clamped FP32"
         yield "Gate clamp", f"[{clamp['low']:g}, {clamp['high']:g}], {cost}"
+
+
+def long_run(held: int, run: LongRunRecord) -> str:
+    return (
+        f"The floor holds up to {count(held, 'step')} only. At {run['steps']:,}, the error has grown to "
+        f"{snr(run['snr_db'])}.\nReset the state in time, or export with --data of the real length."
+    )
 
 
 def _optimization(record: Record, optimized: OptimizedRecord, file_size: int) -> Iterator[tuple[str, str]]:

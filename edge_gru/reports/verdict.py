@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from edge_gru.accuracy.results import Comparison
 from edge_gru.data.samples import numbered
-from edge_gru.reports import accuracy_text, formatting
+from edge_gru.reports import accuracy_text, formatting, model_text
 
 _SAMPLING_DB = 2  # how far under the export's floor other data may fall by chance
 _NOTABLE_DROP = 0.5  # percent
@@ -107,6 +107,10 @@ def _doubt(found: Comparison, floor: float) -> tuple[str, str] | None:
         if is_notable:
             reason = f"{accuracy_text.METRICS[change.metric]} is {accuracy_text.drop(change)}."
             return "INT8 is close to FP32, but does the task less well", reason
+    if found.long_run:
+        return "INT8 strays from FP32 on longer sequences", model_text.long_run(
+            found.longest_measured, found.long_run
+        )
     return None
 
 

@@ -128,6 +128,8 @@ def convert(
             "--optimize and --budget fit the model to the inputs that it will see, and judge it on them. "
             "Give real inputs with --data."
         )
+    if options.window and options.window[0] < source.fewest_steps:
+        raise EdgeGruError(f"The model needs at least {source.fewest_steps} steps. Give a longer --window.")
     progress("Running the float model", 0, 1)
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
     samples = samples and confirm_forward(source, samples, scaling)
@@ -186,14 +188,14 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         "gate_clamp": None,
         "normalize": scaling,
         "columns": None if options.columns is None else list(options.columns),
-        "notes": [*source.notes, *options.notes, *_notes(setting, held)],
+        "notes": [*source.notes, *options.notes, *_notes(source, setting, held)],
     }
     if heads := [at for at, output in enumerate(outputs) if "features" in output]:
         record["linear_heads"] = heads
     if options.gate_clamp and meters.clamp_cost is not None:
         low, high = map(float, options.gate_clamp)
         record["gate_clamp"] = {"low": low, "high": high, "snr_db": round(meters.clamp_cost, 2)}
-    if long_run := checks.long_run(candidate.model, options.min_snr):
+    if not options.window and (long_run := checks.long_run(candidate.model, options.min_snr)):
         record["long_run"] = long_run
     if optimized:
         record["optimized"] = optimized
@@ -207,7 +209,7 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         record["sample_rate"] = options.sample_rate
     if source.layout_unstated:
         record["layout_unstated"] = True
-    return _write(ladder, encodings, record, options, source.padding_id)
+    return _write(ladder, encodings, record, options, source)
 
 
 def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:
@@ -231,8 +233,9 @@ def _on_data(
             "The data's sequences are too short for the model's convolutions. Give longer ones."
         )
     classifies = picks_a_class(graph, samples, bool(options.classes))
-    conditioned = even_out_heads(condition_inputs(graph, measured_centres(graph, split.fit)))
-    conditioned = make_room_for_starts(conditioned, split.fit.inputs, split.fit.lengths)
+    conditioned = make_room_for_starts(
+        even_out_heads(condition_inputs(graph, measured_centres(graph, split.fit)))
+    )
     truth, unclamped = GroundTruth(source.run, scaling, options.min_snr), _unclamped(source, scaling, options)
     return _Setting(
         split, meters_for_data(conditioned, unclamped, split, samples, truth, classifies), classifies
@@ -244,8 +247,7 @@ def _on_probes(graph: Graph, source: Source, scaling: NormalizeRecord | None, op
     probes = probe_sequences(graph, centres, options.window[0] if options.window else 0)
     held, unclamped = probes.split.held, _unclamped(source, scaling, options)
     classifies = picks_a_class(graph, held, bool(options.classes))
-    conditioned = even_out_heads(condition_inputs(graph, centres))
-    conditioned = make_room_for_starts(conditioned, held.inputs, held.lengths)
+    conditioned = make_room_for_starts(even_out_heads(condition_inputs(graph, centres)))
     meters = meters_for_probes(conditioned, unclamped, held, classifies, source.run is not None)
     return _Setting(probes.split, meters, classifies, probes)
 
@@ -262,7 +264,9 @@ def _choose_encodings(ladder: Ladder, parameters: int, setting: _Setting, option
     return choose_with_data(ladder, options.min_snr, parameters, setting.classifies)
 
 
-def _notes(setting: _Setting, held: ErrorMeter) -> Iterator[str]:
+def _notes(source: Source, setting: _Setting, held: ErrorMeter) -> Iterator[str]:
+    if source.fewest_steps:
+        yield f"Under {source.fewest_steps} steps, a slice of the source wraps around, so the model refuses."
     if setting.probes and (unstable := setting.probes.generated - len(held.samples)):
         yield (
             f"The model is unstable on {unstable} of {setting.probes.generated} probes, which were left "
@@ -287,9 +291,7 @@ def _describe_reading(source: Source, options: ReadOptions) -> ReadRecord:
     }
 
 
-def _write(
-    ladder: Ladder, encodings: Encodings, record: Record, options: Options, padding_id: int | None
-) -> bytes:
+def _write(ladder: Ladder, encodings: Encodings, record: Record, options: Options, source: Source) -> bytes:
     stored = ladder.quantizer.fit(encodings)
     measured = ladder.quantizer.corrected_graph(stored)
     graph = Graph(measured.inputs, measured.outputs[: len(record["outputs"])])
@@ -299,7 +301,8 @@ def _write(
         stored,
         vocab=options.vocab,
         classes=options.classes,
-        padding_id=padding_id,
+        padding_id=source.padding_id,
+        fewest_steps=source.fewest_steps,
         window=options.window,
     )
     data = write(record)

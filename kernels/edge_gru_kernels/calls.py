@@ -105,6 +105,11 @@ def refusal(runtime: Runtime, status: int, steps: int, lengths: Words | None = N
                 f"This model is built for sequences of exactly {runtime.required_steps(index)} steps in "
                 f"'{port.name}'. Cut or pad them to that."
             )
+        if port.is_sequence and (fewest := runtime.fewest_steps(index)):
+            return EdgeGruError(
+                f"This model needs at least {fewest} steps in '{port.name}': "
+                "below that, a slice of its source wraps around. Give longer sequences."
+            )
     return EdgeGruError(
         "Inputs that the model combines step by step differ in length. Give them the same length."
     )

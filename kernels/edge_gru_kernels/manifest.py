@@ -18,7 +18,11 @@ class LayerEntry(TypedDict):
     follows: int
 
 
-class StateEntry(TypedDict):
+class _OptionalState(TypedDict, total=False):
+    is_gru: bool  # though it has a delay, a fused GRU reads it
+
+
+class StateEntry(_OptionalState):
     """States that stack into one array."""
 
     offsets: list[int]

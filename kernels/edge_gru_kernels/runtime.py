@@ -96,6 +96,10 @@ class Runtime:
         """The one length that an input may have, or 0."""
         return int(self.handle.clocks[self.handle.ports[index].clock].limit)
 
+    def fewest_steps(self, index: int) -> int:
+        """That a whole sequence of an input may have."""
+        return int(self.handle.clocks[self.handle.ports[index].clock].grow)
+
     def _size(self, query: Any, *arguments: int | bytes, result: str = "size_t *") -> int:
         size = ffi.new(result)
         try:

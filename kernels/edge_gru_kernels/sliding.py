@@ -38,8 +38,6 @@ def last_steps(
 
 
 class WindowRunner(Runner):
-    """A caller who carries the state has every step run, as without a window."""
-
     def __init__(
         self, runtime: Runtime, ports: Sequence[Port], whole: Runner, padding_id: int | None
     ) -> None:
@@ -63,7 +61,10 @@ class WindowRunner(Runner):
     def resume(
         self, x: Any, lengths: Any, threads: int, state: State, exact: bool = True
     ) -> tuple[Any, State]:
-        return self._whole.resume(x, lengths, threads, state, exact)
+        raise EdgeGruError(
+            f"This model answers from its last {self._runtime.window} steps, and a carried state would "
+            "remember more. Use stream(), or export it without --window."
+        )
 
 
 class SlidingStream(Stream):

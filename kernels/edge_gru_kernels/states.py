@@ -70,6 +70,7 @@ class _Stack:
 
     def __init__(self, words: Words, entry: StateEntry) -> None:
         self._width, self._delay = entry["width"], entry["delay"]
+        self._is_gru = entry.get("is_gru", not self._delay)
         self._layers = [words[:, offset:] for offset in entry["offsets"]]
         self._shape = len(self._layers), len(words), self._width * max(self._delay, 1)
 
@@ -85,7 +86,7 @@ class _Stack:
                     f"(layers * directions, batch, hidden) = {self._shape}."
                 )
             array = array.reshape(self._shape)
-        _check_range(array, self._delay)
+        _check_range(array, self._is_gru)
         return array
 
 
@@ -135,11 +136,11 @@ def _as_floats(given: Any) -> NDArray[Any]:
     return array if array.dtype is FLOAT else array.astype(np.float64)
 
 
-def _check_range(values: NDArray[Any], delay: int) -> None:
-    limit = _LARGEST_FLOAT if delay else lib.EGRU_STATE_LIMIT
+def _check_range(values: NDArray[Any], is_gru: bool) -> None:
+    limit = lib.EGRU_STATE_LIMIT if is_gru else _LARGEST_FLOAT
     # The sum of squares settles most calls, in a third of the time. NaN fails both tests.
     if not (np.vdot(values, values) <= lib.EGRU_STATE_LIMIT**2 or np.abs(values).max() <= limit):
-        reach = "" if delay else f" and within ±{limit} (a GRU's own stays within ±1)"
+        reach = f" and within ±{limit} (a GRU's own stays within ±1)" * is_gru
         raise EdgeGruError(f"The start state must be finite{reach}. Check where it came from.")
 
 

@@ -301,8 +301,8 @@ def test_a_large_feature_of_an_output_hides_no_error_in_a_small_one(sizes, offse
     each = 10 * np.log10(expected.var((0, 1)) / np.mean((actual - expected) ** 2, (0, 1)))
     assert each.min() > 43
     assert model.record["outputs"][0]["features"]["snr_db"] == pytest.approx(each.min(), abs=5)
-    (note,) = edge_gru.check(model, {"x": rows, "expected": expected}).notes
-    assert f"{each.min():.1f} dB (feature {each.argmin()}," in note
+    (found,) = edge_gru.check(model, {"x": rows, "expected": expected}).outputs
+    assert (found.worst_feature, found.feature_snr_db) == (each.argmin(), pytest.approx(each.min(), abs=0.05))
 
 
 @pytest.mark.parametrize("steps", [5, 40, 2000])

@@ -1,5 +1,7 @@
 """Values that the checks on random inputs seldom reach."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,98 @@ def test_a_start_state_may_pass_the_limit_of_the_fused_cell(size, with_data):
     model = edge_gru.export(net, example=x[:2], data=x if with_data else None)
     assert (size * net.fc(8 * x[:, 0])).abs().max() > 200
     assert snr(model.run(8 * x), net(8 * x)) > 25
+
+
+def test_a_start_state_may_be_far_larger_than_any_in_the_data():
+    net, x = seeded(1), torch.randn(64, 12, 4)
+    model = edge_gru.export(net, example=x[:2], data=x)
+    x[:, 0] *= 100
+    assert snr(model.run(x), net(x)) > 33
+
+
+def test_the_start_state_of_each_band_may_be_large():
+    def run(net, x):
+        bands = x.reshape(len(x), -1, 3, 4).transpose(1, 2).flatten(0, 1)
+        states = net.gru(bands, net.fc(bands[:, 0])[None])[0]
+        return states.reshape(len(x), 3, -1, 16).transpose(1, 2)
+
+    net, x = Net(run), torch.randn(32, 9, 12)
+    model = edge_gru.export(net, example=x[:2], data=x)
+    x[:, 0] *= 300
+    assert snr(model.run(x), net(x)) > 25
+
+
+def test_a_given_state_that_a_gru_for_each_band_cannot_hold_is_refused():
+    def run(net, x):
+        bands = x.reshape(len(x), -1, 3, 4).transpose(1, 2).flatten(0, 1)
+        return net.gru(bands)[0].reshape(len(x), 3, -1, 16).transpose(1, 2)
+
+    x = torch.randn(2, 9, 12)
+    model = edge_gru.export(Net(run), example=x)
+    state = model.run(x, return_state=True)[1]
+    with pytest.raises(EdgeGruError, match="within ±62"):
+        model.run(x, state=np.full_like(state, 100))
+
+
+@pytest.mark.parametrize("start", [torch.tanh, lambda h: h.sigmoid() * 5])
+def test_a_start_state_with_a_bound_keeps_the_fused_cell(start):
+    net = Net(lambda m, x: m.gru(x, start(m.fc(x[:, 0]))[None])[0])
+    assert "gru" in edge_gru.export(net, example=torch.randn(2, 9, 4)).runtime.manifest["operations"]
+
+
+def test_a_high_power_of_a_square_is_right():
+    net, x = Net(lambda m, x: (m.gru(x)[0].square() + 1) ** 8.5), torch.randn(16, 9, 4)
+    assert snr(edge_gru.export(net, example=x, data=x).run(x), net(x)) > 40
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kept", [3, 5, 40])
+def test_lengths_at_which_a_slice_wraps_around_are_refused(kept, tmp_path):
+    net, x = Net(lambda m, x: m.gru(x)[0][:, x.size(1) - kept :].sum(1)), torch.randn(4, 61, 4)
+    path, open_axes = tmp_path / "m.onnx", {"x": {0: "b", 1: "t"}}
+    torch.onnx.export(net, (x,), path, input_names=["x"], dynamic_axes=open_axes, dynamo=False)
+    model = edge_gru.export(path)
+    for steps in (kept, 61):
+        assert snr(model.run(x[:, :steps]), net(x[:, :steps])) > 40
+    for given in ({"x": x[:, : kept - 1]}, {"x": x, "lengths": [61, 61, kept - 1, 61]}):
+        with pytest.raises(EdgeGruError, match=f"at least {kept} steps"):
+            model.run(**given)
+
+
+def test_a_slice_from_the_end_takes_any_length():
+    net, x = Net(lambda m, x: m.gru(x)[0][:, -3:].sum(1)), torch.randn(4, 9, 4)
+    assert snr(edge_gru.export(net, example=x).run(x[:, :2]), net(x[:, :2])) > 40
+
+
+@pytest.mark.parametrize(
+    "is_long",
+    [
+        lambda x: 3000.0 < x.size(1),  # noqa: SIM300
+        lambda x: math.log(x.size(1)) > math.log(3000),
+        lambda x: np.array(x.shape).max() > 3000,
+        lambda x: len([0] * x.size(1)) != len(([0] * x.size(1))[:3000]),
+    ],
+)
+def test_a_limit_that_no_size_is_seen_to_meet_is_checked_where_the_code_names_it(is_long):
+    net = Net(lambda m, x: m.gru(x)[0] * (2 if is_long(x) else 1))
+    with pytest.raises(EdgeGruError, match="could not be followed exactly"):
+        edge_gru.export(net, example=torch.randn(2, 9, 4))
+
+
+def test_a_limit_that_the_code_does_not_name_is_stated_as_an_assumption():
+    net = Net(lambda m, x: m.gru(x)[0] * (2 if math.log(x.size(1)) > 9 else 1))
+    notes = edge_gru.export(net, example=torch.randn(2, 9, 4)).record["notes"]
+    assert "nothing new past 2,600 steps" in " ".join(notes)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_for_one_sequence_runs_each_as_it_would_alone(tmp_path):
+    net = Net(lambda m, x: m.gru(x)[0].transpose(0, 1).reshape(len(x), -1, 16))
+    x = torch.randn(3, 9, 4)
+    torch.onnx.export(net, (x[:1],), tmp_path / "m.onnx", dynamo=False)
+    model = edge_gru.export(tmp_path / "m.onnx")
+    assert snr(model.run(x), torch.cat([net(each[None]) for each in x])) > 40
+    assert "runs each of a batch as the file would" in " ".join(model.record["notes"])
 
 
 @pytest.mark.parametrize("constant", [-9999.0, -1e9, 1e10])

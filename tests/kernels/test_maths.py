@@ -98,8 +98,8 @@ def test_a_rectifier_keeps_the_bits_of_a_short_operand(slope, rng):
     assert_within(result, expected, 2.0**-23 * np.abs(expected) + 2.0**-16 * peak(operand))
 
 
-@pytest.mark.parametrize(("taps", "least_snr"), [(3, 80), (16, 75), (128, 62), (1024, 44)])
-def test_depthwise_weights_share_16_bits_among_their_taps(taps, least_snr, rng):
+@pytest.mark.parametrize(("taps", "least_snr"), [(3, 80), (16, 75), (128, 62), (1024, 62)])
+def test_depthwise_weights_share_16_bits_among_128_taps_at_most(taps, least_snr, rng):
     weight = rng.normal(size=(taps, 3)) * [1, 1e-3, 50]
     x = rng.normal(size=(200, taps, 3))
     windows = np.arange(3 * taps).reshape(1, taps, 3)

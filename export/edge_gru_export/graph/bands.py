@@ -13,7 +13,8 @@ from edge_gru_export.graph.gathers import Picked, assemble, on_clock, resolve, s
 from edge_gru_export.graph.nodes import Array, BandDense, Columns, Constant, Dense, Depthwise, Node
 
 DEPTHWISE_UNIT = 2.0**-16  # a Depthwise's weights are 16-bit multiples of it, whose sizes add up to 1 at most
-_MOST_TAPS = 1024  # beyond this, such weights would have few bits
+_MOST_TAPS = 1024  # beyond this, a matrix is faster
+_TAPS_AT_ONCE = 128  # they share 16 bits, which leaves them 62 dB
 _FEW_TAPS = 8  # are added pair by pair, which takes no weights
 _LEAST_MATRIX = 192  # weights in a group; the records of a smaller one would take more room than it saves
 
@@ -67,6 +68,10 @@ def depthwise(x: Node, windows: Columns, weight: Array, bias: ArrayLike = 0.0, n
     Each channel's weights are scaled to fill their 16 bits, and an Affine undoes that.
     """
     (bands, taps, channels), picked = windows.shape, resolve(x, windows)
+    if taps > _TAPS_AT_ONCE and np.ptp(weight, axis=0).any():  # equal weights are stored exactly
+        halves = zip(np.array_split(windows, 2, 1), np.array_split(weight, 2), (bias, 0.0), strict=True)
+        first, second = (depthwise(x, *half) for half in halves)
+        return layers.combine("add", first, second, name)
     order, _ = _sliding_order(picked.picks[:, :, 0])
     picks = picked.picks[:, order].reshape(bands, -1)
     overlapping = (step for step in range(channels, picks.shape[1], channels) if _overlaps(picks, step))

@@ -37,6 +37,7 @@ ReduceKind = Literal["last", "first", "sum", "max", "count"]
 Reset = Literal["after", "before", "none"]
 Padding = Literal["zeros", "replicate", "reflect", "circular"]
 Anchor = Literal["start", "end", "centre", "mirror"]
+MAX_POWER = 16
 
 SMALLEST_OFFSET = 2.0**-100  # a smaller one could leave a denormal, which only some CPUs flush to zero
 

@@ -31,6 +31,8 @@ def take_norm_first(node: Node, readers: Readers) -> Node | None:
             if isinstance(node, g.Log):
                 return layers.affine(g.Log((root,), node.at_zero / order), order, name=node.name)
             exponent = node.exponent * order
+            if abs(exponent) > g.MAX_POWER:
+                return g.Power((g.Power((root,), node.exponent),), order, name=node.name)
             return root if exponent == 1 else replace(node, sources=(root,), exponent=exponent)
     return None
 

@@ -22,6 +22,13 @@ class Margins(dict[tuple[Hashable, str], float]):
     def __init__(self) -> None:
         super().__init__()
         self.seen: set[int] = set()  # the sizes that the user's code has learned, compared or not
+        self.named: set[float] = set()  # the numbers that such code has at hand
+        self.cuts: dict[Hashable, float] = {}  # the bounds of slices that were computed from a size
+
+    def record_cut(self, place: Hashable, bounds: ArrayLike) -> None:
+        """As in x[:, steps - 300 :], which counts from the end while it is negative."""
+        self.record(place, np.minimum(bounds, 0))
+        self.cuts[place] = float(np.min(bounds, initial=self.cuts.get(place, _NEVER)))
 
     def record(self, place: Hashable, margins: ArrayLike) -> None:
         values = np.ravel(margins)
@@ -40,6 +47,18 @@ def untried_sizes(runs: Mapping[RunSizes, Margins], axes: Sequence[int]) -> set[
             line = {at[axis]: known[at] for at in known if _resized(at, axis, base[axis]) == base}
             found |= {_resized(base, axis, size) for size in _other_sides(line) if 1 <= size < _NEVER}
     return found - set(runs)
+
+
+def lengths_near_wraps(runs: Mapping[int, Margins]) -> list[int]:
+    """From the runs at two lengths: those around which a slice's bound turns negative, longest first."""
+    (short, before), (long, after) = runs.items()
+    found = set()
+    for place in before.cuts.keys() & after.cuts.keys():
+        if (rise := after.cuts[place] - before.cuts[place]) > 0:
+            stride = (long - short) / rise  # steps for each place that the bound moves
+            zero = short - before.cuts[place] * stride
+            found |= {round(zero + turns * stride) for turns in (1, 0, -1, -2)} if zero > 2 else set()
+    return sorted((steps for steps in found if 1 <= steps < _NEVER), reverse=True)
 
 
 def _other_sides(margins: Mapping[int, float]) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from edge_gru_export import limits
 from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.tracing.branches import Margins, RunSizes, untried_sizes
+from edge_gru_export.tracing.branches import Margins, RunSizes, lengths_near_wraps, untried_sizes
 from edge_gru_export.tracing.original import Original, Rows, WrongShape
 from edge_gru_export.tracing.padding import falling_lengths
 from edge_gru_export.tracing.refusals import DoesNotRun, LengthRequired
@@ -62,8 +62,14 @@ def check(
     checker.holds((1, *lengths))
     checker.holds((_MANY, *(short if any_length and others[0] else lengths)))
     checker.take_every_branch(range(1 + len(lengths) * any_length))
-    if any_length and checker.runs[(batch, *short)].seen != checker.runs[(batch, *longer)].seen:
-        checker.compare_long(batch)
+    if any_length:
+        runs = {sizes[0]: checker.runs[(batch, *sizes)] for sizes in (short, longer)}
+        original = replace(original, fewest_steps=checker.fewest_steps(batch, lengths_near_wraps(runs)))
+        if runs[short[0]].seen != runs[longer[0]].seen:
+            checker.compare_long(batch, runs[longer[0]].named)
+            longest = max(max(sizes[1:]) for sizes in checker.held)
+            note = f"forward() reads the length. It is taken to do nothing new past {longest:,} steps."
+            original = replace(original, notes=(note,))
     if example is not None:  # the user's own values reach parts that random ones may saturate or miss
         checker.compare(example)
     return original
@@ -92,7 +98,7 @@ class _Checker:
     clocks: tuple[Clock, ...]
     failure: str = ""  # why the source first failed to run
     runs: dict[RunSizes, Margins] = field(default_factory=dict)
-    _held: set[RunSizes] = field(default_factory=set)
+    held: set[RunSizes] = field(default_factory=set)
 
     def holds(self, sizes: RunSizes) -> bool:
         """False if the source does not run at these sizes. Raises Mismatch if it runs and differs."""
@@ -100,8 +106,8 @@ class _Checker:
             samples = self._samples(sizes)
             self.runs[sizes] = self.original.margins(*self._arguments(samples))
             if self.compare(samples):
-                self._held.add(sizes)
-        return sizes in self._held
+                self.held.add(sizes)
+        return sizes in self.held
 
     def take_every_branch(self, axes: Sequence[int]) -> None:
         while untried := untried_sizes(self.runs, axes):
@@ -114,12 +120,29 @@ class _Checker:
                 )
             self.holds(sizes)
 
-    def compare_long(self, batch: int) -> None:
+    def fewest_steps(self, batch: int, lengths: Sequence[int]) -> int:
+        """The last of these falling lengths before one at which the source differs; 0 if it never does."""
+        fewest = 0
+        for steps in lengths:
+            try:
+                self.holds((batch, *[steps] * len(self.clocks)))
+            except Mismatch:
+                if not fewest or len(self.clocks) > 1:
+                    raise
+                return fewest
+            fewest = steps
+        return 0
+
+    def compare_long(self, batch: int, named: Iterable[float]) -> None:
         """For code that knows the length, and limits it with no comparison, as by slicing a list."""
-        steps = min(_LONG, _LONG_WORK // (min(batch, _MANY) * self.original.graph.total_width**2))
+        past = max([_LONG, *(int(1.25 * limit) for limit in named if 0 < 1.25 * limit <= _MAX_STEPS)])
+        steps = min(past, _LONG_WORK // (min(batch, _MANY) * self.original.graph.total_width**2))
         sizes = (batch, *range(steps, steps + len(self.clocks)))
         if steps > MEDIUM and self._values(sizes) <= _MAX_VALUES:
-            self.compare(self._samples(sizes))
+            if self.compare(self._samples(sizes)):
+                self.held.add(sizes)
+            elif steps > _LONG:  # a table of positions may end before that
+                self.compare_long(batch, ())
 
     def compare(self, samples: Samples) -> bool:
         original = self.original
@@ -209,7 +232,7 @@ class _Checker:
             # Random steps soon take each feature above zero, which hides a maximum that takes in padding.
             steady = (lengths <= np.median(lengths)) & (first[:, 0] != original.padding).any(-1)
             first[steady] = first[steady, :1]
-        elif self._held:  # a lone sequence is padded too, once the source has been seen to run
+        elif self.held:  # a lone sequence is padded too, once the source has been seen to run
             lengths -= lengths // 3
         first[np.arange(steps[0]) >= lengths[:, None]] = original.padding
         return Samples(tuple(inputs), lengths)

@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.gathers import resolve, take
-from edge_gru_export.graph.nodes import Activation, CombineKind, Constant, Log, Node, Power, Softmax
+from edge_gru_export.graph.nodes import (
+    MAX_POWER,
+    Activation,
+    CombineKind,
+    Constant,
+    Log,
+    Node,
+    Power,
+    Softmax,
+)
 from edge_gru_export.tracing.broadcast import align, expand
 from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.refusals import Unsupported
@@ -27,7 +36,6 @@ from edge_gru_export.tracing.tensor import (
     stored,
 )
 
-MAX_POWER = 16
 _NEUTRAL = {"add": 0, "multiply": 1}
 MODERATED = "mask constant"  # names a node that holds what `moderate` changed
 _NO_BOUND = 1e38  # exporters write the largest float for none

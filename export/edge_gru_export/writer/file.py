@@ -63,6 +63,7 @@ def serialize(
     classes: Sequence[str] | None = None,
     padding_id: int | None = None,
     window: tuple[int, int] | None = None,  # its steps and its hop
+    fewest_steps: int = 0,
 ) -> bytes:
     """`stored` has one entry for each of `matrices(graph)`, in order."""
     _check_time_limits(graph)
@@ -80,6 +81,7 @@ def serialize(
     if window:
         manifest["stream_obstacle"] = f"it answers from its last {window[0]} steps"
     state_words = padded(lowering.state_words + 1 + len(clocks) * bool(lowering.rates))
+    lengths = {"grow": fewest_steps, "stride": window[0] if window else 0}
     places = {op: place for place, op in enumerate(operations)}
     op_records = records("egru_op", (_operation(op, numbers, clocks, places, data) for op in operations))
     # DATA must end with the multiplied matrices, which a host drops once it has packed them.
@@ -111,7 +113,8 @@ def serialize(
         "SUMM": records("egru_summary", [summary]),
         "PORT": records("egru_port_record", ports),
         "CLCK": records(
-            "egru_clock", (_clock(clock, clocks, graph, storage, lowering.rates) for clock in (None, *clocks))
+            "egru_clock",
+            (_clock(clock, clocks, graph, storage, lowering.rates, lengths) for clock in (None, *clocks)),
         ),
         "VALU": records("egru_value", (_value(value, clocks, storage) for value in numbers)),
         "MATX": records("egru_matrix", _matrices(weights, stored, data)),
@@ -165,14 +168,21 @@ def _number_clocks(used: Sequence[Clock | None]) -> dict[Clock, int]:
 
 
 def _clock(
-    clock: Clock | None, clocks: Mapping[Clock, int], graph: Graph, storage: Storage, rates: Rates | None
+    clock: Clock | None,
+    clocks: Mapping[Clock, int],
+    graph: Graph,
+    storage: Storage,
+    rates: Rates | None,
+    lengths: Fields,
 ) -> Fields:
+    """`lengths` are the fields that bound an input's steps."""
     row_words, slots = storage.sizes.get(clock, (0, int(clock is None)))
     fields = {"row_words": row_words, "slots": slots}
     match clock:
         case InputClock():
             return {
                 **fields,
+                **lengths,
                 "kind": lib.EGRU_CLOCK_INPUT,
                 "parent": input_behind(graph, clock),
                 "limit": clock.required,

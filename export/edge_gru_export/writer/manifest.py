@@ -9,7 +9,7 @@ from typing import Any
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.cells import UPDATE_GATE
 from edge_gru_export.graph.clocks import Clock, period_of, root_of
-from edge_gru_export.graph.nodes import Graph, Node, Terminal
+from edge_gru_export.graph.nodes import Graph, GruStep, Node, Terminal
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.program import Value
@@ -83,6 +83,14 @@ def describe(
         "layout_unstated": record.get("layout_unstated", False),
         "padding_id": padding_id,
     }
+    for entry, group in zip(manifest["states"], graph.state_groups, strict=True):
+        if any(
+            isinstance(user, GruStep) and not user.has_relu
+            for node in group
+            for user in graph.users[node]
+            if user.sources[1:2] == (node,)
+        ):
+            entry["is_gru"] = True
     if "samples" in record:
         manifest["samples"] = record["samples"]
     if rates := lowering.rates:

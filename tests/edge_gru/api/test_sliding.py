@@ -9,6 +9,9 @@ from torch import nn
 
 import edge_gru
 from edge_gru import EdgeGruError
+from edge_gru_kernels._native import lib
+from edge_gru_kernels.arrays import WORD
+from edge_gru_kernels.calls import Call, edge_of
 from front_door import Net, cli, cli_json, fp32
 
 WINDOW = 6
@@ -41,13 +44,14 @@ def model():
 
 
 def plain(model, rows):
-    """Carrying the state runs every step that is given."""
-    return model.run(rows, return_state=True)[0]
+    """No more steps than the window holds, which all run."""
+    assert model.inputs[0].sizes(rows.shape)[1] <= WINDOW
+    return model.run(rows)
 
 
 def test_run_answers_from_each_sequences_last_steps(model):
     truth = fp32(Net(), X[:, -WINDOW:])
-    assert np.abs(model.run(X) - truth).max() < 0.01 * truth.std() < np.abs(plain(model, X) - truth).max()
+    assert np.abs(model.run(X) - truth).max() < 0.01 * truth.std() < np.abs(fp32(Net(), X) - truth).max()
     lengths = [25, 3, 10]
     alone = [plain(model, x[max(n - WINDOW, 0) : n]) for x, n in zip(X, lengths, strict=True)]
     assert np.array_equal(model.run(X, lengths), alone)
@@ -129,3 +133,26 @@ def test_a_window_only_cuts_the_data_of_a_model_that_answers_at_every_step():
         edge_gru.export(Net(last=False), window=WINDOW)
     with pytest.raises(EdgeGruError, match="--hop"):
         edge_gru.export(Net(), hop=2)
+
+
+@pytest.mark.parametrize("carried", [{"return_state": True}, {"state": np.zeros((1, 3, 16))}])
+def test_a_carried_state_is_refused_as_it_would_outlast_the_window(model, carried):
+    with pytest.raises(EdgeGruError, match=r"last 6 steps.*Use stream\(\)"):
+        model.run(X, **carried)
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_carried", "status"),
+    [
+        (WINDOW, False, lib.EGRU_OK),
+        (WINDOW + 1, False, lib.EGRU_BAD_LENGTH),
+        (1, True, lib.EGRU_CANNOT_STREAM),
+    ],
+)
+def test_the_c_runtime_never_runs_past_the_window(model, steps, is_carried, status):
+    call = Call(model.runtime, [edge_of(port, 1, steps, True) for port in model.inputs + model.outputs], 0, 1)
+    state = np.zeros((1, model.runtime.state_size(1) // 4), WORD)
+    arrays = [X[0, :steps], np.zeros(model.outputs[0].width, np.float32)]
+    call.settle(state if is_carried else None)
+    call.point(arrays)
+    assert (lib.egru_run(call.c), lib.egru_feed(call.c)) == (status, lib.EGRU_CANNOT_STREAM)

@@ -97,3 +97,12 @@ def test_a_damaged_clip_an_empty_folder_and_too_much_are_refused(clips, monkeypa
     monkeypatch.setattr(limits, "FOLDER_FILES", 5)
     with pytest.raises(EdgeGruError, match="over 5 files"):
         export(Listener(), data=clips)
+
+
+def test_an_order_that_a_weak_network_cannot_confirm_is_not_stored(clips):
+    net = Listener()
+    with torch.no_grad():
+        net.fc.bias[0] += 100  # it always names the first class
+    model = export(net, data=clips)
+    assert model.classes is None
+    assert "do not show their order" in " ".join(model.record["notes"])

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import edge_gru
+from edge_gru.reports import model_text, verdict
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
@@ -41,6 +43,13 @@ def test_chaos_beyond_the_length_of_the_data_is_recorded():
     assert model.record["longest_measured"] == 12
     fresh = snr_on(model, graph, b.sequences(8, 2048, 4))
     assert model.record["long_run"] == {"steps": 2048, "snr_db": pytest.approx(fresh, abs=3)}
+    assert "up to 12 steps only" in dict(model_text.overview(model))["Long runs"]
+    short, long = (
+        verdict.outcome(edge_gru.check(model, {"x": x, "expected": evaluate(graph, [x])[0]}))
+        for x in (b.sequences(8, 12, 4), b.sequences(4, 2048, 4))
+    )
+    assert short.startswith("Passed, with a doubt: INT8 strays from FP32 on longer sequences")
+    assert long.startswith("FAILED")
 
 
 def relu_recurrence(gain):

@@ -64,6 +64,12 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
         notes.append(
             "The model is stateful. stream() carries its state from call to call; run() starts anew."
         )
+    if any(layer.kind == "Masking" and not layer.config["mask_value"] for layer in model.walk()):
+        notes.append("A step whose features are all under 1e-24 in size counts as masked, like one of zeros.")
+    if any(layer.is_bare for layer in model.walk()):
+        notes.append(
+            "The file has only the names of its classes and functions. They are taken to be Keras's own."
+        )
     return Source(
         graph,
         kind,

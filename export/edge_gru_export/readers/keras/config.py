@@ -69,6 +69,7 @@ class Layer:
     weights: tuple[Array, ...] = field(default=(), repr=False)
     is_operation: bool = False  # such as keras.ops.add, which shares its class name with a layer
     is_shared: bool = False  # marked wherever it appears again, but not always where it first does
+    is_bare: bool = False  # the file does not say which package its class is from
 
     @cached_property
     def likeness(self) -> str:
@@ -126,6 +127,7 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
         tuple(_call(node) for node in entry.get("inbound_nodes", ())),
         is_operation=is_operation and "." not in kind,
         is_shared="shared_object_id" in entry,
+        is_bare="module" not in entry,
     )
 
 

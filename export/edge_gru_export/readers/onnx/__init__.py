@@ -58,6 +58,7 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
         program.parameters(),
         run=original.run,
         bind=original.bind,
+        fewest_steps=original.fewest_steps,
         notes=(*_notes(original), *notes),
         files=frozenset(files),
     )
@@ -205,6 +206,11 @@ def _notes(original: OriginalFile) -> Iterator[str]:
     yield from s.state_notes(list(reading.axes), graph)
     if BATCH not in reading.axes[reading.main] and not original.states:
         yield f"The file holds for one sequence. The model takes {graph.inputs[0].port.describe()}."
+    elif original.is_single and not original.states and not original.shows_mixing():
+        yield (
+            "The file holds for one sequence, and the model runs each of a batch as the file would. "
+            "Whether the network behind it mixed a batch's sequences, the file does not show."
+        )
     if reading.lengths:
         yield f"Give a padded batch's lengths with lengths=, in place of the input {reading.lengths}."
     if reading.is_fixed:

@@ -61,7 +61,7 @@ class OriginalFile(Original):
                 known |= self._run(watched, feed)
                 for first, second in self.compared:
                     margin = known[first].astype(float) - known[second]
-                    margins.record((first, second), margin if second else np.minimum(margin, 0))
+                    (margins.record if second else margins.record_cut)((first, second), margin)
         return margins
 
     def bare_call(self, inputs: Rows, lengths: Lengths | None, threads: int) -> Callable[[], object]:
@@ -92,7 +92,7 @@ class OriginalFile(Original):
     def _feed(self, inputs: Rows, lengths: Lengths | None = None) -> dict[str, AnyArray]:
         """The rows in the shapes that the file takes, with zeros for the inputs that are left out."""
         reading, batch = self.reading, len(inputs[self.reading.main])
-        if batch != (reading.stated(BATCH) or batch) and not self._shows_mixing():
+        if batch != (reading.stated(BATCH) or batch) and not self.shows_mixing():
             raise DoesNotRun(f"it takes a batch of {reading.stated(BATCH)}")
         feed = {reading.lengths: lengths} if reading.lengths and lengths is not None else {}
         for name, axes in reading.axes.items():
@@ -102,7 +102,7 @@ class OriginalFile(Original):
             feed[name] = array.reshape(array.shape[len(absent) :])
         return feed
 
-    def _shows_mixing(self) -> bool:
+    def shows_mixing(self) -> bool:
         """Whether a file frozen at one sequence means, on a larger batch, what its source meant.
 
         It does not if a stored shape such as (1, -1, 8) takes the other sequences in.

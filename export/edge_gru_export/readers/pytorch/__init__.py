@@ -46,8 +46,9 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
         sum(followed.used.values()),
         run=original.run,
         bind=original.bind,
+        fewest_steps=original.fewest_steps,
         padding_id=original.padding_id,
-        notes=tuple(_notes(followed, graph, inferred=example is None)),
+        notes=(*_notes(followed, graph, inferred=example is None), *original.notes),
     )
 
 

@@ -137,15 +137,21 @@ def _looked_up(size: _Size) -> int:
     """A set or a dict compares hashes, so the size is compared here with the keys near at hand."""
     frame = sys._getframe(1)
     if _package(frame) not in _LIBRARIES:
-        code, names = frame.f_code, frame.f_globals | getattr(frame.f_locals.get("self"), "__dict__", {})
-        held = [*code.co_consts, *frame.f_locals.values(), *map(names.get, code.co_names)]
-        keys = (key for table in held if isinstance(table, set | frozenset | dict) for key in table)
+        keys = (
+            key for table in _at_hand(frame) if isinstance(table, set | frozenset | dict) for key in table
+        )
         for key in itertools.islice((key for key in keys if type(key) is int), _MAX_KEYS):
             _record(key, _plain(size) - key)
     return hash(_plain(size))
 
 
 setattr(_Size, "__hash__", _looked_up)  # noqa: B010 (a method cannot be assigned to)
+
+
+def _at_hand(frame: FrameType) -> list[Any]:
+    """The constants, variables and attributes that a function names."""
+    code, names = frame.f_code, frame.f_globals | getattr(frame.f_locals.get("self"), "__dict__", {})
+    return [*code.co_consts, *frame.f_locals.values(), *map(names.get, code.co_names)]
 
 
 def _user_frames() -> Iterator[FrameType]:
@@ -165,8 +171,11 @@ def _record(detail: Hashable, margin: Any, by_user: bool = False) -> None:
     """Comparisons that PyTorch's own layers make only check shapes."""
     watcher = _watcher.get()
     if watcher and (by_user or _package(sys._getframe(2)) not in ("torch", "numpy")):
-        places = tuple((frame.f_code, frame.f_lasti) for frame in _user_frames())
-        watcher.margins.record((places, detail), np.asarray(margin, float))
+        watcher.margins.record((_places(), detail), np.asarray(margin, float))
+
+
+def _places() -> Hashable:
+    return tuple((frame.f_code, frame.f_lasti) for frame in _user_frames())
 
 
 def _shadow(builtin: Any, function: Callable[..., Any]) -> Any:
@@ -230,6 +239,9 @@ class _Watcher(TorchFunctionMode):
         function, result = function_name(func), func(*args, **kwargs or {})
         operands, tensors = leaves((args, kwargs)), tensors_in((args, kwargs))
         self._record_bounds(function, operands)
+        if function in _TAKES_APART | _GIVES_SIZES:
+            held = (value for frame in _user_frames() for value in _at_hand(frame))
+            self.margins.named.update(_plain(value) for value in held if isinstance(value, int | float))
         if function in _TAKES_APART and any(_user_frames()):
             self.margins.seen.add(result if function == "len" else len(result))
         if function in _GIVES_SIZES:
@@ -257,8 +269,8 @@ class _Watcher(TorchFunctionMode):
         bounds = [bound for part in slices for bound in (part.start, part.stop)]
         bounds += operands[1:] if function in ("pad", "split", "tensor_split") else []
         for place, bound in enumerate(bounds):
-            if isinstance(bound, _Size):  # as in x[:, steps - 300 :], which counts from the end at first
-                _record(place, min(_plain(bound), 0), by_user=True)
+            if isinstance(bound, _Size):
+                self.margins.record_cut((_places(), place), _plain(bound))
             if function in _CUTS and isinstance(bound, int) and abs(_plain(bound)) >= MEDIUM:
                 for axis, size in enumerate(operands[0].shape):
                     _record((place, axis), size - abs(_plain(bound)), by_user=True)

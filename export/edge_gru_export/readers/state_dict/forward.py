@@ -227,6 +227,8 @@ def _cautions(steps: Sequence[Step], builder: ChainBuilder) -> Iterator[str]:
         if step.kind == "conv" and unset and "padding" not in step.given:
             yield f"'{name}' is taken to have no padding. If it has, write {name}(padding=1) or the like."
         if part.guessed and step.kind != "linear" and "kind" not in step.given:
-            yield f"'{name}' is taken to be of kind {step.kind}, from the shapes of its tensors."
+            yield f"'{name}' is taken to be of kind {step.kind}, from the shapes of its tensors." + (
+                " A GroupNorm has the same: for one, give --model." * (step.kind == "layer_norm")
+            )
         if part.is_bidirectional and following and following.kind == "last":
             yield "last is x[:, -1], where the reverse direction has seen one step. Did you mean h_n?"

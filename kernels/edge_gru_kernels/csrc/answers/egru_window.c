@@ -177,7 +177,8 @@ static void straighten(const shape *window, egru_window *held)
 static egru_status answer(const egru_call *call, const shape *window, egru_window *first, uint32_t count)
 {
     const egru_port_record *ports = call->model->ports;
-    uint32_t steps = call->model->clocks[ports[0].clock].limit ? window->steps : first->filled;
+    const egru_clock *clock = call->model->clocks + ports[0].clock;
+    uint32_t steps = clock->limit || first->filled < (uint32_t)clock->grow ? window->steps : first->filled;
     uint32_t *place = answers_of(first);
     egru_buffer buffers[1 + EGRU_MAX_WINDOW_OUTPUTS];
     egru_buffer buffer = {NULL, SIZE_MAX, window->words, window->width, steps, EGRU_FLOAT, 0};

@@ -38,6 +38,14 @@ EGRU_SMALL egru_status egru_check_buffer(const egru_buffer *buffer, uint32_t bat
     return (uintptr_t)buffer->data & (size - 1) ? EGRU_MISALIGNED : room < width ? EGRU_TOO_SMALL : EGRU_OK;
 }
 
+static int takes_length(const egru_call *call, const egru_clock *input, uint32_t steps)
+{
+    int is_whole = call->from_start || !call->model->summary->can_stream;
+    return input->limit
+               ? steps == input->limit
+               : (!input->stride || steps <= input->stride) && (!is_whole || steps >= (uint32_t)input->grow);
+}
+
 static egru_status check_ports(const egru_call *call, int is_open, uint32_t *longest)
 {
     const egru_model *model = call->model;
@@ -53,10 +61,9 @@ static egru_status check_ports(const egru_call *call, int is_open, uint32_t *lon
         int is_input = index < call->input_count;
         const egru_buffer *buffer =
             is_input ? call->inputs + index : call->outputs + (index - call->input_count);
-        uint32_t steps = egru_call_steps(call, port->clock, is_open),
-                 required = model->clocks[port->clock].limit;
+        uint32_t steps = egru_call_steps(call, port->clock, is_open);
         if (is_input && port->clock != EGRU_PER_SEQUENCE &&
-            (buffer->steps != steps || (required && steps != required)))
+            (buffer->steps != steps || !takes_length(call, model->clocks + port->clock, steps)))
             return EGRU_BAD_LENGTH;
         if (EGRU_HAS(UNPACK) && steps >= EGRU_TOO_MANY_STEPS)
             return EGRU_TOO_LARGE;
@@ -68,11 +75,12 @@ static egru_status check_ports(const egru_call *call, int is_open, uint32_t *lon
 static egru_status check_lengths(const egru_call *call)
 {
     uint32_t clock = call->model->ports[0].clock;
-    uint32_t most = egru_call_steps(call, clock, 0), least = call->model->clocks[clock].limit;
+    uint32_t most = egru_call_steps(call, clock, 0);
     if ((uintptr_t)call->lengths % sizeof(uint32_t))
         return EGRU_MISALIGNED;
     for (uint32_t sequence = 0; sequence < call->batch; sequence++)
-        if (call->lengths[sequence] < least || call->lengths[sequence] > most)
+        if (call->lengths[sequence] > most ||
+            !takes_length(call, call->model->clocks + clock, call->lengths[sequence]))
             return EGRU_BAD_LENGTH;
     return EGRU_OK;
 }
@@ -104,6 +112,8 @@ EGRU_SMALL egru_status egru_check_call(const egru_call *call, int is_open, uint3
         call->input_count != call->model->summary->input_count ||
         call->output_count != call->model->summary->output_count || (call->tap && !EGRU_WITH_TAP))
         return EGRU_BAD_ARGUMENT;
+    if (!call->from_start && call->model->clocks[call->model->ports[0].clock].stride)
+        return EGRU_CANNOT_STREAM; /* a state would remember more than the window */
     size_t needed = 0;
     egru_status status = check_state(call);
     if (!status && EGRU_STREAMS_RATES && is_open)

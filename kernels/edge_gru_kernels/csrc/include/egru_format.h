@@ -75,9 +75,9 @@ typedef enum egru_clock_kind {
 typedef struct egru_clock {
     uint32_t kind;
     uint32_t parent; /* an earlier clock, or an input */
-    int32_t grow;
-    uint32_t stride;
-    uint32_t limit; /* the fixed length, the one length that an input may have, or the most; 0 for none */
+    int32_t grow;    /* for an input: the fewest steps that a whole sequence may have */
+    uint32_t stride; /* for an input: its window, which no call may pass; 0 for none */
+    uint32_t limit;  /* the fixed length, the one length that an input may have, or the most; 0 for none */
     uint32_t row_words;
     uint32_t slots;
 } egru_clock;

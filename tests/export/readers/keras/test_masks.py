@@ -137,3 +137,13 @@ def test_a_mask_without_its_keyword_is_refused(tmp_path):
 def test_normalizing_the_input_of_masking_is_refused(tmp_path):
     with pytest.raises(EdgeGruError, match="scale the inputs before padding"):
         edge_gru.export(saved(chain(L.Masking(), steps()), tmp_path), normalize=([1.0], [2.0]))
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_the_summary_states_what_is_assumed_of_tiny_steps_and_bare_names(suffix, tmp_path):
+    model, x = chain(L.Masking(), L.GRU(4), shape=(None, 3)), np.ones((2, 5, 3), np.float32)
+    model.save(path := tmp_path / f"m.{suffix}")
+    exported, x[:, 2:] = edge_gru.export(path), 2e-24
+    assert snr(ops.convert_to_numpy(model(x)), exported.run(x)) > 30
+    notes = " ".join(exported.record["notes"])
+    assert "under 1e-24" in notes and ("taken to be Keras's own" in notes) == (suffix == "h5")

@@ -275,3 +275,10 @@ def test_weights_that_a_cast_has_wiped_out_are_refused(save, cell, cast, gain):
     weights = Bag(rnn=cell(4, 6), fc=nn.Linear(6, 3)).state_dict()
     weights |= {key: (gain * w).to(torch.int8).float() for key, w in weights.items() if key.startswith(cast)}
     assert "mostly zero" in refusal(save(weights), layers="rnn,fc")
+
+
+def test_what_only_shapes_suggest_is_stated(save):
+    fc = nn.utils.parametrizations.weight_norm(nn.Linear(6, 3))
+    net = Bag(gru=nn.GRU(4, 6), norm=nn.GroupNorm(2, 6), fc=fc)
+    notes = " ".join(read_file(save(net.state_dict()), layers="gru,last,norm,fc").notes)
+    assert "A GroupNorm has the same" in notes and "shapes are weight_norm's" in notes

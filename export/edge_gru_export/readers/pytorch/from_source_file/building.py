@@ -13,6 +13,7 @@ from torch import nn
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import ScriptCall, code_of
+from edge_gru_export.readers.pytorch.from_source_file.library_calls import ACCELERATOR_WORDS, HAS_ACCELERATOR
 from edge_gru_export.readers.pytorch.from_source_file.memory import ABSENT, described, is_own, one_of
 from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     MayBeChanged,
@@ -53,6 +54,7 @@ class ModuleBuilder:
         self._named = dict(options.model_args) if isinstance(options.model_args, Mapping) else {}
         self._recipe = self._find_recipe(vars(script.load(Path(self._file).resolve())))
         self.named = self._named or self._by_name(options.model_args)
+        self._has_accelerator = script.has_accelerator() if script.needed & ACCELERATOR_WORDS else None
         self.settings = self._settings(saved)
         for line in script.memory.patches:
             if not script.ignores(line):
@@ -65,7 +67,9 @@ class ModuleBuilder:
     def fingerprint(self, values: Mapping[str, Any]) -> str:
         """Two readings of the script that agree in this give the same module."""
         read = None if self.script.needed & {"vars", "__dict__", "asdict", "getattr"} else self.script.needed
-        return described([Member([self._recipe]), self.settings.constants, dict(values)], read)
+        return described(
+            [Member([self._recipe]), self.settings.constants, dict(values), self._has_accelerator], read
+        )
 
     def build(self, values: dict[str, Any]) -> nn.Module:
         try:
@@ -168,7 +172,9 @@ class ModuleBuilder:
         given = {key: _JsonObject(v) if isinstance(v, dict) else v for key, v in self.named.items()}
         # The script has had the values of its own options, and may have computed arguments from them.
         options = script.defaults.keys() & self._named if script.builds_target() else set()
-        fixed = {key: value for key, value in given.items() if key not in {*options, IGNORE_LINES}}
+        fixed = {
+            key: value for key, value in given.items() if key not in {*options, IGNORE_LINES, HAS_ACCELERATOR}
+        }
         takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
         for key in fixed:
             old = recipe.arguments.get(key, ABSENT)

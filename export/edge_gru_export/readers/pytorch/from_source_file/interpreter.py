@@ -20,6 +20,7 @@ from typing import Any, Literal
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.effects import Effects
+from edge_gru_export.readers.pytorch.from_source_file.library_calls import ACCELERATOR_WORDS
 from edge_gru_export.readers.pytorch.from_source_file.memory import (
     CREATED,
     WHOLE,
@@ -438,6 +439,8 @@ class _TypeChecks(ast.NodeTransformer):
         self.generic_visit(node)
         if getattr(node.func, "id", "") in ("isinstance", "callable", "type") and node.args:
             node.args[0] = ast.Call(_name("__compared__"), node.args[:1], [])
+        if getattr(node.func, "attr", getattr(node.func, "id", "")) in ACCELERATOR_WORDS:
+            node.func = ast.Call(_name("__as_in_training__"), [node.func], [])
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

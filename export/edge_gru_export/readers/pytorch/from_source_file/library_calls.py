@@ -47,6 +47,7 @@ _ARRAY_METHODS = ("to", "cuda", "cpu", "float", "astype", "view", "reshape", "un
 _PARSER_METHODS = ("add_argument", "add_argument_group", "add_mutually_exclusive_group", "set_defaults")
 HAS_ACCELERATOR = "has_accelerator"  # the name in --model-args for what these functions gave in training
 ACCELERATOR_TESTS = (torch.cuda.is_available, torch.backends.mps.is_available, torch.cuda.device_count)
+ACCELERATOR_WORDS = {test.__name__ for test in ACCELERATOR_TESTS}
 WRAPPERS = (torch.jit.script, torch.compile, nn.DataParallel, nn.parallel.DistributedDataParallel)
 KEEPS_MODULE = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval", "requires_grad_")
 SAVES = re.compile(r"save\w*|dump|state_dict")
@@ -62,6 +63,28 @@ READS_MODULES = re.compile(
 _KNOWN_PACKAGES = sys.stdlib_module_names | {
     *("torch", "torchvision", "torchaudio", "torchtext", "torchmetrics", "lightning", "pytorch_lightning"),
     *("numpy", "pandas", "scipy", "sklearn", "librosa", "matplotlib", "seaborn", "tqdm", "wandb", "mlflow"),
+    *(
+        "torchinfo",
+        "torchsummary",
+        "torchsummaryX",
+        "torchviz",
+        "thop",
+        "ptflops",
+        "fvcore",
+        "ignite",
+        "shap",
+    ),
+    *(
+        "safetensors",
+        "joblib",
+        "dill",
+        "onnx",
+        "tensorboardX",
+        "torch_lr_finder",
+        "loguru",
+        "rich",
+        "IPython",
+    ),
 }
 KEEPS_FUNCTION = re.compile(
     r"no_grad|inference_mode|autocast|custom_fwd|typecheck|jit|cache|register|overrides?"
@@ -72,11 +95,13 @@ def is_one_of(function: object, functions: Iterable[Any]) -> bool:
     return any(function is other for other in functions)
 
 
+def is_known(package: str) -> bool:
+    return package.partition(".")[0] in _KNOWN_PACKAGES
+
+
 def keeps_data(name: str, package: str) -> bool:
     """Whether a function that is not named as working in place leaves arrays and configurations alone."""
-    return (
-        package in _KNOWN_PACKAGES or name[:1].isupper() or bool(re.match("log|print|save|dump|plot", name))
-    )
+    return is_known(package) or name[:1].isupper() or bool(re.match("log|print|save|dump|plot", name))
 
 
 def is_constant(function: Any, values: Iterable[Any]) -> bool:

@@ -81,6 +81,7 @@ class Script(Interpreter):
         self.definitions: list[syntax.Definition] = []  # classes, and functions outside them
         self.needed = {target, "*", "forward"}  # the words that the networks' code uses
         self.defaults: dict[str, Default] = {}
+        self.trusted: dict[str, None] = {}  # the calls that were given a module, and judged by name
         self._path, self._target, self._told = path, target, told
         self._imports = ProjectImports(path, self.load)
         self._absent: dict[str, str] = {}  # the package of each name that was not imported
@@ -97,6 +98,7 @@ class Script(Interpreter):
         module = self.modules[place] = ModuleType(f"{MODULE_PREFIX}{id(self)}.{len(self.modules)}")
         sys.modules[module.__name__] = module  # dataclasses look their module up
         own_builtins = vars(builtins) | {"__import__": self._imports.import_, "__compared__": compared}
+        own_builtins["__as_in_training__"] = self._as_in_training
         vars(module).update(__file__=str(path), __builtins__=own_builtins, __is_main__=place == self._path)
         self.trees.append(tree)
         self.words |= syntax.words(tree)
@@ -122,6 +124,13 @@ class Script(Interpreter):
         if not isinstance(value, Unknown):
             self.defaults[name] = Default(value, tuple(choices or ()), kind)
         return self._told.get(name, value)
+
+    def has_accelerator(self) -> Any:
+        return self.default(library.HAS_ACCELERATOR, False)
+
+    def _as_in_training(self, function: Any) -> Any:
+        """For the code that really runs, which would otherwise ask about this machine."""
+        return self.has_accelerator if library.is_one_of(function, library.ACCELERATOR_TESTS) else function
 
     def import_(self, statement: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         """Packages that no network uses are left out: they are often missing, or slow to load."""
@@ -355,7 +364,7 @@ class Script(Interpreter):
         if owner is sys.path:
             return self._imports.add_root(args[-1])
         if library.is_one_of(function, library.ACCELERATOR_TESTS):
-            return self.default(library.HAS_ACCELERATOR, False)
+            return self.has_accelerator()
         if isinstance(owner, argparse.ArgumentParser) and call.name in ("parse_args", "parse_known_args"):
             if (into := call.kwargs.get("namespace", args[1] if args[1:] else None)) is not None:
                 self.memory.give_away(into)
@@ -403,13 +412,19 @@ class Script(Interpreter):
         if syntax.IN_PLACE.fullmatch(name):
             memory.give_away(owner if is_method and name != "shuffle" else next(iter(call.args), None))
         memory.give_away(call.kwargs.get("out"))
-        keeps_data = is_method or library.keeps_data(name, package.partition(".")[0])
+        keeps_data = is_method or library.keeps_data(name, package)
+        # The class of an unknown object cannot be seen, so its methods are judged by their names.
+        keeps_modules = bool(library.READS_MODULES.fullmatch(name)) and (
+            is_method or library.is_known(package)
+        )
         values = within((call.args, call.kwargs.copy()))
         for value in (owner, *values) if library.SAVES.fullmatch(name) else ():
             for recipe in value._recipes if isinstance(value, Member) else ():
                 recipe.is_saved = True
         for value in values:
-            memory.give_away(value, bool(library.READS_MODULES.fullmatch(name)), keeps_data)
+            memory.give_away(value, keeps_modules, keeps_data)
+            if keeps_modules and is_method and type(owner) is Unknown and recipe_of(value):
+                self.trusted[f"{name}() at {memory.line}"] = None
             if is_function(value):  # a callback
                 with memory.perhaps():
                     self.call(ScriptCall(value, is_whole=False), scope)

@@ -409,3 +409,44 @@ def test_no_file_of_the_project_is_written_over(train, tmp_path):
     with pytest.raises(edge_gru.EdgeGruError, match=r"train\.py"):
         edge_gru.export("m.pth", "train.py", model="main.py:Net")
     assert (tmp_path / "train.py").read_text().startswith(NET)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        "def __init__(self): super().__init__('mean' if torch.cuda.is_available() else 'last')",
+        "def forward(self, x): return self.gru(x)[0] * (2 if torch.cuda.device_count() else 1)",
+    ],
+)
+def test_a_network_that_itself_looks_for_a_gpu_is_asked_about(train, member, monkeypatch):
+    net = train(f"class Net(Net):\n    {member}\nnet = Net()")
+    assert [way.options["model_args"]["has_accelerator"] for way in stop().ways] == [False, True]
+    assert_computes(read(has_accelerator=False), net)
+    source, net.pool = read(has_accelerator=True), "mean"
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert_computes(source, net)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return self.gru(x, torch.zeros(1, len(x), 6).to('cuda' if torch.cuda.is_available() else 'cpu'))[0]",
+        "return self.gru(x.cuda() if torch.cuda.is_available() else x)[0]",
+    ],
+)
+def test_a_forward_that_only_moves_to_a_gpu_needs_no_option(train, body):
+    net = train(f"class Net(Net):\n    def forward(self, x): {body}\nnet = Net()")
+    assert_computes(read(), net)
+
+
+def test_an_unfamiliar_function_is_not_trusted_for_its_name(train, monkeypatch):
+    package = types.SimpleNamespace(prepare=lambda net: net.set_scale(3.0))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "lab_tools", package)
+        train("import lab_tools\nnet = Net()\nlab_tools.prepare(net)")
+    assert "may change the module" in str(stop())
+
+
+def test_a_method_that_is_trusted_for_its_name_is_listed(train):
+    train("import logging\nnet = Net()\nlogging.getLogger().info(net)")
+    assert "only the module's weights: info() at train.py:" in " ".join(read().notes)
