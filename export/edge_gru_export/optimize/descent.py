@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 Picks = tuple[int, ...]  # for each part, the place of an option
 
-_LAST_TRIES = 6
+_ROUNDS, _LAST_TRIES = 6, 6
 
 
 class Option(NamedTuple):
@@ -23,13 +24,24 @@ class Descent:
         self._parts = parts
         start = tuple(min(range(len(part)), key=lambda at: part[at].noise) for part in parts)
         steps = sorted((*step, at) for at, part in enumerate(parts) for step in _hull(part, start[at]))
-        self.path = [start]
-        for _, _, option, at in steps:
-            self.path.append(_with(self.path[-1], at, option))
+        self._steps = [(at, option) for _, _, option, at in steps]
+        self.path = _path(start, self._steps)
 
     def cheapest(self, holds: Callable[[Picks], bool]) -> Picks:
-        """As far down as `holds`, or else the start. A step that is too large leaves room for lesser ones."""
-        picks = self.path[bisect_left(self.path[1:], True, key=lambda tried: not holds(tried))]
+        """As far down as `holds`, or else the start.
+
+        Predictions err, so a part whose step fails stays where it is while the others go on. Lesser steps
+        then take up what room is left.
+        """
+        picks, steps = self.path[0], self._steps
+        for _ in range(_ROUNDS):
+            path = _path(picks, steps)
+            taken = _last_holding(path, holds, gallops=steps is not self._steps)
+            picks = path[taken]
+            steps = [step for step in steps[taken:] if step[0] != steps[taken][0]]
+        return self._nudged(picks, holds)
+
+    def _nudged(self, picks: Picks, holds: Callable[[Picks], bool]) -> Picks:
         stuck: set[int] = set()
         for _ in range(_LAST_TRIES):
             steps = [
@@ -57,6 +69,18 @@ class Descent:
             else:
                 stuck.add(at)
         return picks
+
+
+def _path(start: Picks, steps: Sequence[tuple[int, int]]) -> list[Picks]:
+    return list(accumulate(steps, lambda picks, step: _with(picks, *step), initial=start))
+
+
+def _last_holding(path: Sequence[Picks], holds: Callable[[Picks], bool], gallops: bool) -> int:
+    """A search that `gallops` expects it near the start."""
+    low, high = 0, 1 if gallops else len(path)
+    while high < len(path) and holds(path[high]):
+        low, high = high, 2 * high
+    return bisect_left(path, True, low + 1, min(high, len(path)), key=lambda tried: not holds(tried)) - 1
 
 
 def _hull(options: Sequence[Option], at: int) -> list[tuple[float, int, int]]:

@@ -21,7 +21,8 @@ from edge_gru_kernels.states import padded
 
 _RANK_STEP = 4  # kernels take rows and columns in fours
 _BLOCK_ROWS = 8  # of low-bit weights
-_PRODUCT_OVERHEAD = 1500  # multiply-adds that one more product is worth on a host, or weights in a file
+_PRODUCT_OVERHEAD = 1500  # multiply-adds that one more product is worth on a host
+_BASIS_RECORDS = 400  # weights that would take as much of a file
 # Under these, rounding an operand to bytes takes longer than it saves.
 _BYTE_ROWS, _BYTE_COLUMNS = 192, 48
 _YARDSTICK = LowBit(6)  # coarse enough to stand out from other noise, and fine enough to act linearly
@@ -62,9 +63,12 @@ class RankOptions:
         for spectrum in spectra:
             (rows, most), columns = spectrum.left.shape, spectrum.right.shape[1]
             ranks = range(_RANK_STEP, most, _RANK_STEP)
-            faster = [r for r in ranks if padded(r) * columns + r * rows + _PRODUCT_OVERHEAD < rows * columns]
+            overhead = _PRODUCT_OVERHEAD * min(pace(spectrum.matrices[0]), 1)
+            faster = [r for r in ranks if padded(r) * columns + r * rows + overhead < rows * columns]
             worth, step = (pace(spectrum.matrices[0]), 1) if goal == "speed" else (1, _BLOCK_ROWS)
-            costs = (worth * ((r + -r % step) * columns + r * rows + _PRODUCT_OVERHEAD) for r in faster)
+            costs = (
+                worth * ((r + -r % step) * columns + r * rows + max(overhead, _BASIS_RECORDS)) for r in faster
+            )
             parts.append([Option(worth * rows * columns, 0), *map(Option, costs, spectrum.noise[faster])])
             self._ranks.append([0, *faster])
         self.descent = Descent(parts)

@@ -24,7 +24,7 @@ from edge_gru_kernels.record import Goal
 Ranks = frozenset[tuple[Spectrum, int]]
 
 # Of the noise that is allowed, how much low rank may make. The rest is left to the encodings.
-_RANK_SHARE = {"speed": 0.6, "size": 0.4}
+_RANK_SHARE = {"speed": 0.7, "size": 0.4}
 _CLEAR_GAIN = 0.5  # with more than this share of the weights left, whole matrices are tried too
 _BUDGET_ROUNDS = 4
 

@@ -41,12 +41,13 @@ FOR_EACH_WIDTH void sum_block(int32_t *out, const uint8_t *block, const int16_t 
                               int32_t bits)
 {
     int32_t low[4] = {0}, high[4] = {0};
-    for (; x != end; x++, block += bits) {
+    do {
         add_four(low, block, 0, bits, *x);
         add_four(high, block + bits / 2, bits % 2 * 4, bits, *x);
-    }
-    memcpy(out, low, sizeof low);
-    memcpy(out + 4, high, sizeof high);
+        block += bits;
+    } while (++x != end);
+    out[0] = low[0], out[1] = low[1], out[2] = low[2], out[3] = low[3];
+    out[4] = high[0], out[5] = high[1], out[6] = high[2], out[7] = high[3];
 }
 
 typedef void block_summer(int32_t *sums, const uint8_t *block, const int16_t *x, const int16_t *end);
@@ -64,22 +65,34 @@ SUMMER(5)
 SUMMER(6)
 SUMMER(7)
 
-void egru_linear_low_bit(const egru_product *product, const egru_operand *operand)
+static inline void multiply_vector(const egru_product *product, const int16_t *x, int32_t *out, int32_t rise)
 {
     static block_summer *const summers[] = {sum_2, sum_3, sum_4, sum_5, sum_6, sum_7};
-    const egru_matrix matrix = *product->matrix;
-    const uint8_t *data = product->data;
-    for (size_t vector = 0; vector < EGRU_MANY(operand->count); vector++) {
-        const int16_t *x = operand->data + vector * egru_padded(operand->width);
-        int32_t *out = product->out + vector * product->out_stride, sums[EGRU_LOW_BIT_ROWS];
-        int32_t rise = product->gap + operand->shifts[vector];
-        for (uint32_t row = 0; row < matrix.rows; row++) {
-            if (row % EGRU_LOW_BIT_ROWS == 0)
-                summers[egru_encoding_of(&matrix) - EGRU_TWO_BITS](
-                    sums, egru_low_bit_block(&matrix, data, row), x, x + matrix.columns);
-            int32_t scaled = egru_mul_high(sums[row % EGRU_LOW_BIT_ROWS], egru_factor(&matrix, data, row));
-            int32_t addend = product->mode == EGRU_ADDING ? out[row] : egru_bias(&matrix, data, row);
-            out[row] = egru_finish(scaled, addend, rise, product->mode);
+    static const int32_t no_bias = 0;
+    const egru_matrix *matrix = product->matrix;
+    const int16_t *factor = (const int16_t *)(product->data + matrix->factors);
+    const int32_t *addend = product->mode == EGRU_ADDING  ? out
+                            : matrix->bias == EGRU_ABSENT ? &no_bias
+                                                          : (const int32_t *)(product->data + matrix->bias);
+    size_t factor_step = matrix->factor_step, addend_step = addend != &no_bias;
+    int32_t sums[EGRU_LOW_BIT_ROWS], fall = egru_clamp(-rise, 0, 31);
+    for (uint32_t row = 0; row < matrix->rows; row += EGRU_LOW_BIT_ROWS) {
+        summers[egru_encoding_of(matrix) - EGRU_TWO_BITS](
+            sums, egru_low_bit_block(matrix, product->data, row), x, x + matrix->columns);
+        const int32_t *sum = sums, *end = out + egru_min((int32_t)(matrix->rows - row), EGRU_LOW_BIT_ROWS);
+        if (rise <= 0) {
+            for (; out != end; factor += factor_step, addend += addend_step)
+                *out++ = egru_add(egru_mul_high(*sum++, *factor) >> fall, *addend);
         }
+        EGRU_ROLLED
+        for (; out != end; factor += factor_step, addend += addend_step)
+            *out++ = egru_finish(egru_mul_high(*sum++, *factor), *addend, rise, product->mode);
     }
+}
+
+void egru_linear_low_bit(const egru_product *product, const egru_operand *operand)
+{
+    for (size_t vector = 0; vector < EGRU_MANY(operand->count); vector++)
+        multiply_vector(product, operand->data + vector * egru_padded(operand->width),
+                        product->out + vector * product->out_stride, product->gap + operand->shifts[vector]);
 }
