@@ -86,9 +86,10 @@ def with_ranks(graph: Graph, ranks: Mapping[Spectrum, int]) -> Graph:
     """Each of these nodes keeps so many components, and its biases make up for the mean of the rest."""
     fields, moves = {}, []
     for spectrum, rank in ranks.items():
-        # Columns of one size lose least to a row's one scale.
+        # Columns of one size lose least to a row's one scale. Mixed, they can cancel each other's errors.
+        mix = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank)))[0]
         left, sizes = spectrum.left[:, :rank], np.sqrt(np.square(spectrum.left[:, :rank]).mean(0))
-        weight, basis = left @ spectrum.right[:rank], spectrum.right[:rank] * sizes[:, None]
+        weight, basis = left @ spectrum.right[:rank], mix @ (spectrum.right[:rank] * sizes[:, None])
         parts = np.split(weight, [spectrum.matrices[0].rows])[: len(spectrum.matrices)]
         names = ("weight",) if len(parts) == 1 else ("gate_weight", "candidate_weight")
         fields[spectrum.node] = {"basis": basis, **dict(zip(names, parts, strict=True))}

@@ -24,7 +24,7 @@ from edge_gru_kernels.record import Goal
 Ranks = frozenset[tuple[Spectrum, int]]
 
 # Of the noise that is allowed, how much low rank may make. The rest is left to the encodings.
-_RANK_SHARE = {"speed": 0.7, "size": 0.4}
+_RANK_SHARE = {"speed": 0.8, "size": 0.5}
 _CLEAR_GAIN = 0.5  # with more than this share of the weights left, whole matrices are tried too
 _BUDGET_ROUNDS = 4
 
@@ -37,12 +37,14 @@ class Search:
         self._graph, self._progress = default.ladder.graph, default.ladder.progress
         self._progress("Finding each layer's rank", 0, 1)
         self._fit = with_strays(self._graph, default.ladder.meters[-1], seed=0)
-        self._ranks = RankOptions(find_spectra(self._graph, self._fit), goal)
+        self._spectra = find_spectra(self._graph, self._fit)
+        self._ranks = RankOptions(self._spectra, goal)
         self._encodings: Callable[[Ranks], EncodingOptions] = cache(self._encodings_at)
 
     def cheapest(self, allowance: Allowance) -> Candidate:
         """One that keeps to the allowance, and is no slower or larger than the default; or the default."""
-        ranks = self._lowest_ranks(allowance, _RANK_SHARE[self._goal])
+        room = 1 - min(allowance.used(self._default.model), 1) / 2
+        ranks = self._lowest_ranks(allowance, room * _RANK_SHARE[self._goal])
         found = [self._cheapest_at(ranks, allowance)]
         if ranks and found[0].weights > _CLEAR_GAIN * self._default.weights:
             found.append(self._cheapest_at(frozenset(), allowance))
@@ -101,7 +103,7 @@ class Search:
 
     def _encodings_at(self, ranks: Ranks) -> EncodingOptions:
         ladder, usual, slowest = self._default.ladder, iter(self._default.encodings), []
-        if ranks:
+        if ranks or self._goal == "size":
             ladder = Ladder(self._quantizer_at(dict(ranks)), ladder.meters, self._progress)
         for matrix in ladder.matrices:
             encoding = finest(matrix) if matrix.is_basis else next(usual)
@@ -113,7 +115,7 @@ class Search:
         quantizer = fit_quantizer(with_ranks(self._graph, ranks), self._fit.samples)
         row_costs = {
             (matrix.node, matrix.gates): cost
-            for spectrum in ranks
+            for spectrum in self._spectra
             for matrix, cost in zip(spectrum.matrices, spectrum.row_costs, strict=True)
         }
         wholes, fittings = iter(self._default.ladder.matrices), []

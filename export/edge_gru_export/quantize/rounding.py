@@ -26,6 +26,7 @@ _IDLE = 0.1  # of the average variance: the least that a column counts for when 
 _SEARCH_WEIGHTS = 1 << 20  # how many weights the search for one tensor's scales may round
 _MOST_TRIES = 128
 _CLIPS = 8  # scales that are tried for low-bit weights
+_BOTH_WAYS_WORK = 400_000_000  # multiply-adds that rounding a matrix along both axes may take
 _HARDEST_CLIP = 0.3  # of the scale that just fits, at two bits
 _STRETCH = 0.15  # scales are tried this far either side of the one that just fits
 
@@ -43,8 +44,16 @@ class ErrorCost:
 
     groups: tuple[tuple[NDArray[np.intp], Array], ...]  # columns in the order of rounding; upper factor
     unseen: Array  # how far each column's activity falls short of idling
-    # What an error in one column costs, if rows are to cancel each other's. A basis leaves columns unable to.
-    by_rows: ErrorCost | None = None
+    by_rows: ErrorCost | None = None  # likewise for one column, if rows are to cancel each other's errors too
+
+    def carries(self) -> tuple[NDArray[np.intp], Array, Array]:
+        """All columns in their order; for each, the shares of earlier errors that it cancels; its pivot."""
+        order = np.concatenate([columns for columns, _ in self.groups])
+        shares, start = np.zeros((len(order),) * 2, np.float32), 0
+        for columns, factor in self.groups:
+            span = slice(start, start := start + len(columns))
+            shares[span, span] = np.tril((factor / factor.diagonal()).T, -1)
+        return order, shares, np.concatenate([factor.diagonal() for _, factor in self.groups])
 
 
 def error_cost(
@@ -70,7 +79,7 @@ def error_cost(
 
 def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
     """With one scale for each tensor, or for each row."""
-    if cost.by_rows and by_row:
+    if cost.by_rows and by_row and matrix.operand and matrix.operand.through:
         return round_to_bits(matrix, cost, 8)
     parts = [_round_tensor(matrix, matrix.weight[rows], cost, by_row) for rows in matrix.tensors().values()]
     return Rounded(
@@ -83,30 +92,37 @@ def round_matrix(matrix: Matrix, cost: ErrorCost, by_row: bool) -> Rounded:
 def round_to_bits(matrix: Matrix, cost: ErrorCost, bits: int) -> Rounded:
     """With a scale for each row. The fewer the bits, the more it pays to clip."""
     top = 2 ** (bits - 1) - 1
-    ends = max(-top - 1, -_TOP), top
+    ends, fitting = (max(-top - 1, -_TOP), top), np.abs(matrix.weight).max(1) / top
     shares = np.geomspace(1 + _STRETCH, _HARDEST_CLIP ** (2 / 2 ** (bits / 2)), _CLIPS)
-    candidates = representable(np.outer(shares, np.abs(matrix.weight).max(1) / top))
-    if not cost.by_rows:
-        return _best_of(matrix.weight, candidates, cost, True, ends)
-    return _round_by_rows(matrix.weight, candidates[0], shares / shares[0], cost, ends)
+    tries = _BOTH_WAYS_WORK // (matrix.weight.size * (matrix.rows + matrix.columns))
+    if not (cost.by_rows and tries):
+        return _best_of(matrix.weight, representable(np.outer(shares, fitting)), cost, True, ends)
+    candidates = representable(np.outer(shares[:: -(-_CLIPS // tries)], fitting))
+    return _round_both_ways(matrix.weight, candidates, cost.by_rows, cost, ends)
 
 
-def _round_by_rows(
-    weight: Array, scales: Array, shares: Array, cost: ErrorCost, ends: tuple[int, int]
+def _round_both_ways(
+    weight: Array, candidates: Array, by_rows: ErrorCost, by_columns: ErrorCost, ends: tuple[int, int]
 ) -> Rounded:
-    """Each row cancels the errors of those before it, with the best of these shares of the scales."""
-    assert cost.by_rows
-    groups = tuple((rows, scales[rows, None] * factor) for rows, factor in cost.by_rows.groups)
-    candidates = np.array([representable(share * scales) for share in shares])
-    ideal = np.vstack([weight.T / each for each in candidates])
-    steps, loss = _round(ideal, ErrorCost(groups, cost.by_rows.unseen * scales**2), ends)
-    variances = np.zeros(weight.shape[1])
-    for columns, factor in cost.groups:
-        variances[columns] = np.square(factor).sum(1)
-    losses = loss.reshape(len(shares), -1) @ variances * shares**2
-    best = int(losses.argmin())
-    chosen = np.ascontiguousarray(np.split(steps, len(shares))[best].T)
-    return Rounded(chosen, candidates[best], np.full(len(weight), losses[best] / len(weight)))
+    """Each weight cancels the errors above it and to its left, so an anti-diagonal is rounded at once."""
+    (rows, above, row_pivots), (columns, left, column_pivots) = by_rows.carries(), by_columns.carries()
+    wanted, scales = weight[rows][:, columns], candidates[:, rows]
+    errors = np.zeros((len(scales), *weight.shape), np.float32)
+    carried = np.zeros((len(scales), *weight.T.shape), np.float32)  # with those to their left
+    steps, loss = np.zeros(errors.shape, np.int8), np.zeros(len(scales))
+    for wave in range(len(rows) + len(columns) - 1):
+        down = slice(max(wave - len(columns) + 1, 0), min(wave + 1, len(rows)))
+        i, across = np.arange(down.start, down.stop), slice(wave - down.stop + 1, wave - down.start + 1)
+        j = wave - i
+        from_left = np.einsum("cnk,nk->cn", errors[:, down], left[across][::-1])
+        from_above = np.einsum("cnk,nk->cn", carried[:, across][:, ::-1], above[down])
+        target = wanted[i, j] + from_left + from_above
+        steps[:, rows[i], columns[j]] = chosen = np.rint(target / scales[:, down]).clip(*ends)
+        errors[:, i, j] = error = wanted[i, j] - chosen * scales[:, down]
+        carried[:, j, i] = error + from_left
+        loss += np.square(target - chosen * scales[:, down]) @ np.square(row_pivots[i] * column_pivots[j])
+    best = int(loss.argmin())
+    return Rounded(steps[best].copy(), candidates[best], np.full(len(rows), loss[best] / len(rows)))
 
 
 def round_with_residual(matrix: Matrix, rows: slice = slice(None)) -> Int8Matrix:
