@@ -13,9 +13,10 @@ from edge_gru.accuracy.tally import Tally
 from edge_gru.data.samples import layout_hint, numbered
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import keeps_pace
 from edge_gru_export.measure.samples import Samples, normalize_samples
-from edge_gru_export.measure.splitting import first_steps
+from edge_gru_export.measure.splitting import first_steps, takes_any_length
 from edge_gru_export.source import Source
 from edge_gru_export.writer import named_layers
 from edge_gru_kernels.errors import EdgeGruError
@@ -25,6 +26,7 @@ from edge_gru_kernels.record import NormalizeRecord, Record
 
 CHUNK_VALUES = 1 << 23  # held at a time, in all layers
 _LAYER_SEQUENCES = 256
+_LAYER_FRAMES = 64  # at least, so that every convolution and pool has an output
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,8 @@ def layer_tallies(model: Model, graph: g.Graph, samples: Samples) -> list[Tally]
     count = min(len(samples), _LAYER_SEQUENCES, max(piece // steps, 1))
     filled = np.arange(len(samples)) if samples.lengths is None else np.flatnonzero(samples.lengths)
     part = samples.take(np.unique(filled[np.arange(count) * len(filled) // count]))
-    if keeps_pace(graph):
-        part = first_steps(graph, part, piece)
+    if keeps_pace(graph) or (takes_signal(graph) and takes_any_length(graph)):
+        part = first_steps(graph, part, max(piece, _LAYER_FRAMES * samples_a_frame(graph)))
     inputs, lengths = part.inputs, part.lengths
     layers = {name: node for name, node in named_layers(graph).items() if name in model.layers}
     tallies = []

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from edge_gru.accuracy import baseline
 from edge_gru.accuracy.gates import Gates
 from edge_gru.accuracy.results import Comparison
+from edge_gru.accuracy.sounds import LONGEST_PART, in_parts
 from edge_gru.accuracy.totals import Totals
-from edge_gru.api.models import ModelLike, as_model, signature_of
+from edge_gru.api.models import ModelLike, as_model, frame_hop, signature_of
 from edge_gru.api.reference import ReferenceLike, read_reference
 from edge_gru.api.running import output_shapes, run_samples
 from edge_gru.data.next_tokens import is_own_text, next_token_samples
@@ -62,6 +63,7 @@ def compare(
     threads: int = 1,
     progress: Progress = no_progress,
 ) -> Comparison:
+    rate = model.record.get("sample_rate")
     if isinstance(data, str | os.PathLike) and is_own_text(model, data, selection):
         if source is None:
             raise EdgeGruError(
@@ -70,7 +72,8 @@ def compare(
             )
         samples = next_token_samples(model, Path(data), selection)
     else:
-        samples = load_samples(data, signature_of(model), selection).samples
+        loaded = load_samples(data, signature_of(model), selection)
+        samples, rate = loaded.samples, rate or loaded.sample_rate
     if source is None and not samples.expected:
         raise EdgeGruError(
             "There is nothing to compare with. Give the FP32 model with --reference, "
@@ -83,6 +86,13 @@ def compare(
     if scaled_twice and not samples.expected:  # both sides would scale it again, and agree
         raise EdgeGruError(scaled_twice)
 
+    notes = []
+    is_bare = len(samples.inputs) == 1 and samples.labels is None and not samples.expected
+    if is_bare and frame_hop(model) > 1 and samples.inputs[0].shape[1] > LONGEST_PART and not model.window:
+        samples = in_parts(samples)
+        notes.append(
+            f"Long audio was compared in parts of up to {LONGEST_PART:,} samples, each from a fresh state."
+        )
     shapes = output_shapes(model, samples)
     if not all(steps for _, steps, _ in shapes):
         raise EdgeGruError("The sequences are too short to give any output. Give longer ones.")
@@ -93,7 +103,7 @@ def compare(
     reference = None if source is None else baseline.Baseline.of(source, model.record)
     if reference:
         held += samples.inputs[0].shape[1] * reference.exported.total_width
-    totals = Totals(model, samples, reference, gates.metric)
+    totals = Totals(model, samples, reference, gates.metric, rate)
 
     def report(start: int, done: float) -> None:
         progress("Comparing", start + done, len(samples))
@@ -105,4 +115,6 @@ def compare(
     longest = samples.inputs[0].shape[1] if samples.lengths is None else int(samples.lengths.max())
     if (run := model.record.get("long_run")) and longest < run["steps"]:
         found = replace(found, long_run=run, longest_measured=max(longest, model.record["longest_measured"]))
-    return replace(found, notes=(scaled_twice, *found.notes)) if scaled_twice and found.failures else found
+    if scaled_twice and found.failures:
+        notes.insert(0, scaled_twice)
+    return replace(found, notes=(*notes, *found.notes))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_gru.accuracy.sounds import Sound
 from edge_gru_export.measure.ground_truth import HALF_PRECISION_DB
 from edge_gru_export.measure.metrics import Metric
 from edge_gru_kernels.record import Against, LongRunRecord
@@ -104,6 +105,7 @@ class Comparison:
     excerpts: tuple[Excerpt, ...] = field(repr=False, compare=False)
     long_run: LongRunRecord | None = None  # the export's, unless this data is as long
     longest_measured: int = 0  # the steps up to which the export or this data held the floor
+    sound: Sound | None = field(default=None, repr=False, compare=False)  # if the first output is audio
     min_snr: float | None = None
     max_drop: float | None = None
     failures: tuple[str, ...] = ()  # missed thresholds, and what the data contradicts
@@ -142,5 +144,5 @@ class Comparison:
     def as_dict(self) -> dict[str, Any]:
         """The figures that `edge-gru check --json` prints."""
         first = asdict(self.metrics[0]) if self.metrics else {}
-        rest = {name: value for name, value in asdict(self).items() if name != "excerpts"}
+        rest = {name: value for name, value in asdict(self).items() if name not in ("excerpts", "sound")}
         return {"passed": self.passed, **first, **rest}

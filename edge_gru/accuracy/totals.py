@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from edge_gru.accuracy.baseline import Baseline, float_outputs
 from edge_gru.accuracy.paired_metric import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
+from edge_gru.accuracy.sounds import Sound, sound_in
 from edge_gru.accuracy.tally import Tally, time_blocks
 from edge_gru.api.models import floor_of, real_output_steps
 from edge_gru.data.samples import numbered
@@ -25,7 +26,12 @@ from edge_gru_kernels.record import Against, Record
 
 class Totals:
     def __init__(
-        self, model: Model, samples: Samples, reference: Baseline | None, metric: metrics.Metric | None
+        self,
+        model: Model,
+        samples: Samples,
+        reference: Baseline | None,
+        metric: metrics.Metric | None,
+        rate: int | None,
     ) -> None:
         self.model, self.samples, self.reference, self.metric = model, samples, reference, metric
         self.record = model.record
@@ -45,7 +51,9 @@ class Totals:
         self.task: metrics.Task | None = None
         self.form: metrics.Form | None = None
         self.paired: list[PairedMetric] = []
-        self.agreed = self.predictions = 0
+        self.agreed = self.predictions = self.sequences = 0
+        self.rate = rate
+        self.sound: Sound | None = None
 
     def _best_witness(self) -> Against:
         """Our own reading of the weights comes last, as the export shares any mistake in it."""
@@ -78,6 +86,10 @@ class Totals:
                 self.agreement[index].add(part.expected[index], given[index], real)
             if not index and real.any() and (part.labels is not None or self._could_be_classes()):
                 self._add_predictions(fp32[0], int8[0], part.labels, real)
+        sound = sound_in(part, self.sequences, fp32[0], int8[0], self.rate)
+        if sound and not (self.sound and self.sound.error >= sound.error):
+            self.sound = sound
+        self.sequences += len(part)
 
     def _add_predictions(
         self, fp32: NDArray[Any], int8: NDArray[Any], labels: NDArray[Any] | None, real: NDArray[np.bool_]
@@ -144,6 +156,7 @@ class Totals:
             metrics=tuple(paired.change() for paired in self.paired),
             notes=tuple(notes),
             excerpts=tuple(tally.excerpt for tally in self.tallies),
+            sound=self.sound,
         )
 
     def _picks_classes(self) -> bool:

@@ -17,6 +17,7 @@ from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.model import Model, load
 
 BATCHES = (1, 16, 32, 64, 128)
+_SIGNAL_BATCHES = (1, 4, 16)
 _USUAL_LENGTH = 100
 
 ModelLike = Model | PathLike | bytes
@@ -31,9 +32,18 @@ def floor_of(model: Model) -> float:
     return model.record.get("min_snr", DEFAULT_MIN_SNR)
 
 
+def frame_hop(model: Model) -> int:
+    """How many steps of the input make a frame, if it is a signal; or else 1."""
+    return model.runtime.manifest.get("frame_hop", 1)
+
+
+def usual_batches(model: Model) -> Sequence[int]:
+    return BATCHES if frame_hop(model) == 1 else _SIGNAL_BATCHES
+
+
 def usual_length(model: Model) -> int:
     """The steps to time or to size a call for, where the user names none."""
-    return model.runtime.required_steps(0) or model.window or _USUAL_LENGTH
+    return model.runtime.required_steps(0) or model.window or _USUAL_LENGTH * frame_hop(model)
 
 
 def as_counts(name: str, given: int | Sequence[int]) -> list[int]:

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.models import BATCHES, ModelLike, as_argument, as_counts, as_model, usual_length
+from edge_gru.api.models import ModelLike, as_argument, as_counts, as_model, usual_batches, usual_length
 from edge_gru.api.reference import ReferenceLike, read_reference
 from edge_gru.reports.formatting import count
 from edge_gru_export.measure.samples import Samples
@@ -30,6 +30,7 @@ _ONLY_WEIGHTS = (
     "FP32 is not timed, as the reference holds only weights. Give an ONNX file, or a PyTorch model's class "
     "with --model."
 )
+_SOURCE_ALONE = "FP32's times are of the source alone. INT8's include the steps before and after it."
 
 Call = Callable[[], object]
 Inputs = list[NDArray[Any]]  # as rows
@@ -56,12 +57,14 @@ class Timing:
     machine: str
     threads: int
     length: int  # of the sequences in `rows`
-    latency_of: Literal["step", "sequence"]  # a sequence, if the model cannot stream
+    latency_of: Literal["step", "hop", "sequence"]  # a sequence, if the model cannot stream
     latency: Latency
     fp32_latency: Latency | None
     rows: tuple[Throughput, ...]
     fp32_runtime: str | None  # the kind of source that was timed
     notes: tuple[str, ...]
+    hop: int = 1  # steps in one
+    sample_rate: int | None = None
 
 
 def bench(
@@ -76,7 +79,7 @@ def bench(
 ) -> Timing:
     """Time a model on random inputs, for `seconds` a figure; with `reference`, that module or file too."""
     loaded = as_model(model)
-    sizes = as_counts("batch", BATCHES if batch is None else batch)
+    sizes = as_counts("batch", usual_batches(loaded) if batch is None else batch)
     (steps,) = as_counts("length", usual_length(loaded) if length is None else length)
     source = None if reference is None else read_reference(loaded, reference)
     return time_model(loaded, source, sizes, steps, threads, seconds, progress)
@@ -112,8 +115,16 @@ def time_model(
 
     progress("Timing", 0, len(sizes) + 1)
     streams = model.keeps_pace and not model.window
-    single = _random_inputs(model, 1, 1 if streams else steps)
-    latencies = timed(_step_call(model, single) if streams else _whole_call(model, single, threads), single)
+    hops = not (streams or model.window or model.stream_obstacle)
+    single = _random_inputs(model, 1, 1 if streams else model.hop if hops else steps)
+    latencies: tuple[Latency, Latency | None]
+    if hops:  # FP32 has no stream to feed
+        feed = partial(model.stream(1).feed, as_argument(_shaped(model, single)))
+        latencies = _latencies([feed], seconds)[0], None
+    else:
+        latencies = timed(
+            _step_call(model, single) if streams else _whole_call(model, single, threads), single
+        )
     rows: list[Throughput] = []
     for size in sizes:
         progress("Timing", len(rows) + 1, len(sizes) + 1)
@@ -127,11 +138,13 @@ def time_model(
         f"{platform.system()} {platform.machine()}",
         threads,
         steps,
-        "step" if streams else "sequence",
+        "step" if streams else "hop" if hops else "sequence",
         *latencies,
         tuple(rows),
         source.kind if source and source.bind else None,
-        tuple(notes[:1]),
+        (*notes[:1], *[_SOURCE_ALONE] * bool(source and source.bind and model.record.get("around"))),
+        model.hop,
+        model.record.get("sample_rate"),
     )
 
 
@@ -143,10 +156,13 @@ def _step_call(model: Model, inputs: Inputs) -> Call:
 def _whole_call(model: Model, inputs: Inputs, threads: int) -> Call:
     if model.record.get("layout_unstated"):  # `run` would refuse a batch
         return partial(model.run_rows, inputs, threads=threads)
-    shaped = [
+    return partial(model.run, as_argument(_shaped(model, inputs)), threads=threads)
+
+
+def _shaped(model: Model, inputs: Inputs) -> Inputs:
+    return [
         np.ascontiguousarray(port.from_rows(rows)) for port, rows in zip(model.inputs, inputs, strict=True)
     ]
-    return partial(model.run, as_argument(shaped), threads=threads)
 
 
 @contextmanager

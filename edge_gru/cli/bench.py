@@ -21,7 +21,9 @@ from edge_gru_kernels.model import load
 @options.model_file
 @options.reference
 @options.batch
-@click.option("--length", type=options.COUNT, metavar="T", help="Steps in each sequence.  [default: 100]")
+@click.option(
+    "--length", type=options.COUNT, metavar="T", help="Steps in each sequence.  [default: 100, or 100 frames]"
+)
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 3600),
@@ -54,9 +56,8 @@ def bench(
     if as_json:
         console.say_json({**asdict(found), "forward_assumed": loaded.record.get("forward_assumed", False)})
     else:
-        latency = (
-            f"Latency of one {found.latency_of}\n{formatting.table(speed_text.latency_table(found), left=1)}"
-        )
+        times = formatting.table(speed_text.latency_table(found), left=1)
+        latency = f"Latency of one {speed_text.timed_unit(found)}\n{times}"
         table = formatting.table(speed_text.throughput_table(found))
         rates = f"Throughput on sequences of {formatting.count(found.length, 'step')}\n{table}"
-        console.say("\n\n".join([speed_text.caption(found), latency, rates, *found.notes]))
+        console.say("\n\n".join([speed_text.caption(found), latency, rates, *speed_text.notes(found)]))

@@ -22,13 +22,11 @@ def inspect(path: Path, as_json: bool) -> None:
         console.say_json(description(model))
         return
     record = model.record
-    streams = f"no: {model.stream_obstacle}" if model.stream_obstacle else "yes"
     work = f"{multiply_adds(model):,} multiply-adds {memory_text.each_hop(model.hop)}"
     source = [("Source", record["source"])] if "source" in record else []
     lines = [
         *source,
-        *model_text.overview(model),
-        ("Streams", streams),
+        *model_text.overview(model, with_streams=True),
         ("Work", work),
         ("Backend", model.backend),
     ]
@@ -58,6 +56,8 @@ def description(model: Model) -> dict[str, Any]:
         "stream_obstacle": model.stream_obstacle,
         "window": model.window,
         "hop": model.hop if model.window or model.hop > 1 else None,
+        "latency": None if model.stream_obstacle else model.latency,
+        "sample_rate": model.record.get("sample_rate"),
         "multiply_adds": multiply_adds(model),
         "backend": model.backend,
         "vocab": model.vocab,

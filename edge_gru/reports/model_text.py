@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from edge_gru.api.models import frame_hop
 from edge_gru.reports.formatting import Fields, count, fields, size, snr, table
 from edge_gru_export.undecided import Choice, as_flags
 from edge_gru_kernels.model import Model
@@ -58,7 +59,7 @@ def confirmations(record: Record) -> Fields:
     ]
 
 
-def overview(model: Model) -> Fields:
+def overview(model: Model, with_streams: bool = False) -> Fields:
     """What a model is, and what its export cost."""
     record = model.record
     layout = ", batch first assumed (change with --layout)" if record.get("layout_assumed") else ""
@@ -69,7 +70,7 @@ def overview(model: Model) -> Fields:
         again = "at every step" if model.hop == 1 else f"every {model.hop:,} steps"
         lines.append(("Window", f"answers from the last {count(model.window, 'step')}; in a stream, {again}"))
     if "forward" not in record:
-        return [*lines, ("Size", size(model.file_size))]
+        return [*lines, ("Size", size(model.file_size)), *[("Streams", _streams(model))] * with_streams]
     if not record["forward_assumed"]:
         confirmed = "\n(matches `expected` in the data)" * (record["forward_evidence"] == "expected")
         lines.insert(0, ("Forward", record["forward"] + confirmed))
@@ -95,10 +96,27 @@ def overview(model: Model) -> Fields:
     if columns := record.get("columns"):
         lines.append(("Columns", ", ".join(columns)))
     if rate := record.get("sample_rate"):
-        lines.append(("Audio", f"{rate} Hz"))
+        lines.append(
+            ("Audio", f"{rate} Hz" + ", from -1 to 1 or as int16" * (record.get("samples") == "pcm"))
+        )
+    if with_streams or frame_hop(model) > 1:
+        lines.append(("Streams", _streams(model)))
     if stored:
         lines.append(("Stored", ", ".join(stored)))
     return lines + [("Note", note) for note in [record["size_note"], *record["notes"]] if note]
+
+
+def _streams(model: Model) -> str:
+    if model.stream_obstacle:
+        return f"no: {model.stream_obstacle}"
+    if model.keeps_pace or model.window:
+        return "yes"
+
+    def lasting(steps: int) -> str:
+        rate = model.record.get("sample_rate")
+        return f"{count(steps, 'sample')} ({1000 * steps / rate:.3g} ms)" if rate else count(steps, "step")
+
+    return f"yes, with a hop of {lasting(model.hop)} and a latency of {lasting(model.latency)}"
 
 
 def _accuracy(record: Record) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from edge_gru.accuracy.gates import Gates
 from edge_gru.accuracy.results import Comparison
 from edge_gru.api import footprint, timing
 from edge_gru.api.extras import export_extra
-from edge_gru.api.models import BATCHES, ModelLike, as_model, output_names, usual_length
+from edge_gru.api.models import ModelLike, as_model, output_names, usual_batches, usual_length
 from edge_gru.api.paths import WEB_PAGE, PathLike, check_output
 from edge_gru.api.reference import ReferenceLike, as_reference, read_reference
 from edge_gru.data.samples import Data
@@ -47,7 +47,7 @@ def report(
     given = None if reference is None else as_reference(reference)
     check_output(output, [model, data, given and given.source], WEB_PAGE)
     with export_extra("The report"):
-        from edge_gru.reports import charts
+        from edge_gru.reports import charts, listening
 
     loaded = as_model(model)
     source = None if given is None else read_reference(loaded, given)
@@ -55,7 +55,9 @@ def report(
     gates = Gates(min_snr, max_drop, metric)
     found = compare(loaded, data, source, Selection(**selection), gates, progress=progress)
     memory = footprint.memory(loaded)
-    speed = timing.time_model(loaded, source, BATCHES, usual_length(loaded), 1, _SECONDS, progress)
+    speed = timing.time_model(
+        loaded, source, usual_batches(loaded), usual_length(loaded), 1, _SECONDS, progress
+    )
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("edge_gru.reports"),
         autoescape=True,
@@ -66,6 +68,7 @@ def report(
     pages.filters["transposed"] = lambda rows: list(zip(*rows, strict=True))
     pages.globals.update(
         charts=charts,
+        listening=listening,
         accuracy_text=accuracy_text,
         memory_text=memory_text,
         speed_text=speed_text,

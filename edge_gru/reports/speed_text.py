@@ -10,6 +10,21 @@ def caption(found: Timing) -> str:
     return f"Timed from Python on {setting}{fp32}"
 
 
+def timed_unit(found: Timing) -> str:
+    return f"hop of {count(found.hop, 'step')}" if found.latency_of == "hop" else found.latency_of
+
+
+def notes(found: Timing) -> list[str]:
+    if not found.sample_rate:
+        return list(found.notes)
+    row = found.rows[0]
+    pace = f"{significant(row.steps_per_second / found.sample_rate)} times real time"
+    return [
+        f"A step is a sample. At {found.sample_rate} Hz and a batch of {row.batch}, that is {pace}.",
+        *found.notes,
+    ]
+
+
 def latency_table(found: Timing) -> list[list[str]]:
     runs = (("INT8", found.latency), ("FP32", found.fp32_latency))
     return [

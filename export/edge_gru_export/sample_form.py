@@ -9,7 +9,7 @@ from edge_gru_export.graph.signals import is_frame
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.record import AroundRecord
 
-_LOWEST_AUDIO_RATE = 8000
+LOWEST_AUDIO_RATE = 8000
 _MOST_CHANNELS = 8
 _LOUDEST = 4  # audio that was mixed or resampled may pass 1
 
@@ -21,7 +21,7 @@ def sample_form(
     port, before = graph.inputs[0].port, around.get("before", "")
     if port.tokens or not port.is_sequence or port.width > _MOST_CHANNELS:
         return None
-    if (rate or 0) < _LOWEST_AUDIO_RATE:
+    if (rate or 0) < LOWEST_AUDIO_RATE:
         is_framed = any(isinstance(node, Fourier) or (before and is_frame(node)) for node in graph.nodes)
         return "floats" if is_framed else None
     if before.lstrip().lower().startswith("python_speech_features"):  # which takes integers as they are

@@ -130,6 +130,7 @@ class Runtime:
     def _check_manifest(self) -> None:
         manifest, summary = self.manifest, self.handle.summary
         _require(manifest.keys() >= Manifest.__required_keys__)
+        _require(manifest.get("frame_hop", 1) in range(1, lib.EGRU_MAX_STEPS))
         _require(isinstance(manifest.get("padding_id"), int | None))
         _require(("rates" in manifest) == (summary.can_stream == lib.EGRU_AT_RATES))
         if "rates" in manifest:

@@ -10,6 +10,7 @@ from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.cells import UPDATE_GATE
 from edge_gru_export.graph.clocks import Clock, period_of, root_of
 from edge_gru_export.graph.nodes import Graph, GruStep, Node, Terminal
+from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of
 from edge_gru_export.writer.program import Value
@@ -91,6 +92,8 @@ def describe(
             if user.sources[1:2] == (node,)
         ):
             entry["is_gru"] = True
+    if takes_signal(graph):
+        manifest["frame_hop"] = samples_a_frame(graph)
     if "samples" in record:
         manifest["samples"] = record["samples"]
     if rates := lowering.rates:

@@ -1,0 +1,112 @@
+"""Models from samples to their answer, through every command."""
+
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from torch import nn
+
+import edge_gru
+from edge_gru import EdgeGruError
+from edge_gru.accuracy import comparison, sounds
+from front_door import cli, cli_json
+from sounds import snr, voice
+
+X = 0.5 * voice(16_050)
+PCM = np.round(X * 32768).astype(np.int16)
+STEPS = {"before": "stft(128, 64), magnitude, log1p", "after": "mask, istft"}
+
+
+class Gains(nn.Module):
+    def __init__(self, features=65):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gru, self.fc = nn.GRU(features, 8, batch_first=True), nn.Linear(8, 65)
+
+    def forward(self, x):
+        return self.fc(self.gru(x)[0]).sigmoid()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audio")
+    soundfile.write(folder / "noisy.wav", PCM, 16_000)
+    edge_gru.export(Gains(), folder / "m.egru", data=folder / "noisy.wav", **STEPS)
+    return folder
+
+
+def test_run_writes_aligned_audio_and_inspect_gives_the_rates(folder):
+    model = edge_gru.load(folder / "m.egru")
+    cli("run", folder / "m.egru", folder / "noisy.wav", "-o", folder / "clean.wav")
+    clean, rate = soundfile.read(folder / "clean.wav", dtype="float32")
+    np.testing.assert_array_equal(clean, model.run(PCM / 32768))
+    assert rate == 16_000 and snr(X, 2 * clean) > 10
+    found = cli_json("inspect", folder / "m.egru")
+    assert (found["hop"], found["latency"], found["sample_rate"]) == (64, 64, 16_000)
+    assert "a hop of 64 samples (4 ms)" in cli("inspect", folder / "m.egru").output
+
+
+def test_int16_is_pcm_to_a_model_of_audio_and_other_integers_are_refused(folder):
+    model = edge_gru.load(folder / "m.egru")
+    np.testing.assert_array_equal(model.run(PCM), model.run(PCM / 32768))
+    np.testing.assert_array_equal(model.stream().feed(torch.tensor(PCM)), model.stream().feed(PCM / 32768))
+    assert (
+        edge_gru.check(model, PCM, Gains()).max_error == edge_gru.check(model, PCM / 32768, Gains()).max_error
+    )
+    for other in (PCM.astype(np.int32), PCM.tolist(), PCM.astype(np.uint16)):
+        with pytest.raises(EdgeGruError, match="scale is not known"):
+            model.run(other)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        STEPS,
+        {**STEPS, "rate": 16_000, "data": PCM.astype(float), "min_snr": 20},
+        {"before": "python_speech_features.logfbank(nfilt=65)", "data": X, "min_snr": 20},
+    ],
+)
+def test_integers_are_refused_where_nothing_shows_that_they_are_pcm(settings):
+    with pytest.raises(EdgeGruError, match="x / 32768"):
+        edge_gru.export(Gains(), **settings).run(PCM)
+    with pytest.raises(EdgeGruError, match="x / 32768"):
+        edge_gru.export(Gains(), **{**settings, "data": PCM})
+
+
+def test_a_librarys_rate_is_the_models(folder):
+    with pytest.raises(EdgeGruError, match="takes audio at 22050 Hz"):
+        edge_gru.export(Gains(20), data=folder / "noisy.wav", before="librosa.mfcc")
+
+
+def test_the_export_counts_frames_and_not_samples():
+    x = voice(400_000)
+    assert edge_gru.export(Gains(), data=x, **STEPS).record["measured_on"]["steps"] >= len(x) // 2
+
+
+def test_a_long_recording_is_checked_in_parts(folder, monkeypatch):
+    for module in (comparison, sounds):
+        monkeypatch.setattr(module, "LONGEST_PART", 5000)
+    found = edge_gru.check(folder / "m.egru", X, Gains())
+    assert (found.passed, found.sequences, found.steps) == (True, 4, len(X))
+    assert "in parts" in found.notes[0]
+
+
+def test_bench_feeds_a_hop(folder):
+    found = edge_gru.bench(folder / "m.egru", Gains(), seconds=0)
+    assert (found.latency_of, found.hop, found.length) == ("hop", 64, 6400)
+
+
+@pytest.mark.slow
+def test_the_report_holds_the_input_fp32_and_int8(folder):
+    edge_gru.report(folder / "m.egru", folder / "noisy.wav", Gains(), output=folder / "report.html")
+    page = (folder / "report.html").read_text()
+    found = re.findall(r'aria-label="([^"]+)" src="data:audio/wav;base64,([^"]+)"', page)
+    tracks = {name: soundfile.read(io.BytesIO(base64.b64decode(text)))[0] for name, text in found}
+    assert snr(X, tracks["Input"]) > 60
+    assert snr(edge_gru.load(folder / "m.egru").run(PCM), tracks["INT8"]) > 55
+    assert 40 < snr(tracks["FP32"], tracks["INT8"]) < 100
+    assert page.count("data:image/jpeg") == len(tracks) == 4
