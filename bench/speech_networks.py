@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import wave
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -158,7 +158,7 @@ class Network:
             return [steps.reshape(1, len(steps), *(steps[0].squeeze().shape or [1]))]
         return list((session or self._session).run(None, inputs))
 
-    def steps(self, session: Any, x: Sequence[Array] | Array) -> Iterator[Array]:
+    def steps(self, session: Any, x: Iterable[Array]) -> Iterator[Array]:
         """The first output for each frame. The others are the next states."""
         first, *states = (end for end in session.get_inputs() if end.name not in self.fix)
         feed = {
@@ -227,7 +227,8 @@ def speech_networks(folder: Path) -> dict[str, Network]:
             load_keyword_crnn(folder / "kws_crnn"), lambda audio: _cepstra(audio, stored("kws_crnn", "mel"))
         ),
         "gpvad": Network(
-            load_gpvad(folder / "gpvad"), lambda audio: _log_mels(audio, stored("gpvad", "mel"))
+            load_gpvad(folder / "gpvad"),
+            lambda audio: log_mels(resampled(audio, 22_050), stored("gpvad", "mel")),
         ),
     }
 
@@ -248,8 +249,8 @@ def _cepstra(audio: Array, mel: Array) -> Inputs:
     return {"x": np.log(np.maximum(bands, 1e-12)) @ cosines * np.sqrt(2 / 40)}
 
 
-def _log_mels(audio: Array, mel: Array) -> Inputs:
-    cut = frames(np.pad(resampled(audio, 22_050), 1024, "reflect"), 2048, 441)
+def log_mels(audio: Array, mel: Array) -> Inputs:
+    cut = frames(np.pad(audio, 1024, "reflect"), 2048, 441)
     return {"x": np.log(np.abs(np.fft.rfft(cut * np.pad(hann(882), 583))) ** 2 @ mel.T + 2.22e-16)[None]}
 
 

@@ -37,10 +37,11 @@ from racing.machine import Machine, measure_machine
 from racing.networks import networks
 from racing.peers import ENTRANTS, OURS
 from racing.race import UnfairRaceError, race
-from racing.speech import time_cells, time_speech
+from racing.speech import time_cells, time_denoiser, time_speech
 from racing.whole_models import time_model
 from speech_networks import read_audio, speech_networks
 
+_FROM_PCM = "gtcrn, PCM to PCM"
 _PATH = click.Path(path_type=Path)
 
 
@@ -163,12 +164,14 @@ def speech_command(
     files = {
         name: net for name, net in speech_networks(shared / "speech").items() if isinstance(net.source, Path)
     }
+    files[_FROM_PCM] = files["gtcrn"]
     sizes = {f"LSTM {hidden}": hidden for hidden in (32, 128, 256)}
     chosen, audio = _matching(only, [*files, *sizes]), read_audio(shared / "speech/audio/noisy.wav")
     machine, cache, results, cells = _begin(), Cache(folder, reuse), [], {}
     click.echo(f"{'network':26}{'edge-gru µs':>13}{'peer µs':>10}{'lead':>8}{'error':>8}  peer")
     for name in filter(files.__contains__, chosen):
-        results.append(found := time_speech(name, files[name], audio, cache, rounds))
+        timer = time_denoiser if name == _FROM_PCM else time_speech
+        results.append(found := timer(name, files[name], audio, cache, rounds))
         click.echo(
             f"{name:26}{found.ours_us:13.1f}{found.peer_us:10.1f}{found.lead:7.2f}x{found.error:8.2%}"
             f"  ONNX Runtime {found.peer}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,9 +21,10 @@ from racing.cache import Cache
 from racing.clock import Call, median_seconds
 from racing.peers.onnx_runtime import open_session
 from racing.race import ACCURATE, UnfairRaceError, relative_error
-from speech_networks import RATE, Array, Inputs, Network, int8_outputs
+from speech_networks import RATE, Array, Inputs, Network, hann, int8_outputs
 
 _FRAMES = 100
+_HOP = 256  # GTCRN's
 _SECONDS = 6  # of audio, to export on
 
 
@@ -43,9 +44,7 @@ def time_speech(name: str, network: Network, audio: Array, cache: Cache, rounds:
     model = edge_gru.load(cache.export(name, lambda: network.export(audio[: _SECONDS * RATE])))
     inputs = network.inputs(audio[_SECONDS * RATE : 2 * _SECONDS * RATE])
     expected = network.fp32(inputs)[0]
-    error = relative_error(expected, int8_outputs(model, inputs)[0])
-    if not error <= ACCURATE:
-        raise UnfairRaceError(f"{name}: edge-gru's relative error is {error:.3f}, above {ACCURATE}.")
+    error = _checked_error(name, expected, int8_outputs(model, inputs)[0])
     rows = [port.to_rows(x)[0, :_FRAMES] for port, x in zip(model.inputs, inputs.values(), strict=True)]
     assert isinstance(network.source, Path)
     files = {
@@ -56,6 +55,52 @@ def time_speech(name: str, network: Network, audio: Array, cache: Cache, rounds:
     for peer, file in files.items():
         if relative_error(expected, network.fp32(inputs, open_session(file))[0]) <= ACCURATE:
             calls[peer] = _frame_by_frame(network, file, model, inputs, rows)
+    return _result(name, calls, rounds, error)
+
+
+def time_denoiser(name: str, network: Network, audio: Array, cache: Cache, rounds: int) -> SpeechResult:
+    """GTCRN from a hop of samples to a hop of samples. The peer's transforms are NumPy's, in float32."""
+    assert isinstance(network.source, Path)
+    export = partial(
+        edge_gru.export,
+        network.source,
+        data=audio[: _SECONDS * RATE],
+        before=f"stft({2 * _HOP}, hop={_HOP}, window=sqrt_hann)",
+        after="istft",
+    )
+    stream, session = edge_gru.load(cache.export(name, export)).stream(), open_session(network.source)
+    hops = list(audio[_SECONDS * RATE :][: _FRAMES * _HOP].astype(np.float32).reshape(-1, _HOP))
+    window = np.sqrt(hann(2 * _HOP)).astype(np.float32)
+
+    def spectra() -> Iterator[Array]:
+        frame = np.zeros_like(window)
+        for hop in hops:
+            frame[:_HOP], frame[_HOP:] = frame[_HOP:], hop
+            yield np.fft.rfft(frame * window).astype(np.complex64, copy=False).view(np.float32)
+
+    def theirs() -> list[Array]:
+        tail, cleaned = np.zeros(_HOP, np.float32), []
+        for spectrum in network.steps(session, spectra()):
+            frame = np.fft.irfft(spectrum.reshape(-1).view(np.complex64)) * window
+            cleaned.append(tail + frame[:_HOP])
+            tail = frame[_HOP:]
+        return cleaned
+
+    def ours() -> list[Array]:
+        return list(map(stream.feed, hops))
+
+    error = _checked_error(name, np.array(theirs()[1:]), np.array(ours()[1:]))
+    return _result(name, {"ours": ours, "FP32, NumPy's FFT": theirs}, rounds, error)
+
+
+def _checked_error(name: str, expected: Array, found: Array) -> float:
+    error = relative_error(expected, found)
+    if not error <= ACCURATE:
+        raise UnfairRaceError(f"{name}: edge-gru's relative error is {error:.3f}, above {ACCURATE}.")
+    return error
+
+
+def _result(name: str, calls: dict[str, Call], rounds: int, error: float) -> SpeechResult:
     times = {label: 1e6 * seconds / _FRAMES for label, seconds in median_seconds(calls, rounds).items()}
     ours, peer = times.pop("ours"), min(times, key=times.__getitem__)
     return SpeechResult(name, ours, times[peer], peer, times[peer] / ours, error)

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 
+from toolchains import require
+
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -103,3 +105,11 @@ def test_the_denoiser_cleans_as_well_in_int8(example):
     (noisy,), (fp32,), (int8,) = (row(text, label) for label in ("noisy", "FP32", "INT8"))
     assert fp32 > noisy + 6
     assert int8 == pytest.approx(fp32, abs=0.05)
+
+
+def test_the_keyword_spotter_prints_its_words_on_a_cortex_m4(example):
+    require("cortex-m4")
+    text = example("keyword_spotter.py")
+    fp32, int8 = map(float, re.findall(r"([\d.]+) % right", text))
+    assert fp32 > 95 and abs(fp32 - int8) <= 0.5
+    assert re.findall(r"heard (\w+)", text) == ["yes", "no", "why", "wow"]

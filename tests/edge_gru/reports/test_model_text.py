@@ -1,7 +1,5 @@
 """The summary says what its figure was measured against, and where it holds."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import edge_gru
@@ -13,8 +11,8 @@ pytestmark = pytest.mark.usefixtures("here")
 
 def summary_with(**changes):
     model = edge_gru.load("series.egru")
-    same = {name: getattr(model, name) for name in ("inputs", "outputs", "data", "vocab", "classes")}
-    return dict(overview(SimpleNamespace(record=model.record | changes, **same)))
+    model.record.update(changes)
+    return dict(overview(model))
 
 
 def test_the_summary_names_what_the_figure_is_against():
