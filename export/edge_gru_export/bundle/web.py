@@ -19,7 +19,8 @@ from edge_gru_kernels.ports import Port
 
 _C = Kind(SOURCES, {"egru_exports.c": "web/exports.c"}, "runtime")
 _BUILD = (
-    *("clang", "--target=wasm32", "-msimd128", "-mbulk-memory", "-O2", "-ffreestanding", "-nostdlib"),
+    *("clang", "--target=wasm32", "-msimd128", "-mbulk-memory", "-ffreestanding", "-nostdlib"),
+    *("-Oz", "-flto"),  # the kernels unroll themselves, so this costs a plain GRU no time
     f"-isystem{TEMPLATES / 'web'}",
     "-Wl,--no-entry,--strip-all,--compress-relocations,--stack-first,--export=__heap_base",
     f"-Wl,--max-memory={2**31}",  # so that JavaScript never takes an address for a negative number
