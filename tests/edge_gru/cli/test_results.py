@@ -29,6 +29,7 @@ def test_inspect_says_what_the_file_holds():
     found = cli_json("inspect", "classifier.egru")
     assert (found["forward_assumed"], found["classes"]) == (False, AWKWARD_NAMES)
     assert found["bytes"] == Path("classifier.egru").stat().st_size
+    assert found["multiply_adds"] == 3 * 16 * (4 + 16) + 3 * 16
     assert "x (batch, time, 4)" in cli("inspect", "classifier.egru").stdout
 
 
@@ -123,6 +124,8 @@ def test_bundle_writes_a_folder_that_models_share():
     assert sorted(found["models"]) == ["fuzz", "series"]
     assert all(Path(name).is_file() for name in found["files"])
     assert Path("my fw/Makefile").is_file()
+    assert "make" not in cli("bundle", "amp.egru", "-o", "library", "--for", "arduino").stdout
+    assert Path("library/library.properties").is_file()
 
 
 @pytest.mark.slow

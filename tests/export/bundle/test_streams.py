@@ -5,7 +5,12 @@ import pytest
 
 from bundles import AUDIO, rate_model, run_program, small_model
 from edge_gru_export.bundle import multiply_adds, target_memory, write_bundle
+from edge_gru_export.bundle.interface import buffers_of, longest_call
 from edge_gru_export.bundle.text import hexadecimal
+from edge_gru_export.graph import nodes as g
+from edge_gru_export.passes import simplify
+from edge_gru_export.passes.streams import stream_windows
+from networks import dense, graph_of, model_of
 from toolchains import STRICT, check, require
 
 pytestmark = pytest.mark.slow
@@ -102,3 +107,16 @@ def test_costs_are_those_of_a_hop():
     assert multiply_adds(model) == 6 * 63 + 3 * 8 * (6 + 8) + 21 * 8
     assert (need.hop, need.steps, need.note) == (10, 10, None) and need.ram < 8192
     assert multiply_adds(model) < need.instructions == need.instructions_per_second / 1600
+
+
+def test_a_long_receptive_field_does_not_set_the_ram(tmp_path):
+    rng, x = np.random.default_rng(0), g.Input((), 1)
+    y = x
+    for _ in range(4):
+        y = dense(rng, g.Window((y,), 12, 4, dilation=8), 16)
+    model = model_of(stream_windows(simplify(graph_of([x], [y]))))
+    assert not model.runtime.output_steps(0, 7000)
+    m4, folder = require("cortex-m4"), write_bundle(model, tmp_path, "net").folder
+    program = m4.link([folder / "tests/net_test.c", folder / "net.c", *m4.runtime()], tmp_path / "test")
+    assert m4.run(program).stdout.startswith("PASS")
+    assert buffers_of(model, longest_call(model, None)).lean_scratch < 40_000

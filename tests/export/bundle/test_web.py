@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import edge_gru
 from bundles import AUDIO, family_model, rate_model, small_model
 from edge_gru_export.bundle import write_bundle
 from edge_gru_kernels.errors import EdgeGruError
+from front_door import Net
 from toolchains import check, require_programs
 
 pytestmark = pytest.mark.slow
@@ -25,6 +27,7 @@ MODELS = {
     "tokens": lambda: family_model("tokens"),
     "effect": lambda: small_model(inputs=1, outputs=1, **AUDIO),
     "denoiser": lambda: rate_model("denoiser"),
+    "window": lambda: edge_gru.export(Net(), window=6, hop=4),
     "listener": lambda: small_model(inputs=1, classes=["a", "b", "c"], **AUDIO),
 }
 SOUND = np.sin(np.arange(40 * 128, dtype=np.float32) / 9) / 2

@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 import device
+import edge_gru
 from bundles import family_model, small_model
 from edge_gru_export.bundle import TARGETS, multiply_adds, target_memory
 from edge_gru_export.bundle.cost.instructions import counted
 from edge_gru_export.bundle.targets import BOARDS
+from front_door import Net
 from other_cpus import riscv
 from toolchains import require
 
@@ -50,6 +52,14 @@ def test_a_whole_sequence_gives_the_mean_of_its_steps():
     short, long = (target_memory(model, "rv32imc", steps) for steps in (20, 60))
     assert 3 * multiply_adds(model) < long.instructions == pytest.approx(short.instructions, rel=0.1)
     assert long.instructions_per_second is None
+
+
+def test_a_window_is_counted_for_a_hop_in_which_all_of_it_runs():
+    require("cortex-m4")
+    windowed, plain = (
+        target_memory(edge_gru.export(Net(), **w), "cortex-m4") for w in ({"window": 20, "hop": 4}, {})
+    )
+    assert windowed.hop == 4 and windowed.instructions == pytest.approx(20 * plain.instructions, rel=0.2)
 
 
 def test_class_names_cost_code_and_a_missing_emulator_only_the_count(monkeypatch):
