@@ -111,7 +111,7 @@ def _known(port: Fields, floats: NDArray[Any], fixed: _Rows, samples: NDArray[An
 
 
 def _as_pcm(numbers: NDArray[Any]) -> NDArray[np.int32]:
-    return np.clip(numbers, -(2**15), 2**15 - 1).astype(np.int32)
+    return numbers.clip(-(2**15), 2**15 - 1).astype(np.int32)
 
 
 def _exponent(values: NDArray[Any], bits: int) -> int:
