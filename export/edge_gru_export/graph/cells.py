@@ -160,8 +160,8 @@ def rnn(x: Node, cell: Cell, start: Node | None = None, activation: Function | N
 
 def reorder_gates(tensor: Array, order: tuple[int, ...]) -> Array:
     """For formats that stack the gates otherwise: (1, 0, 2) turns z, r, n into r, z, n."""
-    bands = np.split(tensor, len(order))
-    return np.concatenate([bands[gate] for gate in order])
+    gates = np.split(tensor, len(order))
+    return np.concatenate([gates[gate] for gate in order])
 
 
 def final_state(states: Node, reverse: bool, name: str = "") -> Node:

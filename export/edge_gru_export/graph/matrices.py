@@ -95,10 +95,10 @@ class Matrix:
         return replace(self, gates=("".join(self.gates),) * bool(self.gates))
 
     def tensors(self) -> dict[str, slice]:
-        """The bands of rows that each count as one tensor, by name."""
+        """The runs of rows that each count as one tensor, by name."""
         rows = self.rows // max(len(self.gates), 1)
         names = [f"{self.name}.{gate}" for gate in self.gates] or [self.name]
-        return {name: slice(band * rows, (band + 1) * rows) for band, name in enumerate(names)}
+        return {name: slice(at * rows, (at + 1) * rows) for at, name in enumerate(names)}
 
 
 def matrices(graph: Graph) -> list[Matrix]:

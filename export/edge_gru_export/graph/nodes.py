@@ -134,7 +134,7 @@ class Product(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dense(Product):
-    """weight @ x + bias. `gates` names equal bands of rows; each is a tensor with a scale of its own."""
+    """weight @ x + bias. `gates` names equal runs of rows; each is a tensor with a scale of its own."""
 
     weight: Array
     bias: Array

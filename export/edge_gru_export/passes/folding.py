@@ -195,7 +195,7 @@ def _peel(node: Node, inputs_only: bool) -> _Peeled:
 
 
 def _may_read_zeros(window: g.Window) -> bool:
-    return window.padding == "zeros" and max(window.before, window.after) > 0
+    return window.lag > 0 or (window.padding == "zeros" and max(window.before, window.after) > 0)
 
 
 def _unevenness(weight: Array) -> float:

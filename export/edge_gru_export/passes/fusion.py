@@ -39,14 +39,14 @@ class _NoMatch(Exception):
     pass
 
 
-class _Band(NamedTuple):
+class _Part(NamedTuple):
     """As many features of a node as the state has."""
 
     node: Node
     start: int
 
 
-_Polynomial = dict[tuple[_Band, ...], float]
+_Polynomial = dict[tuple[_Part, ...], float]
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class _Sum:
         return _Sum(terms, self.bias + other.bias, self.names + other.names)
 
     def rows(self, start: int, count: int) -> _Sum:
-        bands = {node: matrix[start : start + count] for node, matrix in self.terms.items()}
+        parts = {node: matrix[start : start + count] for node, matrix in self.terms.items()}
         return _Sum(
-            {n: band for n, band in bands.items() if band.any()}, self.bias[start:][:count], self.names
+            {n: part for n, part in parts.items() if part.any()}, self.bias[start:][:count], self.names
         )
 
     def scaled(self, scale: Array, shift: Array | float = 0.0) -> _Sum:
@@ -186,7 +186,7 @@ class _Reader:
         fused = fused_cells.step(x, np.arange(x.width)[None], cell, (self.state, memory))
         return dict(zip((self.state.feed, memory.feed), fused, strict=True))
 
-    def _products(self, node: Node, count: int) -> list[tuple[_Band, _Band]]:
+    def _products(self, node: Node, count: int) -> list[tuple[_Part, _Part]]:
         """The node as a sum of `count` products, each of a sigmoid and something else."""
         terms = self._polynomial(node)
         _require(
@@ -214,11 +214,11 @@ class _Reader:
             state.reverse,
         )
 
-    def _blend(self) -> tuple[_Band, _Band, bool]:
+    def _blend(self) -> tuple[_Part, _Part, bool]:
         """The update gate, the candidate, and whether the gate's share goes to the old state."""
         found = {term: factor for term, factor in self._polynomial(self.state.feed).items() if factor}
-        old = _Band(self.state, 0)
-        others = {band for term in found for band in term} - {old}
+        old = _Part(self.state, 0)
+        others = {part for term in found for part in term} - {old}
         _require(len(others) == 2)
         for gate, new in itertools.permutations(others):
             if _is_sigmoid(gate.node) and isinstance(new.node, Activation):
@@ -246,13 +246,13 @@ class _Reader:
                     *((term, factor if node.kind == "add" else -factor) for term, factor in right),
                 ]
         else:
-            return {(_band(node),): 1}
+            return {(_part(node),): 1}
         total: _Polynomial = {}
         for term, factor in terms:
             total[term] = total.get(term, 0) + factor
         return total
 
-    def _gated(self, product: Node) -> tuple[_Band, _Sum]:
+    def _gated(self, product: Node) -> tuple[_Part, _Sum]:
         """The reset gate, and the function of the state that it multiplies."""
         _require(isinstance(product, Combine) and product.kind == "multiply")
         _require(all(source.width == self.state.width for source in product.sources))
@@ -260,11 +260,11 @@ class _Reader:
             if _is_sigmoid(next(origins(gate, np.arange(gate.width)))[0]):
                 memory = self._sum(other)
                 _require(set(memory.terms) <= {self.state})
-                return _band(gate), memory
+                return _part(gate), memory
         raise _NoMatch
 
-    def _argument(self, band: _Band) -> _Sum:
-        return self._sum(band.node.source).rows(band.start, self.state.width)
+    def _argument(self, part: _Part) -> _Sum:
+        return self._sum(part.node.source).rows(part.start, self.state.width)
 
     def _sum(self, node: Node) -> _Sum:
         match node:
@@ -309,14 +309,14 @@ def _uniform(values: Array) -> float:
     return float(values[0])
 
 
-def _band(node: Node) -> _Band:
+def _part(node: Node) -> _Part:
     origin, columns = next(origins(node, np.arange(node.width)))
     _require(np.array_equal(columns, columns[0] + np.arange(node.width)))
-    return _Band(origin, int(columns[0]))
+    return _Part(origin, int(columns[0]))
 
 
-def _term(*bands: _Band) -> tuple[_Band, ...]:
-    return tuple(sorted(bands, key=lambda band: (id(band.node), band.start)))
+def _term(*parts: _Part) -> tuple[_Part, ...]:
+    return tuple(sorted(parts, key=lambda part: (id(part.node), part.start)))
 
 
 def _common_name(names: list[str]) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class _Roots:
     def size_of(self, node: Node) -> Node | None:
         root = self.of(node) if node.clock else None
         inner = root
-        while isinstance(inner, g.Slice) or (isinstance(inner, g.Affine) and not inner.shift.any()):
+        while isinstance(inner, g.Slice) or _is_gain(inner):
             inner = inner.source
         return root if root is None or _is_norm(inner) else layers.activation(root, "abs")
 
@@ -78,13 +79,9 @@ class _Roots:
                 return layers.constant(node.value**power) if node.value.min() >= 0 else None
             case g.Combine(kind="multiply", sources=(a, b)) if a is b:
                 return a if self.order == 2 else _Roots(2).of(a)
-            case g.Combine(
-                kind="multiply", sources=(g.Combine(sources=(g.Activation(kind="step") as step, _)), size)
-            ):
+            case g.Combine(kind="multiply", sources=(sign, size)) if signed := _under_sign(sign):
                 # sign(x) * relu(|x|), as PyTorch writes a p-norm pool
-                return (
-                    self.of(size) if self.of(step.source) and self.of(size) is self.of(step.source) else None
-                )
+                return self.of(size) if self.of(size) is self.of(signed) else None
             case g.Combine(kind="divide", sources=(total, count)) if count.width == 1 and _is_count(count):
                 root = self.of(total)
                 return root and layers.combine("divide", root, g.Power((count,), power))
@@ -140,6 +137,24 @@ def _keeps_powers(node: Node) -> bool:
         case g.Activation():
             return node.kind == "relu"
     return isinstance(node, g.Rearranging | g.Rectify | g.Repeat | g.Window)
+
+
+def _under_sign(node: Node) -> Node | None:
+    """The x of step(x) - step(-x)."""
+    match node:
+        case g.Combine(
+            kind="subtract",
+            sources=(
+                g.Activation(kind="step", source=x),
+                g.Activation(kind="step", source=g.Affine() as negated),
+            ),
+        ) if negated.source is x and negated.scale.max() < 0 and not negated.shift.any():
+            return x
+    return None
+
+
+def _is_gain(node: Node | None) -> TypeGuard[g.Affine]:
+    return isinstance(node, g.Affine) and node.scale.min() >= 0 and not node.shift.any()
 
 
 def _is_norm(node: Node | None) -> bool:

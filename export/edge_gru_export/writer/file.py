@@ -24,7 +24,7 @@ from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.graph.rates import Rates
 from edge_gru_export.limits import check_limit
 from edge_gru_export.writer.container import container, records, whole_words
-from edge_gru_export.writer.lower import Lowering, delay_of
+from edge_gru_export.writer.lower import Lowering, delay_of, with_lags_apart
 from edge_gru_export.writer.manifest import describe, input_behind
 from edge_gru_export.writer.numbers import bias_of, headroom
 from edge_gru_export.writer.program import Operation, Parameter, Value
@@ -67,6 +67,7 @@ def serialize(
 ) -> bytes:
     """`stored` has one entry for each of `matrices(graph)`, in order."""
     _check_time_limits(graph)
+    graph = with_lags_apart(graph)
     weights, data = matrices(graph), _Data()
     lowering = Lowering(graph, weights)
     operations = lowering.operations

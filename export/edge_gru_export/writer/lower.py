@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from edge_gru_export.graph.loops import Unit
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Graph, Node
 from edge_gru_export.graph.rates import Rates, has_rates
-from edge_gru_export.graph.signals import is_framed
+from edge_gru_export.graph.signals import delayed, is_framed
 from edge_gru_export.graph.streaming import is_unpacked_output, stream_obstacle
 from edge_gru_export.writer.emitter import FROM_30_BITS, FROM_Q24, Emitter, named
 from edge_gru_export.writer.lower_functions import lower_function
@@ -262,6 +263,22 @@ class Lowering:
 
 def delay_of(node: Node) -> int:
     return node.steps if isinstance(node, g.Delay) else 0
+
+
+def with_lags_apart(graph: Graph) -> Graph:
+    """Only frames that are read in place can lag. Any others read a delayed source."""
+    lagging = {
+        node
+        for node in graph.nodes
+        if isinstance(node, g.Window) and node.lag and not _is_read_in_place(graph, node.source)
+    }
+
+    def change(original: Node, node: Node) -> Node:
+        if original in lagging and isinstance(node, g.Window):
+            return replace(node, sources=(delayed(node.source, node.lag),), lag=0)
+        return node
+
+    return graph.rewrite(change) if lagging else graph
 
 
 def _is_read_in_place(graph: Graph, node: Node) -> bool:

@@ -77,7 +77,7 @@ def _unary(emit: Emitter, node: Node, x: Value) -> Value:
             emit.operations.append(Operation("REDUCE", out, (x,), {"kind": named("REDUCE", node.kind)}))
             return out
         case g.Fourier() | g.InverseFourier():
-            size = min(node.width, x.width) if isinstance(node, g.InverseFourier) else node.size
+            size = node.width if isinstance(node, g.InverseFourier) else node.size
             code = "FOURIER" if isinstance(node, g.Fourier) else "INVERSE_FOURIER"
             out = make(code, size=size, twiddles_at=twiddle_table(size).tobytes())
             out.spare = 4 * padded(size // 2 + 1) + lib.EGRU_ROW_WORDS - node.width

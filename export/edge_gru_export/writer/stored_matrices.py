@@ -17,8 +17,8 @@ from edge_gru_kernels._native import lib
 RESIDUAL_STEPS = 256  # a residual counts in 1/256 of its row's scale
 _FACTOR_LIMIT = 32767
 _WIDE = 32  # columns
-_BLOCK_ROWS = 8  # of low-bit weights, so that a column of them is whole bytes
-_SLACK = 3  # bytes after them, which the runtime may read
+_LOW_BIT_ROWS = 8  # stored together, so that a column of them is whole bytes
+_LOW_BIT_SLACK = 3  # bytes after them, which the runtime may read
 
 
 class StoredMatrix(Protocol):
@@ -104,13 +104,15 @@ class LowBitMatrix(Int8Matrix):
 
     def _weight_bytes(self) -> bytes:
         rows, columns = self.weights.shape
-        blocks = np.pad(self.weights, ((0, -rows % _BLOCK_ROWS), (0, 0))).reshape(-1, _BLOCK_ROWS, columns)
+        blocks = np.pad(self.weights, ((0, -rows % _LOW_BIT_ROWS), (0, 0))).reshape(
+            -1, _LOW_BIT_ROWS, columns
+        )
         bits = np.unpackbits(blocks.swapaxes(1, 2)[..., None].view(np.uint8), -1, self.bits, "little")
-        return np.packbits(bits, bitorder="little").tobytes() + bytes(_SLACK)
+        return np.packbits(bits, bitorder="little").tobytes() + bytes(_LOW_BIT_SLACK)
 
 
 def low_bit_size(rows: int, columns: int, bits: int) -> int:
-    return -(-rows // _BLOCK_ROWS) * columns * bits + _SLACK
+    return -(-rows // _LOW_BIT_ROWS) * columns * bits + _LOW_BIT_SLACK
 
 
 def representable(scales: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Fits the piecewise cubics from which the runtime computes sigmoid, tanh, exp and the smooth activations."""
+"""The tables that a file carries: piecewise cubics for the smooth functions, and the FFT's twiddles."""
 
 from __future__ import annotations
 

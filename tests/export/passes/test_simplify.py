@@ -195,3 +195,29 @@ def test_random_graphs_keep_their_function(seed):
 def test_an_offset_that_cpus_would_disagree_on_is_not_stored():
     b, x = Builder(), floats(2)
     assert simplified(x, b.gru(layers.affine(x, 1, [1e-35, 2]), 4)).inputs[0].node.offset.tolist() == [0, -2]
+
+
+def test_a_gated_square_is_not_taken_for_a_signed_one():
+    x = floats(3)
+    square = layers.combine("multiply", x, x)
+    gate = layers.combine("multiply", layers.activation(square, "step"), layers.activation(x, "sigmoid"))
+    simplified(x, g.Power((layers.combine("multiply", gate, square),), 0.5))
+
+
+def test_the_root_of_a_signed_sum_of_squares_is_a_norm():
+    x = floats(2)
+    total = layers.combine("add", *layers.split(layers.combine("multiply", x, x), 2))
+    size = layers.activation(layers.activation(total, "abs"), "relu")
+    signed = layers.combine("multiply", layers.activation(total, "sign"), size)
+    assert count(simplified(x, g.Power((signed,), 0.5)), g.Power) == 0
+
+
+def test_the_root_of_a_negated_norm_squared_is_positive():
+    x = floats(2)
+    negated = layers.affine(g.Hypot(tuple(layers.split(x, 2))), -2)
+    simplified(x, g.Power((layers.combine("multiply", negated, negated),), 0.5))
+
+
+def test_a_shift_does_not_reach_the_zeros_that_a_lag_reads():
+    b, x = Builder(), floats(1)
+    simplified(x, b.dense(g.Window((b.affine(x),), 16, 4, lag=1), 3))
