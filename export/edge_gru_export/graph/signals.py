@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from edge_gru_export.graph import layers
@@ -87,6 +89,14 @@ def takes_signal(graph: Graph) -> bool:
     first = graph.inputs[0]
     is_samples = first.node.width == 1 and not first.port.tokens
     return is_samples and samples_a_frame(graph) >= _LEAST_HOP
+
+
+def frame_of(graph: Graph) -> tuple[int, int]:
+    """The input steps between two of the slowest steps, and in the widest frame. Ones if it has no frames."""
+    frames = [node.width for node in graph.nodes if is_frame(node) and period_of(node.clock) > 1]
+    if not frames:
+        return 1, 1
+    return math.ceil(max(period_of(node.clock) for node in graph.nodes)), max(frames)
 
 
 def is_frame(node: Node) -> bool:

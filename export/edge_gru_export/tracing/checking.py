@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from edge_gru_export import limits
 from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
+from edge_gru_export.graph.signals import frame_of
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.tracing.branches import Margins, RunSizes, lengths_near_wraps, untried_sizes
 from edge_gru_export.tracing.original import Original, Rows, WrongShape
@@ -45,10 +47,10 @@ def check(
     """The source, with what the check found of its batch size. Raises DoesNotRun if it fails at `steps`."""
     checker, lengths = _Checker(original, tuple(steps)), tuple(steps.values())
     any_length &= bool(lengths)
-    short, medium = (tuple(range(size, size + len(lengths))) for size in (SHORT, MEDIUM))
+    short, medium = checker.lasting(SHORT), checker.lasting(MEDIUM)
     batch = original.batch or 2
     # A file may state a length that would take long to check.
-    is_long = any_length and max(lengths) > 2 * MEDIUM
+    is_long = any_length and max(lengths) > 2 * medium[0]
     if is_long and checker.holds((batch, *medium)) and checker.holds((batch, *short)):
         lengths = medium
     elif not checker.holds((batch, *lengths)):
@@ -59,6 +61,8 @@ def check(
     others = [checker.holds((batch, *other)) for other in (short, medium, longer) if any_length]
     if any_length and not any(others):
         raise LengthRequired(f"{original.name} only runs at one length")
+    if any_length and checker.hop > 1:
+        checker.hold_around_a_hop(batch)
     checker.holds((1, *lengths))
     checker.holds((_MANY, *(short if any_length and others[0] else lengths)))
     checker.take_every_branch(range(1 + len(lengths) * any_length))
@@ -100,6 +104,22 @@ class _Checker:
     runs: dict[RunSizes, Margins] = field(default_factory=dict)
     held: set[RunSizes] = field(default_factory=set)
 
+    @cached_property
+    def hop(self) -> int:
+        return frame_of(self.original.graph)[0]
+
+    def lasting(self, frames: int) -> tuple[int, ...]:
+        """A length for each clock. Where steps are samples, it ends inside a hop."""
+        steps = frames * self.hop + frame_of(self.original.graph)[1] - 1 + self.hop // 3
+        return tuple(range(steps, steps + len(self.clocks)))
+
+    def hold_around_a_hop(self, batch: int) -> None:
+        """Lengths at which one more frame fits, for frames that are centred, causal or not padded."""
+        size = frame_of(self.original.graph)[1]
+        whole = (SHORT + size // self.hop) * self.hop
+        for steps in {whole + start + offset for start in (0, size % self.hop) for offset in (-1, 0, 1)}:
+            self.holds((batch, *[steps] * len(self.clocks)))
+
     def holds(self, sizes: RunSizes) -> bool:
         """False if the source does not run at these sizes. Raises Mismatch if it runs and differs."""
         if sizes not in self.runs:
@@ -112,7 +132,7 @@ class _Checker:
     def take_every_branch(self, axes: Sequence[int]) -> None:
         while untried := untried_sizes(self.runs, axes):
             sizes = min(untried)
-            if len(self.runs) >= _MAX_RUNS or max(sizes) > _MAX_STEPS or self._values(sizes) > _MAX_VALUES:
+            if len(self.runs) >= _MAX_RUNS or max(sizes) > _MAX_STEPS * self.hop or self._values(sizes) > _MAX_VALUES:
                 raise Mismatch(
                     f"{self.original.name} compares a size with a limit, and what it does on a batch of "
                     f"{sizes[0]} with {max(sizes[1:], default=1):,} steps would take too long to check. "
@@ -135,9 +155,10 @@ class _Checker:
 
     def compare_long(self, batch: int, named: Iterable[float]) -> None:
         """For code that knows the length, and limits it with no comparison, as by slicing a list."""
-        past = max([_LONG, *(int(1.25 * limit) for limit in named if 0 < 1.25 * limit <= _MAX_STEPS)])
-        steps = min(past, _LONG_WORK // (min(batch, _MANY) * self.original.graph.total_width**2))
-        sizes = (batch, *range(steps, steps + len(self.clocks)))
+        reaches = (int(1.25 * limit) // self.hop for limit in named if 0 < 1.25 * limit <= _MAX_STEPS * self.hop)
+        width = self.original.graph.total_width * self.hop
+        steps = min(max([_LONG, *reaches]), _LONG_WORK // (min(batch, _MANY) * width**2))
+        sizes = (batch, *self.lasting(steps))
         if steps > MEDIUM and self._values(sizes) <= _MAX_VALUES:
             if self.compare(self._samples(sizes)):
                 self.held.add(sizes)

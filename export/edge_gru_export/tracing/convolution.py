@@ -12,6 +12,7 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.tracing.products import grouped_linear
 from edge_gru_export.tracing.refusals import Unsupported
+from edge_gru_export.tracing.retiming import unpack
 from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, stored
 from edge_gru_export.tracing.windows import Pads, Sizes, Slide, slides, unfold
 from edge_gru_kernels.ports import TIME
@@ -65,10 +66,6 @@ def convolve_transposed(
                 Slide(slide.kernel, 1, slide.dilation, reach - slide.before, reach - slide.after + extra)
             )
             continue
-        if isinstance(x.axes[axis], str):
-            raise Unsupported(
-                "lengthens the sequence, as a transposed convolution with a stride along time does"
-            )
         x.run.budget.spend(kernel.size // slide.kernel * (slide.span + slide.stride))
         kernel = _by_phase(kernel, axis + 1, slide)
         size, taps = x.shape[axis], kernel.shape[axis + 1]
@@ -85,6 +82,10 @@ def convolve_transposed(
     y = _convolve(x, kernel.reshape(-1, *kernel.shape[2:]), shift, moves, name)
     for axis, step, start, length in reversed(crops):
         columns = y.columns.reshape(len(y.columns), groups, step, -1, *y.columns.shape[2:])
+        if y.axes[axis] == TIME:
+            phases = np.moveaxis(columns, 2, -1).reshape(len(columns), -1, *y.columns.shape[2:], step)
+            y = unpack(y.rearranged(phases, (*y.axes, 0)), start, length)
+            continue
         columns = np.moveaxis(columns, 2, axis + 2)
         sizes = [*y.columns.shape]
         sizes[1], sizes[axis] = sizes[1] // step, -1

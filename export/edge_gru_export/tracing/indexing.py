@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph import layers
-from edge_gru_export.graph.clocks import Clock, ResampledClock
+from edge_gru_export.graph import layers, signals
+from edge_gru_export.graph.clocks import Clock, DerivedClock
 from edge_gru_export.graph.gathers import resolve, take
-from edge_gru_export.graph.nodes import Concat, Node, Reduce, Window
+from edge_gru_export.graph.nodes import Affine, Combine, Concat, Node, Reduce, Window
 from edge_gru_export.tracing.broadcast import align, name_axes
 from edge_gru_export.tracing.ids import embedding
 from edge_gru_export.tracing.maths import activation, elementwise
 from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, Unsupported
+from edge_gru_export.tracing.retiming import fitted
 from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, constant_tensor, pointwise
 from edge_gru_export.tracing.windows import pad
 from edge_gru_kernels.ports import BATCH, TIME
@@ -50,6 +51,9 @@ def narrow(x: Symbolic, axis: int, part: slice) -> Symbolic:
         return select(x, axis, picked[0] - x.steps * ((part.start or 0) < 0)).unsqueeze(axis)
     if picked == range(x.steps)[::-1]:
         return flip(x, axis)
+    if picked.step == 1 and (part.start or 0) >= 0 and 0 < (part.stop or 0) <= x.steps:
+        if samples := fitted(x, picked.start, len(picked)):
+            return samples
     return _crop(x, axis, part.start or 0, part.stop, picked.step)
 
 
@@ -162,6 +166,10 @@ def assign(x: Symbolic, key: Sequence[Any], value: Operand) -> Symbolic:
     numbered = replace(numbered, node=layers.affine(x.vector()))
     region = index(numbered, key)
     if region.node is not numbered.node:
+        if isinstance(value, Symbolic) and TIME in x.axes and region.steps == x.steps - 1:
+            axis = x.axes.index(TIME)
+            if slice(1, None) in key and (emphasised := _emphasised(select(x, axis, 0), value)):
+                return emphasised
         raise Unsupported("overwrites some steps of a sequence")
     if value.ndim > region.ndim:
         value = value.reshape(value.shape[value.ndim - region.ndim :])
@@ -213,7 +221,7 @@ def _crop(x: Symbolic, axis: int, start: int, stop: int | None, stride: int) -> 
 
 
 def _lineage(clock: Clock | None) -> list[Clock | None]:
-    return [clock, *_lineage(clock.parent)] if isinstance(clock, ResampledClock) else [clock]
+    return [clock, *_lineage(clock.parent)] if isinstance(clock, DerivedClock) else [clock]
 
 
 def _last_real_step(x: Symbolic, items: list[Any], arrays: Sequence[int]) -> list[Any]:
@@ -234,11 +242,32 @@ def _with_first_step_twice(head: Symbolic, x: Symbolic, axis: int) -> Symbolic |
     return pad(x, axis, 1, 0, "replicate") if is_first and is_whole else None
 
 
+def _emphasised(head: Symbolic, rest: Symbolic) -> Symbolic | None:
+    """Pre-emphasis, if these are x[0] and x[1:] - a * x[:-1]."""
+    match head.vector(), rest.vector():
+        case (
+            Reduce(kind="first", source=x),
+            Combine(kind="add" | "subtract", sources=(Window(before=-1, after=0) as now, earlier)) as total,
+        ):
+            gain = earlier if isinstance(earlier, Affine) else layers.affine(earlier)
+            if (
+                isinstance(past := gain.source, Window)
+                and (past.before, past.after) == (0, -1)
+                and all(part.only_crops and part.source is x for part in (now, past))
+                and not gain.shift.any()
+            ):
+                delayed = replace(gain, sources=(signals.delayed(x, 1),))
+                return rest.holding(replace(total, sources=(x, delayed)))
+    return None
+
+
 def _cat_in_time(parts: Sequence[Operand], tensors: Sequence[Symbolic], axis: int) -> Symbolic:
     x = tensors[0]
     if any(BATCH in str(tensor.axes[axis]) for tensor in tensors):
         raise Unsupported(f"joins along the batch axis, and so {MIXES_BATCH}")
-    if len(parts) == len(tensors) == 2 and (sequence := _with_first_step_twice(x, tensors[1], axis)):
+    if len(parts) == len(tensors) == 2 and (
+        sequence := _with_first_step_twice(x, tensors[1], axis) or _emphasised(x, tensors[1])
+    ):
         return sequence
     values = [getattr(p.node, "value", 1) if isinstance(p, Symbolic) else p for p in parts if p is not x]
     if any(np.any(value) for value in values):

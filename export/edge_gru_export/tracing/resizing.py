@@ -1,17 +1,27 @@
-"""Resamples an axis of features, as upsampling layers do."""
+"""Resamples time or an axis of features, as upsampling layers do."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
-from edge_gru_export.graph.nodes import Array
+from edge_gru_export.graph.clocks import ExpandedClock
+from edge_gru_export.graph.nodes import Array, Interpolate
 from edge_gru_export.tracing.indexing import gather
 from edge_gru_export.tracing.maths import elementwise
 from edge_gru_export.tracing.refusals import Unsupported
-from edge_gru_export.tracing.tensor import Symbolic
+from edge_gru_export.tracing.retiming import clock_lasting, repeated
+from edge_gru_export.tracing.tensor import Symbolic, along_features, pointwise
+from edge_gru_kernels.ports import TIME
 
+_STRETCHES: dict[tuple[str, str | None], Literal["nearest", "linear", "corners"]] = {
+    ("asymmetric", "floor"): "nearest",
+    ("half_pixel", None): "linear",
+    ("pytorch_half_pixel", None): "linear",
+    ("align_corners", None): "corners",
+}
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -28,8 +38,9 @@ def resize(x: Symbolic, axis: int, size: int, grid: str, rounding: str | None, s
     axis %= x.ndim
     if size == x.shape[axis] and scale in (0, 1):
         return x
-    if isinstance(x.axes[axis], str):
-        raise Unsupported(f"resizes the {x.axes[axis]} axis")
+    if x.axes[axis] == TIME and (stretched := _stretch(x, size, grid, rounding, scale)):
+        return stretched
+    x = along_features(x, axis, "resizes")
     x.run.budget.spend(size)
     places = (
         _grid(grid, x.shape[axis], size, scale or size / x.shape[axis]).round(9).clip(0, x.shape[axis] - 1)
@@ -41,6 +52,23 @@ def resize(x: Symbolic, axis: int, size: int, grid: str, rounding: str | None, s
     return elementwise(
         "add", elementwise("multiply", below, 1 - share), elementwise("multiply", above, share)
     )
+
+
+def _stretch(x: Symbolic, size: int, grid: str, rounding: str | None, scale: float) -> Symbolic | None:
+    """By a whole factor, or to the length of another sequence. Any other size holds at one length only."""
+    factor, rest = divmod(size, x.steps)
+    time = None if scale else clock_lasting(x, size)
+    if time is None and not rest and scale in (0, factor):
+        if rounding and (grid, rounding) in (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil")):
+            return repeated(x, factor)
+        time = x.node.clock and ExpandedClock(x.node.clock, factor)
+    if time is None:
+        if scale:
+            raise Unsupported(f"resizes time by {scale:g}, which is not a whole number")
+        return None
+    if (kind := _STRETCHES.get((grid, rounding))) is None:
+        raise Unsupported(f"resizes time on the grid '{grid}' with the rounding '{rounding}'")
+    return pointwise(x, lambda node: Interpolate((node,), kind, time))
 
 
 def _grid(kind: str, old: int, new: int, scale: float) -> Array:

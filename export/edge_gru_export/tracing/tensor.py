@@ -40,6 +40,7 @@ class Run:
     input_steps: Mapping[Clock, int]
     lengths: NDArray[np.int64] | None = None  # on the first clock: all different, the first of them full
     budget: Budget = field(default_factory=Budget)
+    clocks: dict[Clock, None] = field(default_factory=dict)  # of the sequences so far, in order
 
     def steps(self, clock: Clock | None) -> int:
         return int(length_on(clock, self.input_steps.__getitem__))
@@ -73,6 +74,8 @@ class Symbolic:
             raise Unsupported(MIXES_BATCH)
         if names.count(TIME) > 1:
             raise Unsupported("relates every step to every other step")
+        if self.node.clock and is_sequence(self.node.clock):
+            self.run.clocks.setdefault(self.node.clock)
 
     @property
     def ndim(self) -> int:

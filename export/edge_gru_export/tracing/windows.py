@@ -12,9 +12,10 @@ import numpy as np
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.gathers import resolve, take, with_zero
-from edge_gru_export.graph.nodes import Node, Padding, Stepwise, Window
+from edge_gru_export.graph.nodes import Node, Padding, Unpack, Window
 from edge_gru_export.tracing.maths import elementwise, power
 from edge_gru_export.tracing.refusals import NODE_SIZE, Unsupported
+from edge_gru_export.tracing.retiming import at_retimings, cropped
 from edge_gru_export.tracing.statistics import reduce
 from edge_gru_export.tracing.tensor import Symbolic, along_features, integers, pointwise
 from edge_gru_kernels.ports import TIME
@@ -123,8 +124,10 @@ def pad(
     if not (before or after):
         return x
     if x.axes[axis] == TIME:
-        slide = Slide(before=before, after=after)
-        return pointwise(x, lambda node: _unpadded(node, before, after, {}) or slide.over(node, padding))
+        slide, shortened = Slide(before=before, after=after), partial(_unpadded, before, after)
+        if max(before, after) > 0:
+            return pointwise(x, lambda node: slide.over(node, padding))
+        return pointwise(x, lambda node: at_retimings(node, shortened) or slide.over(node, padding))
     x = along_features(x, axis, "pads")
     columns = x.columns.take(range(max(-before, 0), x.shape[axis] + min(after, 0)), axis)
     widths = [
@@ -211,16 +214,10 @@ def _pooled(kind: str, slide: Slide, ceil_mode: bool, count_padding: bool, name:
     return layers.combine("divide", average, layers.average_pool(reach.over(ones)), name)
 
 
-def _unpadded(x: Node, before: int, after: int, done: dict[Node, Node | None]) -> Node | None:
+def _unpadded(before: int, after: int, x: Node) -> Node | None:
     """Crops by padding less: padding both ends and cutting one off is how many spell a causal layer."""
-    if x.clock is None:
-        return x
-    if x not in done:
-        done[x] = None
-        if isinstance(x, Window):
-            if x.is_plain and x.stride == 1 and -x.before <= before <= 0 and -x.after <= after <= 0:
-                done[x] = replace(x, before=x.before + before, after=x.after + after)
-        elif isinstance(x, Stepwise) and max(before, after) <= 0:
-            sources = [new for source in x.sources if (new := _unpadded(source, before, after, done))]
-            done[x] = replace(x, sources=tuple(sources)) if len(sources) == len(x.sources) else None
-    return done[x]
+    if isinstance(x, Unpack):
+        return cropped(x, before, after)
+    if isinstance(x, Window) and x.is_plain and x.stride == 1 and -x.before <= before and -x.after <= after:
+        return replace(x, before=x.before + before, after=x.after + after)
+    return None

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from edge_gru_export.graph.signals import frame_of
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.readers.pytorch.convention import (
     Convention,
@@ -49,7 +50,7 @@ class Example:
             return None
         if not all(rows.size and np.isfinite(rows).all() for rows in inputs):
             return None
-        steps = None if convention.fixed_length else _MAX_STEPS
+        steps = None if convention.fixed_length else _MAX_STEPS * min(frame_of(original.graph)[0], 32)
         samples = Samples(tuple(rows[: original.batch or 3, :steps] for rows in inputs))
         if convention.padding_id is None:
             return samples
@@ -105,6 +106,11 @@ def _as_tensors(value: Any) -> Any:
             leaf = torch.tensor(leaf.copy())
         if isinstance(leaf, Tensor) and not leaf.numel():
             raise EdgeGruError(f"The example has shape {tuple(leaf.shape)}. Give one that is not empty.")
+        if isinstance(leaf, Tensor) and leaf.is_complex():
+            raise EdgeGruError(
+                "The example is complex, and a model takes real numbers. Give torch.view_as_real(x), and "
+                "begin forward() with torch.view_as_complex."
+            )
         return leaf.detach().cpu() if isinstance(leaf, Tensor) else leaf
 
     return mapped(convert, value)

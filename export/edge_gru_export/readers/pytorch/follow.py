@@ -212,6 +212,10 @@ def _state_inputs(
             yield value.terminal(label, axis or 0), start
 
 
+def _has_fractions(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def _outputs(tracer: Tracer, result: Any, batch_position: int, owner: str) -> dict[int, Terminal] | Refused:
     if tracer.fatal:
         return tracer.fatal
@@ -220,14 +224,14 @@ def _outputs(tracer: Tracer, result: Any, batch_position: int, owner: str) -> di
     for place, (name, tensor) in enumerate(tensors):
         value = tracer.result(tensor)
         if isinstance(value, Refused):
-            if tensor.is_floating_point() or not any(other.is_floating_point() for _, other in tensors):
+            if _has_fractions(tensor) or not any(_has_fractions(other) for _, other in tensors):
                 return value
             continue  # such as the predicted class, beside its scores
         if value and value.node.clock is not None:
             taken = [terminal.name for terminal in outputs.values()]
             name = name or "output"
             outputs[place] = value.terminal(f"{name}_{len(taken)}" if name in taken else name, batch_position)
-        elif tensor.is_floating_point() and tensor.ndim:
+        elif _has_fractions(tensor) and tensor.ndim:
             outputs.clear()
             break
     if outputs:

@@ -176,12 +176,11 @@ class Guesser:
     def _shown_data(self, name: str) -> list[Data]:
         """What the shape of the user's data suggests, or else what a 2-D convolution takes."""
         place = list(self.example.values).index(name)
-        forms: list[Axes] = []
+        forms: list[Axes] = [] if place else [*self.hints.framings]
         if place < len(self.shapes) and not self.hints.tables:
             shape = self.shapes[place]
-            forms += [named_axes(shape, 0, time) for time in range(1, len(shape)) if shape[time] > 1]
-            forms += [(TIME, BATCH, *shape[2:])]
-            forms = forms if len(shape) > 2 else [(BATCH, TIME, *shape[1:])] * (len(shape) == 2)
+            shown = [named_axes(shape, 0, time) for time in range(1, len(shape)) if shape[time] > 1]
+            forms += [*shown, (TIME, BATCH, *shape[2:])] if len(shape) > 2 else [(BATCH, TIME, *shape[1:])] * (len(shape) == 2)
         if not place and not self.hints.tables and len(self.shapes[:1] and self.shapes[0]) < 3:
             forms += self.hints.spectra
         return [Data(form, self.hints.dtype) for form in self._by_layout(forms)]

@@ -20,6 +20,7 @@ from edge_gru_export.readers.pytorch.convention import (
     tensors_in,
 )
 from edge_gru_export.readers.pytorch.copies import fresh_copy, kept_tensors
+from edge_gru_export.readers.pytorch.framing import Framing, framings
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_export.tracing.original import failing_as_source
 from edge_gru_export.tracing.refusals import DoesNotRun
@@ -28,6 +29,7 @@ from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
 NO_START = State(lambda module, batch: None)
 _MAX_WIDTHS, _MAX_LENGTHS = 14, 4
+_MOST_FRAMES = 500
 _USUAL_BANDS = (
     257,
     161,
@@ -115,6 +117,10 @@ class Hints:
                     return [(BATCH, *form)]
         return []
 
+    @cached_property
+    def framings(self) -> dict[Axes, Framing]:
+        return framings(self.module, self.dtype)
+
     def own_starts(self) -> list[State]:
         return [
             State(partial(_own_start, name)) for name in dir(type(self.module)) if _START_METHOD.search(name)
@@ -160,6 +166,9 @@ class Hints:
         tensors = [*self.module.parameters(), *self.module.buffers()]
         used = [*(size for tensor in tensors for size in tensor.shape), *self._settings("")]
         batch, shortest = next(unused_primes(used, 5)), max(shortest, long_enough(self._windows(np.max)))
+        for size, hop in [*self.framings.values()][:1]:
+            frames = next(unused_primes([*used, batch], min(shortest, _MOST_FRAMES)))
+            shortest = max(shortest, frames * hop + size + hop // 3)
         return [batch, *itertools.islice(unused_primes([*used, batch], shortest), count)]
 
     def _windows(self, pick: Callable[[Any], Any]) -> list[tuple[int, int]]:

@@ -13,8 +13,9 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Padding
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
+from edge_gru_export.tracing.retiming import fitted, repeated
 from edge_gru_export.tracing.tensor import constant_tensor
-from edge_gru_kernels.ports import BATCH
+from edge_gru_kernels.ports import BATCH, TIME
 
 
 def check_type(call: FunctionCall, x: Operand) -> None:
@@ -79,11 +80,19 @@ def _cat(tensors: Sequence[Operand], axis: int = 0, *, call: FunctionCall) -> Sy
     return (call.roller.along(joined, axis) if is_steps else None) or joined
 
 
-def _pad(x: Symbolic, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Symbolic:
+def pad(x: Symbolic, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Symbolic:
     padding: Padding = "zeros" if mode == "constant" else mode
     for place, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
-        x = s.pad(x, -place, int(before), int(after), padding, float(value or 0))
+        may_fit = x.axes[-place] == TIME and before <= 0 != after and padding == "zeros" and not value
+        samples = fitted(x, -int(before), x.steps + int(before + after)) if may_fit else None
+        x = samples or s.pad(x, -place, int(before), int(after), padding, float(value or 0))
     return x
+
+
+def _repeat_each(x: Symbolic, repeats: Any, axis: int) -> Symbolic:
+    if x.axes[axis] == TIME and np.size(repeats) == 1:
+        return repeated(x, s.integers(repeats)[0])
+    return s.gather(x, axis, np.arange(x.shape[axis]).repeat(repeats))
 
 
 def _key(key: Any) -> list[Any]:
@@ -112,7 +121,7 @@ RULES: dict[str, s.Rule] = {
     "transpose swapaxes swapdims mT": lambda x, dim0=-2, dim1=-1: x.transpose(dim0, dim1),
     "movedim moveaxis": Symbolic.move,
     "repeat tile": lambda x, *counts, repeats=(), axis=(): s.tile(x, s.integers(counts or repeats or axis)),
-    "repeat_interleave": lambda x, repeats, axis: s.gather(x, axis, np.arange(x.shape[axis]).repeat(repeats)),
+    "repeat_interleave": _repeat_each,
     "flip": lambda x, *axes, axis=(): reduce(s.flip, s.integers(axes or axis), x),
     "getitem": _index,
     "setitem": _assign,
@@ -125,6 +134,6 @@ RULES: dict[str, s.Rule] = {
     "unbind": lambda x, axis=0: [s.select(x, axis, position) for position in range(x.shape[axis])],
     "stack": _stack,
     "cat concat concatenate hstack vstack": _cat,
-    "pad": _pad,
-    "constant_pad_nd": lambda x, pad, value=0: _pad(x, pad, "constant", value),
+    "pad": pad,
+    "constant_pad_nd": lambda x, amounts, value=0: pad(x, amounts, "constant", value),
 }

@@ -23,6 +23,7 @@ from edge_gru_export.readers.pytorch.rules import follow_function
 from edge_gru_export.readers.pytorch.sizes import function_name
 from edge_gru_export.tracing import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.tracing.broadcast import name_axes
+from edge_gru_export.tracing.complex_numbers import PHASE_AS_NUMBER, Complex, Phase
 from edge_gru_export.tracing.padding import counted_id
 from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_export.tracing.rolling import Roller
@@ -35,6 +36,7 @@ _READS_VALUES = {"item", "bool", "int", "float", "index", "tolist", "numpy", "ar
 _CHECKS_FINITE = {"isnan", "isinf", "isfinite"}  # always the same, as the runtime refuses such inputs
 _MAKES_STATE = {"zeros", "ones", "full", "empty", "expand", "repeat", "tile", "expand_as", "FloatTensor"}
 _JOINS = {"stack", "cat", "concat", "concatenate", "hstack", "vstack"}
+_RETURNS_COMPLEX = "returns complex numbers without torch.view_as_real()"
 _LENGTHS_FROM_DATA = (
     "uses lengths that were counted from the input's padding. Let forward() take them as a `lengths` "
     "argument, which becomes the model's."
@@ -60,7 +62,7 @@ class Tracer(TorchFunctionMode):
         self.counted: dict[Node, int] = {}  # the id that forward() counted in each input
         self._padding_id = padding_id
         # Holding a tensor keeps its id its own.
-        self._values: dict[int, tuple[Tensor, Symbolic | Refused]] = {}
+        self._values: dict[int, tuple[Tensor, Symbolic | Complex | Refused]] = {}
         self._arrays: dict[Hashable, tuple[Tensor, NDArray[Any]]] = {}
         self._parameters = {id(parameter): name for name, parameter in module.named_parameters()}
         self._running = [""]
@@ -71,7 +73,7 @@ class Tracer(TorchFunctionMode):
             child.register_forward_pre_hook(partial(self._enter, name))
             child.register_forward_hook(self._leave)
 
-    def bind(self, tensor: Tensor, value: Symbolic | Refused) -> None:
+    def bind(self, tensor: Tensor, value: Symbolic | Complex | Refused) -> None:
         self._values[id(tensor)] = (tensor, value)
 
     def bind_constant(self, tensor: Tensor) -> None:
@@ -86,6 +88,9 @@ class Tracer(TorchFunctionMode):
 
     def result(self, tensor: Tensor) -> Symbolic | Refused | None:
         value = self._value(tensor)
+        if isinstance(value, Complex):
+            problem = PHASE_AS_NUMBER if isinstance(value, Phase) else _RETURNS_COMPLEX
+            return self._refused("", Unsupported(problem))
         return self._after_loop(value) if isinstance(value, Symbolic) else value
 
     def __torch_function__(
@@ -129,7 +134,7 @@ class Tracer(TorchFunctionMode):
             self._record(call, produced, values, bool(live))
         return result
 
-    def _gives_lengths(self, summed: Symbolic | Refused, total: Tensor) -> bool:
+    def _gives_lengths(self, summed: Symbolic | Complex | Refused, total: Tensor) -> bool:
         """Whether this counts the padding or the real steps, which the graph takes from its lengths."""
         counted = counted_id(summed.node) if isinstance(summed, Symbolic) else None
         if counted is None:
@@ -164,13 +169,13 @@ class Tracer(TorchFunctionMode):
         return values
 
     def _record(self, call: FunctionCall, produced: Sequence[Tensor], values: list[Any], live: bool) -> None:
-        self.progress += live and isinstance(values[0], Symbolic)
+        self.progress += live and isinstance(values[0], Symbolic | Complex)
         for tensor, value in zip(produced, values * len(produced), strict=False):
-            if isinstance(value, Symbolic) and not _has_shape(value, tensor):
+            if isinstance(value, Symbolic | Complex) and not _has_shape(value, tensor):
                 value = Unsupported(f"calls {call.function}() in a way that depends on the length")
             if isinstance(value, Unsupported):
                 value = self._refused(call.layer, value)
-            if isinstance(value, Symbolic) or (live and isinstance(value, Refused)):
+            if isinstance(value, Symbolic | Complex) or (live and isinstance(value, Refused)):
                 self.bind(tensor, value)
             else:
                 self._values.pop(id(tensor), None)  # it depends on no input, so its own numbers will do
@@ -204,7 +209,7 @@ class Tracer(TorchFunctionMode):
             problem if isinstance(problem, EdgeGruError) else refusal(name, problem), self.progress
         )
 
-    def _value(self, tensor: Tensor) -> Symbolic | Refused | None:
+    def _value(self, tensor: Tensor) -> Symbolic | Complex | Refused | None:
         return self._values.get(id(tensor), (None, None))[1]
 
     def _operand(self, leaf: Any) -> Any:
@@ -217,7 +222,7 @@ class Tracer(TorchFunctionMode):
             plain = tensor.detach().to(
                 torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True
             )
-            self._arrays[view] = (tensor, plain.numpy())
+            self._arrays[view] = (tensor, plain.numpy(force=True))
         return self._arrays[view][1]
 
     def _enter(self, name: str, module: nn.Module, args: Any) -> None:
@@ -233,7 +238,9 @@ def batch_axis(shape: Sequence[int], batch: int) -> int | None:
     return len(shape) - 2 if len(shape) - 2 in places else next(iter(places), None)
 
 
-def _has_shape(value: Symbolic, tensor: Tensor) -> bool:
+def _has_shape(value: Symbolic | Complex, tensor: Tensor) -> bool:
+    if isinstance(value, Complex):
+        return value.shape == tuple(tensor.shape)
     is_packed = value.run.lengths is not None and any(MERGED in str(axis) for axis in value.axes)
     return is_packed or value.shape == tuple(tensor.shape)
 
