@@ -22,13 +22,14 @@ from torch.nn.utils.rnn import PackedSequence, pad_sequence, unpack_sequence
 
 from edge_gru.api.exporting import export
 from edge_gru.torch_layers import GRU, GRUCell, Int8Layer, int8_class
+from edge_gru.torch_onnx import OnnxModule
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR, SnrMeter
 from edge_gru_export.readers.pytorch.copies import OnCpu, copy_module
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import Scales
 
-__all__ = ["GRU", "GRUCell", "convert"]
+__all__ = ["GRU", "GRUCell", "OnnxModule", "convert"]
 
 Network = TypeVar("Network", bound=nn.Module)
 Layer = nn.GRU | nn.GRUCell

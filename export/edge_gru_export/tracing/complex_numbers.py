@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_gru_export.graph.nodes import Node
 from edge_gru_export.tracing import maths
-from edge_gru_export.tracing.broadcast import align, expand
+from edge_gru_export.tracing.broadcast import align
 from edge_gru_export.tracing.indexing import select, stack
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, Value
@@ -49,8 +49,8 @@ def is_complex(value: Any) -> bool:
 
 def from_parts(real: Value, imaginary: Value) -> Complex:
     aligned = align([x if isinstance(x, Symbolic) else np.asarray(x, float) for x in (real, imaginary)])
-    shape = np.broadcast_shapes(*(part.shape for part in aligned))
-    return Complex(stack([expand(part, shape) for part in aligned], -1))
+    grids = np.broadcast_arrays(*(part.columns for part in aligned))
+    return Complex(stack([part.rearranged(grid) for part, grid in zip(aligned, grids, strict=True)], -1))
 
 
 def parts(z: Number) -> tuple[Operand, Operand]:
@@ -59,7 +59,7 @@ def parts(z: Number) -> tuple[Operand, Operand]:
     if isinstance(z, Complex):
         imaginary = select(z.pairs, -1, 1)
         return select(z.pairs, -1, 0), maths.multiply(imaginary, -1) if z.is_conjugate else imaginary
-    return (z, np.zeros(z.shape)) if isinstance(z, Symbolic) else (np.asarray(z).real, np.asarray(z).imag)
+    return (z, np.zeros(())) if isinstance(z, Symbolic) else (np.asarray(z).real, np.asarray(z).imag)
 
 
 def conjugate(z: Complex) -> Complex:

@@ -67,7 +67,8 @@ class Slide:
         if (
             isinstance(x, Window)
             and x.only_pads
-            and min(x.before, x.after, self.before, self.after) >= 0
+            and min(x.before, self.before, self.after) >= 0
+            and (x.after >= 0 or (self.kernel == self.stride == 1 and not self.after))
             and (not self.pads or x.padding == padding == "zeros")
         ):
             before, after = self.before + x.before, self.after + x.after

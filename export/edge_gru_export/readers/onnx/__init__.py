@@ -153,7 +153,7 @@ def _single_step(
     outputs: Mapping[str, s.Symbolic],
     layout: Layout | None,
 ) -> OriginalFile:
-    states = streaming.pair_states(reading, inputs, outputs)
+    states = streaming.pair_states({name: x for name, x in inputs.items() if name != reading.main}, outputs)
     if not states:
         raise s.LengthRequired(f"{program.path} hands back no state")
     time_first = layout == "time-first" if layout else reading.axes[reading.main][:2] == (TIME, BATCH)

@@ -18,6 +18,7 @@ AnyArray = NDArray[Any]
 # Each gives the same result every time, and its size is known before it is computed.
 FOLDABLE = frozenset(
     """Abs Add And ArgMax Cast CastLike Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Exp
+    BlackmanWindow HammingWindow HannWindow
     Expand EyeLike Flatten Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity Less
     LessOrEqual Log MatMul Max Min Mod Mul Neg Not OneHot Or Pad Pow Range Reciprocal ReduceL2 ReduceMax
     ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Round ScatterElements ScatterND Shape Sigmoid Sign

@@ -16,7 +16,15 @@ import onnx
 
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
-from edge_gru_export.readers.onnx import ids, layer_rules, loops, maths_rules, recurrent, shape_rules
+from edge_gru_export.readers.onnx import (
+    ids,
+    layer_rules,
+    loops,
+    maths_rules,
+    recurrent,
+    shape_rules,
+    signal_rules,
+)
 from edge_gru_export.readers.onnx.constants import ELEMENTWISE, fold
 from edge_gru_export.readers.onnx.lengths import LengthNumbers
 from edge_gru_export.readers.onnx.names import layer_name
@@ -27,7 +35,14 @@ from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.search import Attempt
 from edge_gru_kernels.errors import EdgeGruError
 
-RULES = s.spellings(shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | recurrent.RULES | loops.RULES)
+RULES = s.spellings(
+    shape_rules.RULES
+    | maths_rules.RULES
+    | layer_rules.RULES
+    | recurrent.RULES
+    | loops.RULES
+    | signal_rules.RULES
+)
 _SURELY_A_LOOP = 8  # steps, picked one by one
 _ON_INTEGERS = ("Quant", "Dequant", "QLinear", "Integer", "NBits")
 

@@ -183,13 +183,16 @@ def _free_sizes(program: Program, inputs: Sequence[Declared]) -> list[int]:
     used = {size for entry in inputs for size in entry.dims}
     for value in program.constants.values():
         used.update(value.shape, map(abs, value.reshape(-1)[:8].tolist()) if value.dtype.kind == "i" else ())
-    sliding = [node for node in program.nodes if node.op_type in ("Conv", "MaxPool", "AveragePool")]
+    sliding = [node for node in program.nodes if node.op_type in ("Conv", "MaxPool", "AveragePool", "STFT")]
     shortest = max(long_enough(_window(program, node) for node in sliding), _SHORTEST)
     return [next(unused_primes(used, 7)), *itertools.islice(unused_primes(used, shortest), 4)]
 
 
 def _window(program: Program, node: onnx.NodeProto) -> tuple[int, int]:
     """Its span and its stride. A convolution need not state its kernel's size."""
+    if node.op_type == "STFT":
+        hop, window, size = (program.constants.get(name, np.ones(1)) for name in [*node.input, "", ""][1:4])
+        return max(window.size, int(size.max())), int(hop.max())
     settings, weight = attributes(node), program.constants.get([*node.input, ""][1], np.empty(0))
     kernel = max(settings.get("kernel_shape") or weight.shape[2:] or [1])
     return (kernel - 1) * max(settings.get("dilations", [1])) + 1, max(settings.get("strides", [1]))

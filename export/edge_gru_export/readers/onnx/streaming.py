@@ -11,7 +11,7 @@ from dataclasses import replace
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import InputClock
 from edge_gru_export.graph.nodes import Concat, Dense, Graph, Input, Node, Slice, Terminal
-from edge_gru_export.readers.onnx.readings import Reading, is_state_name
+from edge_gru_export.readers.onnx.readings import is_state_name
 from edge_gru_export.tracing import Symbolic
 from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_kernels.errors import EdgeGruError
@@ -21,14 +21,11 @@ _PRODUCT = 1000  # counts as this many other operations, so that a distance tell
 _DIRECTION = re.compile(r"[\W_]|in(put)?|out(put)?|prev(ious)?|next|new|old|(?<=^[hc])[0n]$")
 
 
-def pair_states(
-    reading: Reading, inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]
-) -> dict[str, str]:
-    """The output that each state input takes its next value from. Nothing in the file records this.
+def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]) -> dict[str, str]:
+    """The output that each state takes its next value from, of the inputs other than the main one.
 
     Alike names decide. Otherwise it is the output of the same shape that the input reaches soonest.
     """
-    others = {name: x for name, x in inputs.items() if name != reading.main}
     distances = {name: _distances(y.vector()) for name, y in outputs.items()}
     alike = _alike_names(others, outputs)
     candidates = sorted(
@@ -54,7 +51,7 @@ def pair_states(
                 "they are a state. Name each state's input and output alike, as in h_in and h_out."
             )
         pairs[old] = new
-    return {old: pairs[old] for old in inputs if old in pairs}
+    return {old: pairs[old] for old in others if old in pairs}
 
 
 def over_time(

@@ -51,7 +51,8 @@ class Guesser:
         choices = [self._roles(name, examples[name], not place) for place, name in enumerate(examples)]
         shown = [size for tensor in tensors_in(examples) for size in tensor.shape]
         shortest = min(max([_MANY_STEPS, *shown]), LONGEST) if is_long else _USUAL_STEPS
-        batch, *free_steps = self.hints.free_sizes(shortest, len(examples))
+        usual = self.hints.free_sizes(shortest, len(examples))
+        batch = usual[0]
         insisted = [size for size in (*self.hints.batch_sizes(), *shown[:2]) if 1 < size <= 1024]
         if not (is_long or fixed_length):
             yield from self._step_as_given()
@@ -62,6 +63,8 @@ class Guesser:
                     dict(zip(examples, chosen, strict=True)),
                     sum(isinstance(r, Data) for r in chosen),
                 )
+                framing = self.hints.framings.get(getattr(chosen[0], "axes", ()))
+                _, *free_steps = self.hints.free_sizes(shortest, count, framing) if framing else usual
                 steps = (free_steps[0],) * count
                 way = Convention(roles, self.example.positional, size, steps, fixed_length, size != batch)
                 if way.is_ragged and any(BATCH not in data.axes for data in way.data.values()):
@@ -180,7 +183,11 @@ class Guesser:
         if place < len(self.shapes) and not self.hints.tables:
             shape = self.shapes[place]
             shown = [named_axes(shape, 0, time) for time in range(1, len(shape)) if shape[time] > 1]
-            forms += [*shown, (TIME, BATCH, *shape[2:])] if len(shape) > 2 else [(BATCH, TIME, *shape[1:])] * (len(shape) == 2)
+            forms += (
+                [*shown, (TIME, BATCH, *shape[2:])]
+                if len(shape) > 2
+                else [(BATCH, TIME, *shape[1:])] * (len(shape) == 2)
+            )
         if not place and not self.hints.tables and len(self.shapes[:1] and self.shapes[0]) < 3:
             forms += self.hints.spectra
         return [Data(form, self.hints.dtype) for form in self._by_layout(forms)]

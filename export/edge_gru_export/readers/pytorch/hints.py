@@ -29,7 +29,7 @@ from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
 NO_START = State(lambda module, batch: None)
 _MAX_WIDTHS, _MAX_LENGTHS = 14, 4
-_MOST_FRAMES = 500
+_MOST_FRAMES = 100
 _USUAL_BANDS = (
     257,
     161,
@@ -161,14 +161,14 @@ class Hints:
         lengths += [c.num_features for c in children if isinstance(c, nn.BatchNorm1d)] + flattened
         return [length for length in dict.fromkeys(lengths) if 1 < length <= 4096][:_MAX_LENGTHS]
 
-    def free_sizes(self, shortest: int, count: int) -> list[int]:
+    def free_sizes(self, shortest: int, count: int, framing: Framing | None = None) -> list[int]:
         """A batch size and `count` lengths that the module has no other use for."""
         tensors = [*self.module.parameters(), *self.module.buffers()]
         used = [*(size for tensor in tensors for size in tensor.shape), *self._settings("")]
         batch, shortest = next(unused_primes(used, 5)), max(shortest, long_enough(self._windows(np.max)))
-        for size, hop in [*self.framings.values()][:1]:
+        if framing:
             frames = next(unused_primes([*used, batch], min(shortest, _MOST_FRAMES)))
-            shortest = max(shortest, frames * hop + size + hop // 3)
+            shortest = max(shortest, frames * framing.hop + framing.size + framing.hop // 3)
         return [batch, *itertools.islice(unused_primes([*used, batch], shortest), count)]
 
     def _windows(self, pick: Callable[[Any], Any]) -> list[tuple[int, int]]:

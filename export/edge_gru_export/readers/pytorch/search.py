@@ -69,7 +69,10 @@ def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
         for convention in () if is_long and search.refusals else guesser.conventions(is_long, fixed_length):
             if search.refusals >= limit or (search.has_mismatch and fixed_length):
                 break
-            yield convention
+            # Where samples were refused, taking them for features is slow and finds nothing.
+            framings, first = guesser.hints.framings, next(iter(convention.data.values()))
+            if not (search.refusals and framings) or first.axes in framings or convention.states:
+                yield convention
 
 
 def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Followed:

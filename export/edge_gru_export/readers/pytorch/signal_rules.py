@@ -108,7 +108,9 @@ def _fold(
     x: Symbolic, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Symbolic:
     """A picture that is one row, or one column, of samples."""
-    settings = np.array([np.broadcast_to(pair, 2) for pair in (output_size, kernel_size, dilation, padding, stride)])
+    settings = np.array(
+        [np.broadcast_to(pair, 2) for pair in (output_size, kernel_size, dilation, padding, stride)]
+    )
     along = int(settings[0, 0] == 1)
     steps, size, spacing, before, hop = settings[:, along].tolist()
     if x.axes[-1] != TIME or spacing > 1 or settings[[0, 1, 3], 1 - along].tolist() != [1, 1, 0]:
@@ -126,9 +128,11 @@ def _on_each_part(x: Any, *args: Any, call: FunctionCall, **settings: Any) -> An
         raise Unsupported("pads complex numbers with a value other than zero")
 
     def followed(part: int) -> Any:
-        operand = mapped(lambda z: c.parts(z)[part], x)
+        operand = mapped(lambda z: c.parts(c.from_parts(z, 0) if isinstance(z, Symbolic) else z)[part], x)
         rest = (args[0], c.parts(args[1])[part]) if call.function == "setitem" else args
-        return s.apply_rule(_REAL_RULES[call.function], (operand, *rest), settings, call=call, name=call.layer)
+        return s.apply_rule(
+            _REAL_RULES[call.function], (operand, *rest), settings, call=call, name=call.layer
+        )
 
     real, imaginary = followed(0), followed(1)
     return [*map(c.from_parts, real, imaginary)] if isinstance(real, list) else c.from_parts(real, imaginary)
@@ -195,6 +199,7 @@ RULES: dict[str, s.Rule] = {
     "stft": _stft,
     "fft_irfft": COMPLEX_RULES["fft_irfft"],
     "fold": _fold,
+    "call_onnx": lambda file, inputs, *, call: file.follow(inputs, call.roller.run),
     "atan2 arctan2": lambda x, other: c.angle(c.from_parts(other, x)),
     "real conj": lambda x: x,
 }

@@ -105,6 +105,8 @@ class Tracer(TorchFunctionMode):
         function = function[1:] if function in _IN_PLACE else function
         tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         owned = {self._parameters[id(t)]: t.numel() for t in tensors if id(t) in self._parameters}
+        if function == "call_onnx":
+            self.used[str(args[0].path)] = args[0].program.parameters()
         followed = [value for tensor in tensors if (value := self._value(tensor))]
         makes_new = function.endswith("_like") or function.startswith("new") or function in _CHECKS_FINITE
         # Arguments are read first, since the function may overwrite them.
