@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bits import assert_matches_reference, assert_same_bits
+from bits import as_tuple, assert_matches_reference, assert_same_bits
 from edge_gru import backends, load
 from edge_gru_kernels._native import ffi, lib
-from reference_runtime import ABSENT, OPERATIONS, operations, records, sections_of
+from reference_runtime import ABSENT, OPERATIONS, Runtime, operations, records, sections_of
 
 FOLDER = Path(__file__).parent
 NAMES = sorted(path.stem for path in FOLDER.glob("*.egru"))
@@ -31,6 +31,17 @@ def test_a_golden_file_gives_its_exact_outputs(name, backend):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_documented_arithmetic_gives_them_too(name):
     assert_matches_reference(*golden(name))
+
+
+@pytest.mark.parametrize("name", ["strided", "unpadded", "look_ahead", "centred"])
+def test_a_stream_at_several_rates_gives_the_documented_bits(name):
+    file, (x,), _, _ = golden(name)
+    streams, reference = [load(file, backend).stream() for backend in backends()], Runtime(file)
+    for piece in np.split(x[1], [1, 2, 13, 14, 40, 41, 47, 70]):
+        expected = reference.feed([piece])
+        for stream in streams:
+            found = as_tuple(stream.feed(piece))
+            assert_same_bits([y.reshape(e.shape) for y, e in zip(found, expected, strict=True)], expected)
 
 
 def test_names_are_read_as_they_were_written():
@@ -68,6 +79,8 @@ def test_the_files_use_every_operation():
         ("reduce", 0, "egru_reduction"),
         ("window", 3, "egru_padding"),
         ("window", 4, "egru_anchor"),
+        ("frames", 3, "egru_padding"),
+        ("interpolate", 0, "egru_interpolation"),
     ],
 )
 def test_the_files_use_every_kind_of_each_operation(operation, index, enumeration):
@@ -95,6 +108,9 @@ def test_the_files_use_every_kind_of_each_operation(operation, index, enumeratio
         ("band_function", 0, 0),
         ("hypot", 0, 0),
         ("sine", 0, 0),
+        ("reduce", 1, 0),
+        ("frames", 4, 0),
+        ("filterbank", 3, 0),
     ],
 )
 def test_the_files_use_each_option_both_ways(operation, index, plain):
@@ -110,11 +126,13 @@ def test_the_files_hold_every_kind_of_record_and_section():
     assert {m.layout // 256 for m in matrices} == {0, 1, 2, 3}
     assert any(m.residual_start > 0 for m in matrices)
     assert {m.bias == ABSENT for m in matrices} == {m.headroom > 0 for m in matrices} == {False, True}
-    assert {(clock.kind - 1, clock.limit > 0) for clock in clocks if clock.kind} == either
+    assert {(clock.kind - 1, clock.limit > 0) for clock in clocks if clock.kind in (1, 2)} == either
+    assert {(clock.kind - 3, clock.limit > 0) for clock in clocks if clock.kind > 2} == either
     assert any(clock.kind == 0 and clock.limit > 1 for clock in clocks)
     assert any(value.column for value in across_files(records, "VALU"))
     summaries = across_files(records, "SUMM")
-    assert {s.start_state == ABSENT for s in summaries} == {s.can_stream for s in summaries} == {0, 1}
+    assert {s.start_state == ABSENT for s in summaries} == {0, 1}
+    assert {s.can_stream for s in summaries} == {0, 1, 2}
     assert set(across_files(sections_of)) >= {"META", "RCRD", "VOCB", "CLAS"}
 
 

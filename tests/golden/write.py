@@ -22,6 +22,9 @@ from edge_gru_export.writer import serialize
 from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
 from networks import FAMILIES, dense, file_of, graph_of, gru, network
 from random_graphs import band_extremes, extremes
+from rate_networks import rate_file
+
+AT_RATES = "strided", "unpadded", "look_ahead", "centred", "refined", "spectra"
 
 
 def family_file(family, rng):
@@ -57,6 +60,7 @@ MODELS = {
     **{family: partial(family_file, family) for family in FAMILIES},
     "extremes": partial(extremes_file, extremes),
     "band_extremes": partial(extremes_file, band_extremes),
+    **{name: partial(rate_file, name) for name in AT_RATES},
     "per_tensor": per_tensor_file,
     "residuals": residuals_file,
 }
@@ -72,12 +76,16 @@ def write(name, folder):
     lengths = (
         np.full(2, required)
         if required
-        else np.array([7, {"extremes": 100, "band_extremes": 50}.get(name, 12), 0, 1])
+        else np.array(
+            [7, {"extremes": 100, "band_extremes": 50}.get(name, 83 if name in AT_RATES else 12), 0, 1]
+        )
     )
     inputs = harsh_rows(graph, rng, len(lengths), lengths.max())
     if name == "extremes":  # the tables' last segments, and floats about to become denormal
         inputs[0][1, 60:] = rng.uniform(-25, 25, (40, 3))
         inputs[0][1, 90:] *= 2.0 ** np.arange(-72, -62)[:, None]
+    if name in AT_RATES:  # a frame shares one exponent, so a huge sample would hide its neighbours
+        inputs[0][1, :60] = rng.normal(size=inputs[0][1, :60].shape)
     outputs = load(file, "scalar").run_rows(inputs, lengths)
     assert_matches_reference(file, inputs, lengths, outputs)
     arrays = {f"x{at}": x for at, x in enumerate(inputs)} | {f"y{at}": y for at, y in enumerate(outputs)}

@@ -15,6 +15,7 @@ from edge_gru_kernels.calls import Call, Edge
 from edge_gru_kernels.errors import EdgeGruError
 from networks import model_of, snr
 from rate_networks import AT_RATES, refined
+from reference_runtime import Runtime
 
 STEPS = 700
 
@@ -116,5 +117,8 @@ def test_pcm_gives_the_bits_of_its_floats(name, call):
     assert getattr(lib, call)(made.c) == lib.EGRU_OK
     for result, y in zip(arrays[1:], expected, strict=True):
         assert np.abs(result - (y * 32768.0).clip(-32768, 32767)).max() <= 0.502
+    reference = Runtime(model.data, short_exponent=-15)
+    documented = getattr(reference, call.removeprefix("egru_"))([pcm[0] / np.float32(32768)])
+    assert all(map(np.array_equal, (y[0] for y in arrays[1:]), documented))
     made.buffers[0].size -= ffi.sizeof("int16_t")
     assert getattr(lib, call)(made.c) == lib.EGRU_TOO_SMALL

@@ -5,7 +5,9 @@ import numpy as np
 from edge_gru_export.graph import layers, signals
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import ExpandedClock
-from networks import graph_of, gru
+from edge_gru_export.passes import simplify
+from edge_gru_export.passes.streams import stream_windows
+from networks import file_of, graph_of, gru
 
 
 def _convolved(rng, x, width=6, **window):
@@ -70,4 +72,31 @@ def refined(rng):
     return graph_of([x], [g.Interpolate((g.Window((gru(rng, samples, 8),), stride=2),), "linear", x.clock)])
 
 
+def spectra(rng):
+    """Every radix, both kinds of filterbank and each interpolation, on short frames."""
+    x, parts = g.Input((), 1), []
+    for size, width, padding in (
+        (4, 16, "zeros"),
+        (60, 17, "reflect"),
+        (32, 32, "replicate"),
+        (18, 16, "circular"),
+    ):
+        frames = g.Window((x,), width, 5, before=9, after=width - 10, padding=padding)
+        real, imaginary = signals.spectrum(frames, size)
+        bands = np.triu(np.tril(rng.random((4, real.width)), 2))
+        parts += [
+            signals.inverse_spectrum(imaginary, real, size),
+            g.Filterbank((real,), bands - 0.3 * (bands > 0)),
+        ]
+        parts.append(g.Filterbank((imaginary,), bands, is_norm=True))
+    stretched = [g.Interpolate((parts[4],), kind, x.clock) for kind in ("nearest", "linear", "corners")]
+    return graph_of([x], [*parts, *stretched])
+
+
 AT_RATES = {build.__name__: build for build in (strided, unpadded, denoiser, look_ahead, centred, vocoder)}
+WHOLE_ONLY = {build.__name__: build for build in (refined, spectra)}
+
+
+def rate_file(name, rng):
+    graph = (AT_RATES | WHOLE_ONLY)[name](rng)
+    return graph, file_of(stream_windows(simplify(graph)), rng)

@@ -19,8 +19,10 @@ OPERATIONS = [
     *("constant", "combine", "spread", "concat", "relu", "sigmoid", "tanh", "exp", "curve", "reciprocal"),
     *("softmax", "log_softmax", "normalize", "reduce", "repeat", "window", "gather", "band_dense"),
     *("depthwise", "lstm", None, None, "band_gru", "relu_gru", "band_function", "affine", "rectify", "step"),
-    *("hypot", "divide", "log", "power", "sine"),
+    *("hypot", "divide", "log", "power", "sine", "frames", "retain", "unpack", "interpolate", "fourier"),
+    *("inverse_fourier", "filterbank"),
 ]
+ACROSS_STEPS = "window", "retain", "interpolate"
 ROOT = 115862, -491084, 2148204, -12898741, 154981523, 929886784
 INVERSE = 141657, -424970, 956184, -2868551, 8844698, -26534093, 79535878, -238607634, 715827883
 LOG2 = 121134, -421278, 1261998, -4737520, 19127103, -86068965, 516360586, -445642844
@@ -270,6 +272,100 @@ def window_places(t, steps, n, taps, stride, dilation, before, padding, anchor):
         yield place if 0 <= place < n else outside[padding]
 
 
+def frame_of(samples):
+    u = np.array(samples, np.float64)
+    e = max(math.frexp(np.abs(u).max())[1] - 30, -80) if u.any() else -80
+    return (np.sign(u) * np.floor(np.ldexp(np.abs(u), -e) + 0.5)).astype(np.int64), e
+
+
+def turned(x, by):
+    """A complex number is a real and an imaginary part, on the first axis."""
+    return np.array([mul30(x[0], by[0]) + mul30(x[1], -by[1]), mul30(x[0], by[1]) + mul30(x[1], by[0])])
+
+
+def crossed(a, b):
+    ib = np.array([-b[1], b[0]])
+    return a - ib, a + ib
+
+
+def butterfly(x):
+    if len(x) == 2:
+        return x[0] + x[1], x[0] - x[1]
+    s, d = x[1] + x[-1], x[1] - x[-1]
+    if len(x) == 3:
+        return x[0] + s, *crossed(x[0] - down(s, 1), mul30(d, 929887697))
+    if len(x) == 4:
+        y1, y3 = crossed(x[0] - x[2], d)
+        return x[0] + x[2] + s, y1, x[0] + x[2] - s, y3
+    t, g, (c1, s1, c2, s2) = x[2] + x[3], x[2] - x[3], (331804471, 1021189159, -868675383, 631129609)
+    y1, y4 = crossed(x[0] + mul30(s, c1) + mul30(t, c2), mul30(d, s1) + mul30(g, s2))
+    y2, y3 = crossed(x[0] + mul30(s, c2) + mul30(t, c1), mul30(d, s2) - mul30(g, s1))
+    return x[0] + s + t, y1, y2, y3, y4
+
+
+def transform(z, table):
+    """The result, and the bits that it lost."""
+    z, lost = z[:, None], 0
+    while (left := z.shape[2]) > 1:
+        radix = 2 if bits(left & -left) % 2 == 0 else next(r for r in (5, 3, 4) if left % r == 0)
+        done, b = z.shape[1], bits(radix - 1)
+        turns, table = np.split(table, [2 * (radix - 1) * done])
+        legs, turns = np.split(z, radix, 2), turns.reshape(radix - 1, 2, done, 1)
+        legs = [turned(x, turns[i - 1]) if i and radix > 2 else down(x, b) for i, x in enumerate(legs)]
+        z, lost = np.concatenate(butterfly(legs), 1), lost + b
+    return z[..., 0], lost
+
+
+def untangle(z, table, sign):
+    m = z.shape[1] - 1
+    k, y = np.arange(m // 2 + 1), np.zeros_like(z)
+    (a, b), (c, d), (cosines, sines) = z[:, k], z[:, m - k], table[2 * m - 2 :].reshape(2, -1)
+    even, odd = down(np.array([a + c, b - d]), 2), turned((b + d, c - a), (sign * cosines, sines))
+    y[:, m - k] = even[0] - odd[0], odd[1] - even[1]
+    y[:, k] = even + odd
+    return y
+
+
+def fourier(v, e, size, table, is_inverse):
+    s = 29 - bits(v)
+    if is_inverse:
+        z = shift(v, s).reshape(2, -1)
+        z[1, [0, -1]] = 0
+        z, lost = transform(untangle(z, table, -1)[::-1, :-1], table)
+        return z[::-1].T.ravel(), e - s + lost + 2
+    z, lost = transform(np.pad(shift(v, s), (0, size - len(v))).reshape(-1, 2).T, table)
+    return untangle(np.hstack([z, z[:, :1]]), table, 1).ravel(), e - s + lost + 1
+
+
+def filterbank(v, e, filters, weights, exponent, is_norm):
+    s, rows = max(30 - bits(v), 0), []
+    for (first, count), w in zip(filters, np.split(weights, np.cumsum(filters[:-1, 1])), strict=True):
+        x = v[first : first + count] << s
+        if is_norm:
+            total = min(int((mul30(x, w) ** 2).sum()), 2**60 - 1)
+            r = (60 - total.bit_length()) // 2
+            rows.append(down(root(np.int64(total << 2 * r >> 30 & ~31)), r) * (total > 0))
+        else:
+            rows.append(down(int(x @ w), 30))
+    return np.array(rows), e - s + exponent
+
+
+def interpolation(kind, t, steps, n):
+    """The step at or before the place, and the next one's share."""
+    place, unit = (
+        (t * n, steps),
+        (max(2 * t * n + n - steps, 0), 2 * steps),
+        (t * (n - 1), max(steps - 1, 1)),
+    )[kind]
+    return place // unit, (place % unit << 30) // unit if kind and place // unit + 1 < n else 0
+
+
+def to_shorts(v, e, exponent):
+    if e - exponent < -30:
+        return 0 * v
+    return (down(v, max(exponent - e, 0)) << clamp(e - exponent, 0, 15)).clip(-32768, 32767)
+
+
 def from_floats(x, offsets, scales):
     u = ((x.astype(np.float32) - offsets) * scales).astype(np.float64)
     e = max(math.frexp(np.abs(u).max())[1] - 30, -80) if u.any() else -80
@@ -283,16 +379,17 @@ def to_floats(v, e):
 
 
 class Runtime:
-    """Keeps its state from one `run` to the next."""
+    """Keeps its state from one call to the next. With `short_exponent`, its outputs are int16."""
 
-    def __init__(self, file):
+    def __init__(self, file, short_exponent=None):
+        self.short_exponent, self.histories, self.held = short_exponent, {}, {}
         self.data, self.ops = sections_of(file)["DATA"][1], operations(file)
         (self.summary,), self.ports, self.clocks, self.values, self.matrices = (
             records(file, tag) for tag in ("SUMM", "PORT", "CLCK", "VALU", "MATX")
         )
         self.table = self.array("<i2", self.summary.table, 4, 16)
         self.state = self.array("<i4", self.summary.start_state, self.summary.state_words)
-        self.delays = {}
+        self.delays, self.waiting = {}, [0] * len(self.clocks)
         for m in self.matrices:
             residual = self.array("i1", m.residual, m.residual_rows, m.columns)
             m.residual = np.pad(
@@ -320,15 +417,25 @@ class Runtime:
             return np.zeros(shape, np.int64)
         return np.frombuffer(self.data, dtype, math.prod(shape), offset).reshape(shape).astype(np.int64)
 
-    def run(self, inputs):
+    def feed(self, inputs):
+        outputs = self.run(inputs, self.summary.can_stream == 2)
+        for number, clock in enumerate(self.clocks):
+            if clock.kind == 3:
+                self.waiting[number] += self.steps[clock.parent] - self.steps[number] * clock.stride
+        return outputs
+
+    def run(self, inputs, is_open=False):
         """Inputs and outputs are (steps, width)."""
+        self.is_open = is_open
         self.inputs, self.stored, self.steps = inputs, {}, []
         for clock in self.clocks:
             self.steps.append(self.count_steps(clock))
         ports = self.ports[self.summary.inputs :]
-        self.outputs = [np.zeros((self.steps[port.clock], port.width), np.float32) for port in ports]
+        dtype = np.float32 if self.short_exponent is None else np.int16
+        self.outputs = [np.zeros((self.steps[port.clock], port.width), dtype) for port in ports]
         for start, (name, *_, (count, clock, reverse, _, _)) in enumerate(self.ops, 1):
             if name == "scan":
+                self.clock = clock
                 self.scan(self.ops[start : start + count], self.steps[clock], reverse)
         return self.outputs
 
@@ -336,18 +443,29 @@ class Runtime:
         if clock.kind < 2:
             return len(self.inputs[clock.parent]) if clock.kind else clock.limit
         n = self.steps[clock.parent]
+        if clock.kind == 4 and self.is_open:
+            return n * clock.stride
+        if clock.kind == 4:
+            return self.steps[clock.limit] if clock.limit else max(n * clock.stride + clock.grow, 0) * (n > 0)
+        if clock.kind == 3:
+            grow = clock.grow + (self.waiting[len(self.steps)] - clock.limit) * self.is_open
+            return max(n + grow, 0) // clock.stride * (n > 0)
         return min(max(n + clock.grow, 0) // clock.stride, clock.limit or math.inf) if n else 0
 
     def scan(self, ops, steps, reverse):
-        for name, out, _, _, (kind, *_) in ops:
+        for name, out, _, _, (kind, state, *_) in ops:
             if name == "reduce":
                 j = max(30 - bits(max(steps, 1)), 0)
                 zero = np.zeros(self.values[out].width, np.int64)
                 self.write(out, 0, (zero + (max(steps, 1) << j), -j) if kind == 4 else (zero, -900))
+                if self.is_open and state in self.held:
+                    self.write(out, 0, self.held[state])
         for visit, t in enumerate(range(steps)[:: -1 if reverse else 1]):
             for name, out, a, b, arguments in ops:
                 if name == "reduce":
                     self.reduce(out, self.read(a, t), arguments[0], t, steps, visit)
+                    if arguments[1]:
+                        self.held[arguments[1]] = self.read(out, 0)
                 elif result := self.apply(name, out, a, b, arguments, t, steps):
                     self.write(out, t, result)
 
@@ -371,13 +489,17 @@ class Runtime:
 
     def apply(self, name, out, a, b, arg, t, steps):
         width = 0 if out == ABSENT else self.values[out].width
-        v, e = (None, None) if a == ABSENT or name == "window" else self.read(a, t)
+        v, e = (
+            (None, None)
+            if a == ABSENT or name in ACROSS_STEPS or (name == "unpack" and width)
+            else self.read(a, t)
+        )
         match name:
             case "input":
                 offsets, scales = (np.frombuffer(self.data, "<f4", width, at) for at in arg[1:3])
                 return from_floats(self.inputs[arg[0]][t], offsets, scales)
             case "output":
-                self.outputs[arg[0]][t] = to_floats(v, e)
+                self.outputs[arg[0]][t] = self.numbers(v, e)
             case "embedding":
                 m, row = self.matrices[arg[0]], self.inputs[arg[2]][t, 0]
                 found = (256 * m.weights[row] + m.residual[row]) * m.factors[row], m.exponent - 8
@@ -459,10 +581,66 @@ class Runtime:
                 return v, e
             case "window":
                 source = self.values[a]
-                places = window_places(t, steps, self.steps[source.region], width // source.width, *arg)
-                zeros = np.zeros(source.width, np.int64), 0
-                return join([zeros if place is None else self.read(a, place) for place in places])
+                places = self.places(b, source.region, t, steps, width // source.width, *arg)
+                return join(
+                    [self.tap(a, b, place, (np.zeros(source.width, np.int64), 0)) for place in places]
+                )
+            case "frames":
+                stride, port, before, padding, lag = arg
+                places = self.places(
+                    b, self.ports[port].clock, t, steps, width, stride, 1, before, padding, 0
+                )
+                return frame_of([self.tap(a, b, None if at is None else at - lag, 0, port) for at in places])
+            case "retain":
+                clock = self.ports[arg[2]].clock if a == ABSENT else self.values[a].region
+                newest = [self.tap(a, b, at, None, arg[2]) for at in range(self.steps[clock] * self.is_open)]
+                self.histories.setdefault(arg[0], deque(maxlen=arg[1])).extend(newest)
+            case "unpack" if width:
+                step, part = divmod(t + arg[0], self.values[a].width // width)
+                if step >= self.steps[self.values[a].region]:
+                    return np.zeros(width, np.int64), -900
+                v, e = self.read(a, step)
+                return v[part * width :][:width], e
+            case "unpack":
+                output = self.outputs[arg[1]]
+                rows = self.numbers(v, e).reshape(-1, output.shape[1])
+                for at, row in enumerate(rows, t * len(rows) - arg[0] * (not self.is_open)):
+                    if 0 <= at < len(output):
+                        output[at] = row
+            case "interpolate":
+                if not (n := self.steps[self.values[a].region]):
+                    return np.zeros(width, np.int64), -900
+                step, share = interpolation(arg[0], t, steps, n)
+                change, f = combine(1, self.read(a, step + (share > 0)), self.read(a, step))
+                return combine(0, (mul30(change, share), f), self.read(a, step))
+            case "fourier" | "inverse_fourier":
+                table = self.array("<i4", arg[1], arg[0] + 2 * (arg[0] // 4))
+                return fourier(v, e, arg[0], table, name != "fourier")
+            case "filterbank":
+                filters = self.array("<i4", arg[0], width, 2)
+                return filterbank(v, e, filters, self.array("<i4", arg[1], filters[:, 1].sum()), *arg[2:4])
         return None
+
+    def numbers(self, v, e):
+        return to_floats(v, e) if self.short_exponent is None else to_shorts(v, e, self.short_exponent)
+
+    def places(self, retain, source, t, steps, taps, stride, dilation, before, *edges):
+        """In a stream they count from the call's first step, and those of earlier calls are negative."""
+
+        def lag(clock, other):
+            is_child = self.clocks[other].kind == 3 and self.clocks[other].parent == clock
+            return 0 if is_child else self.waiting[clock]
+
+        if not self.is_open or retain == ABSENT:
+            return window_places(t, steps, self.steps[source], taps, stride, dilation, before, *edges)
+        first = t * stride - before + lag(source, self.clock) - lag(self.clock, source)
+        return range(first, first + taps * dilation, dilation)
+
+    def tap(self, a, retain, place, zeros, port=None):
+        if place is not None and place >= 0:
+            return self.inputs[port][place, 0] if a == ABSENT else self.read(a, place)
+        past = self.histories.get(self.ops[retain][4][0], ()) if self.is_open else ()
+        return past[place] if place is not None and -place <= len(past) else zeros
 
     def pattern(self, offset, width):
         exponent, period = self.array("<i4", offset, 2).tolist()

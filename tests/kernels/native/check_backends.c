@@ -5,8 +5,12 @@
 static const uint32_t sizes[] = {1,  2,  3,  4,  5,  7,  8,  9,  15, 16, 17, 24,
                                  31, 32, 33, 47, 48, 49, 63, 64, 65, 81, 130};
 static const uint32_t counts[] = {1, 1, 1, 2, 3, 4, 5, 6, 7, 11, EGRU_BLOCK_ROWS};
-static const workload workloads[] = {
-    {1, 0, 1, 9}, {2, RAGGED | WILD_INPUT, 7, 4}, {3, FIXED_INPUT | FIXED_OUTPUT, 2, 5}, {4, RAGGED, 34, 2}};
+static const workload workloads[] = {{1, 0, 1, 9},
+                                     {2, RAGGED | WILD_INPUT, 7, 4},
+                                     {3, FIXED_INPUT | FIXED_OUTPUT, 2, 5},
+                                     {4, RAGGED, 34, 2},
+                                     {9, FIXED_INPUT | FIXED_OUTPUT | SHORTS, 2, 61},
+                                     {10, WILD_INPUT, 1, 53}};
 
 static const egru_backend *backends[2]; /* scalar, and the one on trial */
 static uint32_t random_state;

@@ -15,7 +15,8 @@ static void *perform(void *argument)
 {
     task *t = argument;
     egru_model own;
-    t->on_shared = run_workload(t->shared, t->work, t->shared->summary->can_stream ? 2 : 0, 1);
+    t->on_shared =
+        run_workload(t->shared, t->work, t->shared->summary->can_stream == EGRU_STEP_FOR_STEP ? 2 : 0, 1);
     CHECK(!egru_load(&own, t->shared->header, t->shared->header->size));
     void *packed = switch_backend(&own, NULL);
     t->on_own = run_workload(&own, t->work, 0, 1);

@@ -22,6 +22,7 @@ from toolchains import check, require, require_programs
 COVERED = ("-fprofile-instr-generate", "-fcoverage-mapping")
 # Each is a seed, flags, batch, steps and chunk, as fuzz_model.c reads them.
 PLANS = [(0, 0, 1, 3, 1), (1, 1, 5, 4, 0), (2, 15, 3, 6, 4), (3, 17, 35, 2, 0), (4, 32, 1, 70, 66)]
+PLANS += [(6, 70, 2, 60, 7), (7, 128, 1, 50, 11)]
 
 
 def write_seeds(folder):

@@ -53,7 +53,10 @@ static double cost(const egru_model *model, workload work)
         if (model->clocks[index].kind == EGRU_CLOCK_INPUT && model->clocks[index].limit > work.steps)
             work.steps = model->clocks[index].limit;
     for (uint32_t index = 0; index < s->clock_count; index++) {
-        uint32_t length = egru_steps_on(model, index, work.steps);
+        uint32_t length = egru_steps_on(model, index, work.steps, EGRU_MOST, NULL);
+        if (model->clocks[index].kind == EGRU_CLOCK_EXPANDED) /* a stream neither cuts nor shortens it */
+            steps += (double)model->clocks[index].stride *
+                     egru_steps_on(model, model->clocks[index].parent, work.steps, EGRU_MOST, NULL);
         steps = length > steps ? length : steps;
         row += ((double)model->clocks[index].row_words + model->clocks[index].slots) / 8;
     }
@@ -76,7 +79,9 @@ static void describe(const egru_model *model, uint32_t index)
     size_t size;
     CHECK(!egru_input(model, index, &port) == (index < model->summary->input_count));
     CHECK(!egru_output(model, index, &port) == (index < model->summary->output_count));
-    CHECK(!egru_output_steps(model, index, EGRU_MAX_STEPS, &steps) == (index < model->summary->output_count));
+    CHECK((egru_output_steps(model, index, EGRU_MAX_STEPS, &steps) != EGRU_BAD_ARGUMENT) ==
+          (index < model->summary->output_count));
+    egru_ready_steps(model, NULL, index, EGRU_MAX_STEPS, &steps);
     egru_scratch_size(model, UINT32_MAX, EGRU_MAX_STEPS, &size);
     egru_lean_scratch_size(model, EGRU_MAX_STEPS, &size);
     egru_state_size(model, UINT32_MAX, &size);

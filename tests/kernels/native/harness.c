@@ -95,25 +95,27 @@ static egru_buffer buffer_for(workload work, uint32_t steps, uint32_t width, int
 {
     egru_buffer buffer = {0};
     int is_time_first = work.seed & 1;
-    buffer.size = (size_t)work.batch * steps * width * sizeof(uint32_t);
+    buffer.number = !is_fixed ? EGRU_FLOAT : work.flags & SHORTS ? EGRU_SHORT : EGRU_FIXED;
+    buffer.size = (size_t)work.batch * steps * width * egru_element_size(&buffer);
     buffer.data = allocate(buffer.size, dirt);
     buffer.batch_stride = is_time_first ? width : (size_t)steps * width;
     buffer.step_stride = is_time_first ? (size_t)work.batch * width : width;
     buffer.steps = steps;
-    buffer.number = is_fixed ? EGRU_FIXED : EGRU_FLOAT;
     buffer.exponent = work.flags & WILD_INPUT ? (int32_t)(work.seed % 101) - 60 : -16;
     return buffer;
 }
 
-static uint32_t *row_of(const egru_buffer *buffer, uint32_t sequence, uint32_t step)
+static void *place_of(const egru_buffer *buffer, uint32_t sequence, uint32_t step, uint32_t column)
 {
-    return (uint32_t *)buffer->data + sequence * buffer->batch_stride + step * buffer->step_stride;
+    size_t place = sequence * buffer->batch_stride + step * buffer->step_stride + column;
+    return (uint8_t *)buffer->data + place * egru_element_size(buffer);
 }
 
 static uint32_t row_hash(const job *j, uint32_t port, uint32_t sequence, uint32_t step)
 {
-    int is_sequence = j->call.model->ports[port].clock != EGRU_PER_SEQUENCE;
-    return mix(mix(mix(0, port), sequence), is_sequence ? j->first_step + step : 0);
+    uint32_t clock = j->call.model->ports[port].clock;
+    step += j->is_open ? egru_steps_on(j->call.model, clock, j->first_step, EGRU_READY, NULL) : j->first_step;
+    return mix(mix(mix(0, port), sequence), clock != EGRU_PER_SEQUENCE ? step : 0);
 }
 
 static uint32_t length_of(workload work, uint32_t sequence)
@@ -131,8 +133,10 @@ static void fill_input(job *j, workload work, uint32_t index, uint32_t steps)
     for (uint32_t sequence = 0; sequence < work.batch; sequence++)
         for (uint32_t step = 0; step < buffer->steps; step++)
             for (uint32_t i = 0, hash = mix(work.seed, row_hash(j, index, sequence, step)); i < port->width;
-                 i++)
-                row_of(buffer, sequence, step)[i] = input_word(work, port, hash, i);
+                 i++) {
+                uint32_t word = input_word(work, port, hash, i);
+                memcpy(place_of(buffer, sequence, step, i), &word, egru_element_size(buffer));
+            }
 }
 
 /* The tap gets room for as many steps as the first input has, which some values will find too little. */
@@ -190,6 +194,29 @@ void close_job(job *j)
     free(j->call.scratch);
 }
 
+/* From this state, a stream with several rates gives just the steps that are ready. */
+static void open_outputs(job *j, uint32_t dirt)
+{
+    const egru_model *model = j->call.model;
+    j->is_open = 1;
+    for (uint32_t index = j->call.input_count; index < j->call.input_count + j->call.output_count; index++) {
+        free(j->buffers[index].data);
+        j->buffers[index] = buffer_for(j->work, egru_call_steps(&j->call, model->ports[index].clock, 1),
+                                       model->ports[index].width, j->work.flags & FIXED_OUTPUT, dirt);
+    }
+}
+
+/* Every sequence alike, and all but the checksum, so that the call is not refused at once. */
+static void scramble_state(job *j)
+{
+    uint32_t *state = j->call.state, words = j->call.model->summary->state_words;
+    for (size_t i = 0; i < (size_t)j->call.batch * words; i++) {
+        uint32_t hash = mix(mix(j->work.seed, j->first_step), (uint32_t)(i % words));
+        if (i % words != words - 1 && hash % 4)
+            state[i] = hash % 4 == 1 ? 1u << 31 : (uint32_t)((int32_t)hash >> mix(hash, 0) % 32);
+    }
+}
+
 static int ends_here(const job *j, uint32_t sequence)
 {
     uint32_t length = length_of(j->work, sequence);
@@ -206,8 +233,11 @@ uint32_t output_digest(const job *j)
                 continue;
             for (uint32_t step = 0; step < j->buffers[index].steps; step++) {
                 uint32_t hash = row_hash(j, index, sequence, step);
-                for (uint32_t i = 0; i < port->width; i++)
-                    hash = mix(hash, row_of(j->buffers + index, sequence, step)[i]);
+                for (uint32_t i = 0, word = 0; i < port->width; i++) {
+                    const egru_buffer *buffer = j->buffers + index;
+                    memcpy(&word, place_of(buffer, sequence, step, i), egru_element_size(buffer));
+                    hash = mix(hash, word);
+                }
                 digest += hash;
             }
         }
@@ -241,6 +271,10 @@ outcome run_workload(const egru_model *model, workload work, uint32_t chunk, uin
         job j = open_job(model, work, done, steps, dirt);
         if (state)
             memcpy(j.call.state, state, j.call.state_size);
+        if (work.flags & BAD_STATE)
+            scramble_state(&j);
+        if (model->summary->can_stream == EGRU_AT_RATES)
+            open_outputs(&j, dirt);
         found.status = egru_feed(&j.call);
         found.digest = found.status ? 0 : found.digest + output_digest(&j);
         free(state);
@@ -276,12 +310,16 @@ outcome run_every_way(const egru_model *model, workload work, uint32_t chunk, in
     egru_model copy = *model;
     const char *name;
     CHECK(!switch_backend(&copy, "scalar"));
-    outcome expected = run_workload(&copy, work, 0, 0);
+    /* A stream with several rates lags behind a whole run, so it is held to one that is fed all at once. */
+    int is_open = chunk && model->summary->can_stream == EGRU_AT_RATES && !(work.flags & RAGGED);
+    outcome expected = run_workload(&copy, work, is_open ? work.steps : 0, 0);
+    chunk = is_open || model->summary->can_stream == EGRU_STEP_FOR_STEP ? chunk : 0;
+    must_agree &= !(work.flags & BAD_STATE);
     EACH_BACKEND(name)
     {
         copy = *model;
         void *packed = switch_backend(&copy, name), *kept = detach(&copy);
-        outcome found = run_workload(&copy, work, model->summary->can_stream ? chunk : 0, work.seed | 1);
+        outcome found = run_workload(&copy, work, chunk, work.seed | 1);
         /* Of two bad inputs, a stream may meet the other first. */
         if (must_agree && (!found.status != !expected.status || found.digest != expected.digest))
             fail(__FILE__, __LINE__, name);

@@ -38,6 +38,7 @@ void repair_checksum(void *file, size_t size);
 void *switch_backend(egru_model *model, const char *name);
 
 enum { RAGGED = 1, FIXED_INPUT = 2, FIXED_OUTPUT = 4, WILD_INPUT = 8, TAPPED = 16, BAD_INPUT = 32 };
+enum { SHORTS = 64, BAD_STATE = 128 }; /* fixed numbers have 16 bits; a stream's state is scrambled */
 
 /* A batch to run. Its numbers depend on their place and the seed alone, however it is cut into calls. */
 typedef struct workload {
@@ -55,6 +56,7 @@ typedef struct job {
     workload work;
     uint32_t first_step;
     uint32_t steps;
+    int is_open; /* a piece of a stream with several rates */
 } job;
 
 job open_job(const egru_model *model, workload work, uint32_t first_step, uint32_t steps, uint32_t dirt);

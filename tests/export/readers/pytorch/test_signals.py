@@ -181,7 +181,7 @@ def test_its_export_holds_and_streams_where_it_can(name):
     module, x = (STREAMING | WHOLE)[name](), noise(2, 1007)
     model = edge_gru.export(module, example=x)
     assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 38
-    assert model.can_stream == (name in STREAMING)
+    assert (model.stream_obstacle is None) == (name in STREAMING)
 
 
 def test_the_envelope_is_precise_where_the_last_window_fades():
@@ -195,8 +195,9 @@ def test_the_envelope_is_precise_where_the_last_window_fades():
         )
 
     module, x = with_gru(forward), noise(1, 256 * 8 - 1)
-    found = edge_gru.export(module).run(x.numpy())
-    np.testing.assert_allclose(found[0, -8:], module.double()(x.double()).detach()[0, -8:], atol=0.01)
+    found = edge_gru.export(module, data=x.numpy()).run(x.numpy())
+    error = found[0, -4:] - module.double()(x.double()).detach().numpy()[0, -4:]
+    assert np.abs(error * window[-5:-1].numpy()).max() < 2e-5
 
 
 @pytest.mark.parametrize("cause", REFUSED)
