@@ -132,7 +132,11 @@ class _Checker:
     def take_every_branch(self, axes: Sequence[int]) -> None:
         while untried := untried_sizes(self.runs, axes):
             sizes = min(untried)
-            if len(self.runs) >= _MAX_RUNS or max(sizes) > _MAX_STEPS * self.hop or self._values(sizes) > _MAX_VALUES:
+            if (
+                len(self.runs) >= _MAX_RUNS
+                or max(sizes) > _MAX_STEPS * self.hop
+                or self._values(sizes) > _MAX_VALUES
+            ):
                 raise Mismatch(
                     f"{self.original.name} compares a size with a limit, and what it does on a batch of "
                     f"{sizes[0]} with {max(sizes[1:], default=1):,} steps would take too long to check. "
@@ -155,7 +159,9 @@ class _Checker:
 
     def compare_long(self, batch: int, named: Iterable[float]) -> None:
         """For code that knows the length, and limits it with no comparison, as by slicing a list."""
-        reaches = (int(1.25 * limit) // self.hop for limit in named if 0 < 1.25 * limit <= _MAX_STEPS * self.hop)
+        reaches = (
+            int(1.25 * limit) // self.hop for limit in named if 0 < 1.25 * limit <= _MAX_STEPS * self.hop
+        )
         width = self.original.graph.total_width * self.hop
         steps = min(max([_LONG, *reaches]), _LONG_WORK // (min(batch, _MANY) * width**2))
         sizes = (batch, *self.lasting(steps))

@@ -34,7 +34,7 @@ def unpack(x: Symbolic, before: int, steps: int, time: Clock | None = None) -> S
 
 
 def overlap_add(frames: Symbolic, hop: int) -> Symbolic:
-    """The last axis is a frame. It becomes the hop that the frame completes, and steps follow for the tail."""
+    """The last axis is a frame. It becomes the hop that it completes, and steps follow for the tail."""
     if TIME not in frames.axes:
         raise Unsupported("adds up overlapping frames along an axis that is not time")
     by_sample, channels = frames.move(-1, 0), frames.columns.size // frames.shape[-1]
@@ -77,7 +77,9 @@ def fitted(x: Symbolic, start: int, steps: int) -> Symbolic | None:
         return replace(node, before=node.before + start, time=time) if isinstance(node, Unpack) else None
 
     def fit(node: Node) -> Node:
-        is_whole = isinstance(node, Unpack) and node.before + x.steps >= x.run.steps(node.source.clock) * node.hop
+        is_whole = (
+            isinstance(node, Unpack) and node.before + x.steps >= x.run.steps(node.source.clock) * node.hop
+        )
         found = at_retimings(node, moved) if start + steps <= x.steps or is_whole else None
         return found or Unpack((node,), 1, start, time)
 
@@ -109,4 +111,6 @@ def _is_unpacked(node: Node) -> bool:
 
 
 def _is_expanded(clock: Clock | None) -> bool:
-    return isinstance(clock, ExpandedClock) or (isinstance(clock, DerivedClock) and _is_expanded(clock.parent))
+    return isinstance(clock, ExpandedClock) or (
+        isinstance(clock, DerivedClock) and _is_expanded(clock.parent)
+    )

@@ -33,7 +33,9 @@ def rfft(x: Symbolic, axis: int, size: int, name: str = "") -> Complex:
 def irfft(z: Complex | Symbolic, axis: int, size: int, name: str = "") -> Symbolic:
     def transform(node: Node, rows: Columns) -> Node:
         halves = ([take(node, half) for half in row.reshape(2, -1)] for row in rows)
-        return layers.concat([signals.inverse_spectrum(real, imaginary, size, name) for real, imaginary in halves])
+        return layers.concat(
+            [signals.inverse_spectrum(real, imaginary, size, name) for real, imaginary in halves]
+        )
 
     axis %= len(z.shape)
     pairs = _resized(c.from_parts(*c.parts(z)).pairs, axis, size // 2 + 1)
@@ -66,7 +68,7 @@ def stft(x: Symbolic, window: Array, hop: int, onesided: bool = True, name: str 
 def istft(
     z: Complex, window: Array, hop: int, before: int, length: int | None, gain: float = 1, name: str = ""
 ) -> Symbolic:
-    """Undoes `stft`. The first `before` samples are dropped, and as many at the end unless `length` is set."""
+    """Undoes `stft`. It drops the first `before` samples, and without a `length` as many at the end."""
     frames = elementwise("multiply", irfft(z, -1, len(window), name), window * gain)
     hops = overlap_add(frames, hop)
     assert frames.node.clock

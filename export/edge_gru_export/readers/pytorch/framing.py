@@ -32,7 +32,9 @@ class Framing(NamedTuple):
 def framings(module: nn.Module, dtype: torch.dtype) -> dict[Axes, Framing]:
     """For each shape of a signal that forward() takes as far as its frames."""
     named = inspect.signature(module.forward).parameters.values()
-    others = [None for each in named if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD][1:]
+    others = [
+        None for each in named if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+    ][1:]
     found = {}
     for form in _FORMS:
         copy, samples = fresh_copy(module), torch.ones(Port("", form).shape(1, _SAMPLES), dtype=dtype)

@@ -284,7 +284,6 @@ REFUSED = {
     "threshold": lambda: L.ReLU(threshold=0.5, name="odd"),
     "activation 'soft_shrink'": lambda: L.Dense(2, "soft_shrink", name="odd"),
     "rms_scaling": lambda: L.LayerNormalization(rms_scaling=True, name="odd"),
-    "resizes the time axis.*--only": lambda: L.UpSampling1D(name="odd"),
     r"\.Dense\) is not Keras's own": lambda: Dense(name="odd"),
 }
 

@@ -353,8 +353,8 @@ def test_the_graph_is_as_lean_as_the_modules_own(opset, tmp_path):
 
 
 REFUSED = {
-    r"'odd' \(ConvTranspose\)": lambda: Net(
-        lambda m, x: m.odd(m.channels(x)), odd=nn.ConvTranspose1d(4, 2, 2, stride=2)
+    r"'odd' \(Resize\) resizes time by 1.5": lambda: Net(
+        lambda m, x: m.odd(m.channels(x)), odd=nn.Upsample(scale_factor=1.5)
     ),
     r"\(MatMul\) relates every step": lambda: Net(lambda m, x: (y := m.steps(x)) @ y.transpose(1, 2)),
     r"\(ArgMax\)": lambda: Net(lambda m, x: m.steps(x).argmax(-1)),
