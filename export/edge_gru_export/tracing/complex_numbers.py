@@ -87,9 +87,8 @@ def multiply(left: Number, right: Number, product: Callable[..., Operand] = math
         signed = conjugate(phase) if turned.real + turned.imag < 0 else phase
         return Phase(signed.pairs, signed.is_conjugate, bool(turned.imag))
     (a, b), (c, d) = parts(left), parts(right)
-    if isinstance(left, Complex) and isinstance(right, Complex) and product is maths.multiply:
-        if left.pairs is right.pairs and left.is_conjugate != right.is_conjugate:
-            return from_parts(power(left), 0)
+    if product is maths.multiply and isinstance(left, Complex) and _is_conjugate_of(left, right):
+        return from_parts(power(left), 0)
 
     def times(x: Operand, y: Operand) -> Operand:
         return np.zeros(()) if _is_zero(x) or _is_zero(y) else product(x, y)
@@ -149,6 +148,10 @@ def _unit(phase: Number) -> Number:
 
 def _held(phase: Phase) -> Complex:
     return Complex(phase.pairs, phase.is_conjugate)
+
+
+def _is_conjugate_of(z: Complex, other: Number) -> bool:
+    return isinstance(other, Complex) and z.pairs is other.pairs and z.is_conjugate != other.is_conjugate
 
 
 def _is_zero(x: Operand) -> bool:

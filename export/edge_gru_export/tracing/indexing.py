@@ -51,9 +51,9 @@ def narrow(x: Symbolic, axis: int, part: slice) -> Symbolic:
         return select(x, axis, picked[0] - x.steps * ((part.start or 0) < 0)).unsqueeze(axis)
     if picked == range(x.steps)[::-1]:
         return flip(x, axis)
-    if picked.step == 1 and (part.start or 0) >= 0 and 0 < (part.stop or 0) <= x.steps:
-        if samples := fitted(x, picked.start, len(picked)):
-            return samples
+    has_set_length = picked.step == 1 and (part.start or 0) >= 0 and 0 < (part.stop or 0) <= x.steps
+    if has_set_length and (samples := fitted(x, picked.start, len(picked))):
+        return samples
     return _crop(x, axis, part.start or 0, part.stop, picked.step)
 
 

@@ -148,7 +148,7 @@ class CalledFile:
                 pairs = pair_states({name: x for name, x in inputs.items() if name in left}, outputs)
             if missing := sorted(left - pairs.keys()):
                 raise EdgeGruError(
-                    f"The input '{missing[0]}' of {self.path} is not given, and no output is known to feed it. "
+                    f"The input '{missing[0]}' of {self.path} is not given, and no output feeds it. "
                     "Give it, or name each state's input and output, as in states={'h_in': 'h_out'}."
                 )
             self._states[left] = pairs
