@@ -36,7 +36,6 @@ def test_a_network_follows_its_recipe(name, shared, tmp_path):
     model = recipe.export(noisy)
     inputs = [recipe.samples(audio) * level for audio in (noisy, other) for level in (1, 10**-1.5)]
     found = [snr(recipe.fp32(x), model.run(x)) for x in inputs]
-    print(name, np.round(found, 1), len(model.data))
     assert min(found) >= 37
     second = np.atleast_2d(inputs[0])[0, :RATE]
     expected = model.run(second).ravel()

@@ -19,6 +19,7 @@ _TIDYING = (
     frames.frame_first,
     frames.unpack_last,
     frames.weigh_spectrum_precisely,
+    frames.leave_out_unused_bins,
     squares.take_norm_first,
 )
 _FOLDING = (

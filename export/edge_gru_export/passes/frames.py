@@ -14,6 +14,7 @@ from edge_gru_export.graph.step_functions import step_function
 from edge_gru_export.passes.rules import Readers
 
 _SAMPLE_BY_SAMPLE = g.Activation | g.Affine | g.Combine | g.Rectify
+_MOST_USED = 0.9  # of a spectrum's bins, for the rest to be worth leaving out
 _MOST_FILLED = 0.25  # of a matrix, for it to be a filterbank
 
 
@@ -62,6 +63,17 @@ def weigh_spectrum_precisely(node: Node, readers: Readers) -> Node | None:
     if node.weight.min() < 0 and np.count_nonzero(node.weight) > _MOST_FILLED * node.weight.size:
         return None
     return g.Filterbank(node.sources, node.weight, name=node.name)
+
+
+def leave_out_unused_bins(node: Node, readers: Readers) -> Node | None:
+    """A filterbank may stop far short of the highest bin, and each magnitude costs a square root."""
+    if not (isinstance(node, g.Filterbank) and isinstance(sizes := node.source, g.Hypot)):
+        return None
+    used = np.flatnonzero(node.weight.any(0))
+    if len(readers(sizes)) != 1 or not len(used) or used[-1] >= _MOST_USED * sizes.width:
+        return None
+    parts = tuple(layers.columns(part, 0, int(used[-1]) + 1) for part in sizes.sources)
+    return replace(node, sources=(replace(sizes, sources=parts),), weight=node.weight[:, : used[-1] + 1])
 
 
 def _keeps_zero(node: Node) -> bool:

@@ -11,6 +11,7 @@ import python_speech_features as psf
 import torch
 
 from edge_gru import EdgeGruError
+from edge_gru_kernels._native import lib
 from sounds import snr, speech, steps_alone
 
 SPEECH = speech(24_000)
@@ -198,3 +199,14 @@ def test_features_stream_with_the_bits_of_a_run(steps):
 def test_a_keyword_is_never_ignored(steps, cause):
     with pytest.raises(EdgeGruError, match=cause):
         steps_alone(steps)
+
+
+def test_bins_above_the_highest_band_get_no_magnitude():
+    model = steps_alone("tensorflow.mfcc(640, 320)")
+    handle = model.runtime.handle
+    widths = [
+        handle.values[op.out].width
+        for op in handle.ops[0 : handle.summary.op_count]
+        if op.code == lib.EGRU_OP_HYPOT
+    ]
+    assert len(widths) == 1 and widths[0] <= 4000 * 1024 // 16000 + 1
