@@ -19,7 +19,7 @@ import click
 import numpy as np
 
 import edge_gru
-from edge_gru.reports import formatting
+from edge_gru import formatting
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
 from edge_gru_export.bundle.cost.instructions import counted
 from edge_gru_export.bundle.targets import BOARDS, words

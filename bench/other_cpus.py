@@ -19,7 +19,7 @@ from typing import IO
 import click
 
 from device import exported
-from edge_gru.reports import formatting
+from edge_gru import formatting
 from edge_gru_export.bundle import TARGETS
 from edge_gru_export.bundle.cost.instructions import counted
 from edge_gru_export.bundle.targets import BOARDS, Target, words

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 import edge_gru
-from edge_gru.reports import formatting
+from edge_gru import formatting
 from edge_gru_kernels.model import backends
 
 COPIES = 32  # so that what the allocator holds in reserve is shared among many

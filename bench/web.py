@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 import edge_gru
-from edge_gru.reports import formatting
+from edge_gru import formatting
 
 
 @click.command(help=__doc__)

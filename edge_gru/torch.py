@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_gru.api.extras import export_extra
+from edge_gru.extras import export_extra
 
 with export_extra("edge_gru.torch"):
     import torch

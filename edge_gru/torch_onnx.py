@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function
 
-from edge_gru.api.paths import PathLike
+from edge_gru.paths import PathLike
 from edge_gru_export.readers.onnx.called import CalledFile
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 
 from edge_gru.accuracy.results import Comparison
-from edge_gru.reports.accuracy_text import METRICS
-from edge_gru.reports.formatting import significant
+from edge_gru.formatting import significant
 from edge_gru_export.measure.metrics import Metric
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import Record
@@ -31,7 +30,7 @@ class Gates:
     def judge(self, found: Comparison, record: Record) -> Comparison:
         notes, failures = list(found.notes), list(self._snr_failures(found, record))
         if self.max_drop is not None and not (change := found.metrics[0]).drop_percent <= self.max_drop:
-            worse = f"{METRICS[change.metric]} is {significant(change.drop_percent)}% worse"
+            worse = f"{change.title} is {significant(change.drop_percent)}% worse"
             if change.is_real_drop:
                 failures.append(f"{worse}, more than the {self.max_drop:g}% allowed.")
             else:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from edge_gru.accuracy.baseline import CHUNK_VALUES
 from edge_gru.api.models import ModelLike, as_model, real_output_steps
-from edge_gru.api.paths import PathLike
 from edge_gru.api.running import run_samples
 from edge_gru.data.next_tokens import is_own_text, next_token_samples
 from edge_gru.data.selection import Selection, SelectionKeywords
+from edge_gru.paths import PathLike
 from edge_gru_export.measure import metrics
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.errors import EdgeGruError

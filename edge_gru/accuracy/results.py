@@ -14,6 +14,7 @@ from edge_gru_export.measure.metrics import Metric
 from edge_gru_kernels.record import Against, LongRunRecord
 
 _SAME_MODEL_DB = 40  # two FP32 runs of one model agree far better
+_METRIC_TITLES = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class MetricChange:
     int8: float
     drop_percent: float
     drop_interval: tuple[float, float] | None  # 95%; None where the data is a single prediction
+
+    @property
+    def title(self) -> str:
+        return _METRIC_TITLES[self.metric]
 
     @property
     def is_real_drop(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_gru.api.models import ModelLike, as_counts, as_model
-from edge_gru.api.paths import PathLike
+from edge_gru.paths import PathLike
 from edge_gru_export.bundle import TargetMemory, target_memory, write_bundle
 
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edge_gru.api.extras import export_extra, require_a_framework
 from edge_gru.api.footprint import parse_size
-from edge_gru.api.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru.api.questions import Ask, answer
 from edge_gru.api.reference import parse_model_args
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, count_inputs, has_expected, input_shapes, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
 from edge_gru.data.selection import Columns, Selection, SelectionKeywords
+from edge_gru.extras import export_extra, require_a_framework
+from edge_gru.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.source import Layout, ReadOptions, Source

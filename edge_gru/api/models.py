@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.paths import PathLike
 from edge_gru.data.samples import Signature
+from edge_gru.paths import PathLike
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_kernels.errors import EdgeGruError

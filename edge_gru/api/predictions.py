@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.extras import export_extra
 from edge_gru.api.models import real_output_steps
 from edge_gru.api.running import run_samples
 from edge_gru.data.samples import Inputs, numbered
+from edge_gru.extras import export_extra
 from edge_gru_export.measure import metrics
 from edge_gru_export.progress import Progress
 from edge_gru_kernels.decimal_text import csv_lines

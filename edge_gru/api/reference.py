@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from edge_gru.api.extras import export_extra
-from edge_gru.api.paths import PathLike
+from edge_gru.extras import export_extra
+from edge_gru.paths import PathLike
 from edge_gru_export.undecided import Undecided
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from edge_gru.api.models import ModelLike, as_argument, as_counts, as_model, usual_batches, usual_length
 from edge_gru.api.reference import ReferenceLike, read_reference
-from edge_gru.reports.formatting import count
+from edge_gru.formatting import count
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.source import Source

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from edge_gru import formatting
 from edge_gru.api import timing
 from edge_gru.cli import console, options
-from edge_gru.reports import formatting, speed_text
+from edge_gru.reports import speed_text
 from edge_gru_kernels.model import load
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from edge_gru import formatting
 from edge_gru.api import bundling
 from edge_gru.cli import console, options
-from edge_gru.reports import formatting, memory_text
+from edge_gru.reports import memory_text
 from edge_gru_export.bundle import KINDS, TARGETS
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 import edge_gru
+from edge_gru import formatting
 from edge_gru.cli import console, options
 from edge_gru.data.next_tokens import is_own_text
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.reports import formatting, verdict
+from edge_gru.reports import verdict
 from edge_gru.reports.accuracy_text import describe
 
 

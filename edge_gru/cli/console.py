@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edge_gru.reports import formatting, model_text
+from edge_gru import formatting
+from edge_gru.reports import model_text
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_kernels.model import Model
 

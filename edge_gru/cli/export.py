@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from edge_gru import formatting
 from edge_gru.cli import console, options
 from edge_gru.cli.inspect import description
-from edge_gru.reports import formatting, model_text
+from edge_gru.reports import model_text
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.undecided import Choice, Undecided, as_flags
 from edge_gru_kernels.model import Model

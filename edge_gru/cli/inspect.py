@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from edge_gru import formatting
 from edge_gru.cli import console, options
-from edge_gru.reports import formatting, memory_text, model_text
+from edge_gru.reports import memory_text, model_text
 from edge_gru_export.bundle import multiply_adds
 from edge_gru_kernels.model import Model, load
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from edge_gru import formatting
 from edge_gru.api import footprint
 from edge_gru.api.footprint import Footprint
 from edge_gru.cli import console, options
-from edge_gru.reports import formatting, memory_text
+from edge_gru.reports import memory_text
 from edge_gru_export.bundle import TARGETS
 from edge_gru_kernels.model import load
 

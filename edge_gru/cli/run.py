@@ -8,11 +8,11 @@ import click
 
 from edge_gru.api import predictions
 from edge_gru.api.models import output_names, signature_of
-from edge_gru.api.paths import check_output
 from edge_gru.api.predictions import Output
 from edge_gru.cli import console, options
 from edge_gru.data.samples import load_inputs, text_inputs
 from edge_gru.data.selection import Selection
+from edge_gru.paths import check_output
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import load
 

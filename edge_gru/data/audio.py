@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.extras import export_extra
-from edge_gru.api.paths import reading
 from edge_gru.data import limits
+from edge_gru.extras import export_extra
+from edge_gru.paths import reading
 from edge_gru_kernels.errors import EdgeGruError
 
 

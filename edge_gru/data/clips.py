@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.paths import reading
 from edge_gru.data import limits
 from edge_gru.data.audio import OtherRate, read_audio
+from edge_gru.paths import reading
 from edge_gru_kernels.errors import EdgeGruError
 
 _SUFFIXES = (

@@ -15,8 +15,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.paths import reading
 from edge_gru.data import limits
+from edge_gru.paths import reading
 from edge_gru_kernels.errors import EdgeGruError
 
 Kind = Literal["npy", "npz", "audio", "text"]

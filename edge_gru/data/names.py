@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edge_gru.api.paths import PathLike
 from edge_gru.data import files, limits
 from edge_gru.data.cells import split_rows
 from edge_gru.data.numbers import is_meant_as_number, is_quantity
+from edge_gru.paths import PathLike
 from edge_gru_kernels.errors import EdgeGruError
 
 Names = PathLike | Iterable[str] | Mapping[Any, Any]

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edge_gru.api.paths import PathLike
 from edge_gru.data import files, limits
 from edge_gru.data.audio import read_audio
 from edge_gru.data.clips import labels_of, read_clips
 from edge_gru.data.selection import Selection
 from edge_gru.data.table import are_names, read_table
 from edge_gru.data.tokens import encode
+from edge_gru.paths import PathLike
 from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.arrays import as_samples, from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from edge_gru.api.paths import reading
 from edge_gru.data import limits
+from edge_gru.paths import reading
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_export.readers.untrusted_files.pickled_arrays import is_compressed, read_values, unpacked
 from edge_gru_export.readers.untrusted_files.pickles import Stub

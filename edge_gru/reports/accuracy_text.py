@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+from edge_gru import formatting
 from edge_gru.accuracy.results import Comparison, MetricChange, OutputError, TimeError
-from edge_gru.reports import formatting
-from edge_gru.reports.formatting import Fields, significant
+from edge_gru.formatting import Fields, significant
 from edge_gru.reports.model_text import AGAINST, worst_feature
-
-METRICS = {"accuracy": "Accuracy", "perplexity": "Perplexity", "rmse": "RMSE", "mae": "MAE"}
 
 
 def describe(found: Comparison) -> str:
@@ -30,9 +28,7 @@ def findings(found: Comparison) -> Fields:
     ]
     if found.top1_agreement is not None:
         lines.append(("Top-1 agreement", f"{found.top1_agreement:.2%}"))
-    lines += [
-        (METRICS[change.metric], f"{before_and_after(change)}: {drop(change)}") for change in found.metrics
-    ]
+    lines += [(change.title, f"{before_and_after(change)}: {drop(change)}") for change in found.metrics]
     if found.along_time:
         lines.append(("Along time", along_time(found.along_time)))
     if clamp := found.gate_clamp:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from edge_gru import formatting
 from edge_gru.api.footprint import Footprint
-from edge_gru.reports import formatting
 
 if TYPE_CHECKING:
     from edge_gru_export.bundle import TargetMemory

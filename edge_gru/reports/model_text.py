@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from edge_gru.api.models import frame_hop
-from edge_gru.reports.formatting import Fields, count, fields, size, snr, table
+from edge_gru.formatting import Fields, count, fields, size, snr, table
 from edge_gru_export.undecided import Choice, as_flags
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.ports import Port

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from edge_gru import __version__
+from edge_gru import __version__, formatting
 from edge_gru.accuracy.comparison import compare
 from edge_gru.accuracy.gates import Gates
 from edge_gru.accuracy.results import Comparison
 from edge_gru.api import footprint, timing
-from edge_gru.api.extras import export_extra
 from edge_gru.api.models import ModelLike, as_model, output_names, usual_batches, usual_length
-from edge_gru.api.paths import WEB_PAGE, PathLike, check_output
 from edge_gru.api.reference import ReferenceLike, as_reference, read_reference
 from edge_gru.data.samples import Data
 from edge_gru.data.selection import Selection, SelectionKeywords
-from edge_gru.reports import accuracy_text, formatting, memory_text, model_text, speed_text
+from edge_gru.extras import export_extra
+from edge_gru.paths import WEB_PAGE, PathLike, check_output
+from edge_gru.reports import accuracy_text, memory_text, model_text, speed_text
 from edge_gru.reports.verdict import verdict
 from edge_gru_export.measure.metrics import Metric
 from edge_gru_export.progress import Progress, no_progress

@@ -1,7 +1,7 @@
 """A timing in words and tables."""
 
 from edge_gru.api.timing import Timing
-from edge_gru.reports.formatting import count, duration, significant
+from edge_gru.formatting import count, duration, significant
 
 
 def caption(found: Timing) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from edge_gru import formatting
 from edge_gru.accuracy.results import Comparison
 from edge_gru.data.samples import numbered
-from edge_gru.reports import accuracy_text, formatting, model_text
+from edge_gru.reports import accuracy_text, model_text
 
 _SAMPLING_DB = 2  # how far under the export's floor other data may fall by chance
 _NOTABLE_DROP = 0.5  # percent
@@ -105,7 +106,7 @@ def _doubt(found: Comparison, floor: float) -> tuple[str, str] | None:
         else:  # a drop that large passes only where the data cannot tell it from noise
             is_notable = change.drop_percent > found.max_drop
         if is_notable:
-            reason = f"{accuracy_text.METRICS[change.metric]} is {accuracy_text.drop(change)}."
+            reason = f"{change.title} is {accuracy_text.drop(change)}."
             return "INT8 is close to FP32, but does the task less well", reason
     if found.long_run:
         return "INT8 strays from FP32 on longer sequences", model_text.long_run(

@@ -81,10 +81,11 @@ def test_no_modules_import_each_other_in_a_circle(root):
     assert import_circle(root / folder for folder in PACKAGES.values()) == []
 
 
-def test_no_folders_of_the_exporter_import_each_other_in_a_circle(root):
+@pytest.mark.parametrize("package", ["edge_gru", "edge_gru_export"])
+def test_no_folders_import_each_other_in_a_circle(root, package):
     """Within each folder, all that a subfolder imports counts as one."""
     needs = defaultdict(set)
-    for module, imported in modules_imported([root / PACKAGES["edge_gru_export"]]).items():
+    for module, imported in modules_imported([root / PACKAGES[package]]).items():
         for ours, theirs in ((module.split("."), other.split(".")) for other in imported):
             apart = (n for n in range(1, min(len(ours), len(theirs)) + 1) if ours[:n] != theirs[:n])
             if depth := next(apart, None):
