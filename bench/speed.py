@@ -24,11 +24,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from edge_gru_kernels.files import write_atomically
+from edge_gru_kernels.record import Optimize
 from racing import cells as cell_sets
 from racing.cache import Cache
 from racing.cells import Cell
@@ -86,6 +87,7 @@ def main() -> None:
 @click.option("--random", "count", default=0, help="This many shapes and batch sizes, drawn from the seed.")
 @click.option("--seed", default=0)
 @click.option("--peers", type=re.compile, default="", metavar="REGEX", help="Keep the peers that match.")
+@click.option("--optimize", type=click.Choice(get_args(Optimize)), default="accuracy", help="The export's.")
 @click.option("--chart", type=_PATH, help="Draw the results into this SVG file.")
 @_common_options
 def race_command(
@@ -94,6 +96,7 @@ def race_command(
     count: int,
     seed: int,
     peers: re.Pattern[str],
+    optimize: Optimize,
     chart: Path | None,
     only: re.Pattern[str],
     rounds: int,
@@ -113,7 +116,7 @@ def race_command(
     ] or cell_sets.standard()
     chosen = _matching(only, [str(cell) for cell in offered])
     rivals = _matching(peers, [name for name in ENTRANTS if name != OURS])
-    machine, cache, results = _begin(), Cache(folder, reuse), []
+    machine, cache, results = _begin(), Cache(folder, reuse, optimize), []
     click.echo(f"{'cell':22}{'edge-gru µs':>12}{'peer µs':>10}{'lead':>8}{'of ceiling':>12}  fastest peer")
     for name in chosen:
         results.append(found := race(Cell.parse(name), rivals, cache, rounds, machine.ceiling))

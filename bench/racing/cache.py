@@ -11,12 +11,14 @@ from pathlib import Path
 
 import edge_gru
 from edge_gru_kernels.files import write_atomically
+from edge_gru_kernels.record import Optimize
 
 
 @dataclass(frozen=True)
 class Cache:
     folder: Path
     reuse_exports: bool = False  # the exporter may have changed since they were made
+    optimize: Optimize = "accuracy"  # the option of the race's exports
     _exported: set[str] = field(default_factory=set)
 
     def peer_file(self, name: str, build: Callable[[], bytes]) -> Path:

@@ -1,4 +1,4 @@
-"""edge-gru with its default settings, calibrated on inputs that the race does not use."""
+"""edge-gru with its default settings but for `--optimize`, calibrated on inputs that the race does not use."""
 
 from __future__ import annotations
 
@@ -33,6 +33,6 @@ class EdgeGru:
 def exported(shape: Shape, cache: Cache) -> Path:
     def export() -> edge_gru.Model:
         x = np.random.default_rng(2).standard_normal((STEPS, 32, shape.inputs), np.float32)
-        return edge_gru.export(torch_gru(shape), example=x, data={"x": x})
+        return edge_gru.export(torch_gru(shape), example=x, data={"x": x}, optimize=cache.optimize)
 
-    return cache.export(str(shape), export)
+    return cache.export(f"{shape}-{cache.optimize}", export)

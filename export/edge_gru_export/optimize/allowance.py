@@ -21,7 +21,7 @@ from edge_gru_kernels.record import Goal
 # The search stops at the edge of what its data allows, so it keeps a margin for other data.
 _MARGIN_DB = 0.5
 _SCARCITY_DB = 14  # more, over the root of how many independent rows were held out
-_LOW_BIT_DB = 5  # more for size, where rounding hides large errors in directions that the data leaves unused
+_LOW_BIT_DB = 4  # more for size, where rounding hides large errors in directions that the data leaves unused
 _ROWS_A_SEQUENCE = 32  # that count as independent
 _STRAY_DB = 6  # how much worse strays may fare
 _DOUBTFUL_DB = 10  # more for a classifier's, which go further, and lie between its classes
