@@ -1,4 +1,4 @@
-"""edge-gru with its default settings but for `--optimize`, calibrated on inputs that the race does not use."""
+"""edge-gru with no option but `--optimize`, calibrated on inputs that the race does not use."""
 
 from __future__ import annotations
 

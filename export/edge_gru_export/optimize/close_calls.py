@@ -6,6 +6,7 @@ its scores shows on every sequence.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from edge_gru_export.graph.nodes import Array, Graph, Node, Softmax
@@ -24,7 +25,7 @@ _SURE_DETECTOR = 1 / 8  # where scores saturate on the data, they also hide some
 class ScoreMeter(ErrorMeter):
     """Its noise is that which the probabilities would have, with a share of close calls."""
 
-    layers: dict[str, Node] = field(default_factory=dict)
+    layers: Mapping[str, Node] = field(default_factory=dict)
 
     def run(self, model: Model) -> list[Array]:
         return [model.layer_rows(name, self.samples.inputs, self.samples.lengths) for name in self.layers]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.functions import sigmoid
@@ -30,7 +31,9 @@ class Gradients:
     def __init__(self, graph: Graph, observed: Observed, seeds: Mapping[Node, Array]) -> None:
         self._observed, self._random = observed, np.random.default_rng(0)
         self.of = {node: np.zeros(observed[node][0].shape) + seeds.get(node, 0) for node in graph.nodes}
-        self._of_candidates = {n: 0 * self.of[n] for n in graph.nodes if isinstance(n, g.Gru | g.GruStep)}
+        self._of_candidates: dict[Node, Array] = {
+            n: 0 * self.of[n] for n in graph.nodes if isinstance(n, g.Gru | g.GruStep)
+        }
         with np.errstate(all="ignore"):
             for unit in reversed(units(graph)):
                 if directions(unit):
@@ -137,7 +140,7 @@ def _banded(values: Array, width: int) -> Array:
 
 
 def _through_featurewise(function: Callable[..., Array], gradient: Array, *sources: Array) -> list[Array]:
-    result, pulled = function(*sources), []
+    result, pulled = function(*sources), list[Array]()
     for at, x in enumerate(sources):
         nudge = _NUDGE * (np.abs(x) + _NUDGE)
         pulled.append(gradient * (function(*sources[:at], x + nudge, *sources[at + 1 :]) - result) / nudge)
@@ -148,7 +151,7 @@ def _scatter(node: Node, gradient: Array, columns: g.Columns) -> list[Array]:
     """Adds each number to its column of the sources, side by side."""
     edges = np.cumsum([source.width for source in node.sources])
     total = np.zeros((*gradient.shape[:2], edges[-1]))
-    np.add.at(total, (slice(None), slice(None), columns), gradient)
+    np.add.at(np.moveaxis(total, -1, 0), columns, np.moveaxis(gradient, (0, 1), (-2, -1)))
     return np.split(total, edges[:-1], -1)
 
 
@@ -170,7 +173,7 @@ def _through_band_function(node: g.Softmax | g.Normalize, gradient: Array, x: Ar
     return [d.reshape(x.shape)]
 
 
-def _picked(node: g.Reduce, x: Array, real: Array) -> Array:
+def _picked(node: g.Reduce, x: Array, real: NDArray[np.bool_]) -> Array:
     """Which of its source's values a reduction takes."""
     steps, lengths = np.arange(x.shape[1])[:, None], real.sum(1, keepdims=True)
     if node.kind == "max":

@@ -66,7 +66,8 @@ def operand_vectors(
         observed = dict(zip(needed, chunk, strict=True))
         for operand in operands:
             vectors = operand.vectors(operand.node, observed)[observed[operand.node][1]]
-            vectors, basis = vectors.reshape(-1, vectors.shape[-1]), operand.through and operand.through.basis
+            vectors = vectors.reshape(-1, vectors.shape[-1])
+            basis = operand.through.basis if operand.through else None
             yield operand, vectors if basis is None else vectors @ basis.T
 
 
