@@ -43,7 +43,7 @@ def speech_recipes(folder: Path) -> dict[str, Recipe]:
 
     def gpvad(audio: Array) -> Array:
         x = log_mels(audio, np.load(folder / "gpvad/sample.npz")["mel"])["x"]
-        return networks["gpvad"].fp32({"x": x.astype(np.float32)})[0][0]
+        return np.asarray(networks["gpvad"].fp32({"x": x.astype(np.float32)})[0][0])
 
     return {
         "gtcrn": Recipe(

@@ -79,7 +79,8 @@ def time_denoiser(name: str, network: Network, audio: Array, cache: Cache, round
             yield np.fft.rfft(frame * window).astype(np.complex64, copy=False).view(np.float32)
 
     def theirs() -> list[Array]:
-        tail, cleaned = np.zeros(_HOP, np.float32), []
+        tail: Array = np.zeros(_HOP, np.float32)
+        cleaned = []
         for spectrum in network.steps(session, spectra()):
             frame = np.fft.irfft(spectrum.reshape(-1).view(np.complex64)) * window
             cleaned.append(tail + frame[:_HOP])

@@ -88,7 +88,7 @@ def as_samples(array: NDArray[Any], port: Port) -> NDArray[Any]:
     if array.dtype.kind not in "iu" or not isinstance(port, SignalPort):
         return array
     if isinstance(port, PcmPort) and (array.dtype.kind, array.itemsize) == ("i", 2):
-        return array * np.float32(2**-15)
+        return np.asarray(array * np.float32(2**-15))
     other = "Give int16 PCM, or floats from -1 to 1"
     if not isinstance(port, PcmPort):
         other = "Give floats as in training: x / 32768 for 16-bit PCM, or x.astype('float32') for raw counts"

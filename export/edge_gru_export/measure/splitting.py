@@ -52,7 +52,7 @@ def step_budget(graph: Graph, work: float = _DATA_WORK) -> int:
     """How many steps of the input a part may have. For a signal, the bounds above count frames."""
     hop = samples_a_frame(graph)
     ends = [end.node for end in graph.inputs + graph.outputs if end.node.clock != PER_SEQUENCE]
-    kept = sum(node.width / min(period_of(node.clock), hop) for node in ends)
+    kept = sum(node.width / min(float(period_of(node.clock)), hop) for node in ends)
     affordable = min(work / multiply_adds(graph), hop * _MOST_NODE_STEPS / len(graph.nodes))
     steps = min(max(affordable, hop * _FEWEST_STEPS), _KEPT_VALUES / max(kept, 1), hop * _MOST_STEPS)
     return max(int(steps), 64 * hop)

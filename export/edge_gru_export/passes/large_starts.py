@@ -20,7 +20,9 @@ def make_room_for_starts(graph: Graph) -> Graph:
         if (isinstance(node, Gru) and start_state(node)) or (isinstance(node, GruStep) and not node.has_relu)
     ]
     largest = bounds(graph) if grus else {}
-    large = {gru: _unfused(gru) for gru in grus if largest[gru].max() > lib.EGRU_STATE_LIMIT}
+    large: dict[Node, Node] = {
+        gru: _unfused(gru) for gru in grus if largest[gru].max() > lib.EGRU_STATE_LIMIT
+    }
     return substitute(graph, large) if large else graph
 
 

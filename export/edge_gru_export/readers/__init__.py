@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export.graph.nodes import Dense, Graph, Gru, Node
-from edge_gru_export.readers.recognise import recognise
+from edge_gru_export.readers.recognise import WeightsKind, recognise
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
@@ -38,7 +38,7 @@ def read(source: str | os.PathLike[str] | nn.Module, options: ReadOptions) -> So
 
 def _read_file(path: Path, options: ReadOptions) -> Source:
     kind = recognise(path)
-    if options.model and kind in ("onnx", "keras", "rtneural"):
+    if options.model and kind not in get_args(WeightsKind):
         raise EdgeGruError(f"--model is for PyTorch's weights, and {path} is not that. Leave it out.")
     if kind == "onnx":
         from edge_gru_export.readers.onnx import read_onnx

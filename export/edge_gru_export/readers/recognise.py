@@ -14,7 +14,8 @@ from edge_gru_export.readers.untrusted_files.archives import open_archive
 from edge_gru_export.readers.untrusted_files.damage import refusing_damage
 from edge_gru_kernels.errors import EdgeGruError
 
-Kind = Literal["torch", "pickle", "safetensors", "npz", "json", "onnx", "keras", "rtneural"]
+WeightsKind = Literal["torch", "pickle", "safetensors", "npz", "json"]  # these hold no forward pass
+Kind = Literal[WeightsKind, "onnx", "keras", "rtneural"]
 
 _READABLE = (
     "edge-gru reads PyTorch checkpoints, safetensors, weights as .npz or JSON, ONNX, Keras (.keras, .h5) "

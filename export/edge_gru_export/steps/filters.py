@@ -36,7 +36,8 @@ def to_mels(hertz: Array, is_htk: bool) -> Array:
     if is_htk:
         return np.log1p(hertz / 700) * 1127
     linear = hertz / _SLANEY_HERTZ
-    return np.minimum(linear, _SLANEY_KNEE) + np.log(np.maximum(linear / _SLANEY_KNEE, 1)) / _SLANEY_STEP
+    above: Array = np.log(np.maximum(linear / _SLANEY_KNEE, 1)) / _SLANEY_STEP
+    return np.asarray(np.minimum(linear, _SLANEY_KNEE) + above)
 
 
 def mel_edges(bands: int, low: float, high: float, is_htk: bool) -> Array:
