@@ -459,6 +459,10 @@ class Window(Node):
         return self.anchor == "start" and not (self.limit or self.lag or self.late)
 
     @property
+    def may_read_zeros(self) -> bool:
+        return self.lag > 0 or (self.padding == "zeros" and max(self.before, self.after) > 0)
+
+    @property
     def only_pads(self) -> bool:
         """Whether it does no more than lengthen or shorten the sequence."""
         return self.is_plain and self.kernel == self.stride == 1

@@ -186,16 +186,12 @@ def _peel(node: Node, inputs_only: bool) -> _Peeled:
         case g.Reduce() if (node.kind == "sum" and shift.any()) or (node.kind == "max" and scale.min() < 0):
             return whole
         case g.Window():
-            if shift.any() and _may_read_zeros(node):  # the shift must not reach the padding
+            if shift.any() and node.may_read_zeros:  # the shift must not reach the padding
                 if (scale == 1).all() or not scale.all():
                     return whole
                 sources, shift = (affine(sources[0], 1, shift / scale),), np.zeros_like(shift)
             scale, shift = np.tile(scale, node.kernel), np.tile(shift, node.kernel)
     return _Peeled(replace(node, sources=sources, name=""), scale, shift)  # no longer that layer's value
-
-
-def _may_read_zeros(window: g.Window) -> bool:
-    return window.lag > 0 or (window.padding == "zeros" and max(window.before, window.after) > 0)
 
 
 def _unevenness(weight: Array) -> float:

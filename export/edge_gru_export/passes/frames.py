@@ -23,9 +23,8 @@ def frame_first(node: Node, readers: Readers) -> Node | None:
     if not (is_frame(node) and isinstance(node, g.Window)):
         return None
     inner = node.source
-    shows_zeros = node.padding == "zeros" and max(node.before, node.after) > 0
     match inner:
-        case g.Affine() if not (inner.shift.any() and (shows_zeros or node.lag)):
+        case g.Affine() if not (inner.shift.any() and node.may_read_zeros):
             return layers.affine(replace(node, sources=inner.sources), inner.scale, inner.shift, node.name)
         case g.Combine(kind="add" | "subtract") if all(part.clock for part in inner.sources):
             parts = tuple(replace(node, sources=(part,), name="") for part in inner.sources)
@@ -59,6 +58,8 @@ def unpack_last(node: Node, readers: Readers) -> Node | None:
 def weigh_spectrum_precisely(node: Node, readers: Readers) -> Node | None:
     """A product narrows its operand to 16 bits, which the quiet bins of a spectrum would not survive."""
     if not isinstance(node, g.Dense) or node.bias.any() or not _is_spectral(node.source):
+        return None
+    if node.gates:  # a fused cell takes its gates from a product alone
         return None
     if node.weight.min() < 0 and np.count_nonzero(node.weight) > _MOST_FILLED * node.weight.size:
         return None

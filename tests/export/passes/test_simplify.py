@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_gru_export.graph import layers
+from edge_gru_export.graph import cells, layers, signals
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.evaluate import evaluate
@@ -221,3 +221,10 @@ def test_the_root_of_a_negated_norm_squared_is_positive():
 def test_a_shift_does_not_reach_the_zeros_that_a_lag_reads():
     b, x = Builder(), floats(1)
     simplified(x, b.dense(g.Window((b.affine(x),), 16, 4, lag=1), 3))
+
+
+def test_a_pruned_gru_on_a_spectrum_keeps_its_projection():
+    rng, x = np.random.default_rng(0), floats(16)
+    pruned = rng.normal(size=(24, 9)) * (rng.random((24, 9)) < 0.15)
+    cell = cells.Cell("gru", pruned, rng.normal(0, 0.3, (24, 8)))
+    assert count(simplified(x, cells.gru(g.Hypot(signals.spectrum(x, 16)), cell)), g.Filterbank) == 0
