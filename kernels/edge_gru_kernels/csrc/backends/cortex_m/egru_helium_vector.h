@@ -113,6 +113,8 @@ INLINE vec mul_q30(vec a, vec b)
     return add(vshlq_n_s32(vmulhq_s32(a, b), 2), low);
 }
 
+#define TWIDDLED(value, twiddle) vrmulhq_s32(value, vshlq_n_s32(twiddle, 2))
+
 INLINE vec mul_high_signed(vec value, vec factors)
 {
     return vmulhq_s32(value, vshlq_n_s32(factors, 16));

@@ -114,7 +114,16 @@ static inline int32_t egru_mul_high(int32_t value, int16_t factor)
 
 static inline int32_t egru_mul_q30(int32_t value, int32_t factor_q30)
 {
+#ifdef EGRU_THUMB2 /* the last bit that a shift drops is the carry that rounds */
+    int32_t low, high;
+    __asm__("smull %0, %1, %2, %3\n\tlsrs %0, %0, #30\n\tadc %0, %0, %1, lsl #2"
+            : "=r"(low), "=r"(high)
+            : "r"(value), "r"(factor_q30)
+            : "cc");
+    return low;
+#else
     return (int32_t)(uint32_t)((uint64_t)((int64_t)value * factor_q30 + (1 << 29)) >> 30);
+#endif
 }
 
 /* Rounds half up, as the vector backends' rounding multiplies do. */
@@ -127,7 +136,8 @@ static inline int32_t egru_mul_q15(int16_t value, int16_t factor_q15)
 static inline uint32_t egru_cubic(const int16_t *table, uint32_t segment, uint32_t distance)
 {
     const int16_t *terms = table + segment;
-#if defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP) /* whose products ignore what lies in the high halves */
+#if defined(EGRU_THUMB2) &&                                                                                  \
+    defined(__ARM_FEATURE_DSP) /* whose products ignore what lies in the high halves */
     uint32_t total = (uint16_t)terms[3 * EGRU_SEGMENTS];
 #define EGRU_HORNER(power)                                                                                   \
     __asm__("smlabb %0, %1, %0, %2\n\tadd %0, %3, %0, asr #15"                                               \

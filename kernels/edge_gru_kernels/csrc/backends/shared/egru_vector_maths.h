@@ -3,6 +3,11 @@
  */
 #include "egru_vector.h"
 
+#if EGRU_LANES == 1 && defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP)
+#define DSP_SPECTRA 1
+#include "egru_dsp_spectra.h"
+#endif
+
 #define EACH_PLACE_OF(i, width) for (size_t i = 0; i < (width); i += EGRU_LANES)
 #define POLYNOMIAL(terms, x) polynomial(terms, sizeof terms / sizeof *terms, x)
 
@@ -59,7 +64,7 @@ EGRU_TARGET static void egru_lanes_affine(int32_t *out, const int32_t *in, int32
     {
         if (!start || addend_period != EGRU_ROW_WORDS)
             EACH_IN_ROW(i)
-            sums[i / EGRU_LANES] = shifted(load(mantissas_of(addends) + addend + i), addend_by);
+        sums[i / EGRU_LANES] = shifted(load(mantissas_of(addends) + addend + i), addend_by);
         const int32_t *factors = mantissas_of(scales) + scale;
         EACH_IN_ROW(i)
         store(out + start + i,
@@ -85,12 +90,13 @@ EGRU_TARGET static void egru_lanes_rectify(int32_t *out, const int32_t *in, uint
     }
 }
 
+static const int32_t root_terms[] = {115862, -491084, 2148204, -12898741, 154981523, 929886784};
+
 /* Of a number from 1/32 to under 1, in Q30. The result may just pass 1. */
 INLINE vec square_root(vec size)
 {
-    static const int32_t terms[] = {115862, -491084, 2148204, -12898741, 154981523, 929886784};
     vec spare = subtract(all(30), bit_lengths(size)),
-        root = POLYNOMIAL(terms, centred(left_each(size, spare)));
+        root = POLYNOMIAL(root_terms, centred(left_each(size, spare)));
     root = select_negative(shift_left(spare, 31), mul_q30(root, all(759250125)), root); /* over sqrt(2) */
     return right_each(root, shift_right(spare, 1));
 }
@@ -113,6 +119,14 @@ EGRU_TARGET static void egru_lanes_hypot(int32_t *out, const int32_t *a, int32_t
                                          int32_t b_shift, uint32_t width, uint32_t is_fourth)
 {
     egru_shifter a_by = egru_make_shifter(a_shift), b_by = egru_make_shifter(b_shift);
+#ifdef DSP_SPECTRA
+    if (!is_fourth && (a_shift | b_shift) >= 0) { /* which leave the sizes under 2^30 */
+        for (const int32_t *end = out + width; out != end;)
+            *out++ = dsp_norm(absolute(egru_left(*a++, a_by.left)), absolute(egru_left(*b++, b_by.left)),
+                              root_terms);
+        return;
+    }
+#endif
     EACH_PLACE_OF(i, width)
     {
         vec x = size_of_each(shifted(load(a + i), a_by)), y = size_of_each(shifted(load(b + i), b_by));

@@ -25,6 +25,9 @@ EGRU_TARGET static int32_t egru_lanes_unfloat(int32_t *values, uint32_t width)
     return exponent;
 }
 
+/* A scalar core loads both parts of a point at once, so its two planes are interleaved. */
+enum { SPACING = EGRU_LANES == 1 ? 2 : 1 };
+
 /* A real plane and an imaginary one. */
 typedef struct planes {
     int32_t *re, *im;
@@ -55,10 +58,24 @@ INLINE point lowered(point a, int32_t bits)
     return (point){shift_right(add(a.re, half), bits), shift_right(add(a.im, half), bits)};
 }
 
+/* No twiddle passes a quarter, so a CPU that rounds a product's high word can take four times as much. */
+INLINE int32_t add_twiddled(int32_t sum, int32_t value, int32_t twiddle)
+{
+#ifdef DSP_SPECTRA
+    return add_high(sum, value, 4 * twiddle);
+#else
+    return egru_add(sum, egru_mul_q30(value, twiddle));
+#endif
+}
+
+#ifndef TWIDDLED
+#define TWIDDLED mul_q30
+#endif
+
 INLINE point turned(point a, point by)
 {
-    return (point){add(mul_q30(a.re, by.re), mul_q30(a.im, subtract(all(0), by.im))),
-                   add(mul_q30(a.re, by.im), mul_q30(a.im, by.re))};
+    return (point){add(TWIDDLED(a.re, by.re), TWIDDLED(a.im, subtract(all(0), by.im))),
+                   add(TWIDDLED(a.re, by.im), TWIDDLED(a.im, by.re))};
 }
 
 /* a - ib and a + ib */
@@ -102,6 +119,13 @@ INLINE void butterfly(point *x, uint32_t radix)
 INLINE void radix_pass(planes to, planes from, const int32_t *twiddles, size_t done, size_t left,
                        uint32_t radix, int along)
 {
+#ifdef DSP_SPECTRA
+    if (radix % 2 == 0) {
+        radix == 2 ? dsp_pass_of_two(to.re, from.re, left)
+                   : dsp_pass_of_four(to.re, from.re, twiddles, done, left);
+        return;
+    }
+#endif
     size_t from_leg = along ? left * done : left, to_leg = along ? done : left * done;
     for (size_t j = 0; j < done; j += along ? EGRU_LANES : 1) {
         point turns[4], x[5];
@@ -115,15 +139,16 @@ INLINE void radix_pass(planes to, planes from, const int32_t *twiddles, size_t d
             size_t target = along ? k * done * radix + j : j * left + k, count = along ? done - j : left - k;
             EACH(leg, radix)
             {
-                x[leg] =
-                    (point){load(from.re + source + leg * from_leg), load(from.im + source + leg * from_leg)};
+                size_t place = SPACING * (source + leg * from_leg);
+                x[leg] = (point){load(from.re + place), load(from.im + place)};
                 x[leg] =
                     leg && radix > 2 ? turned(x[leg], turns[leg - 1]) : lowered(x[leg], bits_lost(radix));
             }
             butterfly(x, radix);
             EACH(leg, radix)
             {
-                int32_t *re = to.re + target + leg * to_leg, *im = to.im + target + leg * to_leg;
+                size_t place = SPACING * (target + leg * to_leg);
+                int32_t *re = to.re + place, *im = to.im + place;
                 if (EGRU_LANES == 1 || count >= EGRU_LANES)
                     store(re, x[leg].re), store(im, x[leg].im);
                 else
@@ -135,7 +160,7 @@ INLINE void radix_pass(planes to, planes from, const int32_t *twiddles, size_t d
 
 INLINE int runs_along(size_t done, size_t left)
 {
-    return left < EGRU_LANES && left < done;
+    return EGRU_LANES > 1 && left < EGRU_LANES && left < done;
 }
 
 EGRU_TARGET static void transpose(int32_t *restrict to, const int32_t *restrict from, size_t rows,
@@ -174,6 +199,11 @@ EGRU_TARGET static int32_t transform(planes from, planes to, uint32_t points, co
     return lost;
 }
 
+INLINE planes planes_at(int32_t *room, size_t plane)
+{
+    return (planes){room, room + (SPACING == 1 ? plane : 1)};
+}
+
 /* The planes in which a transform must start so as to end in the second pair. */
 INLINE void choose_planes(planes *start, planes *other, int32_t *room, uint32_t size)
 {
@@ -183,25 +213,39 @@ INLINE void choose_planes(planes *start, planes *other, int32_t *room, uint32_t 
         along |= (uint32_t)runs_along(done, left /= radix);
         done *= radix;
     }
-    planes first = {room, room + plane}, second = {room + 2 * plane, room + 3 * plane};
+    planes first = planes_at(room, plane), second = planes_at(room + 2 * plane, plane);
     *start = (hops + along) % 2 ? first : second;
     *other = (hops + along) % 2 ? second : first;
 }
 
 /* Between the half-size transform and the real one's bins, at half the size. `sign` is -1 for the inverse. */
-EGRU_TARGET static void untangle(int32_t *restrict re, int32_t *restrict im, planes from, size_t points,
-                                 const int32_t *twiddles, int32_t sign)
+INLINE void untangle(int32_t *restrict re, int32_t *restrict im, planes from, size_t points,
+                     const int32_t *twiddles, int32_t sign)
 {
     const int32_t *cosines = twiddles + 2 * (points - 1), *sines = cosines + points / 2 + 1;
-    for (size_t k = 0; k <= points / 2; k++) {
-        int32_t a = from.re[k], b = from.im[k], c = from.re[points - k], d = from.im[points - k];
+    size_t in = sign > 0 ? SPACING : 1, out = sign > 0 ? 1 : SPACING; /* bins are never interleaved */
+    for (size_t k = 0, mirror = points; k <= points / 2; k++, mirror--) {
+        int32_t a = from.re[in * k], b = from.im[in * k], c = from.re[in * mirror], d = from.im[in * mirror];
         int32_t even_re = egru_add(egru_add(a, c), 2) >> 2, even_im = egru_add(egru_subtract(b, d), 2) >> 2;
         int32_t x = egru_add(b, d), y = egru_subtract(c, a), cosine = sign * cosines[k], sine = sines[k];
-        int32_t odd_re = egru_add(egru_mul_q30(x, cosine), egru_mul_q30(y, -sine));
-        int32_t odd_im = egru_add(egru_mul_q30(x, sine), egru_mul_q30(y, cosine));
-        re[points - k] = egru_subtract(even_re, odd_re), im[points - k] = egru_subtract(odd_im, even_im);
-        re[k] = egru_add(even_re, odd_re), im[k] = egru_add(even_im, odd_im);
+        int32_t sum_re = add_twiddled(add_twiddled(even_re, x, cosine), y, -sine);
+        int32_t sum_im = add_twiddled(add_twiddled(even_im, x, sine), y, cosine);
+        re[out * mirror] = egru_subtract(egru_left(even_re, 1), sum_re);
+        im[out * mirror] = egru_subtract(sum_im, egru_left(even_im, 1));
+        re[out * k] = sum_re, im[out * k] = sum_im;
     }
+}
+
+/* Even samples are the real parts and odd ones the imaginary. Zeros follow them. */
+INLINE void split_samples(planes to, const int32_t *in, size_t width, int32_t shift, size_t points)
+{
+    egru_shifter by = egru_make_shifter(shift);
+    for (size_t i = 0; i < width / 2; i++)
+        to.re[i] = egru_shifted(in[2 * i], by), to.im[i] = egru_shifted(in[2 * i + 1], by);
+    for (size_t i = width / 2; i < points; i++)
+        to.re[i] = to.im[i] = 0;
+    if (width % 2)
+        to.re[width / 2] = egru_shifted(in[width - 1], by);
 }
 
 /* `shift` brings the samples under 2^29. Gives the real parts of the bins, then the imaginary. */
@@ -209,17 +253,16 @@ EGRU_TARGET static int32_t egru_lanes_fourier(int32_t *out, const int32_t *in, u
                                               uint32_t size, const int32_t *twiddles)
 {
     size_t points = size / 2, plane = egru_fourier_plane(size);
-    planes start, other, end = {out + 2 * plane, out + 3 * plane};
+    planes start, other, end = planes_at(out + 2 * plane, plane);
     choose_planes(&start, &other, out, size);
-    egru_shifter by = egru_make_shifter(shift);
-    for (size_t i = 0; i < width / 2; i++)
-        start.re[i] = egru_shifted(in[2 * i], by), start.im[i] = egru_shifted(in[2 * i + 1], by);
-    for (size_t i = width / 2; i < points; i++)
-        start.re[i] = start.im[i] = 0;
-    if (width % 2)
-        start.re[width / 2] = egru_shifted(in[width - 1], by);
+    if (SPACING == 2) {
+        egru_lanes_shift(start.re, in, width, 0, INT32_MIN, INT32_MAX, shift);
+        memset(start.re + width, 0, (size - width) * sizeof *in);
+    } else {
+        split_samples(start, in, width, shift, points);
+    }
     int32_t lost = transform(start, other, size / 2, twiddles);
-    end.re[points] = end.re[0], end.im[points] = end.im[0];
+    end.re[SPACING * points] = end.re[0], end.im[SPACING * points] = end.im[0];
     untangle(out, out + points + 1, end, points, twiddles, 1);
     return lost + 1;
 }
@@ -229,16 +272,17 @@ EGRU_TARGET static int32_t egru_lanes_inverse_fourier(int32_t *out, const int32_
                                                       uint32_t size, const int32_t *twiddles)
 {
     size_t points = size / 2, plane = egru_fourier_plane(size);
-    planes start, bins;
-    choose_planes(&start, &bins, out, size);
+    planes start, other, end = planes_at(out + 2 * plane, plane);
+    choose_planes(&start, &other, out, size);
+    planes bins = {other.re, other.re + plane};
     egru_lanes_shift(bins.re, in, size / 2 + 1, 0, INT32_MIN, INT32_MAX, shift);
     egru_lanes_shift(bins.im, in + points + 1, size / 2 + 1, 0, INT32_MIN, INT32_MAX, shift);
     bins.im[0] = bins.im[points] = 0;
-    untangle(start.re, start.im, bins, points, twiddles, -1);
-    int32_t lost = transform((planes){start.im, start.re}, (planes){bins.im, bins.re}, size / 2, twiddles);
-    const int32_t *restrict re = out + 2 * plane, *restrict im = out + 3 * plane;
+    untangle(start.im, start.re, bins, points, twiddles, -1);
+    int32_t lost = transform(start, other, size / 2, twiddles);
+    const int32_t *restrict re = end.im, *restrict im = end.re;
     for (size_t i = 0; i < points; i++)
-        out[2 * i] = re[i], out[2 * i + 1] = im[i];
+        out[2 * i] = re[SPACING * i], out[2 * i + 1] = im[SPACING * i];
     return lost + 2;
 }
 
@@ -267,7 +311,10 @@ EGRU_TARGET static void egru_lanes_filterbank(int32_t *out, uint32_t width, cons
             }
             out[row] = packed_square(sum);
         } else {
-            for (size_t i = 0; i < filters[row].count; i++)
+            size_t i = 0, count = filters[row].count;
+            for (; EGRU_LEAN && i + 4 <= count; i += 4)
+                EACH(k, 4) sum += (uint64_t)((int64_t)x[i + k] * weights[i + k]);
+            for (; i < count; i++)
                 sum += (uint64_t)((int64_t)x[i] * weights[i]);
             out[row] = (int32_t)(uint32_t)(((sum << left) + (1 << 29)) >> 30);
         }

@@ -1,0 +1,158 @@
+/* The inner loops of a spectrum with the DSP extension, whose rounding multiply also adds. They give the bits
+ * of the shared loops that call them. */
+
+/* sum + a * b / 2^32, rounded half up */
+static inline int32_t add_high(int32_t sum, int32_t a, int32_t b)
+{
+    int32_t result;
+    __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(a), "r"(b), "r"(sum));
+    return result;
+}
+
+static inline int32_t high(int32_t a, int32_t b)
+{
+    int32_t result;
+    __asm__("smmulr %0, %1, %2" : "=r"(result) : "r"(a), "r"(b));
+    return result;
+}
+
+/* norm_of for the 2-norm, of sizes under 2^30. `terms` are square_root's. */
+static inline int32_t dsp_norm(int32_t a, int32_t b, const int32_t *terms)
+{
+    const int32_t over_root_2 = 4 * (759250125 - EGRU_ONE_Q30); /* less one, in Q32 */
+    if (!(a | b))
+        return 0;
+    int32_t zeros = __builtin_clz((uint32_t)(a | b)) - 1;
+    a <<= zeros, b <<= zeros;
+    int32_t size = add_high(high(a, a), b, b) >> 1, leading = __builtin_clz((uint32_t)size);
+    int32_t x = egru_add(egru_left(size, leading), EGRU_ONE_Q30), root = terms[0];
+    EACH(i, 5) root = add_high(terms[i + 1], root * 4, x);
+    if (leading == 3)
+        root = add_high(root, root, over_root_2);
+    else if (leading == 4)
+        root -= root >> 1;
+    uint32_t twice = (uint32_t)add_high(root, root, over_root_2) << 2 >> zeros;
+    return (int32_t)(twice - (twice >> 1));
+}
+
+/* clang-format off */
+/* (re, im) = (sum_re, sum_im) + (r6, r7) * (r4, r5) */
+#define ADD_TURNED(re, im, sum_re, sum_im)                                                                   \
+    "smmlar " re ", r6, r4, " sum_re "\n\t"                                                                  \
+    "smmlar " im ", r6, r5, " sum_im "\n\t"                                                                  \
+    "smmlsr " re ", r7, r5, " re "\n\t"                                                                      \
+    "smmlar " im ", r7, r4, " im "\n\t"
+
+/* radix_pass for the factor 4. Each difference is twice the first term less the sum.
+ *
+ * The loop needs every register: r0 and r1 walk the points. The stack holds a quarter in Q32, the bytes between
+ * the legs that are read, three twiddles in Q32, their place in the table, where they stop applying, the bytes
+ * between the legs that are written and between the table's rows, and the end of the first leg. */
+EGRU_APART static void dsp_pass_of_four(int32_t *to, const int32_t *from, const int32_t *twiddles, size_t done,
+                                        size_t left)
+{
+    const size_t sizes[] = {8 * left, 8 * left * done, 4 * done};
+    register const int32_t *source __asm__("r0") = from;
+    register int32_t *target __asm__("r1") = to;
+    register const int32_t *table __asm__("r2") = twiddles;
+    register const size_t *given __asm__("r3") = sizes;
+    __asm__ volatile(
+        "ldm r3, {r3-r5}\n\t"
+        "add r6, r1, r4\n\t"
+        "push {r2-r7}\n\t"
+        "mov r2, #0x40000000\n\t"
+        "push {r2-r9}\n"
+        "1:\n\t"
+        "ldr r8, [sp, #32]\n\t"
+        "ldr r10, [sp, #44]\n\t"
+        "add r9, r1, r3\n\t"
+        "add r11, r8, r10\n\t"
+        "ldr r2, [r8, r10, lsl #1]\n\t"
+        "ldr r3, [r11, r10, lsl #1]\n\t"
+        "ldr r6, [r8, r10, lsl #2]\n\t"
+        "ldr r7, [r11, r10, lsl #2]\n\t"
+        "ldr r4, [r8], #4\n\t"
+        "ldr r5, [r11]\n\t"
+        "lsls r2, #2\n\tlsls r3, #2\n\tlsls r4, #2\n\tlsls r5, #2\n\tlsls r6, #2\n\tlsls r7, #2\n\t"
+        "add r10, sp, #8\n\t"
+        "stm r10, {r2-r9}\n"
+        "2:\n\t"
+        "ldm sp, {r2-r5}\n\t"
+        "add r12, r0, r3\n\t"
+        "add r6, r12, r3\n\t"
+        "add lr, r6, r3\n\t"
+        "ldrd r6, r7, [r6]\n\t"
+        "ldrd r8, r9, [r0], #8\n\t"
+        "smmulr r8, r8, r2\n\t"
+        "smmulr r9, r9, r2\n\t"
+        ADD_TURNED("r10", "r11", "r8", "r9")
+        "rsb r8, r10, r8, lsl #1\n\t"
+        "rsb r9, r11, r9, lsl #1\n\t"
+        "ldrd r6, r7, [r12]\n\t"
+        "ldrd r4, r5, [sp, #16]\n\t"
+        "smmulr r2, r6, r4\n\t"
+        "smmulr r3, r6, r5\n\t"
+        "smmlsr r2, r7, r5, r2\n\t"
+        "smmlar r3, r7, r4, r3\n\t"
+        "ldrd r6, r7, [lr]\n\t"
+        "ldrd r4, r5, [sp, #24]\n\t"
+        ADD_TURNED("r12", "lr", "r2", "r3")
+        "rsb r2, r12, r2, lsl #1\n\t"
+        "rsb r3, lr, r3, lsl #1\n\t"
+        "ldrd r6, r7, [sp, #36]\n\t"
+        "add r4, r10, r12\n\t"
+        "add r5, r11, lr\n\t"
+        "sub r10, r10, r12\n\t"
+        "sub r11, r11, lr\n\t"
+        "add r12, r1, r7\n\t"
+        "stm r1!, {r4, r5}\n\t"
+        "add r4, r8, r3\n\t"
+        "sub r5, r9, r2\n\t"
+        "strd r4, r5, [r12]\n\t"
+        "add r12, r7\n\t"
+        "strd r10, r11, [r12]\n\t"
+        "sub r4, r8, r3\n\t"
+        "add r5, r9, r2\n\t"
+        "add r12, r7\n\t"
+        "strd r4, r5, [r12]\n\t"
+        "cmp r1, r6\n\t"
+        "bne 2b\n\t"
+        "ldr r3, [sp, #4]\n\t"
+        "ldr r4, [sp, #48]\n\t"
+        "add r2, r3, r3, lsl #1\n\t"
+        "add r0, r2\n\t"
+        "cmp r1, r4\n\t"
+        "bne 1b\n\t"
+        "add sp, #52\n\t"
+        "pop {r7}"
+        : "+r"(source), "+r"(target), "+r"(table), "+r"(given)
+        :
+        : "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+}
+
+/* Likewise for the factor 2, which only a first pass has. x - (x >> 1) is half of x, rounded up. */
+EGRU_APART static void dsp_pass_of_two(int32_t *to, const int32_t *from, size_t left)
+{
+    const int32_t *later = from + 2 * left;
+    int32_t *gaps = to + 2 * left;
+    __asm__ volatile(
+        "1:\n\t"
+        "ldm %[from]!, {r4, r5}\n\t"
+        "ldm %[later]!, {r6, r12}\n\t"
+        "sub r4, r4, r4, asr #1\n\t"
+        "sub r5, r5, r5, asr #1\n\t"
+        "sub r6, r6, r6, asr #1\n\t"
+        "sub r12, r12, r12, asr #1\n\t"
+        "add r4, r6\n\t"
+        "add r5, r12\n\t"
+        "stm %[to]!, {r4, r5}\n\t"
+        "sub r4, r4, r6, lsl #1\n\t"
+        "sub r5, r5, r12, lsl #1\n\t"
+        "stm %[gaps]!, {r4, r5}\n\t"
+        "subs %[left], #1\n\t"
+        "bne 1b"
+        : [from] "+&r"(from), [later] "+&r"(later), [to] "+&r"(to), [gaps] "+&r"(gaps), [left] "+&r"(left)
+        :
+        : "r4", "r5", "r6", "r12", "cc", "memory");
+}
+/* clang-format on */
