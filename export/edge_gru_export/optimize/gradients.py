@@ -45,7 +45,7 @@ class Gradients:
         """Of a matrix's products, without its gain: (batch, time, bands, rows)."""
         node = matrix.node
         if not matrix.is_recurrent:
-            gradient = self.of[node]
+            gradient: Array = self.of[node]
         else:
             gradient = self._of_candidates[node] if matrix.gates == ("n",) else self.of[node.source]
         banded = gradient.reshape(*gradient.shape[:2], matrix.products_a_step, -1)

@@ -251,7 +251,8 @@ def _emphasised(head: Symbolic, rest: Symbolic) -> Symbolic | None:
         ):
             gain = earlier if isinstance(earlier, Affine) else layers.affine(earlier)
             if (
-                isinstance(past := gain.source, Window)
+                isinstance(gain, Affine)
+                and isinstance(past := gain.source, Window)
                 and (past.before, past.after) == (0, -1)
                 and all(part.only_crops and part.source is x for part in (now, past))
                 and not gain.shift.any()

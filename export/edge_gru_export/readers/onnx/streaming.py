@@ -30,7 +30,7 @@ def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic])
     alike = _alike_names(others, outputs)
     candidates = sorted(
         ((old, new) not in alike, distances[new].get(x.node, math.inf), abs(place - rank), old, new)
-        for place, (old, x) in enumerate(reversed(others.items()))
+        for place, (old, x) in enumerate(reversed([*others.items()]))
         for rank, (new, y) in enumerate(reversed([*outputs.items()]))
         if x.axes == y.axes
     )

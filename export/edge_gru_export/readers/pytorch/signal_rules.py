@@ -178,7 +178,7 @@ COMPLEX_RULES: dict[str, s.Rule] = {
     "imag": lambda x: c.parts(x)[1],
     "conj conj_physical": c.conjugate,
     "abs absolute": c.magnitude,
-    "sgn": lambda x: c.divide(x, s.maximum(c.magnitude(x), np.finfo(np.float32).tiny)),
+    "sgn": lambda x: c.divide(x, s.maximum(c.magnitude(x), float(np.finfo(np.float32).tiny))),
     "angle": c.angle,
     "polar": lambda abs, angle: c.polar(abs, angle),
     "cos": partial(_of_phase, 0),
