@@ -78,7 +78,7 @@ def test_with_nothing_to_gain_the_file_is_the_default():
 
 @pytest.mark.slow
 def test_a_budget_is_filled_and_a_larger_one_is_more_accurate():
-    net, budgets = Redundant(nn.GRU).eval(), (14_000, 22_000, 60_000)
+    net, budgets = Redundant(nn.GRU).eval(), (10_500, 13_000, 22_000)
     models = [export(net, budget=budget) for budget in budgets]
     assert all(0.8 * each < len(model.data) <= each for model, each in zip(models, budgets, strict=True))
     low, middle, high = (unseen_snr(net, model) for model in models)
