@@ -23,7 +23,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_sequence, unpack_sequence
 from edge_gru.api.exporting import export
 from edge_gru.torch_layers import GRU, GRUCell, Int8Layer, int8_class
 from edge_gru.torch_onnx import OnnxModule
-from edge_gru_export.measure.snr import DEFAULT_MIN_SNR, SnrMeter
+from edge_gru_export.measure.snr import DEFAULT_MIN_SNR, SAMPLING_DB, SnrMeter
 from edge_gru_export.readers.pytorch.copies import OnCpu, copy_module
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
@@ -35,7 +35,6 @@ Network = TypeVar("Network", bound=nn.Module)
 Layer = nn.GRU | nn.GRUCell
 _WEIGHT_PREFIXES = ("weight_", "bias_")
 _MAX_VALUES = 1 << 24  # of recorded input, for each layer
-_SAMPLING_DB = 2  # how far under the floor other inputs than the export's may fall by chance
 _FINER_DB = 12  # asked of a second export, where the first falls short on the layer's real calls
 _HALF_PRECISION_STEPS = 4  # of its type, by which a layer's own result may be off
 
@@ -81,7 +80,7 @@ def _convert_layer(layer: Layer, calls: Sequence[_RecordedCall], min_snr: float,
     _settle_weights(layer)
     exported = partial(export, _plain(layer), data=_as_data(layer, calls), scales=scales)
     own_error = _HALF_PRECISION_STEPS * torch.finfo(getattr(layer, _weight_names(layer)[0]).dtype).eps
-    floor = min(min_snr - _SAMPLING_DB, -20 * math.log10(own_error))
+    floor = min(min_snr - SAMPLING_DB, -20 * math.log10(own_error))
     own: type = type(layer)
     layer.__class__ = int8_class(own)
     assert isinstance(layer, Int8Layer)

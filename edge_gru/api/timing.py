@@ -32,8 +32,8 @@ _ONLY_WEIGHTS = (
 )
 _SOURCE_ALONE = "FP32's times are of the source alone. INT8's include the steps before and after it."
 
-Call = Callable[[], object]
-Inputs = list[NDArray[Any]]  # as rows
+_Timed = Callable[[], object]
+_Rows = list[NDArray[Any]]  # each input as (batch, time, width)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def time_model(
 ) -> Timing:
     notes = [_ONLY_WEIGHTS] if source and not source.bind else []
 
-    def timed(call: Call, inputs: Inputs) -> tuple[Latency, Latency | None]:
+    def timed(call: _Timed, inputs: _Rows) -> tuple[Latency, Latency | None]:
         if source and source.bind:
             with _limited_to(threads), redirect_stdout(None):  # a print in forward() is no result
                 try:
@@ -148,18 +148,18 @@ def time_model(
     )
 
 
-def _step_call(model: Model, inputs: Inputs) -> Call:
+def _step_call(model: Model, inputs: _Rows) -> _Timed:
     frames = [rows.reshape(port.features) for port, rows in zip(model.inputs, inputs, strict=True)]
     return partial(model.stream().step, as_argument(frames))
 
 
-def _whole_call(model: Model, inputs: Inputs, threads: int) -> Call:
+def _whole_call(model: Model, inputs: _Rows, threads: int) -> _Timed:
     if model.record.get("layout_unstated"):  # `run` would refuse a batch
         return partial(model.run_rows, inputs, threads=threads)
     return partial(model.run, as_argument(_shaped(model, inputs)), threads=threads)
 
 
-def _shaped(model: Model, inputs: Inputs) -> Inputs:
+def _shaped(model: Model, inputs: _Rows) -> _Rows:
     return [
         np.ascontiguousarray(port.from_rows(rows)) for port, rows in zip(model.inputs, inputs, strict=True)
     ]
@@ -176,7 +176,7 @@ def _limited_to(threads: int) -> Iterator[None]:
         yield
 
 
-def _random_inputs(model: Model, batch: int, steps: int) -> Inputs:
+def _random_inputs(model: Model, batch: int, steps: int) -> _Rows:
     generator = np.random.default_rng(0)
     shapes = [
         (
@@ -197,7 +197,7 @@ def _random_inputs(model: Model, batch: int, steps: int) -> Inputs:
         raise out_of_memory(error) from None
 
 
-def _latencies(calls: Sequence[Call], seconds: float) -> list[Latency]:
+def _latencies(calls: Sequence[_Timed], seconds: float) -> list[Latency]:
     """The calls take turns, so that a busy spell of the machine falls on all alike."""
     clock = time.perf_counter_ns
     times = [array("q") for _ in calls]

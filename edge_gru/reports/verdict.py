@@ -9,8 +9,8 @@ from edge_gru import formatting
 from edge_gru.accuracy.results import Comparison
 from edge_gru.data.samples import numbered
 from edge_gru.reports import accuracy_text, model_text
+from edge_gru_export.measure.snr import SAMPLING_DB
 
-_SAMPLING_DB = 2  # how far under the export's floor other data may fall by chance
 _NOTABLE_DROP = 0.5  # percent
 _NEAR_DB = 3
 _BEYOND_ROUNDING_DB = 20
@@ -90,7 +90,7 @@ def _failure_headline(found: Comparison) -> str:
 
 def _doubt(found: Comparison, floor: float) -> tuple[str, str] | None:
     """A headline and its reason."""
-    if found.judged_snr_db < floor - _SAMPLING_DB:
+    if found.judged_snr_db < floor - SAMPLING_DB:
         headline = (
             "The gate clamp changes the model" if _clamp_is_at_fault(found) else "INT8 strays from FP32"
         )

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DEFAULT_MIN_SNR = 40.0
+SAMPLING_DB = 2  # how far under the floor other data than the export's may fall by chance
 LIMIT_DB = 150.0  # beyond float32; it keeps an exact match, and an overflow, finite for JSON
 CONSTANT_SPREAD = 1e-5  # of the mean: float32 could not hold a smaller spread to 40 dB
 IDLE_SPREAD = 0.03  # of the range that a value could have: the least that a saturated or idle one counts for
