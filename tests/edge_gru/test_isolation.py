@@ -1,12 +1,15 @@
 """What the package needs, and what it touches."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import torch
 
 from front_door import python
+from onnx_models import from_torch
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -90,7 +93,9 @@ def test_loading_and_running_import_neither_the_exporter_nor_the_cli():
 
 
 def test_no_command_contacts_the_network():
+    file = from_torch(torch.nn.GRU(2, 3), [torch.zeros(5, 4, 2)], Path())
     commands = [
+        f"export {file} -o onnx.egru",
         "export classifier.pth --data classifier.npz -o m.egru",
         "report m.egru --data classifier.npz --reference classifier.pth",
         "run m.egru x.npy",
