@@ -25,7 +25,7 @@ def own_states(graph: Graph) -> Graph:
 def state_notes(inputs: Sequence[str], graph: Graph) -> list[str]:
     kept = {terminal.name for terminal in graph.inputs}
     if states := ", ".join(name for name in inputs if name not in kept):
-        return [f"The model keeps its own state in place of {states}. It starts at zero; state= sets it."]
+        return [f"The model keeps its own state in place of {states}. It starts at zero."]
     return []
 
 
