@@ -142,6 +142,7 @@ def describe(model: Model, name: str, steps: int) -> Fields:
         ],
         "streams": model.keeps_pace,
         "gives_steps": any(port.is_sequence for port in model.outputs),
+        "own_operations": lib.egru_operations(runtime.handle),
         "rates": has_rates(model),
         "latency": model.latency,
         "first_answer": first_answer(model),

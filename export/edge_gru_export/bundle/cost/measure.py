@@ -93,7 +93,7 @@ def _entries(model: Model, all_ops: bool) -> list[str]:
     if model.keeps_pace:
         calls = ["init", "reset", "step", "step_fixed"]
     else:
-        calls = ["init", "reset", "feed", "feed_fixed"] if has_rates(model) else ["init", "run", "run_fixed"]
+        calls = ["init", "run", "run_fixed", *["reset", "feed", "feed_fixed"] * has_rates(model)]
     names = ["egru_class_name"] * bool(model.classes) + ["egru_token_id", "egru_token_name"] * bool(
         model.vocab
     )

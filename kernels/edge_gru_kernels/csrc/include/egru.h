@@ -152,6 +152,9 @@ egru_status egru_load(egru_model *model, const void *file, size_t size);
  */
 egru_status egru_load_trusted(egru_model *model, const void *file);
 
+/* Likewise, with less code still, for a caller that knows the file's egru_operations. */
+egru_status egru_load_known(egru_model *model, const void *file, uint64_t operations);
+
 /* The backends that this CPU can run, fastest first; NULL after the last. */
 const char *egru_backend_name(uint32_t index);
 

@@ -136,7 +136,7 @@ EGRU_SMALL egru_status egru_load(egru_model *model, const void *file, size_t siz
     return status;
 }
 
-EGRU_SMALL egru_status egru_load_trusted(egru_model *model, const void *file)
+EGRU_SMALL egru_status egru_load_known(egru_model *model, const void *file, uint64_t operations)
 {
     if (!model || !file)
         return EGRU_BAD_ARGUMENT;
@@ -147,11 +147,17 @@ EGRU_SMALL egru_status egru_load_trusted(egru_model *model, const void *file)
     /* The runtime may be another bundle's. */
     egru_status status =
         model->header->version == EGRU_FORMAT_VERSION ? find_sections(model, sizes) : EGRU_NEWER_FORMAT;
-    if (!status && egru_operations(model) & ~EGRU_COMPILED_OPS)
+    if (!status && operations & ~EGRU_COMPILED_OPS)
         status = EGRU_UNKNOWN_OPERATION;
     if (!status)
         model->backend = egru_default_backend();
     return status;
+}
+
+egru_status egru_load_trusted(egru_model *model, const void *file)
+{
+    egru_status status = egru_load_known(model, file, 0);
+    return status ? status : egru_load_known(model, file, egru_operations(model));
 }
 
 EGRU_SMALL uint64_t egru_operations(const egru_model *model)

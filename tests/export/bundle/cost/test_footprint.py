@@ -33,7 +33,9 @@ int main(void)
     __asm__ volatile("mov %0, sp" : "=r"(top));
     for (word = top - 1024; word < top; word++)
         *word = 0xa5a5a5a5;
-#ifdef NET_MAX_STEPS
+#ifdef NET_LATENCY
+    if (net_init(&context) || net_feed_fixed(&context, x, 0, 1, y, 0, NULL))
+#elif defined(NET_MAX_STEPS)
     if (net_init(&context) || net_run_fixed(&context, x, 0, 1, y, 0))
 #else
     if (net_init(&context) || net_feed_fixed(&context, x, 0, 2, y, 0) ||
