@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
+from markupsafe import Markup, escape
 
 from edge_gru import __version__, formatting
 from edge_gru.accuracy.comparison import compare
@@ -65,6 +67,7 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pages.filters["as_prose"] = _as_prose
     pages.filters["transposed"] = lambda rows: list(zip(*rows, strict=True))
     pages.globals.update(
         charts=charts,
@@ -90,3 +93,8 @@ def report(
         )
     write_atomically(output, page.encode(errors="replace"))
     return found
+
+
+def _as_prose(text: str) -> Markup:
+    """What the terminal sets in backticks, a page sets as code."""
+    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", escape(text)))
