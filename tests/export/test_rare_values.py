@@ -102,6 +102,7 @@ def test_lengths_at_which_a_slice_wraps_around_are_refused(kept, tmp_path):
     for given in ({"x": x[:, : kept - 1]}, {"x": x, "lengths": [61, 61, kept - 1, 61]}):
         with pytest.raises(EdgeGruError, match=f"at least {kept} steps"):
             model.run(**given)
+    assert edge_gru.bundle(model, tmp_path / "c", max_steps=64).files
 
 
 def test_a_slice_from_the_end_takes_any_length():

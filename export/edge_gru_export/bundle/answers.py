@@ -47,11 +47,12 @@ def with_known_answers(model: Model, fields: Fields) -> Fields:
 
 
 def _test_steps(model: Model, fields: Fields) -> int:
+    fewest = model.runtime.fewest_steps(0)
     if model.window:  # past the window's end, unless that would take many answers
-        return min(model.window + model.hop, _MOST_HOPS * model.hop)
+        return max(min(model.window + model.hop, _MOST_HOPS * model.hop), fewest)
     if fields["rates"]:
         return int(fields["first_answer"] + model.latency + max(3 * model.hop, _STEPS) + 1)
-    steps: int = min(_STEPS, fields["max_steps"])
+    steps: int = min(max(_STEPS, fewest), fields["max_steps"])
     # Strides and crops may need a longer input to give any output.
     while steps < fields["max_steps"] and not all(
         model.runtime.output_steps(index, steps) for index in range(len(model.outputs))
