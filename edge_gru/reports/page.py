@@ -97,4 +97,4 @@ def report(
 
 def _as_prose(text: str) -> Markup:
     """What the terminal sets in backticks, a page sets as code."""
-    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(text))))
