@@ -17,6 +17,9 @@ from edge_gru_kernels.model import Model
 ALL_OPERATIONS = 2**64 - 1
 _UNPAIRED, _ONE_COLUMN = 1 << 63, 1 << 59  # as egru_backend.h names them
 _FOR_PYTHON = ("META", "RCRD")
+_RECORDS = ("header", "summary", "ports", "clocks", "values", "matrices", "ops", "data")
+_MOST_INLINED = 16  # operations, each of which costs flash
+_TINY_MATRIX = 128  # weights, on average
 
 
 def flash_image(model: Model) -> bytes:
@@ -84,6 +87,18 @@ def operations_of(paired_image: bytes) -> int:
     is_unpaired = any(_is_plain(m) and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count])
     has_column = any(m.columns == 1 for m in model.matrices[0 : model.summary.matrix_count])
     return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired | _ONE_COLUMN * has_column
+
+
+def records_to_inline(image: bytes) -> dict[str, int]:
+    """The word at which each table of records begins, if the model is so small that finding its way through
+    them would take much of a step."""
+    model = ffi.new("egru_model *")
+    lib.egru_load_trusted(model, ffi.from_buffer(image))
+    sizes = [matrix.rows * matrix.columns for matrix in model.matrices[0 : model.summary.matrix_count]]
+    if not sizes or model.summary.op_count > _MOST_INLINED or sum(sizes) > _TINY_MATRIX * len(sizes):
+        return {}
+    start = ffi.cast("uint32_t *", model.header)
+    return {field: ffi.cast("uint32_t *", getattr(model, field)) - start for field in _RECORDS}
 
 
 def operation_names(operations: int) -> list[str]:

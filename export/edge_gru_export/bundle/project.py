@@ -11,7 +11,14 @@ from pathlib import Path
 
 from edge_gru_export.bundle.answers import with_known_answers
 from edge_gru_export.bundle.folder import Folder
-from edge_gru_export.bundle.image import ALL_OPERATIONS, flash_image, operation_names, operations_of, paired
+from edge_gru_export.bundle.image import (
+    ALL_OPERATIONS,
+    flash_image,
+    operation_names,
+    operations_of,
+    paired,
+    records_to_inline,
+)
 from edge_gru_export.bundle.interface import describe, longest_call, require_room_for_windows
 from edge_gru_export.bundle.kinds import KINDS
 from edge_gru_export.bundle.targets import TARGETS
@@ -86,6 +93,8 @@ def _model_fields(model: Model, name: str, steps: int, all_ops: bool) -> Fields:
     return {
         **with_known_answers(model, describe(model, name, steps)),
         "all_ops": all_ops,
+        "records": records_to_inline(image) if model.keeps_pace and not (all_ops or model.window) else {},
+        "op_count": model.runtime.handle.summary.op_count,
         "image": image,
         "paired_image": paired(image),
     }

@@ -14,9 +14,9 @@ _LIBRARY_STACK = 20
 _HELPER_STACK = {"__aeabi_lmul": 28, "__aeabi_ldivmod": 96, "__aeabi_uldivmod": 72}
 # What assembly pushes, unseen by the compiler.
 _ASSEMBLY_STACK = {
-    "egru_dsp.c:multiply_column": 12,
-    "egru_dsp.c:multiply_paired": 48,
-    "egru_dsp.c:update": 16,
+    "egru_multiply_column": 12,
+    "egru_multiply_paired": 48,
+    "egru_update_dsp": 16,
     "egru_helium.c:multiply_groups": 4,
 }
 
@@ -59,5 +59,6 @@ def _primitives(file: Path, line: int, functions: Collection[str]) -> set[str]:
     members = "|".join(re.findall(r"backend->(?:lanes\.)?(\w+)", statement))
     # Other files have functions with such names too. Every backend's file has this one.
     backends = (name.rpartition(":")[0] for name in functions if name.endswith(":linear"))
-    primitive = rf"({'|'.join(map(re.escape, backends))}):(egru_lanes_)?({members})|egru_({members})_scalar"
+    own = rf"({'|'.join(map(re.escape, backends))}):(egru_lanes_)?({members})"
+    primitive = rf"{own}|egru_({members})_(scalar|dsp)"
     return {name for name in functions if re.fullmatch(primitive, name)}

@@ -52,6 +52,8 @@
 #define EGRU_MERGED
 #endif
 
+#define EGRU_INLINABLE /* marks each external function in the files that egru_inlined_step.h includes */
+
 #ifdef __GNUC__
 #define EGRU_FLATTENED __attribute__((flatten))
 #else

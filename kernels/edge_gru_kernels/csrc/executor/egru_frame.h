@@ -84,7 +84,8 @@ EGRU_MERGED static inline egru_rows egru_span_rows(const egru_frame *frame, uint
     const egru_value *value = frame->model->values + number;
     if (EGRU_LEAN) { /* whose block has one row */
         int is_kept = value->region != EGRU_BLOCK;
-        egru_rows rows = {is_kept ? egru_kept_row(frame, number) : frame->block + value->offset + value->column,
+        egru_rows rows = {is_kept ? egru_kept_row(frame, number)
+                                  : frame->block + value->offset + value->column,
                           is_kept ? egru_kept_exponent(frame, number) : frame->block_exponents + value->slot,
                           value->stride, value->width};
         return rows;
@@ -112,6 +113,12 @@ static inline int16_t egru_exponent(int32_t exponent)
 static inline int32_t *egru_state_of(const egru_frame *frame, size_t sequence)
 {
     return frame->state + sequence * frame->model->summary->state_words;
+}
+
+/* `state` is one sequence's. */
+static inline int egru_owns_state(const egru_model *model, const int32_t *state)
+{
+    return (uint32_t)state[model->summary->state_words - 1] == model->header->checksum;
 }
 
 static inline const int16_t *egru_sigmoid_table(const egru_frame *frame)
@@ -179,6 +186,9 @@ uint32_t egru_call_steps(const egru_call *call, uint32_t clock, int is_open);
 /* egru_sizes.c */
 uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
                       egru_frame *frame);
+
+/* egru_run.c */
+egru_status egru_run_ops(const egru_frame *frame, const egru_op *op, const egru_op *end);
 
 /* egru_check_call.c */
 egru_status egru_check_memory(const void *memory, size_t size, size_t needed);

@@ -76,7 +76,7 @@ EGRU_MERGED static inline egru_status run_op(const egru_frame *frame, const egru
 }
 
 /* At least one. */
-EGRU_APART static egru_status run_ops(const egru_frame *frame, const egru_op *op, const egru_op *end)
+EGRU_APART egru_status egru_run_ops(const egru_frame *frame, const egru_op *op, const egru_op *end)
 {
     egru_status status;
     do
@@ -110,7 +110,7 @@ static egru_status run_loop(const egru_frame *frame, const egru_op *loop, uint32
         egru_span step = {at.step, 1, at.count, frame->span.kept_row + at.row, at.row};
         inner.span = step;
         for (const egru_op *op = loop + 1; op <= loop + loop->as.loop.count && !status; op++) {
-            run_ops(&inner, op, op + 1);
+            egru_run_ops(&inner, op, op + 1);
             status = tap(&inner, op, clock);
         }
     }
@@ -129,7 +129,7 @@ static egru_status run_block(const egru_frame *frame, const egru_op *scan, int i
             status = run_loop(frame, op, scan->as.scan.clock);
             op += op->as.loop.count;
         } else {
-            status = run_ops(frame, op, op + 1);
+            status = egru_run_ops(frame, op, op + 1);
             status = status ? status : tap(frame, op, scan->as.scan.clock);
         }
     }
@@ -319,7 +319,7 @@ static egru_status run_one_step(egru_frame *frame)
 {
     const egru_op *op = frame->model->ops + 1, *end = frame->model->ops + frame->model->summary->op_count;
     if (EGRU_LEAN || !EGRU_HAS(GRU) || frame->turns++ % 2 == 0)
-        return run_ops(frame, op, end);
+        return egru_run_ops(frame, op, end);
     egru_status status = EGRU_OK;
     for (; op != end && !status; op++) {
         if (op->code == EGRU_OP_DENSE && op + 1 != end && egru_run_gru_backwards(frame, op))
@@ -375,12 +375,11 @@ egru_status egru_run_prepared(egru_prepared *frame)
     if (!frame || !frame->call)
         return EGRU_BAD_ARGUMENT;
     const egru_call *call = frame->call;
-    const uint32_t *state = (const uint32_t *)call->state;
-    uint32_t words = frame->model->summary->state_words, checksum = frame->model->header->checksum;
+    const int32_t *state = (const int32_t *)call->state;
     for (uint32_t left = call->from_start ? 0 : call->batch; left; left--) {
-        state += words;
-        if (state[-1] != checksum)
+        if (!egru_owns_state(frame->model, state))
             return EGRU_FOREIGN_STATE;
+        state += frame->model->summary->state_words;
     }
     return frame->is_one_step ? run_one_step(frame) : run_tiles(frame);
 }

@@ -2,8 +2,8 @@
 #include "egru_frame.h"
 
 /* Returns the words of scratch needed. Given a frame whose scratch is that large, points it at the parts. */
-EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps, int is_lean,
-                                 egru_frame *frame)
+EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps,
+                                                int is_lean, egru_frame *frame)
 {
     const egru_summary *summary = model->summary;
     uint32_t tile = batch < EGRU_TILE ? batch : EGRU_TILE;
@@ -48,12 +48,12 @@ EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32
     return words;
 }
 
-EGRU_SMALL int32_t *egru_kept_row(const egru_frame *frame, uint32_t number)
+EGRU_INLINABLE EGRU_SMALL int32_t *egru_kept_row(const egru_frame *frame, uint32_t number)
 {
     return egru_rows_from(frame, number, frame->span.kept_row).data;
 }
 
-EGRU_SMALL int16_t *egru_kept_exponent(const egru_frame *frame, uint32_t number)
+EGRU_INLINABLE EGRU_SMALL int16_t *egru_kept_exponent(const egru_frame *frame, uint32_t number)
 {
     return egru_rows_from(frame, number, frame->span.kept_row).exponents;
 }
@@ -66,7 +66,7 @@ static egru_status to_bytes(uint64_t words, size_t *size)
     return EGRU_OK;
 }
 
-egru_status egru_state_size(const egru_model *model, uint32_t batch, size_t *size)
+EGRU_INLINABLE egru_status egru_state_size(const egru_model *model, uint32_t batch, size_t *size)
 {
     if (!egru_is_loaded(model) || !size)
         return EGRU_BAD_ARGUMENT;
@@ -82,13 +82,13 @@ static egru_status scratch_size(const egru_model *model, uint32_t batch, uint32_
                     size);
 }
 
-EGRU_SMALL egru_status egru_scratch_size(const egru_model *model, uint32_t batch, uint32_t steps,
-                                         size_t *size)
+EGRU_INLINABLE EGRU_SMALL egru_status egru_scratch_size(const egru_model *model, uint32_t batch,
+                                                        uint32_t steps, size_t *size)
 {
     return scratch_size(model, batch, steps, 0, size);
 }
 
-egru_status egru_lean_scratch_size(const egru_model *model, uint32_t steps, size_t *size)
+EGRU_INLINABLE egru_status egru_lean_scratch_size(const egru_model *model, uint32_t steps, size_t *size)
 {
     return scratch_size(model, 1, steps, 1, size);
 }

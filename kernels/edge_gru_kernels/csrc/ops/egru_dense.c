@@ -3,7 +3,7 @@
 
 #include "egru_products.h"
 
-void egru_op_dense(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_dense(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     const egru_matrix *matrix = frame->model->matrices + op->as.dense.matrix;
@@ -38,7 +38,7 @@ static void spread_bias(const egru_frame *frame, const egru_matrix *matrix, int3
 
 /* Each band is narrowed by its own shift, so a quiet one keeps its bits beside a loud one. Products are added
  * onto the biases: a backend's padding rows then add nothing to the next band, and bands need no gaps. */
-void egru_op_band_dense(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_band_dense(const egru_frame *frame, const egru_op *op)
 {
     const egru_backend *backend = frame->backend;
     const egru_matrix *matrix = frame->model->matrices + op->as.band_dense.matrix;

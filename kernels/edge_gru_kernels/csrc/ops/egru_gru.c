@@ -78,7 +78,7 @@ EGRU_MERGED static inline void step(const egru_frame *frame, const egru_op *op, 
 /* One step of a projection and its GRU, from the last weight to the first, which gives the same sums. Taken
  * at every other call, it starts each on the weights that are still in the cache. Returns 0 where it cannot.
  */
-int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection)
+EGRU_INLINABLE int egru_run_gru_backwards(const egru_frame *frame, const egru_op *projection)
 {
     enum { LEAST_ROWS = 192, MOST_COLUMNS = 2048 };
     const egru_op *op = projection + 1;
@@ -129,7 +129,7 @@ EGRU_FLATTENED static void run_steps(const egru_frame *shared, const egru_op *gi
     }
 }
 
-void egru_op_gru(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_gru(const egru_frame *frame, const egru_op *op)
 {
     set_exponents(frame, op);
     if (!EGRU_LEAN && frame->span.steps > 1) {
@@ -150,7 +150,7 @@ static void seed(const egru_backend *backend, int32_t *state, egru_vector in, ui
     backend->lanes.shift(state, in.data, width, 0, -limit, limit, shift);
 }
 
-void egru_op_seed_gru(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_seed_gru(const egru_frame *frame, const egru_op *op)
 {
     egru_rows in = egru_span_rows(frame, op->a);
     for (uint32_t row = 0; row < egru_sequences(frame); row++)
@@ -164,7 +164,7 @@ static void step_apart(const egru_frame *frame, const egru_op *op, const cells *
     step(frame, op, at, shifts);
 }
 
-void egru_op_band_gru(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_band_gru(const egru_frame *frame, const egru_op *op)
 {
     const egru_value *values = frame->model->values;
     uint32_t width = values[op->out].width, hidden = frame->model->matrices[op->as.gru.matrix].columns;
@@ -252,7 +252,7 @@ static void step_with_relu(const egru_frame *frame, const egru_op *op, const cel
     }
 }
 
-void egru_op_relu_gru(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_relu_gru(const egru_frame *frame, const egru_op *op)
 {
     EGRU_EACH_STEP(frame, at)
     {

@@ -28,8 +28,8 @@ static const int32_t *as_floats(const egru_frame *frame, int32_t *room, const vo
     return room;
 }
 
-void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
-                       uint32_t step, uint32_t count)
+EGRU_INLINABLE void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer *buffer,
+                                      uint32_t sequence, uint32_t step, uint32_t count)
 {
     const void *in = element(frame, buffer, sequence, step);
     size_t stride = buffer->step_stride;
@@ -43,15 +43,15 @@ void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer 
                                                   : ((const int32_t *)in)[i * stride];
 }
 
-void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
-                      uint32_t step, uint32_t count)
+EGRU_INLINABLE void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer,
+                                     uint32_t sequence, uint32_t step, uint32_t count)
 {
     egru_read_samples(frame, out, buffer, sequence, step, count);
     if (buffer->number != EGRU_FLOAT)
         (EGRU_LEAN ? frame->backend->to_floats : egru_to_floats_scalar)(out, out, count, buffer->exponent);
 }
 
-egru_status egru_check_samples(const egru_frame *frame, uint32_t port)
+EGRU_INLINABLE egru_status egru_check_samples(const egru_frame *frame, uint32_t port)
 {
     enum { PIECE = EGRU_LEAN ? 8 : 256, INFINITE_BITS = 0x7f800000 };
     const egru_buffer *buffer = frame->call->inputs + port;
@@ -91,7 +91,7 @@ static int is_grid(egru_grid *grid, const egru_frame *frame, const egru_rows *ro
 }
 #endif
 
-egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE egru_status egru_op_input(const egru_frame *frame, const egru_op *op)
 {
     const egru_buffer *buffer = frame->call->inputs + op->as.input.port;
     const uint32_t *offsets = (const uint32_t *)(frame->model->data + op->as.input.offsets_at);
@@ -130,7 +130,7 @@ static inline void look_up(const egru_frame *frame, const egru_matrix *table, ui
     frame->backend->lanes.widen(out, egru_weight_row(table, data, id), residual, table->columns, factor);
 }
 
-egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE egru_status egru_op_embedding(const egru_frame *frame, const egru_op *op)
 {
     const egru_matrix *table = frame->model->matrices + op->as.embedding.matrix;
     egru_rows out = egru_span_rows(frame, op->out);
@@ -192,15 +192,15 @@ EGRU_SMALL static void write_numbers(const egru_frame *frame, const egru_buffer 
         to_shorts(out, in.data, count, in.exponent - buffer->exponent);
 }
 
-void egru_write_steps(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step,
-                      uint32_t count, egru_vector in, uint32_t width)
+EGRU_INLINABLE void egru_write_steps(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence,
+                                     uint32_t step, uint32_t count, egru_vector in, uint32_t width)
 {
     uint32_t together = buffer->step_stride == width ? count : 1;
     for (uint32_t done = 0; done < count; done += together, in.data += width)
         write_numbers(frame, buffer, element(frame, buffer, sequence, step + done), in, together * width);
 }
 
-void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer)
+EGRU_INLINABLE void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffer)
 {
     egru_rows in = egru_span_rows(frame, value);
 #if !EGRU_LEAN
@@ -218,8 +218,8 @@ void egru_emit(const egru_frame *frame, uint32_t value, const egru_buffer *buffe
     }
 }
 
-EGRU_SMALL void egru_clear_padding(const egru_frame *frame, const egru_port_record *port,
-                                   const egru_buffer *buffer, uint32_t steps)
+EGRU_INLINABLE EGRU_SMALL void egru_clear_padding(const egru_frame *frame, const egru_port_record *port,
+                                                  const egru_buffer *buffer, uint32_t steps)
 {
     const egru_clock *clock = frame->model->clocks + port->clock;
     for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {

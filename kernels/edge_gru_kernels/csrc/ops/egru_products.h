@@ -1,4 +1,7 @@
 /* What the operations that multiply by weights share. */
+#ifndef EGRU_PRODUCTS_H
+#define EGRU_PRODUCTS_H
+
 #include <string.h>
 
 #include "egru_cheap_products.h"
@@ -70,3 +73,5 @@ static inline uint32_t bands_at_once(const egru_frame *frame, uint32_t columns, 
     uint32_t room = egru_padded(frame->model->summary->operand_width) / egru_padded(columns);
     return EGRU_MANY((uint32_t)egru_min(egru_min((int32_t)room, EGRU_BLOCK_ROWS), (int32_t)left));
 }
+
+#endif

@@ -8,6 +8,11 @@
 #include "egru_plain_groups.h"
 #include "egru_scalar_lanes.h"
 
+/* The loops that an inlined step calls too. */
+void egru_multiply_column(row_run *run);
+void egru_multiply_paired(row_run *run);
+void egru_update_dsp(const egru_cell *cell, uint32_t count);
+
 static inline int32_t word_at(const void *address)
 {
     int32_t word;
@@ -49,6 +54,7 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
     sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
 }
 
+#ifndef EGRU_INLINING
 /* clang-format off */
 #define TWO_ROWS(word, x, low, high)                                                                         \
     "smlad " low ", " word ", " x ", " low "\n\t"                                                            \
@@ -84,7 +90,7 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
     "stm r8!, {r0-r3}\n\t"
 
 /* A matrix of one column, as an audio effect's first is. */
-EGRU_APART static void multiply_column(row_run *run)
+EGRU_APART void egru_multiply_column(row_run *run)
 {
     register row_run *fields __asm__("r0") = run;
     __asm__ volatile(
@@ -120,7 +126,7 @@ EGRU_APART static void multiply_column(row_run *run)
  * holds what a group starts from: the four sums, the end of x's whole blocks, x, and where to enter the unrolled
  * loop. Above those are where to go after that loop, the end of x, whether this pass is the residual's, and how
  * many columns are left out. */
-EGRU_APART static void multiply_paired(row_run *run)
+EGRU_APART void egru_multiply_paired(row_run *run)
 {
     register row_run *fields __asm__("r0") = run;
     __asm__ volatile(
@@ -243,6 +249,7 @@ EGRU_APART static void multiply_paired(row_run *run)
         : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
 }
 /* clang-format on */
+#endif
 
 static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
@@ -254,7 +261,7 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
         return;
     }
     if (EGRU_HAS(ONE_COLUMN) && run->stride == 1 && !run->residual) {
-        multiply_column(run);
+        egru_multiply_column(run);
         return;
     }
     /* Here a column takes GROUP bytes, where in the rows that are left over it takes one. */
@@ -262,7 +269,7 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
     run->weights += more;
     if (more && run->residual)
         run->residual += more;
-    multiply_paired(run);
+    egru_multiply_paired(run);
     run->weights -= more;
     if (more && run->residual)
         run->residual -= more;
@@ -296,6 +303,7 @@ static void narrow(const egru_operand *operand, const int32_t *in, size_t stride
 }
 /* clang-format on */
 
+#ifndef EGRU_INLINING
 /* clang-format off */
 /* egru_sigmoid_tail of r0, whose sign is in the flags and stays there. The mantissa is the low half of r0, and
  * the shift is r1. r8 is the table, and r9 a half for rounding. */
@@ -320,7 +328,7 @@ static void narrow(const egru_operand *operand, const int32_t *in, size_t stride
 
 /* egru_update_scalar, which compilers cannot keep in the registers. r5 carries a unit's value from gate to gate;
  * r6, r7 and r10 walk the three gates, r11 the output and r12 the state, up to lr. */
-EGRU_APART static void update(const egru_cell *cell, uint32_t count)
+EGRU_APART void egru_update_dsp(const egru_cell *cell, uint32_t count)
 {
     register const egru_cell *fields __asm__("r0") = cell;
     (void)count; /* a lean build has one sequence */
@@ -399,6 +407,7 @@ EGRU_APART static void update(const egru_cell *cell, uint32_t count)
         : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
 }
 /* clang-format on */
+#endif
 
 #if defined(__ARM_FP) && __ARM_FP & 4
 typedef union single {
@@ -442,9 +451,17 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
     }
 }
 
-const egru_backend egru_dsp_backend = IN_PLACE_BACKEND("dsp", narrow, update, from_floats, to_floats);
+#define FROM_FLOATS from_floats
+#define TO_FLOATS to_floats
 #else
-const egru_backend egru_dsp_backend =
-    IN_PLACE_BACKEND("dsp", narrow, update, egru_from_floats_scalar, egru_to_floats_scalar);
+#define FROM_FLOATS egru_from_floats_scalar
+#define TO_FLOATS egru_to_floats_scalar
+#endif
+
+#define DSP_BACKEND IN_PLACE_BACKEND("dsp", narrow, egru_update_dsp, FROM_FLOATS, TO_FLOATS)
+#ifdef EGRU_INLINING
+static const egru_backend inlined_backend = DSP_BACKEND;
+#else
+const egru_backend egru_dsp_backend = DSP_BACKEND;
 #endif
 #endif

@@ -159,7 +159,10 @@ static inline void multiply_vector(const egru_product *product, const int16_t *x
         take_run(&run, matrix, 0, matrix->rows);
 }
 
-EGRU_APART static void linear(const egru_product *product, const egru_operand *operand)
+#ifndef EGRU_INLINING
+EGRU_APART
+#endif
+static void linear(const egru_product *product, const egru_operand *operand)
 {
     for (size_t vector = 0; vector < EGRU_MANY(operand->count); vector++)
         multiply_vector(product, operand->data + vector * egru_padded(operand->width),

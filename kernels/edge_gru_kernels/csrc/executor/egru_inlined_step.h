@@ -1,0 +1,46 @@
+/* A tiny model's step, compiled with its records in view. Finding each operation's rows, sizes and weights
+ * would otherwise cost as much as its arithmetic.
+ *
+ * A bundle includes this file, which includes the operations' own sources, so no logic is written twice. What
+ * the compiler does not inline, it calls in the runtime. A build for size does without. */
+#include "egru_backends.h"
+
+#if defined(EGRU_DSP) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__) && !defined(__clang__)
+#pragma GCC system_header /* or it warns of the static functions that these copies call, or leave unused */
+#define EGRU_INLINING 1
+#undef EGRU_INLINABLE
+#define EGRU_INLINABLE extern inline __attribute__((gnu_inline))
+#undef EGRU_SMALL
+#define EGRU_SMALL
+
+#include "egru_dense.c"
+#include "egru_dsp.c"
+#include "egru_gru.c"
+#include "egru_io.c"
+#include "egru_sizes.c"
+
+/* `model` is the prepared call's, as a constant. No call may see the copy of the frame, or it would lie in
+ * memory. */
+EGRU_MERGED static inline egru_status egru_run_inlined(const egru_prepared *prepared, const egru_model *model,
+                                                       uint32_t index)
+{
+    uint32_t only_sequence = 0;
+    egru_frame frame = *prepared;
+    frame.model = model;
+    frame.backend = &inlined_backend;
+    frame.order = &only_sequence;
+    frame.span.first_step = 0;
+    const egru_op *op = model->ops + index;
+    if (op->code == EGRU_OP_INPUT)
+        return egru_op_input(&frame, op);
+    if (op->code == EGRU_OP_DENSE)
+        egru_op_dense(&frame, op);
+    else if (op->code == EGRU_OP_GRU)
+        egru_op_gru(&frame, op);
+    else if (op->code == EGRU_OP_OUTPUT)
+        egru_emit(&frame, op->a, frame.call->outputs + op->as.output.port);
+    else if (op->code != EGRU_OP_SCAN)
+        return egru_run_ops(prepared, op, op + 1);
+    return EGRU_OK;
+}
+#endif
