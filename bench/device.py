@@ -1,7 +1,7 @@
 """Prints emulated instruction counts for one step on microcontrollers, and models' flash and RAM.
 
     python bench/device.py
-    python bench/device.py --shared FOLDER    # with models/klon and speech/gtcrn in it
+    python bench/device.py --shared FOLDER    # with models/klon and speech/ in it
     python bench/device.py --shape 20x50 --target cortex-m33
 
 It needs the `export` extra, and each target's compiler and emulator, which .ci/run installs.
@@ -35,7 +35,10 @@ CMSIS_NN = {
 TINY_SHAPES = ((1, 4, 1), (3, 6, 2), (1, 8, 1), (8, 8, 4), (1, 16, 1))
 MICROCONTROLLERS = [name for name, target in TARGETS.items() if target.is_microcontroller]
 _COUNTER = Path(__file__).with_name("device_count.c")
+_AUDIO_COUNTER = Path(__file__).with_name("device_audio.c")
 _STEPS = 32
+_CLIP_SAMPLES, _CLIP_FRAMES = 16_000, 49
+_HOPS = 4
 
 
 def exported(
@@ -68,30 +71,76 @@ def gtcrn(shared: Path) -> edge_gru.Model:
     return edge_gru.export(shared / "speech/gtcrn/gtcrn_simple.onnx", data=shared / "speech/gtcrn/sample.npz")
 
 
+def gtcrn_on_audio(shared: Path) -> edge_gru.Model:
+    return edge_gru.export(
+        shared / "speech/gtcrn/gtcrn_simple.onnx",
+        before="stft(512, hop=256, window=sqrt_hann)",
+        after="istft",
+        data=shared / "speech/audio/noisy.wav",
+    )
+
+
+def keyword_spotters(shared: Path) -> tuple[edge_gru.Model, edge_gru.Model]:
+    """Arm's CRNN on samples, and on the cepstra of its front end."""
+    from speech_networks import load_keyword_crnn  # which imports PyTorch
+
+    folder = shared / "speech/kws_crnn"
+    network, sample = load_keyword_crnn(folder), np.load(folder / "sample.npz")
+    front_end = "tf.mfcc(window_size=640, stride=320, dct_coefficient_count=10)"
+    whole = edge_gru.export(network, before=front_end, data=sample["pcm"] / 32768, rate=16_000)
+    return whole, edge_gru.export(network, data=sample["x"])
+
+
 def instructions(
     model: edge_gru.Model, target: str, one_hot: bool = False, *, floats: bool = False, level: str = "-Ofast"
 ) -> int:
     """In one step after the first, through the integer entry point or the float one."""
     with tempfile.TemporaryDirectory() as folder:
-        write_bundle(model, folder, "model")
-        sources = ["model.c", *map(str, Path(folder).glob("runtime/*.c"))]
-        return _count(
-            folder, target, level, f"-DONE_HOT={one_hot:d}", f"-DFLOAT_CALLS={floats:d}", "-I.", *sources
-        )
+        choices = f"-DONE_HOT={one_hot:d}", f"-DFLOAT_CALLS={floats:d}"
+        return _count_step(folder, target, level, *choices, *_bundled(model, folder))
+
+
+def keyword_instructions(whole: edge_gru.Model, network: edge_gru.Model, target: str) -> tuple[int, int]:
+    """In the front end and in the network, for a clip of one second."""
+    behind = _audio_instructions(network, target, _CLIP_FRAMES, pcm=False)
+    return _audio_instructions(whole, target, _CLIP_SAMPLES) - behind, behind
+
+
+def hop_instructions(model: edge_gru.Model, target: str) -> int:
+    """In a stream from PCM to PCM."""
+    return _audio_instructions(model, target, _HOPS * model.hop, streamed=True) // _HOPS
+
+
+def _audio_instructions(
+    model: edge_gru.Model, target: str, steps: int, *, pcm: bool = True, streamed: bool = False
+) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        choices = f"-DSTEPS={steps}", f"-DPCM={pcm:d}", f"-DSTREAMED={streamed:d}"
+        return _count(folder, target, "-O2", *choices, str(_AUDIO_COUNTER), *_bundled(model, folder, steps))
+
+
+def _bundled(model: edge_gru.Model, folder: str, max_steps: int | None = None) -> list[str]:
+    """Writes it, and gives the compiler's arguments for it."""
+    write_bundle(model, folder, "model", max_steps=max_steps)
+    return ["-I.", "model.c", *map(str, Path(folder).glob("runtime/*.c"))]
 
 
 def float_instructions(inputs: int, hidden: int, outputs: int, target: str) -> int:
     """In one step of a GRU and a Linear in plain float, at -O2."""
     sizes = f"-DMODEL_INPUT_WIDTH={inputs}", f"-DHIDDEN={hidden}", f"-DMODEL_OUTPUT_WIDTH={outputs}"
     with tempfile.TemporaryDirectory() as folder:
-        return _count(folder, target, "-O2", "-DONE_HOT=0", "-DFLOAT_CALLS=1", *sizes, "-lm")
+        return _count_step(folder, target, "-O2", "-DONE_HOT=0", "-DFLOAT_CALLS=1", *sizes, "-lm")
+
+
+def _count_step(folder: str, target: str, *arguments: str) -> int:
+    return _count(folder, target, f"-DSTEPS={_STEPS}", str(_COUNTER), *arguments) // _STEPS
 
 
 def _count(folder: str, target: str, *arguments: str) -> int:
     cpu = TARGETS[target]
-    flags = [*words(cpu.cflags), f"-I{BOARDS}", f"-DSTEPS={_STEPS}", str(_COUNTER), *arguments]
+    flags = [*words(cpu.cflags), f"-I{BOARDS}", *arguments]
     subprocess.run([cpu.compiler, *flags, *words(cpu.ldflags), "-o", "count"], cwd=folder, check=True)
-    return counted(cpu, Path(folder, "count")) // _STEPS
+    return counted(cpu, Path(folder, "count"))
 
 
 def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[list[str]]:
@@ -137,6 +186,23 @@ def _sizes(targets: Sequence[str], shared: Path | None) -> list[list[str]]:
     return rows
 
 
+def _keywords(targets: Sequence[str], shared: Path) -> list[list[str]]:
+    rows, models = [["Target", "Front end", "Network", "Ratio"]], keyword_spotters(shared)
+    for target in targets:
+        front_end, network = keyword_instructions(*models, target)
+        rows.append([target, f"{front_end:,}", f"{network:,}", f"{front_end / network:.2f}"])
+    return rows
+
+
+def _denoiser(targets: Sequence[str], shared: Path) -> list[list[str]]:
+    rows, model = [["Target", "Flash", "RAM", "Stack", "Instructions"]], gtcrn_on_audio(shared)
+    for target in targets:
+        need = target_memory(model, target)
+        figures = need.flash, need.ram, need.stack, hop_instructions(model, target)
+        rows.append([target, *(f"{figure:,}" for figure in figures)])
+    return rows
+
+
 def _shape(text: str) -> tuple[int, int]:
     inputs, hidden = map(int, text.split("x"))
     return inputs, hidden
@@ -159,6 +225,11 @@ def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str], shared: Path
     click.echo(formatting.table(_beside_floats(shared)))
     click.echo("\nBytes, and the instructions in one step of floats, at -O2.\n")
     click.echo(formatting.table(_sizes(targets, shared)))
+    if shared:
+        click.echo("\nArm's keyword spotter: the instructions for one second of PCM, at -O2.\n")
+        click.echo(formatting.table(_keywords(targets, shared)))
+        click.echo("\nGTCRN from PCM to PCM: bytes, and the instructions in a hop of 256 samples, at -O2.\n")
+        click.echo(formatting.table(_denoiser(targets, shared)))
 
 
 if __name__ == "__main__":

@@ -196,6 +196,22 @@ def test_assembly_that_takes_addresses_stays_on_a_word_in_a_build_for_size(tmp_p
     check_answers(m4, folder, tmp_path / "tests", "dsp", runtime)
 
 
+@pytest.mark.parametrize("flags", ["-O2", "-Ofast -mfloat-abi=soft"])
+def test_tiny_models_whose_steps_are_inlined(flags, tmp_path):
+    """One has a residual and rows left over, and one an operation that stays in the runtime."""
+    require("cortex-m4")
+    rng, x = np.random.default_rng(0), g.Input((), 2)
+    skip = layers.combine("add", x, layers.dense(gru(rng, x, 4, "before"), rng.normal(size=(2, 4))))
+    models = {"odd": small_model(inputs=3, hidden=5), "skip": load(file_of(graph_of([x], [skip])))}
+    for name, model in models.items():
+        folder = write_bundle(model, tmp_path / "bundle", name).folder
+    strict = f"CFLAGS={flags} -Wall -Wextra -pedantic -Werror"
+    printed = check(["make", "-s", "-C", folder, "test", "TARGET=cortex-m4", strict])
+    for name in models:
+        assert f"PASS {name}" in printed
+        assert "egru_run_inlined" in (folder / f"{name}.c").read_text()
+
+
 def test_x86_assembly_means_the_same_in_intels_syntax(tmp_path):
     gcc = require("gcc")
     if platform.machine() != "x86_64":
