@@ -79,7 +79,7 @@ class Ladder:
         return sum(encoding.time(matrix) - matrix.weight.size for matrix, encoding in pairs)
 
     def fits(self, encodings: Encodings, budget: Budget) -> bool:
-        return (
+        return budget == Budget() or (
             self.extra_bytes(encodings) <= budget.size
             and self.residual_weights(encodings) <= budget.residuals
         )
