@@ -10,14 +10,15 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from edge_gru_export.graph import layers
 from edge_gru_export.graph.clocks import Clock, FixedClock, is_sequence
 from edge_gru_export.graph.gathers import on_clock
-from edge_gru_export.graph.nodes import Delay, Gru, Input, Node, Reduce, Repeat, Window
+from edge_gru_export.graph.nodes import Affine, Combine, Delay, Gru, Input, Node, Reduce, Repeat, Window
 from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_export.tracing.indexing import select
 from edge_gru_export.tracing.step_graphs import delay_for, rebuilt
@@ -57,6 +58,7 @@ class Roller:
     _digests: dict[Hashable, int] = field(default_factory=dict)
     _loose: deque[tuple[Delay, _Family]] = field(default_factory=deque)
     _cycles: int = 0
+    _restores_starts: bool = False
 
     def along(self, x: Symbolic, axis: int) -> Symbolic | None:
         """The tensor with that axis as time, if a loop computed it position by position."""
@@ -86,6 +88,12 @@ class Roller:
         picks = filter(None, (picked_step(node, self.run) for node in ancestors([members[steps // 2]])))
         paced = [source.clock for source, step in picks if 0 < step < steps - 1]
         clock = next((c for c in paced if c and self.run.steps(c) == steps), FixedClock(steps))
+        for self._restores_starts in (False, True):
+            if result := self._rolled_up(members, clock, bool(paced)):
+                return result
+        return None
+
+    def _rolled_up(self, members: Sequence[Node], clock: Clock, is_paced: bool) -> Node | None:
         before, cycles = dict(self._rolled), self._cycles
         known = self._key(_Family(members), clock) in before
         try:
@@ -93,7 +101,7 @@ class Roller:
             while self._loose:
                 delay, family = self._loose.popleft()
                 delay.connect(on_clock(self._roll(family, clock), clock))
-            if not is_sequence(result.clock) or not (paced or known or self._cycles > cycles):
+            if not is_sequence(result.clock) or not (is_paced or known or self._cycles > cycles):
                 raise _NotALoop
         except (_NotALoop, RecursionError):
             self._rolled, self._loose = before, deque()
@@ -108,11 +116,28 @@ class Roller:
             return members[0]
         if known := self._rolled.get(self._key(family, clock)):
             return known
+        if self._restores_starts and (first := self._with_its_start(members)):
+            family = _Family([first, *members[1:]], family.first)
         keys = self._keys(family, clock)
         self._rolled.update((key, None) for key in keys if key not in self._rolled)
         node = self._steps_of(family, clock) or self._state(family, clock) or self._operation(family, clock)
         self._rolled.update((key, node) for key in keys if self._rolled[key] is None)
         return node
+
+    def _with_its_start(self, members: Sequence[Node]) -> Node | None:
+        """A first sum as the later ones are, where a start state of plain numbers has become its shift."""
+        first, later = members[:2]
+        if not isinstance(later, Combine) or later.kind not in ("add", "subtract") or self._alike(members):
+            return None
+        sign = 1 if later.kind == "add" else -1
+        is_shifted = isinstance(first, Affine) and (first.scale == 1).all()
+        term, shift = (first.source, first.shift) if isinstance(first, Affine) and is_shifted else (first, 0)
+        start = layers.constant(np.broadcast_to(sign * shift, first.width))
+        sides = [side for side in range(1 + (sign > 0)) if self._alike([term, later.sources[side]])]
+        if not sides:
+            return None
+        side = min(sides, key=lambda side: first in ancestors([later.sources[side]]))
+        return replace(later, sources=(start, term) if side else (term, start))
 
     def _steps_of(self, family: _Family, clock: Clock) -> Node | None:
         picks = [pick for member in family.members if (pick := picked_step(member, self.run))]

@@ -74,12 +74,12 @@ def learned(self, x):
     return F.pad(y, (0, x.shape[1] - y.shape[1]))
 
 
-def normalised(start):
+def normalised(start, update=lambda mean, level: 0.9 * mean + 0.1 * level):
     def forward(self, x):
         levels, steps = spectrum(x, pad_mode="constant").abs(), []
         mean = start(self, levels)
         for level in levels.unbind(-1):
-            mean = 0.9 * mean + 0.1 * level
+            mean = update(mean, level)
             steps.append(level / mean)
         return self.gru(torch.stack(steps, 1))[0]
 
@@ -110,6 +110,9 @@ STREAMING = {
     "emphasis by crop": lambda: on_samples(lambda x: x - 0.97 * F.pad(x[:, :-1], (1, 0))),
     "emphasis in place": lambda: on_samples(emphasised_in_place),
     "running mean": lambda: normalised(lambda self, x: torch.linspace(1, 2, 17).expand(len(x), -1)),
+    "running mean from a vector": lambda: normalised(lambda self, x: torch.linspace(1, 2, 17)),
+    "running mean from zero": lambda: normalised(lambda self, x: 0),
+    "running mean in small steps": lambda: normalised(lambda self, x: 1.0, lambda m, x: m + 0.1 * (x - m)),
     "running mean from a parameter": lambda: normalised(lambda self, x: self.first.abs().repeat(len(x), 1)),
     "repeated": lambda: with_gru(
         lambda self, x: F.interpolate(mask(self, spectrum(x, center=False)), scale_factor=3)
