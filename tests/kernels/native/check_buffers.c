@@ -30,7 +30,8 @@ static void check_refusals(const job *j, const void *state)
     REFUSED(call.outputs, NULL, EGRU_BAD_ARGUMENT);
     REFUSED(call.input_count, call.input_count + 1, EGRU_BAD_ARGUMENT);
     REFUSED(call.output_count, call.output_count - 1, EGRU_BAD_ARGUMENT);
-    REFUSED(call.batch, UINT32_MAX, EGRU_TOO_SMALL);
+    REFUSED(call.batch, call.batch + 1, EGRU_TOO_SMALL);
+    REFUSED(call.batch, UINT32_MAX, EGRU_TOO_LARGE);
     REFUSED(buffer->steps, EGRU_MAX_STEPS + 1, EGRU_TOO_LARGE);
     for (size_t bytes = 1; bytes < 4; bytes++) {
         REFUSED(call.state, askew(call.state, bytes), EGRU_MISALIGNED);
@@ -47,7 +48,7 @@ static void check_refusals(const job *j, const void *state)
         REFUSED(buffer->size, buffer->size - 1, EGRU_TOO_SMALL);
         REFUSED(buffer->data, NULL, EGRU_BAD_ARGUMENT);
         REFUSED(buffer->data, askew(buffer->data, 2), EGRU_MISALIGNED);
-        REFUSED(buffer->number, (egru_number)2, EGRU_BAD_ARGUMENT);
+        REFUSED(buffer->number, (egru_number)(EGRU_SHORT + 1), EGRU_BAD_ARGUMENT);
         REFUSED(buffer->exponent, INT32_MIN, EGRU_BAD_ARGUMENT);
         if (j->call.batch > 1)
             REFUSED(buffer->batch_stride, SIZE_MAX / 2 + 1, EGRU_TOO_SMALL);
