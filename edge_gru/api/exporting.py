@@ -24,7 +24,7 @@ from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.undecided import Choice, Undecided
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
-from edge_gru_kernels.layouts import refuse_batch
+from edge_gru_kernels.layouts import refuse_batch, refuse_channels
 from edge_gru_kernels.model import Model, load
 from edge_gru_kernels.ports import SignalPort
 from edge_gru_kernels.record import NormalizeRecord, Optimize, Scales
@@ -141,6 +141,7 @@ class _Extras:
     hop: int | None
 
     def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
+        from edge_gru_export.graph.signals import takes_signal
         from edge_gru_export.sample_form import sample_form
         from edge_gru_export.window import stored_window
 
@@ -152,7 +153,13 @@ class _Extras:
         first, last = inputs[0], outputs[0]
         vocab = None if self.vocab is None else load_names(self.vocab, first.tokens or first.width, "--vocab")
         classes = None if self.classes is None else load_names(self.classes, max(last.width, 2), "--classes")
-        check = refuse_batch if source.layout_unstated else None
+        check = (
+            refuse_batch
+            if source.layout_unstated
+            else refuse_channels
+            if takes_signal(source.graph)
+            else None
+        )
         signature = Signature(
             inputs,
             outputs,

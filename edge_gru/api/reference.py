@@ -53,6 +53,8 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
         from edge_gru_export.source import ReadOptions
         from edge_gru_export.steps.around import Wrapper
 
+        wrapper = Wrapper(around)
+        features = wrapper.features()
         options = ReadOptions(
             layers=recorded["layers"] if is_file and not reference.model else None,
             layout=recorded["layout"],
@@ -62,6 +64,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             fix=recorded.get("fix", {}) if is_file and not reference.model else {},
             inputs=len(exported.inputs),
             shapes=() if "before" in around else tuple(port.shape(1, 1) for port in exported.inputs),
+            frame=features.x.width if features else 0,
             example=reference.example,
         )
         try:
@@ -74,7 +77,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
             raise EdgeGruError(needs_class if lacks_class else other_source) from None
     if lacks_class and source.run is None:
         raise EdgeGruError(needs_class)
-    source = Wrapper(around).wrap(source)
+    source = wrapper.wrap(source)
     for role, ours, theirs in (
         ("takes", exported.inputs, source.graph.inputs),
         ("gives", exported.outputs, source.graph.outputs),

@@ -11,12 +11,15 @@ from edge_gru_kernels.ports import Port
 
 ShapeCheck = Callable[[Port, Shape], None]
 
+_MOST_CHANNELS = 8
 _STATE_IT = "Export it with --layout batch-first or --layout time-first"
 
 
 def check_for_runs(manifest: Manifest) -> ShapeCheck | None:
     if manifest.get("layout_unstated"):
         return refuse_batch
+    if "frame_hop" in manifest:
+        return refuse_channels
     return _refuse_single_steps if manifest["layout_assumed"] else None
 
 
@@ -30,6 +33,15 @@ def refuse_batch(port: Port, shape: Shape) -> None:
         raise EdgeGruError(
             f"An input of shape {shape} could have its batch or its time first, and this model's source does "
             f"not say which. {_STATE_IT}, or give one sequence without a batch axis."
+        )
+
+
+def refuse_channels(port: Port, shape: Shape) -> None:
+    """Sound libraries give (samples, channels), which would pass for a batch of very short signals."""
+    if len(shape) == len(port.axes) == 2 and 0 < shape[1] <= _MOST_CHANNELS < shape[0]:
+        raise EdgeGruError(
+            f"An input of shape {shape} looks like (samples, channels), not (batch, samples). "
+            "Give x[:, 0] for one channel, or x.T for each."
         )
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from bundles import run_program
 from edge_gru_export.bundle import write_bundle
+from front_door import cli, cli_json
 from sounds import snr
 from speech_networks import RATE, read_audio
 from speech_recipes import speech_recipes
@@ -40,3 +41,10 @@ def test_a_network_follows_its_recipe(name, shared, tmp_path):
     second = np.atleast_2d(inputs[0])[0, :RATE]
     expected = model.run(second).ravel()
     np.testing.assert_array_equal(from_bundle(model, second, len(expected), tmp_path), expected)
+
+
+def test_a_file_that_leaves_its_frame_open_learns_it_from_the_steps(shared, tmp_path):
+    source, audio = shared / "speech/silero/silero_vad.onnx", shared / "speech/audio/noisy.wav"
+    model, steps = tmp_path / "vad.egru", ("--before", "frames(576, hop=512)")
+    cli("export", source, "-o", model, "--fix", "sr=16000", *steps, "--data", audio)
+    assert cli_json("check", model, "--reference", source, "--data", audio, "--min-snr", 40)["passed"]

@@ -104,6 +104,7 @@ class Wrapper:
         return replace(
             source,
             graph=self._ended(front, inner),
+            layout_unstated=source.layout_unstated and not self._frames,
             fewest_steps=source.fewest_steps and _raw_steps(front.signal.x.clock, source.fewest_steps, 0),
             run=run and partial(self._run, front, inner, run),
             bind=bind and (lambda samples, threads: bind(_prepared(front, inner, samples), threads)),

@@ -110,3 +110,18 @@ def test_the_report_holds_the_input_fp32_and_int8(folder):
     assert snr(edge_gru.load(folder / "m.egru").run(PCM), tracks["INT8"]) > 55
     assert 40 < snr(tracks["FP32"], tracks["INT8"]) < 100
     assert page.count("data:image/jpeg") == len(tracks) == 4
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_channels_last_are_not_taken_for_a_batch(folder, channels):
+    x = np.stack([X] * channels, 1)
+    with pytest.raises(EdgeGruError, match="samples, channels"):
+        edge_gru.load(folder / "m.egru").run(x)
+    with pytest.raises(EdgeGruError, match="samples, channels"):
+        edge_gru.export(Gains(), data=x, **STEPS)
+
+
+def test_a_state_dict_needs_no_layout_once_its_input_is_audio(folder):
+    torch.save(Gains().state_dict(), folder / "gains.pth")
+    model, x = edge_gru.export(folder / "gains.pth", layers="gru,fc,sigmoid", **STEPS), np.stack([X, -X])
+    assert snr(edge_gru.load(folder / "m.egru").run(x), model.run(x)) > 40
