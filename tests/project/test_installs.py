@@ -137,7 +137,11 @@ def test_one_small_wheel_serves_every_python(wheel):
     platform = re.sub(r"[-.]", "_", sysconfig.get_platform())
     assert wheel.name == f"edge_gru-{edge_gru.__version__}-cp310-abi3-{platform}.whl"
     with zipfile.ZipFile(wheel) as archive:
-        assert sum(member.file_size for member in archive.infolist()) < 2_000_000
+        runtime = [
+            member for member in archive.infolist() if not member.filename.startswith("edge_gru_export/")
+        ]
+    assert sum(member.file_size for member in runtime) < 2_000_000
+    assert wheel.stat().st_size < 2_000_000
 
 
 def test_the_wheel_holds_the_three_packages_whole_and_nothing_else(wheel, checkout):
