@@ -81,7 +81,7 @@ def _upsample(use: Use, x: s.Symbolic) -> s.Symbolic:
         "round_prefer_ceil" if use.choice("interpolation", ("nearest", "bilinear")) == "nearest" else None
     )
     for axis, factor in enumerate(s.integers(use.get("size")), 2):
-        x = s.resize(x, axis, x.shape[axis] * factor, "half_pixel", rounding)
+        x = s.resize(x, axis, x.shape[axis] * factor, "half_pixel", rounding, factor)
     return x
 
 

@@ -14,6 +14,14 @@ from keras_models import BOTH, assert_reads, chain, noise, saved, steps
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
 CHAINS = {
+    "upsampled time": lambda: [steps(), L.MaxPool1D(2), L.MaxPool1D(2), L.UpSampling1D(2)],
+    "lengthened time": lambda: [
+        steps(),
+        *(
+            L.Conv1DTranspose(2, size, 2, padding)
+            for size, padding in ((3, "same"), (4, "valid"), (1, "valid"))
+        ),
+    ],
     "deep stack": lambda: [steps(5), steps(4), steps(2), L.GRU(6), L.Dense(2, "softmax")],
     "reset before": lambda: [steps(reset_after=False)],
     "no bias": lambda: [
@@ -317,8 +325,8 @@ def test_a_layout_that_the_file_contradicts_is_refused(tmp_path):
 
 
 def test_a_model_with_no_recurrent_layer_is_refused(tmp_path):
-    with pytest.raises(EdgeGruError, match=r"has no GRU.*UpSampling1D") as refusal:
-        read_graph(saved(chain(L.Dense(2), L.UpSampling1D()), tmp_path))
+    with pytest.raises(EdgeGruError, match=r"has no GRU.*Dense") as refusal:
+        read_graph(saved(chain(L.Dense(2), L.Dense(2, "soft_shrink")), tmp_path))
     assert "--only" not in str(refusal.value)
 
 

@@ -102,8 +102,11 @@ STREAMING = {
     "not centred": lambda: denoiser(center=False, window=torch.hamming_window(32), hop_length=12),
     "unfold and fold": lambda: with_gru(framed),
     "transposed convolution": lambda: with_gru(
-        lambda self, x: self.up(mask(self, spectrum(x, center=False)))[..., 3:-5].tanh(),
+        lambda self, x: self.up(mask(self, spectrum(x, center=False)))[..., 3:-5],
         up=nn.ConvTranspose1d(17, 2, 20, 8, padding=3, output_padding=1),
+    ),
+    "learned basis": lambda: with_gru(
+        learned, encoder=nn.Conv1d(1, 17, 32, 16), decoder=nn.ConvTranspose1d(17, 1, 32, 16, bias=False)
     ),
     "emphasis by cat": lambda: on_samples(lambda x: torch.cat([x[:, :1], x[:, 1:] - 0.97 * x[:, :-1]], 1)),
     "emphasis by pad": lambda: on_samples(lambda x: x - 0.97 * F.pad(x, (1, 0))[:, :-1]),
@@ -126,9 +129,6 @@ WHOLE = {
     "both sides": lambda: denoiser(onesided=False, pad_mode="circular"),
     "real pairs": lambda: with_gru(
         lambda self, x: mask(self, spectrum(x, return_complex=False).square().sum(-1).sqrt())
-    ),
-    "learned basis": lambda: with_gru(
-        learned, encoder=nn.Conv1d(1, 17, 32, 16), decoder=nn.ConvTranspose1d(17, 1, 32, 16, bias=False)
     ),
     "complex mask": lambda: on_spectrum(lambda z, m: z * torch.complex(m, 1 - m) + (2 - 1j) * z.conj() - m),
     "pairs": lambda: on_spectrum(lambda z, m: torch.view_as_complex(torch.stack([z.imag, m], -1)) ** 2),
@@ -185,6 +185,12 @@ def test_its_export_holds_and_streams_where_it_can(name):
     model = edge_gru.export(module, example=x)
     assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 38
     assert (model.stream_obstacle is None) == (name in STREAMING)
+    if name in STREAMING:
+        stream, (port,) = model.stream(2), model.outputs
+        fed = np.concatenate([port.to_rows(stream.feed(part.numpy())) for part in x.split(150, 1)], 1)
+        whole = port.to_rows(model.run(x.numpy()))
+        kept = whole.shape[1] * 3 // 4
+        assert any(np.array_equal(fed[:, lag : lag + kept], whole[:, :kept]) for lag in (0, model.latency))
 
 
 def test_the_envelope_is_precise_where_the_last_window_fades():
