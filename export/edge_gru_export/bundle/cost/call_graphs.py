@@ -16,6 +16,8 @@ _HELPER_STACK = {"__aeabi_lmul": 28, "__aeabi_ldivmod": 96, "__aeabi_uldivmod": 
 _ASSEMBLY_STACK = {
     "egru_multiply_column": 12,
     "egru_multiply_paired": 48,
+    "egru_dsp.c:dsp_pass_of_four": 56,
+    "egru_dsp.c:dsp_untangle": 4,
     "egru_update_dsp": 16,
     "egru_helium.c:multiply_groups": 4,
 }

@@ -12,6 +12,8 @@ static void *element(const egru_frame *frame, const egru_buffer *buffer, uint32_
 
 static void widen(int32_t *out, const int16_t *in, uint32_t count)
 {
+    for (; EGRU_HAS(FRAMES) && EGRU_LEAN && count >= 4; count -= 4, in += 4, out += 4)
+        out[0] = in[0], out[1] = in[1], out[2] = in[2], out[3] = in[3];
     for (const int16_t *end = in + count; in != end;)
         *out++ = *in++;
 }

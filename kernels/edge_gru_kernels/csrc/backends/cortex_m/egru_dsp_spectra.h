@@ -155,4 +155,78 @@ EGRU_APART static void dsp_pass_of_two(int32_t *to, const int32_t *from, size_t 
         :
         : "r4", "r5", "r6", "r12", "cc", "memory");
 }
+
+/* untangle, forwards. r0 and r12 walk the bins from both ends, and r1 and r3 the points. lr is the bytes from a
+ * real part to an imaginary one, and r7 those from a cosine to a sine. */
+EGRU_APART static void dsp_untangle(int32_t *bins, const int32_t *from, const int32_t *cosines, size_t points)
+{
+    register int32_t *target __asm__("r0") = bins;
+    register const int32_t *source __asm__("r1") = from;
+    register const int32_t *table __asm__("r2") = cosines;
+    register size_t count __asm__("r3") = points;
+    __asm__ volatile(
+        "push {r7}\n\t"
+        "add r12, r0, r3, lsl #2\n\t"
+        "add lr, r3, #1\n\t"
+        "lsl lr, lr, #2\n\t"
+        "lsrs r7, r3, #1\n\t"
+        "adds r7, #1\n\t"
+        "lsls r7, #2\n\t"
+        "add r3, r1, r3, lsl #3\n"
+        "1:\n\t"
+        "ldm r1!, {r4, r5}\n\t"
+        "ldrd r6, r8, [r3], #-8\n\t"
+        "add r4, r6\n\t"
+        "rsb r6, r4, r6, lsl #1\n\t"
+        "add r5, r8\n\t"
+        "sub r8, r5, r8, lsl #1\n\t"
+        "mov r9, #0x40000000\n\t"
+        "smmulr r4, r4, r9\n\t"
+        "smmulr r8, r8, r9\n\t"
+        "ldr r9, [r2, r7]\n\t"
+        "lsl r9, r9, #2\n\t"
+        "smmlsr r10, r6, r9, r4\n\t"
+        "smmlar r11, r5, r9, r8\n\t"
+        "ldr r9, [r2], #4\n\t"
+        "lsl r9, r9, #2\n\t"
+        "smmlar r10, r5, r9, r10\n\t"
+        "smmlar r11, r6, r9, r11\n\t"
+        "rsb r4, r10, r4, lsl #1\n\t"
+        "sub r8, r11, r8, lsl #1\n\t"
+        "str r8, [r12, lr]\n\t"
+        "str r4, [r12], #-4\n\t"
+        "str r11, [r0, lr]\n\t"
+        "str r10, [r0], #4\n\t"
+        "cmp r0, r12\n\t"
+        "bls 1b\n\t"
+        "pop {r7}"
+        : "+r"(target), "+r"(source), "+r"(table), "+r"(count)
+        :
+        : "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+}
+
+/* The sum of `count` products, modulo 2^64. */
+static inline uint64_t dsp_long_dot(const int32_t *a, const int32_t *b, size_t count)
+{
+    uint64_t sum = 0;
+    __asm__("lsrs %[count], %[count], #1\n\t"
+            "bcc 1f\n\t"
+            "ldr r4, [%[a]], #4\n\t"
+            "ldr r6, [%[b]], #4\n\t"
+            "smull %Q[sum], %R[sum], r4, r6\n"
+            "1:\n\t"
+            "beq 3f\n"
+            "2:\n\t"
+            "ldm %[a]!, {r4, r5}\n\t"
+            "ldm %[b]!, {r6, r12}\n\t"
+            "smlal %Q[sum], %R[sum], r4, r6\n\t"
+            "smlal %Q[sum], %R[sum], r5, r12\n\t"
+            "subs %[count], #1\n\t"
+            "bne 2b\n"
+            "3:"
+            : [sum] "+&r"(sum), [a] "+&r"(a), [b] "+&r"(b), [count] "+&r"(count)
+            :
+            : "r4", "r5", "r6", "r12", "cc", "memory");
+    return sum;
+}
 /* clang-format on */

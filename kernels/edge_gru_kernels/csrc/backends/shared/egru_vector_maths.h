@@ -60,6 +60,14 @@ EGRU_TARGET static void egru_lanes_affine(int32_t *out, const int32_t *in, int32
     egru_shifter in_by = egru_make_shifter(in_shift), addend_by = egru_make_shifter(addend_shift);
     size_t scale = 0, addend = 0, scale_period = scales->period, addend_period = addends->period;
     vec sums[EGRU_ROW_WORDS / EGRU_LANES] = {all(0)};
+    if (EGRU_LANES == 1 && in_shift == -1 && scale_period >= width && addend_period == EGRU_ROW_WORDS &&
+        !egru_lanes_magnitude(mantissas_of(addends), EGRU_ROW_WORDS)) { /* as a frame's window is */
+        const int32_t *factors = mantissas_of(scales);
+        EACH_ROW_OF(start, width)
+        EACH_IN_ROW(i)
+        store(out + start + i, mul_q30(half_rounded(load(in + start + i)), load(factors + start + i)));
+        return;
+    }
     EACH_ROW_OF(start, width)
     {
         if (!start || addend_period != EGRU_ROW_WORDS)

@@ -223,6 +223,12 @@ INLINE void untangle(int32_t *restrict re, int32_t *restrict im, planes from, si
                      const int32_t *twiddles, int32_t sign)
 {
     const int32_t *cosines = twiddles + 2 * (points - 1), *sines = cosines + points / 2 + 1;
+#ifdef DSP_SPECTRA
+    if (sign > 0) {
+        dsp_untangle(re, from.re, cosines, points);
+        return;
+    }
+#endif
     size_t in = sign > 0 ? SPACING : 1, out = sign > 0 ? 1 : SPACING; /* bins are never interleaved */
     for (size_t k = 0, mirror = points; k <= points / 2; k++, mirror--) {
         int32_t a = from.re[in * k], b = from.im[in * k], c = from.re[in * mirror], d = from.im[in * mirror];
@@ -311,11 +317,12 @@ EGRU_TARGET static void egru_lanes_filterbank(int32_t *out, uint32_t width, cons
             }
             out[row] = packed_square(sum);
         } else {
-            size_t i = 0, count = filters[row].count;
-            for (; EGRU_LEAN && i + 4 <= count; i += 4)
-                EACH(k, 4) sum += (uint64_t)((int64_t)x[i + k] * weights[i + k]);
-            for (; i < count; i++)
+#ifdef DSP_SPECTRA
+            sum = dsp_long_dot(x, weights, filters[row].count);
+#else
+            for (size_t i = 0; i < filters[row].count; i++)
                 sum += (uint64_t)((int64_t)x[i] * weights[i]);
+#endif
             out[row] = (int32_t)(uint32_t)(((sum << left) + (1 << 29)) >> 30);
         }
     }
