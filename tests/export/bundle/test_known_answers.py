@@ -24,7 +24,7 @@ from edge_gru_kernels.runtime import backends
 from networks import FAMILIES, file_of, graph_of, gru
 from once import exported_without_data
 from random_graphs import band_extremes, extremes, random_graph
-from rate_networks import AT_RATES
+from rate_networks import AT_RATES, WHOLE_ONLY
 from toolchains import Toolchain, check, require
 
 pytestmark = pytest.mark.slow
@@ -87,7 +87,7 @@ def generated(tmp_path_factory):
     rng = np.random.default_rng(0)
     models = {family: family_model(family) for family in FAMILIES}
     models |= {f"random{seed}": load(file_of(random_graph(seed), rng)) for seed in range(3)}
-    models |= {name: rate_model(name) for name in (*AT_RATES, "refined")}
+    models |= {name: rate_model(name) for name in AT_RATES | WHOLE_ONLY}
     models |= {
         "effect": small_model(inputs=1, outputs=1, **AUDIO),
         "extremes": load(file_of(extremes(rng, 7))),
