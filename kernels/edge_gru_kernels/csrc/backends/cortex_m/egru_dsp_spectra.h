@@ -137,23 +137,23 @@ EGRU_APART static void dsp_pass_of_two(int32_t *to, const int32_t *from, size_t 
     int32_t *gaps = to + 2 * left;
     __asm__ volatile(
         "1:\n\t"
-        "ldm %[from]!, {r4, r5}\n\t"
-        "ldm %[later]!, {r6, r12}\n\t"
-        "sub r4, r4, r4, asr #1\n\t"
-        "sub r5, r5, r5, asr #1\n\t"
-        "sub r6, r6, r6, asr #1\n\t"
+        "ldm %[from]!, {r8, r9}\n\t"
+        "ldm %[later]!, {r10, r12}\n\t"
+        "sub r8, r8, r8, asr #1\n\t"
+        "sub r9, r9, r9, asr #1\n\t"
+        "sub r10, r10, r10, asr #1\n\t"
         "sub r12, r12, r12, asr #1\n\t"
-        "add r4, r6\n\t"
-        "add r5, r12\n\t"
-        "stm %[to]!, {r4, r5}\n\t"
-        "sub r4, r4, r6, lsl #1\n\t"
-        "sub r5, r5, r12, lsl #1\n\t"
-        "stm %[gaps]!, {r4, r5}\n\t"
+        "add r8, r10\n\t"
+        "add r9, r12\n\t"
+        "stm %[to]!, {r8, r9}\n\t"
+        "sub r8, r8, r10, lsl #1\n\t"
+        "sub r9, r9, r12, lsl #1\n\t"
+        "stm %[gaps]!, {r8, r9}\n\t"
         "subs %[left], #1\n\t"
         "bne 1b"
         : [from] "+&r"(from), [later] "+&r"(later), [to] "+&r"(to), [gaps] "+&r"(gaps), [left] "+&r"(left)
         :
-        : "r4", "r5", "r6", "r12", "cc", "memory");
+        : "r8", "r9", "r10", "r12", "cc", "memory");
 }
 
 /* untangle, forwards. r0 and r12 walk the bins from both ends, and r1 and r3 the points. lr is the bytes from a
