@@ -19,7 +19,7 @@ REACHED = {
     "fall": (54.0, 46.4),
     "rul_attention": (56.9, 64.3),
     "klon": (54.9, 51.4),
-    "rnnoise": (49.9, 57.3),
+    "rnnoise": (49.9, 42.2),
     "g2p_en encoder": (49.6, 48.5),
     "g2p_en decoder": (42.7, 43.6),
     "loud input": (62.9, 64.5),
