@@ -133,6 +133,12 @@ def test_gtcrn_gives_its_known_answers_within_its_budgets(target, most, shared, 
     assert most / 2 < step_cost(model, target) <= most
 
 
+def test_the_keyword_spotters_front_end_stays_within_its_budget(shared):
+    require("cortex-m4")
+    front_end, network = device.keyword_instructions(*device.keyword_spotters(shared), "cortex-m4")
+    assert network / 2 < front_end <= 4_700_000
+
+
 def test_the_zeros_of_a_one_hot_input_cost_no_multiplies():
     require("cortex-m4")
     dense, one_hot = (

@@ -3,7 +3,7 @@
  */
 #include "egru_vector.h"
 
-#if EGRU_LANES == 1 && defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP)
+#if EGRU_LEAN && defined(EGRU_THUMB2) && defined(__ARM_FEATURE_DSP)
 #define DSP_SPECTRA 1
 #include "egru_dsp_spectra.h"
 #endif
@@ -128,9 +128,9 @@ EGRU_TARGET static void egru_lanes_hypot(int32_t *out, const int32_t *a, int32_t
 {
     egru_shifter a_by = egru_make_shifter(a_shift), b_by = egru_make_shifter(b_shift);
 #ifdef DSP_SPECTRA
-    if (!is_fourth && (a_shift | b_shift) >= 0) { /* which leave the sizes under 2^30 */
+    if (EGRU_LANES == 1 && !is_fourth && (a_shift | b_shift) >= 0) { /* so the sizes are under 2^30 */
         for (const int32_t *end = out + width; out != end;)
-            *out++ = dsp_norm(absolute(egru_left(*a++, a_by.left)), absolute(egru_left(*b++, b_by.left)),
+            *out++ = dsp_norm((int32_t)(egru_abs(*a++) << a_by.left), (int32_t)(egru_abs(*b++) << b_by.left),
                               root_terms);
         return;
     }

@@ -120,7 +120,7 @@ INLINE void radix_pass(planes to, planes from, const int32_t *twiddles, size_t d
                        uint32_t radix, int along)
 {
 #ifdef DSP_SPECTRA
-    if (radix % 2 == 0) {
+    if (SPACING == 2 && radix % 2 == 0) {
         radix == 2 ? dsp_pass_of_two(to.re, from.re, left)
                    : dsp_pass_of_four(to.re, from.re, twiddles, done, left);
         return;
@@ -224,7 +224,7 @@ INLINE void untangle(int32_t *restrict re, int32_t *restrict im, planes from, si
 {
     const int32_t *cosines = twiddles + 2 * (points - 1), *sines = cosines + points / 2 + 1;
 #ifdef DSP_SPECTRA
-    if (sign > 0) {
+    if (SPACING == 2 && sign > 0) {
         dsp_untangle(re, from.re, cosines, points);
         return;
     }
