@@ -75,7 +75,9 @@ INLINE vec shifted(vec value, egru_shifter by)
 /* The same, where the shift's sign is known to the compiler. */
 INLINE vec shifted_towards(vec value, egru_shifter by, int direction)
 {
-    return !direction ? value : direction > 0 ? shift_left(value, by.left) : shift_right(add(value, all(by.half)), by.right);
+    return !direction      ? value
+           : direction > 0 ? shift_left(value, by.left)
+                           : shift_right(add(value, all(by.half)), by.right);
 }
 
 enum { TURN = EGRU_LANES == 1 ? 4 : 2 * EGRU_LANES }; /* words in a turn of a microcontroller's loop */
