@@ -7,13 +7,14 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.streams import stream_windows
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.calls import Call, Edge
 from edge_gru_kernels.errors import EdgeGruError
-from networks import model_of, snr
+from networks import graph_of, model_of, snr
 from rate_networks import AT_RATES, refined
 from reference_runtime import Runtime
 
@@ -122,3 +123,15 @@ def test_pcm_gives_the_bits_of_its_floats(name, call):
     assert all(map(np.array_equal, (y[0] for y in arrays[1:]), documented))
     made.buffers[0].size -= ffi.sizeof("int16_t")
     assert getattr(lib, call)(made.c) == lib.EGRU_TOO_SMALL
+
+
+@pytest.mark.parametrize("kind", ["nearest_product", "nearest_quotient"])
+@pytest.mark.parametrize("stride", [3, 8, 160])
+def test_nearest_steps_are_placed_as_in_float32(kind, stride):
+    x = g.Input((), 1)
+    slow = g.Window((x,), stride=stride)
+    graph = graph_of([x], [g.Interpolate((slow,), kind, x.clock), g.Interpolate((x,), kind, slow.clock)])
+    model = model_of(graph)
+    for steps in (*range(1, 300), 160_013):
+        ramp = np.arange(steps, dtype=np.float32)[None, :, None]
+        assert all(map(np.array_equal, model.run(ramp), evaluate(graph, [ramp])))

@@ -93,8 +93,17 @@ def spectra(rng):
     return graph_of([x], [*parts, *stretched])
 
 
+def nearest(rng):
+    """Given 83 steps, it stretches 70 to 230, where the two kinds fall short at different steps."""
+    x = g.Input((), 1)
+    short, time = g.Window((gru(rng, x, 4),), after=-13), g.Window((x,), after=147).clock
+    return graph_of(
+        [x], [g.Interpolate((short,), kind, time) for kind in ("nearest_product", "nearest_quotient")]
+    )
+
+
 AT_RATES = {build.__name__: build for build in (strided, unpadded, denoiser, look_ahead, centred, vocoder)}
-WHOLE_ONLY = {build.__name__: build for build in (refined, spectra)}
+WHOLE_ONLY = {build.__name__: build for build in (refined, spectra, nearest)}
 
 
 def rate_file(name, rng):

@@ -352,6 +352,9 @@ def filterbank(v, e, filters, weights, exponent, is_norm):
 
 def interpolation(kind, t, steps, n):
     """The step at or before the place, and the next one's share."""
+    if kind > 2:
+        at, new, old = np.float32([t, steps, n])
+        return min(int(at * (old / new) if kind == 3 else at / (new / old)), n - 1), 0
     place, unit = (
         (t * n, steps),
         (max(2 * t * n + n - steps, 0), 2 * steps),

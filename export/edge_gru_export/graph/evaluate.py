@@ -151,8 +151,11 @@ class _Run:
         if not len(x):
             return np.zeros(node.width, self.dtype)
         at, last = np.arange(self.steps(node.clock))[:, None], np.maximum(length - 1, 0)
+        index, old, new = (np.asarray(count, np.float32) for count in (at, np.maximum(length, 1), steps))
         place = {
             "nearest": at * length // steps,
+            "nearest_product": np.floor(index * (old / new)),
+            "nearest_quotient": np.floor(index / (new / old)),
             "linear": (at + 0.5) * length / steps - 0.5,
             "corners": at * last / np.maximum(steps - 1, 1),
         }[node.kind].clip(0, last)

@@ -36,6 +36,7 @@ CombineKind = Literal["add", "subtract", "multiply", "divide", "maximum", "minim
 ReduceKind = Literal["last", "first", "sum", "max", "count"]
 Reset = Literal["after", "before", "none"]
 Padding = Literal["zeros", "replicate", "reflect", "circular"]
+Interpolation = Literal["nearest", "linear", "corners", "nearest_product", "nearest_quotient"]
 Anchor = Literal["start", "end", "centre", "mirror"]
 MAX_POWER = 16
 
@@ -511,9 +512,13 @@ class Unpack(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interpolate(Node):
-    """The source, stretched to the length of `time`. "corners" is linear, with the end steps aligned."""
+    """The source, stretched to the length of `time`. "corners" is linear, with the end steps aligned.
 
-    kind: Literal["nearest", "linear", "corners"]
+    "nearest" places steps exactly. In float32, a product places them as PyTorch does, and a quotient as ONNX
+    Runtime does.
+    """
+
+    kind: Interpolation
     time: Clock
 
     def _clock(self) -> Clock:

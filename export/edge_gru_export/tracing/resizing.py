@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
 from edge_gru_export.graph.clocks import ExpandedClock
-from edge_gru_export.graph.nodes import Array, Interpolate
+from edge_gru_export.graph.nodes import Array, Interpolate, Interpolation
 from edge_gru_export.tracing.indexing import gather
 from edge_gru_export.tracing.maths import elementwise
 from edge_gru_export.tracing.refusals import Unsupported
@@ -16,8 +15,10 @@ from edge_gru_export.tracing.retiming import clock_lasting, repeated
 from edge_gru_export.tracing.tensor import Symbolic, along_features, pointwise
 from edge_gru_kernels.ports import TIME
 
-_STRETCHES: dict[tuple[str, str | None], Literal["nearest", "linear", "corners"]] = {
-    ("asymmetric", "floor"): "nearest",
+_ASYMMETRIC = "asymmetric", "pytorch_asymmetric"
+_STRETCHES: dict[tuple[str, str | None], Interpolation] = {
+    ("asymmetric", "floor"): "nearest_quotient",
+    ("pytorch_asymmetric", "floor"): "nearest_product",
     ("half_pixel", None): "linear",
     ("pytorch_half_pixel", None): "linear",
     ("align_corners", None): "corners",
@@ -33,6 +34,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 def resize(x: Symbolic, axis: int, size: int, grid: str, rounding: str | None, scale: float = 0) -> Symbolic:
     """Takes the nearest feature by `rounding`, or else interpolates linearly. The names are ONNX's.
 
+    The grid "pytorch_asymmetric" is "asymmetric" with PyTorch's rounding errors.
     `scale` spaces the grid, where that is not by the ratio of the sizes.
     """
     axis %= x.ndim
@@ -59,7 +61,10 @@ def _stretch(x: Symbolic, size: int, grid: str, rounding: str | None, scale: flo
     factor, rest = divmod(size, x.steps)
     time = None if scale else clock_lasting(x, size)
     if time is None and not rest and scale in (0, factor):
-        if rounding and (grid, rounding) in (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil")):
+        if (grid in _ASYMMETRIC and rounding == "floor") or (grid, rounding) == (
+            "half_pixel",
+            "round_prefer_ceil",
+        ):
             return repeated(x, factor)
         time = x.node.clock and ExpandedClock(x.node.clock, factor)
     if time is None:
@@ -75,7 +80,7 @@ def _grid(kind: str, old: int, new: int, scale: float) -> Array:
     """Where each new feature lies among the old."""
     if kind == "align_corners" or (kind == "pytorch_half_pixel" and new == 1):
         return np.linspace(0, old - 1, new)
-    if kind not in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
+    if kind not in (*_ASYMMETRIC, "half_pixel", "pytorch_half_pixel"):
         raise Unsupported(f"resizes on the grid '{kind}'")
-    offset = 0.5 * (kind != "asymmetric")
+    offset = 0.5 * (kind not in _ASYMMETRIC)
     return (np.arange(new) + offset) / scale - offset

@@ -178,7 +178,7 @@ def _interpolate(
 ) -> Symbolic:
     if antialias or not ("nearest" in mode or "linear" in mode):
         raise Unsupported("resizes other than by the nearest value or linearly")
-    grid = "align_corners" if align_corners else "asymmetric" if mode == "nearest" else "half_pixel"
+    grid = "align_corners" if align_corners else "pytorch_asymmetric" if mode == "nearest" else "half_pixel"
     rounding = {"nearest": "floor", "nearest-exact": "round_prefer_ceil"}.get(mode)
     scales = np.broadcast_to(0 if recompute_scale_factor else scale_factor or 0, x.ndim - 2)
     for axis, scale in enumerate(scales.tolist(), 2):

@@ -203,7 +203,13 @@ typedef enum egru_anchor {
     EGRU_ANCHOR_CENTRE,
     EGRU_ANCHOR_MIRROR
 } egru_anchor;
-typedef enum egru_interpolation { EGRU_NEAREST, EGRU_LINEAR, EGRU_CORNERS } egru_interpolation;
+typedef enum egru_interpolation {
+    EGRU_NEAREST,
+    EGRU_LINEAR,
+    EGRU_CORNERS,
+    EGRU_NEAREST_PRODUCT,
+    EGRU_NEAREST_QUOTIENT
+} egru_interpolation;
 
 /* The columns that one row of a filterbank weighs. */
 typedef struct egru_filter {

@@ -337,7 +337,7 @@ static int valid_op(const context *c, const egru_op *op)
         return !c->in_loop && op->a == EGRU_ABSENT && is_sample_port(c, as->frames.port) &&
                as->frames.lag <= MAX_STRIDE && valid_window(c, op);
     if (EGRU_IS(op, INTERPOLATE))
-        return kept_width(c, op->a) == out && as->interpolate.kind <= EGRU_CORNERS;
+        return kept_width(c, op->a) == out && as->interpolate.kind <= EGRU_NEAREST_QUOTIENT;
     if (EGRU_IS(op, FOURIER) || EGRU_IS(op, INVERSE_FOURIER))
         return valid_fourier(c, op, a, out);
     if (EGRU_IS(op, FILTERBANK))

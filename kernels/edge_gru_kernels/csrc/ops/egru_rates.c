@@ -273,10 +273,48 @@ void egru_op_unpack(const egru_frame *frame, const egru_op *op)
     }
 }
 
+/* The nearest number that has a float32's 24 bits; of two, the even one. */
+static uint64_t as_float(uint64_t x)
+{
+    uint64_t unit = 1;
+    while (x >> 24 >= unit)
+        unit <<= 1;
+    return unit == 1 ? x : (x + (unit >> 1) - !(x & unit)) & ~(unit - 1);
+}
+
+/* a / b as float32 rounds it, times 2 to the power that is added to `shift`. Neither may be zero. */
+static uint64_t float_quotient(uint64_t a, uint64_t b, uint32_t *shift)
+{
+    for (; a >> 25 < b; a <<= 1)
+        ++*shift;
+    return as_float(a / b | (a % b != 0));
+}
+
+/* PyTorch and ONNX Runtime find the nearest step in float32, each in its own way, and often fall one short.
+ */
+static uint32_t nearest_by_floats(uint32_t kind, uint64_t at, uint64_t steps, uint64_t length)
+{
+    uint32_t shift = 0, further = 0;
+    uint64_t place = 0, from = as_float(length), to = as_float(steps);
+    if (kind == EGRU_NEAREST_PRODUCT) {
+        uint64_t scale = float_quotient(from, to, &shift);
+        place = as_float(as_float(at) * scale) >> shift;
+    } else if (at) {
+        uint64_t scale = float_quotient(to, from, &shift);
+        place = float_quotient(as_float(at), scale, &further);
+        place = further > shift ? place >> (further - shift) : place << (shift - further);
+    }
+    return (uint32_t)(place < length ? place : length - 1);
+}
+
 /* Where step `at` of `steps` falls among `length`: the step before it, and the share of the next in Q30. */
 static uint32_t locate(uint32_t kind, uint64_t at, uint64_t steps, uint64_t length, int32_t *share)
 {
     uint64_t place = at * length, unit = steps;
+    if (kind >= EGRU_NEAREST_PRODUCT) {
+        *share = 0;
+        return nearest_by_floats(kind, at, steps, length);
+    }
     if (kind == EGRU_CORNERS)
         place = at * (length - 1), unit = steps > 1 ? steps - 1 : 1;
     else if (kind == EGRU_LINEAR)

@@ -41,6 +41,20 @@ def test_dft_is_followed(parts, size, settings, tmp_path):
     assert snr(run_onnx(path, x)[0], run_graph(read_graph(path), x)[0]) > 80
 
 
+def test_a_nearest_resize_takes_onnx_runtimes_step_at_every_length(tmp_path):
+    s = Sketch()
+    x = s.input("x", ["batch", 3, "time"])
+    pooled = s.MaxPool(x, kernel_shape=[1], strides=[8])
+    settings = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    path = s.save(
+        tmp_path, s.gru(s.Transpose(s.Resize(pooled, "", "", s.Shape(x), **settings), perm=[2, 0, 1]))
+    )
+    graph = read_graph(path)
+    for steps in range(160, 260):
+        x = noise(1, 3, steps)
+        assert snr(run_onnx(path, x)[0], run_graph(graph, x)[0]) > 80
+
+
 def one_step(folder):
     s = Sketch()
     x, state = s.input("x", [1, 1, 17]), s.input("h", [1, 1, 17])

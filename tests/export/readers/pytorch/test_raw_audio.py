@@ -209,6 +209,14 @@ def test_the_envelope_is_precise_where_the_last_window_fades():
     assert np.abs(error * window[-5:-1].numpy()).max() < 2e-5
 
 
+def test_nearest_interpolation_takes_pytorchs_step_at_every_length():
+    module = WHOLE["nearest"]()
+    source = follow(module)
+    for samples in range(160, 260):
+        x = noise(1, samples)
+        assert snr(module(x).detach().numpy(), outputs(source, x)[0]) > 90
+
+
 @pytest.mark.parametrize("cause", REFUSED)
 def test_what_is_not_followed_is_refused_by_name(cause):
     with pytest.raises(EdgeGruError, match=cause):
