@@ -74,7 +74,7 @@ class Model:
         rates = None if self.window else runtime.manifest.get("rates")
         self.keeps_pace = not (self.stream_obstacle or rates)  # a stream gives a step for each that it takes
         self.hop = rates["hop"] if rates else runtime.hop or 1  # input steps between a stream's answers
-        self.latency = rates["latency"] if rates else 0  # by which a stream's first output lags
+        self.latency = rates["latency"] if rates else 0  # by which a stream's audio, or first output, lags
         ports = self.inputs + self.outputs
         padding_id = runtime.manifest.get("padding_id")
         self._runner = (

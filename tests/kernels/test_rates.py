@@ -125,6 +125,23 @@ def test_pcm_gives_the_bits_of_its_floats(name, call):
     assert getattr(lib, call)(made.c) == lib.EGRU_TOO_SMALL
 
 
+def test_the_latency_is_that_of_the_audio_wherever_it_stands():
+    graph, _, x = built("denoiser")
+    start, audio = graph.inputs[0].node, graph.outputs[0].node
+    level = next(node for node in graph.nodes if isinstance(node, g.Log))
+    model = model_of(stream_windows(simplify(graph_of([start], [level, audio]))))
+    live, whole = model.stream(3).feed(x)[1], model.run(x)[1]
+    assert model.latency == 30
+    assert np.array_equal(live[:, 30:], whole[:, :-30])
+
+
+def test_signals_that_would_lag_unequally_do_not_stream():
+    x = g.Input((), 1)
+    signals = [g.Unpack((g.Window((x,), 16, 16, before=lag),), 16, lag, x.clock) for lag in (0, 8)]
+    with pytest.raises(EdgeGruError, match="lag by different amounts"):
+        model_of(graph_of([x], signals)).stream()
+
+
 @pytest.mark.parametrize("kind", ["nearest_product", "nearest_quotient"])
 @pytest.mark.parametrize("stride", [3, 8, 160])
 def test_nearest_steps_are_placed_as_in_float32(kind, stride):

@@ -6,7 +6,7 @@ import math
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import Clock, DerivedClock, ResampledClock, period_of
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.graph.signals import is_frame
 
 _LATEST = 2**16
@@ -47,9 +47,9 @@ class Rates:
         own = clock.grow - self.lead(clock) if isinstance(clock, ResampledClock) else 0
         return self.held_back(clock.parent) + math.ceil(own * period_of(clock.parent))
 
-    def latency(self, output: Node) -> int:
-        """By how many of its own steps a signal lags; for other outputs, `held_back`."""
-        return output.before if isinstance(output, g.Unpack) else self.held_back(output.clock)
+    def latency(self) -> int:
+        """By how many of their own steps the signals lag; without any, the first output's `held_back`."""
+        return max(signal_lags(self._graph), default=self.held_back(self._graph.outputs[0].node.clock))
 
     def _earliest(self, window: g.Window) -> int:
         return self._source_lead(window) + window.before - window.span + window.stride
@@ -65,6 +65,11 @@ class Rates:
 
 def has_rates(graph: Graph) -> bool:
     return any(isinstance(node, g.Retiming) or isinstance(node.clock, DerivedClock) for node in graph.nodes)
+
+
+def signal_lags(graph: Graph) -> set[int]:
+    """By how many steps a stream gives each output of samples later than a whole run."""
+    return {end.node.before for end in graph.outputs if isinstance(end.node, g.Unpack)}
 
 
 def is_signal_model(graph: Graph) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, ExpandedClock, InputClock, root_of
 from edge_gru_export.graph.nodes import Graph, Node
-from edge_gru_export.graph.rates import Rates, has_rates, is_signal_model
+from edge_gru_export.graph.rates import Rates, has_rates, is_signal_model, signal_lags
 
 # The nodes that a library's keyword brings are named after it.
 _CONVENTIONS = {
@@ -29,6 +29,8 @@ def stream_obstacle(graph: Graph) -> str | None:
             users = graph.users[node]
             name = node.name or next((user.name for user in users if user.name), type(node).__name__.lower())
             return _CONVENTIONS.get(name, f"layer '{name}' {problem}")
+    if len(signal_lags(graph)) > 1:
+        return "its outputs of samples would lag by different amounts; return one, or frame them alike"
     clocks = {terminal.node.clock for terminal in graph.inputs} - {PER_SEQUENCE}
     return None if len(clocks) == 1 else "its inputs do not advance together, one step at a time"
 

@@ -99,7 +99,7 @@ def describe(
     if rates := lowering.rates:
         manifest["rates"] = {
             "hop": math.lcm(*(period_of(node.clock).numerator for node in graph.nodes)),
-            "latency": rates.latency(graph.outputs[0].node),
+            "latency": rates.latency(),
             "first_word": lowering.first_rate_word,
         }
     return manifest
