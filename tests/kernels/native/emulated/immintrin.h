@@ -76,6 +76,15 @@ static inline void _mm512_mask_storeu_epi32(void *to, __mmask16 mask, __m512i a)
 }
 #endif
 
+#ifndef _mm512_cvtepi32_epi8
+static inline __m128i _mm512_cvtepi32_epi8(__m512i a)
+{
+    uint8_t bytes[16];
+    FOR_LANES(16) bytes[i] = (uint8_t)LANES_OF(a).unsigned_words[i];
+    return _mm_loadu_si128((const __m128i *)bytes);
+}
+#endif
+
 #ifndef _mm512_reduce_max_epu32
 static inline uint32_t _mm512_reduce_max_epu32(__m512i a)
 {

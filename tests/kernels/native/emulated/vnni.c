@@ -8,3 +8,13 @@
 #define __declspec(attribute)
 
 #include BACKEND
+
+#if EGRU_LANES == 16
+/* The rest of the runtime, which GCC sees as itself, lists this one too. It is made of assembly. */
+static int never(void)
+{
+    return 0;
+}
+
+const egru_backend egru_avx512_crossed_backend = SIMD_BACKEND("avx512-vnni", never);
+#endif

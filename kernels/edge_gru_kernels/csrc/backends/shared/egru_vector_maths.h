@@ -123,15 +123,22 @@ INLINE vec norm_of(vec a, vec b, int is_fourth)
     return unless_zero(largest, right_each(root, spare), all(0));
 }
 
+#ifdef DSP_SPECTRA
+static inline int32_t size_of_word(int32_t value)
+{
+    return egru_abs(value) < EGRU_ONE_Q30 ? (int32_t)egru_abs(value) : EGRU_ONE_Q30 - 1;
+}
+#endif
+
 EGRU_TARGET static void egru_lanes_hypot(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b,
                                          int32_t b_shift, uint32_t width, uint32_t is_fourth)
 {
     egru_shifter a_by = egru_make_shifter(a_shift), b_by = egru_make_shifter(b_shift);
 #ifdef DSP_SPECTRA
-    if (EGRU_LANES == 1 && !is_fourth && (a_shift | b_shift) >= 0) { /* so the sizes are under 2^30 */
+    if (EGRU_LANES == 1 && !is_fourth && (a_shift | b_shift) >= 0) {
         for (const int32_t *end = out + width; out != end;)
-            *out++ = dsp_norm((int32_t)(egru_abs(*a++) << a_by.left), (int32_t)(egru_abs(*b++) << b_by.left),
-                              root_terms);
+            *out++ = dsp_norm(size_of_word(egru_left(*a++, a_by.left)),
+                              size_of_word(egru_left(*b++, b_by.left)), root_terms);
         return;
     }
 #endif
