@@ -152,3 +152,11 @@ def test_nearest_steps_are_placed_as_in_float32(kind, stride):
     for steps in (*range(1, 300), 160_013):
         ramp = np.arange(steps, dtype=np.float32)[None, :, None]
         assert all(map(np.array_equal, model.run(ramp), evaluate(graph, [ramp])))
+
+
+def test_a_bad_sample_after_the_last_frame_is_refused_too():
+    _, model, x = built("refined")
+    bad = x[:, :4].copy()
+    bad[0, -1] = np.inf
+    with pytest.raises(EdgeGruError, match="NaN"):
+        model.run(bad)

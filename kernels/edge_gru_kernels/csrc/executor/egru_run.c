@@ -253,7 +253,7 @@ EGRU_SMALL static void clear_padding(const egru_frame *frame)
     }
 }
 
-/* A stream keeps samples that no frame of this call reads. */
+/* A bad sample is refused even where no frame of this call reads it: a stream would keep it. */
 static egru_status check_framed_inputs(const egru_frame *frame)
 {
     const egru_model *model = frame->model;
@@ -268,7 +268,7 @@ static egru_status run_tile(egru_frame *frame, uint32_t first, int inputs_only)
 {
     egru_status status = EGRU_OK;
     begin_tile(frame, first);
-    if (EGRU_HAS(FRAMES) && inputs_only)
+    if (EGRU_HAS(FRAMES) && (inputs_only || !frame->checks_inputs_first))
         status = check_framed_inputs(frame);
     for (const egru_op *scan = frame->model->ops;
          scan < frame->model->ops + frame->model->summary->op_count && !status;
