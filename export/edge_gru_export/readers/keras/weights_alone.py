@@ -19,7 +19,14 @@ from edge_gru_export.readers.keras.recurrent import pytorch_layout
 from edge_gru_export.readers.state_dict.forward import Forward
 from edge_gru_export.readers.state_dict.keys import listed
 from edge_gru_export.readers.state_dict.outline import Outline
-from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind, find_parts, other_kinds
+from edge_gru_export.readers.state_dict.parts import (
+    CELL_ROLES,
+    Part,
+    as_kind,
+    find_parts,
+    other_kinds,
+    with_doubt,
+)
 from edge_gru_export.readers.state_dict.statement import Statement
 from edge_gru_export.readers.state_dict.weights import Weights
 from edge_gru_export.readers.untrusted_files.tensors import Tensor
@@ -133,7 +140,7 @@ def _part(name: str, named: dict[str, Array], is_old: bool) -> Part:
         shown["reset_after"] = not resets_before if "bias_ih_l0" in roles else "unknown"
     if part.kind in ("gru", "lstm") and (is_old or resets_before) and not is_cudnn:
         shown["recurrent_activation"] = "unknown"  # the default was once the hard sigmoid
-    return replace(part, name=name, shown=shown, guessed=False)
+    return replace(with_doubt(part, name), name=name, shown=shown, guessed=False)
 
 
 def _roles(named: dict[str, Array], is_cudnn: bool) -> Iterator[tuple[str, Array]]:

@@ -55,9 +55,7 @@ def read_checkpoint(path: Path, kind: Kind, root: object, options: ReadOptions) 
     name = _KIND_NAMES.get(kind, "pickled PyTorch module" if weights.is_module else "PyTorch state dict")
     options = replace(options, layout=options.layout or stated.layout)
     source = Forward(path, name, parts, outline, options).read(stated)
-    is_hidden = not weights.is_module and any(key.endswith(".original1") for key in weights.tensors)
-    guess = "The parametrizations' shapes are weight_norm's, so they are read as that. If not, give --model."
-    return replace(source, notes=weights.notes + source.notes + (guess,) * is_hidden)
+    return replace(source, notes=weights.notes + source.notes)
 
 
 def _require_recurrent(path: Path, weights: Weights, parts: list[Part]) -> None:

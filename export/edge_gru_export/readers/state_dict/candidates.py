@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edge_gru_export.readers.state_dict.chain import start_sizes
 from edge_gru_export.readers.state_dict.outline import Block, Outline
@@ -105,7 +105,14 @@ def spell(outline: Outline, order: Sequence[Block], guess: Guess) -> list[Step]:
             steps += [step for step in waiting if step]
         waiting = []
     unused = [plain("unused", name=part.name) for part in loose if part not in (start, *scaling.values())]
-    return steps + ([guess.final] if guess.final else []) + unused
+    stated = [plain("weight_norm")] * any(part.is_parametrized for part in flat)
+    return steps + ([guess.final] if guess.final else []) + unused + stated
+
+
+def with_kind(part: Part, step: Step, norm: str) -> Step:
+    """States the kind that the layer is likeliest to be. `norm` settles one that could be either."""
+    kind = norm if _is_either_norm(part) else step.kind
+    return replace(step, kind=kind, given={**step.given, "kind": kind})
 
 
 def is_matrix(tensor: Part) -> bool:
@@ -119,9 +126,9 @@ def _step(part: Part, guess: Guess, start: Part | None) -> Step:
         given |= {"padding": guess.padding, "stride": 1, "dilation": 1}
     if part.kind == "rnn" and not part.shown:
         given["nonlinearity"] = guess.nonlinearity
-    if part.doubt or (part.guessed and part.kind != "linear"):
-        given["kind"] = guess.norm if _is_either_norm(part) else part.kind
-    return part.step(**given)
+    step = part.step(**given)
+    is_open = part.is_in_doubt(step) or (part.guessed and part.kind not in ("linear", "conv"))
+    return with_kind(part, step, guess.norm) if is_open else step
 
 
 def _is_either_norm(part: Part) -> bool:

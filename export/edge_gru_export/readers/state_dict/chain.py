@@ -12,13 +12,13 @@ from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal
 from edge_gru_export.readers.state_dict import keys, pictures
-from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind, other_kinds
+from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.readers.untrusted_files.tensors import require_floats
 from edge_gru_export.source import Layout
 from edge_gru_export.steps import operations
 from edge_gru_export.steps.language import Step, as_text
-from edge_gru_export.steps.vocabulary import ARITHMETIC, NORMS, RECURRENT
+from edge_gru_export.steps.vocabulary import ARITHMETIC, NORMS, RECURRENT, STATEMENTS
 from edge_gru_export.tracing.windows import margins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
@@ -42,12 +42,6 @@ class ChainBuilder:
     def part(self, step: Step) -> Part:
         """The step's layer, of the kind that the step gives it. An operation's is empty."""
         part = self.parts[step.name] if step.name else Part("", step.kind)
-        if part.doubt and "kind" not in step.given:
-            stated = " or ".join(f"{part.name}(kind={kind})" for kind in other_kinds(part))
-            raise EdgeGruError(
-                f"Layer '{part.name}' {part.doubt}. Give the model's class with --model or, if the layer "
-                f"computes just what PyTorch's own does, write {stated}."
-            )
         return part if part.kind == step.kind else as_kind(part, step.kind)
 
     def used(self, steps: Sequence[Step]) -> list[Part]:
@@ -61,7 +55,7 @@ class ChainBuilder:
         return list({part.name: part for part in (*map(self.part, steps), *named) if part.tensors}.values())
 
     def graph(self, steps: Sequence[Step], layout: Layout) -> Graph:
-        steps = [step for step in steps if step.kind != "unused"]
+        steps = [step for step in steps if step.kind not in STATEMENTS]
         check_parts(self.used(steps))
         front, start = pictures.picture_steps(steps), self._input(steps)
         given = Terminal("x", start, _axes(start, () if start.tokens else (start.width,), steps[0], layout))

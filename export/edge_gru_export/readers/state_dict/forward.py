@@ -17,6 +17,7 @@ from edge_gru_export.readers.state_dict.candidates import (
     likeliest,
     readouts,
     spell,
+    with_kind,
 )
 from edge_gru_export.readers.state_dict.chain import ChainBuilder, check_parts
 from edge_gru_export.readers.state_dict.layers_option import LayersParser, as_code
@@ -72,6 +73,7 @@ class Forward:
 
     def _in_its_layout(self, text: str, is_open: bool = False) -> Source:
         """Steps are batch first by definition, unless the file gives cause to doubt it."""
+        self._require_kinds(self.parser.parse(text))
         source = self._given(text, self.layout)
         if self.known_layout or not (is_open or self.layout == "time-first"):
             return source
@@ -79,6 +81,31 @@ class Forward:
             return replace(source, layout_unstated=True)
         both = [Candidate(self._choice(text, each), self._given(text, each)) for each in get_args(Layout)]
         raise Undecided(f"{self.path} does not record the layout of its input.", candidates=both)
+
+    def _require_kinds(self, steps: Sequence[Step]) -> None:
+        """What a layer's tensors leave open, the steps must state or `expected` must tell."""
+        parts = {step: self.builder.parts[step.name] for step in steps if step.name}
+        doubted = {step: part for step, part in parts.items() if part.is_in_doubt(step)}
+        problems = [f"Layer '{part.name}' {part.doubt}." for part in doubted.values()]
+        parametrized = [part.name for part in parts.values() if part.is_parametrized]
+        if parametrized and not any(step.kind == "weight_norm" for step in steps):
+            problems.append(
+                f"The parametrization of {keys.listed(parametrized)} could be weight_norm, or not."
+            )
+            steps = [*steps, plain("weight_norm")]
+        if not problems:
+            return
+        texts = dict.fromkeys(
+            self.builder.text([with_kind(doubted[s], s, norm) if s in doubted else s for s in steps])
+            for norm in ("rms_norm", "layer_norm")
+        )
+        candidates = [Candidate({"layers": text}, self._given(text, self.layout)) for text in texts]
+        raise Undecided(
+            " ".join(dict.fromkeys(problems)),
+            [*self._class_ways(), *(Way("If it is just this", each.options) for each in candidates)],
+            candidates,
+            advice=f"Otherwise {_BY_CLASS}, or let its outputs tell: --data with x and expected.",
+        )
 
     def _given(self, text: str, layout: Layout) -> Source:
         steps = self.parser.parse(text)
@@ -226,9 +253,5 @@ def _cautions(steps: Sequence[Step], builder: ChainBuilder) -> Iterator[str]:
             yield f"'{name}' is taken to use tanh. For the other kind, write {name}(nonlinearity=relu)."
         if step.kind == "conv" and unset and "padding" not in step.given:
             yield f"'{name}' is taken to have no padding. If it has, write {name}(padding=1) or the like."
-        if part.guessed and step.kind != "linear" and "kind" not in step.given:
-            yield f"'{name}' is taken to be of kind {step.kind}, from the shapes of its tensors." + (
-                " A GroupNorm has the same: for one, give --model." * (step.kind == "layer_norm")
-            )
         if part.is_bidirectional and following and following.kind == "last":
             yield "last is x[:, -1], where the reverse direction has seen one step. Did you mean h_n?"

@@ -32,7 +32,8 @@ _CLASSES = {
 _EMBEDDING_NAME = re.compile(r"emb|wte|token|lookup", re.IGNORECASE)
 _HEAD_NAME = re.compile(r"fc|out|head|lin|class|dense|proj|decoder", re.IGNORECASE)
 _VECTOR_NAME = re.compile(r"norm|ln|rms|relu", re.IGNORECASE)
-_LAYER_NORM_NAME = re.compile(r"ln|layer", re.IGNORECASE)
+_LAYER_NORM_NAME = re.compile(r"layer_?norm|(^|_)ln(orm)?s?(?![a-z])", re.IGNORECASE)
+_CONVOLUTION_NAME = re.compile(r"(?!.*(de_?conv|trans|up|t_?conv|conv(\dd)?_?t)).*(conv|cnn)", re.IGNORECASE)
 _SECOND_PARAMETRIZATION = re.compile(r"(.*)\.parametrizations\.\w+\.1")
 _OTHER_NORM_NAME = re.compile(r"(^|[._])(gn|bn)\d*$|group|instance|batch", re.IGNORECASE)
 
@@ -55,6 +56,12 @@ class Part:
     problem: str = ""  # why it is unsupported; continues "Layer 'name' ..."
     guessed: bool = False  # its tensors would suit another kind too
     doubt: str = ""  # why a step must state its kind; continues "Layer 'name' ..."
+    is_parametrized: bool = False  # read as weight_norm, which the file does not tell from a user's own
+
+    def is_in_doubt(self, step: Step) -> bool:
+        """PyTorch's transposed convolutions take no word for their padding, and are not causal."""
+        has_word = isinstance(step.given.get("padding"), str) or "causal" in step.given
+        return bool(self.doubt) and "kind" not in step.given and not (self.guessed and has_word)
 
     def step(self, **given: Value) -> Step:
         return Step(str(given.get("kind", self.kind)), given, self.name, self.shown)
@@ -91,7 +98,14 @@ def find_parts(weights: Weights) -> list[Part]:
             for name, roles in grouped.items()
         ]
     )
-    parts = _doubt_norms(parts)
+    parts = [
+        part if weights.children.get(part.name, Child()).origin else with_doubt(part, part.name)
+        for part in parts
+    ]
+    parametrized = {
+        found[0] for key in filter(keys.is_parametrized, weights.tensors) if (found := keys.split_key(key))
+    }
+    parts = [replace(part, is_parametrized=part.name in parametrized) for part in parts]
     if weights.is_module:
         parents = {name.rpartition(".")[0] for name in weights.children if name}
         layers = {part.name: part for part in parts}
@@ -121,7 +135,22 @@ def other_kinds(part: Part) -> tuple[str, ...]:
         return ("layer_norm", "rms_norm", "prelu") if rank == 1 else ("linear", "embedding")
     if (rank, set(part.tensors)) == (1, {"weight", "bias"}):
         return ("layer_norm",)
-    return (part.kind,) if part.doubt else ()
+    return ("conv2d" if rank == 4 else part.kind,) if part.doubt else ()
+
+
+def with_doubt(part: Part, name: str) -> Part:
+    """Where the framework has another layer with the same tensors, and `name` does not say which it is."""
+    word = re.sub(r"[.\d]+$", "", name).rpartition(".")[2]
+    shape = part.tensors["weight"].shape if "weight" in part.tensors else ()
+    has_bias, doubt = "bias" in part.tensors, ""
+    if part.kind == "layer_norm" and not has_bias:
+        doubt = "could be an RMSNorm, or a LayerNorm without a bias"
+    elif part.kind == "layer_norm" and not _LAYER_NORM_NAME.search(word):
+        doubt = "could be a LayerNorm, a GroupNorm, an InstanceNorm or a BatchNorm without statistics"
+    # A transposed convolution's weight has its first two axes swapped, which a bias may show.
+    elif len(shape) > 2 and (not has_bias or shape[0] == shape[1]) and not _CONVOLUTION_NAME.match(word):
+        return replace(part, doubt="could be a convolution or a transposed one", guessed=True)
+    return replace(part, doubt=doubt)
 
 
 def _restored(roles: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -256,22 +285,6 @@ def _find_embeddings(parts: list[Part]) -> list[Part]:
         return replace(as_kind(part, "embedding"), guessed=could_be_head)
 
     return [settled(part) for part in parts]
-
-
-def _doubt_norms(parts: list[Part]) -> list[Part]:
-    """Vectors are taken for a LayerNorm only where no other norm is as likely."""
-    channels = {part.outputs for part in parts if part.kind == "conv"}
-
-    def doubted(part: Part) -> Part:
-        if part.kind != "layer_norm" or not part.guessed or _LAYER_NORM_NAME.search(part.name):
-            return part
-        if "bias" not in part.tensors:
-            return replace(part, doubt="could be an RMSNorm, or a LayerNorm without a bias")
-        if part.inputs in channels:
-            return replace(part, doubt="could be a convolution's GroupNorm or InstanceNorm, or a LayerNorm")
-        return part
-
-    return [doubted(part) for part in parts]
 
 
 def _weightless(name: str, child: Child) -> Part:
