@@ -52,7 +52,12 @@ class Effects(ScriptMemory):
             held = [
                 self.member(each, key, is_item) for each in (*modules, *filter(is_mutable, owner._choices))
             ]
-            return Unknown(owner._name, failure=owner._failure, choices=[*held, *modules][:64])
+            return Unknown(
+                owner._name,
+                failure=owner._failure,
+                choices=[*held, *modules][:64],
+                is_familiar=owner._is_familiar,
+            )
         if isinstance(key, Unknown):
             return Unknown(choices=[place.get() for place in members(owner)] if is_item else ())
         try:

@@ -26,6 +26,9 @@ class ProjectImports:
         top = name.partition(".")[0]
         return name in sys.modules or top in sys.stdlib_module_names or bool(self._find(top))
 
+    def is_own(self, name: str) -> bool:
+        return bool(self._find(name.partition(".")[0]))
+
     def import_(
         self,
         name: str,

@@ -50,6 +50,7 @@ ACCELERATOR_TESTS = (torch.cuda.is_available, torch.backends.mps.is_available, t
 ACCELERATOR_WORDS = {test.__name__ for test in ACCELERATOR_TESTS}
 WRAPPERS = (torch.jit.script, torch.compile, nn.DataParallel, nn.parallel.DistributedDataParallel)
 KEEPS_MODULE = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval", "requires_grad_")
+TRAINS = ("fit", "validate", "test", "predict", "tune", "lr_find")
 SAVES = re.compile(r"save\w*|dump|state_dict")
 # By name, as their packages need not be installed: these show, save, train or copy a module.
 READS_MODULES = re.compile(
@@ -60,32 +61,15 @@ READS_MODULES = re.compile(
     r"|min|max|sorted|dir|DataFrame|early_?stop\w*|LRFinder|create_supervised_\w+|count_\w+|FlopCountAnalysis"
     r"|\w*(weight|spectral)_norm|\w+_(un)?structured|remove"  # these show in the checkpoint's keys
 )
-_KNOWN_PACKAGES = sys.stdlib_module_names | {
-    *("torch", "torchvision", "torchaudio", "torchtext", "torchmetrics", "lightning", "pytorch_lightning"),
-    *("numpy", "pandas", "scipy", "sklearn", "librosa", "matplotlib", "seaborn", "tqdm", "wandb", "mlflow"),
-    *(
-        "torchinfo",
-        "torchsummary",
-        "torchsummaryX",
-        "torchviz",
-        "thop",
-        "ptflops",
-        "fvcore",
-        "ignite",
-        "shap",
-    ),
-    *(
-        "safetensors",
-        "joblib",
-        "dill",
-        "onnx",
-        "tensorboardX",
-        "torch_lr_finder",
-        "loguru",
-        "rich",
-        "IPython",
-    ),
-}
+_KNOWN_PACKAGES = sys.stdlib_module_names | set(
+    """torch torchvision torchaudio torchtext torchmetrics lightning pytorch_lightning ignite accelerate
+    transformers skorch optuna torch_lr_finder shap torchinfo torchsummary torchsummaryX torchviz thop ptflops
+    fvcore numpy pandas scipy sklearn einops librosa soundfile cv2 PIL nltk h5py yaml safetensors joblib dill
+    onnx matplotlib seaborn plotly tqdm wandb mlflow tensorboardX loguru rich IPython""".split()  # noqa: SIM905
+)
+# What these give may be of any package's class.
+_GIVES_ANYTHING = re.compile(r"load\w*|import_module|__import__|next|iter|getattr|(deep)?copy|partial")
+_HOLDS_LAYERS = (nn.GRU, nn.Linear, nn.BatchNorm1d, nn.Sequential, nn.ModuleDict, torch.Tensor, *_VALUES)
 KEEPS_FUNCTION = re.compile(
     r"no_grad|inference_mode|autocast|custom_fwd|typecheck|jit|cache|register|overrides?"
 )
@@ -99,9 +83,22 @@ def is_known(package: str) -> bool:
     return package.partition(".")[0] in _KNOWN_PACKAGES
 
 
-def keeps_data(name: str, package: str) -> bool:
-    """Whether a function that is not named as working in place leaves arrays and configurations alone."""
-    return is_known(package) or name[:1].isupper() or bool(re.match("log|print|save|dump|plot", name))
+def is_familiar(value: object) -> bool:
+    """Whether a function or an object is a well-known package's, so that names tell what it does."""
+    if isinstance(value, Unknown):
+        return value._is_familiar or (bool(value._choices) and all(map(is_familiar, value._choices)))
+    package = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    return is_known(str(package or type(value).__module__))
+
+
+def gives_familiar(name: str) -> bool:
+    """Whether a well-known package's function of this name gives an object of such a package."""
+    return not _GIVES_ANYTHING.fullmatch(name)
+
+
+def is_usual_method(name: str) -> bool:
+    """Of PyTorch's layers, or of what modules hold beside them."""
+    return any(hasattr(kind, name) for kind in _HOLDS_LAYERS)
 
 
 def is_constant(function: Any, values: Iterable[Any]) -> bool:

@@ -116,10 +116,14 @@ def address(place: Place) -> tuple[int, Any]:
 
 def one_of(values: list[Any], line: str) -> Any:
     """The last value if all are alike. Otherwise it is unknown which holds."""
-    if len({described(value) for value in values}) == 1:
+
+    def key(value: Any) -> tuple[str, bool]:
+        return described(value), type(value) is Unknown and value._is_familiar
+
+    if len(set(map(key, values))) == 1:
         return values[-1]
     each = (choice for v in values for choice in (v._choices or [v] if type(v) is Unknown else [v]))
-    return Unknown(line=line, choices={described(v): v for v in each if v is not ABSENT}.values())
+    return Unknown(line=line, choices={key(v): v for v in each if v is not ABSENT}.values())
 
 
 def described(value: Any, read: Container[str] | None = None, depth: int = 8) -> str:

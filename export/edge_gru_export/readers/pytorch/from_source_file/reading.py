@@ -63,10 +63,7 @@ def read_once(
         except Needed as needed:
             raise Lacking(needed.unknown, named, script, is_fitted) from None
     files = source.files | {*filter(Path.is_file, map(source_of, script.modules))}
-    trusted = [f"Taken to change only the module's weights: {', '.join(script.trusted)}."] * bool(
-        script.trusted
-    )
-    source = replace(source, notes=(builder.note(values), *trusted, *source.notes), files=files)
+    source = replace(source, notes=(builder.note(values), *source.notes), files=files)
     return ScriptReading(source, builder, (before, after))
 
 

@@ -81,7 +81,7 @@ class Script(Interpreter):
         self.definitions: list[syntax.Definition] = []  # classes, and functions outside them
         self.needed = {target, "*", "forward"}  # the words that the networks' code uses
         self.defaults: dict[str, Default] = {}
-        self.trusted: dict[str, None] = {}  # the calls that were given a module, and judged by name
+        self._has_strangers = False  # whether a package that is not well known has been imported
         self._path, self._target, self._told = path, target, told
         self._imports = ProjectImports(path, self.load)
         self._absent: dict[str, str] = {}  # the package of each name that was not imported
@@ -139,12 +139,15 @@ class Script(Interpreter):
             source = alias.name if isinstance(statement, ast.Import) else statement.module or ""
             single = copy.copy(statement)
             single.names = [alias]
+            is_known = library.is_known(source)
+            is_project = getattr(statement, "level", 0) or self._imports.is_own(source)
+            self._has_strangers |= not (is_known or is_project)
             if getattr(statement, "level", 0) or self._imports.is_at_hand(source) or name in self.needed:
                 self._import_now(name, single, scope)
             else:
                 self.memory.gaps += 1
                 if name not in scope.names:
-                    self.assign(ast.Name(name), Unknown(name), scope)
+                    self.assign(ast.Name(name), Unknown(name, is_familiar=is_known), scope)
                     self._left_out.append((name, single, scope))
             if type(scope.names.get(name)) is Unknown and not self._imports.is_at_hand(source):
                 self._absent[name] = source
@@ -331,14 +334,30 @@ class Script(Interpreter):
                 result = self.call(replace(call, function=getattr(kind, name), args=args, owner=None), scope)
         if name in library.KEEPS_MODULE:
             return owner
-        if own:
+        if own and (exact or isinstance(owner, Member) or not self._may_be_stranger(owner)):
             return result if exact else Unknown()
         is_added = hasattr(exact, name) and not hasattr(nn.Module, name)  # by a library's base class
-        if is_added and not library.READS_MODULES.fullmatch(name):
+        if is_added and not (
+            library.READS_MODULES.fullmatch(name) and library.is_familiar(getattr(exact, name))
+        ):
             self.memory.give_away(owner)
+        is_layer = name in self.memory.network_members or name == "forward"
+        if isinstance(owner, Member) and not (exact or is_layer or library.is_usual_method(name)):
+            self.memory.give_away(owner)  # a part of the module, of a library's class
         if type(owner) is Unknown and _ADDS_HOOK.fullmatch(name):
             self.memory.give_away(self.memory.any_layer())
         return self._pass_over(call, scope)
+
+    def _may_be_stranger(self, value: object) -> bool:
+        return self._has_strangers and not library.is_familiar(value)
+
+    def _run_callbacks(self, scope: Scope) -> None:
+        """A trainer may hand the module to any object's hooks, such as on_train_end()."""
+        for kind in self._own_classes():
+            for name, method in [] if issubclass(kind, nn.Module) else [*vars(kind).items()]:
+                if name.startswith("on_") and is_function(method):
+                    with self.memory.perhaps():
+                        self.call(ScriptCall(method, (SimpleNamespace(),), is_whole=False), scope)
 
     def _own_classes(self) -> list[type]:
         values = (value for module in self.modules.values() for value in vars(module).values())
@@ -407,27 +426,31 @@ class Script(Interpreter):
         """The call is not made, so whatever it could change is unknown from here on."""
         memory, name, owner = self.memory, call.name, call.owner
         memory.patches += [memory.line] * name.startswith("register_module_forward")
-        package = self._absent.get(call.root) or getattr(call.function, "__module__", None) or ""
         is_method = not (isinstance(owner, ModuleType | type | None) or call.root in self._absent)
         if syntax.IN_PLACE.fullmatch(name):
             memory.give_away(owner if is_method and name != "shuffle" else next(iter(call.args), None))
         memory.give_away(call.kwargs.get("out"))
-        keeps_data = is_method or library.keeps_data(name, package)
-        # The class of an unknown object cannot be seen, so its methods are judged by their names.
-        keeps_modules = bool(library.READS_MODULES.fullmatch(name)) and (
-            is_method or library.is_known(package)
+        is_familiar = library.is_known(self._absent.get(call.root, "")) or library.is_familiar(
+            owner if is_method else call.function
         )
+        is_familiar |= isinstance(owner, Member) and library.is_usual_method(name)
+        is_opaque = is_method or isinstance(call.function, Unknown)  # and so perhaps of any package
+        keeps_data = is_familiar or (is_opaque and (isinstance(owner, Member) or not self._has_strangers))
+        keeps_modules = is_familiar and bool(library.READS_MODULES.fullmatch(name))
         values = within((call.args, call.kwargs.copy()))
         for value in (owner, *values) if library.SAVES.fullmatch(name) else ():
             for recipe in value._recipes if isinstance(value, Member) else ():
                 recipe.is_saved = True
         for value in values:
             memory.give_away(value, keeps_modules, keeps_data)
-            if keeps_modules and is_method and type(owner) is Unknown and recipe_of(value):
-                self.trusted[f"{name}() at {memory.line}"] = None
+            if type(owner) is Unknown and recipe_of(value) and name in library.TRAINS:
+                self._run_callbacks(scope)
             if is_function(value):  # a callback
                 with memory.perhaps():
                     self.call(ScriptCall(value, is_whole=False), scope)
-        held = [place.get() for place in members(owner)] if isinstance(owner, dict | list) else []
+        held = (
+            [place.get() for place in members(owner)] if isinstance(owner, dict | list) else []
+        )  # for get()
         failure = call.function._failure if isinstance(call.function, Unknown) else ""
-        return Unknown(failure=failure, choices=filter(is_mutable, held))  # as from table.get(key)
+        is_familiar &= library.gives_familiar(name) and not held
+        return Unknown(failure=failure, choices=filter(is_mutable, held), is_familiar=is_familiar)

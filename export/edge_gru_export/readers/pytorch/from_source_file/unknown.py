@@ -45,13 +45,19 @@ class Unknown(Members):
     """What is computed from it is unknown too, and whatever needs its value raises Needed."""
 
     def __init__(
-        self, name: str = "", line: str = "", failure: str = "", choices: Iterable[Any] = ()
+        self,
+        name: str = "",
+        line: str = "",
+        failure: str = "",
+        choices: Iterable[Any] = (),
+        is_familiar: bool = False,
     ) -> None:
         self._name = name
         self._line = line  # where the script's value was lost
         self._failure = failure  # of the import or definition that should have given it
         self._choices = tuple(choices)  # values that it is known to have had, or may have
-        self._find = lambda _: Unknown(name, line, failure)
+        self._is_familiar = is_familiar  # it comes from a well-known package
+        self._find = lambda _: Unknown(name, line, failure, is_familiar=is_familiar)
         self._is_plain_value = True  # as against a configuration, whose members are found one by one
 
     def __repr__(self) -> str:
@@ -87,7 +93,7 @@ def guess(value: int, name: str, find: Callable[[str], Any]) -> GuessedSize:
 
 
 def _spread(self: Unknown, *args: object, **kwargs: object) -> Unknown:
-    return Unknown(self._name, self._line, self._failure)
+    return Unknown(self._name, self._line, self._failure, is_familiar=self._is_familiar)
 
 
 def _demand(self: Unknown, *args: object, **kwargs: object) -> NoReturn:

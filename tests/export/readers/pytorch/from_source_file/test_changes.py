@@ -122,7 +122,9 @@ except KeyboardInterrupt:
     "        self.metric = nn.Identity()\n    def training_step(self, x): self.metric.update(x)\nnet = Net()",
     "built by another module": "class Outer(nn.Module):\n    def __init__(self, pool):\n"
     "        super().__init__()\n        self.inner = Net(pool)\nnet = Outer('mean').inner",
-    "a trainer": "import trainers\nnet = Net('mean')\ntrainers.Trainer(max_epochs=2).fit(net)",
+    "a trainer": "import lightning\nnet = Net('mean')\nlightning.Trainer(max_epochs=2).fit(net)",
+    "a logger that is handed on": "import logging, trainers\ndef show(log, net): log.info(net)\n"
+    "net = Net('mean')\nshow(logging.getLogger() if yes else None, net)",
 }
 ASKED = {
     "a method": ("net = Net()\nnet.set_scale(saved['scale'])", TRIPLE),
@@ -234,9 +236,22 @@ ASKED = {
     "a test for None": ("net = Net()\nnet.shift = saved.get('shift')", {"shift": None}),
     "the environment": ("import os\nnet = Net('last' if 'NO_SUCH' in os.environ else 'mean')", MEAN),
     "a trainer's hook": (
-        "import trainers\nclass Net(Net):\n    def on_train_end(self): self.scale = 3.0\n"
-        "net = Net()\ntrainers.Trainer().fit(net)",
+        "import lightning\nclass Net(Net):\n    def on_train_end(self): self.scale = 3.0\n"
+        "net = Net()\nlightning.Trainer().fit(net)",
         TRIPLE,
+    ),
+    "a trainer's callback": (
+        "import lightning\nclass Boost:\n    def on_fit_end(self, trainer, module): module.scale = 3.0\n"
+        "trainer = lightning.Trainer(callbacks=[Boost()])\nnet = Net()\ntrainer.fit(net)",
+        TRIPLE,
+    ),
+    "a method of a strange package's object": (
+        "import trainers\nc = {'pool': 'last'}\ntrainers.Tool().adapt(c)\nnet = Net(c['pool'])",
+        MEAN,
+    ),
+    "a strange package's constructor": (
+        "import trainers\nc = {'pool': 'last'}\ntrainers.Task(c)\nnet = Net(c['pool'])",
+        MEAN,
     ),
     "forward() in training": (
         "class Net(Net):\n    def forward(self, x):\n        if self.training: self.scale = 3.0\n"
@@ -253,6 +268,12 @@ STOPPED = {  # at the last line
     "hooks on every layer": "net = Net()\nfor m in net.children(): m.register_forward_hook(lambda *a: None)",
     "a strange package": "import trainers\nnet = Net()\ntrainers.adapt(vars(net)) if yes else None",
     "a layer for a strange package": "import trainers\nnet = Net()\ntrainers.adapt_layer(net.act)",
+    "a strange object's method": "import trainers\nnet = Net()\ntool = trainers.Tool()\ntool.fit(net)",
+    "one that the script has too": "import trainers\nclass Mine:\n    def fit(self, net): pass\n"
+    "net = Net()\ntool = trainers.Tool()\ntool.fit(net)",
+    "one of two objects": "import lightning, trainers\nnet = Net()\n"
+    "tool = trainers.Tool() if yes else lightning.Trainer()\ntool.fit(net)",
+    "a layer's unusual method": "net = Net()\nif not yes: net.act.sharpen(2)",
     "attributes from a file": "net = Net()\nfor k, v in saved.items(): setattr(net, k, v)",
     "layers replaced by name": "net = Net()\nfor p in net.modules():\n    for n, m in p.named_children():\n"
     "        if n == 'act': setattr(p, n, nn.Tanh())",
@@ -269,9 +290,17 @@ def train(tmp_path, monkeypatch):
     trainers = types.ModuleType("trainers")
     trainers.adapt = lambda values: values.update(MEAN)
     trainers.adapt_layer = lambda layer: setattr(layer, "negative_slope", 0.5)
-    fit = types.SimpleNamespace(fit=lambda net: getattr(net, "on_train_end", list)())
-    trainers.Callback = object
-    trainers.Trainer = lambda **options: fit
+    trainers.Task, trainers.Callback = trainers.adapt, object
+    trainers.Tool = lambda: types.SimpleNamespace(adapt=trainers.adapt, fit=lambda net: net.set_scale(3.0))
+
+    class Trainer:
+        def __init__(self, callbacks=(), **options):
+            self.callbacks = callbacks
+
+        def fit(self, net):
+            getattr(net, "on_train_end", list)()
+            for callback in self.callbacks:
+                callback.on_fit_end(self, net)
 
     def run(script):
         monkeypatch.chdir(tmp_path)
@@ -280,6 +309,7 @@ def train(tmp_path, monkeypatch):
         torch.manual_seed(0)
         with monkeypatch.context() as patch:
             patch.setitem(sys.modules, "trainers", trainers)
+            patch.setitem(sys.modules, "lightning", types.SimpleNamespace(Trainer=Trainer))
             return runpy.run_path("train.py", run_name="__main__")["net"].eval()
 
     return run
@@ -445,8 +475,3 @@ def test_an_unfamiliar_function_is_not_trusted_for_its_name(train, monkeypatch):
         patch.setitem(sys.modules, "lab_tools", package)
         train("import lab_tools\nnet = Net()\nlab_tools.prepare(net)")
     assert "may change the module" in str(stop())
-
-
-def test_a_method_that_is_trusted_for_its_name_is_listed(train):
-    train("import logging\nnet = Net()\nlogging.getLogger().info(net)")
-    assert "only the module's weights: info() at train.py:" in " ".join(read().notes)
