@@ -91,6 +91,7 @@ class Input(Node):
     offset: NDArray[np.float32] | None = None
     shift: NDArray[np.int64] | None = None
     exact: bool = False  # the model compares it with a value, so nothing may shift or scale it first
+    keeps_tiny: bool = False  # and that value may be 0, so the smallest normal float32 must not round to it
 
     def conditioning(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The offset and the shift, with the zeros written out."""

@@ -12,6 +12,7 @@ from edge_gru_export.tracing.statistics import reduce
 from edge_gru_export.tracing.tensor import Symbolic, pointwise
 
 _PAST_ONE = 2.0**126  # takes the smallest normal float32 to 1
+_SMALLEST_VALUE = 2.0**-55  # whose neighbours lie 2**-80 or more away
 
 
 def any_differs(x: Symbolic, value: float, name: str = "") -> Symbolic:
@@ -24,6 +25,8 @@ def any_differs(x: Symbolic, value: float, name: str = "") -> Symbolic:
         return x.run.tensor(Embedding(node.sources, table, name=name), x.axes[:-1])
     if not (isinstance(x.node, Input) and x.node.exact):
         raise Unsupported(f"looks for exactly {value:g} in computed values, which rounding blurs")
+    if 0 < abs(value) < _SMALLEST_VALUE:
+        raise Unsupported(f"looks for exactly {value:g}, which is too near to 0 to tell from its neighbours")
     distance = reduce(activation(pointwise(x, lambda v: layers.affine(v, 1, -value)), "abs"), "max", [-1])
     same = activation(pointwise(distance, lambda v: layers.affine(v, -_PAST_ONE, 1)), "relu")
     return pointwise(same, lambda v: layers.affine(v, -1, 1, name))

@@ -23,6 +23,8 @@ from edge_gru_export.writer.schedule import Scan, schedule
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.states import state_words
 
+_TINY_SHIFT = 46  # takes the smallest normal float32 to the least that an input keeps, 2**-80
+
 
 class Lowering:
     def __init__(self, graph: Graph, matrices: Sequence[Matrix]) -> None:
@@ -113,20 +115,7 @@ class Lowering:
         assert not is_fixed or len(self._graph.users[node]) == 1, "a cell overwrites its projection"
         match node:
             case g.Input():
-                offsets, shifts = node.conditioning()
-                offsets = np.where(np.abs(offsets) < g.SMALLEST_OFFSET, 0, offsets)
-                offsets_at, scales_at = (
-                    vector.astype("<f4").tobytes() for vector in (offsets, np.exp2(shifts))
-                )
-                return make(
-                    "INPUT",
-                    node.width,
-                    (),
-                    FROM_30_BITS,
-                    port=self._ports[node],
-                    offsets_at=offsets_at,
-                    scales_at=scales_at,
-                )
+                return self._input(node)
             case g.Constant():
                 return self._emit.constant(node.value, node.width)
             case g.Embedding():
@@ -160,6 +149,25 @@ class Lowering:
         if isinstance(node, g.Reduce) and self.rates:
             self.operations[-1].parameters["state"] = self._new_state(node.width, 1) + 1
         return value
+
+    def _input(self, node: g.Input) -> Value:
+        offsets, shifts = node.conditioning()
+        offsets = np.where(np.abs(offsets) < g.SMALLEST_OFFSET, 0, offsets)
+        lift = 2.0 ** (_TINY_SHIFT * node.keeps_tiny)
+        offsets_at, scales_at = (each.astype("<f4").tobytes() for each in (offsets, lift * np.exp2(shifts)))
+        value = self._emit.make(
+            "INPUT",
+            node.width,
+            (),
+            FROM_30_BITS,
+            port=self._ports[node],
+            offsets_at=offsets_at,
+            scales_at=scales_at,
+        )
+        if not node.keeps_tiny:
+            return value
+        undoing = g.Affine((node,), np.full(node.width, 1 / lift), np.zeros(node.width))
+        return lower_function(self._emit, undoing, lambda *_: value)
 
     def _window(self, node: g.Window) -> Value:
         shape = {"stride": node.stride, "before": node.before, "padding": named("PAD", node.padding)}

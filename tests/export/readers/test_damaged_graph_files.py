@@ -216,8 +216,8 @@ def replace_kernel(file, **dataset):
 
 def add_a_tensor(file):
     group = file["model_weights/gru"]
-    group["extra"] = np.ones(3)
-    group.attrs["weight_names"] = [*group.attrs["weight_names"], "extra"]
+    group["bias_2"] = np.ones(3)
+    group.attrs["weight_names"] = [*group.attrs["weight_names"], "bias_2"]
 
 
 ALTERED = {

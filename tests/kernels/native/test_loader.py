@@ -27,7 +27,7 @@ def changed(place, layout, value, original=FILE):
 @pytest.mark.parametrize(
     ("place", "layout", "accepted", "refused"),
     [
-        (SCALES + 16, "<f", [2.0**-40, 2.0**40], [2.0**-41, 2.0**41, 1.5, -1, 0, np.nan]),
+        (SCALES + 16, "<f", [2.0**-46, 2.0**46], [2.0**-47, 2.0**47, 1.5, -1, 0, np.nan]),
         (OFFSETS + 16, "<f", [0, -0.0, -(2.0**-100), 3e38], [2.0**-101, -1e-45, np.inf, np.nan]),
         (FACTORS + 2, "<h", [0, 32767], [-1, -32768]),
     ],

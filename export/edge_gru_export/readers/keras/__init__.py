@@ -64,12 +64,6 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
         notes.append(
             "The model is stateful. stream() carries its state from call to call; run() starts anew."
         )
-    if any(layer.kind == "Masking" and not layer.config["mask_value"] for layer in model.walk()):
-        notes.append("A step whose features are all under 1e-24 in size counts as masked, like one of zeros.")
-    if any(layer.is_bare for layer in model.walk()):
-        notes.append(
-            "The file has only the names of its classes and functions. They are taken to be Keras's own."
-        )
     return Source(
         graph,
         kind,
@@ -139,6 +133,8 @@ def _follow(
 ) -> Graph:
     inputs, steps = [], dict[Clock, int]()
     is_compared = any(layer.kind in ("Masking", "Any") for layer in model.walk())
+    # Scaled up, a large mask value would overflow. Nor is a tiny number near it.
+    keeps_tiny = is_compared and all(abs(layer.config.get("mask_value") or 0) < 1 for layer in model.walk())
     for name, shape in shapes.items():
         clock: Clock = PER_SEQUENCE
         axes: tuple[str | int, ...] = (BATCH, *shape)
@@ -151,7 +147,8 @@ def _follow(
         width = Port(name, axes).width
         limits.check_limit(f"The input '{name}'", width, limits.MAX_WIDTH, "features")
         ids = tokens.get(name, 0) if width == 1 else 0
-        inputs.append(Terminal(name, Input((), width, clock, ids, exact=is_compared, name=name), axes))
+        node = Input((), width, clock, ids, exact=is_compared, keeps_tiny=keeps_tiny, name=name)
+        inputs.append(Terminal(name, node, axes))
     run = s.Run(_BATCH, steps)
     tensors = [run.tensor(terminal.node, terminal.axes) for terminal in inputs]
     try:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from edge_gru_export.graph.nodes import Array
+from edge_gru_export.readers.keras import namesakes
 from edge_gru_kernels.errors import EdgeGruError
 
 MODELS = ("Sequential", "Functional", "Model")
@@ -19,28 +20,6 @@ INERT = ("Identity", "ActivityRegularization", "GaussianNoise", *_DROPOUTS)
 _BARE_LAYERS = ("InputLayer", *_SPATIAL, *MODELS)  # like operations, these save no "trainable"
 GET_AROUND = "Save the model without it, or export its recurrent layers one by one with --only."
 USE_LENGTHS = "Build the model without masking, load the same weights, and give padded batches with lengths=."
-# An `.h5` file gives a class's bare name. One that lacks a setting that Keras's own saves is the user's.
-_ALWAYS_SAVED = {
-    r"Dense|Conv\dD(Transpose)?|(CuDNN)?(GRU|LSTM|SimpleRNN)(Cell)?": "kernel_initializer",
-    r"(Batch|Layer|Group)Normalization": "gamma_initializer",
-    r"(Batch|Layer|RMS|)Normalization|Softmax|Concatenate": "axis",
-    "Embedding": "embeddings_initializer",
-    "PReLU": "alpha_initializer",
-    "ReLU": "max_value",
-    "Masking": "mask_value",
-    r"\w*Dropout": "rate",
-}
-# A file older than these classes and functions can only mean the user's own.
-_ADDED = {
-    "gelu": (2, 4),
-    "GroupNormalization": (2, 11),
-    "mish": (2, 11),
-    "hard_swish": (3,),
-    "hard_silu": (3,),
-    "hard_tanh": (3, 7),
-    "celu": (3, 7),
-    "RMSNormalization": (3, 9),
-}
 
 
 @dataclass(frozen=True)
@@ -69,7 +48,6 @@ class Layer:
     weights: tuple[Array, ...] = field(default=(), repr=False)
     is_operation: bool = False  # such as keras.ops.add, which shares its class name with a layer
     is_shared: bool = False  # marked wherever it appears again, but not always where it first does
-    is_bare: bool = False  # the file does not say which package its class is from
 
     @cached_property
     def likeness(self) -> str:
@@ -112,11 +90,14 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
     if isinstance(config, list):  # a Sequential, before Keras 2.2.3
         config = {"layers": config}
     is_operation = version[0] >= 3 and "trainable" not in config and kind not in _BARE_LAYERS
-    if not _is_built_in(entry, kind, config, version, is_operation):
-        # It must not pass for Keras's class of that name.
+    if "module" in entry:
+        is_built_in = str(entry["module"]).partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+    else:
+        is_built_in = is_operation or namesakes.is_saved_as_built_in(kind, config, version)
+    if not is_built_in:  # it must not pass for Keras's class of that name
         kind = f"{entry.get('module') or '__main__'}.{kind}"
     for key in {"activation", "recurrent_activation"} & config.keys():
-        if version < _ADDED.get(str(config[key]), ()):
+        if not namesakes.exists(str(config[key]), version):
             config[key] = f"__main__.{config[key]}"
     return Layer(
         kind,
@@ -127,17 +108,7 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
         tuple(_call(node) for node in entry.get("inbound_nodes", ())),
         is_operation=is_operation and "." not in kind,
         is_shared="shared_object_id" in entry,
-        is_bare="module" not in entry,
     )
-
-
-def _is_built_in(
-    entry: dict[str, Any], kind: str, config: dict[str, Any], version: tuple[int, ...], is_operation: bool
-) -> bool:
-    if "module" in entry:
-        return str(entry["module"]).partition(".")[0] in ("keras", "tf_keras", "tensorflow")
-    saved = {key for kinds, key in _ALWAYS_SAVED.items() if re.fullmatch(kinds, kind)}
-    return is_operation or (saved <= config.keys() and version >= _ADDED.get(kind, ()))
 
 
 def references(value: Any) -> Any:

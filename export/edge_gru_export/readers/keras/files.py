@@ -15,6 +15,7 @@ import h5py
 from edge_gru_export import limits
 from edge_gru_export.graph.nodes import Array
 from edge_gru_export.readers.keras.config import MODELS, Layer, parse_layer
+from edge_gru_export.readers.keras.namesakes import is_built_in_tensor
 from edge_gru_export.readers.untrusted_files.archives import open_archive, read_entry
 from edge_gru_export.readers.untrusted_files.hdf5 import checked_datasets, read_arrays
 from edge_gru_kernels.errors import EdgeGruError
@@ -144,6 +145,9 @@ def _places(parent: Layer, filled: Filled) -> Iterator[str]:
 
 def _fill_in_order(layer: Layer, stored: Named) -> Layer:
     """An `.h5` file lists what a nested layer trains before what it does not, and a shared layer once."""
+    odd = [name for name, _ in stored if not is_built_in_tensor(name)]
+    if odd and layer.tensor_counts:
+        layer = replace(layer, kind=f"__main__.{layer.kind}")
     leaves = [lineage for lineage in _lineages(layer, ()) if lineage[-1].tensor_counts]
     # Not every release marks a shared layer, but only sharing leaves tensors out.
     is_shared = sum(sum(lineage[-1].tensor_counts or ()) for lineage in leaves) > len(stored)
@@ -166,6 +170,8 @@ def _fill_in_order(layer: Layer, stored: Named) -> Layer:
     for lineage, (name, array) in zip(owners, stored, strict=True):
         if named.intersection(name.split("/")[:-1]) - {part.name for part in lineage}:
             raise layer.refuse(f"lists {name} where a tensor of '{lineage[-1].name}' belongs", SAVE_AGAIN)
+        if name in odd:
+            raise lineage[-1].refuse(f"is not Keras's own class, which has no tensor {name}")
         owned.setdefault(key(lineage[-1]), []).append(array)
 
     def fill(part: Layer) -> Layer:

@@ -1,7 +1,7 @@
 /* Slides the window of a model that answers from its last steps. */
 #include "egru_numbers.h"
 
-#define TOO_LARGE_EXPONENT 87 /* an input's own scale, of up to 2^40, could take it past float32 */
+#define TOO_LARGE_EXPONENT 81 /* an input's own scale, of up to 2^46, could take it past float32 */
 
 /* The window's shape. After its header come the latest answers, and then a ring of steps. */
 typedef struct shape {

@@ -34,7 +34,7 @@ static int is_port(const context *c, uint32_t first, uint32_t count, uint32_t in
 /* Within these limits no denormal can reach a result, so CPUs that flush them give the same bits. */
 static int valid_input_tables(const context *c, const egru_op *op, uint32_t width)
 {
-    enum { BIAS = 127, LEAST_OFFSET = BIAS - 100, MOST_SHIFT = 40 };
+    enum { BIAS = 127, LEAST_OFFSET = BIAS - 100, MOST_SHIFT = 46 };
     if (!holds(c, op->as.input.offsets_at, width, 4) || !holds(c, op->as.input.scales_at, width, 4))
         return 0;
     const uint32_t *offsets = (const uint32_t *)(c->model->data + op->as.input.offsets_at);

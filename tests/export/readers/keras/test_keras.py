@@ -270,9 +270,32 @@ def test_a_users_class_does_not_pass_for_the_built_in_of_its_name(name, module, 
         read_graph(saved(chain(*IMPOSTORS[name](module), steps()), tmp_path))
 
 
-def test_an_h5_file_shows_a_users_class_by_the_settings_that_it_lacks(tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    """Dense Activation ELU LeakyReLU Flatten GlobalAveragePooling1D MaxPooling1D Rescaling GaussianNoise
+    ActivityRegularization ZeroPadding1D SeparableConv1D""".split(),  # noqa: SIM905
+)
+def test_an_h5_file_shows_a_users_class_by_the_settings_that_it_lacks(name, tmp_path):
     with pytest.raises(EdgeGruError, match="is not Keras's own class"):
-        read_graph(saved(chain(Dense(), steps()), tmp_path, "h5"))
+        read_graph(saved(chain(type(name, (Dense,), {})(), steps()), tmp_path, "h5"))
+
+
+@pytest.mark.parametrize("setting", ["rate", "momentum", "gain_initializer"])
+def test_an_h5_file_shows_a_subclass_by_the_settings_that_it_adds(setting, tmp_path):
+    layer = own(L.Dense, "__main__")(2)
+    layer.get_config = lambda: {**L.Dense.get_config(layer), setting: 0.5}
+    with pytest.raises(EdgeGruError, match="is not Keras's own class"):
+        read_graph(saved(chain(layer, steps()), tmp_path, "h5"))
+
+
+@pytest.mark.parametrize("wrap", [lambda layer: layer, L.TimeDistributed])
+def test_an_h5_file_shows_a_subclass_by_the_names_of_its_tensors(wrap, tmp_path):
+    class Dense(L.Dense):
+        def add_weight(self, name, **settings):
+            return super().add_weight(name=name[0], **settings)
+
+    with pytest.raises(EdgeGruError, match="is not Keras's own class"):
+        read_graph(saved(chain(wrap(Dense(2)), steps()), tmp_path, "h5"))
 
 
 @pytest.mark.parametrize("suffix", BOTH)

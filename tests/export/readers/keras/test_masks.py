@@ -139,11 +139,18 @@ def test_normalizing_the_input_of_masking_is_refused(tmp_path):
         edge_gru.export(saved(chain(L.Masking(), steps()), tmp_path), normalize=([1.0], [2.0]))
 
 
-@pytest.mark.parametrize("suffix", ["keras", "h5"])
-def test_the_summary_states_what_is_assumed_of_tiny_steps_and_bare_names(suffix, tmp_path):
-    model, x = chain(L.Masking(), L.GRU(4), shape=(None, 3)), np.ones((2, 5, 3), np.float32)
-    model.save(path := tmp_path / f"m.{suffix}")
-    exported, x[:, 2:] = edge_gru.export(path), 2e-24
+@pytest.mark.parametrize("size", [1e-24, -1e-30, np.finfo(np.float32).tiny])
+def test_a_step_of_tiny_numbers_is_not_masked(size, tmp_path):
+    model, x = chain(L.Masking(), L.GRU(4), shape=(None, 3)), np.ones((2, 6, 3), np.float32)
+    x[:, 2:], x[:, 2:5, 1] = 0, size
+    exported = edge_gru.export(saved(model, tmp_path))
     assert snr(ops.convert_to_numpy(model(x)), exported.run(x)) > 30
-    notes = " ".join(exported.record["notes"])
-    assert "under 1e-24" in notes and ("taken to be Keras's own" in notes) == (suffix == "h5")
+
+
+def test_a_mask_value_may_be_huge_but_not_tiny(tmp_path):
+    model, x = chain(L.Masking(-1e30), L.GRU(4), shape=(None, 3)), noise(2, 6, 3)
+    x[:, 3:] = -1e30
+    exported = edge_gru.export(saved(model, tmp_path))
+    assert snr(ops.convert_to_numpy(model(x)), exported.run(x)) > 30
+    with pytest.raises(EdgeGruError, match="too near to 0"):
+        read_graph(saved(chain(L.Masking(1e-30), steps()), tmp_path))

@@ -60,7 +60,12 @@ def test_a_mask_that_a_cast_may_have_lost_is_refused_where_it_is_used(tmp_path):
         read_graph(claiming("3.12.0", saved(chain(L.Masking(), cast, steps()), tmp_path, "h5")))
 
 
-def test_an_activation_that_the_release_lacked_is_the_users_own(tmp_path):
-    path = saved(chain(steps(), L.Dense(2, "gelu")), tmp_path, "h5")
-    with pytest.raises(EdgeGruError, match=r"activation '__main__\.gelu'"):
-        read_graph(claiming("2.2.4", path))
+@pytest.mark.parametrize(
+    ("name", "version"), [("gelu", "2.2.4"), ("swish", "2.2.4"), ("leaky_relu", "2.4.0")]
+)
+def test_an_activation_that_the_release_lacked_is_the_users_own(name, version, tmp_path):
+    path = saved(chain(steps(), L.Dense(2)), tmp_path, "h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace('"linear"', f'"{name}"')
+    with pytest.raises(EdgeGruError, match=rf"activation '__main__\.{name}'"):
+        read_graph(claiming(version, path))
