@@ -30,6 +30,8 @@ _FOLDING = (
     time_axis.merge_windows,
     time_axis.pick_step_first,
     time_axis.average_first,
+    time_axis.skip_largest_score,
+    time_axis.divide_after_pooling,
 )
 
 

@@ -8,6 +8,7 @@ from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.graph.gathers import take
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.streams import stream_windows
+from networks import model_of
 from small_graphs import Builder, count, floats, graph_of, last, token_ids
 
 LENGTHS = np.array([23, 1, 2, 9, 16])
@@ -228,3 +229,35 @@ def test_a_pruned_gru_on_a_spectrum_keeps_its_projection():
     pruned = rng.normal(size=(24, 9)) * (rng.random((24, 9)) < 0.15)
     cell = cells.Cell("gru", pruned, rng.normal(0, 0.3, (24, 8)))
     assert count(simplified(x, cells.gru(g.Hypot(signals.spectrum(x, 16)), cell)), g.Filterbank) == 0
+
+
+def attention(b, x, gain=1):
+    states = b.gru(x, 6)
+    scores = b.dense(layers.activation(b.dense(states, 4), "tanh"), 1)
+    weights = layers.softmax_over_time(layers.affine(scores, gain, 0))
+    return weights, g.Reduce((layers.combine("multiply", weights, states),), "sum")
+
+
+def test_attention_with_bounded_scores_takes_one_pass_and_keeps_no_step():
+    b, x = Builder(), floats(3)
+    graph = simplified(x, attention(b, x)[1])
+    assert count(graph, g.Repeat) == 0
+    model = model_of(graph)
+    assert model.memory(steps=1000).scratch == model.memory(steps=100).scratch
+
+
+@pytest.mark.parametrize(("gain", "repeats"), [(100, 0), (1000, 1)])
+def test_attention_with_large_scores_neither_overflows_nor_vanishes(gain, repeats):
+    b, x = Builder(), floats(3)
+    pooled = attention(b, x, gain)[1]
+    graph, rows = simplified(x, pooled), np.random.default_rng(2).standard_normal((5, 23, 3), np.float32)
+    assert count(graph, g.Repeat) == repeats
+    lengths = np.array([23, 0, 1, 9, 16])
+    [found] = model_of(graph).run_rows([rows], lengths)
+    np.testing.assert_allclose(found, evaluate(graph_of(x, pooled), [rows], lengths)[0], atol=gain * 1e-4)
+
+
+def test_attention_weights_that_are_also_returned_are_worked_out_once():
+    b, x = Builder(), floats(3)
+    graph = simplified(x, *attention(b, x))
+    assert sum(isinstance(node, g.Combine) and node.kind == "divide" for node in graph.nodes) == 1
