@@ -50,7 +50,7 @@ _SAVED_ONLY_BY = {
     r"momentum|moving_\w+|renorm\w*": "BatchNormalization",
     r"embeddings_\w+|output_dim|mask_zero": "Embedding",
     r"alpha_\w+": "PReLU",
-    r"rate|noise_shape": r"\w*Dropout",
+    r"rate|noise_shape": r"\w*Dropout(\dD)?",
     r"stddev": "GaussianNoise",
     r"l1|l2": "ActivityRegularization",
     r"(?!(kernel|bias|recurrent|\w+wise|gamma|beta|moving_\w+|embeddings|alpha)_)\w+_initializer": "",
