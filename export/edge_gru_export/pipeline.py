@@ -265,8 +265,8 @@ def _choose_encodings(ladder: Ladder, parameters: int, setting: _Setting, option
 
 
 def _notes(source: Source, setting: _Setting, held: ErrorMeter) -> Iterator[str]:
-    if source.fewest_steps:
-        yield f"Under {source.fewest_steps} steps, a slice of the source wraps around, so the model refuses."
+    if source.fewest_steps > 1:
+        yield f"The model refuses a whole sequence of under {source.fewest_steps:,} steps, as too short."
     if setting.probes and (unstable := setting.probes.generated - len(held.samples)):
         yield (
             f"The model is unstable on {unstable} of {setting.probes.generated} probes, which were left "

@@ -108,7 +108,7 @@ def refusal(runtime: Runtime, status: int, steps: int, lengths: Words | None = N
         if port.is_sequence and (fewest := runtime.fewest_steps(index)):
             return EdgeGruError(
                 f"This model needs at least {fewest} steps in '{port.name}': "
-                "below that, a slice of its source wraps around. Give longer sequences."
+                "fewer do not fill its frames or slices. Give longer sequences."
             )
     return EdgeGruError(
         "Inputs that the model combines step by step differ in length. Give them the same length."

@@ -31,7 +31,7 @@ def with_known_answers(model: Model, fields: Fields) -> Fields:
     """`outputs` are a run's, of the inputs' first `whole_steps`. `fed` are a stream's, if it has rates."""
     random, steps = np.random.default_rng(0), _test_steps(model, fields)
     inputs = [_random_input(model, port, steps, random) for port in fields["inputs"]]
-    cut = fields["max_steps"] if fields["rates"] else None
+    cut = max(fields["max_steps"], model.runtime.fewest_steps(0)) if fields["rates"] else None
     whole = [_Rows(np.ascontiguousarray(rows[:, :cut]), exponent) for rows, exponent in inputs]
     fed = [{**port, "id": f"{port['id']}_fed"} for port in fields["outputs"]]
     return {
@@ -51,7 +51,7 @@ def _test_steps(model: Model, fields: Fields) -> int:
     if model.window:  # past the window's end, unless that would take many answers
         return max(min(model.window + model.hop, _MOST_HOPS * model.hop), fewest)
     if fields["rates"]:
-        return int(fields["first_answer"] + model.latency + max(3 * model.hop, _STEPS) + 1)
+        return int(max(fields["first_answer"] + model.latency + max(3 * model.hop, _STEPS) + 1, fewest))
     steps: int = min(max(_STEPS, fewest), fields["max_steps"])
     # Strides and crops may need a longer input to give any output.
     while steps < fields["max_steps"] and not all(

@@ -45,7 +45,8 @@ def longest_call(model: Model, asked: int | None) -> int:
     required = [model.runtime.required_steps(index) for index in sequences]
     if asked is not None and asked < max(required, default=0):
         raise EdgeGruError(f"The model takes exactly {max(required)} steps. Leave out --max-steps.")
-    return max([1, *(steps or asked or max(_USUAL_MAX_STEPS, model.hop) for steps in required)])
+    usual = max(_USUAL_MAX_STEPS, model.hop, 0 if has_rates(model) else model.runtime.fewest_steps(0))
+    return max([1, *(steps or asked or usual for steps in required)])
 
 
 def has_rates(model: Model) -> bool:
@@ -77,7 +78,8 @@ def require_room_for_windows(model: Model, steps: int) -> None:
     """A convolution that is longer than the longest call would never give a step, unless it is fed."""
     runtime = model.runtime
     for clock in range(0 if has_rates(model) else runtime.handle.summary.clock_count):
-        if runtime.clock_steps(clock, lib.EGRU_MAX_STEPS) and not runtime.clock_steps(clock, steps):
+        is_idle = runtime.clock_steps(clock, lib.EGRU_MAX_STEPS) and not runtime.clock_steps(clock, steps)
+        if is_idle or steps < runtime.fewest_steps(0):
             raise EdgeGruError(
                 f"An input of {steps:,} steps is too short for the model's convolutions or pooling. "
                 "Give a larger --max-steps."

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.clocks import period_of
+from edge_gru_export.graph.clocks import length_on, period_of
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.limits import check_limit
 from edge_gru_kernels._native import lib
@@ -52,12 +53,12 @@ def inverse_spectrum(real: Node, imaginary: Node, size: int, name: str = "") -> 
 def overlap_add(frames: Node, hop: int, to_the_end: bool) -> Node:
     """The `hop` samples that each frame completes. `to_the_end` adds steps for the last frame's tail."""
     if frames.width <= hop:
-        return _lengthened(frames, hop)
+        return lengthened(frames, hop)
     if to_the_end:
         frames = g.Window((frames,), after=(frames.width - 1) // hop)
     assert frames.clock
     tail = g.Delay((), frames.width - hop, frames.clock, group="overlap")
-    total = layers.combine("add", frames, _lengthened(tail, frames.width))
+    total = layers.combine("add", frames, lengthened(tail, frames.width))
     tail.connect(layers.columns(total, hop, total.width))
     return layers.columns(total, 0, hop)
 
@@ -99,6 +100,22 @@ def frame_of(graph: Graph) -> tuple[int, int]:
     return math.ceil(max(period_of(node.clock) for node in graph.nodes)), max(frames)
 
 
+def fewest_samples(graph: Graph, needs_a_frame: bool = True) -> int:
+    """Under which a signal is too short to be mirrored at its ends, or to fill a frame; 0 if it has none."""
+    if not takes_signal(graph):
+        return 0
+    windows = [node for node in graph.nodes if isinstance(node, g.Window)]
+    needs = [(node.clock, 1) for node in windows if needs_a_frame]
+    needs += [
+        (node.source.clock, max(node.before, node.after) + 1) for node in windows if node.padding == "reflect"
+    ]
+
+    def suffices(samples: int) -> bool:
+        return all(length_on(clock, lambda _: samples) >= steps for clock, steps in needs)
+
+    return bisect_left(range(lib.EGRU_MAX_STEPS), True, key=suffices)
+
+
 def is_frame(node: Node) -> bool:
     return (
         isinstance(node, g.Window)
@@ -122,5 +139,5 @@ def _fourier_matrix(size: int) -> Array:
     return np.vstack([turns.real, turns.imag])
 
 
-def _lengthened(x: Node, width: int) -> Node:
+def lengthened(x: Node, width: int) -> Node:
     return x if x.width == width else layers.concat([x, layers.constant(np.zeros(width - x.width))])

@@ -21,6 +21,7 @@ from edge_gru_export.graph.nodes import (
     Unpack,
     Window,
 )
+from edge_gru_export.graph.signals import fewest_samples
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.source import Source
 from edge_gru_export.steps import libraries, operations, signal_steps
@@ -100,12 +101,14 @@ class Wrapper:
             self._fronts[first] = self._front(first)
         front = self._fronts[first]
         inner = self._behind(front, source.graph) if self._has_front else source.graph
-        run, bind = source.run, source.bind
+        run, bind, graph = source.run, source.bind, self._ended(front, inner)
+        fewest = source.fewest_steps and _raw_steps(front.signal.x.clock, source.fewest_steps, 0)
+        answers_once = not all(output.port.is_sequence for output in graph.outputs)
         return replace(
             source,
-            graph=self._ended(front, inner),
+            graph=graph,
             layout_unstated=source.layout_unstated and not self._frames,
-            fewest_steps=source.fewest_steps and _raw_steps(front.signal.x.clock, source.fewest_steps, 0),
+            fewest_steps=max(fewest, fewest_samples(graph, answers_once)),
             run=run and partial(self._run, front, inner, run),
             bind=bind and (lambda samples, threads: bind(_prepared(front, inner, samples), threads)),
         )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edge_gru_export import limits
 from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
-from edge_gru_export.graph.signals import frame_of
+from edge_gru_export.graph.signals import fewest_samples, frame_of
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.tracing.branches import Margins, RunSizes, lengths_near_wraps, untried_sizes
 from edge_gru_export.tracing.original import Original, Rows, WrongShape
@@ -68,7 +68,8 @@ def check(
     checker.take_every_branch(range(1 + len(lengths) * any_length))
     if any_length:
         runs = {sizes[0]: checker.runs[(batch, *sizes)] for sizes in (short, longer)}
-        original = replace(original, fewest_steps=checker.fewest_steps(batch, lengths_near_wraps(runs)))
+        fewest = max(checker.fewest_steps(batch, lengths_near_wraps(runs)), fewest_samples(original.graph))
+        original = replace(original, fewest_steps=fewest)
         if runs[short[0]].seen != runs[longer[0]].seen:
             checker.compare_long(batch, runs[longer[0]].named)
             longest = max(max(sizes[1:]) for sizes in checker.held)

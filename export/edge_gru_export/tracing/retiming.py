@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from edge_gru_export.graph.nodes import Node, Stepwise, Unpack, Window
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.tensor import Symbolic, pointwise
 from edge_gru_kernels.ports import TIME
+
+_SUMMED = partial(signals.overlap_add, to_the_end=True)
 
 
 def clock_lasting(x: Symbolic, steps: int) -> Clock | None:
@@ -33,12 +35,12 @@ def unpack(x: Symbolic, before: int, steps: int, time: Clock | None = None) -> S
     return x.run.tensor(Unpack((hops,), hop, before, time), x.axes[:-1])
 
 
-def overlap_add(frames: Symbolic, hop: int) -> Symbolic:
+def overlap_add(frames: Symbolic, hop: int, summed: Callable[[Node, int], Node] = _SUMMED) -> Symbolic:
     """The last axis is a frame. It becomes the hop that it completes, and steps follow for the tail."""
     if TIME not in frames.axes:
         raise Unsupported("adds up overlapping frames along an axis that is not time")
     by_sample, channels = frames.move(-1, 0), frames.columns.size // frames.shape[-1]
-    hops = signals.overlap_add(by_sample.vector(), hop * channels, to_the_end=True)
+    hops = summed(by_sample.vector(), hop * channels)
     return frames.run.tensor(hops, (hop, *by_sample.axes[1:])).move(0, -1)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from edge_gru_export.graph import layers, signals
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.clocks import Clock
 from edge_gru_export.graph.gathers import take
 from edge_gru_export.graph.nodes import Array, Columns, Node
 from edge_gru_export.tracing import complex_numbers as c
@@ -69,29 +70,47 @@ def istft(
     z: Complex, window: Array, hop: int, before: int, length: int | None, gain: float = 1, name: str = ""
 ) -> Symbolic:
     """Undoes `stft`. It drops the first `before` samples, and without a `length` as many at the end."""
-    frames = elementwise("multiply", irfft(z, -1, len(window), name), window * gain)
-    hops = overlap_add(frames, hop)
-    assert frames.node.clock
-    root = hops.run.tensor(_envelope_root(window, hop, before, frames.node.clock), (hop,))
-    hops = elementwise("divide", elementwise("divide", hops, root), root, name)
+    frames = multiply(irfft(z, -1, len(window), name), gain)
+    channels = frames.columns.size // len(window)
+    hops = overlap_add(frames, hop, partial(_fitted_hops, np.repeat(window, channels), before * channels))
     if length is None:
         return unpack(hops, before, (frames.steps - 1) * hop + len(window) - 2 * before)
     return unpack(hops, before, length, given_length(frames, length))
 
 
-def _envelope_root(window: Array, hop: int, before: int, frames: Clock) -> Node:
-    """The root of the overlapping windows' squares, which have too wide a range to be stored themselves."""
-    windows: Node = g.Repeat((layers.constant(np.abs(window)),), frames)
+def _fitted_hops(window: Array, before: int, frames: Node, hop: int) -> Node:
+    """The overlap-add of windowed frames, over that of the window's squares.
+
+    Either sum has too wide a range to be stored where the last window fades. So the first is kept divided by
+    the root of the second, and each frame is mixed in by shares of at most 1.
+    """
     if len(window) <= hop:
-        return layers.constant(np.maximum(np.abs(window), _LEAST_ENVELOPE))
-    windows = g.Window((windows,), after=(len(window) - 1) // hop)
-    assert windows.clock
+        inverse = window / np.maximum(np.abs(window), _LEAST_ENVELOPE) ** 2
+        return signals.overlap_add(layers.affine(frames, inverse), hop, to_the_end=True)
+    assert frames.clock
+    frames, windows = (
+        g.Window((x,), after=(len(window) - 1) // hop)
+        for x in (frames, g.Repeat((layers.constant(window),), frames.clock))
+    )
+    assert frames.clock
+    overlap = len(window) - hop
     # A stream gives the samples that a whole run drops, and a small divisor would make a click of them.
-    start = layers.constant(np.abs(window).max() * (np.arange(len(window) - hop) < before))
-    tail = g.Delay((start,), start.width, windows.clock, group="envelope")
-    total = g.Hypot((windows, layers.concat([tail, layers.constant(np.zeros(hop))])))
+    start = layers.constant(np.abs(window).max() * (np.arange(overlap) < before))
+    old_root = g.Delay((start,), overlap, frames.clock, group="envelope")
+    root: Node = g.Hypot((windows, signals.lengthened(old_root, len(window))))
+    old_root.connect(layers.columns(root, hop, root.width))
+    root = layers.combine("maximum", root, layers.constant(_LEAST_ENVELOPE))
+
+    def share(values: Node, part: Node) -> Node:
+        ratio = layers.combine("divide", part, layers.columns(root, 0, part.width))
+        return layers.combine("multiply", values, ratio)
+
+    tail = g.Delay((), overlap, frames.clock, group="overlap")
+    total = layers.combine(
+        "add", share(frames, windows), signals.lengthened(share(tail, old_root), root.width)
+    )
     tail.connect(layers.columns(total, hop, total.width))
-    return layers.combine("maximum", layers.columns(total, 0, hop), layers.constant(_LEAST_ENVELOPE))
+    return layers.combine("divide", layers.columns(total, 0, hop), layers.columns(root, 0, hop))
 
 
 def _resized(x: Symbolic, axis: int, size: int) -> Symbolic:

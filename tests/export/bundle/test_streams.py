@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import rate_networks
 from bundles import AUDIO, rate_model, run_program, small_model
 from edge_gru_export.bundle import multiply_adds, target_memory, write_bundle
 from edge_gru_export.bundle.interface import buffers_of, longest_call
@@ -10,7 +11,8 @@ from edge_gru_export.bundle.text import hexadecimal
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.streams import stream_windows
-from networks import dense, graph_of, model_of
+from edge_gru_kernels.model import load
+from networks import dense, file_of, graph_of, model_of
 from toolchains import STRICT, check, require
 
 pytestmark = pytest.mark.slow
@@ -74,6 +76,33 @@ def test_a_feed_of_many_pieces_is_refused_whole(tmp_path):
     assert "NaN" in silent[0] and silent[1] == [0] * 990 + [7]
     assert [("null or out of range" in cause, y) for cause, y in refused] == [(True, [])] * 3
     assert after == ("no error", model.stream().feed(X[:994])[:, 0].tolist())
+
+
+@pytest.mark.parametrize("fault", ["token", "overflow"])
+def test_a_fault_in_a_later_piece_leaves_the_stream_as_it_was(fault, tmp_path):
+    rng, tokens = np.random.default_rng(0), 17 * (fault == "token")
+    x = g.Input((), 1, tokens=tokens, shift=None if tokens else np.full(1, 20))
+    first = g.Embedding((x,), rng.normal(size=(17, 2))) if tokens else dense(rng, x, 2)
+    graph = graph_of([x], [dense(rng, g.Window((first,), 3, 2, before=2), 1)])
+    model = model_of(stream_windows(graph))
+    main = f"""uint32_t given;
+    {"int32_t" if tokens else "float"} steps[300];
+    for (int i = 0; i < 300; i++)
+        steps[i] = i % 17;
+    steps[299] = {tokens or 3e38};
+    show(net_feed(&context, steps, 300, y, NULL), y, 0);
+    egru_status status = net_feed(&context, steps, 299, y, &given);
+    show(status, y, given);"""
+    (cause, _), after = outcomes(model, tmp_path, main)
+    assert ("token" if tokens else "NaN") in cause
+    steps = (np.arange(299) % 17).reshape(-1, *model.inputs[0].features)
+    assert after == ("no error", model.stream().feed(steps).ravel().tolist())
+
+
+def test_a_stream_whose_pieces_are_too_short_for_a_whole_run_passes_its_own_test(tmp_path):
+    graph = stream_windows(simplify(rate_networks.denoiser(np.random.default_rng(0))))
+    gcc, folder = require("gcc"), write_bundle(load(file_of(graph, fewest_steps=200)), tmp_path, "net").folder
+    check([gcc.link([folder / "tests/net_test.c", folder / "net.c", *gcc.runtime()], tmp_path / "test")])
 
 
 def test_a_step_for_step_bundle_refuses_to_load_a_model_with_rates(tmp_path):

@@ -7,6 +7,8 @@
      EGRU_BIT(NORMALIZE) | EGRU_BIT(AFFINE) | EGRU_BIT(RECTIFY) | EGRU_BIT(STEP) | EGRU_BIT(LOG) |           \
      EGRU_BIT(POWER) | EGRU_BIT(SINE))
 
+enum { INPUTS_ONLY = 2 }; /* for `checks_inputs_first`, where nothing follows the check */
+
 static int reads_input(const egru_op *op)
 {
     return EGRU_IS(op, INPUT) || EGRU_IS(op, EMBEDDING);
@@ -335,7 +337,8 @@ EGRU_SMALL static egru_status run_tiles(egru_frame *frame)
     uint32_t batch = frame->call->batch;
     egru_status status = EGRU_OK;
     /* A first pass reads only the inputs, so that a bad one is refused while the state is whole. */
-    for (int pass = !frame->checks_inputs_first; pass < 2; pass++) {
+    int passes = EGRU_STREAMS_RATES && frame->checks_inputs_first == INPUTS_ONLY ? 1 : 2;
+    for (int pass = !frame->checks_inputs_first; pass < passes; pass++) {
         for (uint32_t first = 0; first < batch && !status; first += frame->count) {
             uint32_t left = batch - first;
             /* The last two tiles share their sequences evenly, since a small tile is slow. */
@@ -394,6 +397,18 @@ static egru_status run(const egru_call *call, int is_open)
 egru_status egru_run(const egru_call *call)
 {
     return run(call, 0);
+}
+
+egru_status egru_check_feed(const egru_call *call)
+{
+    if (!call || !egru_is_loaded(call->model))
+        return EGRU_BAD_ARGUMENT;
+    if (!EGRU_STREAMS_RATES || call->model->summary->can_stream != EGRU_AT_RATES)
+        return EGRU_CANNOT_STREAM;
+    egru_prepared prepared;
+    egru_status status = prepare(&prepared, call, 1);
+    prepared.checks_inputs_first = INPUTS_ONLY;
+    return status ? status : egru_run_prepared(&prepared);
 }
 
 egru_status egru_feed(const egru_call *call)

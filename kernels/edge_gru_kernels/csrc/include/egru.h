@@ -198,6 +198,10 @@ egru_status egru_run(const egru_call *call);
  * `lengths`, and needs all its sequences to be equally far into a frame. */
 egru_status egru_feed(const egru_call *call);
 
+/* What egru_feed would return, for a model with several rates, without moving the stream on. Asked of every
+ * piece first, it lets a long input be refused whole. */
+egru_status egru_check_feed(const egru_call *call);
+
 /* egru_run in two halves, for a call that is made again and again, such as a stream's step. The call, its
  * model and its scratch must stay in place and untouched between runs. Only these may change: what the inputs
  * and the state hold, and a buffer's `data`, `number` and `exponent`, to values that egru_run would take. */

@@ -209,6 +209,43 @@ def test_the_envelope_is_precise_where_the_last_window_fades():
     assert np.abs(error * window[-5:-1].numpy()).max() < 2e-5
 
 
+def flatly_masked(size, **settings):
+    window = torch.hann_window(size)
+
+    def forward(self, x):
+        z = torch.stft(x, size, size // 2, window=window, return_complex=True, **settings)
+        gain = mask(self, z[:, :17]).mean(1, keepdim=True).clamp(max=0.25)
+        return torch.istft(z * gain, size, size // 2, window=window, length=x.shape[1])
+
+    return with_gru(forward)
+
+
+@pytest.mark.parametrize("size", [512, 1024])
+def test_the_last_samples_survive_a_window_that_has_all_but_faded(size):
+    """A flat gain gives the signal back, though the last frame holds a billionth of those samples."""
+    x = noise(1, 4 * size - 1).numpy()
+    found = edge_gru.export(flatly_masked(size), data=x).run(x)
+    assert np.abs(found - x / 4).max() < 2e-3
+
+
+@pytest.mark.parametrize(("settings", "fewest"), [({"center": False}, 128), ({}, 65)])
+def test_a_clip_that_pytorch_cannot_frame_is_refused(settings, fewest):
+    def forward(self, x):
+        z = torch.stft(x, 128, 32, window=torch.hann_window(128), return_complex=True, **settings)
+        return mask(self, z[:, :17])
+
+    module, x = with_gru(forward), noise(2, fewest)
+    model = edge_gru.export(module, data=noise(2, 2000).numpy())
+    assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 38
+    with pytest.raises(RuntimeError):
+        module(x[:, 1:])
+    for short, lengths in ((x[:, 1:], None), (x, [fewest, fewest - 1])):
+        with pytest.raises(EdgeGruError, match=f"at least {fewest} steps"):
+            model.run(short.numpy(), lengths)
+    if settings:
+        assert not model.stream().feed(x[0, 1:].numpy()).size
+
+
 def test_nearest_interpolation_takes_pytorchs_step_at_every_length():
     module = WHOLE["nearest"]()
     source = follow(module)
