@@ -211,7 +211,8 @@ def _treatment(tensor: TensorRecord) -> str:
     rows = tensor.get("residual_rows")
     scales = TREATMENTS[tensor["treatment"]] + (f" for {count(rows, 'row')}" if rows else "")
     operands = f", times {tensor['operand_bits']}-bit operands" if "operand_bits" in tensor else ""
-    return f"INT{tensor.get('bits', 8)} with {scales}{operands}"
+    coarse = f"; {tensor['coarse_rows']} rows use 4 bits" if "coarse_rows" in tensor else ""
+    return f"INT{tensor.get('bits', 8)} with {scales}{operands}{coarse}"
 
 
 def ports(listed: Iterable[Port]) -> str:

@@ -56,6 +56,7 @@ class MeasuredOn(TypedDict):
 
 class _OccasionalTensor(TypedDict, total=False):
     bits: int  # of a weight, where that is under 8
+    coarse_rows: int  # how many have 4-bit weights, stored as INT8
     operand_bits: int  # where the vectors that it multiplies are rounded to under 16
     residual_rows: int  # present where a residual covers only this many of the tensor's rows
 

@@ -6,7 +6,7 @@ import pytest
 from bits import as_tuple, assert_same_bits, given, inputs_for
 from edge_gru import backends, load
 from edge_gru_export.graph import nodes as g
-from networks import FAMILIES, STREAMING, dense, file_of, graph_of, gru, network
+from networks import FAMILIES, STREAMING, coarse_gru, dense, file_of, graph_of, gru, network
 
 HIDDEN = (1, 4, 20, 50, 87, 100, 300)
 BATCHES = (1, 2, 3, 7, 33, 70)
@@ -44,6 +44,19 @@ def test_a_gru_of_any_size_gives_the_same_bits_however_it_is_run(hidden, reset):
                 assert_same_bits(model.run(rows[:batch]), [y[:batch] for y in alone])
             for batch, cuts in (1, range(1, 6)), (rng.choice(BATCHES), [2, 3]):
                 assert_split_changes_nothing(model, [rows[:batch]], [y[:batch] for y in alone], cuts)
+
+
+@pytest.mark.parametrize("backend", backends())
+@pytest.mark.parametrize(("width", "hidden"), [(1, 43), (7, 64), (66, 87), (129, 131)])
+def test_weights_that_pack_two_to_a_byte_give_the_same_bits_and_the_same_file(width, hidden, backend):
+    rng = np.random.default_rng(hidden)
+    graph, file = coarse_gru(rng, width, hidden)
+    model, (rows,) = load(file, backend), inputs_for(graph, rng, max(BATCHES), 6)
+    expected = load(file, "scalar").run(rows)
+    for batch in BATCHES:
+        assert_same_bits(model.run(rows[:batch]), expected[:batch])
+    assert_split_changes_nothing(model, [rows[:1]], expected[:1], range(1, 6))
+    assert model.data == file
 
 
 @pytest.mark.parametrize("backend", backends())

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from networks import FAMILIES, file_of, network, plain_gru
+from networks import FAMILIES, coarse_gru, file_of, network, plain_gru
 from rate_networks import AT_RATES, WHOLE_ONLY, rate_file
 
 NATIVE = Path(__file__).parents[1] / "kernels" / "native"
@@ -27,6 +27,7 @@ def model_files(*hidden_sizes):
         for family in FAMILIES:
             vocab = list("abcdefghijk") if family == "tokens" else None
             files.append(file_of(network(family, rng, 1 + hidden % 7, hidden), rng, vocab=vocab))
+    files += [coarse_gru(rng, 7, 44)[1]] * bool(hidden_sizes)
     return (*files, *(rate_file(name, rng)[1] for name in (AT_RATES | WHOLE_ONLY if hidden_sizes else ())))
 
 

@@ -59,6 +59,17 @@ def _cheapen(found, quantized, rng):
                 quantized[at] = replace(plain, takes_bytes=True)
 
 
+def coarse_gru(rng, width, hidden):
+    """A graph and its file, with byte operands, and multiples of 16 in the first rows of each matrix."""
+    x = g.Input((), width)
+    graph, quantized = graph_of([x], [gru(rng, x, hidden)]), []
+    for matrix in matrices(graph):
+        plain = round_matrix(matrix.weight, slice(0, 0))
+        plain.weights[: 3 * hidden // 2] &= -16
+        quantized.append(replace(plain, takes_bytes=True))
+    return graph, serialize(graph, quantized)
+
+
 def model_of(graph, backend=None):
     return load(file_of(graph), backend)
 

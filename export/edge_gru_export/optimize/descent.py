@@ -28,18 +28,25 @@ class Descent:
         self.path = _path(start, self._steps)
 
     def cheapest(self, holds: Callable[[Picks], bool]) -> Picks:
-        """As far down as `holds`, or else the start.
+        """As far down as `holds`, or else the start. Lesser steps then take up what room is left.
 
-        Predictions err, so a part whose step fails stays where it is while the others go on. Lesser steps
-        then take up what room is left.
+        Small steps may crowd out a large one, so the largest that was left is also tried first.
         """
-        picks, steps = self.path[0], self._steps
-        for _ in range(_ROUNDS):
-            path = _path(picks, steps)
-            taken = _last_holding(path, holds, gallops=steps is not self._steps)
-            picks = path[taken]
-            steps = [step for step in steps[taken:] if step[0] != steps[taken][0]]
-        return self._nudged(picks, holds)
+        start = self.path[0]
+        found = [picks := _descended(start, self._steps, holds)]
+        left = {at: option for at, option in reversed(self._steps) if self._saving(picks, at, option) > 0}
+        if left and picks != start:
+            at, option = max(left.items(), key=lambda step: self._saving(picks, *step))
+            if holds(start := _with(start, at, option)):
+                steps = [step for step in self._steps if self._saving(start, *step) > 0]
+                found.append(_descended(start, steps, holds))
+        return self._nudged(min(found, key=self._cost), holds)
+
+    def _cost(self, picks: Picks) -> float:
+        return sum(part[option].cost for part, option in zip(self._parts, picks, strict=True))
+
+    def _saving(self, picks: Picks, at: int, option: int) -> float:
+        return self._parts[at][picks[at]].cost - self._parts[at][option].cost
 
     def _nudged(self, picks: Picks, holds: Callable[[Picks], bool]) -> Picks:
         stuck: set[int] = set()
@@ -69,6 +76,16 @@ class Descent:
             else:
                 stuck.add(at)
         return picks
+
+
+def _descended(picks: Picks, steps: Sequence[tuple[int, int]], holds: Callable[[Picks], bool]) -> Picks:
+    """Predictions err, so a part whose step fails stays where it is while the others go on."""
+    for turn in range(_ROUNDS):
+        path = _path(picks, steps)
+        taken = _last_holding(path, holds, gallops=turn > 0)
+        picks = path[taken]
+        steps = [step for step in steps[taken:] if step[0] != steps[taken][0]]
+    return picks
 
 
 def _path(start: Picks, steps: Sequence[tuple[int, int]]) -> list[Picks]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.matrices import Matrix, sharing_operands
@@ -25,6 +26,10 @@ _PRODUCT_OVERHEAD = 1500  # multiply-adds that one more product is worth on a ho
 _BASIS_RECORDS = 400  # weights that would take as much of a file
 # Under these, rounding an operand to bytes takes longer than it saves.
 _BYTE_ROWS, _BYTE_COLUMNS = 192, 48
+_CACHED_WEIGHTS = 32768  # a host reads this many from its first cache, as fast as it can multiply them
+_HALVED_ROWS = 64  # the fewest that a host packs two to a byte
+# Of a multiply-add, on average over kinds of call. A sequence reads only recurrent weights at every step.
+_HALVED_SAVING = {True: 1 / 4, False: 1 / 8}  # by whether it is recurrent
 _YARDSTICK = LowBit(6)  # coarse enough to stand out from other noise, and fine enough to act linearly
 _MEASURING_WORK = 3e10  # multiply-adds, for all of a model's matrices
 
@@ -114,13 +119,27 @@ class EncodingOptions:
         if goal == "size":
             yield from ((LowBit(bits),) for bits in range(2, 8))
         elif _gains_from_bytes([self._ladder.matrices[at] for at in group]):
-            yield tuple(ByteOperands(encoding.by_row) for encoding in plain)
+            ends = (self._coarse_ends(self._ladder.matrices[at]) for at in group)
+            for coarse in product(*ends):
+                yield tuple(ByteOperands(e.by_row, coarse=end) for e, end in zip(plain, coarse, strict=True))
+
+    def _coarse_ends(self, matrix: Matrix) -> list[int]:
+        is_cached = sum(each.weight.size for each in self._ladder.matrices) <= _CACHED_WEIGHTS
+        return [
+            0,
+            *(rows.stop for rows in matrix.tensors().values() if not is_cached and rows.stop >= _HALVED_ROWS),
+        ]
 
     def _option(self, group: list[int], goal: Goal, choice: Encodings, per_loss: float) -> Option:
         pairs = [(self._ladder.matrices[at], encoding) for at, encoding in zip(group, choice, strict=True)]
         cost = sum(e.size(m) + (goal == "speed") * TIME_WORTH * pace(m) * e.time(m) for m, e in pairs)
         if isinstance(choice[0], ByteOperands):
-            return Option(cost, self._noise(group, choice))
+            saved = sum(
+                e.coarse * m.columns * _HALVED_SAVING[m.is_recurrent] * pace(m)
+                for m, e in pairs
+                if isinstance(e, ByteOperands)
+            )
+            return Option(cost - TIME_WORTH * saved, self._noise(group, choice))
         return Option(cost, per_loss * self._loss(group, choice))
 
     def _loss(self, group: list[int], choice: Encodings) -> float:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import Array
-from edge_gru_export.quantize.rounding import ErrorCost, round_matrix, round_to_bits, round_with_residual
+from edge_gru_export.quantize.rounding import (
+    ErrorCost,
+    Rounded,
+    round_matrix,
+    round_to_bits,
+    round_to_sixteens,
+    round_with_residual,
+)
 from edge_gru_export.writer.stored_matrices import Int8Matrix, LowBitMatrix, StoredMatrix, low_bit_size
 from edge_gru_kernels.record import TensorRecord
 
@@ -120,10 +127,29 @@ class Int8(Encoding):
 
 @dataclass(frozen=True)
 class ByteOperands(Int8):
-    """INT8 weights, with no residual, times operands rounded to 8 bits. Its `loss` is the weights' alone."""
+    """INT8 weights, with no residual, times operands rounded to 8 bits. Its `loss` is the weights' alone.
+
+    The first `coarse` rows have 4-bit weights. A host packs them two to a byte, and reads them in half the
+    time; the file holds them as INT8, so they cost a microcontroller nothing.
+    """
+
+    coarse: int = 0
 
     def fit(self, fitting: Fitting) -> Int8Matrix:
-        return replace(super().fit(fitting), takes_bytes=True)
+        rounded = self._rounded(fitting)
+        return Int8Matrix(rounded.steps, rounded.scales, takes_bytes=True)
+
+    def loss(self, fitting: Fitting) -> Array:
+        return self._rounded(fitting).loss
+
+    def _rounded(self, fitting: Fitting) -> Rounded:
+        fine, end = fitting.once(round_matrix, self.by_row), self.coarse
+        coarse = fitting.once(round_to_sixteens, fine) if end else fine
+        return Rounded(
+            np.vstack([coarse.steps[:end], fine.steps[end:]]),
+            fine.scales,
+            np.hstack([coarse.loss[:end], fine.loss[end:]]),
+        )
 
     def size(self, matrix: Matrix) -> int:
         return Int8(self.by_row).size(matrix)
@@ -132,7 +158,12 @@ class ByteOperands(Int8):
         return matrix.weight.size // 2
 
     def describe(self, matrix: Matrix) -> list[TensorRecord]:
-        return [{**record, "operand_bits": 8} for record in super().describe(matrix)]
+        records = super().describe(matrix)
+        for record, rows in zip(records, matrix.tensors().values(), strict=True):
+            record["operand_bits"] = 8
+            if self.coarse > rows.start:
+                record["coarse_rows"] = min(self.coarse, rows.stop) - rows.start
+        return records
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,12 @@ def round_to_bits(matrix: Matrix, cost: ErrorCost, bits: int) -> Rounded:
     return _round_both_ways(matrix.weight, candidates, cost.by_rows, cost, ends)
 
 
+def round_to_sixteens(matrix: Matrix, cost: ErrorCost, fine: Rounded) -> Rounded:
+    """Four-bit weights, as steps of 16 times -7 to 7 at the scales of `fine`."""
+    rounded = _best_of(matrix.weight, 16 * fine.scales[None], cost, True, (-7, 7))
+    return Rounded(16 * rounded.steps, fine.scales, rounded.loss)
+
+
 def _round_both_ways(
     weight: Array, candidates: Array, by_rows: ErrorCost, by_columns: ErrorCost, ends: tuple[int, int]
 ) -> Rounded:

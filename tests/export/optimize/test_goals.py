@@ -71,6 +71,17 @@ def test_a_network_of_full_rank_gets_byte_operands_and_no_larger_a_file():
     assert unseen_snr(net, model, 64) >= 40
 
 
+@pytest.mark.slow
+def test_a_large_network_gets_4_bit_weights_where_its_gates_matter_least():
+    torch.manual_seed(0)
+    net = Net(64, 64, last=False, hidden=128).eval()
+    model = export(net, 64, optimize="speed")
+    assert tensors(model, "coarse_rows")["gru.recurrent.rz"] >= 128
+    assert "gru.recurrent.n" not in tensors(model, "coarse_rows")
+    assert len(model.data) <= len(export(net, 64).data)
+    assert unseen_snr(net, model, 64) >= 40
+
+
 def test_with_nothing_to_gain_the_file_is_the_default():
     net = Net(3, hidden=4).eval()
     assert export(net, optimize="speed").data == export(net).data

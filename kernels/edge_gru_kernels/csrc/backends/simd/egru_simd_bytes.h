@@ -63,69 +63,119 @@ enum { PANEL_SUMS = PANEL / EGRU_LANES, GROUP_SUMS = GROUP / EGRU_LANES };
 #define EACH_BYTE_VECTOR(v) EACH(v, BYTE_VECTORS) if (v < vectors)
 #define EACH_BYTE_SUM(i) EACH(i, GROUP_SUMS) if (i < panels * PANEL_SUMS)
 
+enum { HALF_SUMS = GROUP_SUMS / 2 };
+typedef vec byte_sums[GROUP_SUMS];
+
+/* Adds the next step of the weights, times each vector's next four bytes, to that vector's sums. */
+INLINE void byte_step(byte_sums *sums, const uint8_t **next, const int16_t **x, size_t stride,
+                      uint32_t panels, int is_halved, uint32_t vectors)
+{
+    vec bytes[BYTE_VECTORS];
+    EACH_BYTE_VECTOR(v)
+    {
+        int32_t word;
+        memcpy(&word, *x + v * stride, sizeof word);
+        bytes[v] = all(word);
+    }
+    EACH_BYTE_SUM(i) if (!is_halved || i >= HALF_SUMS)
+    {
+        vec weights = load(*next + (i - is_halved * HALF_SUMS) * sizeof(vec));
+        PIN(weights);
+        EACH_BYTE_VECTOR(v) sums[v][i] = add_dots(sums[v][i], bytes[v], weights);
+        weights = bits_and(weights, all(0x0f0f0f0f));
+        EACH_BYTE_VECTOR(v)
+        if (is_halved)
+            sums[v][i % HALF_SUMS] = add_dots(sums[v][i % HALF_SUMS], bytes[v], weights);
+    }
+    *next += panels * LINE >> is_halved;
+    *x += COLUMN_STEP / 2;
+}
+
 INLINE void byte_tile(const egru_product *product, const egru_operand *operand, const group *g,
-                      uint32_t panels, size_t first, uint32_t vectors)
+                      uint32_t panels, int is_halved, const int32_t *lowerings, size_t first,
+                      uint32_t vectors)
 {
     size_t stride = egru_padded(operand->width);
     const int16_t *x = operand->data + first * stride, *steps = x + stride / 2;
     const uint8_t *start = product->packed + g->main, *next = term(start, panels, TERMS);
-    vec sums[BYTE_VECTORS][GROUP_SUMS], bytes[BYTE_VECTORS];
-    EACH_BYTE_VECTOR(v) EACH_BYTE_SUM(i)
+    uint32_t sets = vectors > 1 || BYTE_VECTORS < 4 ? 1 : panels > 2 ? 2 : 4;
+    byte_sums sums[BYTE_VECTORS], corrections;
+    EACH_BYTE_SUM(i)
     {
-        sums[v][i] = BYTE_RAISE ? load(term(start, panels, TERMS - 1) + i * sizeof(vec)) : all(0);
+        corrections[i] = BYTE_RAISE ? load(term(start, panels, TERMS - 1) + i * sizeof(vec)) : all(0);
+        EACH(v, BYTE_VECTORS)
+        sums[v][i] = v >= vectors || (is_halved && i < HALF_SUMS) ? all(0) : corrections[i];
     }
-    const int16_t *end = x + (operand->width + 1) / 2;
-    do {
-        EACH_BYTE_VECTOR(v)
-        {
-            int32_t word;
-            memcpy(&word, x + v * stride, sizeof word);
-            bytes[v] = all(word);
-        }
-        EACH_BYTE_SUM(i)
-        {
-            vec weights = load(next + i * sizeof(vec));
-            EACH_BYTE_VECTOR(v) sums[v][i] = add_dots(sums[v][i], bytes[v], weights);
-        }
-        next += panels * PANEL * COLUMN_STEP;
-        x += COLUMN_STEP / 2;
-    } while (x < end);
+    EACH_STEP((operand->width + COLUMN_STEP - 1) / COLUMN_STEP, set, sets,
+              byte_step(sums + set, &next, &x, stride, panels, is_halved, vectors));
+    EACH(set, BYTE_VECTORS)
+    if (set && set < sets)
+        EACH_BYTE_SUM(i) sums[0][i] = add(sums[0][i], sums[set][i]);
     EACH_BYTE_VECTOR(v) EACH_BYTE_SUM(i) PIN(sums[v][i]);
     finisher to = finisher_of(product, start, panels, product->out + first * product->out_stride + g->row,
                               panels * PANEL_SUMS);
     EACH_BYTE_VECTOR(v)
     {
+        EACH(i, HALF_SUMS) if (is_halved)
+        {
+            sums[v][HALF_SUMS + i] = subtract(sums[v][HALF_SUMS + i], sums[v][i]);
+            sums[v][i] = add(shift_left(sums[v][i], 4), add(corrections[i], all(lowerings[first + v])));
+        }
         EACH_BYTE_SUM(i) sums[v][i] = multiply_low(sums[v][i], all(steps[v * stride]));
         finish(product, &to, sums[v], panels * PANEL_SUMS, fall_of(product, operand, first + v));
     }
 }
 
 INLINE void byte_tiles(const egru_product *product, const egru_operand *operand, const group *g,
-                       uint32_t panels)
+                       uint32_t panels, int is_halved, const int32_t *lowerings)
 {
     size_t first = 0;
     for (; first + BYTE_VECTORS <= operand->count; first += BYTE_VECTORS)
-        byte_tile(product, operand, g, panels, first, BYTE_VECTORS);
+        byte_tile(product, operand, g, panels, is_halved, lowerings, first, BYTE_VECTORS);
     for (; BYTE_VECTORS > 2 && first + 2 <= operand->count; first += 2)
-        byte_tile(product, operand, g, panels, first, 2);
+        byte_tile(product, operand, g, panels, is_halved, lowerings, first, 2);
     if (first < operand->count)
-        byte_tile(product, operand, g, panels, first, 1);
+        byte_tile(product, operand, g, panels, is_halved, lowerings, first, 1);
+}
+
+/* Takes out what a halved group's first half gains from the 128 in its weights. */
+INLINE int32_t lowering(const int16_t *x, uint32_t width)
+{
+    enum { WORD_BYTES = 4, VECTOR_BYTES = EGRU_LANES * WORD_BYTES };
+    const uint8_t *next = (const uint8_t *)x;
+    size_t left = egru_round_up(width, COLUMN_STEP);
+    vec parts = all(0);
+    for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, next += VECTOR_BYTES)
+        parts = add_dots(parts, load(next), all((int32_t)0x80808080));
+    if (left)
+        parts = add_dots(parts, load_first(next, (uint32_t)left / WORD_BYTES), all((int32_t)0x80808080));
+    uint32_t words[EGRU_LANES], total = 0;
+    store(words, parts);
+    for (size_t i = 0; i < EGRU_LANES; i++)
+        total += words[i];
+    return (int32_t)total;
 }
 
 EGRU_TARGET static void linear_bytes(const egru_product *product, const egru_operand *operand)
 {
     const egru_product p = *product;
     const egru_operand o = *operand;
+    int32_t lowerings[EGRU_BLOCK_ROWS];
+    size_t lowered = 0;
     EACH_GROUP(g, &p)
     {
-        if (g->panels == GROUP_PANELS)
-            byte_tiles(&p, &o, g, GROUP_PANELS);
+        for (; g->is_halved && lowered < o.count; lowered++)
+            lowerings[lowered] = lowering(o.data + lowered * egru_padded(o.width), o.width);
+        if (g->is_halved)
+            byte_tiles(&p, &o, g, GROUP_PANELS, 1, lowerings);
+        else if (g->panels == GROUP_PANELS)
+            byte_tiles(&p, &o, g, GROUP_PANELS, 0, NULL);
         else if (GROUP_PANELS > 3 && g->panels == 3)
-            byte_tiles(&p, &o, g, 3);
+            byte_tiles(&p, &o, g, 3, 0, NULL);
         else if (GROUP_PANELS > 2 && g->panels == 2)
-            byte_tiles(&p, &o, g, 2);
+            byte_tiles(&p, &o, g, 2, 0, NULL);
         else
-            byte_tiles(&p, &o, g, 1);
+            byte_tiles(&p, &o, g, 1, 0, NULL);
     }
 }
 #endif

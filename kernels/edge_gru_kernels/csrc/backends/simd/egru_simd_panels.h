@@ -9,11 +9,18 @@
 enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
 enum { LINE = PANEL * COLUMN_STEP }; /* a panel's bytes for one step */
 
+#ifdef BYTE_VECTORS
+enum { HALVES = 1 };
+#else
+enum { HALVES = 0 };
+#endif
+
 typedef struct group {
     uint32_t main;     /* offsets in bytes */
     uint32_t residual; /* or 0 */
-    uint32_t panels;
     uint32_t row;
+    uint16_t panels;
+    uint16_t is_halved;
 } group;
 
 static inline uint32_t group_count(const egru_matrix *matrix)
@@ -21,23 +28,35 @@ static inline uint32_t group_count(const egru_matrix *matrix)
     return (matrix->rows + GROUP - 1) / GROUP;
 }
 
-/* Returns the size, and fills in `list` if it is given. */
-static uint64_t list_groups(const egru_matrix *matrix, group *list)
+/* Where a whole group's weights are all multiples of 16, a byte holds two: one from its second half as it is,
+ * plus one from its first half as 0 to 15. One sequence's time goes on reading weights, so that halves it. */
+static int can_halve(const egru_matrix *matrix, const uint8_t *data, uint32_t row)
+{
+    if (!HALVES || !egru_takes_bytes(matrix) || matrix->rows - row < GROUP)
+        return 0;
+    const int8_t *next = egru_weight_row(matrix, data, row), *end = next + GROUP * matrix->columns;
+    while (next < end && *next % 16 == 0)
+        next++;
+    return next == end;
+}
+
+/* Fills in `list` from `data` and returns the size; without them, the most that it can be. */
+static uint64_t list_groups(const egru_matrix *matrix, const uint8_t *data, group *list)
 {
     uint64_t size = egru_round_up(group_count(matrix) * (uint32_t)sizeof(group), EGRU_BEST_ALIGNMENT);
-    uint64_t panel_bytes = PANEL * (TERMS * sizeof(int32_t) + egru_round_up(matrix->columns, COLUMN_STEP));
+    uint64_t row_bytes = egru_round_up(matrix->columns, COLUMN_STEP);
     for (int is_residual = 0; is_residual < 1 + (matrix->residual_rows > 0); is_residual++) {
         uint32_t end = is_residual ? matrix->residual_start + matrix->residual_rows : matrix->rows;
         for (uint32_t row = is_residual ? matrix->residual_start / GROUP * GROUP : 0; row < end;
              row += GROUP) {
-            group found = {(uint32_t)size, 0, 0, row};
+            group found = {(uint32_t)size, 0, row, 0, (uint16_t)(list && can_halve(matrix, data, row))};
             found.panels =
-                (uint32_t)egru_min((int32_t)(egru_padded(matrix->rows - row) / PANEL), GROUP_PANELS);
+                (uint16_t)egru_min((int32_t)(egru_padded(matrix->rows - row) / PANEL), GROUP_PANELS);
             if (list && is_residual)
                 list[row / GROUP].residual = found.main;
             else if (list)
                 list[row / GROUP] = found;
-            size += found.panels * panel_bytes;
+            size += found.panels * PANEL * (TERMS * sizeof(int32_t) + (row_bytes >> found.is_halved));
         }
     }
     return size;
@@ -50,6 +69,17 @@ static uint64_t list_groups(const egru_matrix *matrix, group *list)
         for (const group *g = (const group *)(product)->packed + ((product)->backwards ? count_ - 1 : 0); g; \
              g = --count_ ? g + step_ : NULL)
 
+/* Takes `steps` steps of a product, with `set` going round `sets` sets of sums. A lone vector needs several,
+ * or each multiply waits for the one before. */
+#define EACH_STEP(steps, set, sets, step)                                                                    \
+    do {                                                                                                     \
+        size_t left_ = (steps);                                                                              \
+        for (; left_ >= (sets); left_ -= (sets))                                                             \
+            EACH(set, 4) if (set < (sets)) step;                                                             \
+        for (const uint32_t set = 0; left_; left_--)                                                         \
+            step;                                                                                            \
+    } while (0)
+
 INLINE const uint8_t *term(const uint8_t *start, uint32_t panels, uint32_t index)
 {
     return start + index * panels * PANEL * sizeof(int32_t);
@@ -58,7 +88,7 @@ INLINE const uint8_t *term(const uint8_t *start, uint32_t panels, uint32_t index
 /* Low-bit weights are widened a row at a time, in some room at the end. */
 static uint64_t packed_size(const egru_matrix *matrix)
 {
-    return list_groups(matrix, NULL) +
+    return list_groups(matrix, NULL, NULL) +
            (egru_is_low_bit(matrix) ? egru_round_up(matrix->columns, EGRU_BEST_ALIGNMENT) : 0);
 }
 
@@ -107,51 +137,61 @@ static inline int32_t third_term(const egru_matrix *matrix, uint32_t row, const 
 }
 #endif
 
-/* From the start of a group to the line that holds a row's first weights. */
-static inline size_t first_line(uint32_t panels, uint32_t row)
+/* From the start of a group to the line that holds a row's weight. */
+static inline size_t line_of(group g, uint32_t row, size_t column)
 {
-    return TERMS * panels * PANEL * sizeof(int32_t) + row % GROUP / PANEL * LINE;
+    size_t line = column / COLUMN_STEP * (g.panels >> g.is_halved) + row % (GROUP >> g.is_halved) / PANEL;
+    return TERMS * g.panels * PANEL * sizeof(int32_t) + line * LINE;
 }
 
-/* Puts one row, which is NULL for zeros, into the group at `start`. */
-static void pack_row(const egru_matrix *matrix, uint32_t row, const int8_t *weights, uint8_t *start,
-                     uint32_t panels)
+static inline int is_in_low_bits(group g, uint32_t row)
 {
-    uint8_t *line = start + first_line(panels, row), inverted = inverted_bits(row);
-    size_t first = 0, columns = matrix->columns, given = weights ? columns : 0;
-    for (; first + COLUMN_STEP <= given; first += COLUMN_STEP, line += panels * LINE) {
-        uint8_t step[COLUMN_STEP];
-        memcpy(step, weights + first, COLUMN_STEP);
-        EACH(i, COLUMN_STEP) line[place_in_line(row, i)] = step[i] ^ inverted;
+    return HALVES && g.is_halved && row % GROUP < GROUP / 2;
+}
+
+/* Adds one row, which is NULL for zeros, to the group at `start`. */
+static void pack_row(const egru_matrix *matrix, uint32_t row, const int8_t *weights, uint8_t *start, group g)
+{
+    uint8_t *line = start + line_of(g, row, 0);
+    uint8_t inverted = is_in_low_bits(g, row) ? 128 : inverted_bits(row),
+            shift = is_in_low_bits(g, row) ? 4 : 0;
+    size_t columns = matrix->columns, given = weights ? columns : 0,
+           pitch = (size_t)g.panels * LINE >> g.is_halved;
+    for (size_t first = 0; first < columns; first += COLUMN_STEP, line += pitch) {
+        uint8_t step[COLUMN_STEP] = {0};
+        if (first + COLUMN_STEP <= given)
+            memcpy(step, weights + first, COLUMN_STEP);
+        else if (given)
+            memcpy(step, weights + first, given - first);
+        EACH(i, COLUMN_STEP) line[place_in_line(row, i)] |= (uint8_t)((step[i] ^ inverted) >> shift);
     }
-    for (; first < columns; first += COLUMN_STEP, line += panels * LINE)
-        for (uint32_t i = 0; i < COLUMN_STEP; i++)
-            line[place_in_line(row, i)] = (uint8_t)(first + i < given ? weights[first + i] : 0) ^ inverted;
     if (TERMS == 3)
-        ((int32_t *)start)[2 * panels * PANEL + row % GROUP] = third_term(matrix, row, weights);
+        ((int32_t *)start)[2 * g.panels * PANEL + row % GROUP] = third_term(matrix, row, weights);
 }
 
 static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed)
 {
     memset(packed, 0, (size_t)packed_size(matrix));
-    int8_t *room = (int8_t *)packed + list_groups(matrix, (group *)packed);
+    int8_t *room = (int8_t *)packed + list_groups(matrix, data, (group *)packed);
     for (uint32_t row = 0; row < matrix->rows; row++) {
         group g = ((const group *)packed)[row / GROUP];
         int32_t *terms = (int32_t *)(packed + g.main) + row % GROUP;
         terms[FACTORS * g.panels * PANEL] = egru_left(egru_factor(matrix, data, row), FACTOR_SHIFT);
         terms[BIASES * g.panels * PANEL] = egru_bias(matrix, data, row);
-        pack_row(matrix, row, row_as_bytes(matrix, data, row, room), packed + g.main, g.panels);
+        pack_row(matrix, row, row_as_bytes(matrix, data, row, room), packed + g.main, g);
         if (g.residual)
             pack_row(matrix, row,
                      egru_has_residual(matrix, row) ? egru_residual_row(matrix, data, row) : NULL,
-                     packed + g.residual, g.panels);
+                     packed + g.residual, g);
     }
 }
 
-static inline uint8_t unpacked_weight(const uint8_t *start, uint32_t panels, uint32_t row, size_t column)
+static inline uint8_t unpacked_weight(const uint8_t *start, group g, uint32_t row, size_t column)
 {
-    const uint8_t *line = start + first_line(panels, row) + column / COLUMN_STEP * panels * LINE;
-    return line[place_in_line(row, column % COLUMN_STEP)] ^ inverted_bits(row);
+    uint8_t held = start[line_of(g, row, column) + place_in_line(row, column % COLUMN_STEP)];
+    return (uint8_t)(is_in_low_bits(g, row) ? held << 4 ^ 128
+                     : g.is_halved          ? held & 0xf0
+                                            : held ^ inverted_bits(row));
 }
 
 EGRU_TARGET static void unpack(const egru_matrix *matrix, const uint8_t *packed, uint8_t *data)
@@ -162,13 +202,12 @@ EGRU_TARGET static void unpack(const egru_matrix *matrix, const uint8_t *packed,
         int32_t factor = ((const int32_t *)term(packed + g.main, g.panels, FACTORS))[row % GROUP];
         ((int16_t *)(data + m.factors))[row * m.factor_step] = (int16_t)(factor >> FACTOR_SHIFT);
         for (size_t i = 0; egru_is_low_bit(&m) && i < m.columns; i++)
-            egru_put_low_bit_weight(&m, data, row, i, unpacked_weight(packed + g.main, g.panels, row, i));
+            egru_put_low_bit_weight(&m, data, row, i, unpacked_weight(packed + g.main, g, row, i));
         for (size_t i = 0; !egru_is_low_bit(&m) && i < m.columns; i++)
-            ((uint8_t *)egru_weight_row(&m, data, row))[i] =
-                unpacked_weight(packed + g.main, g.panels, row, i);
+            ((uint8_t *)egru_weight_row(&m, data, row))[i] = unpacked_weight(packed + g.main, g, row, i);
         for (size_t i = 0; egru_has_residual(&m, row) && i < m.columns; i++)
             ((uint8_t *)egru_residual_row(&m, data, row))[i] =
-                unpacked_weight(packed + g.residual, g.panels, row, i);
+                unpacked_weight(packed + g.residual, g, row, i);
     }
 }
 

@@ -114,43 +114,55 @@ INLINE vec add_dots(vec sum, vec activations, vec weights)
 #endif
 }
 
+typedef vec group_sums[GROUP_PANELS];
+
+INLINE void add_step(group_sums *low, group_sums *high, const uint8_t **next, const int16_t **x,
+                     size_t stride, uint32_t panels, uint32_t vectors)
+{
+    vec weights[GROUP_PANELS];
+    EACH(p, panels)
+    {
+        weights[p] = load(*next + p * sizeof(vec));
+        PIN(weights[p]);
+    }
+    EACH(v, vectors)
+    {
+        vec low_bytes = repeat_word(*x + v * stride), high_bytes = repeat_word(*x + v * stride + 2);
+        EACH(p, panels) low[v][p] = add_dots(low[v][p], low_bytes, weights[p]);
+        EACH(p, panels) high[v][p] = add_dots(high[v][p], high_bytes, weights[p]);
+    }
+    *next += panels * LINE;
+    *x += COLUMN_STEP;
+}
+
 /* Adds one group's products with `vectors` vectors to `sums`. */
-INLINE void accumulate(vec sums[][GROUP_PANELS], const uint8_t *start, uint32_t panels, const int16_t *x,
+INLINE void accumulate(group_sums *sums, const uint8_t *start, uint32_t panels, const int16_t *x,
                        uint32_t vectors, uint32_t columns)
 {
-    vec high[TILE_VECTORS][GROUP_PANELS], weights[GROUP_PANELS];
-    size_t stride = egru_padded(columns);
-    EACH(v, vectors) EACH(p, panels)
+    uint32_t sets = vectors > 1 || panels > 2 ? 1 : 4 / panels;
+    group_sums low[4], high[4];
+    EACH(v, vectors * sets) EACH(p, panels)
     {
-        sums[v][p] = _mm512_add_epi32(sums[v][p], load(term(start, panels, CORRECTIONS) + p * sizeof(vec)));
-        high[v][p] = all(0);
+        low[v][p] = high[v][p] = all(0);
+        if (v < vectors)
+            low[v][p] = add(sums[v][p], load(term(start, panels, CORRECTIONS) + p * sizeof(vec)));
     }
     const uint8_t *next = term(start, panels, TERMS);
-    const int16_t *end = x + columns;
-    do {
-        EACH(p, panels)
-        {
-            weights[p] = load(next + p * sizeof(vec));
-            PIN(weights[p]);
-        }
-        EACH(v, vectors)
-        {
-            vec low_bytes = repeat_word(x + v * stride), high_bytes = repeat_word(x + v * stride + 2);
-            EACH(p, panels) sums[v][p] = add_dots(sums[v][p], low_bytes, weights[p]);
-            EACH(p, panels) high[v][p] = add_dots(high[v][p], high_bytes, weights[p]);
-        }
-        next += panels * sizeof(vec);
-        x += COLUMN_STEP;
-    } while (x < end);
-    EACH(v, vectors)
-    EACH(p, panels) sums[v][p] = _mm512_add_epi32(sums[v][p], _mm512_slli_epi32(high[v][p], 8));
+    EACH_STEP((columns + COLUMN_STEP - 1) / COLUMN_STEP, set, sets,
+              add_step(low + set, high + set, &next, &x, egru_padded(columns), panels, vectors));
+    EACH(v, vectors) EACH(p, panels)
+    {
+        sums[v][p] = all(0);
+        EACH(set, sets)
+        sums[v][p] = add(add(sums[v][p], low[v + set][p]), _mm512_slli_epi32(high[v + set][p], 8));
+    }
 }
 
 INLINE void tile(const egru_product *product, const egru_operand *operand, const group *g, uint32_t panels,
                  size_t first, uint32_t vectors)
 {
     const int16_t *x = operand->data + first * egru_padded(operand->width);
-    vec sums[TILE_VECTORS][GROUP_PANELS];
+    group_sums sums[TILE_VECTORS];
     EACH(v, vectors) EACH(p, panels) sums[v][p] = all(0);
     if (g->residual) {
         accumulate(sums, product->packed + g->residual, panels, x, vectors, operand->width);
