@@ -16,12 +16,10 @@ from edge_gru_export.optimize.strays import stray_meter
 from edge_gru_export.quantize.floor import Checks
 from edge_gru_export.quantize.top1_agreement import allowed_changes, changed_share
 from edge_gru_kernels.model import Model
-from edge_gru_kernels.record import Goal
 
 # The search stops at the edge of what its data allows, so it keeps a margin for other data.
 _MARGIN_DB = 0.5
 _SCARCITY_DB = 14  # more, over the root of how many independent rows were held out
-_LOW_BIT_DB = 4  # more for size, where rounding hides large errors in directions that the data leaves unused
 _ROWS_A_SEQUENCE = 32  # that count as independent
 _STRAY_DB = 6  # how much worse strays may fare
 _DOUBTFUL_DB = 10  # more for a classifier's, which go further, and lie between its classes
@@ -45,16 +43,9 @@ def floor_offsets(graph: Graph, checks: Checks) -> dict[ErrorMeter, float]:
 class Allowance:
     """Holds a model to each meter's floor and a margin. Where the default export has less, to what it has."""
 
-    def __init__(
-        self,
-        offsets: Mapping[ErrorMeter, float],
-        min_snr: float,
-        default: Model,
-        classifies: bool,
-        goal: Goal,
-    ):
+    def __init__(self, offsets: Mapping[ErrorMeter, float], min_snr: float, default: Model, classifies: bool):
         self._held, self._allowed, self._changes = next(iter(offsets)), {}, math.inf
-        margin = _margin(self._held) + _LOW_BIT_DB * (goal == "size")
+        margin = _margin(self._held)
         for meter, offset in offsets.items():
             outputs, floor = meter.run(default), min_snr + offset
             noise = meter.noise(outputs, cautious=True)

@@ -11,7 +11,6 @@ from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.optimize.allowance import Allowance, floor_offsets
 from edge_gru_export.optimize.options import Candidate
 from edge_gru_export.optimize.search import Search
-from edge_gru_export.quantize.encodings import LowBit
 from edge_gru_export.quantize.floor import Checks
 from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import Goal, OptimizedRecord, TradeRecord
@@ -47,18 +46,18 @@ class Optimizer:
     def _cheapest(self, goal: Goal) -> bytes:
         """The default's own file, unless another is better and no larger."""
         search = Search(self.default, goal)
-        best = search.cheapest(self._allowance(self.min_snr, self.classifies, goal))
+        best = search.cheapest(self._allowance(self.min_snr, self.classifies))
         record: OptimizedRecord = {"goal": goal, "work": best.work, "default": self._trade(self.default)}
-        most = len(self.usual) - _LOW_BIT_CODE * any(isinstance(each, LowBit) for each in best.encodings)
+        most = len(self.usual) - _LOW_BIT_CODE * best.has_low_bits
         if best is self.default or len(file := self.write(best, record)) > most:
             return self.usual
-        looser = search.cheapest(self._allowance(self.min_snr - _LOOSER_DB, self.classifies, goal))
+        looser = search.cheapest(self._allowance(self.min_snr - _LOOSER_DB, self.classifies))
         if (looser.work < best.work) if goal == "speed" else (looser.size < best.size):
             record["looser"] = [*self._trade(looser, len(file) - best.size), self.min_snr - _LOOSER_DB]
         return fuller if len(fuller := self.write(best, record)) <= len(self.usual) else file
 
     def _within(self, budget: int) -> bytes:
-        search, allowance = Search(self.default, "size", True), self._allowance(0, False, "size")
+        search, allowance = Search(self.default, "size", True), self._allowance(0, False)
         room, default = budget - (len(self.usual) - self.default.size), self._trade(self.default)
         while True:
             best = search.most_accurate(room, allowance)
@@ -86,8 +85,8 @@ class Optimizer:
             )
         return file
 
-    def _allowance(self, min_snr: float, classifies: bool, goal: Goal) -> Allowance:
-        return Allowance(self._offsets, min_snr, self.default.model, classifies, goal)
+    def _allowance(self, min_snr: float, classifies: bool) -> Allowance:
+        return Allowance(self._offsets, min_snr, self.default.model, classifies)
 
     @cached_property
     def _offsets(self) -> dict[ErrorMeter, float]:

@@ -1,4 +1,4 @@
-"""The ranks and encodings that a search chooses from, with what each costs and is predicted to lose."""
+"""The encodings that a search chooses from, with what each costs and is predicted to lose."""
 
 from __future__ import annotations
 
@@ -13,17 +13,11 @@ from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.splitting import multiply_adds
 from edge_gru_export.optimize.close_calls import score_meter
 from edge_gru_export.optimize.descent import Descent, Option, Picks
-from edge_gru_export.optimize.low_rank import Spectrum
 from edge_gru_export.quantize.encodings import ByteOperands, Encoding, Encodings, Int8, LowBit
 from edge_gru_export.quantize.ladder import TIME_WORTH, Ladder, pace
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.record import Goal
-from edge_gru_kernels.states import padded
 
-_RANK_STEP = 4  # kernels take rows and columns in fours
-_BLOCK_ROWS = 8  # of low-bit weights
-_PRODUCT_OVERHEAD = 1500  # multiply-adds that one more product is worth on a host
-_BASIS_RECORDS = 400  # weights that would take as much of a file
 # Under these, rounding an operand to bytes takes longer than it saves.
 _BYTE_ROWS, _BYTE_COLUMNS = 192, 48
 _CACHED_WEIGHTS = 32768  # a host reads this many from its first cache, as fast as it can multiply them
@@ -31,6 +25,8 @@ _HALVED_ROWS = 64  # the fewest that a host packs two to a byte
 # Of a multiply-add, on average over kinds of call. A sequence reads only recurrent weights at every step.
 _HALVED_SAVING = {True: 1 / 4, False: 1 / 8}  # by whether it is recurrent
 _YARDSTICK = LowBit(6)  # coarse enough to stand out from other noise, and fine enough to act linearly
+_LOW_BITS = tuple(map(LowBit, range(2, 8)))
+_INT8_INSTRUCTIONS, _LOW_BIT_INSTRUCTIONS = (0.9, 15), (3.1, 35)  # for each weight, and for each row
 _MEASURING_WORK = 3e10  # multiply-adds, for all of a model's matrices
 
 
@@ -53,6 +49,14 @@ class Candidate:
         return sum(matrix.weight.size for matrix in self.ladder.matrices)
 
     @property
+    def has_low_bits(self) -> bool:
+        return any(isinstance(encoding, LowBit) for encoding in self.encodings)
+
+    @property
+    def instructions(self) -> float:
+        return sum(map(instructions, self.ladder.matrices, self.encodings))
+
+    @property
     def work(self) -> int:
         """For a step, as `Encoding.time` counts it. What runs once a sequence counts only if all does."""
         pairs = list(zip(self.ladder.matrices, self.encodings, strict=True))
@@ -60,36 +64,16 @@ class Candidate:
         return sum(encoding.time(matrix) * matrix.products_a_step for matrix, encoding in stepwise or pairs)
 
 
-class RankOptions:
-    """For each spectrum, the whole matrix and every rank that is faster."""
-
-    def __init__(self, spectra: Sequence[Spectrum], goal: Goal) -> None:
-        self._spectra, self._ranks, parts = spectra, [], []
-        for spectrum in spectra:
-            (rows, most), columns = spectrum.left.shape, spectrum.right.shape[1]
-            ranks = range(_RANK_STEP, most, _RANK_STEP)
-            overhead = _PRODUCT_OVERHEAD * min(pace(spectrum.matrices[0]), 1)
-            faster = [r for r in ranks if padded(r) * columns + r * rows + overhead < rows * columns]
-            worth, step = (pace(spectrum.matrices[0]), 1) if goal == "speed" else (1, _BLOCK_ROWS)
-            costs = (
-                worth * ((r + -r % step) * columns + r * rows + max(overhead, _BASIS_RECORDS)) for r in faster
-            )
-            parts.append([Option(worth * rows * columns, 0), *map(Option, costs, spectrum.noise[faster])])
-            self._ranks.append([0, *faster])
-        self.descent = Descent(parts)
-
-    def picked(self, picks: Picks) -> dict[Spectrum, int]:
-        each = zip(self._spectra, self._ranks, picks, strict=True)
-        return {spectrum: ranks[pick] for spectrum, ranks, pick in each if pick}
-
-
 class EncodingOptions:
     """A matrix's noise is measured in one encoding, and taken to follow its rounding loss in the others.
 
-    None is offered an encoding that takes more time than its `slowest`.
+    None is offered an encoding that takes more time than its `slowest`. Low bits are slow on a
+    microcontroller, so only as many are offered them as keep the model within `most` instructions there.
     """
 
-    def __init__(self, ladder: Ladder, goal: Goal, slowest: Encodings, meter: ErrorMeter) -> None:
+    def __init__(
+        self, ladder: Ladder, goal: Goal, slowest: Encodings, most: float, meter: ErrorMeter
+    ) -> None:
         self._ladder, found = ladder, ladder.matrices
         self._groups = sharing_operands(found) if goal == "speed" else [[at] for at in range(len(found))]
         work = 2 * multiply_adds(ladder.graph) * meter.steps * (len(self._groups) + 1)
@@ -105,6 +89,8 @@ class EncodingOptions:
             yardstick = (_YARDSTICK if goal == "size" else Int8(True),) * len(group)
             per_loss = self._noise(group, yardstick) / (self._loss(group, yardstick) or 1)
             parts.append([self._option(group, goal, choice, per_loss) for choice in self._choices[-1]])
+        if goal == "size":
+            self._ration_low_bits(parts, most)
         self.descent = Descent(parts)
 
     def picked(self, picks: Picks) -> Candidate:
@@ -113,11 +99,27 @@ class EncodingOptions:
             chosen.update(zip(group, choices[pick], strict=True))
         return Candidate(self._ladder, tuple(chosen[at] for at in range(len(chosen))))
 
+    def _ration_low_bits(self, parts: list[list[Option]], most: float) -> None:
+        """They go first to the matrices that lose least for the bytes that they save."""
+        found = self._ladder.matrices
+        spare = most - sum(instructions(matrix, Int8()) for matrix in found)
+        extra = [instructions(m, _YARDSTICK) - instructions(m, Int8()) for m in found]
+        noise = [
+            part[each.index((_YARDSTICK,))].noise for part, each in zip(parts, self._choices, strict=True)
+        ]
+        for at in sorted(
+            range(len(found)), key=lambda at: noise[at] * extra[at] / found[at].weight.size ** 2
+        ):
+            if extra[at] <= spare:
+                spare -= extra[at]
+            else:
+                del parts[at][-len(_LOW_BITS) :]
+
     def _offers(self, group: list[int], goal: Goal, slowest: Encodings) -> Iterator[Encodings]:
         plain = tuple(Int8(known != Int8()) for known in slowest)
         yield from dict.fromkeys([slowest, plain])
         if goal == "size":
-            yield from ((LowBit(bits),) for bits in range(2, 8))
+            yield from ((each,) for each in _LOW_BITS)
         elif _gains_from_bytes([self._ladder.matrices[at] for at in group]):
             ends = (self._coarse_ends(self._ladder.matrices[at]) for at in group)
             for coarse in product(*ends):
@@ -151,6 +153,12 @@ class EncodingOptions:
         changed = dict(zip(group, choice, strict=True))
         model = self._ladder.model(tuple(changed.get(at, e) for at, e in enumerate(self._ladder.exact)))
         return max(float(aimed.noise(each.run(model), True).max()) for each, aimed in self._meters.items())
+
+
+def instructions(matrix: Matrix, encoding: Encoding) -> float:
+    """About what a step's products, or the row that it looks up, take on a Cortex-M4."""
+    weight, row = _LOW_BIT_INSTRUCTIONS if isinstance(encoding, LowBit) else _INT8_INSTRUCTIONS
+    return (weight * encoding.time(matrix) + row * matrix.rows) * (matrix.products_a_step or 1 / matrix.rows)
 
 
 def _gains_from_bytes(group: Sequence[Matrix]) -> bool:

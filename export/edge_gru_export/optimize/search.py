@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,8 @@ from edge_gru_export.graph.nodes import Product
 from edge_gru_export.optimize.allowance import Allowance
 from edge_gru_export.optimize.descent import Picks
 from edge_gru_export.optimize.low_rank import Spectrum, find_spectra, with_ranks
-from edge_gru_export.optimize.options import Candidate, EncodingOptions, RankOptions
+from edge_gru_export.optimize.options import Candidate, EncodingOptions
+from edge_gru_export.optimize.ranks import RankOptions
 from edge_gru_export.optimize.strays import with_strays
 from edge_gru_export.quantize.encodings import Fitting, finest
 from edge_gru_export.quantize.ladder import Ladder
@@ -24,7 +26,9 @@ from edge_gru_kernels.record import Goal
 Ranks = frozenset[tuple[Spectrum, int]]
 
 # Of the noise that is allowed, how much low rank may make. The rest is left to the encodings.
-_RANK_SHARE = {"speed": 0.8, "size": 0.5}
+_RANK_SHARE = {"speed": 0.8, "size": 0.6}
+# Low bits may use this share of what is left: they hide large errors in directions that the data never takes.
+_LOW_BIT_SHARE = 0.4
 _CLEAR_GAIN = 0.5  # with more than this share of the weights left, whole matrices are tried too
 _BUDGET_ROUNDS = 4
 
@@ -71,10 +75,19 @@ class Search:
     def _cheapest_at(self, ranks: Ranks, allowance: Allowance) -> Candidate:
         options, default = self._encodings(ranks), self._default
         self._progress("Choosing encodings", 0, 1)
-        holds = cache(lambda picks: allowance.used(options.picked(picks).model, 1) <= 1)
-        picks = options.descent.cheapest(holds)
-        best = options.picked(picks)
-        return best if holds(picks) and best.work <= default.work and best.size <= default.size else default
+        by_ranks = min(allowance.used(self._unrounded(dict(ranks))), 1) if self._goal == "size" else 0
+
+        @cache
+        def holds(picks: Picks) -> bool:
+            tried = options.picked(picks)
+            if not tried.has_low_bits:
+                return allowance.used(tried.model, 1) <= 1
+            most = by_ranks + _LOW_BIT_SHARE * (1 - by_ranks)
+            return tried.instructions <= default.instructions and allowance.used(tried.model, most) <= most
+
+        best = options.picked(picks := options.descent.cheapest(holds))
+        is_no_slower = best.work <= default.work and best.instructions <= default.instructions
+        return best if holds(picks) and is_no_slower and best.size <= default.size else default
 
     def _most_accurate_at(self, ranks: Ranks, size: int) -> Candidate:
         options = self._encodings(ranks)
@@ -109,7 +122,8 @@ class Search:
             encoding = finest(matrix) if matrix.is_basis else next(usual)
             is_factor = isinstance(matrix.node, Product) and matrix.node.basis is not None
             slowest.append(finest(matrix) if is_factor or self._may_be_slower else encoding)
-        return EncodingOptions(ladder, self._goal, tuple(slowest), self._fit)
+        most = math.inf if self._may_be_slower else self._default.instructions
+        return EncodingOptions(ladder, self._goal, tuple(slowest), most, self._fit)
 
     def _quantizer_at(self, ranks: Mapping[Spectrum, int]) -> Quantizer:
         quantizer = fit_quantizer(with_ranks(self._graph, ranks), self._fit.samples)
