@@ -10,6 +10,7 @@ from cffi import FFI
 # setuptools wants paths relative to the project.
 SOURCES = Path("kernels/edge_gru_kernels/csrc")
 HEADERS = ("egru.h", "egru_answers.h", "egru_format.h")
+EXTENSION_ONLY = ("decimal_text.c", "result_rows.h", "result_rows.c")
 
 
 def declarations(header: str) -> str:
@@ -22,9 +23,11 @@ def declarations(header: str) -> str:
 builder = FFI()
 builder.cdef("".join(map(declarations, HEADERS)))
 builder.cdef("size_t write_csv(char *text, const double *values, size_t rows, size_t columns);")
+builder.cdef(SOURCES.with_name("result_rows.h").read_text())
 builder.set_source(
     "edge_gru_kernels._native",
-    "".join(f'#include "{header}"\n' for header in HEADERS) + SOURCES.with_name("decimal_text.c").read_text(),
+    "".join(f'#include "{header}"\n' for header in HEADERS)
+    + "".join(SOURCES.with_name(name).read_text() for name in EXTENSION_ONLY),
     sources=sorted(path.as_posix() for path in SOURCES.rglob("*.c")),
     depends=sorted(path.as_posix() for path in SOURCES.rglob("*.h")),
     include_dirs=sorted({path.parent.as_posix() for path in SOURCES.rglob("*.h")}),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_kernels._native import lib
+from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs, refuse_masked
 from edge_gru_kernels.calls import Call, Edge, Shape, refusal
 from edge_gru_kernels.errors import EdgeGruError, out_of_memory
@@ -19,7 +19,9 @@ from edge_gru_kernels.states import State, States
 if TYPE_CHECKING:
     from edge_gru_kernels.model import Model
 
-_run, _ndarray, _ALL = lib.egru_run_prepared, np.ndarray, slice(None)
+_run, _run_into_row, _ndarray, _ALL = lib.egru_run_prepared, lib.run_into_row, np.ndarray, slice(None)
+# Small results are rows of one array, all of which a caller keeps alive by keeping one.
+_SHARED_ROWS, _SHARED_BYTES = 32, 16384
 _BUSY = "Another thread is using this stream. Give each thread its own, from model.stream()."
 
 
@@ -92,7 +94,7 @@ class Stream:
         )
         self._vector: Any = self._frames[0].data
         self._vector_type = _ndarray if is_plain else None  # not a subclass, whose buffer may hide a mask
-        self._copy_results: Any = self._results[0].copy if len(self._results) == 1 else self._copy_all
+        self._outlet = ffi.new("result_rows *", (self._idle[0], ffi.from_buffer(self._results[0])))
         self._lone_shape = self._results[0].shape if len(self._results) == 1 else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -125,13 +127,13 @@ class Stream:
                     self._vector[_ALL] = frame
                 except (TypeError, ValueError, BufferError, NotImplementedError):
                     self._take(frame)
-            if out is not None and not _fits(out, self._lone_shape):
+            if out is None:
+                row = _run_into_row(self._outlet)
+                return self._shared_rows[row] if row >= 0 else self._without_row(-1 - row)
+            if not _fits(out, self._lone_shape):
                 return self._answer(call, self._results, out)
             if status := _run(call):
                 raise refusal(self.model.runtime, status, 1)
-            if out is None:
-                copy = self._copy_results  # called in place, it would be looked for as a method first
-                return copy()
             out[...] = self._results[0]
             return out
         finally:
@@ -309,6 +311,22 @@ class Stream:
         for target, result in zip(targets, results, strict=True):
             target[...] = result
         return out
+
+    def _without_row(self, status: int) -> Any:
+        """A copy of the results. It makes rows for the next ones, if they are small."""
+        if status:
+            raise refusal(self.model.runtime, status, 1)
+        if not self._lone_shape:
+            return self._copy_all() if len(self._results) > 1 else self._results[0].copy()
+        outlet, result = self._outlet, self._results[0]
+        if (count := min(_SHARED_BYTES // result.nbytes, _SHARED_ROWS)) > _SHARED_ROWS // 4:
+            self._shared_rows = np.empty((count, *result.shape), FLOAT)
+            outlet.rows, outlet.row_size, outlet.left = (
+                ffi.from_buffer(self._shared_rows),
+                result.nbytes,
+                count,
+            )
+        return result.copy()
 
     def _advance(self, call: Any) -> None:
         if status := _run(call):

@@ -164,6 +164,16 @@ def test_a_last_step_head_repeats_its_answer_for_a_row_that_gets_no_steps(x, rng
     assert_same_bits(stream.feed(x[:, 4:], [4, 0, 2]), model.run(x, [8, 4, 6]))
 
 
+def test_results_that_are_kept_stay_as_they_were_through_later_and_refused_steps(model, x):
+    frames, stream, kept = np.tile(x[0], (20, 1))[:100], model.stream(), []
+    for frame in frames:
+        kept.append(stream.step(frame))
+        with pytest.raises(EdgeGruError, match="NaN"):
+            stream.step(frame * np.nan)
+    assert len(kept) == 100
+    assert_same_bits(np.stack(kept), model.run(frames))
+
+
 def test_a_step_returns_a_fresh_array_unless_given_one(model, x):
     stream, expected = model.stream(), model.run(x[0])
     kept = [stream.step(frame) for frame in x[0, :4]]
