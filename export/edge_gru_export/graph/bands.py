@@ -68,6 +68,8 @@ def depthwise(x: Node, windows: Columns, weight: Array, bias: ArrayLike = 0.0, n
     Each channel's weights are scaled to fill their 16 bits, and an Affine undoes that.
     """
     (bands, taps, channels), picked = windows.shape, resolve(x, windows)
+    if taps == 1:
+        return layers.affine(take(x, windows), np.tile(weight[0], bands), np.resize(bias, windows.size), name)
     if taps > _TAPS_AT_ONCE and np.ptp(weight, axis=0).any():  # equal weights are stored exactly
         halves = zip(np.array_split(windows, 2, 1), np.array_split(weight, 2), (bias, 0.0), strict=True)
         first, second = (depthwise(x, *half) for half in halves)

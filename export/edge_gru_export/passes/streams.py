@@ -4,20 +4,29 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.bands import band_dense
 from edge_gru_export.graph.clocks import Clock, ExpandedClock, ResampledClock, is_sequence
+from edge_gru_export.graph.gathers import resolve, take, with_zero
 from edge_gru_export.graph.layers import concat
 from edge_gru_export.graph.nodes import Graph, Node
 from edge_gru_export.graph.rates import is_signal_model
-from edge_gru_export.graph.signals import is_framed
+from edge_gru_export.graph.signals import delayed, is_framed
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.passes.folding import merge_gathers
-from edge_gru_export.passes.rules import apply_rules
+from edge_gru_export.passes.rules import Readers, apply_rules
 from edge_gru_kernels.errors import EdgeGruError
+
+_NARROWING = (
+    4  # times as many inputs as results at each tap, from which the results are worth keeping instead
+)
 
 
 def stream_windows(graph: Graph) -> Graph:
     """Causal windows become delays. In a model of a signal, those that look ahead run on late clocks."""
+    graph = apply_rules(graph, [_multiply_before_delaying])
     windows = [node for node in graph.nodes if isinstance(node, g.Window)]
     causal = {window for window in windows if _is_causal(window)}
     if len(causal) < len(windows):
@@ -43,16 +52,43 @@ def _is_causal(window: g.Window) -> bool:
     return window.is_plain and _keeps_length(window) and window.after <= 0 and window.padding == "zeros"
 
 
+def _multiply_before_delaying(node: Node, readers: Readers) -> Node | None:
+    """A causal convolution that narrows its bands keeps each tap's few results, not its inputs."""
+    if not isinstance(node, g.BandDense) or node.gates:
+        return None
+    (window, *padding), picks = resolve(node.source, node.windows)
+    if not (isinstance(window, g.Window) and _is_causal(window) and window.kernel > 1 and not window.after):
+        return None
+    if any(not isinstance(other, g.Constant) or other.value.any() for other in padding):
+        return None
+    taps, columns = np.divmod(picks, width := window.source.width)
+    columns[taps == window.kernel] = width  # the zero beside the bands
+    by_tap = [np.flatnonzero(taps.min(0) == tap) for tap in range(window.kernel)]
+    rows, seen = len(node.weight), columns[:, by_tap[0]]
+    is_alike = all(np.array_equal(columns[:, own], seen) for own in by_tap)
+    if not is_alike or (taps > taps.min(0))[columns < width].any() or _NARROWING * rows > seen.shape[1]:
+        return None
+    weight, bias = np.vstack([node.weight[:, own] for own in by_tap]), node.bias
+    stacked = band_dense(
+        with_zero(window.source), seen, weight, np.pad(bias, (len(weight) - rows, 0)), node.name
+    )
+    places = np.arange(stacked.width).reshape(node.bands, window.kernel, rows)
+    total, *later = (take(stacked, places[:, tap]) for tap in range(window.kernel))
+    for part in later:
+        total = g.Combine((delayed(total, window.dilation), part), "add")
+    return replace(total, name=node.name)
+
+
 def _delays(window: g.Window, group: str) -> Node:
-    def delayed(feed: Node, steps: int) -> Node:
+    def kept(feed: Node, steps: int) -> Node:
         assert feed.clock is not None
         delay = g.Delay((), feed.width, feed.clock, steps, group=group)
         delay.connect(feed)
         return delay
 
-    taps = [delayed(window.source, -window.after) if window.after else window.source]
+    taps = [kept(window.source, -window.after) if window.after else window.source]
     for _ in range(window.kernel - 1):
-        taps.append(delayed(taps[-1], window.dilation))
+        taps.append(kept(taps[-1], window.dilation))
     return concat(taps[::-1], window.name)
 
 

@@ -3,9 +3,10 @@ import pytest
 
 from edge_gru_export.graph import cells, layers, signals
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.bands import band_dense
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.graph.gathers import take
+from edge_gru_export.graph.gathers import take, with_zero
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.streams import stream_windows
 from networks import model_of
@@ -33,6 +34,20 @@ def simplified(x, *outputs):
 def test_scaling_folds_into_the_products_on_both_sides():
     b, x = Builder(), floats(3)
     assert count(simplified(x, b.affine(b.dense(b.affine(b.gru(b.affine(x), 5)), 2))), g.Affine) == 0
+
+
+@pytest.mark.parametrize("dilation", [1, 3])
+@pytest.mark.parametrize("spread", [1, 3])
+def test_a_causal_convolution_that_narrows_its_bands_keeps_its_results(dilation, spread):
+    bands, channels, taps, rng = 6, 16, 4, np.random.default_rng(0)
+    x = floats(bands * channels)
+    window = g.Window((x,), taps, dilation=dilation, before=(taps - 1) * dilation)
+    columns = np.arange(window.width).reshape(taps, bands, channels)
+    padded = np.pad(columns, [(0, 0), (spread // 2,) * 2, (0, 0)], constant_values=window.width)
+    seen = np.stack([padded[:, band : band + spread].ravel() for band in range(bands)])
+    y = band_dense(with_zero(window), seen, rng.normal(size=(2, seen.shape[1])), rng.normal(size=2))
+    delays = [node for node in simplified(x, y).nodes if isinstance(node, g.Delay)]
+    assert [delay.width for delay in delays] == [y.width] * (taps - 1)
 
 
 def cache_of(x, ages):
