@@ -1,7 +1,8 @@
-"""The speech networks from audio to their answer: the steps around each, and the same in NumPy."""
+"""The speech networks from audio to their answer: steps around each, or an example's module, and FP32."""
 
 from __future__ import annotations
 
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 
 import edge_gru
 from speech_networks import RATE, Array, Network, frames, gtcrn_audio, log_mels, resampled, speech_networks
+
+_EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ def speech_recipes(folder: Path) -> dict[str, Recipe]:
     def whole(hop: int) -> Callable[[Array], Array]:
         return lambda audio: audio[: len(audio) // hop * hop]
 
+    def as_recorded(audio: Array, rate: int) -> Array:
+        return np.asarray(np.round(resampled(audio, rate) * 32768) / 32768)
+
     def nsnet2(audio: Array) -> Array:
         window = np.sqrt(np.hanning(320))
         masked = np.fft.rfft(frames(audio, 320, 160) * window) * answer("nsnet2", audio)[0].clip(1e-4, 1)
@@ -44,6 +50,18 @@ def speech_recipes(folder: Path) -> dict[str, Recipe]:
     def gpvad(audio: Array) -> Array:
         x = log_mels(audio, np.load(folder / "gpvad/sample.npz")["mel"])["x"]
         return np.asarray(networks["gpvad"].fp32({"x": x.astype(np.float32)})[0][0])
+
+    def example(name: str, kind: str, weights: str, hop: int, rate: int) -> Recipe:
+        module = runpy.run_path(str(_EXAMPLES / f"{name}.py"))[kind](folder / name / weights).eval()
+        network = Network(module, lambda x: {"x": x[None]})
+        return Recipe(
+            network,
+            "",
+            "",
+            lambda audio: whole(hop)(as_recorded(audio, rate)),
+            lambda x: network.fp32(network.inputs(x))[0][0],
+            rate,
+        )
 
     return {
         "gtcrn": Recipe(
@@ -74,12 +92,15 @@ def speech_recipes(folder: Path) -> dict[str, Recipe]:
             lambda audio: frames(audio, RATE, RATE // 10),
             lambda clips: np.concatenate([answer("kws_crnn", clip) for clip in clips]),
         ),
-        "gpvad": Recipe(
+        "gpvad, not interpolated": Recipe(
             networks["gpvad"],
             "stft(2048, hop=441, length=882, padding=reflect), power, mel(64, 22050), log(offset=2.22e-16)",
             "",
-            lambda audio: np.round(resampled(audio, 22_050) * 32768) / 32768,
+            lambda audio: as_recorded(audio, 22_050),
             gpvad,
             22_050,
         ),
+        "gpvad": example("gpvad", "Gpvad", "model.pth", 1, 22_050),
+        "dtln": example("dtln", "Dtln", "", 128, RATE),
+        "deepfilternet3": example("deepfilternet3", "DeepFilterNet", "", 480, 48_000),
     }

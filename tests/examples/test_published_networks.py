@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-import edge_gru
 from followed import follow, outputs
 from graph_runs import snr
 
@@ -22,15 +21,9 @@ def example(name, kind, weights, shared):
     return module, (sample["pcm"] / 32768).astype(np.float32).reshape(1, -1), sample
 
 
-def test_dtln_streams_what_its_recipe_gives(shared):
+def test_dtln_gives_what_its_recipe_does(shared):
     module, x, sample = example("dtln", "Dtln", "", shared)
     assert snr(sample["expected_pcm"][384:], module(torch.tensor(x)).numpy()[0, :-384]) > 100
-    model = edge_gru.export(module, data=shared / "speech/audio/noisy.wav")
-    whole, stream = model.run(x), model.stream()
-    assert snr(module(torch.tensor(x)).numpy(), whole) > 37
-    assert snr(module(torch.tensor(x / 32)).numpy(), model.run(x / 32)) > 37
-    streamed = np.concatenate([stream.feed(piece) for piece in np.array_split(x[0], 77)])
-    assert np.array_equal(streamed[384:], whole[0, :-384])
 
 
 @pytest.mark.parametrize(

@@ -30,17 +30,43 @@ def from_bundle(model, x, count, folder):
     return np.float32(run_program(gcc, bundle.folder, main, gcc.runtime()))
 
 
-@pytest.mark.parametrize("name", ["gtcrn", "silero", "nsnet2", "kws_crnn", "gpvad"])
-def test_a_network_follows_its_recipe(name, shared, tmp_path):
-    recipe = speech_recipes(shared / "speech")[name]
+# The seconds that each is exported on, and then judged on.
+SECONDS = {
+    "gtcrn": (4, 30),
+    "silero": (10, 30),
+    "nsnet2": (4, 30),
+    "kws_crnn": (30, 30),
+    "dtln": (4, 30),
+    "deepfilternet3": (4, 10),
+    "gpvad": (8, 15),
+    "gpvad, not interpolated": (8, 15),
+}
+
+
+@pytest.fixture(scope="module")
+def recipes(shared):
+    return speech_recipes(shared / "speech")
+
+
+@pytest.mark.parametrize("name", SECONDS)
+def test_a_network_follows_its_recipe(name, recipes, shared, tmp_path):
+    recipe, (seen, judged) = recipes[name], SECONDS[name]
     noisy, other = (read_audio(shared / f"speech/audio/{file}.wav") for file in ("noisy", "noisy_0db"))
-    model = recipe.export(noisy)
-    inputs = [recipe.samples(audio) * level for audio in (noisy, other) for level in (1, 10**-1.5)]
+    model = recipe.export(noisy[: seen * RATE])
+    recordings = [recipe.samples(audio[: judged * RATE]) for audio in (noisy, other)]
+    inputs = [x * level for x in recordings for level in (1, 10**-1.5)]
     found = [snr(recipe.fp32(x), model.run(x)) for x in inputs]
     assert min(found) >= 37
-    second = np.atleast_2d(inputs[0])[0, :RATE]
+
+    loud, quiet = (np.atleast_2d(x)[0, :RATE] for x in inputs[2:])
+    second = np.append(loud[: RATE // 2], quiet[RATE // 2 :])
     expected = model.run(second).ravel()
     np.testing.assert_array_equal(from_bundle(model, second, len(expected), tmp_path), expected)
+    if name in ("dtln", "deepfilternet3"):
+        stream = model.stream()
+        fed = np.concatenate([stream.feed(piece) for piece in np.array_split(second, 77)])[model.latency :]
+        assert len(fed) > RATE // 2
+        np.testing.assert_array_equal(fed, expected[: len(fed)])
 
 
 def test_a_file_that_leaves_its_frame_open_learns_it_from_the_steps(shared, tmp_path):

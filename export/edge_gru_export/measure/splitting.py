@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock, period_of
 from edge_gru_export.graph.evaluate import real_steps
 from edge_gru_export.graph.matrices import matrices
-from edge_gru_export.graph.nodes import Delay, Graph, Gru
+from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.samples import Samples, real_lengths
@@ -31,6 +31,7 @@ _ENDINGS = 32
 _SOURCE_WORK, _SOURCE_VALUES, _MOST_SOURCE_STEPS = 5e10, 1 << 26, 1 << 19
 _MOST_SPOT_SEQUENCES = 8
 _LEAST_SIGNAL_WIDTH, _SIGNAL_RANGE, _QUIETER = 128, 2, 1 / 32
+_DEEPEST_BASS = 1e-3  # cycles a sample, under which a boost levels off
 _LONG_RUN_STEPS, _LONG_RUN_WORK = 2048, 3e9
 
 
@@ -137,19 +138,30 @@ def joined_end_to_end(graph: Graph, samples: Samples) -> Samples | None:
     )
 
 
-def much_quieter(graph: Graph, samples: Samples) -> Samples | None:
-    """The same at a low level, if it is a signal or its frames or spectra, whose level is a matter of chance.
+def other_conditions(graph: Graph, samples: Samples) -> list[Samples]:
+    """A signal's level and its bass, such as wind or a rumble, are a matter of chance, so they are changed.
 
-    Features that are normalised or logarithmic differ little in size from step to step.
+    Of its frames or spectra, only the level is. Features that are normalised or logarithmic differ little in
+    size from step to step, and get no change.
     """
-    port, x = graph.inputs[0].port, samples.inputs[0]
+    port, (x, *others) = graph.inputs[0].port, samples.inputs
     if takes_signal(graph):
-        return Samples((x * _QUIETER, *samples.inputs[1:]), samples.lengths)
-    if len(graph.inputs) > 1 or not port.is_sequence or port.tokens or port.width < _LEAST_SIGNAL_WIDTH:
-        return None
+        rumble = _with_more_bass(np.random.default_rng(0).normal(0, x.std(), x.shape).astype(x.dtype))
+        changed = x * _QUIETER, _with_more_bass(x), (x + rumble) * _QUIETER
+        return [Samples((each, *others), samples.lengths) for each in changed]
+    if others or not port.is_sequence or port.tokens or port.width < _LEAST_SIGNAL_WIDTH:
+        return []
     real = x[np.arange(x.shape[1]) < real_lengths(samples)[:, None]]
     soft, loud = np.percentile(np.linalg.norm(real, axis=1), (10, 90))
-    return Samples((x * _QUIETER,), samples.lengths) if loud > _SIGNAL_RANGE * soft else None
+    return [Samples((x * _QUIETER,), samples.lengths)] if loud > _SIGNAL_RANGE * soft else []
+
+
+def _with_more_bass(x: Array) -> Array:
+    """6 dB more at each lower octave, with the same mean and power."""
+    mean, steps = x.mean(1, keepdims=True), x.shape[1]
+    gains = 1 / (np.fft.rfftfreq(steps)[:, None] + _DEEPEST_BASS)
+    y = np.fft.irfft(np.fft.rfft(x - mean, axis=1) * gains, steps, axis=1)
+    return np.asarray(mean + y * (x - mean).std() / (y.std() or 1), x.dtype)
 
 
 def has_outputs(graph: Graph, samples: Samples) -> bool:

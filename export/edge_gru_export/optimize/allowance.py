@@ -34,7 +34,7 @@ def floor_offsets(graph: Graph, checks: Checks) -> dict[ErrorMeter, float]:
     strays = stray_meter(graph, checks.meters[0], seed=1)
     if strays:
         offsets[strays] = -_STRAY_DB - _DOUBTFUL_DB * any(each.is_probability for each in strays.targets)
-    offsets |= {checks.quiet: 0} if checks.quiet else {}
+    offsets |= dict.fromkeys(checks.varied, 0)
     for meter in filter(None, (*checks.meters, strays)):
         offsets |= {scores: offsets[meter]} if (scores := score_meter(graph, meter)) else {}
     return offsets

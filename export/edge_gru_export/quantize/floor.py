@@ -11,10 +11,10 @@ from edge_gru_export.measure.error_meter import ErrorMeter, make_meter, weakest_
 from edge_gru_export.measure.ground_truth import check_float32_inputs, graph_meter_on
 from edge_gru_export.measure.meter_set import MeterSet
 from edge_gru_export.measure.snr import decibels, noise_share
-from edge_gru_export.measure.splitting import joined_end_to_end, much_quieter
+from edge_gru_export.measure.splitting import joined_end_to_end, other_conditions
 from edge_gru_export.quantize.encodings import Encodings
 from edge_gru_export.quantize.ladder import Budget, Ladder
-from edge_gru_export.quantize.policy import quiet_aim
+from edge_gru_export.quantize.policy import varied_aim
 from edge_gru_kernels.errors import AccuracyError
 from edge_gru_kernels.model import Model
 from edge_gru_kernels.record import Against, LongRunRecord, Scales
@@ -32,7 +32,7 @@ class Checks:
     meters: tuple[ErrorMeter, ...]  # the first has the held-out sequences
     whole: ErrorMeter | None
     longer: ErrorMeter | None
-    quiet: ErrorMeter | None  # a signal at a low level, where a miss is only mended
+    varied: tuple[ErrorMeter, ...]  # a signal in other conditions, where a miss is only mended
 
     def floors(self, min_snr: float) -> dict[ErrorMeter, float]:
         longer = {self.longer: _spot_floor(self.longer, min_snr) - _JOINED_DB} if self.longer else {}
@@ -68,23 +68,25 @@ class Checks:
         return None
 
 
-def plan_checks(ladder: Ladder, meters: MeterSet, on_probes: bool) -> Checks:
+def plan_checks(ladder: Ladder, meters: MeterSet, overlap: int, on_probes: bool) -> Checks:
     held = ladder.meters[0]
     joined = joined_end_to_end(meters.graph, held.samples)
     longer = graph_meter_on(joined, held, meters.graph) if joined else None
-    quiet = None if on_probes else much_quieter(meters.graph, held.samples)
-    return Checks(
-        tuple(ladder.meters), meters.whole, longer, make_meter(meters.graph, quiet) if quiet else None
-    )
+    conditions = [] if on_probes else other_conditions(meters.graph, held.samples)
+    varied = tuple(make_meter(meters.graph, samples, overlap) for samples in conditions)
+    return Checks(tuple(ladder.meters), meters.whole, longer, varied)
 
 
 def hold_floor(
     ladder: Ladder, encodings: Encodings, checks: Checks, min_snr: float, scales: Scales, on_probes: bool
 ) -> Encodings:
-    """Climbs on if that mends a miss at another length or level. One on the data or probes is an error."""
-    if checks.quiet and scales == "auto":
-        aim = quiet_aim(ladder, min_snr)
-        encodings = _climb_for(ladder, encodings, checks.quiet, aim, aim)
+    """Climbs on to mend a miss at another length or condition. One on the data or probes is an error."""
+    if scales == "auto" and checks.varied:
+        finest = ladder.model(ladder.exact)
+        mendable = [meter for meter in checks.varied if meter.snr(meter.run(finest)) >= min_snr]
+        if mendable:
+            stricter = Ladder(ladder.quantizer, [*ladder.meters, *mendable], ladder.progress)
+            encodings = stricter.climb(encodings, noise_share(varied_aim(ladder, min_snr)), Budget())
     floors = checks.floors(min_snr)
     for further in filter(None, (checks.longer, checks.whole) if scales == "auto" else ()):
         encodings = _climb_for(ladder, encodings, further, floors[further], min_snr)

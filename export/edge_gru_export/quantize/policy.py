@@ -76,12 +76,11 @@ def _is_short_recording(ladder: Ladder) -> bool:
     return is_one and held.steps < _SHORT_RECORDING_STEPS * samples_a_frame(ladder.graph)
 
 
-def quiet_aim(ladder: Ladder, min_snr: float) -> float:
-    """For the data at a low level. A large model gets half the margin, as its residuals take much time."""
-    aim = _spectral_aim(ladder, min_snr)
+def varied_aim(ladder: Ladder, min_snr: float) -> float:
+    """For the data in other conditions. A few seconds lack the rare moments that make most of the error."""
     if takes_signal(ladder.graph) and _is_short_recording(ladder):
-        aim = min_snr + _SHORT_RECORDING_MARGIN_DB
-    return aim if _weights(ladder) < _LARGE_MODEL else (aim + min_snr) / 2
+        return min_snr + _SHORT_RECORDING_MARGIN_DB
+    return _spectral_aim(ladder, min_snr)
 
 
 def explain_size(ladder: Ladder, encodings: Encodings, fp32: int, size: int, names: int) -> str | None:

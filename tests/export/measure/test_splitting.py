@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from edge_gru_export.graph import nodes as g
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.measure.splitting import split_samples
+from edge_gru_export.measure.splitting import other_conditions, split_samples
 from small_graphs import Builder, floats, graph_of, last
 
 
@@ -17,6 +18,17 @@ def numbered(sequences, steps):
 
 def values(samples):
     return set(samples.inputs[0].ravel().tolist()) - {0}
+
+
+def test_a_signal_is_also_tried_quieter_with_more_bass_and_under_a_quiet_rumble():
+    x, time = floats(1), np.arange(8000)[None, :, None] / 8000
+    tones = np.sin(2 * np.pi * 80 * time) + np.sin(2 * np.pi * 1600 * time)
+    found = other_conditions(graph_of(x, Builder().dense(g.Window((x,), 64, 32), 4)), Samples((tones,)))
+    quiet, bass, rumble = (np.abs(np.fft.rfft(each.inputs[0].ravel())) / 4000 for each in found)
+    np.testing.assert_allclose(quiet[[80, 1600]], 1 / 32)
+    assert bass[80] / bass[1600] == pytest.approx(20, 0.1)
+    assert np.hypot(bass[80], bass[1600]) == pytest.approx(2**0.5)
+    assert np.linalg.norm(rumble[:70]) > rumble[1600] == pytest.approx(1 / 32, 0.01)
 
 
 def test_small_data_is_all_used_and_no_step_is_in_both_parts():
