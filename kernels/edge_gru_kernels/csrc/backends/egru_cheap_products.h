@@ -57,6 +57,12 @@ static inline int egru_takes_bytes(const egru_matrix *matrix)
     return EGRU_HAS(BYTE_OPERANDS) && matrix->layout & EGRU_TAKES_BYTES;
 }
 
+/* Each vector's step. A build that is not lean has room for them before the operand. */
+static inline int16_t *egru_byte_steps(const egru_operand *operand)
+{
+    return operand->data - EGRU_BLOCK_ROWS;
+}
+
 /* For a vector whose largest size is `largest`. */
 static inline egru_byte_scale egru_byte_scale_of(const egru_operand *operand, uint32_t largest)
 {

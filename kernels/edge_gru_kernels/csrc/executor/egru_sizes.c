@@ -14,7 +14,7 @@ EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_
 
     uint32_t lengths = summary->clock_count * (uint32_t)(sizeof(egru_region) / sizeof(uint32_t));
     uint32_t order = lengths + summary->clock_count * tile, shifts = order + tile;
-    uint32_t operand = egru_padded(shifts + block);
+    uint32_t operand = egru_padded(shifts + block) + (EGRU_LEAN || is_lean ? 0 : EGRU_BLOCK_ROWS / 2);
     uint64_t words = egru_padded(operand + block * egru_padded(summary->operand_width) / 2);
     if (frame) {
         frame->regions = (egru_region *)frame->scratch;

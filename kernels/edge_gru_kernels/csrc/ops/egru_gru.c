@@ -87,10 +87,11 @@ EGRU_INLINABLE int egru_run_gru_backwards(const egru_frame *frame, const egru_op
         resets_before(op) || frame->count != 1 || matrix->rows < LEAST_ROWS ||
         matrix->columns > MOST_COLUMNS || matrix->bias == EGRU_ABSENT)
         return 0;
-    int32_t narrowed[MOST_COLUMNS / 2], shift; /* the GRU's result may take the input's place */
+    int32_t narrowed[(EGRU_BLOCK_ROWS + MOST_COLUMNS) / 2],
+        shift; /* the GRU's result may take the input's place */
     egru_rows in = egru_span_rows(frame, projection->a);
     egru_operand operand = operand_for(frame, matrix, projection->as.dense.least_shift);
-    operand.data = (int16_t *)narrowed, operand.shifts = &shift;
+    operand.data = (int16_t *)narrowed + EGRU_BLOCK_ROWS, operand.shifts = &shift;
     narrow_for(frame, matrix, &operand, in.data, in.stride);
     shift += *in.exponents;
 

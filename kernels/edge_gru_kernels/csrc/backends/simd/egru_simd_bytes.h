@@ -11,7 +11,7 @@ INLINE void store_bytes(uint8_t *to, const vec *row); /* EGRU_ROW_WORDS numbers,
 INLINE vec add_dots(vec sum, vec bytes, vec weights);
 #endif
 
-/* Bytes fill half of a vector's room, and their step follows them. */
+/* Bytes fill half of a vector's room. */
 INLINE void store_counts(int16_t *to, size_t place, const int32_t *from, const vec *inside,
                          egru_byte_scale scale)
 {
@@ -24,8 +24,6 @@ INLINE void store_counts(int16_t *to, size_t place, const int32_t *from, const v
     }
 #ifdef BYTE_VECTORS
     store_bytes((uint8_t *)to + place, row);
-    if (inside)
-        to[(place + EGRU_ROW_WORDS) / 2] = (int16_t)scale.step;
 #else
     EACH(i, ROW_VECTORS) row[i] = multiply_low(row[i], all(scale.step));
     store_narrowed(to + place, row);
@@ -49,6 +47,7 @@ EGRU_TARGET static void narrow_bytes(const egru_operand *operand, const int32_t 
             store_counts(out, i, in, NULL, scale);
         store_counts(out, last, in, inside, scale);
         o.shifts[vector] = scale.shift;
+        egru_byte_steps(&o)[vector] = (int16_t)scale.step;
     }
 }
 
@@ -96,7 +95,7 @@ INLINE void byte_tile(const egru_product *product, const egru_operand *operand, 
                       uint32_t vectors)
 {
     size_t stride = egru_padded(operand->width);
-    const int16_t *x = operand->data + first * stride, *steps = x + stride / 2;
+    const int16_t *x = operand->data + first * stride, *steps = egru_byte_steps(operand) + first;
     const uint8_t *start = product->packed + g->main, *next = term(start, panels, TERMS);
     uint32_t sets = vectors > 1 || BYTE_VECTORS < 4 ? 1 : panels > 2 ? 2 : 4;
     byte_sums sums[BYTE_VECTORS], corrections;
@@ -121,7 +120,7 @@ INLINE void byte_tile(const egru_product *product, const egru_operand *operand, 
             sums[v][HALF_SUMS + i] = subtract(sums[v][HALF_SUMS + i], sums[v][i]);
             sums[v][i] = add(shift_left(sums[v][i], 4), add(corrections[i], all(lowerings[first + v])));
         }
-        EACH_BYTE_SUM(i) sums[v][i] = multiply_low(sums[v][i], all(steps[v * stride]));
+        EACH_BYTE_SUM(i) sums[v][i] = multiply_low(sums[v][i], all(steps[v]));
         finish(product, &to, sums[v], panels * PANEL_SUMS, fall_of(product, operand, first + v));
     }
 }

@@ -9,11 +9,16 @@
 enum { PANEL = 16, GROUP = GROUP_PANELS * PANEL, FACTORS = 0, BIASES = 1 };
 enum { LINE = PANEL * COLUMN_STEP }; /* a panel's bytes for one step */
 
-#ifdef BYTE_VECTORS
-enum { HALVES = 1 };
+/* How a backend holds the weights that fill a byte's high bits, where it halves groups: as they are, or
+ * raised. */
+#if defined(BYTE_VECTORS)
+enum { HALVES = 1, HIGH_RAISE = 0 };
+#elif defined(OWN_LINES)
+enum { HALVES = 1, HIGH_RAISE = 128 };
 #else
-enum { HALVES = 0 };
+enum { HALVES = 0, HIGH_RAISE = 0 };
 #endif
+enum { MOST_HALVED_COLUMNS = 2048 };
 
 typedef struct group {
     uint32_t main;     /* offsets in bytes */
@@ -28,11 +33,12 @@ static inline uint32_t group_count(const egru_matrix *matrix)
     return (matrix->rows + GROUP - 1) / GROUP;
 }
 
-/* Where a whole group's weights are all multiples of 16, a byte holds two: one from its second half as it is,
- * plus one from its first half as 0 to 15. One sequence's time goes on reading weights, so that halves it. */
+/* Where a whole group's weights are all multiples of 16, a byte holds two: a row of its first half in the low
+ * bits, raised by 128, and one of its second half above. One sequence's time goes on reading weights. */
 static int can_halve(const egru_matrix *matrix, const uint8_t *data, uint32_t row)
 {
-    if (!HALVES || !egru_takes_bytes(matrix) || matrix->rows - row < GROUP)
+    if (!HALVES || !egru_takes_bytes(matrix) || matrix->rows - row < GROUP ||
+        matrix->columns > MOST_HALVED_COLUMNS)
         return 0;
     const int8_t *next = egru_weight_row(matrix, data, row), *end = next + GROUP * matrix->columns;
     while (next < end && *next % 16 == 0)
@@ -144,17 +150,26 @@ static inline size_t line_of(group g, uint32_t row, size_t column)
     return TERMS * g.panels * PANEL * sizeof(int32_t) + line * LINE;
 }
 
+static inline size_t place_of(group g, uint32_t row, uint32_t column)
+{
+    return HALVES && g.is_halved ? row % PANEL * COLUMN_STEP + column : place_in_line(row, column);
+}
+
 static inline int is_in_low_bits(group g, uint32_t row)
 {
     return HALVES && g.is_halved && row % GROUP < GROUP / 2;
+}
+
+static inline uint8_t inverted_in(group g, uint32_t row)
+{
+    return is_in_low_bits(g, row) ? 128 : g.is_halved ? HIGH_RAISE : inverted_bits(row);
 }
 
 /* Adds one row, which is NULL for zeros, to the group at `start`. */
 static void pack_row(const egru_matrix *matrix, uint32_t row, const int8_t *weights, uint8_t *start, group g)
 {
     uint8_t *line = start + line_of(g, row, 0);
-    uint8_t inverted = is_in_low_bits(g, row) ? 128 : inverted_bits(row),
-            shift = is_in_low_bits(g, row) ? 4 : 0;
+    uint8_t inverted = inverted_in(g, row), shift = is_in_low_bits(g, row) ? 4 : 0;
     size_t columns = matrix->columns, given = weights ? columns : 0,
            pitch = (size_t)g.panels * LINE >> g.is_halved;
     for (size_t first = 0; first < columns; first += COLUMN_STEP, line += pitch) {
@@ -163,7 +178,7 @@ static void pack_row(const egru_matrix *matrix, uint32_t row, const int8_t *weig
             memcpy(step, weights + first, COLUMN_STEP);
         else if (given)
             memcpy(step, weights + first, given - first);
-        EACH(i, COLUMN_STEP) line[place_in_line(row, i)] |= (uint8_t)((step[i] ^ inverted) >> shift);
+        EACH(i, COLUMN_STEP) line[place_of(g, row, i)] |= (uint8_t)((step[i] ^ inverted) >> shift);
     }
     if (TERMS == 3)
         ((int32_t *)start)[2 * g.panels * PANEL + row % GROUP] = third_term(matrix, row, weights);
@@ -188,10 +203,11 @@ static void pack(const egru_matrix *matrix, const uint8_t *data, uint8_t *packed
 
 static inline uint8_t unpacked_weight(const uint8_t *start, group g, uint32_t row, size_t column)
 {
-    uint8_t held = start[line_of(g, row, column) + place_in_line(row, column % COLUMN_STEP)];
-    return (uint8_t)(is_in_low_bits(g, row) ? held << 4 ^ 128
-                     : g.is_halved          ? held & 0xf0
-                                            : held ^ inverted_bits(row));
+    uint8_t held = start[line_of(g, row, column) + place_of(g, row, column % COLUMN_STEP)];
+    return (uint8_t)((is_in_low_bits(g, row) ? held << 4
+                      : g.is_halved          ? held & 0xf0
+                                             : held) ^
+                     inverted_in(g, row));
 }
 
 EGRU_TARGET static void unpack(const egru_matrix *matrix, const uint8_t *packed, uint8_t *data)

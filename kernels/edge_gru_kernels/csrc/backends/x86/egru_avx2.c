@@ -176,6 +176,8 @@ EGRU_TARGET NOINLINE static void linear_for_one(const egru_product *product, con
     int32_t fall = fall_of(product, operand, vector), *out = product->out + vector * product->out_stride;
     EACH_GROUP(g, product)
     {
+        if (g->is_halved)
+            continue;
         if (g->panels == 4)
             group_for_one(product, &x, g, 4, lowered, out, fall);
         else if (g->panels == 3)
@@ -414,7 +416,7 @@ EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, co
     vec fine[EGRU_BLOCK_ROWS][2];
     EACH_GROUP(g, &p)
     {
-        for (uint32_t index = 0; index < g->panels; index++) {
+        for (uint32_t index = 0; !g->is_halved && index < g->panels; index++) {
             if (g->residual) {
                 multiply(&b, crossed, count, p.packed + g->residual, g->panels, index);
                 memcpy(fine, b.sums, count * sizeof *fine);
@@ -443,8 +445,18 @@ static int is_sparse(const egru_operand *operand)
     return 1;
 }
 
+#include "egru_avx2_halved.h"
+
 static void linear(const egru_product *product, const egru_operand *operand)
 {
+    if (egru_takes_bytes(product->matrix)) {
+        uint32_t halved = 0;
+        EACH_GROUP(g, product) halved += g->is_halved;
+        if (halved)
+            linear_halved(product, operand);
+        if (halved == group_count(product->matrix))
+            return;
+    }
     if (operand->count == 1)
         linear_for_one(product, operand, 0);
     else if (is_sparse(operand))
