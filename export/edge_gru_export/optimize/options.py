@@ -13,6 +13,7 @@ from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.splitting import multiply_adds
 from edge_gru_export.optimize.close_calls import score_meter
 from edge_gru_export.optimize.descent import Descent, Option, Picks
+from edge_gru_export.optimize.ranks import basis_overhead
 from edge_gru_export.quantize.encodings import ByteOperands, Encoding, Encodings, Int8, LowBit
 from edge_gru_export.quantize.ladder import TIME_WORTH, Ladder, pace
 from edge_gru_kernels.model import Model
@@ -27,6 +28,7 @@ _HALVED_SAVING = {True: 1 / 4, False: 1 / 8}  # by whether it is recurrent
 _YARDSTICK = LowBit(6)  # coarse enough to stand out from other noise, and fine enough to act linearly
 _LOW_BITS = tuple(map(LowBit, range(2, 8)))
 _INT8_INSTRUCTIONS, _LOW_BIT_INSTRUCTIONS = (0.9, 15), (3.1, 35)  # for each weight, and for each row
+_BASIS_INSTRUCTIONS = 400  # for one more product
 _MEASURING_WORK = 3e10  # multiply-adds, for all of a model's matrices
 
 
@@ -58,10 +60,19 @@ class Candidate:
 
     @property
     def work(self) -> int:
-        """For a step, as `Encoding.time` counts it. What runs once a sequence counts only if all does."""
+        """For a step, as `Encoding.time` counts it."""
+        return sum(encoding.time(matrix) * matrix.products_a_step for matrix, encoding in self._each_step)
+
+    @property
+    def host_time(self) -> float:
+        bases = (matrix for matrix, _ in self._each_step if matrix.is_basis)
+        return self.work + sum(basis_overhead(matrix) * matrix.products_a_step for matrix in bases)
+
+    @property
+    def _each_step(self) -> list[tuple[Matrix, Encoding]]:
+        """What runs once a sequence counts only if all does."""
         pairs = list(zip(self.ladder.matrices, self.encodings, strict=True))
-        stepwise = [pair for pair in pairs if pair[0].node.clock != PER_SEQUENCE]
-        return sum(encoding.time(matrix) * matrix.products_a_step for matrix, encoding in stepwise or pairs)
+        return [pair for pair in pairs if pair[0].node.clock != PER_SEQUENCE] or pairs
 
 
 class EncodingOptions:
@@ -158,7 +169,8 @@ class EncodingOptions:
 def instructions(matrix: Matrix, encoding: Encoding) -> float:
     """About what a step's products, or the row that it looks up, take on a Cortex-M4."""
     weight, row = _LOW_BIT_INSTRUCTIONS if isinstance(encoding, LowBit) else _INT8_INSTRUCTIONS
-    return (weight * encoding.time(matrix) + row * matrix.rows) * (matrix.products_a_step or 1 / matrix.rows)
+    each = weight * encoding.time(matrix) + row * matrix.rows + _BASIS_INSTRUCTIONS * matrix.is_basis
+    return each * (matrix.products_a_step or 1 / matrix.rows)
 
 
 def _gains_from_bytes(group: Sequence[Matrix]) -> bool:

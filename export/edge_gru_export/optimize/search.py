@@ -52,7 +52,9 @@ class Search:
         found = [self._cheapest_at(ranks, allowance)]
         if ranks and found[0].weights > _CLEAR_GAIN * self._default.weights:
             found.append(self._cheapest_at(frozenset(), allowance))
-        return min([self._default, *found], key=lambda each: each.size if self._goal == "size" else each.work)
+        return min(
+            [self._default, *found], key=lambda each: each.size if self._goal == "size" else each.host_time
+        )
 
     def most_accurate(self, size: int, allowance: Allowance) -> Candidate:
         """That takes no more than `size` bytes; or else the smallest.
@@ -86,7 +88,7 @@ class Search:
             return tried.instructions <= default.instructions and allowance.used(tried.model, most) <= most
 
         best = options.picked(picks := options.descent.cheapest(holds))
-        is_no_slower = best.work <= default.work and best.instructions <= default.instructions
+        is_no_slower = best.host_time <= default.host_time and best.instructions <= default.instructions
         return best if holds(picks) and is_no_slower and best.size <= default.size else default
 
     def _most_accurate_at(self, ranks: Ranks, size: int) -> Candidate:

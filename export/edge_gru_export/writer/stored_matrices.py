@@ -17,6 +17,7 @@ from edge_gru_kernels._native import lib
 RESIDUAL_STEPS = 256  # a residual counts in 1/256 of its row's scale
 _FACTOR_LIMIT = 32767
 _WIDE = 32  # columns
+_FEW_ROWS = 32
 _LOW_BIT_ROWS = 8  # stored together, so that a column of them is whole bytes
 _LOW_BIT_SLACK = 3  # bytes after them, which the runtime may read
 
@@ -72,8 +73,9 @@ class Int8Matrix:
         return max((int(reach) - 1).bit_length() - 15, 0)
 
     def can_spare_a_bit(self) -> bool:
-        """Backends can then add a weight to an operand in 16 bits."""
-        return self.residual is None and self.weights.shape[1] >= _WIDE
+        """Backends can then add a weight to an operand in 16 bits, which pays only over many rows."""
+        rows, columns = self.weights.shape
+        return self.residual is None and columns >= _WIDE and rows > _FEW_ROWS
 
     def serialize(self, add: Callable[[bytes], int]) -> dict[str, int]:
         (factors, exponent), residual = _split_scales(self.scales), self.residual

@@ -20,10 +20,10 @@ from small_graphs import source_of
 class Redundant(nn.Module):
     """Its weights are of full rank, but its three inputs and one output leave most of them unused."""
 
-    def __init__(self, cell):
+    def __init__(self, cell, hidden=48):
         super().__init__()
         torch.manual_seed(0)
-        self.rnn, self.fc = cell(3, 48, 2, batch_first=True), nn.Linear(48, 1)
+        self.rnn, self.fc = cell(3, hidden, 2, batch_first=True), nn.Linear(hidden, 1)
 
     def forward(self, x):
         return self.fc(self.rnn(x)[0])
@@ -80,6 +80,21 @@ def test_a_large_network_gets_4_bit_weights_where_its_gates_matter_least():
     assert "gru.recurrent.n" not in tensors(model, "coarse_rows")
     assert len(model.data) <= len(export(net, 64).data)
     assert unseen_snr(net, model, 64) >= 40
+
+
+def test_low_bits_get_only_the_time_that_low_rank_saves_unless_a_budget_needs_them():
+    torch.manual_seed(0)
+    net = Net(32, 32, last=False, hidden=32).eval()
+    default = export(net, 32, min_snr=25)
+    assert not tensors(export(net, 32, min_snr=25, optimize="size"), "bits")
+    assert tensors(export(net, 32, min_snr=25, budget=len(default.data) - 1500), "bits")
+
+
+@pytest.mark.slow
+def test_a_loop_keeps_an_eighth_of_its_directions_however_few_the_data_needs():
+    shapes = tensors(export(Redundant(nn.GRU, 96).eval(), optimize="speed", min_snr=10), "shape")
+    assert shapes["rnn.l1.recurrent.basis"] == [12, 96]
+    assert shapes["rnn.l1.input.basis"] == [4, 96]
 
 
 def test_with_nothing_to_gain_the_file_is_the_default():
