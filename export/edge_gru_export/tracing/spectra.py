@@ -70,7 +70,7 @@ def istft(
     z: Complex, window: Array, hop: int, before: int, length: int | None, gain: float = 1, name: str = ""
 ) -> Symbolic:
     """Undoes `stft`. It drops the first `before` samples, and without a `length` as many at the end."""
-    frames = multiply(irfft(z, -1, len(window), name), gain)
+    frames = elementwise("multiply", irfft(z, -1, len(window), name), gain)
     channels = frames.columns.size // len(window)
     hops = overlap_add(frames, hop, partial(_fitted_hops, np.repeat(window, channels), before * channels))
     if length is None:
