@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edge_gru.data.columns import Column
 from edge_gru.data.numbers import MONTHS, is_date
+from edge_gru.data.stacked import counts_each_series
 from edge_gru_kernels.errors import EdgeGruError
 
 Moment = Sequence[float]  # its largest unit first
@@ -50,7 +51,8 @@ def check_one_series(columns: Sequence[Column], path: Path) -> None:
     for column in columns:
         has_repeats = 1 < len(set(column.cells)) <= len(column.cells) / 2
         is_key = has_repeats and _SERIES_NAME.fullmatch(column.words) and "." not in "".join(column.cells)
-        if is_key or (column is clock and tells_time(column) and _starts_again(column)):
+        is_restarted = column is clock and tells_time(column) and _starts_again(column)
+        if is_key or is_restarted or (clock is None and counts_each_series(column)):
             raise EdgeGruError(
                 f"Column {column.title} of {path} shows several series in one table, and each would run on "
                 "from the one before. Save one series in a file, or all as an .npz batch. To take the rows "

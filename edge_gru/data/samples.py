@@ -16,6 +16,7 @@ from edge_gru.data import files, limits
 from edge_gru.data.audio import read_audio
 from edge_gru.data.clips import labels_of, read_clips
 from edge_gru.data.selection import Selection
+from edge_gru.data.stacked import stacked_steps
 from edge_gru.data.table import are_names, read_table
 from edge_gru.data.tokens import encode
 from edge_gru.paths import PathLike
@@ -55,6 +56,7 @@ class Inputs:
     sample_rate: int | None = None
     columns: list[str] | None = None  # where a CSV file named them all
     clips: list[str] | None = None  # each sequence's file, where the data is a folder
+    stacked_steps: int = 0  # of each series, where a table's values show several
 
 
 def numbered(name: str, index: int) -> str:
@@ -184,6 +186,13 @@ def _cut(
         )
     if to_measure and not (window or is_annotated or inputs.batched) and steps > (signature.window or steps):
         window = signature.window  # of one long series, the last window alone would say little
+    stacked = inputs.stacked_steps
+    if stacked and not (window and stacked % window == 0 and selection.stride in (None, window)):
+        raise EdgeGruError(
+            f"The table's values jump after every {stacked} rows, as if it held several series, and each "
+            f"would run on from the one before. Give --window {stacked} to run them apart, or --row-order "
+            "file to take the rows as one series."
+        )
     if window and inputs.clips:
         return _cut_clips(inputs, inputs.clips, selection)
     return _windowed(inputs, Selection(window=window, stride=selection.stride))
@@ -258,7 +267,7 @@ def _folder(path: Path, signature: Signature, selection: Selection) -> Inputs:
 
 def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selection) -> Inputs:
     """A file with a step on each row."""
-    port, rate, columns = signature.inputs[0], None, None
+    port, rate, columns, stacked = signature.inputs[0], None, None, 0
     if len(signature.inputs) > 1:
         raise EdgeGruError(f"The model has several inputs, and {path} holds one. Save x, x_1, ... as .npz.")
     if signature.vocab and files.is_prose(path):
@@ -277,6 +286,8 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
         table = read_table(path, selection, width, signature.columns or (), takes_ids or not port.is_sequence)
         selection = replace(selection, row_order=None)
         values = table.values
+        if port.is_sequence and not (table.is_one_series or port.tokens):
+            stacked = stacked_steps(values)
         columns = table.names if are_names(table.names) and len(table.names) == port.width else None
         found = f"{len(table.names)} column(s) of numbers ({', '.join(table.names[:24])})"
     if takes_ids and values.shape[1] > 1:  # a sequence of ids on each row
@@ -289,7 +300,7 @@ def _series(path: Path, kind: files.Kind, signature: Signature, selection: Selec
             remedy += ", or give --decimal , if it is one column with decimal commas"
         raise EdgeGruError(f"{path} has {found}, and the model takes {port.width} at each step. {remedy}.")
     samples = Samples((_typed("x", rows, port),))
-    return _windowed(Inputs(samples, len(rows) > 1, rate, columns), selection)
+    return _windowed(Inputs(samples, len(rows) > 1, rate, columns, stacked_steps=stacked), selection)
 
 
 def _from_arrays(arrays: Arrays, names: list[str], signature: Signature, selection: Selection) -> Inputs:

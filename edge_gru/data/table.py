@@ -31,6 +31,7 @@ _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECAS
 class Table:
     values: NDArray[np.float64]  # (rows, columns)
     names: list[str]  # each column's, or its number from 1
+    is_one_series: bool = False  # as its times or the user say
 
 
 def are_names(names: Sequence[str]) -> bool:
@@ -91,7 +92,11 @@ def read_table(
     # A quoted cell may run over several lines, so such a file is not cut into blocks.
     size = len(body) if quoted else _BLOCK_LINES
     blocks = [parser.parse(body[at : at + size], start + at) for at in range(0, len(body), size)]
-    return Table(np.concatenate(blocks)[:: -1 if selection.row_order == "reversed" else 1], names)
+    return Table(
+        np.concatenate(blocks)[:: -1 if selection.row_order == "reversed" else 1],
+        names,
+        bool(may_have_gaps or selection.row_order),
+    )
 
 
 def _without_clutter(line: str) -> str:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import edge_gru
+from edge_gru import EdgeGruError
+from edge_gru.data.selection import Selection
+from edge_gru.data.stacked import stacked_steps
+from edge_gru.data.table import read_table
+
+
+def walks(series, steps, width=3, seed=0):
+    """Each starts at a level of its own."""
+    random = np.random.default_rng(seed)
+    return random.normal(size=(series, 1, width)) + random.normal(0, 0.02, (series, steps, width)).cumsum(1)
+
+
+@pytest.mark.parametrize(("series", "steps", "width"), [(2, 300, 3), (5, 40, 1), (200, 16, 6)])
+def test_the_length_of_stacked_series_is_found(series, steps, width):
+    assert stacked_steps(walks(series, steps, width).reshape(-1, width)) == steps
+
+
+def test_one_series_may_have_noise_spikes_steps_and_a_clock():
+    walk, rows = walks(1, 480)[0], np.arange(480)[:, None]
+    noise = np.random.default_rng(1).standard_cauchy(walk.shape)
+    spike, step, pulses = walk + 5 * (rows == 240), walk + 5 * (rows > 200), rows // 40 % 2.0
+    for values in (walk, noise, spike, step, pulses, np.hstack([walk, rows % 24]), walk[:1]):
+        assert not stacked_steps(values)
+
+
+def test_stacked_series_are_refused_until_they_are_cut_apart_or_called_one(tmp_path):
+    gru, x, path = nn.GRU(3, 8, batch_first=True), walks(6, 40), tmp_path / "t.csv"
+    np.savetxt(path, x.reshape(-1, 3), delimiter=",")
+    model = edge_gru.export(gru, example=torch.randn(2, 9, 3))
+    for selection in ({}, {"window": 30}, {"window": 40, "stride": 5}):
+        with pytest.raises(EdgeGruError, match=r"every 40 rows.* --window 40 .* --row-order file"):
+            edge_gru.check(model, path, reference=gru, **selection)
+    for selection in ({"window": 40}, {"window": 20}, {"row_order": "file"}):
+        assert edge_gru.check(model, path, reference=gru, **selection).snr_db > 35
+
+
+@pytest.mark.parametrize(
+    ("lengths", "is_stacked"), [([50, 37, 64], True), ([24] * 5, False), ([31, 28, 31], False)]
+)
+def test_a_count_without_a_name_shows_several_series(tmp_path, lengths, is_stacked):
+    rows = [f"{each},{step + 1},{step % 5}.5" for each, steps in enumerate(lengths) for step in range(steps)]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    if is_stacked:
+        with pytest.raises(EdgeGruError, match=r"Column 2 .* several series"):
+            read_table(tmp_path / "t.csv", Selection("3"), 1)
+    else:
+        assert len(read_table(tmp_path / "t.csv", Selection("3"), 1).values) == sum(lengths)
