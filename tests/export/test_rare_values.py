@@ -91,12 +91,13 @@ def test_a_high_power_of_a_square_is_right():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_live", [False, True])
 @pytest.mark.parametrize("kept", [3, 5, 40])
-def test_lengths_at_which_a_slice_wraps_around_are_refused(kept, tmp_path):
+def test_lengths_at_which_a_slice_wraps_around_are_refused(kept, is_live, tmp_path):
     net, x = Net(lambda m, x: m.gru(x)[0][:, x.size(1) - kept :].sum(1)), torch.randn(4, 61, 4)
     path, open_axes = tmp_path / "m.onnx", {"x": {0: "b", 1: "t"}}
     torch.onnx.export(net, (x,), path, input_names=["x"], dynamic_axes=open_axes, dynamo=False)
-    model = edge_gru.export(path)
+    model = edge_gru.export(net if is_live else path)
     for steps in (kept, 61):
         assert snr(model.run(x[:, :steps]), net(x[:, :steps])) > 40
     for given in ({"x": x[:, : kept - 1]}, {"x": x, "lengths": [61, 61, kept - 1, 61]}):
@@ -125,10 +126,10 @@ def test_a_limit_that_no_size_is_seen_to_meet_is_checked_where_the_code_names_it
         edge_gru.export(net, example=torch.randn(2, 9, 4))
 
 
-def test_a_limit_that_the_code_does_not_name_is_stated_as_an_assumption():
-    net = Net(lambda m, x: m.gru(x)[0] * (2 if math.log(x.size(1)) > 9 else 1))
-    notes = edge_gru.export(net, example=torch.randn(2, 9, 4)).record["notes"]
-    assert "nothing new past 2,600 steps" in " ".join(notes)
+def test_a_limit_that_the_code_does_not_name_is_found():
+    net = Net(lambda m, x: m.gru(x)[0] * (2 if math.log(x.size(1)) > 8 else 1))
+    with pytest.raises(EdgeGruError, match="could not be followed exactly"):
+        edge_gru.export(net, example=torch.randn(2, 9, 4))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -145,6 +146,12 @@ def test_a_file_for_one_sequence_runs_each_as_it_would_alone(tmp_path):
 def test_a_huge_constant_is_refused_as_a_value_even_where_no_check_reaches_it(constant):
     net = Net(lambda m, x: m.gru(x)[0].masked_fill(x[..., :1] > 50, constant))
     with pytest.raises(EdgeGruError, match="uses it as a value"):
+        edge_gru.export(net, example=torch.randn(2, 9, 4))
+
+
+def test_a_huge_constant_may_not_mask_values_that_could_be_as_large():
+    net = Net(lambda m, x: m.gru(x)[0].mean(1)[:, :4] + x.masked_fill(x[..., :1] > 2, -1e9).amax(1))
+    with pytest.raises(EdgeGruError, match="masks values of any size"):
         edge_gru.export(net, example=torch.randn(2, 9, 4))
 
 

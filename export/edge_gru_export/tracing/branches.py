@@ -8,12 +8,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 RunSizes = tuple[int, ...]  # the batch size, then the steps on each clock
 _NEVER = 2**26  # a limit beyond this stands for no limit
+_LARGEST_FLOAT = 10**5
+
+
+@dataclass
+class HiddenLimits:
+    """What tells of a limit that leaves no comparison, as a slice of a Python list does not."""
+
+    seen: set[int] = field(default_factory=set)  # the sizes that the user's code has learned
+    leaked: set[float] = field(default_factory=set)  # those that it put where they cannot be watched
+    numbers: set[float] = field(default_factory=set)  # that it has at hand, or computes
+    cuts_lists: bool = False
+
+    def is_exposed(self, other: HiddenLimits) -> bool:
+        """Whether a size that differs in the other run could meet such a limit."""
+        return self.leaked != other.leaked or (self.cuts_lists and self.seen != other.seen)
+
+    def add_number(self, number: float) -> None:
+        """A float seldom bounds a slice, and a large one is no reason to refuse a model."""
+        if 0 <= number < (_NEVER if isinstance(number, int) else _LARGEST_FLOAT):
+            self.numbers.add(number)
 
 
 class Margins(dict[tuple[Hashable, str], float]):
@@ -21,8 +42,7 @@ class Margins(dict[tuple[Hashable, str], float]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.seen: set[int] = set()  # the sizes that the user's code has learned, compared or not
-        self.named: set[float] = set()  # the numbers that such code has at hand
+        self.hidden = HiddenLimits()
         self.cuts: dict[Hashable, float] = {}  # the bounds of slices that were computed from a size
 
     def record_cut(self, place: Hashable, bounds: ArrayLike) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -26,7 +27,7 @@ from edge_gru_kernels.ports import Port
 SHORT, MEDIUM = 6, 131  # lengths to check at, besides the one that was followed
 _MANY = 9  # sequences: enough for padding to show, and the most that are compared
 _MAX_RUNS, _MAX_STEPS, _MAX_VALUES = 64, 2**17, 2**27
-_LONG, _LONG_WORK = 2_600, 2**33  # the steps of the longest check, if the model is small enough
+_LONG, _LONG_WORK = 2_600, 2**33  # the steps of a long check, if the model is small enough
 _TOLERANCE = 1e-3  # of an output's spread; FP32 rounding stays far below, and INT8 rounding above
 _ROUNDING = 2e-5  # of an output's size, for one that hardly varies
 _CAUSES = "It may depend on the length, on the batch size, on padding, on chance or on other sequences."
@@ -47,8 +48,10 @@ def check(
     """The source, with what the check found of its batch size. Raises DoesNotRun if it fails at `steps`."""
     checker, lengths = _Checker(original, tuple(steps)), tuple(steps.values())
     any_length &= bool(lengths)
-    short, medium = checker.lasting(SHORT), checker.lasting(MEDIUM)
     batch = original.batch or 2
+    if any_length:
+        checker.find_fewest_steps(batch)
+    short, medium = checker.lasting(SHORT), checker.lasting(MEDIUM)
     # A file may state a length that would take long to check.
     is_long = any_length and max(lengths) > 2 * medium[0]
     if is_long and checker.holds((batch, *medium)) and checker.holds((batch, *short)):
@@ -56,7 +59,7 @@ def check(
     elif not checker.holds((batch, *lengths)):
         if original.batch or not checker.holds((1, *lengths)):
             raise DoesNotRun(checker.failure)
-        batch, original = 1, replace(original, batch=1)
+        return check(replace(original, batch=1), steps, any_length, example)
     longer = tuple(size // 8 * 10 + 38 for size in lengths)
     others = [checker.holds((batch, *other)) for other in (short, medium, longer) if any_length]
     if any_length and not any(others):
@@ -64,20 +67,18 @@ def check(
     if any_length and checker.hop > 1:
         checker.hold_around_a_hop(batch)
     checker.holds((1, *lengths))
-    checker.holds((_MANY, *(short if any_length and others[0] else lengths)))
+    few = short if any_length and others[0] else lengths
+    checker.holds((1, *few))
+    checker.holds((_MANY, *few))
     checker.take_every_branch(range(1 + len(lengths) * any_length))
     if any_length:
-        runs = {sizes[0]: checker.runs[(batch, *sizes)] for sizes in (short, longer)}
-        fewest = max(checker.fewest_steps(batch, lengths_near_wraps(runs)), fewest_samples(original.graph))
-        original = replace(original, fewest_steps=fewest)
-        if runs[short[0]].seen != runs[longer[0]].seen:
-            checker.compare_long(batch, runs[longer[0]].named)
-            longest = max(max(sizes[1:]) for sizes in checker.held)
-            note = f"forward() reads the length. It is taken to do nothing new past {longest:,} steps."
-            original = replace(original, notes=(note,))
+        checker.pass_hidden_limits((batch, *short), (batch, *longer))
+        if checker.runs[(batch, *short)].hidden.seen != checker.runs[(batch, *longer)].hidden.seen:
+            checker.compare_long(batch)
+    checker.pass_hidden_limits((1, *few), (_MANY, *few))
     if example is not None:  # the user's own values reach parts that random ones may saturate or miss
         checker.compare(example)
-    return original
+    return replace(original, fewest_steps=max(checker.fewest, fewest_samples(original.graph) * any_length))
 
 
 def random_rows(ports: Sequence[Port], batch: int, steps: Sequence[int], seed: int) -> list[NDArray[Any]]:
@@ -103,7 +104,8 @@ class _Checker:
     clocks: tuple[Clock, ...]
     failure: str = ""  # why the source first failed to run
     runs: dict[RunSizes, Margins] = field(default_factory=dict)
-    held: set[RunSizes] = field(default_factory=set)
+    held: dict[RunSizes, bool] = field(default_factory=dict)
+    fewest: int = 0  # steps, below which the model will refuse to run
 
     @cached_property
     def hop(self) -> int:
@@ -111,7 +113,7 @@ class _Checker:
 
     def lasting(self, frames: int) -> tuple[int, ...]:
         """A length for each clock. Where steps are samples, it ends inside a hop."""
-        steps = frames * self.hop + frame_of(self.original.graph)[1] - 1 + self.hop // 3
+        steps = self.fewest + frames * self.hop + frame_of(self.original.graph)[1] - 1 + self.hop // 3
         return tuple(range(steps, steps + len(self.clocks)))
 
     def hold_around_a_hop(self, batch: int) -> None:
@@ -123,54 +125,75 @@ class _Checker:
 
     def holds(self, sizes: RunSizes) -> bool:
         """False if the source does not run at these sizes. Raises Mismatch if it runs and differs."""
+        if sizes not in self.held:
+            self.margins(sizes)
+            self.held[sizes] = max(sizes[1:], default=0) >= self.fewest and self.compare(self._samples(sizes))
+        return self.held[sizes]
+
+    def margins(self, sizes: RunSizes) -> Margins:
         if sizes not in self.runs:
-            samples = self._samples(sizes)
-            self.runs[sizes] = self.original.margins(*self._arguments(samples))
-            if self.compare(samples):
-                self.held.add(sizes)
-        return sizes in self.held
+            self.runs[sizes] = self.original.margins(*self._arguments(self._samples(sizes)))
+        return self.runs[sizes]
 
     def take_every_branch(self, axes: Sequence[int]) -> None:
-        while untried := untried_sizes(self.runs, axes):
-            sizes = min(untried)
-            if (
-                len(self.runs) >= _MAX_RUNS
-                or max(sizes) > _MAX_STEPS * self.hop
-                or self._values(sizes) > _MAX_VALUES
-            ):
-                raise Mismatch(
-                    f"{self.original.name} compares a size with a limit, and what it does on a batch of "
-                    f"{sizes[0]} with {max(sizes[1:], default=1):,} steps would take too long to check. "
-                    "Take the comparison out for the export."
-                )
+        for sizes in [*self.runs]:  # some have only been watched so far
             self.holds(sizes)
+        while untried := untried_sizes(self.runs, axes):
+            # Where a margin bends, as a logarithm's does, the nearest guesses only creep up on its zero.
+            self.holds(self._checkable((min if len(self.runs) < _MAX_RUNS // 5 else max)(untried)))
 
-    def fewest_steps(self, batch: int, lengths: Sequence[int]) -> int:
-        """The last of these falling lengths before one at which the source differs; 0 if it never does."""
-        fewest = 0
-        for steps in lengths:
+    def find_fewest_steps(self, batch: int) -> None:
+        """Below some length, the bound in x[:, steps - 3 :] turns negative and counts from the end."""
+        runs = {sizes[0]: self.margins((batch, *sizes)) for sizes in map(self.lasting, (SHORT, MEDIUM))}
+        fewest, near = 0, lengths_near_wraps(runs)
+        # A slice may be empty just below the turn, and differ only further down.
+        for steps in near + [max(min(near) // part, 1) for part in (2, 4) if near]:
             try:
-                self.holds((batch, *[steps] * len(self.clocks)))
+                self.holds(self._checkable((batch, *[steps] * len(self.clocks))))
             except Mismatch:
                 if not fewest or len(self.clocks) > 1:
                     raise
-                return fewest
-            fewest = steps
-        return 0
+                self.fewest = fewest
+                return
+            fewest = max(steps, min(near))
 
-    def compare_long(self, batch: int, named: Iterable[float]) -> None:
-        """For code that knows the length, and limits it with no comparison, as by slicing a list."""
-        reaches = (
-            int(1.25 * limit) // self.hop for limit in named if 0 < 1.25 * limit <= _MAX_STEPS * self.hop
-        )
+    def pass_hidden_limits(self, small: RunSizes, large: RunSizes) -> None:
+        """Where the code may limit a size that differs between these, and leave no record of a comparison."""
+        runs = self.margins(small).hidden, self.margins(large).hidden
+        if runs[0].is_exposed(runs[1]):
+            numbers = set.intersection(*(self.runs[sizes].hidden.numbers for sizes in self._ran))
+            pasts = {max(math.ceil(1.25 * number), MEDIUM) for number in numbers}
+            for past in sorted(pasts, reverse=True):  # a table of positions may end before the first
+                shortest = min(sizes[1:] for sizes in self._ran)
+                sizes = (past, *shortest) if small[0] != large[0] else (small[0], *self.lasting(past))
+                if self.compare(
+                    self._samples(self._checkable(sizes, "may cut a list or an array at a limit"))
+                ):
+                    break
+
+    def compare_long(self, batch: int) -> None:
+        """A last net, for code that knows the length."""
         width = self.original.graph.total_width * self.hop
-        steps = min(max([_LONG, *reaches]), _LONG_WORK // (min(batch, _MANY) * width**2))
-        sizes = (batch, *self.lasting(steps))
-        if steps > MEDIUM and self._values(sizes) <= _MAX_VALUES:
-            if self.compare(self._samples(sizes)):
-                self.held.add(sizes)
-            elif steps > _LONG:  # a table of positions may end before that
-                self.compare_long(batch, ())
+        steps = min(_LONG, _LONG_WORK // (min(batch, _MANY) * width**2))
+        if steps > MEDIUM and self._values(sizes := (batch, *self.lasting(steps))) <= _MAX_VALUES:
+            self.compare(self._samples(sizes))
+
+    @property
+    def _ran(self) -> list[RunSizes]:
+        return [sizes for sizes, held in self.held.items() if held]
+
+    def _checkable(self, sizes: RunSizes, habit: str = "compares a size with a limit") -> RunSizes:
+        if (
+            len(self.runs) >= _MAX_RUNS
+            or max(sizes) > _MAX_STEPS * self.hop
+            or self._values(sizes) > _MAX_VALUES
+        ):
+            raise Mismatch(
+                f"{self.original.name} {habit}, and what it does on a batch of {sizes[0]} with "
+                f"{max(sizes[1:], default=1):,} steps would take too long to check. "
+                "Take that out for the export."
+            )
+        return sizes
 
     def compare(self, samples: Samples) -> bool:
         original = self.original

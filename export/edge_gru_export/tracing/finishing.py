@@ -8,6 +8,7 @@ from pathlib import Path
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import is_sequence
+from edge_gru_export.graph.inputs import float_inputs
 from edge_gru_export.graph.nodes import Graph, Node, Terminal, start_state
 from edge_gru_export.passes.fusion import fuse_grus
 from edge_gru_export.source import Layout
@@ -70,9 +71,22 @@ def check_layout(owner: object, graph: Graph, layout: Layout | None) -> None:
 def _refuse_moderated_values(graph: Graph) -> None:
     """A mask's constant is changed, so it must end where only its sign counts, as in a softmax."""
     reached = {node for node in graph.nodes if node.name == MODERATED}
+    masks = set(reached)  # and the inputs of zeros and ones that they come from
+    for node in reversed(graph.nodes):
+        masks.update(node.sources if node in masks and not _is_bounded(node) else ())
+    raw = set[Node](float_inputs(graph)) - masks  # these may be as large as the constant that stands in
     for node in graph.nodes:
-        if reached.intersection(node.sources) and not _forgets_extremes(node):
+        if raw.intersection(node.sources) and not _is_bounded(node):
+            raw.add(node)
+        if not reached.intersection(node.sources):
+            continue
+        if not _forgets_extremes(node):
             reached.add(node)
+        elif _ranks(node) and raw.intersection(node.sources):
+            raise EdgeGruError(
+                "The model masks values of any size with a constant below -9,000 or from 1e9 up, and then "
+                "ranks them. edge-gru stores no mask so large. Fill in -9000 or less in size, or use lengths."
+            )
     if any(end.node in reached for end in graph.outputs):
         raise EdgeGruError(
             "The model fills in a constant below -9,000 or from 1e9 up, and uses it as a value. edge-gru "
@@ -81,8 +95,17 @@ def _refuse_moderated_values(graph: Graph) -> None:
 
 
 def _forgets_extremes(node: Node) -> bool:
-    kinds = ("sigmoid", "tanh", "exp", "relu", "step", "max", "min", "maximum", "minimum")
+    return _ranks(node) or getattr(node, "kind", "") in ("sigmoid", "tanh", "exp", "relu", "step")
+
+
+def _ranks(node: Node) -> bool:
+    kinds = ("max", "min", "maximum", "minimum")
     return (isinstance(node, g.Softmax) and not node.log) or getattr(node, "kind", "") in kinds
+
+
+def _is_bounded(node: Node) -> bool:
+    is_cell = isinstance(node, g.Gru | g.GruStep | g.Sweep | g.LstmOutput | g.Normalize | g.Softmax)
+    return is_cell or getattr(node, "kind", "") in ("sigmoid", "tanh", "step", "count")
 
 
 def _fold_constants(graph: Graph) -> Graph:

@@ -17,13 +17,25 @@ from edge_gru_export.graph.nodes import Affine, Combine, Concat, Node, Reduce, W
 from edge_gru_export.tracing.broadcast import align, name_axes
 from edge_gru_export.tracing.ids import embedding
 from edge_gru_export.tracing.maths import activation, elementwise
-from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, Unsupported
+from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, TooShort, Unsupported
 from edge_gru_export.tracing.retiming import fitted
 from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, constant_tensor, pointwise
 from edge_gru_export.tracing.windows import pad
 from edge_gru_kernels.ports import BATCH, TIME
 
 _BY_VALUES = "picks elements by the data's own values"
+
+
+class FromEnd(int):
+    """A position that moves with a sequence's end, as its length less a constant does."""
+
+    def __add__(self, other: int) -> int:
+        return FromEnd(int(self) + other) if type(other) is int else super().__add__(other)
+
+    def __sub__(self, other: int) -> int:
+        return FromEnd(int(self) - other) if type(other) is int else super().__sub__(other)
+
+    __radd__ = __add__
 
 
 def select(x: Symbolic, axis: int, index: int) -> Symbolic:
@@ -41,6 +53,11 @@ def narrow(x: Symbolic, axis: int, part: slice) -> Symbolic:
     """A slice along one axis. In time, negative bounds count from each sequence's end."""
     axis %= x.ndim
     picked = range(x.shape[axis])[part]
+    if isinstance(part.start, FromEnd) and x.axes[axis] == TIME:
+        if part.start < 0:
+            raise TooShort("a slice starts before the sequence does")
+        if len(picked) > 1:
+            part = slice(picked.start - x.steps, picked.stop - x.steps or None, picked.step)
     if not picked:
         raise Unsupported("takes an empty slice")
     if isinstance(x.axes[axis], int):

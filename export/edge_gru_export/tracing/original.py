@@ -51,7 +51,6 @@ class Original(ABC):
     flags: frozenset[str] = frozenset()  # the inputs that hold zeros and ones
     way_forward: str = WAY_FORWARD
     fewest_steps: int = 0  # at which the check found that the graph holds
-    notes: tuple[str, ...] = ()  # what the check had to assume
 
     @abstractmethod
     def call(self, inputs: Rows, lengths: Lengths | None) -> list[NDArray[Any]]:

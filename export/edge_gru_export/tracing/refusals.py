@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """The message continues "Layer 'name' ..."."""
 
 
+class TooShort(Exception):
+    """The sequences that are being followed are shorter than a slice from their end."""
+
+
 class DoesNotRun(Exception):
     """The source itself failed, so it does not take these inputs."""
 

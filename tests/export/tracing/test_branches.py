@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +54,13 @@ CONDITIONS = {
     "through math": lambda self, x: math.sqrt(x.size(1)) > 40,
     "set": lambda self, x: x.size(1) in {300, 400},
     "dict": lambda self, x: self.special.get(x.size(1)),
+    "constant float on the left": lambda self, x: 0.01 * x.size(1) > 28,
+    "logarithm": lambda self, x: math.log2(len(x)) > 8.5,
+    "NumPy's logarithm": lambda self, x: np.log2(len(x)).astype(int) > 7,
+    "NumPy's minimum of the batch": lambda self, x: np.minimum(len(x), self.keep) - np.array(len(x)),
+    "NumPy's array of the batch": lambda self, x: (np.arange(len(x)) > self.keep).any(),
+    "NumPy's number": lambda self, x: np.float32(len(x)) > self.keep,
+    "list of the batch": lambda self, x: ([0] * len(x))[self.keep :],
     "band": lambda self, x: 300 < x.size(1) < 310,
 }
 
@@ -101,7 +110,6 @@ def clamps(self, x, lengths):
 LIMITED = {
     "batch norm above one": lambda self, x: self.bn(h) if len(h := self.gru(x)[1][0]) > 1 else h,
     "min": lambda self, x: self.gru(x[:, : min(x.size(1), self.keep)])[0][:, -1],
-    "from the end": lambda self, x: self.gru(x[:, x.size(1) - self.keep :])[0].mean(1),
     "split": lambda self, x: torch.cat([self.gru(part)[0] for part in x.split(self.keep, 1)], 1),
     "range": lambda self, x: torch.cat(
         [self.gru(x[:, t : t + self.keep])[0] for t in range(0, x.size(1), self.keep)], 1
@@ -118,6 +126,84 @@ LIMITED = {
 def test_a_limit_that_only_other_sizes_reach_is_found(name):
     with pytest.raises(EdgeGruError, match="could not be followed exactly"):
         follow(net(LIMITED[name]))
+
+
+SECONDS, RATE = 30, 100
+
+
+def recent(steps):
+    return steps[-SECONDS * RATE :]
+
+
+def queued(self, steps):
+    self.queue.clear()
+    self.queue.extend(steps)
+    return self.queue
+
+
+# None names its limit, 3,000, as a number.
+CUTS = {
+    "product of globals, in a helper": lambda self, steps: recent(steps),
+    "product in a configuration": lambda self, steps: steps[: self.sound.seconds * self.sound.rate],
+    "queue": queued,
+    "zip": lambda self, steps: [step for step, _ in zip(steps, self.table, strict=False)],
+    "islice": lambda self, steps: [*itertools.islice(steps, len(self.table))],
+}
+
+
+@pytest.mark.parametrize("name", CUTS)
+def test_a_limit_on_a_python_list_is_found(name):
+    module = net(changing(lambda self, x: len(CUTS[name](self, [0] * x.size(1))) != x.size(1)))
+    module.sound, module.queue = SimpleNamespace(seconds=30, rate=100), deque(maxlen=3000)
+    module.table = [1.0] * 3000
+    with pytest.raises(EdgeGruError, match=r"could not be followed exactly.* 3\d\d\d steps"):
+        follow(module, noise(2, 12, 4))
+    assert (type(RATE), type(module.sound.rate), type(np)) == (int, int, type(math))
+
+
+def test_a_limit_on_a_list_beyond_what_can_be_checked_is_refused():
+    with pytest.raises(EdgeGruError, match=r"may cut a list.*would take too long"):
+        follow(net(changing(lambda self, x: ([0] * x.size(1))[self.keep :]), 10**6), noise(2, 12, 4))
+
+
+def test_a_large_number_beside_slices_of_tensors_and_layers_is_no_limit():
+    def forward(self, x):
+        y, h = self.gru(x)
+        for layer, gain in zip(self.stack[: self.depth], [1, 2], strict=True):
+            y = layer(y) * gain
+        return y.mean(1) * np.sqrt(self.keep).item() / math.sqrt(x.shape[-1:][0]) + h[-self.depth :][0]
+
+    stack = nn.ModuleList(nn.Linear(6, 6) for _ in range(3))
+    module = network(forward, gru=nn.GRU(4, 6, batch_first=True), stack=stack, depth=2, keep=10**6)
+    module.keep, x = 10**6, noise(3, 40, 4)
+    np.testing.assert_allclose(outputs(follow(module), x)[0], module(x).detach(), atol=1e-3)
+
+
+LAST_STEPS = {
+    "input": lambda self, x: self.gru(x[:, x.size(1) - self.keep :])[0].mean(1),
+    "output": lambda self, x: self.gru(x)[0][:, x.shape[1] - self.keep : x.shape[1]],
+    "all but the last": lambda self, x: self.gru(x)[0][:, x.size(1) - self.keep : x.size(1) - 1].mean(1),
+    "narrow": lambda self, x: self.gru(x)[0].narrow(1, x.size(1) - self.keep, self.keep).mean(1),
+}
+
+
+@pytest.mark.parametrize(("name", "keep"), [*itertools.product(LAST_STEPS, [3, 10]), ("input", 200)])
+def test_a_slice_from_the_length_less_a_constant_takes_the_last_steps(name, keep):
+    module = net(LAST_STEPS[name], keep)
+    source = follow(module, noise(2, keep + 5, 4))
+    for x in (noise(1, keep, 4), noise(3, 2 * keep + 40, 4)):
+        assert_same(outputs(source, x), module(x))
+    assert not source.graph.inputs[0].node.clock.required
+    if name in ("input", "output"):  # just below, the others fail or give NaN in PyTorch
+        assert source.fewest_steps == keep
+
+
+def test_a_slice_that_cannot_wrap_around_takes_any_length():
+    module = net(lambda self, x: self.gru(x[:, max(x.size(1) - self.keep, 0) :])[0].mean(1), 10)
+    source = follow(module)
+    assert not source.fewest_steps
+    for x in (noise(1, 4, 4), noise(3, 50, 4)):
+        assert_same(outputs(source, x), module(x))
 
 
 @pytest.mark.slow

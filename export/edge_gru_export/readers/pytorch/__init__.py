@@ -48,7 +48,7 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
         bind=original.bind,
         fewest_steps=original.fewest_steps,
         padding_id=original.padding_id,
-        notes=(*_notes(followed, graph, inferred=example is None), *original.notes),
+        notes=tuple(_notes(followed, graph, inferred=example is None)),
     )
 
 

@@ -21,8 +21,8 @@ from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.tracing import LengthRequired, refusal, takes_batch_for_bands
 from edge_gru_export.tracing.checking import check, is_close, random_rows
 from edge_gru_export.tracing.original import WrongShape
-from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
-from edge_gru_export.tracing.search import Attempt, Search, has_features_first
+from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun, TooShort
+from edge_gru_export.tracing.search import LONGEST, Attempt, Search, has_features_first
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -83,7 +83,16 @@ def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Foll
     forms = [data.axes for data in convention.data.values() if BATCH in data.axes]
     if convention.batch == 1 and any(map(has_features_first, forms)):
         raise DoesNotRun("its batch would be taken for features")
-    followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
+    try:
+        followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
+    except DoesNotRun as error:
+        steps = sorted(set(convention.steps))
+        if not isinstance(error.__cause__, TooShort) or convention.fixed_length or steps[-1] > LONGEST:
+            raise
+        longer = dict(zip(steps, guesser.hints.free_sizes(4 * steps[-1], len(steps))[1:], strict=False))
+        return _attempt(
+            guesser, replace(convention, steps=tuple(longer[n] for n in convention.steps)), attempt
+        )
     if takes_batch_for_bands(followed.original.graph, lacks_batch):
         raise DoesNotRun("its batch would be taken for bands")
     if not guesser.example.is_given and not convention.feedback:

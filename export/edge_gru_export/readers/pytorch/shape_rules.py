@@ -101,7 +101,8 @@ def _key(key: Any) -> list[Any]:
 
 def _item(item: Any) -> Any:
     if isinstance(item, slice):
-        return slice(*(end if end is None else int(end) for end in (item.start, item.stop, item.step)))
+        ends = (item.start, item.stop, item.step)
+        return slice(*(int(end) if isinstance(end, np.ndarray | np.integer) else end for end in ends))
     return np.asarray(item) if isinstance(item, list | range) else item
 
 

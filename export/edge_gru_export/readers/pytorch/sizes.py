@@ -7,9 +7,11 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextvars import ContextVar
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from edge_gru_export.readers.pytorch.convention import tensors_in
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
+from edge_gru_export.readers.pytorch.user_code import at_hand, cuts, functions_of, has_leading_float
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.checking import MEDIUM
 
@@ -31,6 +34,7 @@ _TENSOR_COMPARISONS = {
 _GIVES_SIZES = {"size", "shape", "numel", "nelement"}
 _TAKES_APART = {"len", "unbind", "split"}
 _LIBRARIES = ("torch", "numpy", "edge_gru_export")
+_MATHEMATICS = ("math", "numpy", "scipy")
 _TAKES_SIZES = {"arange", "tensor", "as_tensor", "full", "full_like", "new_tensor", "new_full", "linspace"}
 _CUTS = {"split", "tensor_split", "setitem"}  # these do nothing to a tensor that ends before the cut
 _MAX_KEYS = 8
@@ -42,13 +46,18 @@ def watch_sizes(call: Callable[[], object]) -> tuple[Margins, Exception | None]:
     watcher = _Watcher()
     token = _watcher.set(watcher)
     try:
-        while True:  # a builtin may have stripped a size before it was shadowed
-            shadowed = len(watcher.shadowed)
+        while watcher.is_late:
+            watcher.is_late = False
             error = _outcome(call, watcher)
-            if len(watcher.shadowed) == shadowed:
-                return watcher.margins, error
+        watcher.note_cuts()
+        return watcher.margins, error
     finally:
         _watcher.reset(token)
+        for holder, key, value, stand_in in watcher.replaced:
+            if holder.get(key) is stand_in:
+                holder[key] = value
+        for function, code in watcher.recoded:
+            function.__code__ = code
         for namespace, name in watcher.shadowed:
             del namespace[name]
 
@@ -68,11 +77,15 @@ def mark_settings(module: nn.Module) -> None:
 
 
 def _outcome(call: Callable[[], object], watcher: _Watcher) -> Exception | None:
+    tracing = sys.gettrace()
     try:
         with watcher:
+            sys.settrace(watcher.enter)
             call()
     except Exception as error:  # forward() is the user's code
         return error
+    finally:
+        sys.settrace(tracing)
     return None
 
 
@@ -85,12 +98,19 @@ class _Size:
         return bool(_operation("ne")(self, 0))
 
     def __int__(self) -> int:
-        _shadow_builtins("int")
+        _shadow_builtin("int")
         return int(_plain(self))
 
     def __float__(self) -> float:
-        _shadow_builtins("float")
+        _shadow_builtin("float")
         return float(_plain(self))
+
+    def astype(self, kind: Any) -> Any:
+        """It may stand for one of NumPy's numbers."""
+        return _marked(np.array(_plain(self)).astype(kind).item())
+
+    def item(self) -> _Size:
+        return self
 
 
 class _Whole(_Size, int):
@@ -105,6 +125,12 @@ def _marked(value: Any) -> Any:
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return _Whole(value)
     return _Real(value) if isinstance(value, float) else value
+
+
+def _computed(value: Any) -> Any:
+    if (watcher := _watcher.get()) and isinstance(value, int | float):
+        watcher.margins.hidden.add_number(abs(_plain(value)))
+    return _marked(value)
 
 
 def _plain(value: Any) -> Any:
@@ -122,7 +148,7 @@ def _operation(name: str, is_reflected: bool = False) -> Callable[..., Any]:
         if name in _COMPARISONS or (name in _DIVISIONS and isinstance(operands[is_reflected], _Size)):
             _record(name, plain[0] - plain[1])
         result = function(*plain)
-        return result if name == "mod" else mapped(_marked, result)
+        return result if name == "mod" else mapped(_computed, result)
 
     return method
 
@@ -138,7 +164,7 @@ def _looked_up(size: _Size) -> int:
     frame = sys._getframe(1)
     if _package(frame) not in _LIBRARIES:
         keys = (
-            key for table in _at_hand(frame) if isinstance(table, set | frozenset | dict) for key in table
+            key for *_, table in at_hand(frame) if isinstance(table, set | frozenset | dict) for key in table
         )
         for key in itertools.islice((key for key in keys if type(key) is int), _MAX_KEYS):
             _record(key, _plain(size) - key)
@@ -146,12 +172,6 @@ def _looked_up(size: _Size) -> int:
 
 
 setattr(_Size, "__hash__", _looked_up)  # noqa: B010 (a method cannot be assigned to)
-
-
-def _at_hand(frame: FrameType) -> list[Any]:
-    """The constants, variables and attributes that a function names."""
-    code, names = frame.f_code, frame.f_globals | getattr(frame.f_locals.get("self"), "__dict__", {})
-    return [*code.co_consts, *frame.f_locals.values(), *map(names.get, code.co_names)]
 
 
 def _user_frames() -> Iterator[FrameType]:
@@ -188,12 +208,12 @@ def _shadow(builtin: Any, function: Callable[..., Any]) -> Any:
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
-    return Shadow(builtin.__name__, (), {})
+    return Shadow(builtin.__name__, (), {"dtype": np.dtype(builtin)})  # by which NumPy knows a type
 
 
 def _converter(builtin: Any) -> Any:
     def convert(*args: Any) -> Any:
-        return _marked(builtin(*args)) if args and isinstance(args[0], _Size | Tensor) else builtin(*args)
+        return _computed(builtin(*args)) if args and isinstance(args[0], _Size | Tensor) else builtin(*args)
 
     return _shadow(builtin, convert)
 
@@ -211,13 +231,59 @@ def _enumerate(iterable: Iterable[Any], start: int = 0) -> Iterator[tuple[int, A
     return ((_marked(place), item) for place, item in enumerate(iterable, start))
 
 
-# Each of these would turn a size into a plain number.
+def _zip(*iterables: Any, **options: Any) -> Iterator[tuple[Any, ...]]:
+    """It ends with the shortest."""
+    if all(isinstance(each, Sized) for each in iterables):
+        for place, other in enumerate(iterables[1:]):
+            _record(place, len(iterables[0]) - len(other))
+    elif watcher := _watcher.get():
+        watcher.margins.hidden.cuts_lists = True
+    return zip(*iterables, **options)  # noqa: B905 (as the caller chose)
+
+
+class _WatchedLibrary:
+    def __init__(self, library: ModuleType) -> None:
+        self._library = library
+
+    def __getattr__(self, name: str) -> Any:
+        return _watched(getattr(self._library, name))
+
+
+def _watched(value: Any) -> Any:
+    """A library of mathematics, or a function of one, in a form that keeps a size marked."""
+    watcher, is_library = _watcher.get(), isinstance(value, ModuleType)
+    package = value.__name__ if is_library else getattr(value, "__module__", None)
+    if not watcher or not (isinstance(value, np.ufunc) or str(package).partition(".")[0] in _MATHEMATICS):
+        return value
+    if is_library:
+        return _WatchedLibrary(value)
+    hidden = watcher.margins.hidden
+    if isinstance(value, type) or not callable(value):
+        hidden.cuts_lists |= isinstance(value, type) and issubclass(value, np.number)  # it strips a mark
+        return value
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        result, given = value(*map(_plain, args), **kwargs), leaves((args, kwargs))
+        sizes = [_plain(each) for each in given if isinstance(each, _Size)]
+        if sizes and not isinstance(result, int | float | np.integer):
+            hidden.leaked.update(sizes)
+        elif sizes:
+            for place, other in enumerate(given):
+                if isinstance(other, int | float | np.number):
+                    _record(place, sizes[0] - _plain(other))
+        return _computed(result) if sizes else result
+
+    return watched
+
+
+# Each of these would turn a size into a plain number, or hide a comparison.
 _SHADOWS = {
     "len": lambda value: _marked(len(value)),
     "int": _converter(int),
     "float": _converter(float),
     "range": _shadow(range, _range),
     "enumerate": _enumerate,
+    "zip": _zip,
 }
 
 
@@ -227,6 +293,63 @@ class _Watcher(TorchFunctionMode):
         self.shadowed: list[tuple[dict[str, Any], str]] = []
         self.counts: dict[int, Tensor] = {}  # the tensors that hold sizes or positions, by their ids
         self.margins = Margins()
+        self.replaced: list[tuple[dict[Any, Any], Any, Any, Any]] = []  # holder, key, value and stand-in
+        self.recoded: list[tuple[FunctionType, CodeType]] = []
+        self.is_late = True  # a builtin or a constant may have stripped a size before it was replaced
+        self._calls: dict[CodeType, set[int]] = {}  # the user's functions, and where each called PyTorch
+
+    def enter(self, frame: FrameType, event: str, _: object) -> None:
+        """Python calls this as any function starts."""
+        package, hidden = _package(frame), self.margins.hidden
+        if package == "torch" and frame.f_code.co_name == "__getitem__" and frame.f_back:
+            self._note_call(frame.f_back)
+        if package in _LIBRARIES or package in sys.stdlib_module_names or package.startswith("edge_gru_k"):
+            return
+        if frame.f_code not in self._calls:
+            self._calls[frame.f_code] = set()
+            self._mark_floats(frame)
+        self.shadow(frame, "len", "range", "enumerate", "zip")
+        for holder, key, value in at_hand(frame):
+            is_number = type(value) in (int, float)
+            stand_in = (
+                _marked(value) if is_number else _watched(value) if holder is frame.f_globals else value
+            )
+            if stand_in is not value:
+                holder[key] = stand_in
+                self.replaced.append((holder, key, value, stand_in))
+            if isinstance(value, deque) and value.maxlen:
+                hidden.cuts_lists, value = True, value.maxlen
+            if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+                value = len(value)
+            if isinstance(value, int | float | np.integer):
+                hidden.add_number(abs(_plain(_marked(value))))
+
+    def _mark_floats(self, frame: FrameType) -> None:
+        """For the next call, if the function may have a size."""
+        code, has_size = frame.f_code, any(isinstance(value, _Size) for value in frame.f_locals.values())
+        if (
+            has_size or not _GIVES_SIZES.isdisjoint(code.co_names) or "len" in code.co_names
+        ) and has_leading_float(code):
+            for function in functions_of(frame):
+                function.__code__ = _with_marked_floats(code)
+                self.recoded.append((function, code))
+                self.is_late = True
+
+    def shadow(self, frame: FrameType, *names: str) -> bool:
+        """Whether any was not shadowed yet."""
+        new = set(names).intersection(frame.f_code.co_names) - frame.f_globals.keys()
+        for name in new:
+            frame.f_globals[name] = _SHADOWS[name]
+            self.shadowed.append((frame.f_globals, name))
+        return bool(new)
+
+    def note_cuts(self) -> None:
+        """A slice that never reached PyTorch may be a list's."""
+        for code, offsets in self._calls.items():
+            self.margins.hidden.cuts_lists |= any(offsets.isdisjoint(cut) for cut in cuts(code))
+
+    def _note_call(self, frame: FrameType) -> None:
+        self._calls.get(frame.f_code, set()).add(frame.f_lasti)
 
     def __torch_function__(
         self,
@@ -235,17 +358,24 @@ class _Watcher(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        _shadow_builtins("len", "range", "enumerate")
-        function, result = function_name(func), func(*args, **kwargs or {})
+        sys.settrace(None)  # which makes every call below several times faster
+        try:
+            return self._watch(func, args, kwargs or {})
+        finally:
+            sys.settrace(self.enter)
+
+    def _watch(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        for frame in itertools.islice(_user_frames(), 1):
+            self._note_call(frame)
+        function, result = function_name(func), func(*args, **kwargs)
         operands, tensors = leaves((args, kwargs)), tensors_in((args, kwargs))
         self._record_bounds(function, operands)
-        if function in _TAKES_APART | _GIVES_SIZES:
-            held = (value for frame in _user_frames() for value in _at_hand(frame))
-            self.margins.named.update(_plain(value) for value in held if isinstance(value, int | float))
         if function in _TAKES_APART and any(_user_frames()):
-            self.margins.seen.add(result if function == "len" else len(result))
+            self.margins.hidden.seen.add(result if function == "len" else len(result))
         if function in _GIVES_SIZES:
-            self.margins.seen.update(leaves(result) if _package(sys._getframe(1)) not in _LIBRARIES else ())
+            self.margins.hidden.seen.update(
+                leaves(result) if _package(sys._getframe(2)) not in _LIBRARIES else ()
+            )
             return mapped(_marked, result)
         if any(id(tensor) in self.counts for tensor in tensors):
             is_count = all(id(tensor) in self.counts or tensor.numel() == 1 for tensor in tensors)
@@ -255,9 +385,9 @@ class _Watcher(TorchFunctionMode):
             takes_size = function in _TAKES_SIZES or [tensor.ndim for tensor in tensors] == [0]
             is_count = takes_size and any(isinstance(value, _Size) for value in operands)
         if not is_count:
-            return result
+            return _computed(result) if function == "item" else result
         if func.__name__ in ("__int__", "__float__"):
-            _shadow_builtins(function)
+            _shadow_builtin(function)
         if function in _TENSOR_COMPARISONS or (function in ("min", "max") and len(tensors) == 2):
             for place, other in enumerate(operands[1:]):
                 if isinstance(other, int | float | Tensor):
@@ -276,13 +406,20 @@ class _Watcher(TorchFunctionMode):
                     _record((place, axis), size - abs(_plain(bound)), by_user=True)
 
 
-def _shadow_builtins(*names: str) -> None:
+@lru_cache(maxsize=1024)  # so that its places are the same in every run
+def _with_marked_floats(code: CodeType) -> CodeType:
+    constants = (
+        _with_marked_floats(each) if type(each) is CodeType else _Real(each) if type(each) is float else each
+        for each in code.co_consts
+    )
+    return code.replace(co_consts=tuple(constants))
+
+
+def _shadow_builtin(name: str) -> None:
     """Until the watch ends. int and float are only shadowed where they must be, as they also name types."""
     if watcher := _watcher.get():
         for frame in _user_frames():
-            for name in set(names).intersection(frame.f_code.co_names) - frame.f_globals.keys():
-                frame.f_globals[name] = _SHADOWS[name]
-                watcher.shadowed.append((frame.f_globals, name))
+            watcher.is_late |= watcher.shadow(frame, name)
 
 
 def function_name(func: Callable[..., Any]) -> str:

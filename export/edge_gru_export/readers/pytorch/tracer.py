@@ -24,12 +24,13 @@ from edge_gru_export.readers.pytorch.sizes import function_name
 from edge_gru_export.tracing import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.tracing.broadcast import name_axes
 from edge_gru_export.tracing.complex_numbers import PHASE_AS_NUMBER, Complex, Phase
+from edge_gru_export.tracing.indexing import FromEnd
 from edge_gru_export.tracing.padding import counted_id
 from edge_gru_export.tracing.refusals import WAY_FORWARD
 from edge_gru_export.tracing.rolling import Roller
 from edge_gru_export.tracing.tensor import MERGED, constant_tensor
 from edge_gru_kernels.errors import EdgeGruError
-from edge_gru_kernels.ports import BATCH
+from edge_gru_kernels.ports import BATCH, TIME
 
 _IN_PLACE = {"iadd", "isub", "imul", "idiv", "itruediv", "iand", "ior", "ipow"}
 _READS_VALUES = {"item", "bool", "int", "float", "index", "tolist", "numpy", "array", "equal", "allclose"}
@@ -112,6 +113,13 @@ class Tracer(TorchFunctionMode):
         # Arguments are read first, since the function may overwrite them.
         given = mapped(self._operand, (args, kwargs)) if followed and not makes_new else None
         result = func(*args, **kwargs)
+        if (
+            function in ("size", "shape")
+            and followed
+            and isinstance(x := followed[0], Symbolic)
+            and TIME in x.axes
+        ):
+            return mapped(lambda size: FromEnd(size) if size == x.steps else size, result)
         changed = args[0] if function == "setitem" else result
         produced = [leaf for leaf in leaves(changed) if isinstance(leaf, Tensor)]
         if produced and not makes_new:
