@@ -43,6 +43,7 @@ class _Optional(TypedDict, total=False):
     frame_hop: int  # samples from one frame of a signal to the next
     samples: str  # what the first input takes, if it is a signal: see `SAMPLE_PORTS`
     padding_id: int | None  # from which `run` counts the first input's lengths
+    has_counter: bool  # see `counters`
     layout_unstated: bool  # `run` takes one sequence and no batch
 
 

@@ -84,6 +84,8 @@ def describe(
         "layout_unstated": record.get("layout_unstated", False),
         "padding_id": padding_id,
     }
+    if record.get("has_counter"):
+        manifest["has_counter"] = True
     for entry, group in zip(manifest["states"], graph.state_groups, strict=True):
         if any(
             isinstance(user, GruStep) and not user.has_relu

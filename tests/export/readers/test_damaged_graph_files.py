@@ -101,6 +101,10 @@ def test_external_data_is_not_overwritten(tmp_path):
     path, data = with_external_data(tmp_path)
     with pytest.raises(EdgeGruError, match="would overwrite the input"):
         edge_gru.export(path, data)
+    model, before = edge_gru.export(path), data.read_bytes()
+    with pytest.raises(EdgeGruError, match="would overwrite"):
+        edge_gru.report(model, np.ones(model.inputs[0].shape(8, 9), np.float32), reference=path, output=data)
+    assert data.read_bytes() == before
 
 
 def test_external_data_that_is_short_or_missing_is_refused(tmp_path):
