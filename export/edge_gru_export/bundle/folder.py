@@ -19,7 +19,7 @@ _OWN_PATH = re.compile(r"(\w+/)*\w[\w.]*", re.ASCII)
 
 
 class Folder:
-    """Its ledger holds its kind, each model's operations, and the digest of each file as it was written."""
+    """Its ledger holds its kind, the bits of what each model needs, and each file's digest as written."""
 
     def __init__(self, path: Path, kind: str) -> None:
         self.path, self.kind = path, kind

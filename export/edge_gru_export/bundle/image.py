@@ -20,6 +20,8 @@ _FOR_PYTHON = ("META", "RCRD")
 _RECORDS = ("header", "summary", "ports", "clocks", "values", "matrices", "ops", "data")
 _MOST_INLINED = 16  # operations, each of which costs flash
 _TINY_MATRIX = 128  # weights, on average
+_LOOP_WIDTHS = range(16, 257)  # what egru_tall_groups.h can reach
+_REPAYS_A_LOOP = 16_384  # weights, beside which its code is small
 
 
 def flash_image(model: Model) -> bytes:
@@ -80,20 +82,37 @@ def _pair(weights: NDArray[np.uint8], rows: int, columns: int) -> None:
     span[:, 4 * blocked :] = pairs[..., blocked:].transpose(0, 3, 1, 2).reshape(groups, 4 * (columns % 4))
 
 
+def _loaded(image: bytes) -> Any:
+    model = ffi.new("egru_model *")
+    lib.egru_load_trusted(model, ffi.from_buffer(image))
+    return model
+
+
 def operations_of(paired_image: bytes) -> int:
     """The bits of EGRU_COMPILED_OPS for a model."""
-    model = ffi.new("egru_model *")
-    lib.egru_load_trusted(model, ffi.from_buffer(paired_image))
+    model = _loaded(paired_image)
     is_unpaired = any(_is_plain(m) and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count])
     has_column = any(m.columns == 1 for m in model.matrices[0 : model.summary.matrix_count])
     return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired | _ONE_COLUMN * has_column
 
 
+def width_bits(image: bytes) -> int:
+    """Bits past those of the operations, one for each width whose matrices hold many weights."""
+    model = _loaded(image)
+    weights: Counter[int] = Counter()
+    for matrix in filter(_is_plain, model.matrices[0 : model.summary.matrix_count]):
+        weights[matrix.columns] += (matrix.rows - matrix.residual_rows) // 16 * 16 * matrix.columns
+    return sum(1 << (64 + width) for width in _LOOP_WIDTHS if weights[width] >= _REPAYS_A_LOOP)
+
+
+def common_widths(bits: int) -> list[int]:
+    return [width for width in _LOOP_WIDTHS if bits >> (64 + width) & 1]
+
+
 def records_to_inline(image: bytes) -> dict[str, int]:
     """The word at which each table of records begins, if the model is so small that finding its way through
     them would take much of a step."""
-    model = ffi.new("egru_model *")
-    lib.egru_load_trusted(model, ffi.from_buffer(image))
+    model = _loaded(image)
     sizes = [matrix.rows * matrix.columns for matrix in model.matrices[0 : model.summary.matrix_count]]
     if not sizes or model.summary.op_count > _MOST_INLINED or sum(sizes) > _TINY_MATRIX * len(sizes):
         return {}

@@ -13,11 +13,13 @@ from edge_gru_export.bundle.answers import with_known_answers
 from edge_gru_export.bundle.folder import Folder
 from edge_gru_export.bundle.image import (
     ALL_OPERATIONS,
+    common_widths,
     flash_image,
     operation_names,
     operations_of,
     paired,
     records_to_inline,
+    width_bits,
 )
 from edge_gru_export.bundle.interface import describe, longest_call, require_room_for_windows
 from edge_gru_export.bundle.kinds import KINDS
@@ -80,7 +82,8 @@ def write_sources(
 
     steps = longest_call(model, max_steps)
     fields = _model_fields(model, name, steps, all_ops)
-    models = {**others, name: ALL_OPERATIONS if all_ops else operations_of(fields["paired_image"])}
+    operations = ALL_OPERATIONS if all_ops else operations_of(fields["paired_image"])
+    models = {**others, name: operations | width_bits(fields["image"])}
     fields = {**fields, **_shared_fields(models)}
     files = web_files(model, fields) if kind == "web" else layout.files(fields)
     target.write(files, models, {path for other in others for path in layout.holds(other)})
@@ -101,11 +104,12 @@ def _model_fields(model: Model, name: str, steps: int, all_ops: bool) -> Fields:
 
 
 def _shared_fields(models: Mapping[str, int]) -> Fields:
-    operations = reduce(or_, models.values())
+    needs = reduce(or_, models.values())
     return {
         "models": sorted(models),
-        "operations": operations,
-        "operation_names": operation_names(operations),
+        "operations": needs & ALL_OPERATIONS,
+        "common_widths": common_widths(needs),
+        "operation_names": operation_names(needs),
         "sources": [path.name for path in c_sources.SOURCES],
         "targets": TARGETS,
     }

@@ -21,7 +21,7 @@ from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
 from edge_gru_kernels import c_sources
 from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends
-from networks import FAMILIES, file_of, graph_of, gru
+from networks import FAMILIES, file_of, graph_of, gru, round_matrix
 from once import exported_without_data
 from random_graphs import band_extremes, extremes, random_graph
 from rate_networks import AT_RATES, WHOLE_ONLY
@@ -212,6 +212,32 @@ def test_tiny_models_whose_steps_are_inlined(flags, tmp_path):
         assert "egru_run_inlined" in (folder / f"{name}.c").read_text()
 
 
+def common_widths():
+    """The narrowest and widest, rows left over, and each kind of run that their loops leave to others."""
+    rng, x = np.random.default_rng(0), g.Input((), 256)
+    inner = layers.combine("multiply", x, layers.constant((np.arange(256) > 8) * 1.0))
+    outputs = [gru(rng, layers.columns(x, 0, 75), 80)]
+    cases = [(x, 1053, 16, 1), (x, 86, 256, 1), (inner, 32, 256, 1)]
+    for source, rows, columns, bias in cases + [(x, 32, 256, bias) for bias in (0, 1e-6, 1e6)]:
+        weight, biases = rng.normal(size=(rows, columns)), rng.normal(0, bias, rows) if bias else None
+        outputs.append(layers.dense(layers.columns(source, 0, columns), weight, biases, "fc"))
+    graph, quantized = graph_of([x], outputs), []
+    for matrix in matrices(graph):
+        rows = len(matrix.weight)
+        rounded = round_matrix(matrix.weight, slice(20, 40) if rows == 86 else slice(0, 0))
+        quantized.append(replace(rounded, scales=np.full(rows, rounded.scales[0])) if rows == 80 else rounded)
+    return load(serialize(graph, quantized))
+
+
+@pytest.mark.parametrize("level", ["-Og", "-O2", "-Ofast -fno-omit-frame-pointer"])
+def test_the_loops_that_risc_v_gets_for_common_widths(level, tmp_path):
+    require("rv32imc")
+    folder = write_bundle(common_widths(), tmp_path, "net").folder
+    assert "does(16) does(75) does(80) does(256)" in (folder / "runtime/egru_config.h").read_text()
+    strict = f"CFLAGS={level} -Wall -Wextra -pedantic -Werror"
+    assert "PASS net" in check(["make", "-s", "-C", folder, "test", "TARGET=rv32imc", strict])
+
+
 def test_x86_assembly_means_the_same_in_intels_syntax(tmp_path):
     gcc = require("gcc")
     if platform.machine() != "x86_64":
@@ -276,12 +302,13 @@ def test_no_operation_relies_on_code_that_another_brings(operation, target, tmp_
     check_with_its_own_runtime(load(file_of(graph_of([x], [ALONE[operation](x)]))), target, tmp_path)
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32imc"])
 def test_each_primitive_equals_scalar_at_the_extremes(target, tmp_path):
     toolchain, source = require(target), tmp_path / "sweep.c"
     source.write_text(
         '#define main reads_models\n#include "check_backends.c"\n#undef main\n'
-        "int main(void) { backends[0] = &egru_scalar_backend, backends[1] = egru_default_backend();\n"
+        "int main(void) { egru_backend plain = egru_scalar_backend; plain.update = egru_update_scalar;\n"
+        "backends[0] = &plain, backends[1] = egru_default_backend();\n"
         "check_primitives(); return puts(backends[1]->name) < 0; }\n"
     )
     inputs = [source, NATIVE / "harness.c", *toolchain.runtime()]

@@ -29,6 +29,13 @@
 #define EGRU_OP_BASES 60
 #define EGRU_OP_ONE_COLUMN 59 /* such matrices, which `dsp` is faster at with this bit */
 
+/* Arm's microcontrollers do without some shortcuts, so that a GRU fits in 8 KiB. */
+#if EGRU_LEAN && defined(__thumb__)
+#define EGRU_SHORT_OF_FLASH 1
+#else
+#define EGRU_SHORT_OF_FLASH 0
+#endif
+
 /* A count of a tile's sequences or a block's rows, of which a lean build has just one. */
 #define EGRU_MANY(count) (EGRU_LEAN ? 1 : (count))
 

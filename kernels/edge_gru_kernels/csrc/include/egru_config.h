@@ -4,5 +4,6 @@
 
 #define EGRU_COMPILED_OPS UINT64_MAX /* bit n stands for the egru_code n */
 #define EGRU_WITH_TAP 1
+#define EGRU_EACH_COMMON_WIDTH(does) /* of matrices, for which RISC-V gets loops of their own */
 
 #endif

@@ -159,7 +159,7 @@ EGRU_INLINABLE egru_status egru_op_embedding(const egru_frame *frame, const egru
 EGRU_SMALL static void to_fixed(int32_t *out, const int32_t *in, uint32_t width, int32_t shift)
 {
     int32_t left = egru_clamp(shift, 0, 31), right = egru_clamp(-shift, 0, 31);
-    if (!EGRU_LEAN && shift <= 0 && right < 31) {
+    if (!EGRU_SHORT_OF_FLASH && shift <= 0 && right < 31) {
         for (const int32_t *end = in + width; in != end; in++)
             *out++ = egru_right_rounded(*in, right);
         return;

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import device
@@ -70,9 +71,11 @@ def test_class_names_cost_code_and_a_missing_emulator_only_the_count(monkeypatch
     assert (named.instructions, named.note) == (None, "Install qemu-absent to measure instructions.")
 
 
-def test_rv32imc_stays_near_a_load_a_multiply_and_an_add():
+@pytest.mark.parametrize("data", [None, np.random.default_rng(0).normal(size=(8, 40, 57))])
+def test_rv32imc_stays_near_a_load_a_multiply_and_an_add(data):
     require("rv32imc")
-    assert 3 < target_memory(large_gru(), "rv32imc").instructions / MULTIPLY_ADDS < 3.9
+    model = device.exported(57, 128, data=data)
+    assert 3 < target_memory(model, "rv32imc").instructions / MULTIPLY_ADDS <= 3.4
 
 
 def test_rv64gcv_gains_from_longer_vectors(monkeypatch):

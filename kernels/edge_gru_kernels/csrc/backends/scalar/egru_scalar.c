@@ -8,7 +8,35 @@
 #if defined(__riscv) && !defined(__riscv_32e) && defined(__GNUC__)
 #define HAS_WIDE_GROUPS 1
 #include "egru_wide_groups.h"
+#if __riscv_xlen == 32 && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__) && __GNUC__ >= 8
+#define TRADES_FLASH_FOR_TIME 1
+#include "egru_tall_groups.h"
+#include "egru_word_gates.h"
 #endif
+#endif
+
+#ifdef TRADES_FLASH_FOR_TIME
+#define UPDATE_CELLS update
+#else
+#define UPDATE_CELLS egru_update_scalar
+#endif
+
+/* Returns 0 if the vector may need more than the least shift, or a clamp. */
+static inline int narrow_at_least_shift(int16_t *out, const int32_t *in, const egru_operand *operand)
+{
+    const int32_t *end = in + operand->width, shift = operand->least_shift;
+    uint32_t most = (UINT32_C(1) << operand->bits) - 1;
+#ifdef TRADES_FLASH_FOR_TIME
+#pragma GCC unroll 4
+#endif
+    for (; in != end; in++) {
+        int32_t narrowed = egru_right_rounded(*in, shift);
+        if ((uint32_t)narrowed + most > 2 * most)
+            return 0;
+        *out++ = (int16_t)narrowed;
+    }
+    return 1;
+}
 
 void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t stride)
 {
@@ -16,6 +44,9 @@ void egru_narrow_scalar(const egru_operand *operand, const int32_t *in, size_t s
     int16_t *out = operand->data;
     for (uint32_t vector = 0; vector < EGRU_MANY(operand->count);
          vector++, in += stride, out += egru_padded(width)) {
+        operand->shifts[vector] = operand->least_shift;
+        if (EGRU_LEAN && narrow_at_least_shift(out, in, operand))
+            continue;
         int32_t shift = egru_narrowing_shift(operand, egru_lanes_magnitude(in, width));
         for (uint32_t i = 0; i < width; i++)
             out[i] = (int16_t)egru_clamp(egru_right_rounded(in[i], shift), INT16_MIN, INT16_MAX);
@@ -44,6 +75,11 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
 static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
     (void)matrix, (void)first;
+#ifdef TRADES_FLASH_FOR_TIME
+    take_tall_groups(run);
+    if (run->out > run->last)
+        return;
+#endif
 #ifdef HAS_WIDE_GROUPS
     take_wide_groups(run);
     if (run->out > run->last)
@@ -66,5 +102,5 @@ void egru_update_scalar(const egru_cell *cell, uint32_t count)
     }
 }
 
-const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, egru_update_scalar,
+const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, UPDATE_CELLS,
                                                           egru_from_floats_scalar, egru_to_floats_scalar);
