@@ -23,6 +23,7 @@ from edge_gru import formatting
 from edge_gru_export.bundle import TARGETS, target_memory, write_bundle
 from edge_gru_export.bundle.cost.instructions import counted
 from edge_gru_export.bundle.targets import BOARDS, words
+from front_ends import steps_alone
 
 # A GRU assembled from CMSIS-NN's 16x8 kernels, counted in the same way with GCC 12 and -Ofast.
 CMSIS_NN = {
@@ -80,15 +81,16 @@ def gtcrn_on_audio(shared: Path) -> edge_gru.Model:
     )
 
 
-def keyword_spotters(shared: Path) -> tuple[edge_gru.Model, edge_gru.Model]:
-    """Arm's CRNN on samples, and on the cepstra of its front end."""
+def keyword_spotter(shared: Path) -> tuple[edge_gru.Model, edge_gru.Model, edge_gru.Model]:
+    """Arm's CRNN: its front end, its network on cepstra, and both as one model."""
     from speech_networks import load_keyword_crnn  # which imports PyTorch
 
     folder = shared / "speech/kws_crnn"
     network, sample = load_keyword_crnn(folder), np.load(folder / "sample.npz")
-    front_end = "tf.mfcc(window_size=640, stride=320, dct_coefficient_count=10)"
-    whole = edge_gru.export(network, before=front_end, data=sample["pcm"] / 32768, rate=16_000)
-    return whole, edge_gru.export(network, data=sample["x"])
+    cepstra = "tf.mfcc(window_size=640, stride=320, dct_coefficient_count=10)"
+    front_end = steps_alone(cepstra, samples="pcm", sample_rate=16_000)
+    whole = edge_gru.export(network, before=cepstra, data=sample["pcm"] / 32768, rate=16_000)
+    return front_end, edge_gru.export(network, data=sample["x"]), whole
 
 
 def instructions(
@@ -100,10 +102,11 @@ def instructions(
         return _count_step(folder, target, level, *choices, *_bundled(model, folder))
 
 
-def keyword_instructions(whole: edge_gru.Model, network: edge_gru.Model, target: str) -> tuple[int, int]:
-    """In the front end and in the network, for a clip of one second."""
-    behind = _audio_instructions(network, target, _CLIP_FRAMES, pcm=False)
-    return _audio_instructions(whole, target, _CLIP_SAMPLES) - behind, behind
+def clip_instructions(model: edge_gru.Model, target: str) -> int:
+    """For one second, as samples or as the keyword spotter's frames."""
+    takes_samples = model.inputs[0].width == 1
+    steps = _CLIP_SAMPLES if takes_samples else _CLIP_FRAMES
+    return _audio_instructions(model, target, steps, pcm=takes_samples)
 
 
 def hop_instructions(model: edge_gru.Model, target: str) -> int:
@@ -187,10 +190,10 @@ def _sizes(targets: Sequence[str], shared: Path | None) -> list[list[str]]:
 
 
 def _keywords(targets: Sequence[str], shared: Path) -> list[list[str]]:
-    rows, models = [["Target", "Front end", "Network", "Ratio"]], keyword_spotters(shared)
+    rows, models = [["Target", "Front end", "Network", "Ratio", "As one model"]], keyword_spotter(shared)
     for target in targets:
-        front_end, network = keyword_instructions(*models, target)
-        rows.append([target, f"{front_end:,}", f"{network:,}", f"{front_end / network:.2f}"])
+        front_end, network, whole = (clip_instructions(model, target) for model in models)
+        rows.append([target, f"{front_end:,}", f"{network:,}", f"{front_end / network:.2f}", f"{whole:,}"])
     return rows
 
 

@@ -22,7 +22,7 @@ static int take_input(void)
         status = model_feed_pcm(&context, x + step, MODEL_HOP, y, NULL);
     return status;
 #else
-    static float y[MODEL_OUTPUT_WIDTH];
+    static float y[STEPS]; /* no model here gives more numbers than it takes steps */
     return RUN(&context, x, STEPS, y);
 #endif
 }

@@ -24,7 +24,7 @@ from networks import FAMILIES, dense, file_of, graph_of, gru, network
 from random_graphs import band_extremes, extremes
 from rate_networks import rate_file
 
-AT_RATES = "strided", "unpadded", "look_ahead", "centred", "refined", "spectra", "nearest"
+AT_RATES = "strided", "unpadded", "look_ahead", "centred", "refined", "spectra", "magnitudes", "nearest"
 
 
 def family_file(family, rng):

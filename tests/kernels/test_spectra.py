@@ -40,6 +40,30 @@ def test_a_spectrum(size):
         assert (error <= 2.0**-22 * size * np.abs(x).max(1)).all()
 
 
+@pytest.mark.parametrize("size", [*SIZES, 16, 48, 256, 1280, 4096])
+@pytest.mark.parametrize("shape", [np.ones, np.hanning, lambda width: 1e4 * (np.arange(width) == 1)])
+def test_the_magnitudes_of_a_spectrum(size, shape):
+    for width in (size, size * 2 // 3 | 1):
+        x, window = hard_rows(width), shape(width)
+        sizes = np.abs(np.fft.rfft(x * window, size))
+        result = on_every_backend(lambda v, w=window: g.Hypot(signals.spectrum(layers.affine(v, w), size)), x)
+        peaks = np.abs(x).max(1, keepdims=True) * window.max()
+        assert (np.abs(result - sizes) <= 1e-5 * sizes + 2.0**-22 * size * peaks).all()
+
+
+@pytest.mark.parametrize("also_read", ["nothing", "windowed", "real"])
+def test_magnitudes_are_one_operation_unless_the_spectrum_is_read_too(also_read):
+    source, x = g.Input((), 64), hard_rows(64)[8:12]
+    windowed = layers.affine(source, np.hanning(64))
+    real, imaginary = signals.spectrum(windowed, 64)
+    others = {"nothing": source, "windowed": windowed, "real": real}
+    model = model_of(graph_of([source], [g.Hypot((imaginary, real)), others[also_read]]))
+    operations = model.runtime.manifest["operations"]
+    assert ("magnitudes" in operations) == ("fourier" not in operations) == (also_read != "real")
+    assert ("affine" in operations) == (also_read != "nothing")
+    assert snr(np.abs(np.fft.rfft(x * np.hanning(64))), model.run(x)[0]) > 100
+
+
 @pytest.mark.parametrize("size", SIZES)
 def test_an_inverse_spectrum(size):
     x = hard_rows(2 * (size // 2 + 1))

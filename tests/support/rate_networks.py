@@ -93,6 +93,20 @@ def spectra(rng):
     return graph_of([x], [*parts, *stretched])
 
 
+def magnitudes(rng):
+    """Each radix within runs and across them, with and without a window, on all bins and on some."""
+    x, parts = g.Input((), 1), []
+    for size, width, first in (16, 16, 0), (80, 77, 0), (96, 96, 0), (768, 400, 300), (2048, 1100, 950):
+        frames = g.Window((x,), width, 30, before=9, after=width - 10, padding="circular")
+        if size == 80:
+            frames = layers.activation(frames, "relu")
+        elif size > 80:
+            frames = layers.affine(frames, rng.normal(size=width))
+        bins = (layers.columns(part, first, part.width) for part in signals.spectrum(frames, size))
+        parts.append(g.Hypot(tuple(bins)))
+    return graph_of([x], parts)
+
+
 def nearest(rng):
     """Given 83 steps, it stretches 70 to 230, where the two kinds fall short at different steps."""
     x = g.Input((), 1)
@@ -103,7 +117,7 @@ def nearest(rng):
 
 
 AT_RATES = {build.__name__: build for build in (strided, unpadded, denoiser, look_ahead, centred, vocoder)}
-WHOLE_ONLY = {build.__name__: build for build in (refined, spectra, nearest)}
+WHOLE_ONLY = {build.__name__: build for build in (refined, spectra, magnitudes, nearest)}
 
 
 def rate_file(name, rng):

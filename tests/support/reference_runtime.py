@@ -7,6 +7,7 @@ import math
 import struct
 import zlib
 from collections import deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +21,7 @@ OPERATIONS = [
     *("softmax", "log_softmax", "normalize", "reduce", "repeat", "window", "gather", "band_dense"),
     *("depthwise", "lstm", None, None, "band_gru", "relu_gru", "band_function", "affine", "rectify", "step"),
     *("hypot", "divide", "log", "power", "sine", "frames", "retain", "unpack", "interpolate", "fourier"),
-    *("inverse_fourier", "filterbank"),
+    *("inverse_fourier", "filterbank", "magnitudes"),
 ]
 ACROSS_STEPS = "window", "retain", "interpolate"
 ROOT = 115862, -491084, 2148204, -12898741, 154981523, 929886784
@@ -28,6 +29,8 @@ INVERSE = 141657, -424970, 956184, -2868551, 8844698, -26534093, 79535878, -2386
 LOG2 = 121134, -421278, 1261998, -4737520, 19127103, -86068965, 516360586, -445642844
 EXP2 = 1016701, 4804775, 29989790, 128925157, 372134483, 536870857
 SINE = 81428, -2509412, 42783199, -346799153, 843314853
+MODULUS = -179897322, 22465144, -199945654, 739444752, 1481010823
+MODULUS_FACTORS = np.array([483183821, 27170857, -295279002, -523285483])
 FIELDS = {
     "SUMM": "inputs outputs clocks values matrices ops can_stream operand_width state_words "
     "start_state table",
@@ -303,11 +306,15 @@ def butterfly(x):
     return x[0] + s + t, y1, y2, y3, y4
 
 
+def radix_of(left):
+    return 2 if bits(left & -left) % 2 == 0 else next(r for r in (5, 3, 4) if left % r == 0)
+
+
 def transform(z, table):
     """The result, and the bits that it lost."""
     z, lost = z[:, None], 0
     while (left := z.shape[2]) > 1:
-        radix = 2 if bits(left & -left) % 2 == 0 else next(r for r in (5, 3, 4) if left % r == 0)
+        radix = radix_of(left)
         done, b = z.shape[1], bits(radix - 1)
         turns, table = np.split(table, [2 * (radix - 1) * done])
         legs, turns = np.split(z, radix, 2), turns.reshape(radix - 1, 2, done, 1)
@@ -335,6 +342,59 @@ def fourier(v, e, size, table, is_inverse):
         return z[::-1].T.ravel(), e - s + lost + 2
     z, lost = transform(np.pad(shift(v, s), (0, size - len(v))).reshape(-1, 2).T, table)
     return untangle(np.hstack([z, z[:, :1]]), table, 1).ravel(), e - s + lost + 1
+
+
+def folded(y):
+    """The nine rows, from sixteen."""
+
+    def over_root_2(x):
+        return x + mul30(x, -314491699)
+
+    a, b, c, d = y.reshape(4, 4, -1)
+    s, g, z = a + b + c + d, a - b + c - d, np.stack([a - c, d - b], 1)
+    even, odd = g[::2], over_root_2(np.array([g[1] - g[3], g[1] + g[3]]))
+    z[1] += turned(z[1], (-81733730, -410903207))
+    z[2] = over_root_2(np.array([z[2, 0] + z[2, 1], z[2, 1] - z[2, 0]]))
+    z[3] = np.array([z[3, 1], -z[3, 0]])
+    z[3] += turned(z[3], (-81733730, 410903207))
+    first, last = ((s[0] + s[2] + sign * (s[1] + s[3]), 0 * s[0]) for sign in (1, -1))
+    return np.stack([first, s[:2] - s[2:], even + odd, even - odd, *butterfly(z), last], 1)
+
+
+def in_place(z, twiddles):
+    """z is (2, transforms, points, neighbours), and each transform has a row of twiddles."""
+    shape, groups = z.shape, 1
+    while (left := shape[2] // groups) > 1:
+        radix = radix_of(left)
+        turns, twiddles = np.split(twiddles, [2 * (radix - 1) * groups], 1)
+        turns = turns.reshape(-1, groups, radix - 1, 2, 1).transpose(2, 3, 0, 1, 4)
+        first, *others = np.moveaxis(z.reshape(2, shape[1], groups, radix, -1), 3, 0)
+        z = np.stack(butterfly([first >> 2 + (radix == 5), *map(turned, others, turns)]), 3)
+        groups *= radix
+    return z.reshape(shape)
+
+
+def modulus(z):
+    z = z.clip(-(2**29), 2**29 - 1)
+    s = 29 - lengths(np.maximum(z, ~z).max(0))
+    q = mul30(z << s, z << s).sum(0)
+    r = 30 - lengths(q)
+    y = polynomial(MODULUS, (q << r) - 2**30)
+    return down(y + mul30(y, MODULUS_FACTORS[r.clip(0, 3)]), s + 1) * (q > 0)
+
+
+def magnitudes(v, size, read_factors, places):
+    length = size // 16 if size % 256 else 16
+    in_row = size // 16 // length
+    count = (17 * in_row + 1) // 2
+    blocks = -(-count // 16)
+    ends = np.cumsum([-(-len(v) // 16) * 16, 18 * (in_row - 1), 32 * blocks * (length - 1)])
+    window, across, along = np.split(read_factors(ends[2]) >> 2, ends[:2])
+    z = folded(np.pad(mul30(v, window[: len(v)]), (0, size - len(v))))
+    z = in_place(z.reshape(2, 9, in_row, length), across.reshape(9, -1))
+    along = along.reshape(blocks, -1, 16).swapaxes(1, 2).reshape(16 * blocks, -1)
+    z = in_place(z.reshape(2, -1, length, 1)[:, :count], along[:count])
+    return modulus(z[:, places // 16 // length * 16 + places % 16, places // 16 % length, 0])
 
 
 def filterbank(v, e, filters, weights, exponent, is_norm):
@@ -619,6 +679,9 @@ class Runtime:
             case "fourier" | "inverse_fourier":
                 table = self.array("<i4", arg[1], arg[0] + 2 * (arg[0] // 4))
                 return fourier(v, e, arg[0], table, name != "fourier")
+            case "magnitudes":
+                factors, places = partial(self.array, "<i4", arg[1]), self.array("<i4", arg[2], width)
+                return magnitudes(v, arg[0], factors, places), e + arg[3]
             case "filterbank":
                 filters = self.array("<i4", arg[0], width, 2)
                 return filterbank(v, e, filters, self.array("<i4", arg[1], filters[:, 1].sum()), *arg[2:4])

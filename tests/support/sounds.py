@@ -1,4 +1,4 @@
-"""Sounds, and models that are nothing but their steps."""
+"""Sounds, and how near two are."""
 
 import os
 from pathlib import Path
@@ -6,13 +6,6 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from scipy.signal import lfilter
-
-from edge_gru import load
-from edge_gru_export import pipeline
-from edge_gru_export.graph import nodes as g
-from edge_gru_export.source import Source
-from edge_gru_export.steps.around import Wrapper
-from edge_gru_export.writer import serialize
 
 
 def voice(samples, seed=0):
@@ -29,16 +22,6 @@ def speech(samples):
     path = Path(os.environ.get("EDGE_GRU_SHARED", "missing"), "speech/audio/clean.wav")
     sound = soundfile.read(path, samples, 4000, dtype="float32")[0] if path.exists() else voice(samples)
     return sound / np.abs(sound).max()
-
-
-def steps_alone(before, after="", shape=None):
-    """The model of a source that gives back what it takes."""
-    wrapper = Wrapper({"before": before, "after": after})
-    features = shape is None and wrapper.features()
-    shape = shape or ((features.x.width // 2, 2) if features.is_complex else (features.x.width,))
-    ends = (g.Terminal("x", g.Input((), int(np.prod(shape))), ("batch", "time", *shape)),)
-    source = wrapper.wrap(Source(g.Graph(ends, ends), "nothing", "x", 0))
-    return load(serialize(pipeline.reference_graph(source, {"gate_clamp": None, "normalize": None}), [], {}))
 
 
 def snr(truth, found):

@@ -17,6 +17,7 @@ from edge_gru_export.graph.signals import delayed, is_framed
 from edge_gru_export.graph.streaming import is_unpacked_output, stream_obstacle
 from edge_gru_export.writer.emitter import FROM_30_BITS, FROM_Q24, Emitter, named
 from edge_gru_export.writer.lower_functions import lower_function
+from edge_gru_export.writer.magnitudes import find_magnitudes, lower_magnitudes
 from edge_gru_export.writer.numbers import update_bounds
 from edge_gru_export.writer.program import Operation, Value
 from edge_gru_export.writer.schedule import Scan, schedule
@@ -38,6 +39,8 @@ class Lowering:
         states = [node for node in graph.nodes if isinstance(node, g.Gru | g.Delay)]
         self.state_offsets = {node: self._new_state(node.width, delay_of(node)) for node in states}
         self._in_place = {node for node in states if _is_updated_in_place(node)}
+        self._magnitudes = find_magnitudes(graph)
+        self._fused = {node for each in self._magnitudes.values() for node in each.inner}
         self.rates = Rates(graph) if has_rates(graph) and not stream_obstacle(graph) else None
         self.first_rate_word = self.state_words  # from here on, what only a stream with several rates keeps
         self._retaining: list[Operation] = []
@@ -104,7 +107,13 @@ class Lowering:
             self._lstm(node)
         elif node in self._in_place and not self._is_read(node, len(self._graph.users[node]) - 1):
             return
-        elif not (isinstance(node, g.LstmGates) or (isinstance(node, g.Input) and node.tokens)):
+        elif fused := self._magnitudes.get(node):
+            self.values[node] = lower_magnitudes(self._emit, fused, self._read(fused.frame))
+        elif not (
+            isinstance(node, g.LstmGates)
+            or (isinstance(node, g.Input) and node.tokens)
+            or node in self._fused
+        ):
             self.values[node] = self._node(node)
 
     def _is_read(self, node: Node, readers: int) -> bool:

@@ -57,7 +57,9 @@ def describe(
             "follows": input_behind(graph, terminal.node.clock),
         }
 
-    layers = {name: lowering.values[node] for name, node in named_layers(graph).items()}
+    layers = {
+        name: lowering.values[node] for name, node in named_layers(graph).items() if node in lowering.values
+    }
     manifest: Manifest = {
         "inputs": list(map(port, graph.inputs)),
         "outputs": list(map(port, graph.outputs)),

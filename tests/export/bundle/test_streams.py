@@ -9,6 +9,7 @@ from edge_gru_export.bundle import multiply_adds, target_memory, write_bundle
 from edge_gru_export.bundle.interface import buffers_of, longest_call
 from edge_gru_export.bundle.text import hexadecimal
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph import signals
 from edge_gru_export.passes import simplify
 from edge_gru_export.passes.streams import stream_windows
 from edge_gru_kernels.model import load
@@ -126,6 +127,27 @@ def test_the_pcm_calls_link_no_floating_point(tmp_path):
     check([*m0.command(roots, folder), folder / "net.c", *m0.runtime(), "-o", tmp_path / "image"])
     symbols = check(["arm-none-eabi-nm", tmp_path / "image"])
     assert "net_feed_pcm" in symbols and "__aeabi_f" not in symbols and "__aeabi_d" not in symbols
+
+
+@pytest.mark.parametrize("target", ["gcc", "cortex-m4", "cortex-m55"])
+def test_frames_of_pcm_give_the_bits_that_floats_do(target, tmp_path):
+    """Frames start on and off a word, and a lone sample of each size passes through each of their places."""
+    x = g.Input((), 1)
+    graph = graph_of([x], [g.Hypot(signals.spectrum(g.Window((x,), 37, 1), 48))])
+    model, samples = load(file_of(graph, **AUDIO)), np.zeros(400, np.int16)
+    samples[40::40] = -32768, 32767, -16384, 16384, -256, 255, -1, 1, 2
+    samples[:40] = np.random.default_rng(0).integers(-3000, 3000, 40)
+    expected = model.run(samples[:, None] / np.float32(32768))
+    main = f"""#include "net.h"
+    static net_context context;
+    static const int16_t x[] = {{{", ".join(map(str, samples))}}};
+    static const uint32_t expected[] = {{{hexadecimal(expected.tobytes())}}};
+    static float y[{expected.size}];
+    int main(void) {{
+        return net_init(&context) || net_run_pcm(&context, x, 400, y) || memcmp(y, expected, sizeof y);
+    }}"""
+    toolchain, folder = require(target), write_bundle(model, tmp_path / "gru", "net", max_steps=400).folder
+    run_program(toolchain, folder, main, toolchain.runtime())
 
 
 def test_costs_are_those_of_a_hop():

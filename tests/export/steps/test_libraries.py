@@ -12,7 +12,8 @@ import torch
 
 from edge_gru import EdgeGruError
 from edge_gru_kernels._native import lib
-from sounds import snr, speech, steps_alone
+from front_ends import steps_alone
+from sounds import snr, speech
 
 SPEECH = speech(24_000)
 LEVELS = (1, 10**-1.5, 1e-3)
@@ -207,6 +208,6 @@ def test_bins_above_the_highest_band_get_no_magnitude():
     widths = [
         handle.values[op.out].width
         for op in handle.ops[0 : handle.summary.op_count]
-        if op.code == lib.EGRU_OP_HYPOT
+        if op.code == lib.EGRU_OP_MAGNITUDES
     ]
     assert len(widths) == 1 and widths[0] <= 4000 * 1024 // 16000 + 1

@@ -10,7 +10,8 @@ from torch import nn
 
 import edge_gru
 from edge_gru import EdgeGruError
-from sounds import snr, steps_alone, voice
+from front_ends import steps_alone
+from sounds import snr, voice
 
 X = voice(4003)
 HANN = scipy.signal.get_window("hann", 64)

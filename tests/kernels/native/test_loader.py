@@ -88,6 +88,10 @@ def test_a_number_that_is_no_code_is_refused(code):
         ("band_function", 3, [14, 34, 64 + 22]),
         ("band_function", 4, [0, 2]),
         ("affine", 1, [2, 1 << 30]),
+        ("magnitudes", 0, [0, 24, 32, 112, 1 << 17]),
+        ("magnitudes", 1, [2, 1 << 30]),
+        ("magnitudes", 2, [2, 1 << 30]),
+        ("magnitudes", 3, [901]),
         ("power", 0, [2**30 + 1, -(2**31)]),
     ],
 )
@@ -102,6 +106,8 @@ def test_an_argument_that_reaches_too_far_is_refused(operation, index, refused):
     ("operation", "index", "refused"),
     [
         ("gather", 1, {0: 1 << 20, 1: 1000, 2: 1000, 3: 0, 4: 0, 5: -1000, 6: 1000}),
+        ("magnitudes", 1, {0: 2**30 + 4, 15: 2}),
+        ("magnitudes", 2, {0: 9, 1: 16, 8: -1}),
         ("rectify", 0, {0: -31, 1: 8}),
         ("affine", 0, {0: 901, 1: 1 << 20}),
     ],

@@ -12,12 +12,19 @@ FLAGS = ("-fcallgraph-info=su", "-save-temps")
 # For memcpy, memset and the compiler's helpers, which come compiled. These are Cortex-M0's, the deepest.
 _LIBRARY_STACK = 20
 _HELPER_STACK = {"__aeabi_lmul": 28, "__aeabi_ldivmod": 96, "__aeabi_uldivmod": 72}
+_CLONE = re.compile(r"\.(constprop|isra)\b.*")  # what GCC adds to the name of a function that it specialises
 # What assembly pushes, unseen by the compiler.
 _ASSEMBLY_STACK = {
     "egru_multiply_column": 12,
     "egru_multiply_paired": 48,
     "egru_dsp.c:dsp_pass_of_four": 56,
     "egru_dsp.c:dsp_untangle": 4,
+    "egru_dsp.c:dsp_filterbank": 32,
+    "egru_helium.c:dsp_filterbank": 32,
+    "egru_dsp.c:dsp_fold_columns": 52,
+    "egru_dsp.c:dsp_split_runs": 12,
+    "egru_dsp.c:dsp_finish_neighbours": 160,
+    "egru_dsp.c:dsp_take_moduli": 4,
     "egru_update_dsp": 16,
     "egru_helium.c:multiply_groups": 4,
 }
@@ -35,7 +42,7 @@ def _frames(graphs: str, assembly: str, linked: set[str]) -> dict[str, int]:
     # On 32-bit Arm those leave out the room for a struct argument that came partly in registers.
     spills = dict(re.findall(r"^(\S+):\n(?:\t@.*\n)*?\t@ args = \d+, pretend = ([1-9]\d*)", assembly, re.M))
     return {
-        name: int(size) + int(spills.get(symbol, 0)) + _ASSEMBLY_STACK.get(Path(name).name, 0)
+        name: int(size) + int(spills.get(symbol, 0)) + _ASSEMBLY_STACK.get(_CLONE.sub("", Path(name).name), 0)
         for name, size in sizes
         if (symbol := name.rpartition(":")[2]) in linked
     }

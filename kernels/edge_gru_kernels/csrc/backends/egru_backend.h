@@ -195,6 +195,8 @@ typedef struct egru_lanes {
     void (*sine)(int32_t *values, uint32_t width, int32_t shift, uint32_t phase);
 
     int32_t (*unfloat)(int32_t *values, uint32_t width); /* returns the exponent, or EGRU_INFINITE */
+    /* Widens samples that are `step` apart until they fill 30 bits. Returns the bits that they had. */
+    int32_t (*unshort)(int32_t *out, const int16_t *in, size_t step, uint32_t width);
     /* `out` has egru_fourier_words. These two return how far they raise the exponent. */
     int32_t (*fourier)(int32_t *out, const int32_t *in, uint32_t width, int32_t shift, uint32_t size,
                        const int32_t *twiddles);
@@ -202,6 +204,9 @@ typedef struct egru_lanes {
                                const int32_t *twiddles);
     void (*filterbank)(int32_t *out, uint32_t width, const int32_t *in, int32_t left,
                        const egru_filter *filters, const int32_t *weights, uint32_t is_norm);
+    /* `out` has egru_magnitudes_words. */
+    void (*magnitudes)(int32_t *out, uint32_t bins, const int32_t *in, uint32_t width, uint32_t size,
+                       const int32_t *factors, const uint32_t *places);
 
     /* sigmoid(gates) * state */
     void (*reset)(int32_t *out, const int32_t *gates, const int32_t *state, uint32_t width,
@@ -295,6 +300,36 @@ static inline uint32_t egru_fourier_plane(uint32_t size)
 static inline uint32_t egru_fourier_words(uint32_t size)
 {
     return 4 * egru_fourier_plane(size) + EGRU_ROW_WORDS;
+}
+
+#define EGRU_FOLDED_ROWS 9 /* of the 16 that a real transform gives; the others are their conjugates */
+
+/* MAGNITUDES splits each of its rows into runs, and transforms those in blocks of 16. */
+typedef struct egru_runs {
+    uint32_t length, in_row;
+    uint32_t count; /* the last row's later half mirrors its first, and is left out */
+} egru_runs;
+
+static inline egru_runs egru_runs_of(uint32_t size)
+{
+    uint32_t in_row = size % 256 ? 1 : size / 256;
+    egru_runs runs = {size % 256 ? size / 16 : 16, in_row, (17 * in_row + 1) / 2};
+    return runs;
+}
+
+static inline uint32_t egru_rows_plane(uint32_t size)
+{
+    return EGRU_FOLDED_ROWS * egru_padded(size / 16);
+}
+
+static inline uint32_t egru_blocks_plane(egru_runs runs)
+{
+    return egru_padded(runs.count) * runs.length;
+}
+
+static inline uint32_t egru_magnitudes_words(uint32_t size)
+{
+    return 2 * (egru_rows_plane(size) + egru_blocks_plane(egru_runs_of(size)));
 }
 
 static inline const uint8_t *egru_packed_matrix(const egru_model *model, const egru_matrix *matrix)

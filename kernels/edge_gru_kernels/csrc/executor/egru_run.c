@@ -70,6 +70,7 @@ EGRU_MERGED static inline egru_status run_op(const egru_frame *frame, const egru
         CASE(FOURIER, egru_op_fourier);
         CASE(INVERSE_FOURIER, egru_op_fourier);
         CASE(FILTERBANK, egru_op_filterbank);
+        CASE(MAGNITUDES, egru_op_magnitudes);
     default:
         if (EGRU_HAS_ANY(FUNCTION_OPS))
             egru_op_function(frame, op);

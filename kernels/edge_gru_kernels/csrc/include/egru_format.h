@@ -173,6 +173,7 @@ typedef enum egru_code {
     EGRU_OP_FOURIER,
     EGRU_OP_INVERSE_FOURIER,
     EGRU_OP_FILTERBANK,
+    EGRU_OP_MAGNITUDES,
     EGRU_OP_COUNT
 } egru_code;
 
@@ -320,6 +321,12 @@ typedef union egru_parameters {
         int32_t exponent;
         uint32_t is_norm; /* the 2-norm of the products in place of their sum */
     } filterbank;
+    struct {
+        uint32_t size;
+        uint32_t factors_at; /* int32: the window, then the twiddles */
+        uint32_t places_at;  /* where the transform leaves each bin of the result */
+        int32_t exponent;
+    } magnitudes;
     struct {
         uint32_t count, moves_at; /* egru_move, those of one value together */
         uint32_t clears;          /* set where the moves leave zeros */

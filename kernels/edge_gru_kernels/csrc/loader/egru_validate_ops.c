@@ -106,22 +106,51 @@ static int valid_unpack(const context *c, const egru_op *op, uint32_t a, uint32_
            a % c->model->ports[summary->input_count + op->as.unpack.port].width == 0;
 }
 
-/* No twiddle is so large that a backend could not multiply by four times as much. */
+static int is_transformable(uint32_t points)
+{
+    while (egru_radix(points))
+        points /= egru_radix(points);
+    return points == 1;
+}
+
+/* No twiddle is so large that a backend could not multiply by four times as much. They may be stored shifted
+ * left by `zeros`. */
+static int valid_twiddles(const context *c, uint32_t offset, uint32_t count, uint32_t zeros)
+{
+    if (!holds(c, offset, count, 4))
+        return 0;
+    for (const int32_t *twiddle = (const int32_t *)(c->model->data + offset); count--; twiddle++)
+        if (egru_abs(*twiddle) > UINT32_C(1) << (EGRU_TWIDDLE_BITS + zeros) || *twiddle % (1 << zeros))
+            return 0;
+    return 1;
+}
+
 static int valid_fourier(const context *c, const egru_op *op, uint32_t a, uint32_t out)
 {
-    uint32_t size = op->as.fourier.size, left = size / 2, count = 2 * (left - 1) + 2 * (left / 2 + 1);
-    if (size < 4 || size > EGRU_MAX_FOURIER || size % 2 ||
-        egru_fourier_words(size) > c->model->values[op->out].stride ||
-        (op->code == EGRU_OP_FOURIER ? !a || a > size || out != size + 2 : a != size + 2 || out != size) ||
-        !holds(c, op->as.fourier.twiddles_at, count + EGRU_ROW_WORDS, 4))
+    uint32_t size = op->as.fourier.size, points = size / 2, count = 2 * (points - 1) + 2 * (points / 2 + 1);
+    return size >= 4 && size <= EGRU_MAX_FOURIER && size % 2 == 0 && is_transformable(points) &&
+           egru_fourier_words(size) <= c->model->values[op->out].stride &&
+           (op->code == EGRU_OP_FOURIER ? a && a <= size && out == size + 2 : a == size + 2 && out == size) &&
+           holds(c, op->as.fourier.twiddles_at, count + EGRU_ROW_WORDS, 4) &&
+           valid_twiddles(c, op->as.fourier.twiddles_at, count, 0);
+}
+
+/* Each place is a point of a run that is transformed. */
+static int valid_magnitudes(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t size = op->as.magnitudes.size;
+    if (!a || a > size || size > EGRU_MAX_FOURIER || size % 16 || !is_transformable(size / 16) ||
+        out > size / 2 + 1 || egru_magnitudes_words(size) > c->model->values[op->out].stride ||
+        !holds(c, op->as.magnitudes.places_at, out, 4))
         return 0;
-    while (count)
-        if (egru_abs(((const int32_t *)(c->model->data + op->as.fourier.twiddles_at))[--count]) >
-            1 << EGRU_TWIDDLE_BITS)
+    egru_runs runs = egru_runs_of(size);
+    for (const uint32_t *place = (const uint32_t *)(c->model->data + op->as.magnitudes.places_at); out--;
+         place++)
+        if (*place / 16 / runs.length * 16 + *place % 16 >= runs.count)
             return 0;
-    while (egru_radix(left))
-        left /= egru_radix(left);
-    return left == 1;
+    uint32_t twiddles = EGRU_FOLDED_ROWS * (runs.in_row - 1) + egru_padded(runs.count) * (runs.length - 1);
+    return valid_twiddles(c, op->as.magnitudes.factors_at, egru_padded(a) + 2 * twiddles, 2) &&
+           is_exponent(op->as.magnitudes.exponent);
 }
 
 static int valid_filterbank(const context *c, const egru_op *op, uint32_t a, uint32_t out)
@@ -342,6 +371,8 @@ static int valid_op(const context *c, const egru_op *op)
         return valid_fourier(c, op, a, out);
     if (EGRU_IS(op, FILTERBANK))
         return valid_filterbank(c, op, a, out);
+    if (EGRU_IS(op, MAGNITUDES))
+        return valid_magnitudes(c, op, a, out);
     return a == out;
 }
 

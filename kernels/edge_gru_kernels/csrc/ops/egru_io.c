@@ -30,8 +30,16 @@ static const int32_t *as_floats(const egru_frame *frame, int32_t *room, const vo
     return room;
 }
 
-EGRU_INLINABLE void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer *buffer,
-                                      uint32_t sequence, uint32_t step, uint32_t count)
+EGRU_INLINABLE int32_t egru_read_shorts(const egru_frame *frame, int32_t *out, const egru_buffer *buffer,
+                                        uint32_t sequence, uint32_t step, uint32_t count)
+{
+    const int16_t *in = element(frame, buffer, sequence, step);
+    int32_t length = frame->backend->lanes.unshort(out, in, buffer->step_stride, count);
+    return length ? buffer->exponent + length - 30 : EGRU_LEAST_INPUT_EXPONENT;
+}
+
+EGRU_INLINABLE void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer,
+                                     uint32_t sequence, uint32_t step, uint32_t count)
 {
     const void *in = element(frame, buffer, sequence, step);
     size_t stride = buffer->step_stride;
@@ -43,12 +51,6 @@ EGRU_INLINABLE void egru_read_samples(const egru_frame *frame, int32_t *out, con
         for (size_t i = 0; i < count; i++)
             out[i] = buffer->number == EGRU_SHORT ? ((const int16_t *)in)[i * stride]
                                                   : ((const int32_t *)in)[i * stride];
-}
-
-EGRU_INLINABLE void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer,
-                                     uint32_t sequence, uint32_t step, uint32_t count)
-{
-    egru_read_samples(frame, out, buffer, sequence, step, count);
     if (buffer->number != EGRU_FLOAT)
         (EGRU_LEAN ? frame->backend->to_floats : egru_to_floats_scalar)(out, out, count, buffer->exponent);
 }

@@ -55,11 +55,12 @@ void egru_op_interpolate(const egru_frame *frame, const egru_op *op);
 
 /* egru_spectra.c */
 void egru_op_fourier(const egru_frame *frame, const egru_op *op); /* and its inverse */
+void egru_op_magnitudes(const egru_frame *frame, const egru_op *op);
 void egru_op_filterbank(const egru_frame *frame, const egru_op *op);
 
 /* egru_io.c. The first three move `count` steps of one sequence, which lie side by side in scratch. */
-void egru_read_samples(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
-                       uint32_t step, uint32_t count);
+int32_t egru_read_shorts(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
+                         uint32_t step, uint32_t count); /* fills 30 bits, and returns their exponent */
 void egru_read_floats(const egru_frame *frame, int32_t *out, const egru_buffer *buffer, uint32_t sequence,
                       uint32_t step, uint32_t count);
 void egru_write_steps(const egru_frame *frame, const egru_buffer *buffer, uint32_t sequence, uint32_t step,

@@ -176,12 +176,8 @@ egru_status egru_op_frames(const egru_frame *frame, const egru_op *op)
             /* PCM needs no detour through floats, which would give the same bits. */
             if (buffer->number == EGRU_SHORT && egru_abs(buffer->exponent) < 32 &&
                 first >= op->as.frames.lag && first + out.width <= egru_lengths_on(frame, clock)[sequence]) {
-                egru_read_samples(frame, row, buffer, sequence, (uint32_t)first - op->as.frames.lag,
-                                  out.width);
-                egru_vector samples = {row, buffer->exponent};
-                exponent =
-                    egru_max(egru_top(frame->backend, samples, out.width) - 30, EGRU_LEAST_INPUT_EXPONENT);
-                egru_align(frame->backend, row, samples, out.width, exponent);
+                exponent = egru_read_shorts(frame, row, buffer, sequence, (uint32_t)first - op->as.frames.lag,
+                                            out.width);
             } else {
                 gather_samples(frame, op, row, out.width, sequence, first);
                 exponent = frame->backend->lanes.unfloat(row, out.width);

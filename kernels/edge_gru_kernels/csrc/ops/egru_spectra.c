@@ -16,6 +16,18 @@ void egru_op_fourier(const egru_frame *frame, const egru_op *op)
     }
 }
 
+void egru_op_magnitudes(const egru_frame *frame, const egru_op *op)
+{
+    const int32_t *factors = (const int32_t *)(frame->model->data + op->as.magnitudes.factors_at);
+    const uint32_t *places = (const uint32_t *)(frame->model->data + op->as.magnitudes.places_at);
+    egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
+        frame->backend->lanes.magnitudes(egru_row(&out, row), out.width, egru_row(&in, row), in.width,
+                                         op->as.magnitudes.size, factors, places);
+        out.exponents[row] = egru_exponent(in.exponents[row] + op->as.magnitudes.exponent);
+    }
+}
+
 void egru_op_filterbank(const egru_frame *frame, const egru_op *op)
 {
     const egru_lanes *lanes = &frame->backend->lanes;

@@ -133,10 +133,11 @@ def test_gtcrn_gives_its_known_answers_within_its_budgets(target, most, shared, 
     assert most / 2 < step_cost(model, target) <= most
 
 
-def test_the_keyword_spotters_front_end_stays_within_its_budget(shared):
+def test_the_keyword_spotters_front_end_takes_no_more_instructions_than_its_network(shared):
     require("cortex-m4")
-    front_end, network = device.keyword_instructions(*device.keyword_spotters(shared), "cortex-m4")
-    assert network / 2 < front_end <= 4_700_000
+    models = device.keyword_spotter(shared)[:2]
+    front_end, network = (device.clip_instructions(model, "cortex-m4") for model in models)
+    assert network / 2 < front_end <= network
 
 
 def test_the_zeros_of_a_one_hot_input_cost_no_multiplies():

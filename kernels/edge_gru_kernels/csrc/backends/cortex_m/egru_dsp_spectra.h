@@ -1,6 +1,13 @@
 /* The inner loops of a spectrum with the DSP extension, whose rounding multiply also adds. They give the bits
  * of the shared loops that call them. */
 
+/* By a loop whose operands are in r0-r3. It saves r7 itself, which may be the frame pointer. */
+#define CLOBBERED "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory"
+
+/* Compilers size assembly by its lines, so the assembler's own repeats would mislead them. */
+#define FOUR_TIMES(lines) lines lines lines lines
+#define EACH_OF_FOUR(lines) lines("r4") lines("r5") lines("r6") lines("r8")
+
 /* sum + a * b / 2^32, rounded half up */
 static inline int32_t add_high(int32_t sum, int32_t a, int32_t b)
 {
@@ -127,7 +134,7 @@ EGRU_APART static void dsp_pass_of_four(int32_t *to, const int32_t *from, const 
         "pop {r7}"
         : "+r"(source), "+r"(target), "+r"(table), "+r"(given)
         :
-        : "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+        : CLOBBERED);
 }
 
 /* Likewise for the factor 2, which only a first pass has. x - (x >> 1) is half of x, rounded up. */
@@ -202,31 +209,100 @@ EGRU_APART static void dsp_untangle(int32_t *bins, const int32_t *from, const in
         "pop {r7}"
         : "+r"(target), "+r"(source), "+r"(table), "+r"(count)
         :
-        : "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+        : CLOBBERED);
 }
 
-/* The sum of `count` products, modulo 2^64. */
-static inline uint64_t dsp_long_dot(const int32_t *a, const int32_t *b, size_t count)
+/* A filterbank's sums. lr walks the filters, r3 the weights and r2 a row's operands. The stack holds the half
+ * from which a sum starts, in two words, then the operand, the next result, a sum's two shifts and the
+ * results' end. */
+EGRU_APART static void dsp_filterbank(int32_t *out, uint32_t width, const int32_t *in, int32_t left,
+                                      const egru_filter *filters, const int32_t *weights)
 {
-    uint64_t sum = 0;
-    __asm__("lsrs %[count], %[count], #1\n\t"
-            "bcc 1f\n\t"
-            "ldr r4, [%[a]], #4\n\t"
-            "ldr r6, [%[b]], #4\n\t"
-            "smull %Q[sum], %R[sum], r4, r6\n"
-            "1:\n\t"
-            "beq 3f\n"
-            "2:\n\t"
-            "ldm %[a]!, {r4, r5}\n\t"
-            "ldm %[b]!, {r6, r12}\n\t"
-            "smlal %Q[sum], %R[sum], r4, r6\n\t"
-            "smlal %Q[sum], %R[sum], r5, r12\n\t"
-            "subs %[count], #1\n\t"
-            "bne 2b\n"
-            "3:"
-            : [sum] "+&r"(sum), [a] "+&r"(a), [b] "+&r"(b), [count] "+&r"(count)
-            :
-            : "r4", "r5", "r6", "r12", "cc", "memory");
-    return sum;
+    const uint32_t fields[] = {1u << 29 >> left, 0, (uintptr_t)in, (uintptr_t)out, (uint32_t)(30 - left),
+                               (uint32_t)(2 + left), (uintptr_t)(out + width)};
+    register const uint32_t *given __asm__("r0") = fields;
+    register const egru_filter *rows __asm__("r1") = filters;
+    register const int32_t *table __asm__("r3") = weights;
+    __asm__ volatile(
+        "mov lr, r1\n\t"
+        "ldm r0, {r0-r2, r4-r6, r8}\n\t"
+        "mov r9, r7\n\t"
+        "push {r0-r2, r4-r6, r8, r9}\n"
+        "1:\n\t"
+        "ldm sp, {r0-r2}\n\t"
+        "ldm lr!, {r4, r12}\n\t"
+        "add r2, r2, r4, lsl #2\n\t"
+        "lsrs r12, #1\n\t"
+        "bcc 2f\n\t"
+        "ldr r4, [r2], #4\n\tldr r8, [r3], #4\n\t"
+        "smlal r0, r1, r4, r8\n"
+        "2:\n\t"
+        "lsrs r12, #1\n\t"
+        "bcc 3f\n\t"
+        "ldm r2!, {r4, r5}\n\tldm r3!, {r8, r9}\n\t"
+        "smlal r0, r1, r4, r8\n\tsmlal r0, r1, r5, r9\n"
+        "3:\n\t"
+        "beq 5f\n"
+        "4:\n\t"
+        "ldm r2!, {r4-r7}\n\tldm r3!, {r8-r11}\n\t"
+        "smlal r0, r1, r4, r8\n\tsmlal r0, r1, r5, r9\n\tsmlal r0, r1, r6, r10\n\tsmlal r0, r1, r7, r11\n\t"
+        "subs r12, #1\n\t"
+        "bne 4b\n"
+        "5:\n\t"
+        "ldm sp, {r4-r10}\n\t"
+        "lsr r0, r8\n\t"
+        "lsl r1, r9\n\t"
+        "orr r0, r1\n\t"
+        "str r0, [r7], #4\n\t"
+        "str r7, [sp, #12]\n\t"
+        "cmp r7, r10\n\t"
+        "bne 1b\n\t"
+        "add sp, #28\n\t"
+        "pop {r7}"
+        : "+r"(given), "+r"(rows), "+r"(table)
+        :
+        : "r2", CLOBBERED);
+}
+
+#define UNFLOATED(x)                                                                                         \
+    "ubfx r12, " x ", #23, #8\n\tsub r12, %[top], r12\n\t"                                                   \
+    "lsl r9, " x ", #7\n\tbfi r9, %[one], #30, #2\n\t"                                                       \
+    "lsrs r9, r9, r12\n\tadc r9, r9, #0\n\t"                                                                 \
+    "eor r9, r9, " x ", asr #31\n\tsub " x ", r9, " x ", asr #31\n\t"
+
+/* The second half of egru_lanes_unfloat, four at a time. A float whose biased exponent is `top` fills 30
+ * bits. Each is shifted by one at least, so that the carry rounds it. */
+static inline void dsp_unfloat(int32_t *values, size_t width, int32_t top)
+{
+    for (const int32_t *end = values + width; values < end;)
+        __asm__ volatile("ldm %[at], {r4-r6, r8}\n\t"
+                         EACH_OF_FOUR(UNFLOATED)
+                         "stm %[at]!, {r4-r6, r8}"
+                         : [at] "+&r"(values) : [top] "r"(top + 1), [one] "r"(1)
+                         : "r4", "r5", "r6", "r8", "r9", "r12", "cc", "memory");
+}
+
+#define ADD_SIZES(pair) "ssub16 r12, %[zero], " pair "\n\tsel r12, r12, " pair "\n\torr %[sizes], r12\n\t"
+#define WIDENED(x) "ldrsh " x ", [%[in]], #2\n\tlsl " x ", %[left]\n\t"
+
+/* egru_lanes_unshort, for samples that lie together. It takes the sizes of two at once. */
+EGRU_APART static int32_t dsp_unshort(int32_t *out, const int16_t *in, size_t width)
+{
+    const int16_t *end = in + width, *at = in + (uintptr_t)in / 2 % 2; /* on a word */
+    uint32_t sizes = egru_abs(*in);
+    for (const int16_t *last = at + (end - at) / 32 * 32; at != last;)
+        __asm__(FOUR_TIMES("ldm %[at]!, {r4-r6, r8}\n\t" EACH_OF_FOUR(ADD_SIZES))
+                : [sizes] "+&r"(sizes), [at] "+&r"(at) : [zero] "r"(0)
+                : "r4", "r5", "r6", "r8", "r12", "cc", "memory");
+    while (at != end)
+        sizes |= egru_abs(*at++);
+    int32_t length = egru_bit_length((sizes | sizes >> 16) & 0xffff);
+    for (const int16_t *last = in + width / 16 * 16; in != last;)
+        __asm__ volatile(FOUR_TIMES(EACH_OF_FOUR(WIDENED) "stm %[out]!, {r4-r6, r8}\n\t")
+                         : [in] "+&r"(in), [out] "+&r"(out) : [left] "r"(30 - length)
+                         : "r4", "r5", "r6", "r8", "memory");
+    while (in != end)
+        *out++ = egru_left(*in++, 30 - length);
+    return length;
 }
 /* clang-format on */

@@ -70,9 +70,11 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
      EGRU_LANE(exp2, EGRU_BIT(POWER)),                                                                       \
      EGRU_LANE(sine, EGRU_BIT(SINE)),                                                                        \
      EGRU_LANE(unfloat, EGRU_BIT(FRAMES)),                                                                   \
+     EGRU_LANE(unshort, EGRU_BIT(FRAMES)),                                                                   \
      EGRU_LANE(fourier, EGRU_BIT(FOURIER)),                                                                  \
      EGRU_LANE(inverse_fourier, EGRU_BIT(INVERSE_FOURIER)),                                                  \
      EGRU_LANE(filterbank, EGRU_BIT(FILTERBANK)),                                                            \
+     EGRU_LANE(magnitudes, EGRU_BIT(MAGNITUDES)),                                                            \
      EGRU_LANE(reset, EGRU_BIT(RESET_BEFORE)),                                                               \
      EGRU_LANE(lstm, EGRU_BIT(LSTM)),                                                                        \
      EGRU_LANE(relu_gru, EGRU_BIT(RELU_GRU))}

@@ -9,6 +9,7 @@
 #endif
 
 #define EACH_PLACE_OF(i, width) for (size_t i = 0; i < (width); i += EGRU_LANES)
+#define OF_MANTISSA(terms, x) of_mantissa(terms, sizeof terms / sizeof *terms, x)
 #define POLYNOMIAL(terms, x) polynomial(terms, sizeof terms / sizeof *terms, x)
 
 INLINE vec polynomial(const int32_t *terms, uint32_t count, vec x)
@@ -33,10 +34,17 @@ INLINE vec normalized(vec size, vec length)
     return left_each(size, subtract(all(30), length));
 }
 
-/* From a half and one in Q30, to -1 and 1. */
-INLINE vec centred(vec mantissa)
+/* Of a mantissa from a half to one in Q30, which is first taken from there to -1 and 1. */
+INLINE vec of_mantissa(const int32_t *terms, uint32_t count, vec mantissa)
 {
-    return shift_left(subtract(mantissa, all(3 << 28)), 2);
+    vec x = shift_left(subtract(mantissa, all(3 << 28)), 2);
+#if defined(DSP_SPECTRA) && EGRU_LANES == 1 /* x and each sum have a bit to spare */
+    int32_t sum = terms[0];
+    EACH(i, count - 1) sum = add_high(terms[i + 1], egru_left(sum, 1), egru_left(x, 1));
+    return sum;
+#else
+    return polynomial(terms, count, x);
+#endif
 }
 
 INLINE const int32_t *mantissas_of(const egru_pattern *pattern)
@@ -103,8 +111,7 @@ static const int32_t root_terms[] = {115862, -491084, 2148204, -12898741, 154981
 /* Of a number from 1/32 to under 1, in Q30. The result may just pass 1. */
 INLINE vec square_root(vec size)
 {
-    vec spare = subtract(all(30), bit_lengths(size)),
-        root = POLYNOMIAL(root_terms, centred(left_each(size, spare)));
+    vec spare = subtract(all(30), bit_lengths(size)), root = OF_MANTISSA(root_terms, left_each(size, spare));
     root = select_negative(shift_left(spare, 31), mul_q30(root, all(759250125)), root); /* over sqrt(2) */
     return right_each(root, shift_right(spare, 1));
 }
@@ -163,7 +170,7 @@ EGRU_TARGET static int32_t egru_lanes_divide(int32_t *out, const int32_t *a, con
     EACH_PLACE_OF(i, width)
     {
         vec x = size_of_each(load(a + i)), y = size_of_each(load(b + i));
-        vec inverse = POLYNOMIAL(half_reciprocal, centred(normalized(y, bit_lengths(y))));
+        vec inverse = OF_MANTISSA(half_reciprocal, normalized(y, bit_lengths(y)));
         vec size = shift_right(mul_q30(normalized(x, bit_lengths(x)), inverse), 1);
         size = right_each(size, clamp(subtract(all(longest), load(out + i)), 0, 30));
         size = unless_zero(smaller(x, y), size, all(0));
@@ -182,7 +189,7 @@ EGRU_TARGET static void egru_lanes_log2(int32_t *out, const int32_t *in, uint32_
     {
         vec size = clamp(load(in + i), 0, EGRU_ONE_Q30 - 1), length = bit_lengths(size);
         vec whole = shift_left(clamp(add(length, all(exponent)), -250, 250), EGRU_LOG_BITS);
-        vec part = add(POLYNOMIAL(terms, centred(normalized(size, length))), all(1 << (29 - EGRU_LOG_BITS)));
+        vec part = add(OF_MANTISSA(terms, normalized(size, length)), all(1 << (29 - EGRU_LOG_BITS)));
         vec result = mul_q30(add(whole, shift_right(part, 30 - EGRU_LOG_BITS)), all(factor_q30));
         store(out + i, unless_zero(size, result, all(at_zero)));
     }

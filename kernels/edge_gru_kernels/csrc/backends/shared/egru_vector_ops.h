@@ -4,3 +4,5 @@
 #include "egru_vector_maths.h"
 
 #include "egru_vector_spectra.h"
+
+#include "egru_vector_magnitudes.h"

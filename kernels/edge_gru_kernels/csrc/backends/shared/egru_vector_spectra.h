@@ -14,6 +14,12 @@ EGRU_TARGET static int32_t egru_lanes_unfloat(int32_t *values, uint32_t width)
     int32_t exponent = egru_input_exponent((uint32_t)largest);
     if (exponent == EGRU_INFINITE)
         return exponent;
+#ifdef DSP_SPECTRA
+    if (EGRU_LANES == 1) {
+        dsp_unfloat(values, width, exponent + 127 + 29);
+        return exponent;
+    }
+#endif
     EACH_PLACE_OF(i, width)
     {
         vec bits = load(values + i);
@@ -23,6 +29,22 @@ EGRU_TARGET static int32_t egru_lanes_unfloat(int32_t *values, uint32_t width)
         store(values + i, select_negative(bits, subtract(all(0), size), size));
     }
     return exponent;
+}
+
+EGRU_TARGET static int32_t egru_lanes_unshort(int32_t *out, const int16_t *in, size_t step, uint32_t width)
+{
+    size_t i = 0;
+#ifdef DSP_SPECTRA
+    if (EGRU_LANES == 1 && step == 1)
+        return dsp_unshort(out, in, width);
+#endif
+    for (; step == 1 && i + EGRU_LANES <= width; i += EGRU_LANES)
+        store(out + i, mul_high_signed(all(1 << 16), load_shorts(in + i)));
+    for (; i < width; i++)
+        out[i] = in[i * step];
+    int32_t length = egru_bit_length(egru_lanes_magnitude(out, width));
+    egru_lanes_shift(out, out, width, 0, INT32_MIN, INT32_MAX, 30 - length);
+    return length;
 }
 
 /* A scalar core loads both parts of a point at once, so its two planes are interleaved. */
@@ -68,7 +90,9 @@ INLINE int32_t add_twiddled(int32_t sum, int32_t value, int32_t twiddle)
 #endif
 }
 
-#ifndef TWIDDLED
+#if defined(DSP_SPECTRA) && EGRU_LANES == 1
+#define TWIDDLED(value, twiddle) high(value, 4 * (twiddle))
+#elif !defined(TWIDDLED)
 #define TWIDDLED mul_q30
 #endif
 
@@ -307,6 +331,12 @@ EGRU_TARGET static void egru_lanes_filterbank(int32_t *out, uint32_t width, cons
                                               const egru_filter *filters, const int32_t *weights,
                                               uint32_t is_norm)
 {
+#ifdef DSP_SPECTRA
+    if (!is_norm) {
+        dsp_filterbank(out, width, in, left, filters, weights);
+        return;
+    }
+#endif
     for (size_t row = 0; row < width; weights += filters[row++].count) {
         const int32_t *x = in + filters[row].first;
         uint64_t sum = 0;
@@ -317,12 +347,8 @@ EGRU_TARGET static void egru_lanes_filterbank(int32_t *out, uint32_t width, cons
             }
             out[row] = packed_square(sum);
         } else {
-#ifdef DSP_SPECTRA
-            sum = dsp_long_dot(x, weights, filters[row].count);
-#else
             for (size_t i = 0; i < filters[row].count; i++)
                 sum += (uint64_t)((int64_t)x[i] * weights[i]);
-#endif
             out[row] = (int32_t)(uint32_t)(((sum << left) + (1 << 29)) >> 30);
         }
     }
