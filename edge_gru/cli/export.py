@@ -118,9 +118,9 @@ def _unimproved(model: Model, keywords: dict[str, Any]) -> formatting.Fields:
         return []
     if keywords["optimize"] == "accuracy":
         return [("Optimized", "nothing that fits the budget is more accurate than the default export")]
-    finding = "nothing cheaper than the default export holds the floor; a lower --min-snr may help"
-    budget = ".\n--budget also tries files that are smaller but slower." * (keywords["optimize"] == "size")
-    return [("Optimized", finding + budget)]
+    return [
+        ("Optimized", "nothing cheaper than the default export holds the floor; a lower --min-snr may help")
+    ]
 
 
 def _command(chosen: Choice) -> str:

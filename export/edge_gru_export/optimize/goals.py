@@ -81,7 +81,7 @@ class Optimizer:
             raise AccuracyError(
                 f"The most accurate file that fits in --budget {budget:,} bytes reaches {snr:.1f} dB, short "
                 f"of --min-snr {self.min_snr:g}. Lower --min-snr to {math.floor(snr)}, or raise the budget; "
-                "--optimize size gives a small file that holds the floor."
+                "--optimize size gives the smallest file that holds the floor."
             )
         return file
 

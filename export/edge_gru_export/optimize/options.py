@@ -26,9 +26,6 @@ _HALVED_ROWS = 64  # the fewest that a host packs two to a byte
 # Of a multiply-add, on average over kinds of call. A sequence reads only recurrent weights at every step.
 _HALVED_SAVING = {True: 1 / 4, False: 1 / 8}  # by whether it is recurrent
 _YARDSTICK = LowBit(6)  # coarse enough to stand out from other noise, and fine enough to act linearly
-_LOW_BITS = tuple(map(LowBit, range(2, 8)))
-_INT8_INSTRUCTIONS, _LOW_BIT_INSTRUCTIONS = (0.9, 15), (3.1, 35)  # for each weight, and for each row
-_BASIS_INSTRUCTIONS = 400  # for one more product
 _MEASURING_WORK = 3e10  # multiply-adds, for all of a model's matrices
 
 
@@ -55,10 +52,6 @@ class Candidate:
         return any(isinstance(encoding, LowBit) for encoding in self.encodings)
 
     @property
-    def instructions(self) -> float:
-        return sum(map(instructions, self.ladder.matrices, self.encodings))
-
-    @property
     def work(self) -> int:
         """For a step, as `Encoding.time` counts it."""
         return sum(encoding.time(matrix) * matrix.products_a_step for matrix, encoding in self._each_step)
@@ -78,13 +71,10 @@ class Candidate:
 class EncodingOptions:
     """A matrix's noise is measured in one encoding, and taken to follow its rounding loss in the others.
 
-    None is offered an encoding that takes more time than its `slowest`. Low bits are slow on a
-    microcontroller, so only as many are offered them as keep the model within `most` instructions there.
+    None is offered an encoding that takes more time than its `slowest`.
     """
 
-    def __init__(
-        self, ladder: Ladder, goal: Goal, slowest: Encodings, most: float, meter: ErrorMeter
-    ) -> None:
+    def __init__(self, ladder: Ladder, goal: Goal, slowest: Encodings, meter: ErrorMeter) -> None:
         self._ladder, found = ladder, ladder.matrices
         self._groups = sharing_operands(found) if goal == "speed" else [[at] for at in range(len(found))]
         work = 2 * multiply_adds(ladder.graph) * meter.steps * (len(self._groups) + 1)
@@ -100,8 +90,6 @@ class EncodingOptions:
             yardstick = (_YARDSTICK if goal == "size" else Int8(True),) * len(group)
             per_loss = self._noise(group, yardstick) / (self._loss(group, yardstick) or 1)
             parts.append([self._option(group, goal, choice, per_loss) for choice in self._choices[-1]])
-        if goal == "size":
-            self._ration_low_bits(parts, most)
         self.descent = Descent(parts)
 
     def picked(self, picks: Picks) -> Candidate:
@@ -110,27 +98,11 @@ class EncodingOptions:
             chosen.update(zip(group, choices[pick], strict=True))
         return Candidate(self._ladder, tuple(chosen[at] for at in range(len(chosen))))
 
-    def _ration_low_bits(self, parts: list[list[Option]], most: float) -> None:
-        """They go first to the matrices that lose least for the bytes that they save."""
-        found = self._ladder.matrices
-        spare = most - sum(instructions(matrix, Int8()) for matrix in found)
-        extra = [instructions(m, _YARDSTICK) - instructions(m, Int8()) for m in found]
-        noise = [
-            part[each.index((_YARDSTICK,))].noise for part, each in zip(parts, self._choices, strict=True)
-        ]
-        for at in sorted(
-            range(len(found)), key=lambda at: noise[at] * extra[at] / found[at].weight.size ** 2
-        ):
-            if extra[at] <= spare:
-                spare -= extra[at]
-            else:
-                del parts[at][-len(_LOW_BITS) :]
-
     def _offers(self, group: list[int], goal: Goal, slowest: Encodings) -> Iterator[Encodings]:
         plain = tuple(Int8(known != Int8()) for known in slowest)
         yield from dict.fromkeys([slowest, plain])
         if goal == "size":
-            yield from ((each,) for each in _LOW_BITS)
+            yield from ((LowBit(bits),) for bits in range(2, 8))
         elif _gains_from_bytes([self._ladder.matrices[at] for at in group]):
             ends = (self._coarse_ends(self._ladder.matrices[at]) for at in group)
             for coarse in product(*ends):
@@ -164,13 +136,6 @@ class EncodingOptions:
         changed = dict(zip(group, choice, strict=True))
         model = self._ladder.model(tuple(changed.get(at, e) for at, e in enumerate(self._ladder.exact)))
         return max(float(aimed.noise(each.run(model), True).max()) for each, aimed in self._meters.items())
-
-
-def instructions(matrix: Matrix, encoding: Encoding) -> float:
-    """About what a step's products, or the row that it looks up, take on a Cortex-M4."""
-    weight, row = _LOW_BIT_INSTRUCTIONS if isinstance(encoding, LowBit) else _INT8_INSTRUCTIONS
-    each = weight * encoding.time(matrix) + row * matrix.rows + _BASIS_INSTRUCTIONS * matrix.is_basis
-    return each * (matrix.products_a_step or 1 / matrix.rows)
 
 
 def _gains_from_bytes(group: Sequence[Matrix]) -> bool:

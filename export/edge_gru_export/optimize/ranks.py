@@ -19,17 +19,19 @@ _BASIS_RECORDS = 400  # weights that would take as much of a file
 # A loop magnifies what it drops on rare sequences, which the data may lack. So it keeps a direction for every
 # so many units, up to the panel that a host multiplies in any case.
 _UNITS_A_DIRECTION, _PANEL = 8, 16
+_STEPS_A_DIRECTION = 8  # with fewer, a basis fits the data's own steps and no others
 
 
 class RankOptions:
-    """For each spectrum, the whole matrix and every rank that is faster."""
+    """For each spectrum, the whole matrix and every rank that is faster and that the data's `steps` show."""
 
-    def __init__(self, spectra: Sequence[Spectrum], goal: Goal) -> None:
+    def __init__(self, spectra: Sequence[Spectrum], goal: Goal, steps: float) -> None:
         self._spectra, self._ranks, parts = spectra, [], []
         for spectrum in spectra:
             first, (rows, most), columns = spectrum.matrices[0], spectrum.left.shape, spectrum.right.shape[1]
             least = min(columns // _UNITS_A_DIRECTION, _PANEL) * first.is_recurrent
-            ranks = [rank for rank in range(_RANK_STEP, most, _RANK_STEP) if rank >= least]
+            shown = steps * first.products_a_step / _STEPS_A_DIRECTION
+            ranks = [rank for rank in range(_RANK_STEP, most, _RANK_STEP) if least <= rank <= shown]
             overhead = basis_overhead(first)
             faster = [r for r in ranks if padded(r) * columns + r * rows + overhead < rows * columns]
             worth = pace(first) if goal == "speed" else 1

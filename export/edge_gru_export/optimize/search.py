@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.graph.nodes import Product
+from edge_gru_export.graph.signals import samples_a_frame
 from edge_gru_export.optimize.allowance import Allowance
 from edge_gru_export.optimize.descent import Picks
 from edge_gru_export.optimize.low_rank import Spectrum, find_spectra, with_ranks
@@ -26,9 +26,9 @@ from edge_gru_kernels.record import Goal
 Ranks = frozenset[tuple[Spectrum, int]]
 
 # Of the noise that is allowed, how much low rank may make. The rest is left to the encodings.
-_RANK_SHARE = {"speed": 0.8, "size": 0.6}
+_RANK_SHARE = {"speed": 0.8, "size": 0.5}
 # Low bits may use this share of what is left: they hide large errors in directions that the data never takes.
-_LOW_BIT_SHARE = 0.4
+_LOW_BIT_SHARE = 0.15
 _CLEAR_GAIN = 0.5  # with more than this share of the weights left, whole matrices are tried too
 _BUDGET_ROUNDS = 4
 
@@ -40,9 +40,10 @@ class Search:
         self._default, self._goal, self._may_be_slower = default, goal, may_be_slower
         self._graph, self._progress = default.ladder.graph, default.ladder.progress
         self._progress("Finding each layer's rank", 0, 1)
-        self._fit = with_strays(self._graph, default.ladder.meters[-1], seed=0)
+        real = default.ladder.meters[-1]
+        self._fit = with_strays(self._graph, real, seed=0)
         self._spectra = find_spectra(self._graph, self._fit)
-        self._ranks = RankOptions(self._spectra, goal)
+        self._ranks = RankOptions(self._spectra, goal, real.steps / samples_a_frame(self._graph))
         self._encodings: Callable[[Ranks], EncodingOptions] = cache(self._encodings_at)
 
     def cheapest(self, allowance: Allowance) -> Candidate:
@@ -82,14 +83,12 @@ class Search:
         @cache
         def holds(picks: Picks) -> bool:
             tried = options.picked(picks)
-            if not tried.has_low_bits:
-                return allowance.used(tried.model, 1) <= 1
-            most = by_ranks + _LOW_BIT_SHARE * (1 - by_ranks)
-            return tried.instructions <= default.instructions and allowance.used(tried.model, most) <= most
+            most = by_ranks + _LOW_BIT_SHARE * (1 - by_ranks) if tried.has_low_bits else 1
+            return allowance.used(tried.model, most) <= most
 
         best = options.picked(picks := options.descent.cheapest(holds))
-        is_no_slower = best.host_time <= default.host_time and best.instructions <= default.instructions
-        return best if holds(picks) and is_no_slower and best.size <= default.size else default
+        is_no_worse = best.host_time <= default.host_time and best.size <= default.size
+        return best if holds(picks) and is_no_worse else default
 
     def _most_accurate_at(self, ranks: Ranks, size: int) -> Candidate:
         options = self._encodings(ranks)
@@ -124,8 +123,7 @@ class Search:
             encoding = finest(matrix) if matrix.is_basis else next(usual)
             is_factor = isinstance(matrix.node, Product) and matrix.node.basis is not None
             slowest.append(finest(matrix) if is_factor or self._may_be_slower else encoding)
-        most = math.inf if self._may_be_slower else self._default.instructions
-        return EncodingOptions(ladder, self._goal, tuple(slowest), most, self._fit)
+        return EncodingOptions(ladder, self._goal, tuple(slowest), self._fit)
 
     def _quantizer_at(self, ranks: Mapping[Spectrum, int]) -> Quantizer:
         quantizer = fit_quantizer(with_ranks(self._graph, ranks), self._fit.samples)

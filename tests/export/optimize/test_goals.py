@@ -82,19 +82,26 @@ def test_a_large_network_gets_4_bit_weights_where_its_gates_matter_least():
     assert unseen_snr(net, model, 64) >= 40
 
 
-def test_low_bits_get_only_the_time_that_low_rank_saves_unless_a_budget_needs_them():
-    torch.manual_seed(0)
-    net = Net(32, 32, last=False, hidden=32).eval()
-    default = export(net, 32, min_snr=25)
-    assert not tensors(export(net, 32, min_snr=25, optimize="size"), "bits")
-    assert tensors(export(net, 32, min_snr=25, budget=len(default.data) - 1500), "bits")
-
-
 @pytest.mark.slow
 def test_a_loop_keeps_an_eighth_of_its_directions_however_few_the_data_needs():
     shapes = tensors(export(Redundant(nn.GRU, 96).eval(), optimize="speed", min_snr=10), "shape")
     assert shapes["rnn.l1.recurrent.basis"] == [12, 96]
     assert shapes["rnn.l1.input.basis"] == [4, 96]
+
+
+def test_a_network_of_full_rank_gets_low_bits_for_size():
+    torch.manual_seed(0)
+    net = Net(48, 48, last=False, hidden=48).eval()
+    model = export(net, 48, min_snr=20, optimize="size")
+    assert tensors(model, "bits")
+    assert len(model.data) < 0.85 * len(export(net, 48, min_snr=20).data)
+    assert unseen_snr(net, model, 48) >= 20
+
+
+def test_a_few_steps_of_data_support_only_a_few_directions():
+    net, x = Redundant(nn.GRU).eval(), sequences(0)[:4, :16]
+    shapes = tensors(edge_gru.export(net, example=x, data={"x": x}, optimize="speed", min_snr=15), "shape")
+    assert {shape[0] for name, shape in shapes.items() if name.endswith("basis")} == {4}
 
 
 def test_with_nothing_to_gain_the_file_is_the_default():
