@@ -151,6 +151,7 @@ CUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CUTS)
 def test_a_limit_on_a_python_list_is_found(name):
     module = net(changing(lambda self, x: len(CUTS[name](self, [0] * x.size(1))) != x.size(1)))
