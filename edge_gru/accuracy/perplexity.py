@@ -47,7 +47,7 @@ def perplexity(
     for start, part in samples.chunks(CHUNK_VALUES // (samples.inputs[0].shape[1] * port.width)):
         progress("Running", start, len(samples))
         scores = run_samples(loaded, part, threads, lambda _: None)[0]
-        real = real_output_steps(scores, port.is_sequence, part)
+        real = real_output_steps(loaded, 0, scores, part)
         task = task or metrics.Task("classes", metrics.output_form(scores[real]), port.is_sequence)
         assert part.labels is not None
         terms, counted = task.terms("perplexity", scores, part.labels, real)

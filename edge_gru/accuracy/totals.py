@@ -12,7 +12,7 @@ from edge_gru.accuracy.paired_metric import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
 from edge_gru.accuracy.sounds import Sound, sound_in
 from edge_gru.accuracy.tally import Tally, time_blocks
-from edge_gru.api.models import floor_of, real_output_steps
+from edge_gru.api.models import floor_of, real_output_steps, stated_form
 from edge_gru.data.samples import numbered
 from edge_gru_export.measure import metrics
 from edge_gru_export.measure.ground_truth import is_half_precision
@@ -71,7 +71,7 @@ class Totals:
         is_clamped = self.record.get("gate_clamp")
         clamped = float_outputs(self.reference.exported, part) if self.reference and is_clamped else ()
         for index, tally in enumerate(self.tallies):
-            real = real_output_steps(int8[index], self.model.outputs[index].is_sequence, part)
+            real = real_output_steps(self.model, index, int8[index], part)
             if given:
                 _require_comparable("The reference's output", given[index], int8[index], real)
             if index < len(part.expected):
@@ -97,13 +97,13 @@ class Totals:
         for span in time_blocks(fp32):
             theirs, ours = fp32[:, span][real[:, span]], int8[:, span][real[:, span]]
             if len(theirs):
-                self.form = self.form or metrics.output_form(theirs)
+                self.form = self.form or metrics.output_form(theirs, stated_form(self.model))
                 self.agreed += int((metrics.top1(theirs, self.form) == metrics.top1(ours, self.form)).sum())
                 self.predictions += len(theirs)
         if labels is None or self.samples.labels is None:
             return
         if self.task is None:
-            self.task = metrics.identify_task(fp32, self.samples.labels, real, self.metric)
+            self.task = metrics.identify_task(fp32, self.samples.labels, real, self.metric, self.form)
             self.paired = [
                 PairedMetric(self.task, name, len(self.samples)) for name in self._metrics(self.task)
             ]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edge_gru.data.samples import Signature
 from edge_gru.paths import PathLike
+from edge_gru_export.measure.metrics import Form
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_kernels.errors import EdgeGruError
@@ -72,13 +73,21 @@ def output_names(model: Model) -> tuple[str, ...] | None:
     return model.classes or (model.vocab if predicts_tokens else None)
 
 
-def real_output_steps(rows: NDArray[Any], is_sequence: bool, samples: Samples) -> NDArray[np.bool_]:
+def stated_form(model: Model) -> Form | None:
+    """Of the first output, where the file shows it. A lone logit from 0 to 1 would pass for a probability."""
+    record, runtime = model.record, model.runtime
+    if runtime.section("PROB") or any(entry["bounds"] == [0, 1] for entry in record.get("outputs", [])[:1]):
+        return "probabilities"
+    is_unmarked = "measured_against" not in record and {"sigmoid", "softmax"} & {
+        *runtime.manifest["operations"]
+    }
+    return "logits" if model.outputs[0].width == 1 and not is_unmarked else None  # 0.1.0 wrote no PROB
+
+
+def real_output_steps(model: Model, index: int, rows: NDArray[Any], samples: Samples) -> NDArray[np.bool_]:
     """Which (batch, time) rows of an output are not padding."""
-    if samples.lengths is None:
+    if samples.lengths is None or model.runtime.manifest["outputs"][index]["follows"]:
         return np.ones(rows.shape[:2], bool)
-    if not is_sequence:
-        return samples.lengths[:, None] > 0
-    if rows.shape[1] == samples.inputs[0].shape[1]:
-        return np.arange(rows.shape[1]) < samples.lengths[:, None]
-    # After a stride or a crop, the padding shows as the zeros that end a sequence.
-    return np.logical_or.accumulate(rows[:, ::-1].any(-1), axis=1)[:, ::-1]
+    lengths, places = np.unique(samples.lengths, return_inverse=True)
+    steps = np.array([length and model.runtime.output_steps(index, length) for length in lengths.tolist()])
+    return np.arange(rows.shape[1]) < steps[places, None]

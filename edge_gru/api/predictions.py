@@ -8,14 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.models import real_output_steps
+from edge_gru.api.models import real_output_steps, stated_form
 from edge_gru.api.running import run_samples
 from edge_gru.data.samples import Inputs, numbered
 from edge_gru.extras import export_extra
@@ -37,15 +36,12 @@ class Output:
     port: Port
     rows: NDArray[np.float32]
     inputs: Inputs
-    is_sigmoid: bool = False  # each number is a probability of its own
+    real_steps: NDArray[np.bool_]
+    form: metrics.Form | None  # of the first output, where the model shows it
 
     @property
     def array(self) -> NDArray[np.float32]:
         return self.port.from_rows(self.rows, self.inputs.batched)
-
-    @cached_property
-    def real_steps(self) -> NDArray[np.bool_]:
-        return real_output_steps(self.rows, self.port.is_sequence, self.inputs.samples)
 
     def predictions(self) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float32]]]:
         """Blocks of places and their values: each real step, or else each sequence, be it empty or not."""
@@ -61,10 +57,11 @@ class Output:
 def predict(model: Model, inputs: Inputs, threads: int, progress: Progress) -> list[Output]:
     samples = inputs.samples
     results = run_samples(model, samples, threads, lambda done: progress("Running", done, len(samples)))
-    sigmoids = {entry["name"] for entry in model.record.get("outputs", ()) if entry["bounds"] == [0, 1]}
     return [
-        Output(port, rows, inputs, port.name in sigmoids)
-        for port, rows in zip(model.outputs, results, strict=True)
+        Output(
+            model.outputs[at], rows, inputs, real_output_steps(model, at, rows, samples), stated_form(model)
+        )
+        for at, rows in enumerate(results)
     ]
 
 
@@ -82,8 +79,8 @@ def _likeliest(output: Output, top: int) -> Iterator[tuple[NDArray[Any], ...]]:
     A single output is the second class's share.
     """
     blocks = _blocks(output.rows[output.real_steps], output.port.width)
-    forms = {metrics.output_form(values) for values in blocks}
-    form: metrics.Form = "logits" if "logits" in forms and not output.is_sigmoid else "probabilities"
+    forms = {metrics.output_form(values, output.form) for values in blocks}
+    form: metrics.Form = "logits" if "logits" in forms else "probabilities"
     for places, values in output.predictions():
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
         probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores

@@ -73,13 +73,19 @@ class Task:
 
 
 def identify_task(
-    outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None = None, metric: Metric | None = None
+    outputs: NDArray[Any],
+    labels: NDArray[Any],
+    real: Mask | None = None,
+    metric: Metric | None = None,
+    form: Form | None = None,
 ) -> Task:
     """Work out the task from FP32 outputs. `labels` may go on past them, if the outputs are a first part.
 
     A `metric` of "rmse" or "mae" says that labels of 0 and 1 are values, not classes.
     """
     task = _usual_task(outputs, labels, real)
+    if form and outputs.shape[-1] == 1:  # whose values alone do not show it
+        task = replace(task, form=form)
     if metric in _FOR_VALUES and labels[0].size == (outputs[0] if task.each_step else outputs[0, 0]).size:
         return replace(task, kind="values")
     if metric is not None and metric not in task.metrics:
@@ -130,9 +136,10 @@ def higher_is_better(metric: Metric) -> bool:
     return metric == "accuracy"
 
 
-def output_form(outputs: NDArray[Any]) -> Form:
-    sums_to_one = outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=_ROUNDING)
-    return "probabilities" if _within_unit(outputs) and sums_to_one else "logits"
+def output_form(outputs: NDArray[Any], stated: Form | None = None) -> Form:
+    """The values must bear out probabilities that are `stated`, though each may stand alone."""
+    could_be = stated or outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=_ROUNDING)
+    return "probabilities" if stated != "logits" and could_be and _within_unit(outputs) else "logits"
 
 
 def two_classes(outputs: NDArray[Any], form: Form) -> NDArray[Any]:

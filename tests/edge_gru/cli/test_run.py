@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
+from torch.nn import functional as F
 
 import edge_gru
-from front_door import AWKWARD_NAMES, Net, cli, cli_json, refused
+from edge_gru_kernels._native import ffi, lib
+from front_door import AWKWARD_NAMES, Net, cli, cli_json, fp32, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -123,3 +126,58 @@ def test_bad_input_names_its_cause_and_writes_nothing(here, words, cause):
     before = set(here.iterdir())
     assert cause in refused("run", *words)
     assert set(here.iterdir()) == before
+
+
+class Ended(Net):
+    def __init__(self, ending, outputs):
+        super().__init__(outputs=outputs, last=False)
+        self.ending = ending
+
+    def forward(self, x):
+        return self.ending(super().forward(x))
+
+
+@pytest.mark.parametrize(
+    ("ending", "outputs", "is_logit"),
+    [
+        (lambda y: y[:, -1] / 4 + 0.3, 1, True),
+        (lambda y: (y[..., :1].softmax(1) * (y[..., 1:] / 4 + 0.3)).sum(1), 2, True),
+        (lambda y: (y[..., :1].softmax(1) * y[..., 1:].sigmoid()).sum(1), 2, False),
+        (lambda y: y[:, -1].softmax(-1)[:, 1:], 2, False),
+        (lambda y: F.hardsigmoid(y[:, -1]), 1, False),
+        (lambda y: (y[:, -1].tanh() + 1) / 2, 1, False),
+        (lambda y: F.avg_pool1d(y.sigmoid().mT, 2).amax(2), 1, False),
+        (lambda y: y.sigmoid().mean(1), 3, False),
+    ],
+)
+def test_the_model_shows_whether_scores_are_probabilities_to_python_and_to_c(ending, outputs, is_logit):
+    net, x = Ended(ending, outputs), np.load("x.npy")[:1]
+    model = edge_gru.export(net, "ended.egru", example=torch.tensor(x))
+    np.save("one.npy", x)
+    scores = torch.tensor(fp32(net, x)[0])
+    assert 0 < scores.min() <= scores.max() < 1
+    shares = scores.sigmoid() if is_logit else scores
+    shares = shares if len(shares) > 1 else torch.cat([1 - shares, shares])
+    wanted = pytest.approx((int(shares.argmax()), float(shares.max())), abs=0.003)
+    (best,) = cli_json("run", "ended.egru", "one.npy", "--top", 1)["predictions"][0]["top"]
+    assert (int(best["class"]), best["probability"]) == wanted
+    y, top = model.run(x), ffi.new("egru_class *")
+    lib.egru_likeliest(model.runtime.handle, ffi.new("egru_buffer *", (ffi.from_buffer(y), y.nbytes)), top, 1)
+    assert (top.index, top.probability) == wanted
+
+
+def test_a_lone_logit_from_0_to_1_is_checked_as_a_logit():
+    net, x = Ended(lambda y: y[:, -1] / 8 + 0.25, 1), np.load("x.npy")
+    model = edge_gru.export(net, example=torch.tensor(x))
+    assert edge_gru.check(model, {"x": x, "labels": np.ones(len(x), int)}, net).fp32 == 1
+
+
+def test_real_steps_of_zeros_after_a_stride_are_not_padding():
+    x = np.load("x.npy")[:2, :8]
+    np.savez("zeros.npz", x=0 * x, lengths=[8, 5])
+    model = edge_gru.export(
+        Net(last=False), "pooled.egru", after="max_pool(2), subtract(0.2), relu", min_snr=20
+    )
+    assert not model.run(0 * x).any()
+    _, *rows = table(cli("run", "pooled.egru", "zeros.npz", "--index").stdout)
+    assert [row[0] for row in rows] == list("000011")

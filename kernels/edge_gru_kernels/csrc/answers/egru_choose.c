@@ -83,7 +83,9 @@ static form form_by_operations(const egru_model *model)
 /* The values must bear it out, since attention also weights logits by a softmax. */
 static form form_of(const egru_model *model, const scores *given)
 {
-    form found = form_by_operations(model);
+    const void *section;
+    size_t size;
+    form found = egru_section(model, "PROB", &section, &size) ? form_by_operations(model) : CHANCES;
     int64_t excess_q24 = -EGRU_ONE_Q24;
     for (uint32_t index = 0; found != LOGITS && index < given->count; index++) {
         int32_t share_q24 = egru_float_to_fixed(egru_float_at(&given->buffer, index), -24);
