@@ -17,8 +17,8 @@ from edge_gru_export.readers.onnx.called import CalledFile
 class OnnxModule(nn.Module):
     """Runs the file on ONNX Runtime, without gradients. Exporting a module takes in the files that it calls.
 
-    Call it with the file's inputs, in order or by name, each with the batch on its first axis. It returns the
-    file's outputs in order, or the only one.
+    Call it with the file's inputs, in order or by name. It returns the file's outputs in order, or the only
+    one. If every input was saved with a first axis of 1, that axis takes a batch of any size.
 
     Leave out a one-step file's states. It then takes and gives (batch, time, *frame), and its states start at
     zero. `states` maps each state's input to its output, where their names and shapes do not show the pairs.

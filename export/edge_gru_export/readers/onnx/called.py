@@ -1,13 +1,14 @@
 """An ONNX file that a PyTorch module calls: ONNX Runtime runs it, and an export takes in its operators.
 
-Each input and output has the batch on its first axis, and the file is given one sequence at a time. Inputs
-that the caller leaves out are states. The file then computes one step, and is run along the second axis.
+A file that was saved for a batch of one is given one sequence at a time. Inputs that the caller leaves out
+are states. The file must then compute one step, and is run along the second axis.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
 _MAX_TURNS = 2**24
+_TRIED_STEPS = 16
 
 
 class CalledFile:
@@ -64,10 +66,12 @@ class CalledFile:
         return given | others
 
     def run(self, given: Mapping[str, AnyArray]) -> list[AnyArray]:
-        batch = len(next(iter(given.values())))
         run = self._run_steps if self._states_beside(given) else self._run_once
         try:
             with failing_as_source():
+                if self._takes_batches(given):
+                    return self._run_once(given)
+                batch = len(next(iter(given.values())))
                 rows = [run({name: x[row : row + 1] for name, x in given.items()}) for row in range(batch)]
         except DoesNotRun as error:
             shapes = ", ".join(f"'{name}' {x.shape}" for name, x in given.items())
@@ -76,6 +80,8 @@ class CalledFile:
 
     def follow(self, given: Mapping[str, s.Operand], run: s.Run) -> list[s.Operand]:
         """What `run` gives, for tensors."""
+        if self._takes_batches(given):
+            return [*Follower(self.program, run, Attempt()).outputs({**given}).values()]
         leading = [BATCH if run.batch > 1 else 1, *[TIME] * bool(self._states_beside(given))]
         for name, x in given.items():
             if isinstance(x, s.Symbolic) and [*x.axes[: len(leading)]] != leading:
@@ -97,12 +103,19 @@ class CalledFile:
             for y in results
         ]
 
+    def _takes_batches(self, given: Mapping[str, object]) -> bool:
+        """Whether it takes the inputs as they are. Their first axis may then be time, or a state's layers."""
+        return not self._states_beside(given) and any(x.dims[:1] != (1,) for x in self.inputs.values())
+
     def _run_once(self, given: Mapping[str, AnyArray]) -> list[AnyArray]:
         return self._session.bind(self.program.outputs, given, {}, _MAX_TURNS)()
 
     def _run_steps(self, given: Mapping[str, AnyArray]) -> list[AnyArray]:
         states, history = self._states_beside(given), []
         carried = {old: np.zeros(self._step_shape(old)) for old in states}
+        for name, x in given.items():
+            if len(frame := _frame(x.shape[2:])) > 1 and frame != _frame(self._step_shape(name)):
+                raise DoesNotRun(f"a step of '{name}' has its axes in another order")
         for step in zip(*(x[0] for x in given.values()), strict=True):
             frames = {name: x.reshape(self._step_shape(name)) for name, x in zip(given, step, strict=True)}
             results = dict(zip(self.program.outputs, self._run_once(frames | carried), strict=True))
@@ -151,8 +164,28 @@ class CalledFile:
                     f"The input '{missing[0]}' of {self.path} is not given, and no output feeds it. "
                     "Give it, or name each state's input and output, as in states={'h_in': 'h_out'}."
                 )
+            if pairs and self._takes_sequences(pairs):
+                raise EdgeGruError(
+                    f"{self.path} takes whole sequences, and may give other results a step at a time. Give "
+                    f"'{min(pairs)}' and any other state too, as zeros: {self._ports()}."
+                )
             self._states[left] = pairs
         return self._states[left]
+
+    def _takes_sequences(self, states: Mapping[str, str]) -> bool:
+        """Whether a free axis is time, and not the batch, which would change the states' shapes."""
+        zeros = {name: np.zeros(self._step_shape(name)) for name in self.inputs}
+        for axis in range(max(len(x.dims) for x in self.inputs.values())):
+            longer = {
+                name: zeros[name].repeat(_TRIED_STEPS, axis)
+                for name, x in self.inputs.items()
+                if name not in states and x.dims[axis : axis + 1] == (0,)
+            }
+            with suppress(DoesNotRun), failing_as_source():
+                results = dict(zip(self.program.outputs, self._run_once(zeros | longer), strict=True))
+                if longer and all(results[new].shape == zeros[old].shape for old, new in states.items()):
+                    return True
+        return False
 
     def _step_shape(self, name: str) -> list[int]:
         return [size or 1 for size in self.inputs[name].dims]
@@ -162,5 +195,5 @@ class CalledFile:
         return f"{self.path.name} takes {inputs} and gives {', '.join(self.program.outputs)}"
 
 
-def _frame(shape: tuple[int, ...]) -> list[int]:
+def _frame(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size > 1] or [1]

@@ -109,3 +109,38 @@ def test_wrong_arguments_are_refused_with_what_the_file_takes(tmp_path):
         )
         module.file = OnnxModule(path)
         edge_gru.export(module, example=torch.zeros(2, 200))
+
+
+def test_a_time_first_file_keeps_its_memory(tmp_path):
+    s = Sketch()
+    path, x = s.save(tmp_path, s.gru(s.input("x", ["time", "batch", 3]), 3)), noise(9, 2, 3)
+    module = network(lambda self, x: 2 * self.file(x), file=OnnxModule(path))
+    wanted = 2 * run_onnx(path, x)[0]
+    np.testing.assert_allclose(module(torch.tensor(x)), wanted, atol=1e-6)
+    assert snr(wanted, edge_gru.export(module, example=torch.tensor(x)).run(x)) > 38
+
+
+def test_a_file_of_whole_sequences_is_not_run_a_step_at_a_time(tmp_path):
+    s = Sketch()
+    steps, state = (
+        s.Transpose(s.input("x", ["batch", "time", 3]), perm=[1, 0, 2]),
+        s.input("h", [1, "batch", 5]),
+    )
+    states, last = s.GRU(
+        steps, *s.cell("GRU", 3, 5), "", state, hidden_size=5, direction="reverse", outputs=2
+    )
+    path, x, h = s.save(tmp_path, states, last), noise(2, 9, 3), noise(1, 2, 5)
+    with pytest.raises(EdgeGruError, match=r"whole sequences.*Give 'h'"):
+        OnnxModule(path)(torch.tensor(x))
+    found = OnnxModule(path)(torch.tensor(x), torch.tensor(h))[0]
+    np.testing.assert_allclose(found, run_onnx(path, x, h)[0], atol=1e-6)
+
+
+def test_a_one_step_file_may_have_a_free_batch_but_not_a_turned_frame(tmp_path):
+    s = Sketch()
+    frame, state = s.Reshape(s.input("x", ["batch", 3, 2]), [1, -1, 6]), s.input("h", [1, "batch", 5])
+    new = s.GRU(frame, *s.cell("GRU", 6, 5), "", state, hidden_size=5, outputs=2)[1]
+    module, x = OnnxModule(s.save(tmp_path, s.Sigmoid(new), new)), torch.tensor(noise(2, 4, 3, 2))
+    assert torch.equal(module(x), module(x.flatten(2)))
+    with pytest.raises(EdgeGruError, match="another order"):
+        module(x.mT)
