@@ -121,7 +121,7 @@ def assert_refused(stream, message, method, *arguments, **options):
 
 @pytest.mark.parametrize("backend", backends())
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e39])
-@pytest.mark.parametrize(("batch", "steps"), [(1, 1), (1, 64), (1, 65), (3, 200), (33, 1), (70, 5)])
+@pytest.mark.parametrize(("batch", "steps"), [(1, 1), (2, 32), (1, 33), (3, 200), (33, 1), (70, 5)])
 def test_a_non_finite_input_is_refused_before_any_state_moves(model, batch, steps, value, backend):
     model, x = load(model.data, backend), np.ones((batch, steps, 5), np.float32)
     stream = model.stream(batch)

@@ -294,7 +294,7 @@ static egru_status run_tile(egru_frame *frame, uint32_t first, int inputs_only)
 static int reads_input_first(const egru_call *call, uint32_t steps)
 {
     const egru_op *ops = call->model->ops;
-    return call->input_count == 1 && call->batch <= EGRU_TILE && steps <= EGRU_BLOCK_ROWS &&
+    return call->input_count == 1 && call->batch <= EGRU_TILE && steps <= EGRU_BLOCK_STEPS &&
            call->batch * steps <= EGRU_MANY(EGRU_BLOCK_ROWS) && reads_input(ops + 1);
 }
 

@@ -7,7 +7,7 @@ EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_
 {
     const egru_summary *summary = model->summary;
     uint32_t tile = batch < EGRU_TILE ? batch : EGRU_TILE;
-    uint32_t block_steps = steps && steps < EGRU_BLOCK_ROWS ? steps : steps ? EGRU_BLOCK_ROWS : 1;
+    uint32_t block_steps = steps && steps < EGRU_BLOCK_STEPS ? steps : steps ? EGRU_BLOCK_STEPS : 1;
     if (EGRU_LEAN || is_lean)
         tile = block_steps = 1;
     uint32_t block = (uint32_t)egru_min((int32_t)(tile * block_steps), EGRU_BLOCK_ROWS);

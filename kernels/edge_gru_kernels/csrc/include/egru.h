@@ -16,6 +16,7 @@ extern "C" {
 #define EGRU_BEST_ALIGNMENT 64
 #define EGRU_TILE 32              /* sequences that advance together */
 #define EGRU_BLOCK_ROWS 64        /* steps of all those sequences that are in scratch at once */
+#define EGRU_BLOCK_STEPS 32       /* of any one of them; more would gain under 1% */
 #define EGRU_MAX_STEPS 1073741824 /* in one call */
 
 /* A lean build, which is a microcontroller's, takes one step of one sequence at a time. It gives the same
