@@ -12,6 +12,8 @@ from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.states import State
 from edge_gru_kernels.stream import Stream
 
+_ready_steps, _MOST_STEPS = lib.egru_ready_steps, lib.EGRU_MAX_STEPS
+
 
 class RateStream(Stream):
     """`feed` takes any number of steps and gives those that are ready.
@@ -25,6 +27,7 @@ class RateStream(Stream):
         self._unfinished = words[:, runtime.manifest["rates"]["first_word"] : -1]
         self._progress = words[:, -runtime.handle.summary.clock_count : -1]  # how far into a frame
         self._count, self._words = ffi.new("uint32_t *"), ffi.from_buffer(words)
+        self._handle, self._inputs = runtime.handle, self.model.inputs
         self._indices = range(len(self.model.outputs))
         self._timed = next(at for at, port in enumerate(self.model.inputs) if port.is_sequence)
 
@@ -40,13 +43,17 @@ class RateStream(Stream):
                 "The sequences of a stream with several rates advance together. Leave out `lengths`, and "
                 "give each its own stream."
             )
-        self.model.check_columns(chunk)
-        inputs = as_inputs(chunk, self.model.inputs)
+        if type(chunk) is not np.ndarray:
+            self.model.check_columns(chunk)
+        inputs = as_inputs(chunk, self._inputs)
         x = inputs[self._timed]
-        steps = len(x) if x.ndim == 1 else self.model.inputs[self._timed].sizes(x.shape)[1]
+        steps = min(len(x) if x.ndim == 1 else self._inputs[self._timed].sizes(x.shape)[1], _MOST_STEPS)
         call = self._claim()
         try:
-            ready = tuple([self._ready(index, steps) for index in self._indices])
+            ready: tuple[int, ...] = ()
+            for index in self._indices:
+                _ready_steps(self._handle, self._words, index, steps, self._count)
+                ready += (self._count[0],)
             return self._plans.find(inputs, 1, ready).run(inputs, None)
         except MemoryError as error:
             raise out_of_memory(error) from None
@@ -81,9 +88,3 @@ class RateStream(Stream):
         *arrays, unfinished = state
         super()._write_state(arrays[0] if len(arrays) == 1 else arrays)
         self._unfinished[...] = np.reshape(unfinished, self._unfinished.shape)
-
-    def _ready(self, index: int, steps: int) -> int:
-        lib.egru_ready_steps(
-            self.model.runtime.handle, self._words, index, min(steps, lib.EGRU_MAX_STEPS), self._count
-        )
-        return int(self._count[0])
