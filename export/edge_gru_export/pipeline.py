@@ -150,7 +150,7 @@ def convert(
         stable = meters.meters[0].where_stable(ladder.model(ladder.exact))
         ladder = Ladder(quantizer, [stable], progress)
     encodings = _choose_encodings(ladder, source.parameters, setting, options)
-    checks = plan_checks(ladder, meters, split.overlap, samples is None)
+    checks = plan_checks(ladder, meters, samples is None)
     encodings = hold_floor(ladder, encodings, checks, options.min_snr, options.scales, samples is None)
     write = partial(_file, _Job(source, read_options, samples, scaling, graph, setting, checks), options)
     default = Candidate(ladder, encodings)

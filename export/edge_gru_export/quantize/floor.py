@@ -68,12 +68,12 @@ class Checks:
         return None
 
 
-def plan_checks(ladder: Ladder, meters: MeterSet, overlap: int, on_probes: bool) -> Checks:
+def plan_checks(ladder: Ladder, meters: MeterSet, on_probes: bool) -> Checks:
     held = ladder.meters[0]
     joined = joined_end_to_end(meters.graph, held.samples)
     longer = graph_meter_on(joined, held, meters.graph) if joined else None
     conditions = [] if on_probes else other_conditions(meters.graph, held.samples)
-    varied = tuple(make_meter(meters.graph, samples, overlap) for samples in conditions)
+    varied = tuple(make_meter(meters.graph, samples) for samples in conditions)
     return Checks(tuple(ladder.meters), meters.whole, longer, varied)
 
 

@@ -24,7 +24,8 @@ _FEW_SEQUENCES = 8
 _FEW_SEQUENCES_MARGIN_DB = 4  # they show little of how a small model's error varies from one to the next
 _RESIDUAL_SHARE = 1 / 8  # of the weights, for residuals that no measurement on data calls for
 _RAW_INPUT_SHARE = 1 / 4  # of the weights: a larger first product gets no residual as a precaution
-_SHORT_RECORDING_STEPS, _SHORT_RECORDING_MARGIN_DB, _SHORT_SPECTRA_MARGIN_DB = 2048, 6, 3
+_SHORT_RECORDING_STEPS, _SHORT_RECORDING_MARGIN_DB = 2048, 6
+_SHORT_SIGNAL_MARGIN_DB, _SHORT_SPECTRA_MARGIN_DB = 9, 3  # in other conditions
 _CHOICES_CAUTION = 0.7  # other data will change somewhat more or fewer
 
 
@@ -78,7 +79,7 @@ def _is_short_recording(ladder: Ladder) -> bool:
 
 def varied_aim(ladder: Ladder, min_snr: float) -> float:
     """For the data in other conditions. A few seconds lack the rare moments that make most of the error."""
-    margin = _SHORT_RECORDING_MARGIN_DB if takes_signal(ladder.graph) else _SHORT_SPECTRA_MARGIN_DB
+    margin = _SHORT_SIGNAL_MARGIN_DB if takes_signal(ladder.graph) else _SHORT_SPECTRA_MARGIN_DB
     return max(_spectral_aim(ladder, min_snr), min_snr + margin * _is_short_recording(ladder))
 
 
