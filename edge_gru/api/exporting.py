@@ -26,7 +26,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.layouts import refuse_batch, refuse_channels
 from edge_gru_kernels.model import Model, load
-from edge_gru_kernels.ports import SignalPort
+from edge_gru_kernels.ports import CountsPort, SignalPort
 from edge_gru_kernels.record import NormalizeRecord, Optimize, Scales
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from edge_gru.api.wrapping import Wrapping
     from edge_gru_export.measure.samples import Samples
     from edge_gru_export.pipeline import Options
+
+_RATE_NAMES = ("sr", "sample_rate", "sampling_rate")  # of an ONNX file's input
 
 
 def export(
@@ -113,7 +115,8 @@ def export(
         wrapping = Wrapping(_as_text(before), _as_text(after), normalize, denormalize, targets, chosen)
         if features := wrapping.features:
             read_options = replace(read_options, frame=features.x.width)
-            options = replace(options, sample_rate=options.sample_rate or round(features.rate) or None)
+            stated = next(filter(None, (*map(read_options.fix.get, _RATE_NAMES), features.rate)), 0)
+            options = replace(options, sample_rate=options.sample_rate or round(stated) or None)
         extras = _Extras(options, data, chosen, normalize, vocab, classes, wrapping, hop)
         bare, read_options = _read(source, read_options, extras, ask)
         found = wrapping.wrap(bare)
@@ -147,8 +150,10 @@ class _Extras:
 
         window = stored_window(source.graph, self.selection.window, self.hop, self.data is not None)
         inputs = tuple(terminal.port for terminal in source.graph.inputs)
-        if sample_form(source.graph, None, self.options.sample_rate, {"before": self.wrapping.before}):
-            inputs = (SignalPort(*inputs[0]), *inputs[1:])
+        if form := sample_form(
+            source.graph, None, self.options.sample_rate, {"before": self.wrapping.before}
+        ):
+            inputs = ((CountsPort if form == "counts" else SignalPort)(*inputs[0]), *inputs[1:])
         outputs = tuple(terminal.port for terminal in source.graph.outputs)
         first, last = inputs[0], outputs[0]
         vocab = None if self.vocab is None else load_names(self.vocab, first.tokens or first.width, "--vocab")

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
+# Of a signal. "pcm" is audio from -1 to 1, which takes int16 too; "counts" may lie far outside that range.
+SampleForm = Literal["floats", "pcm", "counts"]
 Scales = Literal["auto", "tensor", "row"]
 Goal = Literal["speed", "size"]
 Optimize = Literal["accuracy", Goal]
@@ -126,7 +128,7 @@ class _Occasional(TypedDict, total=False):
     longest_measured: int  # steps in the longest sequence behind the figure
     long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that
     assumed_inputs: list[RangeRecord]  # without data
-    samples: Literal["floats", "pcm"]  # of a signal; "pcm" takes int16 too, as 1/32768ths
+    samples: SampleForm
     sample_rate: int  # in Hz, of the audio that was the export's data
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
     has_counter: bool  # an LSTM's cell never forgot on the sample, and moved both ways

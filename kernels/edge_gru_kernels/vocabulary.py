@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 from edge_gru_kernels.errors import EdgeGruError
 
 _UNKNOWN = ("<unk>", "[unk]", "<oov>", "<unknown>")
+_PIECE_STARTS = ("##", "▁", "Ġ")  # WordPiece's, SentencePiece's and GPT-2's
+_ENDINGS = ",;!?"
+_RARE = 0.01  # of the tokens
 
 
 class Vocabulary:
@@ -19,8 +23,8 @@ class Vocabulary:
             unicodedata.normalize("NFC", token): at for at, token in reversed(list(enumerate(tokens)))
         }
         self.unknown = self.marker(_UNKNOWN)
-        by_character = all(len(token) <= 1 or token[0] + token[-1] in ("<>", "[]") for token in self.ids)
-        self.separator = "" if by_character else " "
+        self._plain = [token for token in self.ids if token[:1] + token[-1:] not in ("<>", "[]")]
+        self.separator = " " if any(len(token) > 1 for token in self._plain) else ""
 
     def marker(self, spellings: Sequence[str]) -> int | None:
         return next((at for token, at in self.ids.items() if token.lower() in spellings), None)
@@ -34,10 +38,42 @@ class Vocabulary:
                 f"'{missing[0]}', in '{text[:40]}', is not in the model's vocabulary. Use only its tokens"
                 + (", with spaces between them." if self.separator else ".")
             )
+        for token in missing:
+            if habit := self._habit_behind(token, token == tokens[-1]):
+                raise EdgeGruError(
+                    f"'{token}', in '{text[:40]}', would be read as unknown, and the vocabulary shows that "
+                    f"training {habit}. Write the text as training's tokens."
+                )
         return [self.ids.get(token, self.unknown or 0) for token in tokens]
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.separator.join(self.tokens[at] for at in ids)
+
+    def _habit_behind(self, token: str, is_last: bool) -> str | None:
+        """What training did to text, after which the token would have been known."""
+        word = token.rstrip(_ENDINGS + "." * is_last)  # elsewhere a point may end an abbreviation
+        if self._has_pieces:
+            return "cut words into pieces"
+        if word != word.lower() and word.lower() in self.ids and not self._has_capitals:
+            return "put text in lower case"
+        if word not in (token, "") and word in self.ids and not self._has_endings:
+            return "took punctuation off words"
+        return None
+
+    @cached_property
+    def _has_pieces(self) -> bool:
+        return self._is_usual(lambda token: token.startswith(_PIECE_STARTS) or token.endswith("@@"))
+
+    @cached_property
+    def _has_capitals(self) -> bool:
+        return self._is_usual(lambda token: token != token.lower())
+
+    @cached_property
+    def _has_endings(self) -> bool:
+        return self._is_usual(lambda token: token[:1].isalpha() and token[-1] in _ENDINGS)
+
+    def _is_usual(self, holds: Callable[[str], bool]) -> bool:
+        return sum(map(holds, self._plain)) > _RARE * len(self._plain)
 
     def _is_gap(self, character: str) -> bool:
         """Spaces only set characters apart, unless the vocabulary has one."""

@@ -73,4 +73,6 @@ def test_a_file_that_leaves_its_frame_open_learns_it_from_the_steps(shared, tmp_
     source, audio = shared / "speech/silero/silero_vad.onnx", shared / "speech/audio/noisy.wav"
     model, steps = tmp_path / "vad.egru", ("--before", "frames(576, hop=512)")
     cli("export", source, "-o", model, "--fix", "sr=16000", *steps, "--data", audio)
+    slower = ("--fix", "sr=8000", "--before", "frames(288, hop=256)")
+    assert "8000 Hz" in cli("export", source, *slower, "--data", audio, status=2).stderr
     assert cli_json("check", model, "--reference", source, "--data", audio, "--min-snr", 40)["passed"]

@@ -24,30 +24,6 @@ def is_probability(node: Node) -> bool:
     return (isinstance(node, g.Softmax) and not node.log) or saturation_bounds(node) == _BOUNDS["sigmoid"]
 
 
-def is_made_of_probabilities(graph: Graph, end: Node) -> bool:
-    """Whether every score that reaches it is squashed first, however it is then picked or pooled."""
-    scores = set[Node]()
-    for node in graph.nodes:
-        is_source = isinstance(node, g.Weighted | g.Depthwise | g.Filterbank | g.Input | g.Log)
-        if not _squashes(node) and (is_source or isinstance(node, g.Softmax) or scores & {*node.sources}):
-            scores.add(node)
-    return end not in scores
-
-
-def _squashes(node: Node) -> bool:
-    match node:
-        case g.Activation(kind="sigmoid" | "exp") | g.Softmax(log=False):
-            return True
-        case g.Affine(sources=(g.Activation(kind="tanh"),)):
-            return bool(np.all(abs(node.scale) <= np.minimum(node.shift, 1 - node.shift)))
-        case g.Combine(kind="minimum", sources=(floored, g.Constant() as most)) if np.all(most.value <= 1):
-            match floored:
-                case g.Combine(kind="maximum", sources=(_, g.Constant() as least)):
-                    return bool(np.all(least.value >= 0))
-            return isinstance(floored, g.Activation) and floored.kind == "relu"
-    return False
-
-
 def scores_behind(node: Node) -> g.Dense | None:
     """The product whose results an output only squashes, scales or pools."""
     while node.sources and not isinstance(node, g.Weighted):

@@ -101,9 +101,9 @@ def _librosa_mel(step: Step, signal: Signal, norm: str = "norm") -> Signal:
     size = step.count("n_fft")
     length = count_within(step, "win_length", size, size)
     hop = max(length // 4, 1) if step.is_none("hop_length") else step.count("hop_length")
-    spectrum = _centred_spectrum(
-        step, signal, hop, filters.window(_window_kind(step, "window"), length, size)
-    )
+    is_periodic = not str(step.setting("window")).startswith(("np.", "numpy."))
+    window = filters.window(_window_kind(step, "window"), length, size, is_periodic)
+    spectrum = _centred_spectrum(step, signal, hop, window)
     power = spectra.magnitude(spectrum, positive(step, "power"), "")
     return _mels(step, power, positive(step, "sr"), ("fmin", "fmax"), step.flag("htk"), norm)
 

@@ -21,9 +21,9 @@ from edge_gru_export.graph.clocks import (
 )
 from edge_gru_export.graph.matrices import Matrix, matrices, sharing_operands
 from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.probabilities import has_hidden_probabilities
 from edge_gru_export.graph.rates import Rates
 from edge_gru_export.limits import check_limit
-from edge_gru_export.measure.heads import is_made_of_probabilities, is_probability
 from edge_gru_export.writer.container import container, records, whole_words
 from edge_gru_export.writer.lower import Lowering, delay_of, with_lags_apart
 from edge_gru_export.writer.manifest import describe, input_behind
@@ -126,8 +126,7 @@ def serialize(
     texts = {"META": _json(manifest), "RCRD": _json(record), "VOCB": _names(vocab), "CLAS": _names(classes)}
     if window:
         texts["WNDW"] = records("egru_window_record", [{"steps": window[0], "hop": window[1]}])
-    first = graph.outputs[0].node
-    if is_made_of_probabilities(graph, first) and not is_probability(first):  # which its operations show
+    if has_hidden_probabilities(graph):
         texts["PROB"] = b"\1"
     return container(required, {tag: text for tag, text in texts.items() if text})
 

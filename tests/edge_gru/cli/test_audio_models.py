@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import python_speech_features
 import soundfile
 import torch
 from torch import nn
@@ -75,6 +76,26 @@ def test_integers_are_refused_where_nothing_shows_that_they_are_pcm(settings):
         edge_gru.export(Gains(), **settings).run(PCM)
     with pytest.raises(EdgeGruError, match="x / 32768"):
         edge_gru.export(Gains(), **{**settings, "data": PCM})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{**STEPS, "data": PCM.astype(float)}, {"before": "python_speech_features.logfbank(nfilt=65)"}],
+)
+def test_audio_files_are_refused_where_training_may_have_read_integers(folder, settings, tmp_path):
+    edge_gru.export(Gains(), tmp_path / "m.egru", min_snr=10, **settings)
+    for data in (folder / "noisy.wav", folder):
+        assert "multiply(32768)" in cli("run", tmp_path / "m.egru", data, status=2).stderr
+
+
+def test_the_scale_of_audio_files_is_stated_before_features_that_take_any(folder):
+    steps, data = "python_speech_features.logfbank(nfilt=65)", folder / "noisy.wav"
+    with pytest.raises(EdgeGruError, match="read from -1 to 1"):
+        edge_gru.export(Gains(), before=steps, data=data)
+    for scale in (1, 32768):
+        model = edge_gru.export(Gains(), before=f"multiply({scale}), {steps}", data=data, min_snr=20)
+        features = python_speech_features.logfbank(PCM * (scale / 32768), nfilt=65)
+        assert snr(Gains()(torch.tensor(features).float()).detach().numpy(), model.run(PCM)) > 20
 
 
 def test_a_librarys_rate_is_the_models(folder):

@@ -1,6 +1,7 @@
 import os
 import pickle
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,6 +78,29 @@ def test_text_is_read_by_word_or_by_character(file):
     assert (words.inputs[0][..., 0].tolist(), words.lengths.tolist()) == ([[0, 1], [0, 0], [0, 0]], [2, 0, 1])
     one_hot = load(file, Port("x", ("batch", "time", 4)), ["a", "b", "c", " "])
     assert one_hot.inputs[0][0].tolist() == np.eye(4)[[1, 3, 0]].tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "vocab", "wanted"),
+    [
+        ("Great film", ["great", "film"], "lower case"),
+        ("Ab", ["a", "b"], "lower case"),
+        ("great, film", ["great", "film"], "punctuation"),
+        ("great film.", ["great", "film"], "punctuation"),
+        ("great films", ["great", "film", "##s"], "pieces"),
+        ("Great film", ["great", "film", "Bad"], [0, 2]),
+        ("great, film", ["great", "film", "bad,"], [0, 2]),
+        ("great. Zorro film", ["great", "film"], [0, 0, 2]),
+    ],
+)
+def test_text_that_training_would_have_prepared_is_not_read_as_unknown(text, vocab, wanted, file):
+    file.write_text(text)
+    read = partial(load, file, Port("x", ("batch", "time"), tokens=len(vocab) + 1), ["[UNK]", *vocab])
+    if isinstance(wanted, str):
+        with pytest.raises(EdgeGruError, match=wanted):
+            read()
+    else:
+        assert read().inputs[0].ravel().tolist() == wanted
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def assert_matches(steps, library):
         ({"sr": 16000, "n_fft": 400, "hop_length": 160, "n_mels": 40}, {"top_db": None}),
         ({"sr": 16000, "n_fft": 512, "win_length": 401, "hop_length": None, "n_mels": 64}, {"ref": np.max}),
         ({"n_fft": 480, "center": False, "htk": True, "norm": None, "n_mels": 32, "window": "hamming"}, {}),
+        ({"n_fft": 64, "hop_length": 64, "n_mels": 8, "window": np.hamming}, {}),
         (
             {"n_fft": 255, "pad_mode": "reflect", "power": 1, "n_mels": 20, "fmin": 60, "fmax": 7000},
             {"ref": 3},
