@@ -270,7 +270,7 @@ def test_a_runtime_of_only_the_operations_in_use(family, target, tmp_path):
     check_with_its_own_runtime(family_model(family), target, tmp_path)
 
 
-@pytest.mark.parametrize("name", [*AT_RATES, "refined"])
+@pytest.mark.parametrize("name", [*AT_RATES, "refined", "magnitudes"])
 def test_a_runtime_of_only_the_operations_at_several_rates(name, tmp_path):
     check_with_its_own_runtime(rate_model(name), "cortex-m4", tmp_path)
 

@@ -27,7 +27,8 @@
 #define EGRU_OP_BYTE_OPERANDS 62
 #define EGRU_OP_LOW_BIT_WEIGHTS 61
 #define EGRU_OP_BASES 60
-#define EGRU_OP_ONE_COLUMN 59 /* such matrices, which `dsp` is faster at with this bit */
+#define EGRU_OP_ONE_COLUMN 59  /* such matrices, which `dsp` is faster at with this bit */
+#define EGRU_OP_ODD_RADICES 58 /* a transform whose size is no power of two */
 
 /* Arm's microcontrollers do without some shortcuts, so that a GRU fits in 8 KiB. */
 #if EGRU_LEAN && defined(__thumb__)

@@ -322,7 +322,7 @@ typedef union egru_parameters {
         uint32_t is_norm; /* the 2-norm of the products in place of their sum */
     } filterbank;
     struct {
-        uint32_t size;
+        uint32_t size;       /* where `fourier` has it */
         uint32_t factors_at; /* int32: the window, then the twiddles */
         uint32_t places_at;  /* where the transform leaves each bin of the result */
         int32_t exponent;

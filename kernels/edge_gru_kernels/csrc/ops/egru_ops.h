@@ -89,6 +89,8 @@ static inline uint64_t egru_bits_of(const egru_op *op)
         variant = EGRU_OP_POOLING;
     else if (code == EGRU_OP_BAND_FUNCTION)
         variant = op->as.band_function.code;
+    else if (EGRU_IS(op, FOURIER) || EGRU_IS(op, INVERSE_FOURIER) || EGRU_IS(op, MAGNITUDES))
+        variant = op->as.fourier.size & (op->as.fourier.size - 1) ? EGRU_OP_ODD_RADICES : code;
     return egru_bit(code) | egru_bit(variant);
 }
 

@@ -146,7 +146,10 @@ EGRU_TARGET static void transform_in_place(const abreast *each, const int32_t *t
         }
 #endif
 #define SPLIT(size) split_groups(*each, twiddles, groups, left, size)
-        radix == 4 ? SPLIT(4) : radix == 2 ? SPLIT(2) : radix == 3 ? SPLIT(3) : SPLIT(5);
+        if (radix % 2 == 0)
+            radix == 4 ? SPLIT(4) : SPLIT(2);
+        else if (EGRU_HAS(ODD_RADICES))
+            radix == 3 ? SPLIT(3) : SPLIT(5);
         twiddles += 2 * (radix - 1) * groups * each->twiddle_step;
         groups *= radix;
     }

@@ -210,10 +210,12 @@ EGRU_TARGET static int32_t transform(planes from, planes to, uint32_t points, co
 #define PASS(size)                                                                                           \
     (EGRU_LANES > 1 && along ? radix_pass(to, from, twiddles, done, left, size, 1)                           \
                              : radix_pass(to, from, twiddles, done, left, size, 0))
-            radix == 4   ? PASS(4)
-            : radix == 2 ? radix_pass(to, from, twiddles, 1, left, 2, 0)
-            : radix == 3 ? PASS(3)
-                         : PASS(5);
+            if (radix == 4)
+                PASS(4);
+            else if (radix == 2)
+                radix_pass(to, from, twiddles, 1, left, 2, 0);
+            else if (EGRU_HAS(ODD_RADICES))
+                radix == 3 ? PASS(3) : PASS(5);
             twiddles += 2 * (radix - 1) * done;
             done *= radix, lost += bits_lost(radix);
         }
