@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, get_args
 
@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from edge_gru_export.confirm import confirm_forward
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.measure.counters import has_counter
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.ground_truth import GroundTruth
 from edge_gru_export.measure.meter_set import MeterSet, meters_for_data, meters_for_probes
@@ -104,10 +103,6 @@ class _Setting:
     meters: MeterSet
     classifies: bool
     probes: Probes | None = None
-
-    @cached_property
-    def has_counter(self) -> bool:
-        return has_counter(self.meters.graph, self.split.fit)
 
 
 class _Job(NamedTuple):
@@ -212,8 +207,6 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         record["samples"] = form
     if options.sample_rate is not None:
         record["sample_rate"] = options.sample_rate
-    if setting.has_counter:
-        record["has_counter"] = True
     if source.layout_unstated:
         record["layout_unstated"] = True
     return _write(ladder, encodings, record, options, source)
@@ -274,8 +267,6 @@ def _choose_encodings(ladder: Ladder, parameters: int, setting: _Setting, option
 def _notes(source: Source, setting: _Setting, held: ErrorMeter) -> Iterator[str]:
     if source.fewest_steps > 1:
         yield f"The model refuses a whole sequence of under {source.fewest_steps:,} steps, as too short."
-    if setting.has_counter:
-        yield "An LSTM's cell counts up and down. Python refuses to take it past 65,536, and C does not."
     if setting.probes and (unstable := setting.probes.generated - len(held.samples)):
         yield (
             f"The model is unstable on {unstable} of {setting.probes.generated} probes, which were left "

@@ -20,6 +20,7 @@ class LayerEntry(TypedDict):
 
 class _OptionalState(TypedDict, total=False):
     is_gru: bool  # though it has a delay, a fused GRU reads it
+    is_memory: bool  # a fused LSTM's c, which is kept as floats while it is large
 
 
 class StateEntry(_OptionalState):
@@ -43,7 +44,6 @@ class _Optional(TypedDict, total=False):
     frame_hop: int  # samples from one frame of a signal to the next
     samples: str  # what the first input takes, if it is a signal: see `SAMPLE_PORTS`
     padding_id: int | None  # from which `run` counts the first input's lengths
-    has_counter: bool  # see `counters`
     layout_unstated: bool  # `run` takes one sequence and no batch
 
 

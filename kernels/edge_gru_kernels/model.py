@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from edge_gru_kernels import generation
 from edge_gru_kernels._native import lib
 from edge_gru_kernels.arrays import FLOAT, as_input, refuse_other_columns
-from edge_gru_kernels.counters import CounterRateStream, CounterRunner, CounterStream
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.padding import CountingRunner
@@ -90,9 +89,6 @@ class Model:
         if self.window:
             self._runner = WindowRunner(runtime, ports, self._runner, padding_id)
             self._row_runner = WindowRunner(runtime, self._row_ports, self._row_runner, None)
-        elif runtime.manifest.get("has_counter"):
-            self._runner = CounterRunner(runtime, self.inputs, self._runner)
-            self._row_runner = CounterRunner(runtime, self._row_ports[: len(self.inputs)], self._row_runner)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.data, self._asked_backend, self.runtime.origin)
@@ -151,8 +147,6 @@ class Model:
             refuse_other_columns(x, self.record.get("columns"))
 
     def stream(self, batch: int | None = None) -> Stream:
-        if isinstance(self._runner, CounterRunner):
-            return (CounterStream if self.keeps_pace else CounterRateStream)(self, batch)
         return (SlidingStream if self.window else Stream if self.keeps_pace else RateStream)(self, batch)
 
     @overload

@@ -131,7 +131,6 @@ class _Occasional(TypedDict, total=False):
     samples: SampleForm
     sample_rate: int  # in Hz, of the audio that was the export's data
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
-    has_counter: bool  # an LSTM's cell never forgot on the sample, and moved both ways
     layout_unstated: bool  # nothing said which axis is the batch, so `run` takes one sequence
     assumed_options: dict[str, Any]  # from version 0.1: the script's defaults that an assumed pass rests on
 

@@ -115,6 +115,10 @@ class _Cells(_Stack):
 
 
 class _Delays(_Stack):
+    def __init__(self, words: Words, entry: StateEntry) -> None:
+        super().__init__(words, entry)
+        self._is_memory = entry.get("is_memory", False)
+
     def read(self, exact: bool) -> NDArray[Any]:
         values = np.array([_read_delay(layer, self._width, self._delay) for layer in self._layers])
         with np.errstate(over="ignore"):
@@ -124,6 +128,9 @@ class _Delays(_Stack):
     def write(self, array: NDArray[Any]) -> None:
         for layer, values in zip(self._layers, array.astype(np.float64), strict=True):
             _write_delay(layer, values, self._width, self._delay)
+            if self._is_memory and (large := np.abs(values).max(1) >= 2**lib.EGRU_FLOAT_MEMORY).any():
+                rows, _, place = _ring(layer, self._width, 1)
+                rows[large, 0], place[large] = values[large].astype(FLOAT).view(WORD), 1
 
 
 def write_one(words: Words, values: NDArray[np.float64], width: int, delay: int) -> None:
@@ -159,6 +166,8 @@ def _write_delay(words: Words, values: NDArray[np.float64], width: int, delay: i
 def _read_delay(words: Words, width: int, delay: int) -> NDArray[np.float64]:
     rows, exponents, place = _ring(words, width, delay)
     values = np.ldexp(rows.astype(np.float64), exponents[..., None] - lib.EGRU_MAX_EXPONENT)
+    if delay == 1 and (are_floats := place == 1).any():
+        values[are_floats] = rows[are_floats].view(FLOAT)
     oldest_first = (place[:, None] + np.arange(delay)) % delay
     return np.take_along_axis(values, oldest_first[..., None], 1).reshape(len(words), delay * width)
 

@@ -60,6 +60,7 @@ MODELS = {
     **{family: partial(family_file, family) for family in FAMILIES},
     "extremes": partial(extremes_file, extremes),
     "band_extremes": partial(extremes_file, band_extremes),
+    "float_memory": partial(extremes_file, band_extremes),
     **{name: partial(rate_file, name) for name in AT_RATES},
     "per_tensor": per_tensor_file,
     "residuals": residuals_file,
@@ -77,7 +78,14 @@ def write(name, folder):
         np.full(2, required)
         if required
         else np.array(
-            [7, {"extremes": 100, "band_extremes": 50}.get(name, 83 if name in AT_RATES else 12), 0, 1]
+            [
+                7,
+                {"extremes": 100, "band_extremes": 50, "float_memory": 50}.get(
+                    name, 83 if name in AT_RATES else 12
+                ),
+                0,
+                1,
+            ]
         )
     )
     inputs = harsh_rows(graph, rng, len(lengths), lengths.max())

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from bits import assert_same_bits
+from edge_gru import backends, load
 from edge_gru_export.graph import cells, fused_cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
@@ -53,9 +55,32 @@ def test_a_cell_that_counts_without_end_leaves_its_neighbour_its_bits():
     x = np.full((1_000_000, 3), [20, -20, 0], np.float32)
     x[-200:, 2] = np.random.default_rng(0).normal(0, 0.3, 200)
     h, c = leaky_counters([30, 30, 0]).run(x)
-    np.testing.assert_allclose(c[[59_999, -1], :2], [[60_000, -60_000], [65_536, -65_536]], rtol=1e-6)
+    np.testing.assert_allclose(c[[59_999, -1], :2], [[60_000, -60_000], [1e6, -1e6]], rtol=1e-6)
     expected = np.convolve(np.tanh(x[-200:, 2]), 0.5 ** np.arange(200))[:200]
-    np.testing.assert_allclose(h[-200:], np.c_[np.ones(200), -np.ones(200), np.tanh(expected)], atol=1.5e-3)
+    np.testing.assert_allclose(h[-200:], np.c_[np.ones(200), -np.ones(200), np.tanh(expected)], atol=1e-3)
+
+
+def test_a_cell_that_counts_far_and_back_returns_on_time():
+    x = np.repeat(np.float32([20, -20]), [100_000, 100_003])[:, None]
+    h, c = leaky_counters([30]).run(x)
+    np.testing.assert_array_equal(c[:, 0], np.cumsum(np.sign(x)))
+    np.testing.assert_allclose(h, np.tanh(c), atol=2e-4)
+
+
+@pytest.mark.parametrize("backend", backends())
+def test_cells_pass_to_floats_and_back_with_the_same_bits_however_they_are_run(backend):
+    file, rng = leaky_counters([30, 2, 0] * 7).data, np.random.default_rng(0)
+    x, start = rng.normal(size=(3, 40, 21)).astype(np.float32), rng.normal(size=(2, 1, 3, 21))
+    x[:, :, 0] = np.repeat([20, -20], [15, 25])
+    start[1, 0, :, 0], start[1, 0, 1, 2] = (65_530.3, 0, -3e9), 1e6
+    model, state, pieces = load(file, backend), tuple(start), []
+    whole = load(file, "scalar").run(x, state=state)
+    for step in range(40):
+        results, state = model.run(x[:, step : step + 1], state=state, return_state=True)
+        pieces.append(results)
+    assert_same_bits([np.hstack(each) for each in zip(*pieces, strict=True)], whole)
+    assert_same_bits(model.run(x, state=tuple(start)), whole)
+    np.testing.assert_allclose(whole[1][0, [14, 39], 0], [65_545.3, 65_520.3], atol=0.01)
 
 
 def test_a_shut_lstm_leaks_nothing():

@@ -161,7 +161,7 @@ def band_extremes(rng, width):
     h, c = fused(
         rng, layers.activation(x, "step"), 2, "lstm", starts=(None, layers.constant([65530, -65530]))
     )
-    c.source.source.bias[:6] = 30, 30, 30, 30, 30, -30  # so that both cells count up to their limit
+    c.source.source.bias[:6] = 30, 30, 30, 30, 30, -30  # so that both cells count past 65,536
     outputs = [
         *(g.Hypot((a, b), order) for order in (2, 4)),
         layers.combine("divide", a, b),

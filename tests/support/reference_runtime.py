@@ -441,6 +441,15 @@ def to_floats(v, e):
         return np.where(np.abs(exact) < 2.0**-126, 0, exact).astype(np.float32)
 
 
+class FloatMemory(tuple):
+    """An LSTM's c as others read it. It keeps its `floats` too."""
+
+
+def unfloat_memory(floats, shared):
+    exponent = shared(np.maximum(np.frexp(floats)[1].astype(np.int64) - 28, -24))
+    return np.ldexp(floats.astype(np.float64), -exponent).astype(np.int64), exponent
+
+
 class Runtime:
     """Keeps its state from one call to the next. With `short_exponent`, its outputs are int16."""
 
@@ -578,7 +587,7 @@ class Runtime:
             case "relu_gru":
                 return self.relu_gru(v, self.read(b, t), width, arg)
             case "lstm":
-                return self.lstm(v, width, self.cell_matrices(arg[0])[:2], *arg[1:3])
+                return self.lstm(v, width, self.cell_matrices(arg[0])[:2], *arg[1:4])
             case "gather":
                 return self.gather(self.array("<i4", arg[1], arg[0], 7), width, t)
             case "band_dense":
@@ -817,13 +826,12 @@ class Runtime:
 
     def lstm_step(self, matrices, given, h, e, c, x):
         i, f, g, o = np.split(cell_product(*matrices, h, e, 9, given, True)[0], 4)
-        s = min(x, 28)
+        s = np.minimum(x, 28)
         c = self.gated(f, c) + down(self.gated(i, self.tanh2(g)), s)
-        c = c.clip(1 - 2**28, 2**28 - 1) if x == 12 else c
         q = c.clip(-(2**28 >> s), 2**28 >> s) << s
         return self.gated(o, self.tanh2(down(q * 23637 >> 16, 5))), c
 
-    def lstm(self, given, width, matrices, h_at, c_at):
+    def lstm(self, given, width, matrices, h_at, c_at, takes_floats):
         bands = given.reshape(-1, matrices[1].rows)
         if h_at == ABSENT:
             states = [np.zeros((2, (matrices[1].rows // 4)), np.int64)]
@@ -833,7 +841,16 @@ class Runtime:
             return np.concatenate([h for h, _ in states[1:]]), -24
         state, memory = self.delay(width, h_at, 1), self.delay(width, c_at, 1)
         (h, e), (c, g) = state[0] if state[0][1] == -24 else settle(*state[0], -24), settle(*memory[0], -24)
-        olds = zip(bands, np.split(h, len(bands)), np.split(c, len(bands)), strict=True)
-        h, c = np.hstack([self.lstm_step(matrices, band, h, e, c, g + 24) for band, h, c in olds])
+        if is_float := g > -12 and takes_floats:
+            floats = getattr(memory[0], "floats", None)
+            floats = to_floats(*memory[0]) if floats is None else floats
+            c, g = unfloat_memory(floats, lambda each: each)
+        parts = (np.split(np.broadcast_to(each, width), len(bands)) for each in (h, c, g + 24))
+        olds = zip(bands, *parts, strict=True)
+        h, c = np.hstack([self.lstm_step(matrices, band, h, e, c, x) for band, h, c, x in olds])
+        c = c.clip(1 - 2**28, 2**28 - 1) if not takes_floats and g == -12 else c
         state[0], memory[0] = (h, -24), (c, g)
+        if is_float:
+            memory[0] = FloatMemory(unfloat_memory(floats := to_floats(c, g), np.max))
+            memory[0].floats = floats
         return state[0]

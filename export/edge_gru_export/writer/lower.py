@@ -242,6 +242,7 @@ class Lowering:
                 matrix=self._matrices[gates],
                 state=state,
                 cell_state=cell_state,
+                takes_floats=1,
             )
             users = self._graph.users[memory]
             if self._is_read(

@@ -9,7 +9,7 @@ from typing import Any
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.cells import UPDATE_GATE
 from edge_gru_export.graph.clocks import Clock, period_of, root_of
-from edge_gru_export.graph.nodes import Graph, GruStep, Node, Terminal
+from edge_gru_export.graph.nodes import Graph, GruStep, LstmMemory, Node, Terminal
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of
@@ -86,16 +86,12 @@ def describe(
         "layout_unstated": record.get("layout_unstated", False),
         "padding_id": padding_id,
     }
-    if record.get("has_counter"):
-        manifest["has_counter"] = True
     for entry, group in zip(manifest["states"], graph.state_groups, strict=True):
-        if any(
-            isinstance(user, GruStep) and not user.has_relu
-            for node in group
-            for user in graph.users[node]
-            if user.sources[1:2] == (node,)
-        ):
+        cells = [user for node in group for user in graph.users[node] if user.sources[1:2] == (node,)]
+        if any(isinstance(cell, GruStep) and not cell.has_relu for cell in cells):
             entry["is_gru"] = True
+        if any(isinstance(cell, LstmMemory) for cell in cells):
+            entry["is_memory"] = True
     if takes_signal(graph):
         manifest["frame_hop"] = samples_a_frame(graph)
     if "samples" in record:

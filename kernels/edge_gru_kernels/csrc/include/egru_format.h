@@ -13,6 +13,7 @@
 #define EGRU_MAX_EXPONENT 900   /* of either sign */
 #define EGRU_STATE_BITS 24      /* a GRU's state is Q24, which float32 holds exactly within +-1 */
 #define EGRU_STATE_LIMIT 62     /* beyond this, the update's 32-bit products would wrap */
+#define EGRU_FLOAT_MEMORY 16    /* an LSTM's c is kept as floats while it reaches 2 to this power */
 #define EGRU_GATE_BITS 16       /* pre-activations are Q16, in base 2 */
 #define EGRU_SEGMENTS 16        /* cubics in the sigmoid table */
 #define EGRU_CURVE_SEGMENTS 64  /* cubics in another activation's table, over [-16, 16) */
@@ -341,6 +342,7 @@ typedef union egru_parameters {
     } depthwise;
     struct {
         uint32_t matrix, state, cell_state;
+        uint32_t takes_floats; /* or else c stops growing at EGRU_FLOAT_MEMORY */
     } lstm;
     struct {
         uint32_t scales_at, shifts_at; /* egru_pattern */

@@ -96,15 +96,20 @@ static inline void set_exponent(int32_t *state, uint32_t width, int32_t exponent
     state[egru_padded(width)] = egru_exponent(exponent) + EGRU_MAX_EXPONENT;
 }
 
-/* Gives a state 28 bits, or fewer at the exponent `least`, and returns its exponent. That form depends on its
- * values alone, so a state that is read out and put back gives the same bits. */
-static inline int32_t settle(const egru_backend *backend, int32_t *state, uint32_t width, int32_t least)
+static inline void move_to(const egru_backend *backend, int32_t *state, uint32_t width, int32_t exponent)
 {
     egru_vector old = egru_delayed(state, width);
-    int32_t exponent = egru_max(egru_top(backend, old, width) - 28, least);
     if (exponent != old.exponent) {
         egru_align(backend, state, old, width, exponent);
         set_exponent(state, width, exponent);
     }
+}
+
+/* Gives a state 28 bits, or fewer at the exponent `least`, and returns its exponent. That form depends on its
+ * values alone, so a state that is read out and put back gives the same bits. */
+static inline int32_t settle(const egru_backend *backend, int32_t *state, uint32_t width, int32_t least)
+{
+    int32_t exponent = egru_max(egru_top(backend, egru_delayed(state, width), width) - 28, least);
+    move_to(backend, state, width, exponent);
     return exponent;
 }

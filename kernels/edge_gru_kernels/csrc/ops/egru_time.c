@@ -1,7 +1,7 @@
 /* The operations that carry vectors from one step to another: delays, reductions and repeats. */
 #include <string.h>
 
-#include "egru_ops.h"
+#include "egru_float_memory.h"
 
 typedef struct ring {
     int32_t *row;      /* the oldest */
@@ -29,6 +29,8 @@ void egru_op_recall(const egru_frame *frame, const egru_op *op)
         ring delay = ring_of(frame, op, row, out.width);
         egru_vector oldest = {delay.row,
                               egru_clamp(*delay.exponent, 0, 2 * EGRU_MAX_EXPONENT) - EGRU_MAX_EXPONENT};
+        if (op->as.recall.steps == 1 && egru_holds_floats(delay.row, out.width))
+            oldest = egru_unfloat_memory(egru_row(&out, row), delay.row, out.width);
         egru_copy(frame, &out, row, oldest);
     }
 }

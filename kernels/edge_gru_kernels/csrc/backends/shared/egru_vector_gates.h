@@ -91,13 +91,11 @@ INLINE void forget_pair(size_t place, int halves, int32_t *out, const int32_t *g
 {
     enum { TWICE_LOG2_E_Q13 = 23637 };
     int32_t left = egru_min(excess, 28), limit = INT32_C(1) << (28 - left); /* tanh is flat past 16 */
-    /* c stops growing at 2^16, or one that counts for hours would take the bits of all the others. */
-    int32_t most = excess == 12 ? (1 << 28) - 1 : INT32_MAX;
     gate forget = gate_at(table, gates + place, halves);
     EACH_OF_PAIR(half, at)
     {
         vec admitted = shift_right(add(load(out + at), all(INT32_C(1) << left >> 1)), left);
-        vec kept = clamp(add(gated(&forget, half, load(memory + at)), admitted), -most, most);
+        vec kept = add(gated(&forget, half, load(memory + at)), admitted);
         store(memory + at, kept);
         vec in_q24 = shift_left(clamp(kept, -limit, limit), left);
         store(out + at, shift_right(add(mul_high_signed(in_q24, all(TWICE_LOG2_E_Q13)), all(16)), 5));
