@@ -17,6 +17,7 @@ from torch import Tensor, nn
 import edge_gru
 import public_models
 from edge_gru_export.measure.snr import snr_db
+from edge_gru_kernels.record import Optimize
 
 Arrays = list[NDArray[Any]]
 
@@ -44,10 +45,12 @@ class Case:
             return replace(self, x=first), replace(self, x=second)
         return self._take(slice(len(self.x) // 2)), self._take(slice(len(self.x) // 2, None))
 
-    def export(self, with_data: bool) -> edge_gru.Model:
+    def export(self, with_data: bool, optimize: Optimize = "accuracy") -> edge_gru.Model:
         data = {"x": self.x} | ({} if self.lengths is None else {"lengths": self.lengths})
         options = self.options if self.file else {"example": self._take(slice(2))._example()}
-        return edge_gru.export(self.file or self.module, data=data if with_data else None, **options)
+        return edge_gru.export(
+            self.file or self.module, data=data if with_data else None, optimize=optimize, **options
+        )
 
     def run_int8(self, model: edge_gru.Model) -> Arrays:
         state = None if self.state is None else self.state[None]
