@@ -32,32 +32,45 @@ CMSIS_NN = {
     ("cortex-m55", 8, 32): 15_830,
     ("cortex-m55", 57, 128): 108_003,
 }
-# Inputs, hidden units and outputs of a GRU and a Linear, of sizes that run at audio rates.
-TINY_SHAPES = ((1, 4, 1), (3, 6, 2), (1, 8, 1), (8, 8, 4), (1, 16, 1))
+# Inputs, hidden units, outputs, cell and depth of recurrent layers and a Linear that run at audio rates.
+TINY_NETWORKS = (
+    *((1, hidden, 1, "gru", 1) for hidden in (1, 2, 5, 16)),
+    (3, 6, 2, "gru", 1),
+    (1, 2, 1, "gru", 2),
+    *((1, hidden, 1, "lstm", 1) for hidden in (1, 4)),
+    *((1, hidden, 1, "rnn", 1) for hidden in (2, 8, 32)),
+)
 MICROCONTROLLERS = [name for name, target in TARGETS.items() if target.is_microcontroller]
 _COUNTER = Path(__file__).with_name("device_count.c")
 _AUDIO_COUNTER = Path(__file__).with_name("device_audio.c")
+_GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 _STEPS = 32
 _CLIP_SAMPLES, _CLIP_FRAMES = 16_000, 49
 _HOPS = 4
 
 
 def exported(
-    inputs: int, hidden: int, head: Sequence[str] = (), outputs: int = 0, **options: Any
+    inputs: int,
+    hidden: int,
+    head: Sequence[str] = (),
+    outputs: int = 0,
+    cell: str = "gru",
+    depth: int = 1,
+    **options: Any,
 ) -> edge_gru.Model:
-    """A GRU as PyTorch initialises one, and the layers of `head`, whose Linear is "fc"."""
-    shapes = {
-        "gru.weight_ih_l0": (3 * hidden, inputs),
-        "gru.weight_hh_l0": (3 * hidden, hidden),
-        "gru.bias_ih_l0": (3 * hidden,),
-        "gru.bias_hh_l0": (3 * hidden,),
-        **({"fc.weight": (outputs, hidden), "fc.bias": (outputs,)} if outputs else {}),
-    }
+    """Recurrent layers as PyTorch initialises them, and the layers of `head`, whose Linear is "fc"."""
+    rows, shapes = _GATES[cell] * hidden, dict[str, tuple[int, ...]]()
+    for layer in range(depth):
+        shapes[f"{cell}.weight_ih_l{layer}"] = rows, hidden if layer else inputs
+        shapes[f"{cell}.weight_hh_l{layer}"] = rows, hidden
+        shapes[f"{cell}.bias_ih_l{layer}"] = shapes[f"{cell}.bias_hh_l{layer}"] = (rows,)
+    if outputs:
+        shapes |= {"fc.weight": (outputs, hidden), "fc.bias": (outputs,)}
     random = np.random.default_rng(0)
     weights: dict[str, Any] = {
         key: random.uniform(-1, 1, shape) / hidden**0.5 for key, shape in shapes.items()
     }
-    layers = ["gru", *head]
+    layers = [cell, *head]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "weights.npz"), **weights)
         return edge_gru.export(Path(folder, "weights.npz"), layers=layers, layout="batch-first", **options)
@@ -128,11 +141,12 @@ def _bundled(model: edge_gru.Model, folder: str, max_steps: int | None = None) -
     return ["-I.", "model.c", *map(str, Path(folder).glob("runtime/*.c"))]
 
 
-def float_instructions(inputs: int, hidden: int, outputs: int, target: str) -> int:
-    """In one step of a GRU and a Linear in plain float, at -O2."""
-    sizes = f"-DMODEL_INPUT_WIDTH={inputs}", f"-DHIDDEN={hidden}", f"-DMODEL_OUTPUT_WIDTH={outputs}"
+def float_instructions(inputs: int, hidden: int, outputs: int, cell: str = "gru", depth: int = 1) -> int:
+    """In one step of recurrent layers and a Linear in plain float, on Cortex-M4 at -O2."""
+    sizes = [f"-DMODEL_INPUT_WIDTH={inputs}", f"-DHIDDEN={hidden}", f"-DMODEL_OUTPUT_WIDTH={outputs}"]
+    sizes += [f"-DGATES={_GATES[cell]}", f"-DLAYERS={depth}"]
     with tempfile.TemporaryDirectory() as folder:
-        return _count_step(folder, target, "-O2", "-DONE_HOT=0", "-DFLOAT_CALLS=1", *sizes, "-lm")
+        return _count_step(folder, "cortex-m4", "-O2", "-DONE_HOT=0", "-DFLOAT_CALLS=1", *sizes, "-lm")
 
 
 def _count_step(folder: str, target: str, *arguments: str) -> int:
@@ -160,14 +174,14 @@ def _counts(shapes: Sequence[tuple[int, int]], targets: Sequence[str]) -> list[l
 
 def _beside_floats(shared: Path | None) -> list[list[str]]:
     models = {
-        " x ".join(map(str, shape)): (exported(*shape[:2], ["fc"], shape[2]), shape) for shape in TINY_SHAPES
+        f"{depth} {cell}, {i} x {h} x {o}": (exported(i, h, ["fc"], o, cell, depth), (i, h, o, cell, depth))
+        for i, h, o, cell, depth in TINY_NETWORKS
     }
     if shared:
-        models["klon"] = klon(shared), (1, 8, 1)
-    rows = [["Input x hidden x output", "Instructions", "Plain float", "Ratio"]]
+        models["klon"] = klon(shared), (1, 8, 1, "gru", 1)
+    rows = [["Layers, input x hidden x output", "Instructions", "Plain float", "Ratio"]]
     for name, (model, shape) in models.items():
-        ours = instructions(model, "cortex-m4", floats=True, level="-O2")
-        theirs = float_instructions(*shape, "cortex-m4")
+        ours, theirs = instructions(model, "cortex-m4", floats=True, level="-O2"), float_instructions(*shape)
         rows.append([name, f"{ours:,}", f"{theirs:,}", f"{ours / theirs:.2f}"])
     return rows
 
@@ -224,7 +238,7 @@ def _shape(text: str) -> tuple[int, int]:
 def main(shapes: Sequence[tuple[int, int]], targets: Sequence[str], shared: Path | None) -> None:
     click.echo("Emulated instructions in one step, at -Ofast, with --scales tensor. They are not cycles.\n")
     click.echo(formatting.table(_counts(shapes, targets)))
-    click.echo("\nA GRU and a Linear on Cortex-M4, floats in and out, at -O2 and with default options.\n")
+    click.echo("\nTiny networks on Cortex-M4, floats in and out, at -O2 and with default options.\n")
     click.echo(formatting.table(_beside_floats(shared)))
     click.echo("\nBytes, and the instructions in one step of floats, at -O2.\n")
     click.echo(formatting.table(_sizes(targets, shared)))

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import device
 from bundles import AUDIO, family_model, rate_model, runtime_objects, small_model
 from edge_gru_export.bundle import write_bundle
 from edge_gru_export.graph import layers
@@ -198,11 +199,14 @@ def test_assembly_that_takes_addresses_stays_on_a_word_in_a_build_for_size(tmp_p
 
 @pytest.mark.parametrize("flags", ["-O2", "-Ofast -mfloat-abi=soft"])
 def test_tiny_models_whose_steps_are_inlined(flags, tmp_path):
-    """One has a residual and rows left over, and one an operation that stays in the runtime."""
+    """Residuals, rows left over, products that rise, each cell, and an operation that is not inlined."""
     require("cortex-m4")
     rng, x = np.random.default_rng(0), g.Input((), 2)
     skip = layers.combine("add", x, layers.dense(gru(rng, x, 4, "before"), rng.normal(size=(2, 4))))
     models = {"odd": small_model(inputs=3, hidden=5), "skip": load(file_of(graph_of([x], [skip])))}
+    loud = g.Softmax((gru(rng, layers.dense(x, rng.normal(size=(7, 2))), 6, scale=400.0),))
+    models["loud"] = load(file_of(graph_of([x], [loud]), np.random.default_rng(3)))
+    models |= {cell: device.exported(2, 3, ["relu", "fc", "sigmoid"], 2, cell) for cell in ("lstm", "rnn")}
     for name, model in models.items():
         folder = write_bundle(model, tmp_path / "bundle", name).folder
     strict = f"CFLAGS={flags} -Wall -Wextra -pedantic -Werror"

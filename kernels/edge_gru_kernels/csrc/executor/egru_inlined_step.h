@@ -15,9 +15,13 @@
 
 #include "egru_dense.c"
 #include "egru_dsp.c"
+#include "egru_functions.c"
 #include "egru_gru.c"
 #include "egru_io.c"
+#include "egru_lstm.c"
 #include "egru_sizes.c"
+#include "egru_time.c"
+#include "egru_vectors.c"
 
 /* `model` is the prepared call's, as a constant. No call may see the copy of the frame, or it would lie in
  * memory. */
@@ -25,11 +29,16 @@ EGRU_MERGED static inline egru_status egru_run_inlined(const egru_prepared *prep
                                                        uint32_t index)
 {
     uint32_t only_sequence = 0;
+    int32_t shift;
+    int16_t operand[EGRU_ROW_WORDS] __attribute__((aligned(4))); /* these two can then stay in registers */
     egru_frame frame = *prepared;
     frame.model = model;
     frame.backend = &inlined_backend;
     frame.order = &only_sequence;
     frame.span.first_step = 0;
+    frame.operand_shifts = &shift;
+    if (model->summary->operand_width <= EGRU_ROW_WORDS)
+        frame.operand = operand;
     const egru_op *op = model->ops + index;
     if (op->code == EGRU_OP_INPUT)
         return egru_op_input(&frame, op);
@@ -37,9 +46,19 @@ EGRU_MERGED static inline egru_status egru_run_inlined(const egru_prepared *prep
         egru_op_dense(&frame, op);
     else if (op->code == EGRU_OP_GRU)
         egru_op_gru(&frame, op);
+    else if (op->code == EGRU_OP_LSTM)
+        egru_op_lstm(&frame, op);
+    else if (op->code == EGRU_OP_RECALL)
+        egru_op_recall(&frame, op);
+    else if (op->code == EGRU_OP_REMEMBER)
+        egru_op_remember(&frame, op);
+    else if (op->code == EGRU_OP_COMBINE)
+        egru_op_pair(&frame, op);
+    else if (op->code >= EGRU_OP_RELU && op->code <= EGRU_OP_TANH)
+        egru_op_function(&frame, op);
     else if (op->code == EGRU_OP_OUTPUT)
         egru_emit(&frame, op->a, frame.call->outputs + op->as.output.port);
-    else if (op->code != EGRU_OP_SCAN)
+    else if (op->code != EGRU_OP_SCAN && op->code != EGRU_OP_LOOP)
         return egru_run_ops(prepared, op, op + 1);
     return EGRU_OK;
 }

@@ -1,4 +1,7 @@
 /* What the fused recurrent cells share. */
+#ifndef EGRU_CELLS_H
+#define EGRU_CELLS_H
+
 #include <string.h>
 
 #include "egru_products.h"
@@ -113,3 +116,5 @@ static inline int32_t settle(const egru_backend *backend, int32_t *state, uint32
     move_to(backend, state, width, exponent);
     return exponent;
 }
+
+#endif

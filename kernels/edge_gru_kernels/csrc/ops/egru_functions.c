@@ -17,7 +17,7 @@ static int32_t bit_length_64(uint64_t value)
 }
 
 /* A table's function of `in`, which is first taken to base 2. */
-static void activate(const job *j, egru_vector in, egru_function function)
+static void activate_row(const job *j, egru_vector in, egru_function function)
 {
     egru_align_saturated(j->backend, j->out, in, j->width, -EGRU_GATE_BITS - (function == EGRU_TANH_Q24));
     j->backend->lanes.scale(j->out, j->out, j->width, LOG2_E_Q30);
@@ -36,7 +36,7 @@ static egru_vector below(const job *j, egru_vector in, int32_t largest)
 /* Writes exp(in - largest) in Q30, and returns the sum, which is about 1 or more. */
 static uint64_t exponentials(const job *j, egru_vector in, int32_t largest)
 {
-    activate(j, below(j, in, largest), EGRU_DECAY_Q30);
+    activate_row(j, below(j, in, largest), EGRU_DECAY_Q30);
     return (uint64_t)j->backend->lanes.sum(j->out, j->width) | 1;
 }
 
@@ -127,7 +127,7 @@ static int32_t reciprocal(const job *j, egru_vector in)
     return -(29 + least) - in.exponent;
 }
 
-static uint64_t square_root(uint64_t value)
+static uint64_t root_of(uint64_t value)
 {
     uint64_t root = 0;
     for (uint64_t bit = UINT64_C(1) << 62; bit; bit >>= 2) {
@@ -156,7 +156,7 @@ static int32_t normalize(const job *j, egru_vector in, const egru_op *op)
         squares += (uint64_t)((int64_t)(j->out[i] >> 9) * (j->out[i] >> 9));
     uint64_t epsilon =
         (uint64_t)op->as.normalize.epsilon << 12 >> egru_min(2 * unit + 12 - epsilon_exponent, 63);
-    return divide(j, square_root((squares / j->width + epsilon) << 18) | 1);
+    return divide(j, root_of((squares / j->width + epsilon) << 18) | 1);
 }
 
 static const egru_pattern *pattern_at(const egru_frame *frame, uint32_t offset)
@@ -195,11 +195,11 @@ static int32_t sine(const job *j, egru_vector in, uint32_t phase)
 static int32_t apply(const egru_frame *frame, const egru_op *op, const job *j, egru_vector in)
 {
     if (EGRU_IS(op, SIGMOID)) {
-        activate(j, in, EGRU_SIGMOID_Q30);
+        activate_row(j, in, EGRU_SIGMOID_Q30);
         return -30;
     }
     if (EGRU_IS(op, TANH)) {
-        activate(j, in, EGRU_TANH_Q24);
+        activate_row(j, in, EGRU_TANH_Q24);
         return -24;
     }
     if (EGRU_IS(op, RELU))
@@ -242,7 +242,7 @@ static int32_t apply(const egru_frame *frame, const egru_op *op, const job *j, e
     return in.exponent;
 }
 
-void egru_op_function(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_function(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     job j = {frame->backend, egru_sigmoid_table(frame), out.data, out.width};
@@ -258,7 +258,7 @@ static int32_t band_exponent(const job *j, const egru_op *op, egru_vector in, ui
     return EGRU_IS(op, SOFTMAX) ? -29 : (egru_bit_length(j->width) + 1) / 2 - 29;
 }
 
-void egru_op_band_function(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_band_function(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_span_rows(frame, op->a);
     egru_op inner = *op;

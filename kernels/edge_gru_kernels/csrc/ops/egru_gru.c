@@ -31,6 +31,9 @@ EGRU_MERGED static inline void recall(const egru_frame *frame, const egru_op *op
 {
     egru_operand operand =
         state_operand(frame, matrix, at, at->state, at->state_stride, EGRU_STATE_BITS, shifts);
+#ifdef EGRU_INLINING /* so that each matrix is a constant */
+#pragma GCC unroll 2
+#endif
     for (uint32_t turn = 0; turn < 2; turn++) {
         uint32_t is_candidate = at->backwards && !resets_before(op) ? !turn : turn;
         if (is_candidate && resets_before(op)) {

@@ -45,7 +45,7 @@ static void update(const egru_backend *backend, egru_lstm_cell *cell, uint32_t c
     }
 }
 
-static void step(const egru_frame *frame, const egru_op *op, const cells *at, const excesses *excess)
+static void step_cells(const egru_frame *frame, const egru_op *op, const cells *at, const excesses *excess)
 {
     int32_t shifts[EGRU_MANY(EGRU_BLOCK_ROWS)];
     egru_product product;
@@ -117,7 +117,7 @@ static void run_across(const egru_frame *frame, const egru_op *op, uint32_t hidd
     for (size_t i = 0; i < rows.count; i++)
         excess.state[i] = 0, excess.memory[i] = egru_max(egru_bit_length(bands) - 4, 0);
     for (uint32_t band = 0; band < bands; band++, rows.gates += 4 * hidden, rows.out += hidden)
-        step(frame, op, &rows, &excess);
+        step_cells(frame, op, &rows, &excess);
 }
 
 /* One sequence's bands, whose states share their exponents. */
@@ -131,13 +131,13 @@ static void step_bands(const egru_frame *frame, const egru_op *op, cells some, u
     some.gate_stride = 4 * hidden, some.out_stride = some.state_stride = hidden;
     for (; bands; bands -= some.count) {
         some.count = bands_at_once(frame, hidden, bands);
-        step(frame, op, &some, &excess);
+        step_cells(frame, op, &some, &excess);
         size_t done = (size_t)some.count * hidden;
         some.gates += 4 * done, some.out += done, some.state += done, some.memory += done;
     }
 }
 
-void egru_op_lstm(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_lstm(const egru_frame *frame, const egru_op *op)
 {
     uint32_t width = frame->model->values[op->out].width,
              hidden = frame->model->matrices[op->as.lstm.matrix].columns;
@@ -155,7 +155,7 @@ void egru_op_lstm(const egru_frame *frame, const egru_op *op)
             for (size_t i = 0; i < EGRU_MANY(all.count); i++)
                 settle_both(frame->backend, op, all.state + i * all.state_stride,
                             all.memory + i * all.state_stride, width, &excess, i);
-            step(frame, op, &all, &excess);
+            step_cells(frame, op, &all, &excess);
             for (size_t i = 0; i < EGRU_MANY(all.count); i++)
                 leave_floats(all.memory + i * all.state_stride, width);
             continue;

@@ -22,7 +22,7 @@ static ring ring_of(const egru_frame *frame, const egru_op *op, uint32_t sequenc
 }
 
 /* The span is one step, so its rows are the tile's first sequences. */
-void egru_op_recall(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_recall(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
     for (uint32_t row = 0; row < egru_row_count(frame); row++) {
@@ -36,7 +36,7 @@ void egru_op_recall(const egru_frame *frame, const egru_op *op)
 }
 
 /* Each value has just one stored form, so a state that is read out and put back gives the same bits. */
-void egru_op_remember(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_remember(const egru_frame *frame, const egru_op *op)
 {
     egru_rows in = egru_span_rows(frame, op->a);
     for (uint32_t row = 0; row < egru_row_count(frame); row++) {
@@ -55,7 +55,7 @@ static int32_t *held_by(const egru_frame *frame, const egru_op *op, uint32_t seq
     return egru_state_of(frame, sequence) + op->as.reduce.state - 1;
 }
 
-void egru_end_reduce(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_end_reduce(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_rows_from(frame, op->out, 0);
     for (uint32_t sequence = 0; op->as.reduce.state && sequence < egru_sequences(frame); sequence++) {
@@ -65,7 +65,7 @@ void egru_end_reduce(const egru_frame *frame, const egru_op *op)
     }
 }
 
-EGRU_SMALL void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE EGRU_SMALL void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_rows_from(frame, op->out, 0);
     for (uint32_t sequence = 0; sequence < egru_sequences(frame); sequence++) {
@@ -82,7 +82,7 @@ EGRU_SMALL void egru_begin_reduce(const egru_frame *frame, const egru_op *op)
     }
 }
 
-EGRU_SMALL void egru_op_reduce(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE EGRU_SMALL void egru_op_reduce(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_rows_from(frame, op->out, 0), in = egru_span_rows(frame, op->a);
     uint32_t kind = op->as.reduce.kind;
@@ -104,7 +104,7 @@ EGRU_SMALL void egru_op_reduce(const egru_frame *frame, const egru_op *op)
     }
 }
 
-void egru_op_repeat(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_repeat(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out), in = egru_rows_from(frame, op->a, 0);
     EGRU_EACH_STEP(frame, at)

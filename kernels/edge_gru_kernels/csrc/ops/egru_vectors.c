@@ -4,18 +4,18 @@
 #include "egru_ops.h"
 
 /* The least power of two above every |element|. A zero vector's is below all others. */
-int32_t egru_top(const egru_backend *backend, egru_vector in, uint32_t width)
+EGRU_INLINABLE int32_t egru_top(const egru_backend *backend, egru_vector in, uint32_t width)
 {
     uint32_t magnitude = backend->lanes.magnitude(in.data, width);
     return magnitude ? in.exponent + egru_bit_length(magnitude) : -EGRU_MAX_EXPONENT;
 }
 
-void egru_align(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width, int32_t exponent)
+EGRU_INLINABLE void egru_align(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width, int32_t exponent)
 {
     backend->lanes.shift(out, in.data, width, 0, INT32_MIN, INT32_MAX, in.exponent - exponent);
 }
 
-void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width,
+EGRU_INLINABLE void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width,
                           int32_t exponent)
 {
     int32_t shift = egru_min(in.exponent - exponent, 29);
@@ -23,7 +23,7 @@ void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector
     backend->lanes.shift(out, in.data, width, 0, -limit, limit, shift);
 }
 
-int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
+EGRU_INLINABLE int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
                      egru_combination kind)
 {
     int32_t a_top = egru_top(backend, a, width),
@@ -38,7 +38,7 @@ int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, e
 
 /* Aligns `in` into part of a row. Vector stores must stay within the row's padding, so those that would not
  * go through a buffer. */
-void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
+EGRU_INLINABLE void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
                int32_t exponent)
 {
     uint32_t direct = width;
@@ -53,7 +53,7 @@ void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_
     }
 }
 
-EGRU_SMALL void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
+EGRU_INLINABLE EGRU_SMALL void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
 {
     if (EGRU_LEAN && !EGRU_HAS_ANY(EGRU_BIT(RECALL) | EGRU_BIT(REPEAT))) /* which then needs no lanes */
         for (uint32_t i = 0, width = out->width; i < width; i++)
@@ -63,7 +63,7 @@ EGRU_SMALL void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_
     out->exponents[row] = egru_exponent(in.exponent);
 }
 
-void egru_op_constant(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_constant(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
     for (uint32_t row = 0; row < egru_row_count(frame); row++) {
@@ -88,7 +88,7 @@ static int32_t apply_to_pair(const egru_backend *backend, const egru_op *op, int
                              : 0;
 }
 
-void egru_op_pair(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_pair(const egru_frame *frame, const egru_op *op)
 {
     egru_rows out = egru_span_rows(frame, op->out);
     egru_rows a = egru_span_rows(frame, op->a), b = egru_span_rows(frame, op->b);
@@ -98,7 +98,7 @@ void egru_op_pair(const egru_frame *frame, const egru_op *op)
                                         egru_vector_at(&b, row), out.width));
 }
 
-void egru_op_concat(const egru_frame *frame, const egru_op *op)
+EGRU_INLINABLE void egru_op_concat(const egru_frame *frame, const egru_op *op)
 {
     const uint32_t *parts = (const uint32_t *)(frame->model->data + op->as.concat.values_at);
     egru_rows out = egru_span_rows(frame, op->out);

@@ -90,16 +90,20 @@ def step_cost(model, target):
     return device.instructions(model, target, floats=True, level="-O2")
 
 
-@pytest.mark.parametrize("shape", [(1, 4, 1), (3, 6, 2), (1, 8, 1), (8, 8, 4)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 2, 1), (1, 5, 1), (3, 6, 2), (8, 8, 4), (1, 1, 1, "gru", 2), (1, 1, 1, "lstm"), (1, 4, 1, "lstm")],
+    ids=str,
+)
 def test_a_tiny_network_takes_fewer_instructions_than_in_plain_float(shape):
     require("cortex-m4")
-    model = device.exported(*shape[:2], ["fc"], shape[2])
-    assert step_cost(model, "cortex-m4") < device.float_instructions(*shape, "cortex-m4")
+    model = device.exported(*shape[:2], ["fc"], *shape[2:])
+    assert step_cost(model, "cortex-m4") < device.float_instructions(*shape)
 
 
 def test_klon_takes_fewer_instructions_than_in_plain_float(shared):
     require("cortex-m4")
-    plain = min(device.float_instructions(1, 8, 1, "cortex-m4"), 2414)  # ours, and one written for klon
+    plain = min(device.float_instructions(1, 8, 1), 2414)  # ours, and one written for klon
     assert step_cost(device.klon(shared), "cortex-m4") < plain
 
 

@@ -458,10 +458,14 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
 #define TO_FLOATS egru_to_floats_scalar
 #endif
 
-#define DSP_BACKEND IN_PLACE_BACKEND("dsp", narrow, egru_update_dsp, FROM_FLOATS, TO_FLOATS)
 #ifdef EGRU_INLINING
-static const egru_backend inlined_backend = DSP_BACKEND;
+#include "egru_unrolled.h"
+#define egru_lanes_magnitude unrolled_magnitude /* in the table of lanes */
+#define egru_lanes_shift unrolled_shift
+static const egru_backend inlined_backend =
+    IN_PLACE_BACKEND("dsp", unrolled_narrow, unrolled_linear, unrolled_update, FROM_FLOATS, TO_FLOATS);
 #else
-const egru_backend egru_dsp_backend = DSP_BACKEND;
+const egru_backend egru_dsp_backend =
+    IN_PLACE_BACKEND("dsp", narrow, linear, egru_update_dsp, FROM_FLOATS, TO_FLOATS);
 #endif
 #endif

@@ -91,16 +91,9 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
 void egru_update_scalar(const egru_cell *cell, uint32_t count)
 {
     const egru_cell c = *cell;
-    for (size_t row = 0; row < EGRU_MANY(count); row++) {
-        int32_t *out = c.out + row * c.out_stride, *state = c.state + row * c.state_stride;
-        for (size_t i = 0, at = row * c.gate_stride; i < c.width; i++, at++) {
-            int32_t memory = c.reset ? egru_reset_gate(c.table, c.reset[at], out[i]) : out[i];
-            int32_t fresh = egru_tanh_q24(c.table, egru_add(c.candidate[at], memory));
-            int32_t update = egru_clamp(c.update[at], c.least_update, c.most_update);
-            out[i] = state[i] = egru_update_gate(c.table, update, state[i], fresh);
-        }
-    }
+    for (size_t row = 0; row < EGRU_MANY(count); row++)
+        update_units(&c, row);
 }
 
-const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, UPDATE_CELLS,
+const egru_backend egru_scalar_backend = IN_PLACE_BACKEND("scalar", egru_narrow_scalar, linear, UPDATE_CELLS,
                                                           egru_from_floats_scalar, egru_to_floats_scalar);

@@ -1,8 +1,14 @@
 /* The loops over rows, a number at a time. These define the results. */
 #include "egru_scalar_vector.h"
 
+#ifdef EGRU_INLINING /* where widths are constants */
+#define MAPPED UNROLLED
+#else
+#define MAPPED
+#endif
+
 #define EGRU_MAP(out, width, expression)                                                                     \
-    for (size_t i = 0; i < (width); i++)                                                                     \
+    MAPPED for (size_t i = 0; i < (width); i++)                                                                     \
     (out)[i] = (expression)
 
 EGRU_MERGED static inline uint32_t magnitude_of(const int32_t *in, uint32_t width)
@@ -90,6 +96,18 @@ static void egru_lanes_combine(int32_t *out, const int32_t *a, int32_t a_shift, 
         EGRU_COMBINE(egru_max);
     } else {
         EGRU_COMBINE(egru_min);
+    }
+}
+
+/* One sequence's. */
+EGRU_MERGED static inline void update_units(const egru_cell *c, size_t row)
+{
+    int32_t *out = c->out + row * c->out_stride, *state = c->state + row * c->state_stride;
+    for (size_t i = 0, at = row * c->gate_stride; i < c->width; i++, at++) {
+        int32_t memory = c->reset ? egru_reset_gate(c->table, c->reset[at], out[i]) : out[i];
+        int32_t fresh = egru_tanh_q24(c->table, egru_add(c->candidate[at], memory));
+        int32_t update = egru_clamp(c->update[at], c->least_update, c->most_update);
+        out[i] = state[i] = egru_update_gate(c->table, update, state[i], fresh);
     }
 }
 
