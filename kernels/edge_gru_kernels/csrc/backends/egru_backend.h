@@ -61,6 +61,9 @@
 #endif
 
 #define EGRU_INLINABLE /* marks each external function in the files that egru_inlined_step.h includes */
+/* With these, GCC learns an inlined step's backend while it can still inline the primitives. */
+#define EGRU_INLINED
+#define EGRU_BACKEND_OF(frame) ((frame)->backend)
 
 #ifdef __GNUC__
 #define EGRU_FLATTENED __attribute__((flatten))

@@ -10,11 +10,16 @@
 #define EGRU_INLINING 1
 #undef EGRU_INLINABLE
 #define EGRU_INLINABLE extern inline __attribute__((gnu_inline))
+#undef EGRU_INLINED
+#define EGRU_INLINED __attribute__((always_inline))
+#undef EGRU_BACKEND_OF
+#define EGRU_BACKEND_OF(frame) (&inlined_backend)
 #undef EGRU_SMALL
 #define EGRU_SMALL
 
+#include "egru_dsp.c" /* first, for its backend */
+
 #include "egru_dense.c"
-#include "egru_dsp.c"
 #include "egru_functions.c"
 #include "egru_gru.c"
 #include "egru_io.c"

@@ -26,7 +26,7 @@ EGRU_SMALL static void update_floats(const egru_backend *backend, const egru_lst
     }
 }
 
-static void update(const egru_backend *backend, egru_lstm_cell *cell, uint32_t count)
+EGRU_INLINED static void update(const egru_backend *backend, egru_lstm_cell *cell, uint32_t count)
 {
     int32_t any = 0;
     for (size_t i = 0; i < EGRU_MANY(count); i++)
@@ -45,8 +45,10 @@ static void update(const egru_backend *backend, egru_lstm_cell *cell, uint32_t c
     }
 }
 
-static void step_cells(const egru_frame *frame, const egru_op *op, const cells *at, const excesses *excess)
+EGRU_INLINED static void step_cells(const egru_frame *frame, const egru_op *op, const cells *at,
+                                    const excesses *excess)
 {
+    const egru_backend *backend = EGRU_BACKEND_OF(frame);
     int32_t shifts[EGRU_MANY(EGRU_BLOCK_ROWS)];
     egru_product product;
     const egru_matrix *matrix = frame->model->matrices + op->as.lstm.matrix;
@@ -68,17 +70,17 @@ static void step_cells(const egru_frame *frame, const egru_op *op, const cells *
                            at->state_stride,
                            excess->memory,
                            matrix->columns};
-    update(frame->backend, &cell, at->count);
+    update(backend, &cell, at->count);
     for (size_t i = 0; !op->as.lstm.takes_floats && i < EGRU_MANY(at->count); i++) {
         int32_t *memory = at->memory + i * at->state_stride, most = (1 << 28) - 1;
         if (excess->memory[i] == LARGEST_SHARED + EGRU_STATE_BITS)
-            frame->backend->lanes.shift(memory, memory, matrix->columns, 0, -most, most, 0);
+            backend->lanes.shift(memory, memory, matrix->columns, 0, -most, most, 0);
     }
 }
 
 /* Readies one sequence's states for a step, after which h is in Q24. */
-static inline void settle_both(const egru_backend *backend, const egru_op *op, int32_t *state,
-                               int32_t *memory, uint32_t width, excesses *excess, size_t i)
+EGRU_INLINED static inline void settle_both(const egru_backend *backend, const egru_op *op, int32_t *state,
+                                            int32_t *memory, uint32_t width, excesses *excess, size_t i)
 {
     excess->state[i] = 0;
     if (egru_delayed(state, width).exponent != -EGRU_STATE_BITS) {
@@ -153,7 +155,7 @@ EGRU_INLINABLE void egru_op_lstm(const egru_frame *frame, const egru_op *op)
         if (width == hidden) {
             excesses excess;
             for (size_t i = 0; i < EGRU_MANY(all.count); i++)
-                settle_both(frame->backend, op, all.state + i * all.state_stride,
+                settle_both(EGRU_BACKEND_OF(frame), op, all.state + i * all.state_stride,
                             all.memory + i * all.state_stride, width, &excess, i);
             step_cells(frame, op, &all, &excess);
             for (size_t i = 0; i < EGRU_MANY(all.count); i++)

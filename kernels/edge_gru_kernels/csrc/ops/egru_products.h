@@ -48,10 +48,11 @@ EGRU_MERGED static inline void copy_bias(const egru_model *model, const egru_mat
 EGRU_MERGED static inline void narrow_for(const egru_frame *frame, const egru_matrix *matrix,
                                           const egru_operand *operand, const int32_t *in, size_t stride)
 {
+    const egru_backend *backend = EGRU_BACKEND_OF(frame);
     if (!egru_takes_bytes(matrix))
-        frame->backend->narrow(operand, in, stride);
-    else if (frame->backend->narrow_bytes)
-        frame->backend->narrow_bytes(operand, in, stride);
+        backend->narrow(operand, in, stride);
+    else if (backend->narrow_bytes)
+        backend->narrow_bytes(operand, in, stride);
     else
         egru_narrow_bytes_scalar(operand, in, stride);
 }
@@ -59,12 +60,13 @@ EGRU_MERGED static inline void narrow_for(const egru_frame *frame, const egru_ma
 EGRU_MERGED static inline void multiply(const egru_frame *frame, const egru_product *product,
                                         const egru_operand *operand)
 {
-    if (egru_takes_bytes(product->matrix) && frame->backend->linear_bytes)
-        frame->backend->linear_bytes(product, operand);
-    else if (egru_is_low_bit(product->matrix) && !frame->backend->pack)
+    const egru_backend *backend = EGRU_BACKEND_OF(frame);
+    if (egru_takes_bytes(product->matrix) && backend->linear_bytes)
+        backend->linear_bytes(product, operand);
+    else if (egru_is_low_bit(product->matrix) && !backend->pack)
         egru_linear_low_bit(product, operand);
     else
-        frame->backend->linear(product, operand);
+        backend->linear(product, operand);
 }
 
 /* How many of a step's bands one product can take: as many as the operand's room holds. */
