@@ -30,6 +30,7 @@ class Cell:
     recurrent_bias: Array | None = None
     reverse: bool = False
     mask: Node | None = None  # 1 at each step that counts, and 0 where the state stays as it was
+    projection: Array | None = None  # narrows an LSTM's h
 
     @classmethod
     def of(cls, name: str, tensors: Sequence[Array], reverse: bool = False, mask: Node | None = None) -> Cell:
@@ -39,7 +40,10 @@ class Cell:
 
     @property
     def hidden(self) -> int:
-        return int(self.recurrent_weight.shape[1])
+        return int((self.recurrent_weight if self.projection is None else self.projection).shape[1])
+
+    def projected(self, h: Node) -> Node:
+        return h if self.projection is None else dense(h, self.projection, None, f"{self.name}.projection")
 
     def biases(self) -> tuple[Array, Array]:
         zero = np.zeros(len(self.input_weight))
@@ -143,7 +147,9 @@ def lstm(
     admit, forget, emit = split((gate or _sigmoid)(layers.columns(summed, 0, 3 * hidden)), 3)
     fresh = (candidate or _tanh)(layers.columns(summed, 3 * hidden, 4 * hidden))
     content = combine("add", combine("multiply", forget, memory), combine("multiply", admit, fresh))
-    result = _masked(combine("multiply", emit, (output or _tanh)(content), cell.name), state, cell)
+    result = _masked(
+        cell.projected(combine("multiply", emit, (output or _tanh)(content), cell.name)), state, cell
+    )
     content = _masked(content, memory, cell)
     state.connect(result)
     memory.connect(content)
@@ -180,7 +186,8 @@ def _tanh(x: Node) -> Node:
 def _state(x: Node, cell: Cell, start: Node | None, group: str) -> Delay:
     assert x.clock is not None
     sources = () if start is None else (start,)
-    return Delay(sources, cell.hidden, x.clock, 1, cell.reverse, group, name=cell.name)
+    width = cell.hidden if group == "c" else cell.recurrent_weight.shape[1]
+    return Delay(sources, width, x.clock, 1, cell.reverse, group, name=cell.name)
 
 
 def _masked(new: Node, old: Node, cell: Cell) -> Node:

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Reduce
+from edge_gru_export.graph.clocks import Clock, InputClock, root_of
+from edge_gru_export.graph.gathers import take
+from edge_gru_export.graph.nodes import Delay, Reduce
 from edge_gru_export.tracing.ancestry import ancestors, constant_value
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor, feature_shape
@@ -30,6 +32,9 @@ def align(operands: Sequence[Operand]) -> list[Symbolic]:
                 raise Unsupported(f"pairs a batch axis with a time axis, and so {MIXES_BATCH}")
     lifted = [x if isinstance(x, Symbolic) else _lift(x, names, tensors) for x in padded]
     for place, name in names.items():
+        if name == TIME and any(_varies(x, place) for x in lifted):
+            clock = next(x.node.clock for x in lifted if x.axes[place] == TIME)
+            lifted = [_as_count(x, place, clock) or x for x in lifted]
         if name == TIME and any(_varies(x, place) for x in lifted):
             return align([x.time_as_features() if x.axes[place] == TIME else x for x in lifted])
     return [name_axes(x, names) for x in lifted]
@@ -91,6 +96,24 @@ def _varies(x: Symbolic, place: int) -> bool:
         return False
     values = constant_value(x.node)[x.columns] if x.node.clock is None else x.columns
     return bool((values != values.take([0], place)).any())
+
+
+def _as_count(x: Symbolic, place: int, clock: Clock | None) -> Symbolic | None:
+    """A constant that rises by a whole number at each step, as `arange` does, holds at any length."""
+    root = root_of(clock)
+    if x.node.clock or x.shape[place] < 3 or not isinstance(root, InputClock) or root.required:
+        return None
+    values = constant_value(x.node)[x.columns]
+    rises = np.unique(np.diff(values, axis=place))
+    if len(rises) > 1 or rises[0] < 1 or rises[0] % 1:
+        return None
+    assert clock
+    count = Delay((), 1, clock, group="count", name="step count")
+    count.connect(layers.affine(count, 1, 1))
+    starts, columns = np.unique(first := values.take([0], place), return_inverse=True)
+    node = layers.affine(take(count, np.zeros(len(starts), np.intp)), rises[0], starts)
+    axes = (*x.axes[:place], TIME, *x.axes[place + 1 :])
+    return Symbolic(node, axes, columns.reshape(first.shape), x.run)
 
 
 def _lift(array: NDArray[Any], names: dict[int, str], tensors: Sequence[Symbolic]) -> Symbolic:

@@ -159,8 +159,9 @@ class _Checker:
 
     def pass_hidden_limits(self, small: RunSizes, large: RunSizes) -> None:
         """Where the code may limit a size that differs between these, and leave no record of a comparison."""
-        runs = self.margins(small).hidden, self.margins(large).hidden
-        if runs[0].is_exposed(runs[1]):
+        first, second = self.margins(small).hidden, self.margins(large).hidden
+        cuts_lists = any(run.hidden.cuts_lists for run in self.runs.values())  # on any branch
+        if replace(first, cuts_lists=cuts_lists).is_exposed(second):
             numbers = set.intersection(*(self.runs[sizes].hidden.numbers for sizes in self._ran))
             pasts = {max(math.ceil(1.25 * number), MEDIUM) for number in numbers}
             for past in sorted(pasts, reverse=True):  # a table of positions may end before the first

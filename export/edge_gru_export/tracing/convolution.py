@@ -98,7 +98,12 @@ def unfold_patches(
 ) -> Symbolic:
     """PyTorch's `unfold`: (batch, channels, ...) becomes (batch, channels * taps, ...)."""
     rank = x.ndim - 2
-    patches = _patches(x, list(slides(np.broadcast_to(kernel, rank).tolist(), stride, dilation, padding)))
+    moves = list(slides(np.broadcast_to(kernel, rank).tolist(), stride, dilation, padding))
+    for time, bands in ((2, 3), (3, 2)) if rank == 2 else ():
+        if x.axes[time] == TIME and replace(moves[time - 2], stride=1) == Slide(x.steps):  # every step
+            patches = unfold(x, bands, moves[bands - 2]).transpose(bands, -1)
+            return patches.reshape((x.shape[0], -1, patches.shape[-1]))
+    patches = _patches(x, moves)
     return patches.reshape((*patches.shape[: rank + 1], -1)).move(-1, 1)
 
 

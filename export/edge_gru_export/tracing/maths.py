@@ -22,6 +22,7 @@ from edge_gru_export.graph.nodes import (
     Node,
     Power,
     Softmax,
+    Unpack,
 )
 from edge_gru_export.tracing.broadcast import align, expand
 from edge_gru_export.tracing.ids import embedding, vocabulary
@@ -35,6 +36,7 @@ from edge_gru_export.tracing.tensor import (
     storage_order,
     stored,
 )
+from edge_gru_kernels.ports import TIME
 
 _NEUTRAL = {"add": 0, "multiply": 1}
 MODERATED = "mask constant"  # names a node that holds what `moderate` changed
@@ -46,6 +48,8 @@ def elementwise(kind: CombineKind, left: Value, right: Value, name: str = "") ->
     """At least one operand is symbolic."""
     if any(isinstance(x, Symbolic) and vocabulary(x.node) for x in (left, right)):
         raise Unsupported("does arithmetic on token ids")
+    if kind in ("multiply", "divide") and (weighed := _hop_by_hop(kind, left, right, name)):
+        return weighed
     a, b = align([_operand(left), _operand(right)])
     grids = np.broadcast_arrays(a.columns, b.columns)
     a.run.budget.spend(grids[0].size)
@@ -196,6 +200,23 @@ def with_constant(kind: str, x: Node, value: NDArray[Any], name: str) -> Node | 
             scale = value if kind == "multiply" else 1 / value
             return layers.affine(x, scale, 0, name) if (scale != 1).any() else x
     return None
+
+
+def _hop_by_hop(kind: CombineKind, x: Value, envelope: Value, name: str) -> Symbolic | None:
+    """Samples from an overlap-add, scaled by the sum of its windows, which repeats with each hop.
+
+    That sum fades at both ends, so this holds only if the source cuts those off, as the check will show.
+    """
+    if not (isinstance(x, Symbolic) and isinstance(envelope, np.ndarray) and x.axes[-1:] == (TIME,)):
+        return None
+    made = x.vector()
+    if not (isinstance(made, Unpack) and made.width == 1 and envelope.size == x.steps > 4 * made.hop):
+        return None
+    start = (x.steps // 2 + made.before) // made.hop * made.hop - made.before
+    hop, following = envelope.reshape(-1)[start : start + 2 * made.hop].reshape(2, -1)
+    if envelope.shape[-1] != x.steps or envelope.ndim > x.ndim or not np.allclose(hop, following, 1e-5, 0):
+        return None
+    return x.holding(replace(made, sources=(with_constant(kind, made.source, hop, name) or made.source,)))
 
 
 def _weight(x: Symbolic) -> tuple[bool, int, bool]:

@@ -44,6 +44,8 @@ class Recurrence:
         """A plain RNN is a GRU whose update gate stays shut."""
         if self.gate or self.candidate or self.output or cell.mask:
             raise Unsupported("runs over bands with a mask, or with activations other than sigmoid and tanh")
+        if cell.projection is not None:
+            raise Unsupported("runs over bands with proj_size")
         if self.kind != "rnn":
             return cell, self.reset
         inputs, states = (
@@ -84,7 +86,7 @@ class Recurrence:
             content = combine(
                 "add", kept, combine("multiply", gate(admit), candidate(fresh)), name + CELL_STATE
             )
-            return combine("multiply", gate(emit), output(content), name), content
+            return cell.projected(combine("multiply", gate(emit), output(content), name)), content
         edge = projected.width - cell.hidden
         *resets, update = cells.gru_gates(
             projected, remembered(state, slice(edge), gates[:-1]), cell.hidden, gate
@@ -111,20 +113,20 @@ def recurrent(
         raise Unsupported("runs for each band on an input that never changes")
     if not has_bands and x.axes[1] not in (BATCH, 1):
         raise Unsupported("runs along an axis that is not time")
-    axes = x.axes[1], cell.hidden
-    blank = x.run.tensor(layers.constant(np.zeros(feature_shape(axes))), axes)
+    shapes = [(x.axes[1], width) for width in (cell.recurrent_weight.shape[1], cell.hidden)]
+    blanks = [x.run.tensor(layers.constant(np.zeros(feature_shape(axes))), axes) for axes in shapes]
     seeds = [
         None if start is None else expand(align([blank, start])[1], blank.shape).vector()
-        for start in [*starts, None, None][: recurrence.state_count]
+        for start, blank in zip([*starts, None, None], blanks[: recurrence.state_count], strict=False)
     ]
-    olds = tuple(seed or blank.node for seed in seeds)
+    olds = tuple(seed or blank.node for seed, blank in zip(seeds, blanks, strict=False))
     if x.axes[0] == 1:
         news = (
             _step_each_band(x, recurrence, cell, olds)
             if has_bands
             else recurrence.step(x.vector(), cell, olds)
         )
-        finals = tuple(map(blank.holding, news))
+        finals = tuple(map(Symbolic.holding, blanks, news))
         return finals[0].unsqueeze(0), finals
     if any(is_sequence(old.clock) for old in olds):
         raise Unsupported("starts from a state that changes at every step")
@@ -133,8 +135,10 @@ def recurrent(
         if has_bands
         else recurrence.scan(_sequence(x), cell, seeds)
     )
-    finals = tuple(blank.holding(cells.final_state(state, cell.reverse)) for state in states)
-    return x.run.tensor(states[0], (TIME, *axes)), finals
+    finals = tuple(
+        map(Symbolic.holding, blanks, (cells.final_state(state, cell.reverse) for state in states))
+    )
+    return x.run.tensor(states[0], (TIME, *shapes[0])), finals
 
 
 def _sequence(x: Symbolic) -> Node:

@@ -70,9 +70,12 @@ def cropped(node: Unpack, before: int, after: int) -> Unpack:
 
 
 def fitted(x: Symbolic, start: int, steps: int) -> Symbolic | None:
-    """Samples that the model has made, from `start`, cut or padded to the length of an earlier sequence."""
+    """Samples that the model has made, from `start`, cut or padded to the length of an earlier sequence.
+
+    Or any sequence, cut to the length of such samples, as a decoder's skip is.
+    """
     time = clock_lasting(x, steps)
-    if time is None or not (_is_expanded(x.node.clock) or _is_unpacked(x.vector())):
+    if time is None or not (_is_expanded(x.node.clock) or _is_expanded(time) or _is_unpacked(x.vector())):
         return None
 
     def moved(node: Node) -> Node | None:

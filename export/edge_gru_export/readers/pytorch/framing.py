@@ -12,7 +12,6 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from edge_gru_export.graph.signals import LEAST_FRAME
 from edge_gru_export.readers.pytorch.copies import fresh_copy
 from edge_gru_export.readers.pytorch.sizes import function_name
 from edge_gru_export.tracing.original import failing_as_source
@@ -21,6 +20,7 @@ from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
 _FORMS: tuple[Axes, ...] = ((BATCH, TIME), (BATCH, 1, TIME), (BATCH, TIME, 1), (TIME,))
 _SAMPLES, _MOST_CALLS = 2053, 100
+_LEAST_SIZE = 8  # a network on the waveform may start with a convolution this short
 _AFTER_FRAMES = {"gru", "lstm", "rnn_tanh", "rnn_relu", "linear", "matmul", "embedding"}
 
 
@@ -58,7 +58,7 @@ class _UntilFramed(TorchFunctionMode):
     ) -> Any:
         function, self.calls = function_name(func), self.calls + 1
         framing = _framing(function, args, kwargs or {})
-        if framing and framing.size >= LEAST_FRAME and framing.hop > 1 and max(args[0].shape) >= _SAMPLES:
+        if framing and framing.size >= _LEAST_SIZE and framing.hop > 1 and max(args[0].shape) >= _SAMPLES:
             self.framing = framing
         if self.framing or function in _AFTER_FRAMES or self.calls > _MOST_CALLS:
             raise DoesNotRun("it has been run far enough")

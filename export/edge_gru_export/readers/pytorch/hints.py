@@ -215,4 +215,5 @@ def _window(layer: nn.Module, pick: Callable[[Any], Any]) -> tuple[int, int]:
 def _state_shapes(layer: nn.RNNBase | nn.RNNCellBase) -> Any:
     stacked = [layer.num_layers * (1 + layer.bidirectional)] if isinstance(layer, nn.RNNBase) else []
     state = torch.zeros(*stacked, 0, layer.hidden_size)
-    return (state, state) if isinstance(layer, nn.LSTM | nn.LSTMCell) else state
+    narrowed = state[..., : getattr(layer, "proj_size", 0) or None]
+    return (narrowed, state) if isinstance(layer, nn.LSTM | nn.LSTMCell) else state

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -230,8 +231,6 @@ def _recurrent(x: Symbolic, *rest: Any, call: FunctionCall) -> tuple[Symbolic, .
     start, weights, _, depth, dropout, training, bidirectional, *layout = rest[packed:]
     batch_first, directions = any(layout), 1 + bidirectional
     each = len(weights) // (depth * directions)
-    if each % 2:
-        raise Unsupported("is an LSTM with proj_size")
     if dropout and training and depth > 1:
         raise Unsupported("drops features at random even in eval mode")
     x = x.transpose(0, 1) if batch_first else x
@@ -245,7 +244,9 @@ def _recurrent(x: Symbolic, *rest: Any, call: FunctionCall) -> tuple[Symbolic, .
             name = (
                 (call.layer or call.function) + f".l{level}" * (depth * directions > 1) + ".reverse" * reverse
             )
-            cell = Cell.of(name, weights[place * each : (place + 1) * each], reverse)
+            own = list(weights[place * each : (place + 1) * each])
+            projection = own.pop() if each % 2 else None
+            cell = replace(Cell.of(name, own, reverse), projection=projection)
             starts = [s.select(h, 0, place) if isinstance(h, Symbolic) else h[place] for h in _states(start)]
             output, states = s.recurrent(x, _RECURRENCES[call.function], cell, starts)
             outputs.append(output)

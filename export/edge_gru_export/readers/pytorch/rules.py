@@ -12,12 +12,20 @@ from typing import Any
 from torch import Tensor
 
 from edge_gru_export import tracing as s
-from edge_gru_export.readers.pytorch import layer_rules, maths_rules, shape_rules, signal_rules
+from edge_gru_export.readers.pytorch import (
+    attention_rules,
+    layer_rules,
+    maths_rules,
+    shape_rules,
+    signal_rules,
+)
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.readers.pytorch.nested import leaves
 from edge_gru_export.tracing.complex_numbers import PHASE_AS_NUMBER, Phase, is_complex
 
-RULES = s.spellings(shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | signal_rules.RULES)
+RULES = s.spellings(
+    shape_rules.RULES | maths_rules.RULES | layer_rules.RULES | attention_rules.RULES | signal_rules.RULES
+)
 COMPLEX_RULES = s.spellings(signal_rules.COMPLEX_RULES)
 _RENAMED = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "eps": "epsilon"}
 # These say where or how a result is stored, and not what it is.

@@ -27,9 +27,10 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
 MAX_REFUSALS = 24  # conventions under which the module ran; more of them will not find a way
+_MOST_INPUT_VALUES = 2**26
 _OR_ONE_LAYER = ", or one layer with --only NAME"
 _NO_LAYER = "Change that in the module. It has no recurrent layer that could be exported alone."
-_NEVER_SUPPORTED = (nn.Conv3d, nn.ConvTranspose3d, nn.MultiheadAttention)
+_NEVER_SUPPORTED = (nn.Conv3d, nn.ConvTranspose3d)
 
 
 def find_convention(guesser: Guesser) -> Followed:
@@ -83,6 +84,9 @@ def _attempt(guesser: Guesser, convention: Convention, attempt: Attempt) -> Foll
     forms = [data.axes for data in convention.data.values() if BATCH in data.axes]
     if convention.batch == 1 and any(map(has_features_first, forms)):
         raise DoesNotRun("its batch would be taken for features")
+    widths = [convention.port(name).width for name in convention.data]
+    if convention.batch * max(convention.steps) * max(widths) > _MOST_INPUT_VALUES:
+        raise DoesNotRun("a whole signal would be taken for one step")
     try:
         followed = follow(guesser.hints.module, convention, attempt, guesser.keeps_states)
     except DoesNotRun as error:

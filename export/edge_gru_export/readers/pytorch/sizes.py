@@ -297,14 +297,15 @@ class _Watcher(TorchFunctionMode):
         self.recoded: list[tuple[FunctionType, CodeType]] = []
         self.is_late = True  # a builtin or a constant may have stripped a size before it was replaced
         self._calls: dict[CodeType, set[int]] = {}  # the user's functions, and where each called PyTorch
+        self._lines: set[tuple[CodeType, int | None]] = set()  # that ran, in those with slices
 
-    def enter(self, frame: FrameType, event: str, _: object) -> None:
-        """Python calls this as any function starts."""
+    def enter(self, frame: FrameType, event: str, _: object) -> Any:
+        """Python calls this as any function starts, and what it returns at each line."""
         package, hidden = _package(frame), self.margins.hidden
         if package == "torch" and frame.f_code.co_name == "__getitem__" and frame.f_back:
             self._note_call(frame.f_back)
         if package in _LIBRARIES or package in sys.stdlib_module_names or package.startswith("edge_gru_k"):
-            return
+            return None
         if frame.f_code not in self._calls:
             self._calls[frame.f_code] = set()
             self._mark_floats(frame)
@@ -323,6 +324,11 @@ class _Watcher(TorchFunctionMode):
                 value = len(value)
             if isinstance(value, int | float | np.integer):
                 hidden.add_number(abs(_plain(_marked(value))))
+        return self._note_line if cuts(frame.f_code) else None
+
+    def _note_line(self, frame: FrameType, event: str, _: object) -> Any:
+        self._lines.add((frame.f_code, frame.f_lineno))
+        return self._note_line
 
     def _mark_floats(self, frame: FrameType) -> None:
         """For the next call, if the function may have a size."""
@@ -344,9 +350,11 @@ class _Watcher(TorchFunctionMode):
         return bool(new)
 
     def note_cuts(self) -> None:
-        """A slice that never reached PyTorch may be a list's."""
+        """A slice whose line ran, and that never reached PyTorch, may be a list's."""
         for code, offsets in self._calls.items():
-            self.margins.hidden.cuts_lists |= any(offsets.isdisjoint(cut) for cut in cuts(code))
+            skipped = [range(*span) for *span, line in code.co_lines() if (code, line) not in self._lines]
+            reached = [cut for cut in cuts(code) if not (cut and any(cut[0] in span for span in skipped))]
+            self.margins.hidden.cuts_lists |= any(map(offsets.isdisjoint, reached))
 
     def _note_call(self, frame: FrameType) -> None:
         self._calls.get(frame.f_code, set()).add(frame.f_lasti)

@@ -253,7 +253,6 @@ def where_positive(self, x):
 
 
 REFUSED = {
-    "last_step_attends": "multi_head_attention_forward",
     "learned_positions": "not time",
     "actor_and_critic": "do not compute from the input",
 }

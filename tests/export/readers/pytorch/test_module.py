@@ -454,7 +454,6 @@ REFUSED = {
     "batch taken for time": (lambda self, x: self.time_first(x)[0][:, -1], "batch"),
     "self-attention": (lambda self, x: (y := self.gru(x)[0]) @ y.mT @ y, "every other step"),
     "attention layer": (lambda self, x: self.heads(y := self.gru(x)[0], y, y)[0], "Layer 'heads"),
-    "projected lstm": (lambda self, x: self.projected(x)[0], "Layer 'projected' .*proj_size"),
     "batch statistics": (lambda self, x: self.untracked(self.gru(x)[0][:, -1]), "Layer 'untracked'"),
     "argmax": (lambda self, x: self.gru(x)[0].argmax(-1), "argmax"),
     "branch on data": (lambda self, x: self.gru(x if x.abs().max() < 1e3 else 0 * x)[0], "Net.forward"),
@@ -469,7 +468,6 @@ REFUSED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_cannot_be_converted_is_refused_with_a_way_forward(name):
     forward, message = REFUSED[name]
@@ -478,7 +476,6 @@ def test_what_cannot_be_converted_is_refused_with_a_way_forward(name):
         **parts(),
         time_first=nn.GRU(4, 6),
         heads=nn.MultiheadAttention(6, 2, batch_first=True),
-        projected=nn.LSTM(4, 6, proj_size=2, batch_first=True),
         untracked=nn.BatchNorm1d(6, track_running_stats=False),
     )
     with pytest.raises(EdgeGruError, match=message) as refusal:
