@@ -14,12 +14,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 # The least SNR of any output, within 3 dB of what it reaches: on the recordings, and 30 dB quieter.
 FLOORS = {
     "gtcrn": (43, 37),
-    "silero": (41, 37),
-    "dtln 1": (39, 43),
-    "dtln 2": (51, 49),
+    "silero": (50, 41),
+    "dtln 1": (39, 49),
+    "dtln 2": (52, 49),
     "nsnet2": (46, 42),
     "deepfilternet3 enc": (62, 40),
-    # That quiet, FP32's decoders give next to nothing.
+    # The network mutes a recording that quiet, and its decoders alone never saw that.
     "deepfilternet3 erb_dec": (39, 21),
     "deepfilternet3 df_dec": (40, 12),
     "kws_crnn": (39, 37),
