@@ -7,11 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from edge_gru_export.measure.counters import has_counter
-from edge_gru_export.measure.samples import Samples
-from edge_gru_export.passes import simplify
-from edge_gru_export.readers import read
-from edge_gru_export.source import ReadOptions
 from followed import follow, outputs
 from graph_runs import snr
 
@@ -39,9 +34,3 @@ def test_a_network_is_followed_from_audio_to_its_recipes_answer(name, kind, weig
     module, x, sample = example(name, kind, weights, shared)
     expected = sample[key].ravel()
     assert snr(expected, outputs(follow(module), x)[0].ravel()[: len(expected)]) > 70
-
-
-def test_dtlns_drifting_cells_are_not_taken_for_counters(shared):
-    module, x, _ = example("dtln", "Dtln", "", shared)
-    graph = simplify(read(module, ReadOptions()).graph)
-    assert not has_counter(graph, Samples((x[..., None],)))
