@@ -25,7 +25,8 @@ def is_own_text(model: Model, data: object, selection: Selection) -> bool:
     """Whether the data is text, of which the model predicts every token."""
     if not (isinstance(data, str | os.PathLike) and model.vocab and predicts_own_tokens(model)):
         return False
-    gives_each = model.outputs[0].is_sequence or bool(model.window or selection.window)
+    # One that gives every step and cannot stream has seen the token that it is to predict.
+    gives_each = model.keeps_pace if model.outputs[0].is_sequence else bool(model.window or selection.window)
     return gives_each and files.is_prose(Path(data))
 
 

@@ -103,7 +103,9 @@ def refusal(runtime: Runtime, status: int, steps: int, lengths: Words | None = N
         if port.is_sequence and runtime.required_steps(index):
             return EdgeGruError(
                 f"This model is built for sequences of exactly {runtime.required_steps(index)} steps in "
-                f"'{port.name}'. Cut or pad them to that."
+                f"'{port.name}'. Cut or pad them to that"
+                + ", or export with training's length as --window" * ("frame_hop" in runtime.manifest)
+                + "."
             )
         if port.is_sequence and (fewest := runtime.fewest_steps(index)):
             return EdgeGruError(

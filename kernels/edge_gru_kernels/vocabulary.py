@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -19,20 +20,20 @@ class Vocabulary:
 
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = tokens
-        self.ids = {
-            unicodedata.normalize("NFC", token): at for at, token in reversed(list(enumerate(tokens)))
-        }
+        numbered = list(enumerate(tokens))[::-1]
+        self.ids = {_composed(token): at for at, token in numbered} | {token: at for at, token in numbered}
         self.unknown = self.marker(_UNKNOWN)
-        self._plain = [token for token in self.ids if token[:1] + token[-1:] not in ("<>", "[]")]
-        self.separator = " " if any(len(token) > 1 for token in self._plain) else ""
+        markers = {token for token in tokens if token[:1] + token[-1:] in ("<>", "[]")}
+        self._plain = [token for token in tokens if token not in markers]
+        self.separator = " " if any(len(token) > 1 < len(_composed(token)) for token in self._plain) else ""
+        self._character = "|".join([*map(re.escape, sorted(markers)), "(?s:.)"])
 
     def marker(self, spellings: Sequence[str]) -> int | None:
         return next((at for token, at in self.ids.items() if token.lower() in spellings), None)
 
     def encode(self, text: str) -> list[int]:
-        text = unicodedata.normalize("NFC", text)
-        tokens = text.split() if self.separator else [c for c in text if c in self.ids or not self._is_gap(c)]
-        missing = [token for token in tokens if token not in self.ids]
+        spellings = map(self._split, dict.fromkeys((text, _composed(text))))
+        tokens, missing = min(spellings, key=lambda found: len(found[1]))
         if missing and self.unknown is None:
             raise EdgeGruError(
                 f"'{missing[0]}', in '{text[:40]}', is not in the model's vocabulary. Use only its tokens"
@@ -48,6 +49,12 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.separator.join(self.tokens[at] for at in ids)
+
+    def _split(self, text: str) -> tuple[list[str], list[str]]:
+        """The tokens, and those of them that the vocabulary lacks."""
+        pieces = text.split() if self.separator else re.findall(self._character, text)
+        tokens = [token for token in pieces if token in self.ids or not self._is_gap(token)]
+        return tokens, [token for token in tokens if token not in self.ids]
 
     def _habit_behind(self, token: str, is_last: bool) -> str | None:
         """What training did to text, after which the token would have been known."""
@@ -78,3 +85,7 @@ class Vocabulary:
     def _is_gap(self, character: str) -> bool:
         """Spaces only set characters apart, unless the vocabulary has one."""
         return character.isspace() and " " not in self.ids
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)

@@ -259,3 +259,9 @@ def test_what_would_silently_go_wrong_is_refused(small):
     ]:
         with pytest.raises(EdgeGruError, match=cause):
             convert(module)
+
+
+def test_dropout_between_layers_is_refused_and_not_skipped():
+    converted = convert(nn.GRU(3, 4, 2, dropout=0.5)).train()
+    with torch.no_grad(), pytest.raises(EdgeGruError, match="no dropout"):
+        converted(torch.zeros(5, 3))

@@ -45,7 +45,10 @@ def longest_call(model: Model, asked: int | None) -> int:
     required = [model.runtime.required_steps(index) for index in sequences]
     if asked is not None and asked < max(required, default=0):
         raise EdgeGruError(f"The model takes exactly {max(required)} steps. Leave out --max-steps.")
-    usual = max(_USUAL_MAX_STEPS, model.hop, 0 if has_rates(model) else model.runtime.fewest_steps(0))
+    frames = _USUAL_MAX_STEPS * model.runtime.manifest.get("frame_hop", 1)
+    usual = (
+        max(_USUAL_MAX_STEPS, model.hop) if has_rates(model) else max(frames, model.runtime.fewest_steps(0))
+    )
     return max([1, *(steps or asked or usual for steps in required)])
 
 

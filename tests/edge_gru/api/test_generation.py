@@ -6,6 +6,7 @@ import torch
 
 import edge_gru
 from edge_gru import EdgeGruError
+from edge_gru_kernels.vocabulary import Vocabulary
 from front_door import Net, cli, cli_json, fp32, refused
 
 LETTERS = list("\n abcdefg")
@@ -87,3 +88,26 @@ def test_perplexity_on_a_text_file_is_pytorchs(tmp_path, window):
     assert beside.fp32 == pytest.approx(truth, rel=1e-4)
     assert alone["perplexity"] == pytest.approx(beside.int8) == pytest.approx(truth, rel=0.01)
     assert "--reference" in refused("check", path, "--data", text, "--min-snr", 30)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "text", "ids"),
+    [
+        (["<unk>", "<s>", "s", "a"], "<s>as", [1, 3, 2]),
+        (["<unk>", "\u0915", "\u095f", " "], "\u095f \u0915", [2, 3, 1]),  # a letter that NFC takes apart
+        (["<unk>", "e", "\u0301"], "e\u0301", [1, 2]),
+        (["<unk>", "e", "\u00e9"], "e\u0301", [2]),
+    ],
+)
+def test_characters_are_read_as_the_vocabulary_spells_them(tokens, text, ids):
+    words = Vocabulary(tokens)
+    assert words.encode(text) == ids
+    assert words.decode(ids) == "".join(tokens[at] for at in ids)
+
+
+def test_a_model_that_looks_ahead_has_no_perplexity(tmp_path):
+    net = Net(9, 9, last=False)
+    net.gru = torch.nn.GRU(9, 8, batch_first=True, bidirectional=True)
+    (tmp_path / "text.txt").write_text("abab")
+    with pytest.raises(edge_gru.EdgeGruError, match="looking ahead"):
+        edge_gru.perplexity(edge_gru.export(net, vocab=LETTERS), tmp_path / "text.txt")

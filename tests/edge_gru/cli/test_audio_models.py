@@ -146,3 +146,8 @@ def test_a_state_dict_needs_no_layout_once_its_input_is_audio(folder):
     torch.save(Gains().state_dict(), folder / "gains.pth")
     model, x = edge_gru.export(folder / "gains.pth", layers="gru,fc,sigmoid", **STEPS), np.stack([X, -X])
     assert snr(edge_gru.load(folder / "m.egru").run(x), model.run(x)) > 40
+
+
+def test_a_bundle_for_whole_clips_has_room_for_many_frames(tmp_path):
+    model = edge_gru.export(Gains(), before="stft(128, hop=64, padding=reflect), magnitude", data=X)
+    assert edge_gru.bundle(model, tmp_path).max_steps == 128 * 64
