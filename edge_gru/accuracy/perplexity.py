@@ -39,8 +39,8 @@ def perplexity(
     loaded, chosen = as_model(model), Selection(**selection)
     if not is_own_text(loaded, text, chosen):
         raise EdgeGruError(
-            "Perplexity needs a text file, and a model that predicts its own tokens without looking ahead and "
-            "has a --vocab. If it answers once a sequence, give --window too."
+            "Perplexity needs a text file, and a model that predicts its own tokens without looking ahead "
+            "and has a --vocab. If it answers once a sequence, give --window too."
         )
     samples, port = next_token_samples(loaded, Path(text), chosen), loaded.outputs[0]
     surprise, right, count, task = 0.0, 0.0, 0, None

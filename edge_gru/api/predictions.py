@@ -20,6 +20,7 @@ from edge_gru.data.samples import Inputs, numbered
 from edge_gru.extras import export_extra
 from edge_gru_export.measure import metrics
 from edge_gru_export.progress import Progress
+from edge_gru_export.sample_form import MOST_GAIN
 from edge_gru_kernels.decimal_text import csv_lines
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import open_atomically
@@ -150,6 +151,11 @@ def _write_audio(file: BinaryIO, output: Output) -> None:
     if rate is None or not is_sound:
         raise EdgeGruError(
             "A .wav output needs audio as input, without --window, and an output at every step. Save as .npy."
+        )
+    if (peak := abs(output.rows).max()) > MOST_GAIN * max(abs(output.inputs.samples.inputs[0]).max(), 1):
+        raise EdgeGruError(
+            f"The output reaches {peak:.0f}, and a .wav file plays from -1 to 1. Save as .npy, or export "
+            "with divide(32768) last in --after if these are 16-bit samples."
         )
     with export_extra("Writing audio"):
         import soundfile

@@ -62,6 +62,10 @@ def run(
         check_output(target, [path, data])
     if selection["stride"]:
         selection["window"] = selection["window"] or model.window
+    if top and not model.classes and sum(size > 1 for size in model.outputs[0].features) > 1:
+        raise EdgeGruError(
+            f"Any axis of the output {model.outputs[0].describe()} could hold the classes. Leave out --top."
+        )
     signature, chosen = signature_of(model), Selection(**selection)
     if data and model.vocab and not data.exists():
         raise EdgeGruError(f"There is no file {data}. To run on these very words, put --text before them.")

@@ -8,6 +8,7 @@ from edge_gru_export.measure.samples import Samples
 from edge_gru_kernels.record import AroundRecord, SampleForm
 
 LOWEST_AUDIO_RATE = 8000
+MOST_GAIN = 32  # past which an output is in another unit than its input
 _MOST_CHANNELS = 8
 _LOUDEST = 4  # audio that was mixed or resampled may pass 1
 

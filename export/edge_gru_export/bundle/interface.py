@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from edge_gru_export.bundle.targets import Target
 from edge_gru_export.bundle.text import Fields
+from edge_gru_export.sample_form import MOST_GAIN
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.generation import generation_obstacle
@@ -19,6 +22,7 @@ from edge_gru_kernels.vocabulary import Vocabulary
 PCM_EXPONENT = -15
 _USUAL_MAX_STEPS = 128
 _MOST_CHANNELS = 2  # of audio
+_HEARD_STEPS = 4096
 _LONG = 2**20  # steps, by which any stream is under way
 _MOST_BYTES = 2**30  # of scratch, which a static array must hold
 
@@ -191,7 +195,21 @@ def _mark_audio(model: Model, inputs: list[dict[str, Any]], outputs: list[dict[s
     makes_samples = hears or (form != "counts" and "unpack" in model.runtime.manifest["operations"])
     for port in outputs:
         steps = model.runtime.output_steps(port["index"], _LONG)
-        port["is_audio"] = makes_samples and port["width"] <= _MOST_CHANNELS and steps > 0.75 * _LONG
+        is_sound = makes_samples and port["width"] <= _MOST_CHANNELS and steps > 0.75 * _LONG
+        port["is_audio"] = is_sound and not (hears and _is_in_another_unit(model, port["index"]))
+
+
+def _is_in_another_unit(model: Model, output: int) -> bool:
+    """As after multiply(32768) with no division. It would saturate as PCM."""
+    runtime, random = model.runtime, np.random.default_rng(0)
+    steps = runtime.required_steps(0) or max(runtime.fewest_steps(0), _HEARD_STEPS)
+    inputs = [
+        random.uniform(-1, 1, (1, steps if port.is_sequence else 1, port.width)).astype(
+            int if port.tokens else float
+        )
+        for port in model.inputs
+    ]
+    return bool(abs(model.run_rows(inputs)[output]).max(initial=0) > MOST_GAIN)
 
 
 def _forms(port: Fields) -> dict[str, Fields]:

@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from edge_gru_export.graph.clocks import Clock, ExpandedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.graph.gathers import take
 from edge_gru_export.graph.layers import concat
 from edge_gru_export.graph.nodes import (
     Array,
@@ -34,7 +37,7 @@ from edge_gru_export.steps.signal_vocabulary import (
     with_flat_melkwargs,
 )
 from edge_gru_export.steps.spectra import Signal, complex_parts, in_halves
-from edge_gru_export.steps.vocabulary import OPERATIONS, STATEMENTS
+from edge_gru_export.steps.vocabulary import OPERATIONS, SOFTMAXES, STATEMENTS
 from edge_gru_export.tracing.refusals import blame
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
@@ -144,6 +147,8 @@ class Wrapper:
             )
         if signal.is_complex and in_halves(first.port.features, signal.parts, "stft"):
             signal = signal.real(concat(complex_parts(end)))
+        if deltas := [step for step in self._before if step.kind == "deltas"]:
+            signal = _beside_slopes(signal, 1 + deltas[-1].count("order"), first.port.features)
         raw = replace(first, node=start, axes=(BATCH, TIME) if signal.framing else _axes(first, start))
         return Front(raw, _applied(self._scaling, signal.real(signal.x), "--before"))
 
@@ -205,9 +210,25 @@ def _applied(steps: Sequence[Step], signal: Signal, option: str) -> Signal:
                 continue
             if step.kind not in ("multiply", "divide"):
                 signal_steps.require_real(step, signal)
+            if step.kind in SOFTMAXES and sum(size > 1 for size in signal.shape) > 1:
+                raise EdgeGruError(
+                    f"'{step.label}' could take any axis of an output of {signal.shape}. Put it in the model."
+                )
             x = operations.apply(step, signal.x, signal.start)
             signal = replace(signal, x=x) if x.width == signal.x.width else signal.real(x)
     return signal
+
+
+def _beside_slopes(signal: Signal, count: int, shape: tuple[int, ...]) -> Signal:
+    """A source that stacks features and their slopes on its last axis takes each feature's together."""
+    sizes = [size for size in shape if size > 1]
+    if sizes == [count, count]:
+        raise EdgeGruError(
+            f"The shape {shape} does not tell which axis holds the deltas. Put them in the model."
+        )
+    if sizes[1:] != [count]:
+        return signal
+    return signal.real(take(signal.x, np.arange(signal.x.width).reshape(count, -1).T))
 
 
 def _batch_first(end: Terminal) -> Terminal:

@@ -61,14 +61,14 @@ def complex_parts(pairs: Node) -> tuple[Node, Node]:
 def in_halves(shape: tuple[int, ...], parts: str, step: str) -> bool:
     """Whether a source that has this shape keeps all real parts before all imaginary ones."""
     sizes = [size for size in shape if size != 1]
-    if parts != "auto":
-        return parts == "halves"
-    if len(sizes) != 2 or sizes.count(2) != 1:
+    if len(sizes) == 2 and sizes.count(2) == 1:
+        return sizes[0] == 2
+    if parts == "auto":
         raise EdgeGruError(
             f"The shape {shape} does not tell where real and imaginary parts are. Give {step}(parts=pairs) "
             f"if they alternate, or {step}(parts=halves) if the real ones come first."
         )
-    return sizes[0] == 2
+    return parts == "halves"
 
 
 def as_complex(signal: Signal, parts: str, step: str) -> tuple[Node, Node]:

@@ -151,3 +151,13 @@ def test_a_state_dict_needs_no_layout_once_its_input_is_audio(folder):
 def test_a_bundle_for_whole_clips_has_room_for_many_frames(tmp_path):
     model = edge_gru.export(Gains(), before="stft(128, hop=64, padding=reflect), magnitude", data=X)
     assert edge_gru.bundle(model, tmp_path).max_steps == 128 * 64
+
+
+def test_samples_in_another_unit_are_not_written_as_audio(folder, tmp_path):
+    before, data = f"multiply(32768), {STEPS['before']}", folder / "noisy.wav"
+    for last, status in (("", 2), (", divide(32768)", 0)):
+        edge_gru.export(Gains(), tmp_path / "m.egru", before=before, after=STEPS["after"] + last, data=data)
+        found = cli("run", tmp_path / "m.egru", data, "-o", tmp_path / "out.wav", status=status)
+        assert ("divide(32768)" in found.stderr) == bool(status) != (tmp_path / "out.wav").exists()
+        header = edge_gru.bundle(tmp_path / "m.egru", tmp_path / "c").folder / "m.h"
+        assert ("int16_t *y" in header.read_text()) != bool(status)

@@ -181,3 +181,8 @@ def test_real_steps_of_zeros_after_a_stride_are_not_padding():
     assert not model.run(0 * x).any()
     _, *rows = table(cli("run", "pooled.egru", "zeros.npz", "--index").stdout)
     assert [row[0] for row in rows] == list("000011")
+
+
+def test_top_is_refused_where_classes_could_lie_along_two_axes():
+    edge_gru.export(Ended(lambda y: y[:, -1].view(-1, 2, 3), 6), "grid.egru", example=torch.zeros(2, 5, 4))
+    assert "Leave out --top" in refused("run", "grid.egru", "x.npy", "--top", 1)

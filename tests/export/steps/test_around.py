@@ -10,6 +10,7 @@ from torch import nn
 
 import edge_gru
 from edge_gru import EdgeGruError
+from followed import network
 from front_door import Net, cli, cli_json, fp32
 
 X = np.random.default_rng(0).standard_normal((24, 12, 4)).astype(np.float32)
@@ -106,3 +107,28 @@ def test_expected_in_real_units_finds_a_state_dicts_forward_pass(tmp_path):
 def test_steps_that_do_not_fit_are_refused(net, keywords, cause):
     with pytest.raises(EdgeGruError, match=cause):
         edge_gru.export(net, **keywords)
+
+
+@pytest.mark.parametrize("axis", [2, 3])
+def test_deltas_go_on_the_axis_that_the_source_has_for_them(axis):
+    net = network(lambda self, x: self.gru(x.flatten(2))[0], gru=nn.GRU(8, 5, batch_first=True))
+    edged = np.pad(X, ((0, 0), (1, 1), (0, 0)), "edge")
+    stacked = np.stack([X, (edged[:, 2:] - edged[:, :-2]) / 2], axis)
+    model = edge_gru.export(net, example=torch.tensor(stacked), before="deltas(reach=1)")
+    assert snr(fp32(net, stacked), model.run(X)) > 35
+
+
+def test_a_softmax_that_could_go_along_two_axes_is_refused():
+    net = network(lambda self, x: self.net(x).view(-1, 2, 3), net=Net(outputs=6))
+    with pytest.raises(EdgeGruError, match=r"any axis of an output of \(2, 3\)"):
+        edge_gru.export(net, example=torch.tensor(X), after="softmax")
+
+
+def test_parts_stated_for_the_input_do_not_overrule_the_outputs_shape():
+    net = network(lambda self, x: self.gru(x)[0].unflatten(2, (5, 2)), gru=nn.GRU(10, 10, batch_first=True))
+    audio, window = torch.tensor(X.reshape(2, -1)) / 4, torch.hann_window(8)
+    z = torch.stft(audio, 8, 4, window=window, pad_mode="constant", return_complex=True).mT
+    masks = torch.view_as_complex(torch.tensor(fp32(net, torch.cat([z.real, z.imag], 2))))
+    steps = {"before": "stft(8, hop=4, padding=center, parts=halves)", "after": "complex_mask, istft"}
+    found = edge_gru.export(net, data=audio, **steps).run(audio)
+    assert snr(torch.istft((z * masks).mT, 8, 4, window=window).numpy(), found) > 35
