@@ -18,7 +18,8 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
 _PRODUCT = 1000  # counts as this many other operations, so that a distance tells whether one lies on the way
-_DIRECTION = re.compile(r"[\W_]|in(put)?|out(put)?|prev(ious)?|next|new|old|(?<=^[hc])[0n]$")
+_DIRECTION = re.compile(r"[\W_]|in(put)?|out(put)?|prev(ious)?|next|new|old")
+_FIRST_OR_LAST = re.compile("(?<=^[hc])[0n]$")
 
 
 def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]) -> dict[str, str]:
@@ -95,7 +96,7 @@ def _alike_names(inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]
 
 
 def _stem(name: str) -> str:
-    return _DIRECTION.sub("", name.lower())
+    return _FIRST_OR_LAST.sub("", _DIRECTION.sub("", name.lower()))
 
 
 def _starts_a_layer(old: Symbolic, new: Symbolic) -> bool:

@@ -474,6 +474,19 @@ def test_an_input_that_may_or_may_not_be_a_state_is_refused_until_it_is_named(tm
     assert [end.name for end in graph.inputs + graph.outputs] == ["x", "setting", "y"]
 
 
+@pytest.mark.parametrize(("old", "new"), [("c0", "c0_out"), ("c_0", "c_n")])
+def test_a_cache_that_is_only_replaced_is_paired_by_its_name(old, new, tmp_path):
+    def run(m, x, last, h):
+        h = m.cell(x + m.mix(last), h)
+        return m.fc(h), x.relu(), h
+
+    module = Net(run, cell=nn.GRUCell(3, 4), mix=nn.Linear(3, 3), fc=nn.Linear(4, 2))
+    names = {"input_names": ["x", old, "h1"], "output_names": ["y", new, "h1_out"]}
+    inputs = [noise(1, 3), noise(1, 3), noise(1, 4)]
+    graph = read_graph(from_torch(module, inputs, tmp_path, open_axes=(), **names))
+    assert [end.name for end in graph.inputs + graph.outputs] == ["x", "y"]
+
+
 @pytest.mark.parametrize("axes", [("batch", "time", 1), ("time", "batch", 1)])
 def test_a_frozen_batch_is_not_taken_for_bands_where_there_is_one_feature(axes, tmp_path):
     net = Net(Net.steps, gru=nn.GRU(1, 4, batch_first=axes[0] == "batch"))
