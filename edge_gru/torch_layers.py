@@ -104,7 +104,7 @@ class Int8Layer(nn.Module):
     def _input(self, x: Tensor) -> Floats:
         if self.training and x.requires_grad and torch.is_grad_enabled():
             raise EdgeGruError("An INT8 GRU has no gradients. Call eval(), or train the original module.")
-        if self.training and getattr(self, "dropout", 0) and self.num_layers != 1:
+        if self.training and isinstance(self, nn.GRU) and self.dropout and self.num_layers > 1:
             raise EdgeGruError("An INT8 GRU has no dropout. Call eval() on it, or use the original module.")
         if _is_tracing():
             raise EdgeGruError(_NOT_TRACEABLE)

@@ -159,7 +159,7 @@ def _load(data: Data, signature: Signature, selection: Selection, extras: list[s
     inputs = replace(inputs, columns=inputs.columns or columns)
     if inputs.sample_rate and isinstance(signature.inputs[0], CountsPort) and not is_loud(inputs.samples):
         raise EdgeGruError(
-            f"{data} is read from -1 to 1, and this model may take larger samples, such as 16-bit integers. "
+            "Audio is read from -1 to 1, and this model may take larger samples, such as 16-bit integers. "
             "Give an array of floats as in training. Or export with multiply(32768) first in --before, and "
             "with data from -1 to 1; multiply(1) says that training's audio was so too."
         )
