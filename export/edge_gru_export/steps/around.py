@@ -37,14 +37,14 @@ from edge_gru_export.steps.signal_vocabulary import (
     with_flat_melkwargs,
 )
 from edge_gru_export.steps.spectra import Signal, complex_parts, in_halves
-from edge_gru_export.steps.vocabulary import OPERATIONS, SOFTMAXES, STATEMENTS
+from edge_gru_export.steps.vocabulary import OPERATIONS, SOFTMAXES
 from edge_gru_export.tracing.refusals import blame
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
 from edge_gru_kernels.record import AroundRecord, NormalizeRecord
 
 # These speak of a source's own layers, or of an order of axes.
-_ONLY_IN_LAYERS = ("h_n", "sum_directions", "channels_first", "identity", *STATEMENTS)
+_ONLY_IN_LAYERS = ("h_n", "sum_directions", "channels_first", "unused", "identity")
 _REBUILDING = ("istft", "overlap_add")
 
 

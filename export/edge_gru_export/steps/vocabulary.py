@@ -20,7 +20,6 @@ PICTURE_OPERATIONS = ("max_pool2d", "avg_pool2d", "channels_last")
 ARITHMETIC = ("add", "subtract", "multiply", "divide")
 FUNCTIONS = tuple(ACTIVATION_SETTINGS)
 SOFTMAXES = ("softmax", "log_softmax")
-STATEMENTS = ("unused", "weight_norm")  # about the file: they run nothing
 OPERATIONS = (
     *READOUTS,
     *FUNCTIONS,
@@ -28,8 +27,7 @@ OPERATIONS = (
     *POOLS,
     *PICTURE_OPERATIONS,
     *ARITHMETIC,
-    *("flatten", "sum_directions", "add_input", "channels_first", "identity"),
-    *STATEMENTS,
+    *("flatten", "sum_directions", "add_input", "channels_first", "unused", "identity"),
 )
 
 _CELL_FUNCTIONS = {"activation": "tanh", "recurrent_activation": "sigmoid"}  # Keras's, as is reset_after

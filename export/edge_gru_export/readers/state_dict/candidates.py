@@ -105,8 +105,7 @@ def spell(outline: Outline, order: Sequence[Block], guess: Guess) -> list[Step]:
             steps += [step for step in waiting if step]
         waiting = []
     unused = [plain("unused", name=part.name) for part in loose if part not in (start, *scaling.values())]
-    stated = [plain("weight_norm")] * any(part.is_parametrized for part in flat)
-    return steps + ([guess.final] if guess.final else []) + unused + stated
+    return steps + ([guess.final] if guess.final else []) + unused
 
 
 def with_kind(part: Part, step: Step, norm: str) -> Step:

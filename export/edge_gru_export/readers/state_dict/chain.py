@@ -18,7 +18,7 @@ from edge_gru_export.readers.untrusted_files.tensors import require_floats
 from edge_gru_export.source import Layout
 from edge_gru_export.steps import operations
 from edge_gru_export.steps.language import Step, as_text
-from edge_gru_export.steps.vocabulary import ARITHMETIC, NORMS, RECURRENT, STATEMENTS
+from edge_gru_export.steps.vocabulary import ARITHMETIC, NORMS, RECURRENT
 from edge_gru_export.tracing.windows import margins
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME, Axes
@@ -55,7 +55,7 @@ class ChainBuilder:
         return list({part.name: part for part in (*map(self.part, steps), *named) if part.tensors}.values())
 
     def graph(self, steps: Sequence[Step], layout: Layout) -> Graph:
-        steps = [step for step in steps if step.kind not in STATEMENTS]
+        steps = [step for step in steps if step.kind != "unused"]
         check_parts(self.used(steps))
         front, start = pictures.picture_steps(steps), self._input(steps)
         given = Terminal("x", start, _axes(start, () if start.tokens else (start.width,), steps[0], layout))

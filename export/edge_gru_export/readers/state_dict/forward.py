@@ -84,16 +84,13 @@ class Forward:
 
     def _require_kinds(self, steps: Sequence[Step]) -> None:
         """What a layer's tensors leave open, the steps must state or `expected` must tell."""
-        parts = {step: self.builder.parts[step.name] for step in steps if step.name}
-        doubted = {step: part for step, part in parts.items() if part.is_in_doubt(step)}
-        problems = [f"Layer '{part.name}' {part.doubt}." for part in doubted.values()]
-        parametrized = [part.name for part in parts.values() if part.is_parametrized]
-        if parametrized and not any(step.kind == "weight_norm" for step in steps):
-            problems.append(
-                f"The parametrization of {keys.listed(parametrized)} could be weight_norm, or not."
-            )
-            steps = [*steps, plain("weight_norm")]
-        if not problems:
+        parts = self.builder.parts
+        doubted = {
+            step: parts[step.name]
+            for place, step in enumerate(steps)
+            if step.name and parts[step.name].is_in_doubt(step, steps[:place])
+        }
+        if not doubted:
             return
         texts = dict.fromkeys(
             self.builder.text([with_kind(doubted[s], s, norm) if s in doubted else s for s in steps])
@@ -101,7 +98,7 @@ class Forward:
         )
         candidates = [Candidate({"layers": text}, self._given(text, self.layout)) for text in texts]
         raise Undecided(
-            " ".join(dict.fromkeys(problems)),
+            " ".join(dict.fromkeys(f"Layer '{part.name}' {part.doubt}." for part in doubted.values())),
             [*self._class_ways(), *(Way("If it is just this", each.options) for each in candidates)],
             candidates,
             advice=f"Otherwise {_BY_CLASS}, or let its outputs tell: --data with x and expected.",

@@ -26,10 +26,6 @@ def split_key(key: str) -> tuple[str, str] | None:
     return found[1] or found[2] or "", role + (found[4] or "")
 
 
-def is_parametrized(key: str) -> bool:
-    return bool(_WEIGHT_NORM.search(key))
-
-
 def is_bookkeeping(key: str) -> bool:
     """Counters that training and profilers leave behind, and that no forward pass reads."""
     return key.rpartition(".")[2] in _BOOKKEEPING

@@ -10,7 +10,7 @@ from edge_gru_export.readers.state_dict.parts import Part, other_kinds
 from edge_gru_export.readers.state_dict.weights import Child
 from edge_gru_export.source import Layout
 from edge_gru_export.steps.language import Parser, Step, with_arguments
-from edge_gru_export.steps.vocabulary import RECURRENT, STATEMENTS, operation
+from edge_gru_export.steps.vocabulary import RECURRENT, operation
 from edge_gru_kernels.errors import EdgeGruError
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
@@ -91,7 +91,7 @@ def as_code(steps: Sequence[Step], parts: Mapping[str, Part], layout: Layout) ->
             lines.append(f"x = x {_SYMBOLS[step.kind]} {step.setting('by')}")
         elif step.kind == "channels_first":
             lines.append("x = x.transpose(1, 2)")
-        elif step.kind not in STATEMENTS:
+        elif step.kind != "unused":
             lines.append(f"x = {step.kind}({', '.join(['x', *settings])})")
     return "\n".join(lines)
 

@@ -82,7 +82,6 @@ class Outline:
                 for part in self.parts
                 if not (part.kind == "rnn" and part.shown)
             )
-            or any(part.is_parametrized for part in self.parts)
         )
 
     @cached_property
@@ -141,8 +140,6 @@ class Outline:
             custom + self._own_sequentials,
             "what their forward() does",
         )
-        parametrized = [part.name for part in flat if part.is_parametrized]
-        yield "parametrized layers", parametrized, "whether that is weight_norm, or its forward pass"
         loose = [part.name for part in self.of_kind("tensor")]
         yield "tensors that belong to no layer", loose, "whether or how forward() reads them"
         convolutions = [part.name for part in flat if part.kind == "conv" and not part.shown]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -33,7 +33,9 @@ _EMBEDDING_NAME = re.compile(r"emb|wte|token|lookup", re.IGNORECASE)
 _HEAD_NAME = re.compile(r"fc|out|head|lin|class|dense|proj|decoder", re.IGNORECASE)
 _VECTOR_NAME = re.compile(r"norm|ln|rms|relu", re.IGNORECASE)
 _LAYER_NORM_NAME = re.compile(r"layer_?norm|(^|_)ln(orm)?s?(?![a-z])", re.IGNORECASE)
-_CONVOLUTION_NAME = re.compile(r"(?!.*(de_?conv|trans|up|t_?conv|conv(\dd)?_?t)).*(conv|cnn)", re.IGNORECASE)
+_CONVOLUTION_NAME = re.compile(r"conv|cnn", re.IGNORECASE)
+_TRANSPOSED_NAME = re.compile(r"de_?conv|trans|up|(^|_)t_?conv|conv(\dd)?_?t(?![a-z])", re.IGNORECASE)
+_CONVOLUTIONS = ("conv", "conv2d")
 _SECOND_PARAMETRIZATION = re.compile(r"(.*)\.parametrizations\.\w+\.1")
 _OTHER_NORM_NAME = re.compile(r"(^|[._])(gn|bn)\d*$|group|instance|batch", re.IGNORECASE)
 
@@ -56,12 +58,13 @@ class Part:
     problem: str = ""  # why it is unsupported; continues "Layer 'name' ..."
     guessed: bool = False  # its tensors would suit another kind too
     doubt: str = ""  # why a step must state its kind; continues "Layer 'name' ..."
-    is_parametrized: bool = False  # read as weight_norm, which the file does not tell from a user's own
+    is_doubted_after: Callable[[list[str]], bool] = lambda _: True  # given the kinds of the steps before it
 
-    def is_in_doubt(self, step: Step) -> bool:
+    def is_in_doubt(self, step: Step, earlier: Sequence[Step] = ()) -> bool:
         """PyTorch's transposed convolutions take no word for their padding, and are not causal."""
         has_word = isinstance(step.given.get("padding"), str) or "causal" in step.given
-        return bool(self.doubt) and "kind" not in step.given and not (self.guessed and has_word)
+        is_stated = "kind" in step.given or (self.guessed and has_word)
+        return bool(self.doubt) and not is_stated and self.is_doubted_after([each.kind for each in earlier])
 
     def step(self, **given: Value) -> Step:
         return Step(str(given.get("kind", self.kind)), given, self.name, self.shown)
@@ -102,10 +105,6 @@ def find_parts(weights: Weights) -> list[Part]:
         part if weights.children.get(part.name, Child()).origin else with_doubt(part, part.name)
         for part in parts
     ]
-    parametrized = {
-        found[0] for key in filter(keys.is_parametrized, weights.tensors) if (found := keys.split_key(key))
-    }
-    parts = [replace(part, is_parametrized=part.name in parametrized) for part in parts]
     if weights.is_module:
         parents = {name.rpartition(".")[0] for name in weights.children if name}
         layers = {part.name: part for part in parts}
@@ -142,15 +141,31 @@ def with_doubt(part: Part, name: str) -> Part:
     """Where the framework has another layer with the same tensors, and `name` does not say which it is."""
     word = re.sub(r"[.\d]+$", "", name).rpartition(".")[2]
     shape = part.tensors["weight"].shape if "weight" in part.tensors else ()
-    has_bias, doubt = "bias" in part.tensors, ""
+    has_bias = "bias" in part.tensors
     if part.kind == "layer_norm" and not has_bias:
-        doubt = "could be an RMSNorm, or a LayerNorm without a bias"
-    elif part.kind == "layer_norm" and not _LAYER_NORM_NAME.search(word):
+        return replace(part, doubt="could be an RMSNorm, or a LayerNorm without a bias")
+    if part.kind == "layer_norm" and not _LAYER_NORM_NAME.search(word):
         doubt = "could be a LayerNorm, a GroupNorm, an InstanceNorm or a BatchNorm without statistics"
+        return replace(part, doubt=doubt, is_doubted_after=_end_in_convolution)
     # A transposed convolution's weight has its first two axes swapped, which a bias may show.
-    elif len(shape) > 2 and (not has_bias or shape[0] == shape[1]) and not _CONVOLUTION_NAME.match(word):
-        return replace(part, doubt="could be a convolution or a transposed one", guessed=True)
-    return replace(part, doubt=doubt)
+    if len(shape) > 2 and (not has_bias or shape[0] == shape[1]):
+        doubted = replace(part, doubt="could be a convolution or a transposed one", guessed=True)
+        if _TRANSPOSED_NAME.search(word):
+            return doubted
+        if not _CONVOLUTION_NAME.search(word):
+            return replace(doubted, is_doubted_after=_have_recurrence)
+    return replace(part, doubt="")
+
+
+def _end_in_convolution(kinds: list[str]) -> bool:
+    """The other norms take channels first, as a convolution gives them."""
+    products = [kind for kind in kinds if kind in (*_CONVOLUTIONS, *RECURRENT, "linear")]
+    return bool(products) and products[-1] in _CONVOLUTIONS
+
+
+def _have_recurrence(kinds: list[str]) -> bool:
+    """A transposed convolution decodes what a recurrent layer gave."""
+    return any(kind in RECURRENT for kind in kinds)
 
 
 def _restored(roles: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -168,7 +168,7 @@ def test_a_causal_convolution_on_a_channels_first_input(save):
     [
         (nn.BatchNorm1d(6), "norm"),
         (nn.BatchNorm1d(6, eps=0.1, affine=False), "norm(eps=0.1)"),
-        (nn.LayerNorm(6, eps=0.1), "norm(0.1,kind=layer_norm)"),
+        (nn.LayerNorm(6, eps=0.1), "norm(0.1)"),
         (nn.LayerNorm(6, bias=False), "norm(kind=layer_norm)"),
         (nn.RMSNorm(6), "norm(kind=rms_norm)"),
         (nn.PReLU(), "norm"),
@@ -191,25 +191,33 @@ def test_a_norm_without_a_bias_could_be_either_kind(save):
 
 @pytest.mark.parametrize("name", ["norm", "layer2", "kiln"])
 @pytest.mark.parametrize("norm", [nn.GroupNorm(2, 6), nn.InstanceNorm1d(6, affine=True)])
-def test_a_norm_whose_name_does_not_say_its_kind_is_not_guessed(save, name, norm):
-    net, x = Bag(gru=gru(), **{name: norm}), sequences()
-    path, layers = save(net.state_dict()), f"gru,{name}"
-    assert suggested_layers(refusal(path, layers=layers)) == [f"gru,{name}(kind=layer_norm)"]
+def test_a_norm_on_a_convolutions_channels_is_not_guessed(save, name, norm):
+    net, x = Bag(conv=nn.Conv1d(4, 6, 1), **{name: norm}, gru=gru(6)), sequences()
+    path, layers = save(net.state_dict()), f"conv,relu,{name},gru"
+    assert suggested_layers(refusal(path, layers=layers)) == [f"conv,relu,{name}(kind=layer_norm),gru"]
+    expected = net.gru(norm(net.conv(x.mT).relu()).mT)[0]
     with pytest.raises(edge_gru.EdgeGruError, match="does not match"):
-        edge_gru.export(path, layers=layers, data={"x": x, "expected": norm(net.gru(x)[0].mT).mT})
+        edge_gru.export(path, layers=layers, data={"x": x, "expected": expected})
 
 
 @pytest.mark.parametrize("name", ["ln", "ln_f", "out_ln2", "layer_norm", "LayerNorm1"])
 def test_a_name_can_say_that_a_norm_is_a_layer_norm(save, name):
     norm = nn.LayerNorm(6)
-    net = Bag(gru=gru(), **{name: norm})
-    assert_computes(read_file(save(net.state_dict()), layers=f"gru,{name}"), lambda x: norm(net.gru(x)[0]))
+    net = Bag(conv=nn.Conv1d(4, 6, 1), **{name: norm}, gru=gru(6))
+    source = read_file(save(net.state_dict()), layers=f"conv,{name},gru")
+    assert_computes(source, lambda x: net.gru(norm(net.conv(x.mT).mT))[0])
+
+
+def test_layers_in_their_usual_places_need_no_kind(save):
+    front = nn.Sequential(nn.Conv1d(4, 4, 3, padding=1), nn.Conv1d(4, 6, 1, bias=False))
+    net = Bag(front=front, gru=gru(6), norm=nn.LayerNorm(6), fc=nn.Linear(6, 3))
+    source = read_file(save(net.state_dict()), layers="front.0(padding=1),front.1,gru,last,norm,fc")
+    assert_computes(source, lambda x: net.fc(net.norm(net.gru(front(x.mT).mT)[0][:, -1])))
 
 
 @pytest.mark.parametrize(
     ("norm", "kind"),
     [
-        (nn.LayerNorm(6), "layer_norm"),
         (nn.LayerNorm(6, bias=False), "layer_norm"),
         (nn.RMSNorm(6), "rms_norm"),
     ],
@@ -221,18 +229,19 @@ def test_expected_tells_the_kind_that_layers_leaves_open(save, norm, kind):
     assert model.record["read"]["layers"] == f"gru,norm(kind={kind})"
 
 
-@pytest.mark.parametrize("name", ["front", "deconv", "upconv1", "conv_t"])
-def test_a_convolution_that_could_be_transposed_is_not_guessed(save, name):
-    path = save(Bag(**{name: nn.ConvTranspose1d(4, 4, 3, padding=1)}, gru=gru()).state_dict())
-    assert "or a transposed one" in refusal(path, layers=f"{name}(padding=1),gru")
+@pytest.mark.parametrize("layers", ["gru,{}(padding=1)", "gru,relu,{}"])
+@pytest.mark.parametrize("name", ["back", "deconv", "upconv1", "conv_t"])
+def test_a_convolution_that_could_be_transposed_is_not_guessed(save, name, layers):
+    path = save(Bag(gru=gru(), **{name: nn.ConvTranspose1d(6, 6, 3, padding=1)}).state_dict())
+    assert "or a transposed one" in refusal(path, layers=layers.format(name))
 
 
-@pytest.mark.parametrize("step", ["conv2(padding=1)", "front(padding=same)", "front(padding=1,kind=conv)"])
+@pytest.mark.parametrize("step", ["out_conv(padding=1)", "back(padding=same)", "back(padding=1,kind=conv)"])
 def test_a_name_a_padding_or_a_kind_says_that_a_convolution_is_plain(save, step):
-    conv = nn.Conv1d(4, 4, 3, padding=1)
-    net = Bag(**{step.partition("(")[0]: conv}, gru=gru())
-    source = read_file(save(net.state_dict()), layers=f"{step},gru")
-    assert_computes(source, lambda x: net.gru(conv(x.mT).mT)[0])
+    conv = nn.Conv1d(6, 6, 3, padding=1)
+    net = Bag(gru=gru(), **{step.partition("(")[0]: conv})
+    source = read_file(save(net.state_dict()), layers=f"gru,{step}")
+    assert_computes(source, lambda x: conv(net.gru(x)[0].mT).mT)
 
 
 def test_a_group_norm_is_not_taken_for_a_layer_norm(save):

@@ -17,7 +17,6 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
-import edge_gru
 from saved_networks import (
     Bag,
     assert_computes,
@@ -25,9 +24,7 @@ from saved_networks import (
     read_every_step,
     read_file,
     refusal,
-    sequences,
     simple,
-    suggested_layers,
 )
 
 both_formats = pytest.mark.parametrize("old_format", [False, True])
@@ -183,9 +180,7 @@ def test_a_head_saved_under_its_own_key_is_not_lost(save):
 )
 def test_weight_norm_and_pruning_are_folded_in(save, change):
     net = Bag(cell=change(nn.GRUCell(4, 6), "weight_hh"), fc=change(nn.Linear(6, 3), "weight"))
-    source = read_file(
-        save(net.state_dict()), layers="cell,last,fc" + ",weight_norm" * parametrize.is_parametrized(net.fc)
-    )
+    source = read_file(save(net.state_dict()), layers="cell,last,fc")
     assert_computes(source, lambda x: net.fc(net.cell(x[:, 1], net.cell(x[:, 0]))), torch.ones(3, 2, 4))
 
 
@@ -288,32 +283,3 @@ def test_weights_that_a_cast_has_wiped_out_are_refused(save, cell, cast, gain):
     weights = Bag(rnn=cell(4, 6), fc=nn.Linear(6, 3)).state_dict()
     weights |= {key: (gain * w).to(torch.int8).float() for key, w in weights.items() if key.startswith(cast)}
     assert "mostly zero" in refusal(save(weights), layers="rnn,fc")
-
-
-class Scaled(nn.Module):
-    """Has the tensors of weight_norm."""
-
-    def forward(self, scale, direction):
-        return scale * direction
-
-    def right_inverse(self, weight):
-        return torch.full((len(weight), 1), 2.0), weight / 2
-
-
-def test_a_parametrization_is_not_taken_for_weight_norm(save):
-    net, forward = simple()
-    parametrize.register_parametrization(net.fc, "weight", Scaled())
-    path, x = save(net.state_dict()), sequences()
-    assert suggested_layers(refusal(path, layers="gru,fc")) == ["gru,fc,weight_norm"]
-    with pytest.raises(edge_gru.EdgeGruError, match="does not match"):
-        edge_gru.export(path, layers="gru,fc", data={"x": x, "expected": forward(x)})
-    alone = parametrize.register_parametrization(nn.GRUCell(4, 6), "weight_hh", Scaled())
-    assert "whether that is weight_norm" in refusal(save(alone.state_dict()))
-
-
-@pytest.mark.parametrize("layers", [None, "gru,fc"])
-def test_expected_confirms_weight_norm(save, layers):
-    (net, forward), x = simple(), sequences()
-    parametrizations.weight_norm(net.fc)
-    model = edge_gru.export(save(net.state_dict()), layers=layers, data={"x": x, "expected": forward(x)})
-    assert model.record["read"]["layers"] == "gru,fc,weight_norm"
