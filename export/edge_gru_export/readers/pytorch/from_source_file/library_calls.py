@@ -65,7 +65,8 @@ _KNOWN_PACKAGES = sys.stdlib_module_names | set(
     """torch torchvision torchaudio torchtext torchmetrics lightning pytorch_lightning ignite accelerate
     transformers skorch optuna torch_lr_finder shap torchinfo torchsummary torchsummaryX torchviz thop ptflops
     fvcore numpy pandas scipy sklearn einops librosa soundfile cv2 PIL nltk h5py yaml safetensors joblib dill
-    onnx matplotlib seaborn plotly tqdm wandb mlflow tensorboardX loguru rich IPython""".split()  # noqa: SIM905
+    onnx matplotlib seaborn plotly tqdm wandb mlflow tensorboardX loguru rich IPython comet_ml neptune
+    clearml dvclive streamlit gradio tabulate""".split()  # noqa: SIM905
 )
 # What these give may be of any package's class.
 _GIVES_ANYTHING = re.compile(r"load\w*|import_module|__import__|next|iter|getattr|(deep)?copy|partial")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NoReturn
 
+from edge_gru_export.readers.pytorch.nested import leaves
+
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _SPREADS = ("call", "neg", "invert", "eq", "ne", "lt", "le", "gt", "ge", *_OPERATORS)
 _DEMANDS = ("bool", "int", "float", "index", "iter", "hash", "str", "format", "array", "mro_entries")
@@ -68,7 +70,7 @@ class Unknown(Members):
 
     @classmethod
     def __torch_function__(cls, func: object, types: object, args: Any = (), kwargs: Any = None) -> NoReturn:
-        given = (*args, *(kwargs or {}).values())
+        given = leaves((args, kwargs))
         raise Needed(next((value for value in given if isinstance(value, cls)), cls("a tensor's size")))
 
 
