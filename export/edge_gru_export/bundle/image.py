@@ -15,7 +15,7 @@ from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.model import Model
 
 ALL_OPERATIONS = 2**64 - 1
-_UNPAIRED, _ONE_COLUMN = 1 << 63, 1 << 59  # as egru_backend.h names them
+_UNPAIRED, _ONE_COLUMN, _SHORT_ROWS = 1 << 63, 1 << 59, 1 << 57  # as egru_backend.h names them
 _FOR_PYTHON = ("META", "RCRD")
 _RECORDS = ("header", "summary", "ports", "clocks", "values", "matrices", "ops", "data")
 _MOST_INLINED = 16  # operations, each of which costs flash
@@ -91,9 +91,12 @@ def _loaded(image: bytes) -> Any:
 def operations_of(paired_image: bytes) -> int:
     """The bits of EGRU_COMPILED_OPS for a model."""
     model = _loaded(paired_image)
-    is_unpaired = any(_is_plain(m) and m.rows >= 4 for m in model.matrices[0 : model.summary.matrix_count])
-    has_column = any(m.columns == 1 for m in model.matrices[0 : model.summary.matrix_count])
-    return int(lib.egru_operations(model)) | _UNPAIRED * is_unpaired | _ONE_COLUMN * has_column
+    matrices = model.matrices[0 : model.summary.matrix_count]
+    is_unpaired = any(_is_plain(m) and m.rows >= 4 for m in matrices)
+    has_column = any(m.columns == 1 for m in matrices)
+    is_short = any(m.columns in range(4, 41, 4) and m.rows >= 64 for m in matrices)
+    variants = _UNPAIRED * is_unpaired | _ONE_COLUMN * has_column | _SHORT_ROWS * is_short
+    return int(lib.egru_operations(model)) | variants
 
 
 def width_bits(image: bytes) -> int:

@@ -18,7 +18,7 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.writer import serialize
-from edge_gru_export.writer.stored_matrices import Int8Matrix, representable
+from edge_gru_export.writer.stored_matrices import Int8Matrix, LowBitMatrix, representable
 from edge_gru_kernels import c_sources
 from edge_gru_kernels.model import load
 from edge_gru_kernels.runtime import backends
@@ -71,6 +71,25 @@ def awkward_products():
     return load(serialize(graph, quantized))
 
 
+def low_bit_and_short_products():
+    """Each width of weight, on odd and even columns, with rows left over; and each short row's length."""
+    rng, x = np.random.default_rng(0), g.Input((), 40)
+    cases = [(bits, *shape) for bits in range(2, 8) for shape in ((3, 1), (43, 6), (8, 13))]
+    cases += [(8, 10, columns) for columns in range(4, 41, 4)]
+    outputs, quantized = [], {}
+    for bits, rows, columns in cases:
+        weight = rng.normal(size=(rows, columns))
+        bias = rng.normal(0, 1000 if bits % 2 == 0 else 1, rows)  # products are shifted down to a large one
+        outputs.append(layers.dense(layers.columns(x, 0, columns), weight, bias, "fc"))
+        weights = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), weight.shape, np.int8)
+        scales = representable(rng.uniform(1, 2, rows) / 2**bits)
+        quantized[weight.tobytes()] = (
+            Int8Matrix(weights, scales) if bits == 8 else LowBitMatrix(weights, scales, bits=bits)
+        )
+    graph = graph_of([x], outputs)
+    return load(serialize(graph, [quantized[matrix.weight.tobytes()] for matrix in matrices(graph)]))
+
+
 def loud_gru():
     """Its products rise above the gates' exponent."""
     rng, x = np.random.default_rng(0), g.Input((), 6)
@@ -94,6 +113,7 @@ def generated(tmp_path_factory):
         "extremes": load(file_of(extremes(rng, 7))),
         "band_extremes": load(file_of(band_extremes(rng, 7))),
         "products": awkward_products(),
+        "cheap": low_bit_and_short_products(),
         "loud": loud_gru(),
     }
     return bundle_all(models, tmp_path_factory.mktemp("generated"))

@@ -17,6 +17,7 @@ _CLONE = re.compile(r"\.(constprop|isra)\b.*")  # what GCC adds to the name of a
 _ASSEMBLY_STACK = {
     "egru_multiply_column": 12,
     "egru_multiply_paired": 48,
+    "egru_multiply_short": 4,
     "egru_dsp.c:dsp_pass_of_four": 56,
     "egru_dsp.c:dsp_untangle": 4,
     "egru_dsp.c:dsp_filterbank": 32,

@@ -29,6 +29,7 @@
 #define EGRU_OP_BASES 60
 #define EGRU_OP_ONE_COLUMN 59  /* such matrices, which `dsp` is faster at with this bit */
 #define EGRU_OP_ODD_RADICES 58 /* a transform whose size is no power of two */
+#define EGRU_OP_SHORT_ROWS 57  /* many of them, which `dsp` is faster at with this bit */
 
 /* Arm's microcontrollers do without some shortcuts, so that a GRU fits in 8 KiB. */
 #if EGRU_LEAN && defined(__thumb__)

@@ -10,21 +10,22 @@ EGRU_INLINABLE int32_t egru_top(const egru_backend *backend, egru_vector in, uin
     return magnitude ? in.exponent + egru_bit_length(magnitude) : -EGRU_MAX_EXPONENT;
 }
 
-EGRU_INLINABLE void egru_align(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width, int32_t exponent)
+EGRU_INLINABLE void egru_align(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width,
+                               int32_t exponent)
 {
     backend->lanes.shift(out, in.data, width, 0, INT32_MIN, INT32_MAX, in.exponent - exponent);
 }
 
-EGRU_INLINABLE void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector in, uint32_t width,
-                          int32_t exponent)
+EGRU_INLINABLE void egru_align_saturated(const egru_backend *backend, int32_t *out, egru_vector in,
+                                         uint32_t width, int32_t exponent)
 {
     int32_t shift = egru_min(in.exponent - exponent, 29);
     int32_t limit = shift < 0 ? EGRU_ONE_Q30 : EGRU_SATURATION >> shift;
     backend->lanes.shift(out, in.data, width, 0, -limit, limit, shift);
 }
 
-EGRU_INLINABLE int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b, uint32_t width,
-                     egru_combination kind)
+EGRU_INLINABLE int32_t egru_combine(const egru_backend *backend, int32_t *out, egru_vector a, egru_vector b,
+                                    uint32_t width, egru_combination kind)
 {
     int32_t a_top = egru_top(backend, a, width),
             b_top = a.data == b.data && a.exponent == b.exponent ? a_top : egru_top(backend, b, width);
@@ -38,8 +39,8 @@ EGRU_INLINABLE int32_t egru_combine(const egru_backend *backend, int32_t *out, e
 
 /* Aligns `in` into part of a row. Vector stores must stay within the row's padding, so those that would not
  * go through a buffer. */
-EGRU_INLINABLE void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in, uint32_t width,
-               int32_t exponent)
+EGRU_INLINABLE void egru_join(const egru_backend *backend, int32_t *out, uint32_t column, egru_vector in,
+                              uint32_t width, int32_t exponent)
 {
     uint32_t direct = width;
     if (column + egru_padded(width) > egru_padded(column + width))
@@ -53,11 +54,12 @@ EGRU_INLINABLE void egru_join(const egru_backend *backend, int32_t *out, uint32_
     }
 }
 
-EGRU_INLINABLE EGRU_SMALL void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row, egru_vector in)
+EGRU_INLINABLE EGRU_SMALL void egru_copy(const egru_frame *frame, const egru_rows *out, uint32_t row,
+                                         egru_vector in)
 {
     if (EGRU_LEAN && !EGRU_HAS_ANY(EGRU_BIT(RECALL) | EGRU_BIT(REPEAT))) /* which then needs no lanes */
-        for (uint32_t i = 0, width = out->width; i < width; i++)
-            egru_row(out, row)[i] = in.data[i];
+        for (int32_t *to = egru_row(out, row), *end = to + out->width; to != end;)
+            *to++ = *in.data++;
     else
         egru_align(frame->backend, egru_row(out, row), in, out->width, in.exponent);
     out->exponents[row] = egru_exponent(in.exponent);

@@ -8,17 +8,13 @@
 #include "egru_plain_groups.h"
 #include "egru_scalar_lanes.h"
 
+enum { MOST_SHORT_COLUMNS = 40 };
+
 /* The loops that an inlined step calls too. */
 void egru_multiply_column(row_run *run);
 void egru_multiply_paired(row_run *run);
+void egru_multiply_short(row_run *run);
 void egru_update_dsp(const egru_cell *cell, uint32_t count);
-
-static inline int32_t word_at(const void *address)
-{
-    int32_t word;
-    memcpy(&word, address, sizeof word);
-    return word;
-}
 
 /* The compilers' own functions offer no rotation, nor any packing. */
 static inline int32_t add_four(int32_t sum, int32_t weights, int32_t even_x, int32_t odd_x)
@@ -35,14 +31,14 @@ static inline void add_dots(int32_t sums[GROUP], const int8_t *weights, size_t s
     int32_t s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
     const int16_t *end = x + columns / 4 * 4;
     for (; x != end; x += 4, w0 += 4, w1 += 4, w2 += 4, w3 += 4) {
-        int32_t even, odd = word_at(x + 2);
+        int32_t even, odd = egru_load_word(x + 2);
         __asm__("pkhbt %0, %2, %1, lsl #16\n\tpkhtb %1, %1, %2, asr #16"
                 : "=&r"(even), "+r"(odd)
-                : "r"(word_at(x)));
-        s0 = add_four(s0, word_at(w0), even, odd);
-        s1 = add_four(s1, word_at(w1), even, odd);
-        s2 = add_four(s2, word_at(w2), even, odd);
-        s3 = add_four(s3, word_at(w3), even, odd);
+                : "r"(egru_load_word(x)));
+        s0 = add_four(s0, egru_load_word(w0), even, odd);
+        s1 = add_four(s1, egru_load_word(w1), even, odd);
+        s2 = add_four(s2, egru_load_word(w2), even, odd);
+        s3 = add_four(s3, egru_load_word(w3), even, odd);
     }
     EGRU_ROLLED
     for (end += columns % 4; x != end; x++) {
@@ -248,8 +244,69 @@ EGRU_APART void egru_multiply_paired(row_run *run)
         :
         : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
 }
+
+/* Scales two sums by their factors, which r4 moves left so that they take in the shift, and adds their addends. */
+#define FINISH_TWO(low, high)                                                                                \
+    "ldr r5, [r6], #4\n\t"                                                                                   \
+    "ldm r8!, {r10, r12}\n\t"                                                                                \
+    "smulbb r7, r5, r4\n\t"                                                                                  \
+    "smmla " low ", " low ", r7, r10\n\t"                                                                    \
+    "smultb r7, r5, r4\n\t"                                                                                  \
+    "smmla " high ", " high ", r7, r12\n\t"
+
+/* The same for rows so short that the rest of a group would cost as much as its multiplies, as a low rank's are.
+ * r11 points at `sums`. */
+EGRU_APART void egru_multiply_short(row_run *run)
+{
+    int32_t total = 0;
+    for (size_t i = 0; i < run->columns; i += 4)
+        total = __smlad(egru_load_word(run->x + i), 0x10001, __smlad(egru_load_word(run->x + i + 2), 0x10001, total));
+    struct {
+        int32_t unit, *last;
+        const int16_t *factors;
+        const int32_t *addends;
+        int32_t *out, sums[GROUP];
+        const int16_t *x;
+        uintptr_t entry; /* at first, how many bytes of the loop to pass */
+        const int8_t *weights;
+    } held = {1 << (16 - run->shift), run->last, run->factors, run->addends, run->out, {-128 * total, 0, -128 * total, 0},
+              run->x, (MOST_SHORT_COLUMNS - run->columns) / 4 * 56, run->weights};
+    register int32_t *sums __asm__("r0") = held.sums;
+    __asm__ volatile(
+        ".balign 4\n\t"
+        "mov r11, r0\n\t"
+        "push {r7}\n\t"
+        "ldrd r1, lr, [r11, #20]\n\t"
+        "adr.w r2, 2f + 1\n\t"
+        "add r1, r2\n\t"
+        "str r1, [r11, #20]\n"
+        "1:\n\t"
+        "ldm r11, {r0-r3, r12, pc}\n"
+        "2:\n\t"
+        ".rept 10\n\t" FOUR_COLUMNS ".endr\n\t"
+        "sub r0, r0, r1, lsl #8\n\t"
+        "sub r2, r2, r3, lsl #8\n\t"
+        "ldmdb r11, {r4-r6, r8, r9}\n\t"
+        "cmp r9, r5\n\t"
+        FINISH_TWO("r0", "r1") FINISH_TWO("r2", "r3")
+        "stm r9!, {r0-r3}\n\t"
+        "stmdb r11, {r6, r8, r9}\n\t"
+        "bne 1b\n\t"
+        "str lr, [r11, #24]\n\t"
+        "pop {r7}"
+        : "+r"(sums)
+        :
+        : "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+    run->factors = held.factors, run->addends = held.addends, run->out = held.out, run->weights = held.weights;
+}
 /* clang-format on */
 #endif
+
+static inline int has_short_rows(const row_run *run)
+{
+    return run->stride <= MOST_SHORT_COLUMNS && run->stride % 4 == 0 && run->columns == run->stride &&
+           !run->residual && run->factor_step && run->addend_step && run->shift >= 2 && run->shift <= 16;
+}
 
 static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t first)
 {
@@ -262,6 +319,10 @@ static inline void take_groups(row_run *run, const egru_matrix *matrix, size_t f
     }
     if (EGRU_HAS(ONE_COLUMN) && run->stride == 1 && !run->residual) {
         egru_multiply_column(run);
+        return;
+    }
+    if (EGRU_HAS(SHORT_ROWS) && has_short_rows(run)) {
+        egru_multiply_short(run);
         return;
     }
     /* Here a column takes GROUP bytes, where in the rows that are left over it takes one. */
@@ -427,7 +488,8 @@ static int32_t from_floats(int32_t *out, const void *in, const uint32_t *offsets
     uint32_t largest = 0;
     const int32_t *next = in;
     for (int32_t *to = out; to != out + width; to++) {
-        single scaled = {(float_of((uint32_t)word_at(next++)) - float_of(*offsets++)) * float_of(*scales++)};
+        single scaled = {(float_of((uint32_t)egru_load_word(next++)) - float_of(*offsets++)) *
+                         float_of(*scales++)};
         *to = (int32_t)scaled.bits;
         largest = scaled.bits << 1 > largest ? scaled.bits << 1 : largest;
     }

@@ -4,6 +4,7 @@
 #define EGRU_FIXED_H
 
 #include <limits.h>
+#include <string.h>
 
 #include "egru_format.h"
 
@@ -48,6 +49,14 @@ static inline uint32_t egru_round_up(uint32_t count, uint32_t multiple)
 static inline uint32_t egru_padded(uint32_t width)
 {
     return egru_round_up(width, EGRU_ROW_WORDS);
+}
+
+/* At any address. */
+static inline int32_t egru_load_word(const void *address)
+{
+    int32_t word;
+    memcpy(&word, address, sizeof word);
+    return word;
 }
 
 static inline int32_t egru_add(int32_t a, int32_t b)

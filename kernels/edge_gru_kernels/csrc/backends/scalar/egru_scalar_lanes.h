@@ -7,9 +7,7 @@
 #define MAPPED
 #endif
 
-#define EGRU_MAP(out, width, expression)                                                                     \
-    MAPPED for (size_t i = 0; i < (width); i++)                                                                     \
-    (out)[i] = (expression)
+#define EGRU_MAP(out, width, expression) MAPPED for (size_t i = 0; i < (width); i++)(out)[i] = (expression)
 
 EGRU_MERGED static inline uint32_t magnitude_of(const int32_t *in, uint32_t width)
 {
@@ -61,7 +59,9 @@ static void egru_lanes_shift(int32_t *out, const int32_t *in, uint32_t width, in
                              int32_t most, int32_t shift)
 {
     egru_shifter by = egru_make_shifter(shift);
-    if (least != INT32_MIN || most != INT32_MAX)
+    if (EGRU_HAS(RELU) && !(addend | least | shift) && most == INT32_MAX)
+        EGRU_MAP(out, width, egru_max(in[i], 0));
+    else if (least != INT32_MIN || most != INT32_MAX)
         EGRU_MAP(out, width, egru_shifted(egru_clamp(egru_add(in[i], addend), least, most), by));
     else if (addend || !width)
         EGRU_MAP(out, width, egru_shifted(egru_add(in[i], addend), by));

@@ -47,8 +47,8 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
 #define EGRU_ACTIVATING_OPS (EGRU_EXPONENTIAL_OPS | EGRU_BIT(SIGMOID) | EGRU_BIT(TANH))
 #define EGRU_PLAIN_OPS (EGRU_BIT(SCAN) | EGRU_BIT(INPUT) | EGRU_BIT(OUTPUT) | EGRU_BIT(DENSE) | EGRU_BIT(GRU))
 #define EGRU_PRODUCT_KINDS                                                                                   \
-    (EGRU_BIT(UNPAIRED) | EGRU_BIT(ONE_COLUMN) | EGRU_BIT(BYTE_OPERANDS) | EGRU_BIT(LOW_BIT_WEIGHTS) |       \
-     EGRU_BIT(BASES))
+    (EGRU_BIT(UNPAIRED) | EGRU_BIT(ONE_COLUMN) | EGRU_BIT(SHORT_ROWS) | EGRU_BIT(BYTE_OPERANDS) |            \
+     EGRU_BIT(LOW_BIT_WEIGHTS) | EGRU_BIT(BASES))
 #define EGRU_LANE_OPS (~(EGRU_PLAIN_OPS | EGRU_PRODUCT_KINDS | (EGRU_LEAN ? EGRU_BIT(REDUCE) : 0)))
 #define EGRU_LANE(name, ops) .name = EGRU_IF(ops, egru_lanes_##name)
 #define EGRU_LANES_TABLE                                                                                     \
