@@ -20,6 +20,7 @@ _MAY_COUNT = re.compile(
     r"\b(time\w*|date|ts?|epoch|elapsed|uptime|millis|micros|[mu]s|secs?|seconds|ticks?|year|frame|samples?"
     r"|row|seq|step|index|idx|n[or]?|zeit|temps|tiempo|时间|時間)\b"
 )
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?")
 _LABEL = re.compile(r"(.* )?(labels?|class|id)|label .*|category|activity|gesture|ground truth")
 _TARGET = re.compile(r"y|y true|targets?|outputs?")
 _REMARK = re.compile(r"(note|comment|remark)s?")
@@ -63,6 +64,15 @@ class Column:
     @property
     def is_named_clock(self) -> bool:
         return self.is_named_time or bool(_INDEX.fullmatch(self.words))
+
+    @property
+    def may_count(self) -> bool:
+        return bool(_MAY_COUNT.search(self.words))
+
+    @property
+    def is_compact_date(self) -> bool:
+        """Such as 20240313, whatever its name."""
+        return bool(self.cells) and all(map(_COMPACT_DATE.fullmatch, self.cells))
 
     @property
     def runs_one_way(self) -> bool:
@@ -123,8 +133,9 @@ def _other_role(column: Column, inputs: Sequence[Column]) -> str | None:
         return "a label or an id"
     counts = column.keeps_rising and (not column.words or column.counts_in_ones)
     leads = column is inputs[0] and counts and not all(each.keeps_rising for each in inputs)
-    may_count = _MAY_COUNT.search(column.words) and column.runs_one_way and any(column.changes)
-    if column.is_named_clock or column.is_unix_time or leads or (may_count and len(column.cells) > 2):
+    may_count = column.may_count and column.runs_one_way and any(column.changes)
+    is_time = column.is_named_clock or column.is_unix_time or column.is_compact_date
+    if is_time or leads or (may_count and len(column.cells) > 2):
         return "a time or an index"
     return None
 

@@ -19,6 +19,7 @@ _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?")
 _FIELD_ORDERS = [(), (0,), (0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (2, 0, 1)]
 _FEW_ROWS = 2
 _FEW_FALLS = 2  # such as at midnight, or where summer time ends
+_DAY_LENGTHS = (24, 1440, 2400, 86_400, 240_000)  # in hours, minutes, HHMM, seconds and HHMMSS
 _SERIES_NAME = re.compile(
     r"id|ticker|symbol|(subject|user|patient|participant|station|device|sensor|engine|machine|unit|store|item"
     r"|series|sequence|session|recording|trial|trip|track|unique)( ?(id|no|nr|num|number|name))?"
@@ -52,7 +53,8 @@ def check_one_series(columns: Sequence[Column], path: Path) -> None:
         has_repeats = 1 < len(set(column.cells)) <= len(column.cells) / 2
         is_key = has_repeats and _SERIES_NAME.fullmatch(column.words) and "." not in "".join(column.cells)
         is_restarted = column is clock and tells_time(column) and _starts_again(column)
-        if is_key or is_restarted or (clock is None and counts_each_series(column)):
+        is_shown = _takes_turns(column, clock) if clock else counts_each_series(column)
+        if is_key or is_restarted or is_shown:
             raise EdgeGruError(
                 f"Column {column.title} of {path} shows several series in one table, and each would run on "
                 "from the one before. Save one series in a file, or all as an .npz batch. To take the rows "
@@ -64,9 +66,21 @@ def tells_time(column: Column) -> bool:
     return column.is_named_clock or any(True for _ in _readings(column))
 
 
+def _takes_turns(column: Column, clock: Column) -> bool:
+    """Whether each time comes once for each of a few words, such as the names of cities."""
+    rows = len(clock.cells)
+    if len(column.cells) != rows or column.numbers or any(map(is_date, column.cells)):
+        return False
+    repeat = all(2 * len(set(each.cells)) <= rows for each in (column, clock))
+    return repeat and len(set(zip(clock.cells, column.cells, strict=True))) == rows
+
+
 def _starts_again(column: Column) -> bool:
     """Whether it falls back over half of the way, on every reading. One without a year just wraps round."""
     if column.numbers:
+        latest = max(column.numbers)
+        if column.is_named_time and any(0.95 * day <= latest < day for day in _DAY_LENGTHS):
+            return False
         readings: list[Sequence[Moment]] = [[[number] for number in column.numbers]]
     else:
         day, _ = _fields(column.cells[0])
@@ -84,7 +98,8 @@ def _falls_and_rises(moments: Sequence[Moment]) -> tuple[int, int]:
 
 def _readings(column: Column) -> Iterator[Sequence[Moment]]:
     if column.numbers:
-        if column.is_unix_time or (column.runs_one_way and (column.is_named_time or column.words == "year")):
+        is_named = column.is_named_time or column.words == "year"
+        if column.is_unix_time or column.is_compact_date or (column.runs_one_way and is_named):
             yield [[number] for number in column.numbers]
         return
     dates = [_fields(cell) for cell in column.cells if is_date(cell)]

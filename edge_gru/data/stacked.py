@@ -10,31 +10,48 @@ from numpy.typing import NDArray
 from edge_gru.data.columns import Column
 
 _FEWEST_STEPS = 8  # in a series; shorter runs could be chance
+_FEWEST_JUMPS = 3
 _JUMP = 8  # times the change that nine rows in ten stay under
-# A count of hours, days or weeks starts again too.
-_CALENDAR = {12, 24, 28, 29, 30, 31, 48, 52, 53, 60, 96, 144, 288, 365, 366, 1440}
+_OWN_WAY = 0.3  # the jumps' second singular value over their first
+# A count of hours, days or weeks starts again too, as does a sensor's count of its packets.
+_CYCLES = {12, 24, 28, 29, 30, 31, 48, 52, 53, 60, 96, 144, 168, 256, 288, 365, 366, 1000, 1440}
 
 
 def counts_each_series(column: Column) -> bool:
-    """Whether it counts steps from 0 or 1 and starts again, whatever its name."""
+    """Whether it counts evenly and starts again: in ones from 0 or 1, unless its name tells of a count."""
     numbers = np.array(column.numbers[:-1])  # the last is from the table's end
-    starts = np.flatnonzero(np.diff(numbers) != 1) + 1
-    if not starts.size or numbers[0] not in (0, 1) or (numbers[starts] != numbers[0]).any():
+    if len(numbers) < _FEWEST_STEPS:
+        return False
+    first, step = numbers[0], numbers[1] - numbers[0]
+    if not (step > 0 if column.may_count else step == 1 and first in (0, 1)):
+        return False
+    starts = np.flatnonzero(~np.isclose(np.diff(numbers), step, rtol=0.01, atol=0)) + 1
+    if not starts.size or (numbers[starts] != first).any():
         return False
     lengths = np.diff(starts, prepend=0)
-    return bool(lengths.min() >= _FEWEST_STEPS) and not _CALENDAR.issuperset(lengths.tolist())
+    is_cycle = first <= step and _CYCLES.issuperset(lengths.tolist())
+    return bool(lengths.min() >= _FEWEST_STEPS) and not is_cycle
 
 
 def stacked_steps(values: NDArray[Any]) -> int:
     """The length of each series, where most columns jump at even intervals that divide the table; else 0."""
-    changes = np.abs(np.diff(values, axis=0))
+    changes = np.diff(values, axis=0)
     if len(changes) < _FEWEST_STEPS:
         return 0
-    usual = np.quantile(changes[:: len(changes) // 4096 + 1], 0.9, axis=0)
-    has_jumped = (changes > _JUMP * usual)[:, usual > 0]
+    usual = np.quantile(np.abs(changes[:: len(changes) // 4096 + 1]), 0.9, axis=0)
+    has_jumped = (np.abs(changes) > _JUMP * usual)[:, usual > 0]
     starts = np.flatnonzero(2 * has_jumped.sum(1) > has_jumped.shape[1]) + 1
-    if not starts.size:
-        return 0
     steps = int(np.gcd.reduce([len(values), *starts]))
     # Two series may meet at like values by chance.
-    return steps * (steps >= _FEWEST_STEPS and 2 * len(starts) >= len(values) // steps - 1)
+    if steps < _FEWEST_STEPS or not starts.size or 2 * len(starts) < len(values) // steps - 1:
+        return 0
+    return steps * _are_unrelated(changes[starts - 1][:, usual > 0] * has_jumped[starts - 1])
+
+
+def _are_unrelated(jumps: NDArray[Any]) -> bool:
+    """One series jumps too. A reset always goes one way, and a switch moves the columns together."""
+    jumps = jumps[:, (jumps.min(0) < 0) & (jumps.max(0) > 0)]
+    if len(jumps) < _FEWEST_JUMPS or jumps.shape[1] < 2:
+        return False
+    first, second, *_ = np.linalg.svd(jumps / np.linalg.norm(jumps, axis=0), compute_uv=False)
+    return bool(second > _OWN_WAY * first)

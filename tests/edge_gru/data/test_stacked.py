@@ -16,7 +16,7 @@ def walks(series, steps, width=3, seed=0):
     return random.normal(size=(series, 1, width)) + random.normal(0, 0.02, (series, steps, width)).cumsum(1)
 
 
-@pytest.mark.parametrize(("series", "steps", "width"), [(2, 300, 3), (5, 40, 1), (200, 16, 6)])
+@pytest.mark.parametrize(("series", "steps", "width"), [(4, 300, 5), (12, 40, 2), (200, 16, 6)])
 def test_the_length_of_stacked_series_is_found(series, steps, width):
     assert stacked_steps(walks(series, steps, width).reshape(-1, width)) == steps
 
@@ -27,6 +27,21 @@ def test_one_series_may_have_noise_spikes_steps_and_a_clock():
     spike, step, pulses = walk + 5 * (rows == 240), walk + 5 * (rows > 200), rows // 40 % 2.0
     for values in (walk, noise, spike, step, pulses, np.hstack([walk, rows % 24]), walk[:1]):
         assert not stacked_steps(values)
+
+
+def test_one_series_may_jump_at_even_intervals():
+    random, rows = np.random.default_rng(0), np.arange(480)[:, None]
+    noise, days = random.normal(0, 0.01, (480, 3)), random.normal(size=(20, 1)).repeat(24, 0)
+    jumping = {
+        "a switch half-way": (rows >= 240) * [1, -2, 3],
+        "on and off": rows // 40 % 2 * [1, -2, 3],
+        "a sawtooth": rows % 48 * [1, 2, 3],
+        "totals that start at midnight": random.uniform(size=(20, 24, 3)).cumsum(1).reshape(-1, 3),
+        "prices that open at a gap, with their volume": np.hstack([days, days, 5 * (rows % 24 == 0)]),
+    }
+    for name, values in jumping.items():
+        assert not stacked_steps(values + noise), name
+    assert not stacked_steps(days + noise[:, :1])
 
 
 def test_stacked_series_are_refused_until_they_are_cut_apart_or_called_one(tmp_path):
@@ -41,7 +56,8 @@ def test_stacked_series_are_refused_until_they_are_cut_apart_or_called_one(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("lengths", "is_stacked"), [([50, 37, 64], True), ([24] * 5, False), ([31, 28, 31], False)]
+    ("lengths", "is_stacked"),
+    [([50, 37, 64], True), ([24] * 5, False), ([31, 28, 31], False), ([256] * 3, False)],
 )
 def test_a_count_without_a_name_shows_several_series(tmp_path, lengths, is_stacked):
     rows = [f"{each},{step + 1},{step % 5}.5" for each, steps in enumerate(lengths) for step in range(steps)]
@@ -51,3 +67,38 @@ def test_a_count_without_a_name_shows_several_series(tmp_path, lengths, is_stack
             read_table(tmp_path / "t.csv", Selection("3"), 1)
     else:
         assert len(read_table(tmp_path / "t.csv", Selection("3"), 1).values) == sum(lengths)
+
+
+def table(tmp_path, header, row):
+    (tmp_path / "t.csv").write_text("\n".join([f"{header},v", *(f"{row(i)},{i % 7}.5" for i in range(120))]))
+    return read_table(tmp_path / "t.csv", Selection("v"), 1)
+
+
+SEVERAL = {
+    "date,city": lambda i: f"2024-01-{i // 4 + 1:02},{['Rome', 'Oslo', 'Bern', 'Riga'][i % 4]}",
+    "country,year": lambda i: f"{'ABCD'[i // 30]},{1990 + i % 30}",
+    "t": lambda i: f"{i % 50 * 0.02:.2f}",
+    "trade_date": lambda i: 20240101 + i % 20,
+}
+ONE = {
+    "date,side": lambda i: f"2024-01-{i // 4 + 1:02},{['buy', 'sell'][i % 3 % 2]}",
+    "date,time": lambda i: f"2024-01-{i // 4 + 1:02},{i % 4 * 6}:00",
+    "time": lambda i: (60_000 + 600 * i) % 86_400,
+    "trade_date": lambda i: 20240101 + i // 28 * 100 + i % 28,
+}
+
+
+@pytest.mark.parametrize("header", SEVERAL)
+def test_times_show_several_series_under_any_name(tmp_path, header):
+    with pytest.raises(EdgeGruError, match="several series"):
+        table(tmp_path, header, SEVERAL[header])
+
+
+@pytest.mark.parametrize("header", ONE)
+def test_the_times_of_one_series_may_repeat_or_pass_midnight(tmp_path, header):
+    assert len(table(tmp_path, header, ONE[header]).values) == 120
+
+
+def test_dates_written_as_numbers_show_that_the_newest_is_first(tmp_path):
+    with pytest.raises(EdgeGruError, match="newest row first"):
+        table(tmp_path, "trade_date", lambda i: ONE["trade_date"](119 - i))
