@@ -162,6 +162,16 @@ def test_a_limit_on_a_python_list_is_found(name):
     assert (type(RATE), type(module.sound.rate), type(np)) == (int, int, type(math))
 
 
+@pytest.mark.parametrize(
+    ("cut", "steps"),
+    [(lambda steps: steps[:3000], 3750), (lambda steps: [*itertools.islice(steps, 240)], 300)],
+)
+def test_a_limit_on_a_list_may_be_written_in_place(cut, steps):
+    module = net(changing(lambda self, x: len(cut([0] * x.size(1))) != x.size(1)))
+    with pytest.raises(EdgeGruError, match=f"could not be followed exactly.* {steps} steps"):
+        follow(module, noise(2, 12, 4))
+
+
 def test_a_limit_on_a_list_beyond_what_can_be_checked_is_refused():
     with pytest.raises(EdgeGruError, match=r"may cut a list.*would take too long"):
         follow(net(changing(lambda self, x: ([0] * x.size(1))[self.keep :]), 10**6), noise(2, 12, 4))

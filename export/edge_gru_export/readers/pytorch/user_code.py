@@ -20,7 +20,7 @@ def at_hand(frame: FrameType) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
     """Each value that the function's words lead to, as in self.config["keep"], after its holder and key."""
     code = frame.f_code
     words = [*code.co_names, *(word for word in code.co_consts if isinstance(word, str))]
-    own = dict(enumerate([*code.co_consts, *frame.f_locals.values()]))
+    own = dict(enumerate([*_constants(code), *frame.f_locals.values()]))
     left: list[tuple[dict[Any, Any], list[Any]]] = [(own, [*own]), (frame.f_globals, words)]
     opened = set()
     while left:
@@ -30,6 +30,15 @@ def at_hand(frame: FrameType) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
             if id(value) not in opened:
                 opened.add(id(value))
                 left += _members(value, words)
+
+
+@lru_cache(maxsize=1024)
+def _constants(code: CodeType) -> list[Any]:
+    """From Python 3.14, a small number is part of its instruction, and a slice may be one constant."""
+    small = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_SMALL_INT"]
+    parts = [part for each in code.co_consts for part in (each if type(each) is tuple else [each])]
+    bounds = [bound for part in parts if type(part) is slice for bound in (part.start, part.stop)]
+    return [*code.co_consts, *small, *bounds]
 
 
 def functions_of(frame: FrameType) -> set[FunctionType]:
