@@ -324,9 +324,9 @@ static egru_pattern *random_pattern(void)
 
 static void check_maths(uint32_t width)
 {
-    enum { AFFINE, RECTIFY, HYPOT, FOURTH_NORM, DIVIDE, LOG2, EXP2, SINE, FUNCTIONS };
-    static const char *const names[] = {"affine", "rectify", "hypot", "4-norm",
-                                        "divide", "log2",    "exp2",  "sine"};
+    enum { AFFINE, RECTIFY, HYPOT, FOURTH_NORM, DIVIDE, LOG2, EXP2, SINE, CURVE, FUNCTIONS };
+    static const char *const names[] = {"affine", "rectify", "hypot", "4-norm", "divide",
+                                        "log2",   "exp2",    "sine",  "curve"};
     rows a = random_rows(1, width, below(2) ? 30 : 0, 31), b = random_rows(1, width, below(2) ? 30 : 0, 31);
     rows out[FUNCTIONS];
     for (int function = 0; function < FUNCTIONS; function++)
@@ -334,6 +334,11 @@ static void check_maths(uint32_t width)
     egru_pattern *first = random_pattern(), *second = random_pattern();
     int32_t a_shift = below(2) ? 0 : between(-35, 31), b_shift = below(2) ? 0 : between(-35, 31);
     int32_t word = number(31), other = number(31), exponent = between(-300, 300), exponents[2];
+    int32_t cubics[4 * EGRU_CURVE_SEGMENTS], shifts[3];
+    for (size_t i = 0; i < 4 * EGRU_CURVE_SEGMENTS; i++)
+        cubics[i] = number(31);
+    for (size_t i = 0; i < 3; i++)
+        shifts[i] = below(2) ? 0 : between(0, 31);
     BOTH(side)
     {
         const egru_lanes *lanes = &backends[side]->lanes;
@@ -346,6 +351,7 @@ static void check_maths(uint32_t width)
         lanes->log2(out[LOG2].side[side], x, width, exponent, word, other);
         lanes->exp2(out[EXP2].side[side], width, word >> 9);
         lanes->sine(out[SINE].side[side], width, a_shift, (uint32_t)word);
+        lanes->curve(out[CURVE].side[side], x, width, cubics, shifts[0], shifts[1], shifts[2]);
     }
     CHECK(exponents[0] == exponents[1]);
     for (int function = 0; function < FUNCTIONS; function++)

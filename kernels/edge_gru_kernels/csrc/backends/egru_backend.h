@@ -163,12 +163,15 @@ typedef struct egru_relu_cell {
 
 typedef enum egru_function { EGRU_SIGMOID_Q30, EGRU_TANH_Q24, EGRU_DECAY_Q30 } egru_function;
 
+enum { EGRU_CURVE_SEGMENT_BITS = 19, EGRU_CURVE_REACH = EGRU_CURVE_SEGMENTS / 2 << EGRU_CURVE_SEGMENT_BITS };
+
 /* Plain loops, which backends/shared writes once and each backend compiles for its own instruction set.
  * Shifts go left when positive. `out` may be an input. */
 typedef struct egru_lanes {
     uint32_t (*magnitude)(const int32_t *in, uint32_t width); /* as long, in bits, as the largest |in| */
     int32_t (*largest)(const int32_t *in, uint32_t width);
     int64_t (*sum)(const int32_t *in, uint32_t width);
+    uint64_t (*squares)(const int32_t *in, uint32_t width); /* the sum of those of in >> 9 */
     /* clamp(in + addend, least, most), shifted; the caller sees to it that a left shift fits. */
     void (*shift)(int32_t *out, const int32_t *in, uint32_t width, int32_t addend, int32_t least,
                   int32_t most, int32_t shift);
@@ -198,6 +201,9 @@ typedef struct egru_lanes {
                  int32_t at_zero);
     void (*exp2)(int32_t *values, uint32_t width, int32_t addend);
     void (*sine)(int32_t *values, uint32_t width, int32_t shift, uint32_t phase);
+    /* (max(in, 0) << left >> right) + (the table's cubic of the value >> table_shift) */
+    void (*curve)(int32_t *values, const int32_t *in, uint32_t width, const int32_t *table, int32_t left,
+                  int32_t right, int32_t table_shift);
 
     int32_t (*unfloat)(int32_t *values, uint32_t width); /* returns the exponent, or EGRU_INFINITE */
     /* Widens samples that are `step` apart until they fill 30 bits. Returns the bits that they had. */

@@ -95,23 +95,14 @@ static int32_t log_softmax(const job *j, egru_vector in)
 /* ReLU, plus a table of cubics for what GELU and its kin add to it. */
 static int32_t curve(const job *j, egru_vector in, const int32_t *cubics)
 {
-    enum { INPUT_BITS = 20, SEGMENT_BITS = 19, REACH = EGRU_CURVE_SEGMENTS / 2 << SEGMENT_BITS };
     int32_t largest = j->backend->lanes.largest(in.data, j->width), exponent = -EGRU_CURVE_BITS;
     if (largest > 0) /* a large negative input gives a small output, and must not coarsen the others */
         exponent = egru_max(in.exponent + egru_bit_length((uint32_t)largest) - 29, exponent);
     int32_t left = egru_clamp(in.exponent - exponent, 0, 31),
             right = egru_clamp(exponent - in.exponent, 0, 31);
     int32_t table_shift = egru_min(exponent + EGRU_CURVE_BITS, 31);
-    egru_align_saturated(j->backend, j->out, in, j->width, -INPUT_BITS);
-    for (uint32_t i = 0; i < j->width; i++) {
-        int32_t place = egru_clamp(j->out[i], -REACH, REACH - 1) + REACH;
-        const int32_t *terms = cubics + 4 * (place >> SEGMENT_BITS);
-        int64_t t = place & ((1 << SEGMENT_BITS) - 1), sum = terms[3];
-        for (int power = 2; power >= 0; power--)
-            sum = terms[power] + (sum * t >> SEGMENT_BITS);
-        j->out[i] =
-            egru_add(egru_left(egru_max(in.data[i], 0), left) >> right, (int32_t)(sum >> table_shift));
-    }
+    egru_align_saturated(j->backend, j->out, in, j->width, -(EGRU_CURVE_SEGMENT_BITS + 1));
+    j->backend->lanes.curve(j->out, in.data, j->width, cubics, left, right, table_shift);
     return exponent;
 }
 
@@ -151,9 +142,7 @@ static int32_t normalize(const job *j, egru_vector in, const egru_op *op)
     int32_t unit =
         egru_max(egru_top(j->backend, centred, j->width), (epsilon_exponent + 31) >> 1) - SQUARED_BITS;
     egru_align(j->backend, j->out, centred, j->width, unit - 9);
-    uint64_t squares = 0;
-    for (uint32_t i = 0; i < j->width; i++)
-        squares += (uint64_t)((int64_t)(j->out[i] >> 9) * (j->out[i] >> 9));
+    uint64_t squares = j->backend->lanes.squares(j->out, j->width);
     uint64_t epsilon =
         (uint64_t)op->as.normalize.epsilon << 12 >> egru_min(2 * unit + 12 - epsilon_exponent, 63);
     return divide(j, root_of((squares / j->width + epsilon) << 18) | 1);

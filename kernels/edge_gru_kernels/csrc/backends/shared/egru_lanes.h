@@ -32,6 +32,14 @@ EGRU_TARGET static int64_t egru_lanes_sum(const int32_t *in, uint32_t width)
     return sum;
 }
 
+EGRU_TARGET static uint64_t egru_lanes_squares(const int32_t *in, uint32_t width)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < width; i++)
+        sum += (uint64_t)((int64_t)(in[i] >> 9) * (in[i] >> 9));
+    return sum;
+}
+
 EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *restrict weights,
                                          const int8_t *restrict residual, uint32_t width, int32_t factor)
 {
@@ -55,6 +63,7 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
     {EGRU_LANE(magnitude, EGRU_LANE_OPS),                                                                    \
      EGRU_LANE(largest, EGRU_EXPONENTIAL_OPS | EGRU_BIT(CURVE) | EGRU_BIT(POWER)),                           \
      EGRU_LANE(sum, EGRU_EXPONENTIAL_OPS | EGRU_BIT(NORMALIZE)),                                             \
+     EGRU_LANE(squares, EGRU_BIT(NORMALIZE)),                                                                \
      EGRU_LANE(shift, EGRU_LANE_OPS),                                                                        \
      EGRU_LANE(scale, EGRU_ACTIVATING_OPS | EGRU_BIT(NORMALIZE) | EGRU_BIT(INTERPOLATE)),                    \
      EGRU_LANE(combine, EGRU_BIT(COMBINE) | EGRU_BIT(POOLING) | EGRU_BIT(INTERPOLATE)),                      \
@@ -69,6 +78,7 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
      EGRU_LANE(log2, EGRU_BIT(LOG) | EGRU_BIT(POWER)),                                                       \
      EGRU_LANE(exp2, EGRU_BIT(POWER)),                                                                       \
      EGRU_LANE(sine, EGRU_BIT(SINE)),                                                                        \
+     EGRU_LANE(curve, EGRU_BIT(CURVE)),                                                                      \
      EGRU_LANE(unfloat, EGRU_BIT(FRAMES)),                                                                   \
      EGRU_LANE(unshort, EGRU_BIT(FRAMES)),                                                                   \
      EGRU_LANE(fourier, EGRU_BIT(FOURIER)),                                                                  \

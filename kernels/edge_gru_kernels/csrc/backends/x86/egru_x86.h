@@ -8,6 +8,8 @@
 
 #define FLOATS(operation, a, b) AS_WORDS(V(operation)(AS_FLOATS(a), AS_FLOATS(b)))
 
+#define CUBIC_AT
+
 enum { FACTOR_SHIFT = 16 };
 
 typedef struct multiplier {
@@ -197,6 +199,43 @@ INLINE vec left_each(vec sizes, vec counts)
 INLINE vec right_each(vec sizes, vec counts)
 {
     return V(srav_epi32)(add(sizes, V(srli_epi32)(left_each(all(1), counts), 1)), counts);
+}
+
+/* In each 128 bits, the four words at one of every fourth of `starts`. */
+INLINE vec table_rows(const int32_t *table, const int32_t *starts)
+{
+#define ROW(part) _mm_loadu_si128((const __m128i *)(table + starts[4 * (part)]))
+#if EGRU_LANES == 16
+    vec rows = _mm512_inserti32x4(_mm512_broadcast_i32x4(ROW(0)), ROW(1), 1);
+    return _mm512_inserti32x4(_mm512_inserti32x4(rows, ROW(2), 2), ROW(3), 3);
+#else
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(ROW(0)), ROW(1), 1);
+#endif
+#undef ROW
+}
+
+/* Loading each segment's terms together and transposing them is quicker than four gathers. */
+INLINE vec cubic_at(const int32_t *table, vec places)
+{
+    enum { BITS = EGRU_CURVE_SEGMENT_BITS };
+    int32_t starts[EGRU_LANES];
+    store(starts, V(slli_epi32)(V(srli_epi32)(places, BITS), 2));
+#ifdef EGRU_GNU
+    __asm__("" : "+m"(starts)); /* or each is extracted from the register, which is slower */
+#endif
+    vec rows[4];
+    EACH(i, 4) rows[i] = table_rows(table, starts + i);
+    vec low[2] = {V(unpacklo_epi32)(rows[0], rows[1]), V(unpacklo_epi32)(rows[2], rows[3])};
+    vec high[2] = {V(unpackhi_epi32)(rows[0], rows[1]), V(unpackhi_epi32)(rows[2], rows[3])};
+    vec terms[3] = {V(unpacklo_epi64)(high[0], high[1]), V(unpackhi_epi64)(low[0], low[1]),
+                    V(unpacklo_epi64)(low[0], low[1])};
+    vec sum = V(unpackhi_epi64)(high[0], high[1]), t = bits_and(places, all((1 << BITS) - 1));
+    EACH(done, 3)
+    {
+        vec even = V(mul_epi32)(sum, t), odd = V(mul_epi32)(V(srli_epi64)(sum, 32), V(srli_epi64)(t, 32));
+        sum = add(terms[done], join_words(V(srli_epi64)(even, BITS), V(slli_epi64)(odd, 32 - BITS)));
+    }
+    return sum;
 }
 
 /* ---- Gates ---- */
