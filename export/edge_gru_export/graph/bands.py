@@ -16,6 +16,7 @@ DEPTHWISE_UNIT = 2.0**-16  # a Depthwise's weights are 16-bit multiples of it, w
 _MOST_TAPS = 1024  # beyond this, a matrix is faster
 _TAPS_AT_ONCE = 128  # they share 16 bits, which leaves them 62 dB
 _FEW_TAPS = 8  # are added pair by pair, which takes no weights
+_FEW_GROUPS = 4  # small ones make one matrix, whose zeros cost less than copying each input for each row
 _LEAST_MATRIX = 192  # weights in a group; the records of a smaller one would take more room than it saves
 
 
@@ -55,6 +56,9 @@ def grouped_dense(
     shift = np.zeros((groups, rows)) if bias is None else bias.reshape(groups, rows)
     if groups == 1:
         return band_dense(x, windows[:, 0], weight[0], shift[0], name)
+    if rows > 1 and bands > 1 and groups <= _FEW_GROUPS and rows * columns < _LEAST_MATRIX:
+        blocks = np.einsum("grc,gh->grhc", weight, np.eye(groups)).reshape(groups * rows, -1)
+        return band_dense(x, windows.reshape(bands, -1), blocks, shift.reshape(-1), name)
     if (rows == 1 or rows * columns < _LEAST_MATRIX) and columns <= _MOST_TAPS:
         taps = np.repeat(windows, rows, 1).transpose(0, 2, 1)
         return depthwise(x, taps, weight.reshape(-1, columns).T, shift.reshape(-1), name)

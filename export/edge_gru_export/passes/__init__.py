@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.passes import folding, frames, squares, time_axis
+from edge_gru_export.passes.bands import drop_unread_bands
 from edge_gru_export.passes.caches import split_caches
 from edge_gru_export.passes.fusion import fuse_other_cells
 from edge_gru_export.passes.inputs import absorb_scaling
+from edge_gru_export.passes.rectifiers import fuse_rectifier
 from edge_gru_export.passes.rules import apply_rules
 from edge_gru_export.passes.small_cells import merge_small_cells
 
@@ -15,6 +17,7 @@ _TIDYING = (
     folding.constant_to_affine,
     folding.fold_affine_backward,
     folding.merge_gathers,
+    fuse_rectifier,
     folding.fold_affine_into_bands,
     frames.frame_first,
     frames.unpack_last,
@@ -36,7 +39,7 @@ _FOLDING = (
 
 
 def simplify(graph: Graph) -> Graph:
-    graph = merge_small_cells(fuse_other_cells(split_caches(graph)))
+    graph = merge_small_cells(fuse_other_cells(drop_unread_bands(split_caches(graph))))
     return fold(absorb_scaling(apply_rules(graph, _TIDYING)))
 
 

@@ -276,3 +276,21 @@ def test_attention_weights_that_are_also_returned_are_worked_out_once():
     b, x = Builder(), floats(3)
     graph = simplified(x, *attention(b, x))
     assert sum(isinstance(node, g.Combine) and node.kind == "divide" for node in graph.nodes) == 1
+
+
+def test_the_bands_of_a_convolution_that_nothing_reads_are_left_out():
+    x, rng = floats(24), np.random.default_rng(0)
+    y = band_dense(x, np.arange(24).reshape(6, 4), rng.normal(size=(3, 4)), rng.normal(size=3))
+    graph = simplified(x, take(y, np.array([13, 3, 4])), layers.columns(y, 7, 9))
+    assert [node.bands for node in graph.nodes if isinstance(node, g.BandDense)] == [3]
+
+
+@pytest.mark.parametrize(
+    ("gain", "jump", "products"), [([0.5, -3, 2], 0, 0), ([0.5, -1, 2], 0, 0), ([0.5, -3, 2], 1, 2)]
+)
+def test_a_leaky_relu_that_is_spelled_out_is_one_operation(gain, jump, products):
+    x = floats(3)
+    above, below = layers.activation(x, "step"), layers.affine(x, [0.1, -0.4, 0], jump)
+    sides = [layers.combine("multiply", *pair) for pair in ((x, above), (below, layers.affine(above, -1, 1)))]
+    graph = simplified(x, layers.combine("add", layers.affine(x, gain, 0.3), layers.combine("add", *sides)))
+    assert sum(isinstance(node, g.Combine) and node.kind == "multiply" for node in graph.nodes) == products
