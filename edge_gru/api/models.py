@@ -13,6 +13,7 @@ from edge_gru.paths import PathLike
 from edge_gru_export.measure.metrics import Form
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
+from edge_gru_export.old_files import has_unmarked_probabilities
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.model import Model, load
@@ -75,13 +76,10 @@ def output_names(model: Model) -> tuple[str, ...] | None:
 
 def stated_form(model: Model) -> Form | None:
     """Of the first output, where the file shows it. A lone logit from 0 to 1 would pass for a probability."""
-    record, runtime = model.record, model.runtime
-    if runtime.section("PROB") or any(entry["bounds"] == [0, 1] for entry in record.get("outputs", [])[:1]):
+    is_sigmoid = any(entry["bounds"] == [0, 1] for entry in model.record.get("outputs", [])[:1])
+    if is_sigmoid or model.runtime.section("PROB") or has_unmarked_probabilities(model):
         return "probabilities"
-    is_unmarked = "measured_against" not in record and {"sigmoid", "softmax"} & {
-        *runtime.manifest["operations"]
-    }
-    return "logits" if model.outputs[0].width == 1 and not is_unmarked else None  # 0.1.0 wrote no PROB
+    return "logits" if model.outputs[0].width == 1 else None
 
 
 def real_output_steps(model: Model, index: int, rows: NDArray[Any], samples: Samples) -> NDArray[np.bool_]:

@@ -9,10 +9,13 @@ import torch
 from torch.nn import functional as F
 
 import edge_gru
+from edge_gru_export.bundle.image import flash_image
 from edge_gru_kernels._native import ffi, lib
 from front_door import AWKWARD_NAMES, Net, cli, cli_json, fp32, refused
 
 pytestmark = pytest.mark.usefixtures("here")
+
+OLD_HEADS = Path(__file__).parents[1] / "old_heads"  # what version 0.1 made of the endings below
 
 
 def table(text):
@@ -143,6 +146,7 @@ class Ended(Net):
         (lambda y: y[:, -1] / 4 + 0.3, 1, True),
         (lambda y: (y[..., :1].softmax(1) * (y[..., 1:] / 4 + 0.3)).sum(1), 2, True),
         (lambda y: (y[..., :1].softmax(1) * y[..., 1:].sigmoid()).sum(1), 2, False),
+        (lambda y: y[:, -1, :1].sigmoid() * (y[:, -1, 1:] / 4 + 0.3), 2, True),
         (lambda y: y[:, -1].softmax(-1)[:, 1:], 2, False),
         (lambda y: F.hardsigmoid(y[:, -1]), 1, False),
         (lambda y: (y[:, -1].tanh() + 1) / 2, 1, False),
@@ -164,6 +168,21 @@ def test_the_model_shows_whether_scores_are_probabilities_to_python_and_to_c(end
     y, top = model.run(x), ffi.new("egru_class *")
     lib.egru_likeliest(model.runtime.handle, ffi.new("egru_buffer *", (ffi.from_buffer(y), y.nbytes)), top, 1)
     assert (top.index, top.probability) == wanted
+
+
+@pytest.mark.parametrize("path", sorted(OLD_HEADS.glob("*.egru")), ids=lambda path: path.stem)
+def test_the_operations_of_an_old_file_show_it_to_python_and_to_a_bundle(path):
+    model, x = edge_gru.load(path), np.load("x.npy")[:1]
+    np.save("one.npy", x)
+    y, top = model.run(x), ffi.new("egru_class *")
+    assert 0 < y.min() <= y.max() < 1
+    shares = 1 / (1 + np.exp(-y[0])) if path.stem.endswith("logit") else y[0]
+    wanted = pytest.approx(max(shares) if len(shares) > 1 else max(*shares, *(1 - shares)), abs=1e-4)
+    assert cli_json("run", path, "one.npy", "--top", 1)["predictions"][0]["top"][0]["probability"] == wanted
+    image, flashed = flash_image(model), ffi.new("egru_model *")
+    assert not lib.egru_load(flashed, ffi.from_buffer(image), len(image))
+    lib.egru_likeliest(flashed, ffi.new("egru_buffer *", (ffi.from_buffer(y), y.nbytes)), top, 1)
+    assert top.probability == wanted
 
 
 def test_a_lone_logit_from_0_to_1_is_checked_as_a_logit():

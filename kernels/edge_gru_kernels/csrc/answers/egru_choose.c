@@ -59,25 +59,36 @@ static uint32_t weight_of(const scores *given, uint32_t index)
     return tail.mantissa << 14 >> tail.shift;
 }
 
-/* What the operation that made the first output says of it, any pooling or averaging aside. */
+/* The last operation before `op` that wrote a value. A slice has none. */
+static const egru_op *maker_of(const egru_model *model, const egru_op *op, uint32_t value)
+{
+    while (op > model->ops)
+        if ((--op)->out == value)
+            return op;
+    return NULL;
+}
+
+/* Whether it only pools or scales its first operand. A gate does more: the other one holds the scores. */
+static int passes_on(const egru_model *model, const egru_op *op)
+{
+    const egru_op *by = op->code == EGRU_OP_COMBINE ? maker_of(model, op, op->b) : NULL;
+    return op->code == EGRU_OP_REDUCE ||
+           (by && (by->code == EGRU_OP_CONSTANT || by->code == EGRU_OP_RECIPROCAL ||
+                   by->code == EGRU_OP_SPREAD || by->code == EGRU_OP_SIGMOID));
+}
+
+/* What the operation that made the first output says of it. Version 0.1 wrote no PROB after a pooling. */
 static form form_by_operations(const egru_model *model)
 {
-    uint32_t value = EGRU_ABSENT;
-    for (const egru_op *op = model->ops + model->summary->op_count; op-- > model->ops;) {
-        if (op->code == EGRU_OP_OUTPUT && !op->as.output.port)
-            value = op->a;
-        if (value == EGRU_ABSENT || op->out != value)
-            continue;
-        if (op->code == EGRU_OP_SOFTMAX || op->code == EGRU_OP_EXP)
-            return PROBABILITIES;
-        if (op->code == EGRU_OP_SIGMOID)
-            return CHANCES;
-        if (op->code != EGRU_OP_REDUCE && op->code != EGRU_OP_COMBINE && op->code != EGRU_OP_DIVIDE &&
-            op->code != EGRU_OP_AFFINE)
-            break;
-        value = op->a;
-    }
-    return LOGITS;
+    const egru_op *op = NULL;
+    for (const egru_op *each = model->ops; !op && each < model->ops + model->summary->op_count; each++)
+        if (each->code == EGRU_OP_OUTPUT && !each->as.output.port)
+            op = maker_of(model, each, each->a);
+    while (op && passes_on(model, op))
+        op = maker_of(model, op, op->a);
+    if (op && (op->code == EGRU_OP_SOFTMAX || op->code == EGRU_OP_EXP))
+        return PROBABILITIES;
+    return op && op->code == EGRU_OP_SIGMOID ? CHANCES : LOGITS;
 }
 
 /* The values must bear it out, since attention also weights logits by a softmax. */
