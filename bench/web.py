@@ -2,7 +2,7 @@
 
     python bench/web.py FOLDER
 
-FOLDER holds gtcrn_simple.onnx, and sample.npz with spectra as `x`. It needs the `export` extra, clang, lld
+FOLDER holds speech/gtcrn and speech/audio. It needs the `export` extra, clang, lld
 and Node, and installs onnxruntime-web with npm in a temporary folder.
 """
 
@@ -18,23 +18,31 @@ import click
 import numpy as np
 
 import edge_gru
+from device import gtcrn, gtcrn_on_audio
 from edge_gru import formatting
 
 
+def module_bytes(model: edge_gru.Model, folder: Path) -> int:
+    """Writes its bundle, and counts all that a page fetches of it."""
+    edge_gru.bundle(model, folder, "model", kind="web")
+    return sum(path.stat().st_size for path in (*folder.glob("*.mjs"), *folder.glob("*.deflate")))
+
+
 @click.command(help=__doc__)
-@click.argument("source", type=click.Path(exists=True, file_okay=False, path_type=Path))
-def main(source: Path) -> None:
+@click.argument("shared", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def main(shared: Path) -> None:
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
+        folder, source = Path(temporary), shared / "speech/gtcrn"
+        size, whole = (
+            module_bytes(gtcrn(shared), folder),
+            module_bytes(gtcrn_on_audio(shared), folder / "whole"),
+        )
         shutil.copy(source / "gtcrn_simple.onnx", folder / "model.onnx")
-        model = edge_gru.export(folder / "model.onnx", data=source / "sample.npz")
-        edge_gru.bundle(model, folder, "model", kind="web")
         np.load(source / "sample.npz")["x"].astype("<f4").tofile(folder / "x.bin")
         subprocess.run(["npm", "install", "--silent", "--prefix", folder, "onnxruntime-web"], check=True)
         found = json.loads(subprocess.check_output(["node", Path(__file__).with_suffix(".mjs"), folder]))
-        size = sum((folder / f"model.{suffix}").stat().st_size for suffix in ("mjs", "wasm"))
     lines = [
-        ("edge-gru", f"{found['ours']:.0f} us a frame, in {size:,} bytes with the model"),
+        ("edge-gru", f"{found['ours']:.0f} us a frame, in {size:,} bytes; {whole:,} with the FFTs"),
         (f"onnxruntime-web {found['version']}", f"{found['theirs']:.0f} us a frame"),
         ("Ratio", f"{found['theirs'] / found['ours']:.1f}x, at {found['snr']:.1f} dB from its output"),
     ]

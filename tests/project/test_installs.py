@@ -128,7 +128,7 @@ def assert_runs_as_here(command, folder):
 def assert_bundles(command, folder):
     call(command, "bundle", "model.egru", "-o", "firmware", cwd=folder)
     call("make", "-C", "firmware", "test", "CFLAGS=-O0", cwd=folder)
-    for kind, file in ("arduino", "examples/model_example/model_example.ino"), ("web", "model.wasm"):
+    for kind, file in ("arduino", "examples/model_example/model_example.ino"), ("web", "model.wasm.deflate"):
         call(command, "bundle", "model.egru", "-o", kind, "--for", kind, cwd=folder)
         assert (folder / kind / file).stat().st_size
 

@@ -57,6 +57,6 @@ KINDS = {
     "web": Kind(
         {f"{{0}}.{suffix}": f"web/model.{suffix}" for suffix in ("mjs", "d.mts", "worklet.mjs")},
         {name: f"web/{name}" for name in ("index.html", "README.md")},
-        built=("{0}.wasm",),
+        built=("{0}.wasm.deflate",),
     ),
 }

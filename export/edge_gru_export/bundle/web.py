@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
@@ -33,7 +34,9 @@ _REMEDY = (
 
 def web_files(model: Model, fields: Fields) -> dict[str, bytes]:
     fields = _with_web_fields(model, fields)
-    return {**KINDS["web"].files(fields), f"{fields['name']}.wasm": _compiled(_C.files(fields))}
+    # Half the size, whatever the server does. Some would unpack a file named .gz on its way.
+    deflated = zlib.compress(_compiled(_C.files(fields)), level=9)
+    return {**KINDS["web"].files(fields), f"{fields['name']}.wasm.deflate": deflated}
 
 
 def _compiled(files: dict[str, bytes]) -> bytes:

@@ -13,10 +13,12 @@ from playwright.sync_api import expect, sync_playwright
 
 import edge_gru
 from bundles import AUDIO, family_model, rate_model, small_model
+from device import gtcrn_on_audio
 from edge_gru_export.bundle import write_bundle
 from edge_gru_kernels.errors import EdgeGruError
 from front_door import Net
 from toolchains import check, require_programs
+from web import module_bytes
 
 pytestmark = pytest.mark.slow
 RATE = AUDIO["record"]["sample_rate"]
@@ -79,6 +81,17 @@ def test_node_gives_pythons_bits_however_a_stream_is_cut(site):
     model.reset();
     return [parts.flatMap((part) => [...part]), model.feed(x)];"""
     assert in_node(site / "classes", code, x=flat(x)[0]) == flat(MODELS["classes"]().run(x)) * 2
+
+
+def test_the_file_may_come_from_elsewhere(site):
+    file = list((site / "whole/net.wasm.deflate").read_bytes())
+    code = "return (await import(url)).load(Uint8Array.from(file)).then((other) => typeof other.run);"
+    assert in_node(site / "classes", code, url=(site / "whole/net.mjs").as_uri(), file=file) == "function"
+
+
+def test_gtcrn_from_audio_to_audio_is_under_200_kb(shared, tmp_path):
+    require_programs("clang", "wasm-ld")
+    assert module_bytes(gtcrn_on_audio(shared), tmp_path) < 200_000
 
 
 def test_a_refused_call_names_its_cause_and_keeps_the_state(site):
