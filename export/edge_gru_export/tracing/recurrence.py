@@ -106,6 +106,8 @@ def recurrent(
     """
     if isinstance(x.axes[0], str) and x.axes[0] != TIME:
         raise Unsupported(f"runs along the batch axis, and so {MIXES_BATCH}")
+    if x.axes[2] == TIME:
+        raise Unsupported("takes the steps for its features, and so runs along an axis that is not time")
     if _is_across_bands(x):
         return _across_bands(x, recurrence, cell, starts)
     has_bands = x.columns.shape[1] > 1 and TIME not in str(x.axes[1])  # they stand in the place of a batch

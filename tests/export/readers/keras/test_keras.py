@@ -347,6 +347,16 @@ def test_a_layout_that_the_file_contradicts_is_refused(tmp_path):
         read_graph(saved(chain(steps()), tmp_path), layout="time-first")
 
 
+@pytest.mark.parametrize(
+    "turn", [lambda: L.Permute((2, 1)), L.PReLU], ids=["permuted", "a slope for each step"]
+)
+def test_a_recurrent_layer_that_does_not_run_along_time_is_named(turn, tmp_path):
+    model = keras.Sequential([keras.Input((12, 4)), turn(), L.LSTM(5, name="turned")])
+    model.save(tmp_path / "m.keras")
+    with pytest.raises(EdgeGruError, match=r"'turned' .* an axis that is not time"):
+        read_graph(tmp_path / "m.keras")
+
+
 def test_a_model_with_no_recurrent_layer_is_refused(tmp_path):
     with pytest.raises(EdgeGruError, match=r"has no GRU.*Dense") as refusal:
         read_graph(saved(chain(L.Dense(2), L.Dense(2, "soft_shrink")), tmp_path))
