@@ -34,9 +34,22 @@ def parse(path: Path) -> ast.Module:
 def _parse(content: bytes, name: str) -> ast.Module:
     if not name.lower().endswith(".ipynb"):
         return ast.Module(_placed(ast.parse(content, name), f"{name}:"), [])
-    cells = ["".join(cell["source"]) for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
-    parts = (_placed(_cell(code), f"{name}:cell {number}:") for number, code in enumerate(cells, 1))
-    return ast.Module([statement for part in parts for statement in part], [])
+    cells = [cell for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
+    statements = []
+    for number, cell in enumerate(cells, 1):
+        for statement in _placed(_cell("".join(cell["source"])), f"{name}:cell {number}:"):
+            vars(statement)["turn"] = int(cell.get("execution_count") or 0)
+            statements.append(statement)
+    return ast.Module(statements, [])
+
+
+def as_run(tree: ast.Module) -> list[ast.stmt]:
+    """In the order that a notebook's cells last ran, after its imports and the cells that never did."""
+    imports = [each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
+    turns = [vars(each).get("turn", 0) for each in tree.body]
+    if turns == sorted(turns):
+        return tree.body
+    return imports + sorted(tree.body, key=lambda each: vars(each)["turn"])
 
 
 def line_of(statement: ast.stmt) -> str:

@@ -32,7 +32,7 @@ from edge_gru_export.readers.pytorch.from_source_file.reading import (
     read_once,
 )
 from edge_gru_export.readers.pytorch.from_source_file.rival_values import rival_values
-from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Default
+from edge_gru_export.readers.pytorch.from_source_file.script import CELLS_AS_RUN, IGNORE_LINES, Default
 from edge_gru_export.readers.pytorch.from_source_file.settings import is_idle, name_of, spelled
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
 from edge_gru_export.source import ReadOptions, Source
@@ -95,8 +95,11 @@ def _rivals(
             is_tested = True
         except (EdgeGruError, Lacking) as error:
             is_built = error.is_fitted if isinstance(error, Lacking) else not isinstance(error, CannotBuild)
-            # Code for a GPU that fails here only says where the numbers are kept.
-            (found if is_built and key != HAS_ACCELERATOR else failed).append((value, None))
+            # Code for a GPU that fails here only says where the numbers are kept, and a cell that
+            # was run again may come after those that need it.
+            (found if is_built and key not in (HAS_ACCELERATOR, CELLS_AS_RUN) else failed).append(
+                (value, None)
+            )
     # A word may name anything, as in getattr(nn, word), so failing to find another proves nothing.
     default = script.defaults[key]
     is_word = isinstance(default.value, str) and not default.choices

@@ -21,7 +21,7 @@ from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     Recipe,
     recipe_of,
 )
-from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Script
+from edge_gru_export.readers.pytorch.from_source_file.script import CELLS_AS_RUN, IGNORE_LINES, Script
 from edge_gru_export.readers.pytorch.from_source_file.settings import ModuleSettings, chosen, name_of
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown
 from edge_gru_export.readers.state_dict.keys import listed
@@ -173,7 +173,9 @@ class ModuleBuilder:
         # The script has had the values of its own options, and may have computed arguments from them.
         options = script.defaults.keys() & self._named if script.builds_target() else set()
         fixed = {
-            key: value for key, value in given.items() if key not in {*options, IGNORE_LINES, HAS_ACCELERATOR}
+            key: value
+            for key, value in given.items()
+            if key not in {*options, IGNORE_LINES, HAS_ACCELERATOR, CELLS_AS_RUN}
         }
         takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
         for key in fixed:

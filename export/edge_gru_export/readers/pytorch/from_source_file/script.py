@@ -55,9 +55,10 @@ from edge_gru_export.readers.pytorch.from_source_file.recipe import (
 )
 from edge_gru_export.readers.pytorch.from_source_file.unknown import FAILURES, Unknown, compared
 from edge_gru_export.readers.pytorch.nested import leaves
-from edge_gru_export.readers.untrusted_files.scripts import parse
+from edge_gru_export.readers.untrusted_files.scripts import as_run, parse
 
 IGNORE_LINES = "ignore_lines"  # the key of --model-args that lists lines which leave the module as it is
+CELLS_AS_RUN = "cells_as_run"  # the key that takes a notebook's cells by their counts, not from the top
 MAX_CALLS = 12  # from one line to one function, with known arguments
 _ADDS_HOOK = re.compile(r"register_\w*forward\w*_hook")
 
@@ -111,7 +112,10 @@ class Script(Interpreter):
             self._left_out.remove(left_out)
             self._import_now(*left_out)
         self.memory.note(vars(module), CREATED)
-        self.run(tree.body, Scope(ChainMap(vars(module))))
+        statements = as_run(tree)
+        if statements is not tree.body and self.default(CELLS_AS_RUN, False) is False:
+            statements = tree.body
+        self.run(statements, Scope(ChainMap(vars(module))))
         return module
 
     def close(self) -> None:

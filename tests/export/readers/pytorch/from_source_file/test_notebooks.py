@@ -41,8 +41,10 @@ def net(tmp_path, monkeypatch):
     return net
 
 
-def notebook(folder, cells):
+def notebook(folder, cells, counts=()):
     code = [{"cell_type": "code", "source": text.splitlines(keepends=True)} for text in (NET, *cells)]
+    for cell, count in zip(code, counts, strict=False):
+        cell["execution_count"] = count
     (folder / "n.IPYNB").write_text(json.dumps({"nbformat": 4, "cells": code}))
     return "n.IPYNB:Net"
 
@@ -62,3 +64,19 @@ def test_a_notebook_gives_its_module(net, tmp_path, cells):
 )
 def test_a_cell_that_cannot_be_read_and_could_matter_is_named(net, tmp_path, cells, cause):
     assert cause in refusal("m.pth", model=notebook(tmp_path, cells))
+
+
+@pytest.mark.parametrize("counts", [(1, 3, 2, 4), (1, 2, None, 3)])
+def test_cells_that_ran_in_another_order_are_not_taken_from_the_top(net, tmp_path, counts):
+    model = notebook(tmp_path, ["by = 3", "by = 2", BUILD], counts)
+    assert "cells_as_run" in refusal("m.pth", model=model)
+    assert_computes(read_file("m.pth", model=model, model_args={"cells_as_run": True}), net)
+    from_the_top = read_file("m.pth", model=model, model_args={"cells_as_run": False})
+    net.by = 2
+    assert_computes(from_the_top, net)
+
+
+@pytest.mark.parametrize("counts", [(2, 1, 3, 4), (9, 2, 3, 4), (1, 9, 3, 4), (1, None, 2, None)])
+def test_an_order_that_changes_nothing_needs_no_option(net, tmp_path, counts):
+    model = notebook(tmp_path, ["by = 3", BUILD, "print(net)"], counts)
+    assert_computes(read_file("m.pth", model=model), net)
