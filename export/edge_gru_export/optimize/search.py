@@ -27,8 +27,9 @@ Ranks = frozenset[tuple[Spectrum, int]]
 
 # Of the noise that is allowed, how much low rank may make. The rest is left to the encodings.
 _RANK_SHARE = {"speed": 0.8, "size": 0.5}
-# Low bits may use this share of what is left: they hide large errors in directions that the data never takes.
-_LOW_BIT_SHARE = 0.15
+# Low bits hide large errors in directions that the data never takes. So they may bring the noise only to this
+# share, or use this much of what the ranks leave.
+_LOW_BIT_SHARE, _LOW_BIT_REST = 0.4, 0.15
 _CLEAR_GAIN = 0.5  # with more than this share of the weights left, whole matrices are tried too
 _BUDGET_ROUNDS = 4
 
@@ -79,11 +80,12 @@ class Search:
         options, default = self._encodings(ranks), self._default
         self._progress("Choosing encodings", 0, 1)
         by_ranks = min(allowance.used(self._unrounded(dict(ranks))), 1) if self._goal == "size" else 0
+        with_low_bits = max(_LOW_BIT_SHARE, by_ranks + _LOW_BIT_REST * (1 - by_ranks))
 
         @cache
         def holds(picks: Picks) -> bool:
             tried = options.picked(picks)
-            most = by_ranks + _LOW_BIT_SHARE * (1 - by_ranks) if tried.has_low_bits else 1
+            most = with_low_bits if tried.has_low_bits else 1
             return allowance.used(tried.model, most) <= most
 
         best = options.picked(picks := options.descent.cheapest(holds))
