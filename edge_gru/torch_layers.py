@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, from_numpy, nn
+from torch import Tensor, from_numpy, is_grad_enabled, nn
 from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
+from edge_gru.torch_gradients import without_gradients
 from edge_gru_kernels.arrays import FLOAT
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model, load
@@ -22,7 +23,8 @@ from edge_gru_kernels.stream import Stream
 Floats = NDArray[np.float32]
 _WORK_PER_THREAD = 20_000_000  # multiply-adds; starting a thread takes as long as a quarter of these
 _KEPT_STREAMS = 16
-_NOT_TRACEABLE = "An INT8 GRU cannot be traced. Trace or export the original module."
+_NAME = "An INT8 GRU"
+_NOT_TRACEABLE = f"{_NAME} cannot be traced. Trace or export the original module."
 _is_tracing = torch._C._is_tracing
 
 
@@ -102,8 +104,6 @@ class Int8Layer(nn.Module):
         return _blank, (own,), self.__getstate__()  # type: ignore[no-untyped-call]
 
     def _input(self, x: Tensor) -> Floats:
-        if self.training and x.requires_grad and torch.is_grad_enabled():
-            raise EdgeGruError("An INT8 GRU has no gradients. Call eval(), or train the original module.")
         if self.training and isinstance(self, nn.GRU) and self.dropout and self.num_layers > 1:
             raise EdgeGruError("An INT8 GRU has no dropout. Call eval() on it, or use the original module.")
         if _is_tracing():
@@ -123,9 +123,10 @@ class GRU(Int8Layer, nn.GRU):
                 "without the batch if the input has none."
             )
         y, final = self._kernel.run(self._input(input), None if hx is None else _floats(hx))
-        if input.dtype is torch.float32:
-            return from_numpy(y), from_numpy(final)
-        return from_numpy(y).to(input.dtype), from_numpy(final).to(input.dtype)
+        results = from_numpy(y), from_numpy(final)
+        if input.dtype is not torch.float32:
+            results = results[0].to(input.dtype), results[1].to(input.dtype)
+        return without_gradients(_NAME, results, input, hx) if is_grad_enabled() else results
 
     def _packed(self, packed: PackedSequence, hx: Tensor | None) -> tuple[PackedSequence, Tensor]:
         data, sizes, dtype = self._input(packed.data), packed.batch_sizes.numpy(), packed.data.dtype
@@ -138,7 +139,9 @@ class GRU(Int8Layer, nn.GRU):
         x = np.zeros((*leading, *data.shape[1:]), FLOAT)
         x[real] = data
         y, final = self._kernel.run(x, None if hx is None else _floats(hx), np.bincount(rows))
-        return PackedSequence(from_numpy(y[real]).to(dtype), *packed[1:]), from_numpy(final).to(dtype)
+        results = from_numpy(y[real]).to(dtype), from_numpy(final).to(dtype)
+        steps_out, state = without_gradients(_NAME, results, packed.data, hx)
+        return PackedSequence(steps_out, *packed[1:]), state
 
 
 class GRUCell(Int8Layer, nn.GRUCell):
@@ -151,7 +154,8 @@ class GRUCell(Int8Layer, nn.GRUCell):
             result = from_numpy(self._kernel.step(x, start))
         else:
             result = from_numpy(self._kernel.step(x[None], None if start is None else start[None])[0])
-        return result if input.dtype is torch.float32 else result.to(input.dtype)
+        result = result if input.dtype is torch.float32 else result.to(input.dtype)
+        return without_gradients(_NAME, (result,), input, hx)[0] if is_grad_enabled() else result
 
 
 @cache

@@ -241,8 +241,6 @@ def test_a_bad_call_is_named(small, call, cause):
 @pytest.mark.filterwarnings("ignore")
 def test_what_would_silently_go_wrong_is_refused(small):
     layer, converted = small
-    with pytest.raises(EdgeGruError, match="no gradients"):
-        copy.deepcopy(converted).train()(noise(9, 2, 5).requires_grad_())
     with pytest.raises(EdgeGruError, match="cannot be traced"):
         torch.jit.trace(converted, noise(9, 2, 5))
     with pytest.raises(EdgeGruError, match="cannot be traced"):
@@ -259,6 +257,20 @@ def test_what_would_silently_go_wrong_is_refused(small):
     ]:
         with pytest.raises(EdgeGruError, match=cause):
             convert(module)
+
+
+def test_a_backward_pass_stops_at_a_converted_layer_and_trains_what_follows(small):
+    gru, cell, head = small[1], convert(nn.GRUCell(5, 7)), nn.Linear(7, 1)
+    x, h = noise(9, 2, 5), noise(1, 2, 7)
+    live_x, live_h = x.clone().requires_grad_(), h.clone().requires_grad_()
+    assert torch.equal(gru(live_x)[0].relu_(), gru(x)[0].relu())
+    packed = gru(pack_sequence([live_x[:, 0]]))[0].data
+    for y in gru(live_x)[0], gru(x, live_h)[1], packed, cell(live_x[0]), cell(x[0], live_h[0]):
+        with pytest.raises(EdgeGruError, match="no gradients"):
+            head(y).sum().backward()
+    head.zero_grad()
+    head(gru(x)[0]).sum().backward()
+    assert head.bias.grad == 18
 
 
 def test_dropout_between_layers_is_refused_and_not_skipped():
