@@ -19,11 +19,14 @@ from edge_gru_export.steps.spectra import Framing, Signal
 from edge_gru_kernels.errors import EdgeGruError
 
 _PARTS = ("auto", "pairs", "halves")
+_BIN_BY_BIN = ("magnitude", "power", "features", "running_unit")  # be the bins real or complex
 _MOST_FILTER_WEIGHTS = 2**24
 _MOST_REACH = 64
 
 
 def apply(step: Step, signal: Signal) -> Signal:
+    if step.kind in _BIN_BY_BIN:
+        signal = spectra.as_bins(signal, step.choice("parts", (*_PARTS, "none")), step.kind)
     name, x = step.label, signal.x
     match step.kind:
         case "preemphasis":

@@ -86,6 +86,20 @@ def as_complex(signal: Signal, parts: str, step: str) -> tuple[Node, Node]:
     return real, imaginary
 
 
+def as_bins(signal: Signal, parts: str, step: str) -> Signal:
+    """As complex numbers, where the user or the spectrum of --before shows that the source gives those."""
+    if signal.is_complex or parts == "none":
+        return signal
+    if parts != "auto" or (signal.shape and signal.fft and signal.x.width == signal.fft // 2 * 2 + 2):
+        return signal.complex(*as_complex(replace(signal, fft=0), parts, step))
+    if 2 in signal.shape and signal.x.width > 2:
+        raise EdgeGruError(
+            f"An output of {signal.shape} may hold complex numbers. Give {step}(parts=pairs) if real and "
+            f"imaginary parts alternate, parts=halves if the real ones come first, or else parts=none."
+        )
+    return signal
+
+
 def framed(signal: Signal, framing: Framing, name: str) -> Signal:
     x = signal.x
     if x.width != 1 or not is_sequence(x.clock):

@@ -132,3 +132,29 @@ def test_parts_stated_for_the_input_do_not_overrule_the_outputs_shape():
     steps = {"before": "stft(8, hop=4, padding=center, parts=halves)", "after": "complex_mask, istft"}
     found = edge_gru.export(net, data=audio, **steps).run(audio)
     assert snr(torch.istft((z * masks).mT, 8, 4, window=window).numpy(), found) > 35
+
+
+@pytest.mark.parametrize(
+    ("step", "wanted"),
+    [
+        ("magnitude", np.abs),
+        ("power", lambda z: abs(z) ** 2),
+        ("features(1, 3), power(0.5)", lambda z: abs(z[..., 1:3]) ** 0.5),
+    ],
+)
+@pytest.mark.parametrize("shape", [(5, 2), (2, 5)])
+def test_a_spectrum_from_the_source_is_taken_bin_by_bin(step, wanted, shape):
+    net = network(lambda self, x: self.gru(x)[0].unflatten(2, shape), gru=nn.GRU(5, 10, batch_first=True))
+    audio = X.reshape(2, -1) / 4
+    sizes = abs(np.fft.rfft(audio.reshape(2, -1, 8))).astype(np.float32)
+    real, imaginary = np.moveaxis(fp32(net, sizes), 2 + shape.index(2), 0)
+    model = edge_gru.export(net, data=audio, before="frames(8), rfft, magnitude", after=step)
+    assert snr(wanted(real + 1j * imaginary), model.run(audio)) > 35
+
+
+def test_an_axis_of_two_is_complex_only_if_something_says_so():
+    net = network(lambda self, x: self.net(x).view(-1, 3, 2), net=Net(outputs=6))
+    with pytest.raises(EdgeGruError, match="parts=none"):
+        edge_gru.export(net, data=X, after="magnitude")
+    for parts, wanted in ("pairs", np.linalg.norm(fp32(net, X), axis=2)), ("none", abs(fp32(net, X))):
+        assert snr(wanted, edge_gru.export(net, data=X, after=f"magnitude(parts={parts})").run(X)) > 35
