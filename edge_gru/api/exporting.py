@@ -26,7 +26,7 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.layouts import refuse_batch, refuse_channels
 from edge_gru_kernels.model import Model, load
-from edge_gru_kernels.ports import CountsPort, SignalPort
+from edge_gru_kernels.ports import SignalPort
 from edge_gru_kernels.record import NormalizeRecord, Optimize, Scales
 
 if TYPE_CHECKING:
@@ -145,15 +145,13 @@ class _Extras:
 
     def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
         from edge_gru_export.graph.signals import takes_signal
-        from edge_gru_export.sample_form import sample_form
+        from edge_gru_export.sample_form import sample_form, takes_large
         from edge_gru_export.window import stored_window
 
         window = stored_window(source.graph, self.selection.window, self.hop, self.data is not None)
         inputs = tuple(terminal.port for terminal in source.graph.inputs)
-        if form := sample_form(
-            source.graph, None, self.options.sample_rate, {"before": self.wrapping.before}
-        ):
-            inputs = ((CountsPort if form == "counts" else SignalPort)(*inputs[0]), *inputs[1:])
+        if sample_form(source.graph, self.options.sample_rate, self.wrapping.before, is_large=False):
+            inputs = (SignalPort(*inputs[0]), *inputs[1:])
         outputs = tuple(terminal.port for terminal in source.graph.outputs)
         first, last = inputs[0], outputs[0]
         vocab = None if self.vocab is None else load_names(self.vocab, first.tokens or first.width, "--vocab")
@@ -175,6 +173,7 @@ class _Extras:
             source.padding_id,
             self.options.sample_rate,
             window[0] if window else None,
+            takes_large(source.graph, None, self.wrapping.before),
         )
         loaded = None if self.data is None else load_samples(self.data, signature, self.selection)
         samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)

@@ -64,8 +64,10 @@ def signature_of(model: Model) -> Signature:
     record = model.record
     check, columns = check_for_runs(model.runtime.manifest), record.get("columns")
     names, padding_id = (model.vocab, model.classes), model.runtime.manifest.get("padding_id")
-    rate = record.get("sample_rate")
-    return Signature(model.inputs, model.outputs, *names, check, columns, padding_id, rate, model.window)
+    rate, is_large = record.get("sample_rate"), record.get("takes_large", False)
+    return Signature(
+        model.inputs, model.outputs, *names, check, columns, padding_id, rate, model.window, is_large
+    )
 
 
 def output_names(model: Model) -> tuple[str, ...] | None:

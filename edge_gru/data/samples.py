@@ -26,7 +26,7 @@ from edge_gru_kernels.arrays import as_samples, from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.padding import counted_lengths
-from edge_gru_kernels.ports import CountsPort, Port
+from edge_gru_kernels.ports import Port
 from edge_gru_kernels.sliding import last_steps
 
 Data = PathLike | Mapping[str, Any] | ArrayLike
@@ -48,6 +48,7 @@ class Signature:
     padding_id: int | None = None  # from which to count lengths, where the data gives none
     sample_rate: int | None = None  # of the export's audio
     window: int | None = None  # the model answers from this many last steps
+    takes_large: bool = False  # samples that may lie far outside -1 to 1, unlike those of an audio file
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ def _load(data: Data, signature: Signature, selection: Selection, extras: list[s
     selection, columns = _for_frame(x, signature.columns or (), selection)
     inputs, arrays = _read(data, signature, replace(selection, window=None, stride=None), extras)
     inputs = replace(inputs, columns=inputs.columns or columns)
-    if inputs.sample_rate and isinstance(signature.inputs[0], CountsPort) and not is_loud(inputs.samples):
+    if inputs.sample_rate and signature.takes_large and not is_loud(inputs.samples):
         raise EdgeGruError(
             "Audio is read from -1 to 1, and this model may take larger samples, such as 16-bit integers. "
             "Give an array of floats as in training. Or export with multiply(32768) first in --before, and "

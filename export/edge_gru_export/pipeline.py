@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 from numpy.typing import ArrayLike
 
 from edge_gru_export.confirm import confirm_forward
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.nodes import Graph, Input
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.ground_truth import GroundTruth
 from edge_gru_export.measure.meter_set import MeterSet, meters_for_data, meters_for_probes
@@ -45,7 +45,7 @@ from edge_gru_export.quantize.policy import (
 )
 from edge_gru_export.quantize.quantizer import fit_quantizer
 from edge_gru_export.quantize.top1_agreement import picks_a_class
-from edge_gru_export.sample_form import sample_form
+from edge_gru_export.sample_form import sample_form, takes_large
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
@@ -203,13 +203,26 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
     if options.around:
         record["around"] = options.around
-    if form := sample_form(graph, samples, options.sample_rate, options.around or {}):
+    before = (options.around or {}).get("before", "")
+    if is_large := takes_large(source.graph, samples, before, _likely_inputs(job, before)):
+        record["takes_large"] = True
+    if form := sample_form(graph, options.sample_rate, before, is_large):
         record["samples"] = form
     if options.sample_rate is not None:
         record["sample_rate"] = options.sample_rate
     if source.layout_unstated:
         record["layout_unstated"] = True
     return _write(ladder, encodings, record, options, source)
+
+
+def _likely_inputs(job: _Job, before: str) -> Iterator[ArrayLike]:
+    """Of the first input: the probes' range, and the example where that is what the model takes."""
+    first, example = job.graph.inputs[0].node, job.read_options.example
+    if job.setting.probes and isinstance(first, Input):
+        yield job.setting.probes.ranges[first]
+    example = example[0] if isinstance(example, tuple) else example
+    if hasattr(example, "shape") and not (before or job.scaling):
+        yield float(abs(example).max())
 
 
 def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:

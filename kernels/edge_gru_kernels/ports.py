@@ -96,18 +96,7 @@ class PcmPort(SignalPort):
     __slots__ = ()
 
 
-class CountsPort(SignalPort):
-    """Samples that may be as large as a converter's integers, unlike those read from an audio file."""
-
-    __slots__ = ()
-
-
-SAMPLE_PORTS: dict[str | None, type[Port]] = {
-    None: Port,
-    "floats": SignalPort,
-    "pcm": PcmPort,
-    "counts": CountsPort,
-}
+SAMPLE_PORTS: dict[str | None, type[Port]] = {None: Port, "floats": SignalPort, "pcm": PcmPort}
 
 
 def same_but_for_ones(first: tuple[int, ...], second: tuple[int, ...]) -> bool:

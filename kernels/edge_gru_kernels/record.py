@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-# Of a signal. "pcm" is audio from -1 to 1, which takes int16 too; "counts" may lie far outside that range.
-SampleForm = Literal["floats", "pcm", "counts"]
+# Of a signal. "pcm" is audio from -1 to 1, which takes int16 too.
+SampleForm = Literal["floats", "pcm"]
 Scales = Literal["auto", "tensor", "row"]
 Goal = Literal["speed", "size"]
 Optimize = Literal["accuracy", Goal]
@@ -129,6 +129,7 @@ class _Occasional(TypedDict, total=False):
     long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that
     assumed_inputs: list[RangeRecord]  # without data
     samples: SampleForm
+    takes_large: bool  # its input may lie far outside -1 to 1, unlike an audio file
     sample_rate: int  # in Hz, of the audio that was the export's data
     linear_heads: list[int]  # the outputs whose features may be in different units; see `FeatureMeter`
     layout_unstated: bool  # nothing said which axis is the batch, so `run` takes one sequence

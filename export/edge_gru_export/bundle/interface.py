@@ -189,10 +189,11 @@ def _ports(ports: Sequence[Port], letter: str, macro: str) -> list[dict[str, Any
 
 def _mark_audio(model: Model, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
     """Audio is what the `_pcm` calls take or give as 16-bit samples."""
-    hears = (form := model.record.get("samples")) == "pcm"
+    hears = model.record.get("samples") == "pcm"
     for port in inputs:
         port["is_audio"] = hears and not port["index"]
-    makes_samples = hears or (form != "counts" and "unpack" in model.runtime.manifest["operations"])
+    is_large = model.record.get("takes_large")
+    makes_samples = hears or (not is_large and "unpack" in model.runtime.manifest["operations"])
     for port in outputs:
         steps = model.runtime.output_steps(port["index"], _LONG)
         is_sound = makes_samples and port["width"] <= _MOST_CHANNELS and steps > 0.75 * _LONG

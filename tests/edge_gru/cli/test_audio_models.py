@@ -88,6 +88,40 @@ def test_audio_files_are_refused_where_training_may_have_read_integers(folder, s
         assert "multiply(32768)" in cli("run", tmp_path / "m.egru", data, status=2).stderr
 
 
+class Amp(nn.Module):
+    def __init__(self, divisor=1, weights=1):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gru, self.divisor = nn.GRU(1, 4, batch_first=True), divisor
+        self.gru.weight_ih_l0.data /= weights
+
+    def forward(self, x):
+        return self.gru(x / self.divisor)[0]
+
+
+@pytest.mark.parametrize(
+    ("net", "settings"),
+    [
+        (Amp(divisor=32768), {"rate": 16000}),
+        (Amp(weights=8000), {}),
+        (Amp(), {"normalize": {"mean": [0], "std": [3000]}}),
+        (Amp(), {"example": torch.tensor(PCM[None, :50, None]).float()}),
+        (Amp(weights=8000), {"data": PCM[None, :, None].astype(float)}),
+    ],
+)
+def test_any_sign_of_large_samples_rules_out_audio_files_until_the_scale_is_stated(
+    folder, net, settings, tmp_path
+):
+    path, sound = tmp_path / "m.egru", folder / "noisy.wav"
+    edge_gru.export(net, path, min_snr=10, **settings)
+    assert "multiply(32768)" in cli("run", path, sound, status=2).stderr
+    if "example" not in settings and "normalize" not in settings:
+        edge_gru.export(net, path, min_snr=10, before="multiply(32768)")
+        cli("run", path, sound, "-o", tmp_path / "y.npy")
+        wanted = net(torch.tensor(PCM[None, :, None]).float())[0].detach().numpy()
+        assert snr(wanted, np.load(tmp_path / "y.npy")) > 25
+
+
 def test_the_scale_of_audio_files_is_stated_before_features_that_take_any(folder):
     steps, data = "python_speech_features.logfbank(nfilt=65)", folder / "noisy.wav"
     with pytest.raises(EdgeGruError, match="read from -1 to 1"):
