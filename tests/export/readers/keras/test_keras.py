@@ -348,7 +348,9 @@ def test_a_layout_that_the_file_contradicts_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "turn", [lambda: L.Permute((2, 1)), L.PReLU], ids=["permuted", "a slope for each step"]
+    "turn",
+    [lambda: L.Permute((2, 1)), lambda: L.PReLU("glorot_uniform")],
+    ids=["permuted", "a slope for each step"],
 )
 def test_a_recurrent_layer_that_does_not_run_along_time_is_named(turn, tmp_path):
     model = keras.Sequential([keras.Input((12, 4)), turn(), L.LSTM(5, name="turned")])
