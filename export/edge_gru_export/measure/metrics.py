@@ -84,7 +84,7 @@ def identify_task(
     A `metric` of "rmse" or "mae" says that labels of 0 and 1 are values, not classes.
     """
     task = _usual_task(outputs, labels, real)
-    if form and outputs.shape[-1] == 1:  # whose values alone do not show it
+    if form and task.kind == "binary":  # whose values alone do not show it
         task = replace(task, form=form)
     if metric in _FOR_VALUES and labels[0].size == (outputs[0] if task.each_step else outputs[0, 0]).size:
         return replace(task, kind="values")

@@ -112,6 +112,7 @@ def _librosa_decibels(step: Step, signal: Signal) -> Signal:
     is_peak = str(step.setting("ref")) in ("np.max", "numpy.max", "np.amax", "max")
     if not is_peak and isinstance(step.setting("ref"), str):
         raise step.bad("ref", "a number or np.max")
+    signal = spectra.as_bins(signal, "auto", "magnitude") if signal.fft else signal
     x = spectra.magnitude(signal, 1, "").x if signal.is_complex else signal.x
     factor = 2 if "amplitude" in step.kind else 1
     x = layers.activation(x, "abs") if factor == 2 and not signal.framing else x

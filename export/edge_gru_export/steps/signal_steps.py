@@ -40,7 +40,7 @@ def apply(step: Step, signal: Signal) -> Signal:
         case "magnitude":
             return spectra.magnitude(signal, 1, name)
         case "power":
-            return spectra.magnitude(signal, positive(step, "exponent"), name)
+            return _power(signal, positive(step, "exponent"), name)
         case "features":
             return _features(step, signal)
         case "running_unit":
@@ -184,6 +184,16 @@ def _istft(step: Step, signal: Signal) -> Signal:
             )
         window = own
     return spectra.overlapped(frames, step.count("hop", 0), step.label, window)
+
+
+def _power(signal: Signal, exponent: float, name: str) -> Signal:
+    """Of the magnitude, except that a real number's odd power keeps its sign."""
+    if signal.is_complex or exponent % 2 != 1:
+        return spectra.magnitude(signal, exponent, name)
+    if exponent == 1:
+        return signal
+    even = spectra.magnitude(signal, exponent - 1, "").x
+    return signal.real(layers.combine("multiply", signal.x, even, name))
 
 
 def _features(step: Step, signal: Signal) -> Signal:

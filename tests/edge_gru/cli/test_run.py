@@ -185,10 +185,11 @@ def test_the_operations_of_an_old_file_show_it_to_python_and_to_a_bundle(path):
     assert top.probability == wanted
 
 
-def test_a_lone_logit_from_0_to_1_is_checked_as_a_logit():
-    net, x = Ended(lambda y: y[:, -1] / 8 + 0.25, 1), np.load("x.npy")
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_yes_or_no_logits_from_0_to_1_are_checked_as_logits(outputs):
+    net, x = Ended(lambda y: y[:, -1] / 8 + 0.25, outputs), np.load("x.npy")
     model = edge_gru.export(net, example=torch.tensor(x))
-    assert edge_gru.check(model, {"x": x, "labels": np.ones(len(x), int)}, net).fp32 == 1
+    assert edge_gru.check(model, {"x": x, "labels": np.ones((len(x), outputs), int)}, net).fp32 == 1
 
 
 def test_real_steps_of_zeros_after_a_stride_are_not_padding():

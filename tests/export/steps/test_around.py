@@ -138,6 +138,7 @@ def test_parts_stated_for_the_input_do_not_overrule_the_outputs_shape():
     ("step", "wanted"),
     [
         ("magnitude", np.abs),
+        ("librosa.amplitude_to_db(amin=0.1)", lambda z: 20 * np.log10(np.maximum(abs(z), 0.1))),
         ("power", lambda z: abs(z) ** 2),
         ("features(1, 3), power(0.5)", lambda z: abs(z[..., 1:3]) ** 0.5),
     ],
@@ -158,3 +159,9 @@ def test_an_axis_of_two_is_complex_only_if_something_says_so():
         edge_gru.export(net, data=X, after="magnitude")
     for parts, wanted in ("pairs", np.linalg.norm(fp32(net, X), axis=2)), ("none", abs(fp32(net, X))):
         assert snr(wanted, edge_gru.export(net, data=X, after=f"magnitude(parts={parts})").run(X)) > 35
+
+
+@pytest.mark.parametrize("exponent", [1, 3, 4])
+def test_a_whole_power_of_real_numbers_has_its_sign(exponent):
+    model = edge_gru.export(Net(), data=X, after=f"power({exponent})")
+    assert snr(fp32(Net(), X) ** exponent, model.run(X)) > 35
