@@ -150,7 +150,8 @@ def _write_audio(file: BinaryIO, output: Output) -> None:
     is_sound = output.rows.shape[1] == output.inputs.samples.inputs[0].shape[1] and not output.inputs.batched
     if rate is None or not is_sound:
         raise EdgeGruError(
-            "A .wav output needs audio as input, without --window, and an output at every step. Save as .npy."
+            "A .wav output needs audio from one file as input, without --window, and every output at each "
+            "sample. Save as .npy."
         )
     if (peak := abs(output.rows).max()) > MOST_GAIN * max(abs(output.inputs.samples.inputs[0]).max(), 1):
         raise EdgeGruError(

@@ -90,9 +90,12 @@ def as_bins(signal: Signal, parts: str, step: str) -> Signal:
     """As complex numbers, where the user or the spectrum of --before shows that the source gives those."""
     if signal.is_complex or parts == "none":
         return signal
-    if parts != "auto" or (signal.shape and signal.fft and signal.x.width == signal.fft // 2 * 2 + 2):
+    has_axis = 2 in signal.shape and signal.x.width > 2
+    fits = signal.shape and signal.fft and signal.x.width == signal.fft // 2 * 2 + 2
+    # Picking features suits two real masks as well.
+    if parts != "auto" or (fits and step != "features" and (has_axis or signal.parts != "auto")):
         return signal.complex(*as_complex(replace(signal, fft=0), parts, step))
-    if 2 in signal.shape and signal.x.width > 2:
+    if has_axis or fits:
         raise EdgeGruError(
             f"An output of {signal.shape} may hold complex numbers. Give {step}(parts=pairs) if real and "
             f"imaginary parts alternate, parts=halves if the real ones come first, or else parts=none."

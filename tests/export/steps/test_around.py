@@ -140,7 +140,8 @@ def test_parts_stated_for_the_input_do_not_overrule_the_outputs_shape():
         ("magnitude", np.abs),
         ("librosa.amplitude_to_db(amin=0.1)", lambda z: 20 * np.log10(np.maximum(abs(z), 0.1))),
         ("power", lambda z: abs(z) ** 2),
-        ("features(1, 3), power(0.5)", lambda z: abs(z[..., 1:3]) ** 0.5),
+        ("power(0.5), features(1, 3)", lambda z: abs(z[..., 1:3]) ** 0.5),
+        ("features(1, 3, parts=pairs), magnitude", lambda z: abs(z[..., 1:3])),
     ],
 )
 @pytest.mark.parametrize("shape", [(5, 2), (2, 5)])
@@ -151,6 +152,11 @@ def test_a_spectrum_from_the_source_is_taken_bin_by_bin(step, wanted, shape):
     real, imaginary = np.moveaxis(fp32(net, sizes), 2 + shape.index(2), 0)
     model = edge_gru.export(net, data=audio, before="frames(8), rfft, magnitude", after=step)
     assert snr(wanted(real + 1j * imaginary), model.run(audio)) > 35
+
+
+def test_two_numbers_for_each_bin_may_be_two_masks():
+    with pytest.raises(EdgeGruError, match="parts=none"):
+        edge_gru.export(Net(5, 10, last=False), before="stft(8), magnitude", after="features(0, 5), mask")
 
 
 def test_an_axis_of_two_is_complex_only_if_something_says_so():
