@@ -12,7 +12,7 @@ from edge_gru.accuracy.paired_metric import PairedMetric
 from edge_gru.accuracy.results import ClampCost, Comparison, LayerError
 from edge_gru.accuracy.sounds import Sound, sound_in
 from edge_gru.accuracy.tally import Tally, time_blocks
-from edge_gru.api.models import floor_of, real_output_steps, stated_form
+from edge_gru.api.models import SCALED_PROBABILITIES, floor_of, real_output_steps, stated_form
 from edge_gru.data.samples import numbered
 from edge_gru_export.measure import metrics
 from edge_gru_export.measure.ground_truth import is_half_precision
@@ -104,6 +104,8 @@ class Totals:
             return
         if self.task is None:
             self.task = metrics.identify_task(fp32, self.samples.labels, real, self.metric, self.form)
+            if (self.task.kind, self.form, stated_form(self.model)) == ("binary", "logits", "probabilities"):
+                raise EdgeGruError(f"{SCALED_PROBABILITIES} Leave out `labels`, or give --metric rmse.")
             self.paired = [
                 PairedMetric(self.task, name, len(self.samples)) for name in self._metrics(self.task)
             ]

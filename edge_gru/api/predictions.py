@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru.api.models import real_output_steps, stated_form
+from edge_gru.api.models import SCALED_PROBABILITIES, real_output_steps, stated_form
 from edge_gru.api.running import run_samples
 from edge_gru.data.samples import Inputs, numbered
 from edge_gru.extras import export_extra
@@ -82,6 +82,8 @@ def _likeliest(output: Output, top: int) -> Iterator[tuple[NDArray[Any], ...]]:
     blocks = _blocks(output.rows[output.real_steps], output.port.width)
     forms = {metrics.output_form(values, output.form) for values in blocks}
     form: metrics.Form = "logits" if "logits" in forms else "probabilities"
+    if (output.form, form) == ("probabilities", "logits"):
+        raise EdgeGruError(f"{SCALED_PROBABILITIES} Give --raw, or export without what scales or sums them.")
     for places, values in output.predictions():
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
         probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores

@@ -192,6 +192,15 @@ def test_yes_or_no_logits_from_0_to_1_are_checked_as_logits(outputs):
     assert edge_gru.check(model, {"x": x, "labels": np.ones((len(x), outputs), int)}, net).fp32 == 1
 
 
+def test_percentages_are_not_taken_for_logits():
+    net, x = Net(outputs=1), np.load("x.npy")
+    model = edge_gru.export(net, "percent.egru", after="sigmoid, multiply(100)", classes=["no", "yes"])
+    assert "--raw" in refused("run", "percent.egru", "x.npy")
+    assert len(cli("run", "percent.egru", "x.npy", "--raw").stdout.split()) == len(x)
+    with pytest.raises(edge_gru.EdgeGruError, match="passes 1"):
+        edge_gru.check(model, {"x": x, "labels": np.arange(len(x)) % 2}, net)
+
+
 def test_real_steps_of_zeros_after_a_stride_are_not_padding():
     x = np.load("x.npy")[:2, :8]
     np.savez("zeros.npz", x=0 * x, lengths=[8, 5])
