@@ -98,6 +98,7 @@ def _model_fields(model: Model, name: str, steps: int, all_ops: bool) -> Fields:
         "all_ops": all_ops,
         "records": records_to_inline(image) if model.keeps_pace and not (all_ops or model.window) else {},
         "op_count": model.runtime.handle.summary.op_count,
+        "block_slots": max(model.runtime.handle.clocks[0].slots, 1),
         "image": image,
         "paired_image": paired(image),
     }

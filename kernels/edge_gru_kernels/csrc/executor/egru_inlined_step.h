@@ -28,10 +28,19 @@
 #include "egru_time.c"
 #include "egru_vectors.c"
 
+EGRU_MERGED static inline egru_status run_apart(const egru_prepared *prepared, const egru_op *op,
+                                                int16_t *exponents, uint32_t count)
+{
+    memcpy(prepared->block_exponents, exponents, count * sizeof *exponents);
+    egru_status status = egru_run_ops(prepared, op, op + 1);
+    memcpy(exponents, prepared->block_exponents, count * sizeof *exponents);
+    return status;
+}
+
 /* `model` is the prepared call's, as a constant. No call may see the copy of the frame, or it would lie in
- * memory. */
+ * memory. The same goes for `exponents`, which stand in for the block's. */
 EGRU_MERGED static inline egru_status egru_run_inlined(const egru_prepared *prepared, const egru_model *model,
-                                                       uint32_t index)
+                                                       uint32_t index, int16_t *exponents)
 {
     uint32_t only_sequence = 0;
     int32_t shift;
@@ -44,6 +53,7 @@ EGRU_MERGED static inline egru_status egru_run_inlined(const egru_prepared *prep
     frame.operand_shifts = &shift;
     if (model->summary->operand_width <= EGRU_ROW_WORDS)
         frame.operand = operand;
+    frame.block_exponents = exponents;
     const egru_op *op = model->ops + index;
     if (op->code == EGRU_OP_INPUT)
         return egru_op_input(&frame, op);
@@ -64,7 +74,7 @@ EGRU_MERGED static inline egru_status egru_run_inlined(const egru_prepared *prep
     else if (op->code == EGRU_OP_OUTPUT)
         egru_emit(&frame, op->a, frame.call->outputs + op->as.output.port);
     else if (op->code != EGRU_OP_SCAN && op->code != EGRU_OP_LOOP)
-        return egru_run_ops(prepared, op, op + 1);
+        return run_apart(prepared, op, exponents, model->clocks[EGRU_BLOCK].slots);
     return EGRU_OK;
 }
 #endif

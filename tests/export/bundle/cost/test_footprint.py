@@ -92,7 +92,7 @@ def step_cost(model, target):
 
 @pytest.mark.parametrize(
     "shape",
-    [(1, 2, 1), (1, 5, 1), (3, 6, 2), (8, 8, 4), (1, 1, 1, "gru", 2), (1, 1, 1, "lstm"), (1, 4, 1, "lstm")],
+    [(1, 1, 1), (1, 5, 1), (3, 6, 2), (8, 8, 4), (1, 1, 1, "gru", 2), (1, 1, 1, "lstm"), (1, 4, 1, "lstm")],
     ids=str,
 )
 def test_a_tiny_network_takes_fewer_instructions_than_in_plain_float(shape):
