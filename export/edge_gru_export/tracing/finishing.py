@@ -19,12 +19,19 @@ from edge_gru_export.tracing.refusals import ONE_LAYER, DoesNotRun, refusal
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
+_NOT_ALONG_TIME = (
+    "runs along an axis that is not time, or along steps that were made features "
+    "(as a table of positions does)"
+)
+
 
 def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
     """Finishes a followed graph. A sweep with no recurrence over time shows that time was taken for bands."""
     _refuse_moderated_values(graph)
-    _refuse_sweeps_without_time(graph, way_forward)
     sweeps = [node for node in graph.nodes if isinstance(node, g.Sweep)]
+    once = [node for node in sweeps if not is_sequence(node.clock)]
+    if once and graph.inputs[0].port.is_sequence:
+        raise refusal(once[0].name, _NOT_ALONG_TIME, way_forward)
     if sweeps and not any(isinstance(node, g.Gru | g.Delay) for node in graph.nodes):
         raise DoesNotRun(f"'{sweeps[0].name}' runs across features, and no layer runs along time")
     if unkept := next((node.name for node in graph.nodes if node.name.endswith(UNKEPT)), None):
@@ -36,18 +43,12 @@ def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
 def finish(path: Path, graph: Graph) -> Graph:
     """As `tidy`, for a file, which must hold a recurrent layer."""
     if not any(isinstance(node, g.Gru | g.Delay) for node in graph.nodes):
-        _refuse_sweeps_without_time(graph, ONE_LAYER)
+        if sweep := next((node for node in graph.nodes if isinstance(node, g.Sweep)), None):
+            raise refusal(sweep.name, _NOT_ALONG_TIME, ONE_LAYER)
         raise EdgeGruError(
             f"{path} has no GRU, LSTM or other recurrent layer. Check that it is the model that you meant."
         )
     return tidy(graph).rewrite(lambda _, node: _without_mirror(node))
-
-
-def _refuse_sweeps_without_time(graph: Graph, way_forward: str) -> None:
-    once = [node for node in graph.nodes if isinstance(node, g.Sweep) and not is_sequence(node.clock)]
-    if once and graph.inputs[0].port.is_sequence:
-        problem = "runs along an axis that is not time, or along steps that were made features"
-        raise refusal(once[0].name, f"{problem} (as a table of positions does)", way_forward)
 
 
 def with_step_axes(graph: Graph, time_first: bool) -> Graph:
