@@ -101,7 +101,7 @@ class _Reader:
 
     def _text(self, lines: list[str]) -> Iterator[Sequence[str]]:
         filled = [line for line in lines if line.strip()]
-        for delimiter in "\t;,: ":
+        for delimiter in "\t;,:= ":
             if 2 * sum(delimiter in line.strip() for line in filled) <= len(filled):
                 continue
             # In a tab-separated vocabulary, a quote is a token like any other.

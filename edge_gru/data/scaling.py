@@ -29,7 +29,8 @@ _SPELLINGS = {
     "min": ("min", "minimum", "data_min"),
     "max": ("max", "maximum", "data_max"),
     "max_abs": ("max_abs",),
-    "feature_range": ("feature_range",),
+    "feature_range": ("feature_range", "target_range", "output_range", "scale_range"),
+    "range": ("range",),
     "centres": ("with_mean", "with_centering"),
     "scales": ("with_std", "with_scaling"),
     "bends": ("clip", "log", "log1p", "log_transform", "lambdas", "quantiles"),
@@ -63,6 +64,11 @@ def load_scaling(
         raise EdgeGruError(
             f"{source} has {mean.size} means and {std.size} deviations, and the model has {width} inputs. "
             "Give one of each for every input."
+        )
+    if len(labels) == 1 < width:
+        raise EdgeGruError(
+            f"{source} scales '{labels[0]}' alone, and the model has {width} inputs. Give the inputs' scaler; "
+            "the target's goes with --denormalize."
         )
     if len(set(labels)) != width or any(not label or is_meant_as_number(label) for label in labels):
         labels = []
@@ -251,8 +257,12 @@ def _standard(found: Mapping[str, Vector]) -> tuple[Vector, Vector] | None:
 def _min_max(found: Mapping[str, Vector]) -> tuple[Vector, Vector] | None:
     if "min" not in found or "max" not in found:
         return None
-    low, high = found.get("feature_range", (0, 1))
-    std = (found["max"] - found["min"]) / (high - low)
+    spans = found["max"] - found["min"]
+    is_span = "range" not in found or (
+        found["range"].size == spans.size and np.allclose(found["range"], spans)
+    )
+    low, high = found.get("feature_range", (0, 1) if is_span else found["range"])
+    std = spans / (high - low)
     if "scale" in found and "mean" not in found and not np.allclose(found["scale"] * std, 1):
         return None  # it maps to some other range
     return found["min"] - low * std, std
@@ -265,6 +275,8 @@ def _unnamed(given: object, width: int, source: str, is_file: bool) -> tuple[Vec
     if values.shape[:1] != (2,) and values.shape != (width, 2):
         raise EdgeGruError(f"{source} has shape {values.shape}, not a row of means and one of std. {_REMEDY}")
     mean, std = values if len(values) == 2 else values.T
+    if is_file and (mean < std).all():
+        raise EdgeGruError(f"{source} could hold means and std, or minima and maxima. Name them. {_REMEDY}")
     return mean.reshape(-1), std.reshape(-1)
 
 

@@ -13,6 +13,7 @@ SAVED = {
     "one line": "walk, café, 学习",
     "ids first": "id;name\n2;学习\n0;walk\n1;café\n",
     "ids last": "学习\t2\nwalk\t0\ncafé\t1\n",
+    "assignments": "学习 = 2\nwalk = 0\ncafé=1\n",
     "ids as floats": "id,name\n0.0,walk\n1.0,café\n2.0,学习\n",
     "counts": "walk,70\ncafé,9\n学习,9\n",
     "counts after a space": "walk 70\ncafé 9\n学习 9\n",

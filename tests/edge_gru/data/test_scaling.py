@@ -15,6 +15,8 @@ SAVED = {
     "range of -1 to 1": json.dumps(
         {"data_min_": [-1.75, -13, 996], "data_max_": [2.25, -12, 1004], "feature_range": [-1, 1]}
     ),
+    "a range to map to": json.dumps({"min": [-1.75, -13, 996], "max": [2.25, -12, 1004], "range": [-1, 1]}),
+    "a range for each feature": json.dumps({"min": MEAN, "max": [2.25, -12, 1004], "range": STD}),
     "by feature": json.dumps(
         {name: {"mean": a, "std": b} for name, a, b in zip("abc", MEAN, STD, strict=True)}
     ),
@@ -65,6 +67,8 @@ def test_values_and_fitted_scalers(given):
         ('{"data_min_": [2], "min_": [-1], "data_max_": [4]}', 1, "twice"),
         ('{"mean": {"a": 1, "b": 2}, "std": {"a": 1, "c": 2}}', 2, "different features"),
         (",a,b\nmean,1,0\nstd,2,1\nmin,0,-1\nmax,4,1\n", 2, "Keep the two"),
+        ("2 37 309\n7 70 696\n", 3, "or minima and maxima"),
+        ('{"features": ["close"], "min": [2], "max": [7]}', 3, "scales 'close' alone"),
         ('{"offset": [1]}', 1, "it has: offset"),
     ],
 )
