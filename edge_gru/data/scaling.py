@@ -67,8 +67,8 @@ def load_scaling(
         )
     if len(labels) == 1 < width:
         raise EdgeGruError(
-            f"{source} scales '{labels[0]}' alone, and the model has {width} inputs. Give the inputs' scaler; "
-            "the target's goes with --denormalize."
+            f"{source} scales '{labels[0]}' alone, and the model has {width} inputs. Give the inputs' "
+            "scaler; the target's goes with --denormalize."
         )
     if len(set(labels)) != width or any(not label or is_meant_as_number(label) for label in labels):
         labels = []
