@@ -28,7 +28,7 @@ from edge_gru_kernels.padding import counted_lengths
 
 NOT_GIVEN = object()
 STATE_NAME = re.compile(
-    r"(?i)hid|state|memory|carry|cache|^(prev|last|init)?_?[hc][xnst]?_?(\d|prev|tm1|in|init)?$"
+    r"(?i)hid|state|memory|carry|cache|buf|^(prev|last|init)?_?[hc][xnst]?_?(\d|prev|tm1|in|init)?$"
 )
 _MAX_STEPS = 2048  # that are checked
 
@@ -79,7 +79,9 @@ def read_example(module: nn.Module, example: Any) -> Example:
         signature.bind_partial(*values, **keywords)
     except TypeError as error:
         raise EdgeGruError(f"The example does not fit forward{signature}: {error}.") from None
-    names = itertools.chain((p.name for p in named), (f"x{place}" for place in itertools.count()))
+    starred = (p.name for p in signature.parameters.values() if p.kind is p.VAR_POSITIONAL)
+    stem = next(filter(STATE_NAME.search, starred), "x")
+    names = itertools.chain((p.name for p in named), (f"{stem}{place}" for place in itertools.count()))
     given = dict(zip(names, values if values or keywords else [NOT_GIVEN], strict=False))
     positional = len(given)
     for parameter in named[positional:]:
