@@ -35,6 +35,10 @@ class Rates:
         """Whether all that the window reads has come when its clock ticks."""
         return self._own_lead(window) <= self._earliest(window)
 
+    def wait(self, window: g.Window) -> int:
+        """By how many steps the window is too early, if it has no clock of its own to run late on."""
+        return 0 if _sets_pace(window) else max(-self._earliest(window), 0)
+
     def history(self, window: g.Window) -> int:
         """How many of its source's steps a stream must keep for it."""
         waiting = window.stride - 1 - self._own_lead(window)

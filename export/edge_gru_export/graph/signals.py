@@ -36,7 +36,7 @@ def spectrum(frame: Node, size: int, name: str = "") -> tuple[Node, Node]:
     if _is_fast(size, name):
         both: Node = g.Fourier((frame,), size, name=name)
     else:
-        both = g.Filterbank((frame,), _fourier_matrix(size)[:, : frame.width], name=name)
+        both = g.Filterbank((frame,), fourier_matrix(size)[:, : frame.width], name=name)
     real, imaginary = layers.split(both, 2)
     return real, imaginary
 
@@ -47,7 +47,7 @@ def inverse_spectrum(real: Node, imaginary: Node, size: int, name: str = "") -> 
     if _is_fast(size, name):
         return layers.affine(g.InverseFourier((both,)), 1 / size, name=name)
     mirrored = np.where(2 * np.arange(real.width) % size, 2, 1)
-    return g.Filterbank((both,), _fourier_matrix(size).T * np.tile(mirrored, 2) / size, name=name)
+    return g.Filterbank((both,), fourier_matrix(size).T * np.tile(mirrored, 2) / size, name=name)
 
 
 def overlap_add(frames: Node, hop: int, to_the_end: bool) -> Node:
@@ -134,7 +134,7 @@ def _is_fast(size: int, name: str) -> bool:
     return False
 
 
-def _fourier_matrix(size: int) -> Array:
+def fourier_matrix(size: int) -> Array:
     turns = np.exp(-2j * np.pi * np.outer(np.arange(size // 2 + 1), np.arange(size)) / size)
     return np.vstack([turns.real, turns.imag])
 

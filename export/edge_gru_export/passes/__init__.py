@@ -21,6 +21,7 @@ _TIDYING = (
     folding.fold_affine_into_bands,
     frames.frame_first,
     frames.unpack_last,
+    frames.transform_quickly,
     frames.weigh_spectrum_precisely,
     frames.leave_out_unused_bins,
     squares.take_norm_first,

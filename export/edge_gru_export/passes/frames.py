@@ -9,11 +9,13 @@ import numpy as np
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.nodes import Node
-from edge_gru_export.graph.signals import is_frame
+from edge_gru_export.graph.signals import LEAST_FRAME, fourier_matrix, is_frame, radices, spectrum
 from edge_gru_export.graph.step_functions import step_function
 from edge_gru_export.passes.rules import Readers
 
 _SAMPLE_BY_SAMPLE = g.Activation | g.Affine | g.Combine | g.Rectify
+_EXACT = 3e-7  # of the largest weight: float32's rounding
+_LONGEST_KERNEL = 4096
 _MOST_USED = 0.9  # of a spectrum's bins, for the rest to be worth leaving out
 _MOST_FILLED = 0.25  # of a matrix, for it to be a filterbank
 
@@ -53,6 +55,26 @@ def unpack_last(node: Node, readers: Readers) -> Node | None:
             node, sources=tuple(unpack.source if x is unpack else x for x in node.sources), name=""
         )
     return replace(unpack, sources=(changed,), name=node.name)
+
+
+def transform_quickly(node: Node, readers: Readers) -> Node | None:
+    """An STFT that is spelled as a convolution: windowed cosines, windowed sines, or one after the other."""
+    if not isinstance(node, g.Dense) or node.gates or node.bias.any() or node.width < LEAST_FRAME:
+        return None
+    weight = node.weight
+    if weight[0].min() < -_EXACT or not weight.any():  # the first row is the window, or zeros
+        return None
+    for size, parts in ((node.width - 2, (0, 1)), (2 * node.width - 2, (0,)), (2 * node.width - 2, (1,))):
+        if size % 2 or not node.source.width <= size <= _LONGEST_KERNEL or not radices(size // 2):
+            continue
+        halves = np.split(fourier_matrix(size)[:, : node.source.width], 2)
+        for sign in (1, -1):  # of the sines, which is a matter of convention
+            basis = np.vstack([halves[part] * sign**part for part in parts])
+            window = (basis * weight).sum(0) / np.maximum((basis**2).sum(0), 1)
+            if np.abs(basis * window - weight).max() < _EXACT * np.abs(weight).max():
+                bins = spectrum(layers.affine(node.source, window), size)
+                return layers.concat([layers.affine(bins[part], sign**part) for part in parts], node.name)
+    return None
 
 
 def weigh_spectrum_precisely(node: Node, readers: Readers) -> Node | None:

@@ -12,7 +12,7 @@ from edge_gru_export.graph.clocks import Clock, ExpandedClock, ResampledClock, i
 from edge_gru_export.graph.gathers import resolve, take, with_zero
 from edge_gru_export.graph.layers import concat
 from edge_gru_export.graph.nodes import Graph, Node
-from edge_gru_export.graph.rates import is_signal_model
+from edge_gru_export.graph.rates import Rates, is_signal_model
 from edge_gru_export.graph.signals import delayed, is_framed
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.passes.folding import merge_gathers
@@ -94,13 +94,13 @@ def _delays(window: g.Window, group: str) -> Node:
 
 def _lateness(graph: Graph) -> dict[Node, int]:
     """How many steps each node must wait for the windows before it."""
-    late = dict.fromkeys(graph.nodes, 0)
+    late, rates = dict.fromkeys(graph.nodes, 0), Rates(graph)
     for _ in graph.nodes:  # a delay learns of its feed in the next round
         earlier = dict(late)
         for node in graph.nodes:
             late[node] = max((late[needed] for needed in g.needs(node)), default=0)
             if isinstance(node, g.Window) and node.stride == 1:
-                late[node] += max(node.after, 0) * _keeps_length(node)
+                late[node] += rates.wait(node)
             elif isinstance(node, g.Retiming) or not is_sequence(node.clock):
                 late[node] = 0
         if late == earlier:

@@ -294,3 +294,20 @@ def test_a_leaky_relu_that_is_spelled_out_is_one_operation(gain, jump, products)
     sides = [layers.combine("multiply", *pair) for pair in ((x, above), (below, layers.affine(above, -1, 1)))]
     graph = simplified(x, layers.combine("add", layers.affine(x, gain, 0.3), layers.combine("add", *sides)))
     assert sum(isinstance(node, g.Combine) and node.kind == "multiply" for node in graph.nodes) == products
+
+
+@pytest.mark.parametrize(
+    ("rows", "sign", "error", "products"),
+    [
+        (slice(34), 1, 0, 0),
+        (slice(34), -1, 0, 0),
+        (slice(17), 1, 0, 0),
+        (slice(17, 34), -1, 0, 0),
+        (slice(34), 1, 1e-5, 1),
+    ],
+)
+def test_a_convolution_with_windowed_sines_is_a_fourier_transform(rows, sign, error, products):
+    x, turns = floats(25), np.fft.rfft(np.diag(np.hanning(25)), 32).T
+    weight = np.vstack([turns.real, sign * turns.imag])[rows]
+    weight[3, 9] += error
+    assert count(simplified(x, layers.dense(x, weight)), g.Dense) == products

@@ -74,6 +74,11 @@ def learned(self, x):
     return F.pad(y, (0, x.shape[1] - y.shape[1]))
 
 
+def looking_ahead(self, x):
+    z = spectrum(x, pad_mode="constant")
+    return torch.istft(z * mask(self, F.pad(z, (0, 2)))[..., 2:], 32, 8, window=HANN, length=x.shape[-1])
+
+
 def normalised(start, update=lambda mean, level: 0.9 * mean + 0.1 * level):
     def forward(self, x):
         levels, steps = spectrum(x, pad_mode="constant").abs(), []
@@ -100,6 +105,7 @@ STREAMING = {
     "zeros around": lambda: denoiser(pad_mode="constant"),
     "its own length": lambda: denoiser(pad_mode="constant", length=False),
     "not centred": lambda: denoiser(center=False, window=torch.hamming_window(32), hop_length=12),
+    "padded to look ahead": lambda: with_gru(looking_ahead),
     "unfold and fold": lambda: with_gru(framed),
     "transposed convolution": lambda: with_gru(
         lambda self, x: self.up(mask(self, spectrum(x, center=False)))[..., 3:-5],

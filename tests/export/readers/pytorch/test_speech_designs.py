@@ -135,3 +135,18 @@ def test_a_slice_on_a_branch_that_never_runs_is_no_limit():
 
     module, x = network(forward, gru=nn.GRU(4, 5, batch_first=True), rate=10**6), noise(2, 9, 4)
     assert_same(outputs(follow(module, x), x), module(x))
+
+
+def test_starred_caches_are_states():
+    def forward(self, frame, *caches):
+        seen = torch.cat([caches[0], frame], 2)
+        y, h = self.gru(self.conv(seen)[:, 0], caches[1])
+        return y, seen[:, :, 1:], h
+
+    module = network(forward, conv=nn.Conv2d(1, 1, (3, 1)), gru=nn.GRU(4, 5, batch_first=True))
+    x, caches, wanted = noise(1, 9, 1, 1, 4), [torch.zeros(1, 1, 2, 4), torch.zeros(1, 1, 5)], []
+    source = follow(module, (x[:, 0], *caches))
+    for frame in x.unbind(1):
+        y, *caches = module(frame, *caches)
+        wanted.append(y)
+    assert_same(outputs(source, x.flatten(2)), torch.cat(wanted, 1))
