@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from torch import nn
 
 from edge_gru_export import limits
 from edge_gru_export.readers.pytorch import read_module
-from edge_gru_export.readers.pytorch.copies import kept_tensors
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
+from edge_gru_export.readers.pytorch.nested import leaves
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.statement import take_statement
 from edge_gru_export.readers.state_dict.weights import Weights, merged, model_weights
@@ -55,13 +55,18 @@ class Checkpoint:
         """The `twin` is built with other random numbers."""
         weights, model = self._set_for(module), str(self._options.model)
         _load(self._path, module, weights.tensors, model)
-        lost = _spoil_unsaved(module, twin)
+        lost = _drawn(module, twin)
+        # NaN shows whether an output depends on them. Whole numbers, such as a permutation, cannot hold it.
+        is_read = not all(part.is_floating_point() for parts in lost.values() for part in parts)
+        for part in [] if is_read else leaves(lost):
+            part.detach().fill_(torch.nan)
         source = read_module(module.eval(), self._options)
         arrays = [a for node in source.graph.nodes for a in vars(node).values() if isinstance(a, np.ndarray)]
-        if lost and any(np.isnan(array).any() for array in arrays):
+        if is_read or (lost and any(np.isnan(array).any() for array in arrays)):
             raise EdgeGruError(
                 f"{model} draws {keys.listed(lost)} at random, and {self._path} does not hold what it was "
-                "trained with. Export the live module, or save it with register_buffer()."
+                "trained with. Export the live module, or save it: a tensor with register_buffer(), "
+                "and layers in an nn.ModuleList."
             )
         return replace(source, notes=(*weights.notes, *source.notes))
 
@@ -94,17 +99,29 @@ def _saved_settings(root: object) -> dict[str, Any]:
     }
 
 
-def _spoil_unsaved(module: nn.Module, twin: nn.Module) -> list[str]:
-    """Fills random tensors that no checkpoint holds with NaN, which shows if an output depends on them."""
-    saved, others, lost = module.state_dict(), kept_tensors(twin), []
-    for (owner, name), parts in kept_tensors(module).items():
-        key = keys.joined(owner, name)
-        is_weight = f"{key}_g" in saved or f"{key}_orig" in saved  # recomputed at each call
-        if key not in saved and not is_weight and not all(map(torch.equal, parts, others[owner, name])):
-            lost.append(key)
-            for part in parts:
-                part.detach().fill_(torch.nan)
-    return lost
+def _drawn(module: nn.Module, twin: nn.Module) -> dict[str, list[torch.Tensor]]:
+    """The random numbers that no checkpoint holds."""
+    others = dict(_unsaved(twin))
+    return {key: parts for key, parts in _unsaved(module) if not all(map(torch.equal, parts, others[key]))}
+
+
+def _unsaved(module: nn.Module) -> Iterator[tuple[str, list[torch.Tensor]]]:
+    """What a state dict leaves out, down to arrays and the weights of layers in a plain list."""
+    saved = module.state_dict(keep_vars=True)
+    held = set(map(id, (*saved.values(), *module.parameters())))
+    for owner, child in module.named_modules():
+        for name, value in {**vars(child), **dict(child.named_buffers(recurse=False))}.items():
+            key, parts = keys.joined(owner, name), leaves(value)
+            is_recomputed = name == "_flat_weights" or f"{key}_g" in saved or f"{key}_orig" in saved
+            if key in saved or name == "_buffers" or is_recomputed:
+                continue
+            parts += [each for part in parts if isinstance(part, nn.Module) for each in part.parameters()]
+            parts += [torch.from_numpy(part) for part in parts if _can_share(part)]
+            yield key, [part for part in parts if isinstance(part, torch.Tensor) and id(part) not in held]
+
+
+def _can_share(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "fi" and min(value.strides, default=0) >= 0
 
 
 def _without_prefix(weights: Weights, wanted: Collection[str]) -> Weights:

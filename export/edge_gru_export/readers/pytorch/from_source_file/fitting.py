@@ -131,7 +131,13 @@ class Fitter:
 
 
 def other_cells(value: Any) -> list[str]:
-    return [cell for cells in _CELLS if value in cells for cell in cells if cell != value]
+    return [
+        cell
+        for cells in _CELLS
+        if isinstance(value, str) and value in cells
+        for cell in cells
+        if cell != value
+    ]
 
 
 def _misfit(own: Shapes, wanted: Shapes) -> float:

@@ -385,14 +385,36 @@ def test_a_value_that_nothing_tells_is_asked_for_and_never_guessed(train, script
     assert_computes(read_file("model.pth", model="train.py:Net", model_args=given), model)
 
 
-def test_a_random_tensor_that_was_not_saved_is_refused(train):
-    net = NET.replace(
-        "self.drop, self.pool =", "self.mix = torch.randn(4, 4)\n        self.drop, self.pool ="
-    )
-    model = train(net + "model = Net(4, 6, 3)" + SAVE)
-    assert_computes(read_file("model.pth", model="train.py:Net"), model, sequences())
-    train(net.replace("gru(x)", "gru(x @ self.mix)") + "model = Net(4, 6, 3)" + SAVE)
+@pytest.mark.parametrize(
+    ("drawn", "use"),
+    [
+        ("torch.randn(4, 4)", "x @ self.mix"),
+        ("[nn.Linear(4, 4)]", "self.mix[0](x)"),
+        ("{'a': nn.Parameter(torch.randn(4))}", "x * self.mix['a']"),
+        ("np.random.rand(4)", "x * torch.tensor(self.mix).float()"),
+        ("torch.randint(4, (99,))", "x[..., self.mix[:4]]"),
+    ],
+)
+def test_random_numbers_that_were_not_saved_are_refused(train, drawn, use):
+    net = "import numpy as np" + NET.replace("self.drop,", f"self.mix = {drawn}\n        self.drop,")
+    if "randint" not in drawn:
+        model = train(net + "model = Net(4, 6, 3)" + SAVE)
+        assert_computes(read_file("model.pth", model="train.py:Net"), model, sequences())
+    train(net.replace("gru(x)", f"gru({use})") + "model = Net(4, 6, 3)" + SAVE)
     assert "draws mix at random" in refusal("model.pth", model="train.py:Net")
+
+
+def test_a_module_that_a_trainer_holds_under_its_variables_name(train):
+    holder = """
+class Holder(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.model = inner
+    def forward(self, x):
+        return self.model(x)
+model = Holder(Net(4, 6, 3, pool="mean"))"""
+    model = train(NET + holder + SAVE)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
 
 
 @pytest.mark.parametrize(
