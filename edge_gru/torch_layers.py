@@ -70,7 +70,7 @@ class Kernel:
 
 
 class Int8Layer(nn.Module):
-    """The weights stay as empty parameters, for code that asks them for a device or a dtype."""
+    """Each weight stays as one NaN: code may ask it for a device or a dtype, and any use of it shows."""
 
     _kernel: Kernel
 
@@ -82,7 +82,7 @@ class Int8Layer(nn.Module):
     def adopt(self, model: Model) -> None:
         for name, weight in list(self.named_parameters(recurse=False)):
             if name.startswith(("weight_ih", "weight_hh", "bias_ih", "bias_hh")):
-                setattr(self, name, nn.Parameter(weight.new_empty(0), requires_grad=False))
+                setattr(self, name, nn.Parameter(weight.new_full((1,), torch.nan), requires_grad=False))
         self._kernel = Kernel(model, bool(getattr(self, "batch_first", True)))
 
     def get_extra_state(self) -> Tensor:
@@ -112,6 +112,11 @@ class Int8Layer(nn.Module):
 
 
 class GRU(Int8Layer, nn.GRU):
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "batch_first":
+            self.adopt(self.model)
+
     def forward(self, input: Any, hx: Tensor | None = None) -> Any:
         if is_compiling():
             return _uncompiled(GRU.forward)(self, input, hx)

@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_gru.api.footprint import parse_size
 from edge_gru.api.questions import Ask, answer
-from edge_gru.api.reference import parse_model_args
+from edge_gru.api.reference import parse_model_args, refuse_converted
 from edge_gru.data.names import Names, load_names
 from edge_gru.data.samples import Data, Signature, count_inputs, has_expected, input_shapes, load_samples
 from edge_gru.data.scaling import load_scaling, scaled_already
@@ -78,6 +78,7 @@ def export(
     `expected` gives it, the EdgeGruError lists the keywords to choose from.
     """
     require_a_framework()
+    refuse_converted(source)
     chosen = Selection(**selection)
     if model is not None and not isinstance(model, str):
         raise EdgeGruError("`model` names a class, as in 'train.py:Net'. Give a live module as the source.")

@@ -41,6 +41,7 @@ def as_reference(given: ReferenceLike) -> Reference:
 
 def read_reference(exported: Model, given: ReferenceLike) -> Source:
     reference = as_reference(given)
+    refuse_converted(reference.source)
     recorded = exported.record.get("read")
     if recorded is None:
         raise EdgeGruError("The model file does not record how it was exported. Export it again.")
@@ -94,6 +95,14 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
                 "Give the model that it was exported from, or export again from this one."
             )
     return source
+
+
+def refuse_converted(source: PathLike | nn.Module) -> None:
+    if hasattr(source, "modules"):
+        from edge_gru.torch_layers import Int8Layer
+
+        if any(isinstance(layer, Int8Layer) for layer in source.modules()):
+            raise EdgeGruError("This module was converted, so its FP32 weights are gone. Give the original.")
 
 
 def parse_model_args(given: ModelArgs | None) -> Mapping[str, Any] | Sequence[Any]:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
-from edge_gru import AccuracyError, EdgeGruError
+from edge_gru import AccuracyError, EdgeGruError, export
 from edge_gru.torch import GRU, GRUCell, convert
 from edge_gru_export.measure.snr import snr_db
 from followed import network, noise, randomised
@@ -129,7 +129,7 @@ def test_a_network_is_copied_with_all_its_grus_converted(example):
     assert isinstance(converted.gru, GRU) and converted.gru is converted.again[0] and not converted.training
     for layer in (converted.gru, converted.cell):
         assert layer.model.record["measured_on"]["kind"] == ("probes" if example is None else "data")
-        assert not sum(weight.numel() for weight in layer.parameters())
+        assert all(weight.numel() == 1 for weight in layer.parameters())
     assert_close(converted(noise(3, 12, 5)), net(noise(3, 12, 5)))
     assert type(net.gru) is nn.GRU and net.training and torch.equal(random, torch.get_rng_state())
     assert all(torch.equal(value, weights[key]) for key, value in net.state_dict().items())
@@ -271,6 +271,18 @@ def test_a_backward_pass_stops_at_a_converted_layer_and_trains_what_follows(smal
     head.zero_grad()
     head(gru(x)[0]).sum().backward()
     assert head.bias.grad == 18
+
+
+def test_a_layout_that_is_changed_later_is_followed(small):
+    layer, converted = map(copy.deepcopy, small)
+    layer.batch_first = converted.batch_first = True
+    assert_close(converted(noise(3, 9, 5)), layer(noise(3, 9, 5)))
+
+
+def test_a_use_of_the_weights_that_are_gone_shows(small):
+    assert all(weight.norm().isnan() for weight in small[1].parameters())
+    with pytest.raises(EdgeGruError, match="Give the original"):
+        export(small[1])
 
 
 def test_dropout_between_layers_is_refused_and_not_skipped():
