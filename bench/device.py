@@ -38,7 +38,7 @@ TINY_NETWORKS = (
     (3, 6, 2, "gru", 1),
     (1, 2, 1, "gru", 2),
     *((1, hidden, 1, "lstm", 1) for hidden in (1, 4)),
-    *((1, hidden, 1, "rnn", 1) for hidden in (2, 8, 32)),
+    *((1, hidden, 1, "rnn", 1) for hidden in (2, 8, 16, 20)),
 )
 MICROCONTROLLERS = [name for name, target in TARGETS.items() if target.is_microcontroller]
 _COUNTER = Path(__file__).with_name("device_count.c")

@@ -20,7 +20,7 @@ _UNPAIRED, _ONE_COLUMN, _SHORT_ROWS = 1 << 63, 1 << 59, 1 << 57  # as egru_backe
 _FOR_PYTHON = ("META", "RCRD")
 _RECORDS = ("header", "summary", "ports", "clocks", "values", "matrices", "ops", "data")
 _MOST_INLINED = 16  # operations, each of which costs flash
-_TINY_MATRIX = 128  # weights, on average
+_FEW_WEIGHTS = 86  # for each operation, on average
 _LOOP_WIDTHS = range(16, 257)  # what egru_tall_groups.h can reach
 _REPAYS_A_LOOP = 16_384  # weights, beside which its code is small
 
@@ -120,7 +120,8 @@ def records_to_inline(image: bytes) -> dict[str, int]:
     them would take much of a step."""
     model = _loaded(image)
     sizes = [matrix.rows * matrix.columns for matrix in model.matrices[0 : model.summary.matrix_count]]
-    if not sizes or model.summary.op_count > _MOST_INLINED or sum(sizes) > _TINY_MATRIX * len(sizes):
+    count = model.summary.op_count
+    if not sizes or count > _MOST_INLINED or sum(sizes) > _FEW_WEIGHTS * count:
         return {}
     start = ffi.cast("uint32_t *", model.header)
     return {field: ffi.cast("uint32_t *", getattr(model, field)) - start for field in _RECORDS}
