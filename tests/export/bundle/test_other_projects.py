@@ -1,7 +1,7 @@
 """An unedited bundle inside other people's projects.
 
-ESP-IDF, Zephyr and PlatformIO cannot be installed from Debian or PyPI. Stand-ins do with the folder what each
-one's documentation says.
+Debian and PyPI lack ESP-IDF, Zephyr and PlatformIO's platforms. Stand-ins do with the folder what each one's
+documentation says.
 """
 
 import ctypes
