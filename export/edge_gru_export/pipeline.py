@@ -221,8 +221,8 @@ def _likely_inputs(job: _Job, before: str) -> Iterator[ArrayLike]:
     if job.setting.probes and isinstance(first, Input):
         yield job.setting.probes.ranges[first]
     example = example[0] if isinstance(example, tuple) else example
-    if hasattr(example, "shape") and not (before or job.scaling):
-        yield float(abs(example).max())
+    if hasattr(example, "dtype") and not (before or job.scaling):
+        yield float(example.min()), float(example.max())
 
 
 def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:

@@ -122,6 +122,12 @@ def test_any_sign_of_large_samples_rules_out_audio_files_until_the_scale_is_stat
         assert snr(wanted, np.load(tmp_path / "y.npy")) > 25
 
 
+@pytest.mark.parametrize("example", [torch.linspace(-6, 6, 50), torch.arange(50) > 9])
+def test_an_example_of_noise_or_flags_is_no_sign_of_large_samples(folder, example, tmp_path):
+    edge_gru.export(Amp(), tmp_path / "m.egru", example=example[None, :, None])
+    assert len(cli("run", tmp_path / "m.egru", folder / "noisy.wav").stdout.split()) == len(PCM)
+
+
 def test_the_scale_of_audio_files_is_stated_before_features_that_take_any(folder):
     steps, data = "python_speech_features.logfbank(nfilt=65)", folder / "noisy.wav"
     with pytest.raises(EdgeGruError, match="read from -1 to 1"):
