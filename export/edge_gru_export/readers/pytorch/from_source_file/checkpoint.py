@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,11 @@ class Checkpoint:
         }
         return own, wanted
 
-    def read_into(self, module: nn.Module, twin: nn.Module) -> Source:
-        """The `twin` is built with other random numbers."""
+    def read_into(self, module: nn.Module, twin: nn.Module, layers: Mapping[str, Any]) -> Source:
+        """The `twin` is built with other random numbers. The script's own `layers` may be outside both."""
         weights, model = self._set_for(module), str(self._options.model)
         _load(self._path, module, weights.tensors, model)
-        lost = _drawn(module, twin)
+        lost = _drawn(module, twin) | dict(_outside(module, layers))
         # NaN shows whether an output depends on them. Whole numbers, such as a permutation, cannot hold it.
         is_read = not all(part.is_floating_point() for parts in lost.values() for part in parts)
         for part in [] if is_read else leaves(lost):
@@ -103,6 +103,14 @@ def _drawn(module: nn.Module, twin: nn.Module) -> dict[str, list[torch.Tensor]]:
     """The random numbers that no checkpoint holds."""
     others = dict(_unsaved(twin))
     return {key: parts for key, parts in _unsaved(module) if not all(map(torch.equal, parts, others[key]))}
+
+
+def _outside(module: nn.Module, layers: Mapping[str, Any]) -> Iterator[tuple[str, list[torch.Tensor]]]:
+    held = set(map(id, module.parameters()))
+    for line, layer in layers.items():
+        parts = layer.parameters() if isinstance(layer, nn.Module) else ()
+        if own := [part for part in parts if id(part) not in held and not nn.parameter.is_lazy(part)]:
+            yield f"the layer at {line}", own
 
 
 def _unsaved(module: nn.Module) -> Iterator[tuple[str, list[torch.Tensor]]]:

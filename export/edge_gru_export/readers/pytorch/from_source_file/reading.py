@@ -59,7 +59,7 @@ def read_once(
             after = builder.fingerprint(values)
             if usual and after == usual.fingerprints[1]:
                 return usual
-            source = checkpoint.read_into(module, twin)
+            source = checkpoint.read_into(module, twin, script.layers)
         except Needed as needed:
             raise Lacking(needed.unknown, named, script, is_fitted) from None
     files = source.files | {*filter(Path.is_file, map(source_of, script.modules))}

@@ -82,6 +82,7 @@ class Script(Interpreter):
         self.definitions: list[syntax.Definition] = []  # classes, and functions outside them
         self.needed = {target, "*", "forward"}  # the words that the networks' code uses
         self.defaults: dict[str, Default] = {}
+        self.layers: dict[str, Any] = {}  # the libraries' that it makes outside any constructor, by line
         self._has_strangers = False  # whether a package that is not well known has been imported
         self._path, self._target, self._told = path, target, told
         self._imports = ProjectImports(path, self.load)
@@ -230,7 +231,7 @@ class Script(Interpreter):
     def _network(self, call: ScriptCall, scope: Scope) -> Any:
         values = leaves((call.args, call.kwargs))
         if not is_own(call.function) and call.is_whole and not any(isinstance(v, Unknown) for v in values):
-            layer = call.function(*call.args, **call.kwargs)
+            layer = self.layers[self.memory.line] = call.function(*call.args, **call.kwargs)
             self.memory.note(layer, CREATED)
             return layer
         held = [v for v in values if (r := recipe_of(v)) and any(map(self.is_target, r.parts()))]

@@ -404,6 +404,14 @@ def test_random_numbers_that_were_not_saved_are_refused(train, drawn, use):
     assert "draws mix at random" in refusal("model.pth", model="train.py:Net")
 
 
+def test_a_layer_outside_the_module_is_refused_if_forward_runs_it(train):
+    net = "front = nn.Linear(4, 4)" + NET
+    model = train(net + "model = Net(4, 6, 3)" + SAVE)
+    assert_computes(read_file("model.pth", model="train.py:Net"), model)
+    train(net.replace("gru(x)", "gru(front(x))") + "model = Net(4, 6, 3)" + SAVE)
+    assert "the layer at train.py:3 at random" in refusal("model.pth", model="train.py:Net")
+
+
 def test_a_module_that_a_trainer_holds_under_its_variables_name(train):
     holder = """
 class Holder(nn.Module):
