@@ -63,6 +63,8 @@ def in_halves(shape: tuple[int, ...], parts: str, step: str) -> bool:
     sizes = [size for size in shape if size != 1]
     if len(sizes) == 2 and sizes.count(2) == 1:
         return sizes[0] == 2
+    if 2 in sizes[1:-1] and 2 not in (sizes[0], sizes[-1]):
+        raise EdgeGruError(f"The shape {shape} has its axis of 2 between others. Put {step} in the model.")
     if parts == "auto":
         raise EdgeGruError(
             f"The shape {shape} does not tell where real and imaginary parts are. Give {step}(parts=pairs) "

@@ -159,6 +159,12 @@ def test_two_numbers_for_each_bin_may_be_two_masks():
         edge_gru.export(Net(5, 10, last=False), before="stft(8), magnitude", after="features(0, 5), mask")
 
 
+def test_parts_on_a_middle_axis_are_refused():
+    net = network(lambda self, x: self.net(x).view(-1, 3, 2, 5), net=Net(outputs=30))
+    with pytest.raises(EdgeGruError, match="between others"):
+        edge_gru.export(net, data=X, after="magnitude(parts=halves)")
+
+
 def test_an_axis_of_two_is_complex_only_if_something_says_so():
     net = network(lambda self, x: self.net(x).view(-1, 3, 2), net=Net(outputs=6))
     with pytest.raises(EdgeGruError, match="parts=none"):
