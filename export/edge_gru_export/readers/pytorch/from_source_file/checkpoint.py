@@ -14,7 +14,9 @@ from torch import nn
 
 from edge_gru_export import limits
 from edge_gru_export.readers.pytorch import read_module
+from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
+from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
 from edge_gru_export.readers.pytorch.nested import leaves
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.statement import take_statement
@@ -118,6 +120,8 @@ def _unsaved(module: nn.Module) -> Iterator[tuple[str, list[torch.Tensor]]]:
     saved = module.state_dict(keep_vars=True)
     held = set(map(id, (*saved.values(), *module.parameters())))
     for owner, child in module.named_modules():
+        code = code_of(type(child).forward)
+        read = syntax.words(code.node) if code else ()
         for name, value in {**vars(child), **dict(child.named_buffers(recurse=False))}.items():
             key, parts = keys.joined(owner, name), leaves(value)
             is_recomputed = name == "_flat_weights" or f"{key}_g" in saved or f"{key}_orig" in saved
@@ -125,6 +129,8 @@ def _unsaved(module: nn.Module) -> Iterator[tuple[str, list[torch.Tensor]]]:
                 continue
             parts += [each for part in parts if isinstance(part, nn.Module) for each in part.parameters()]
             parts += [torch.from_numpy(part) for part in parts if _can_share(part)]
+            if name in read:  # a number that nothing reads may be the time of day
+                parts.append(torch.tensor([hash(part) for part in parts if isinstance(part, int | float)]))
             yield key, [part for part in parts if isinstance(part, torch.Tensor) and id(part) not in held]
 
 

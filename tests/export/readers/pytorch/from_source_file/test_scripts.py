@@ -392,11 +392,12 @@ def test_a_value_that_nothing_tells_is_asked_for_and_never_guessed(train, script
         ("[nn.Linear(4, 4)]", "self.mix[0](x)"),
         ("{'a': nn.Parameter(torch.randn(4))}", "x * self.mix['a']"),
         ("np.random.rand(4)", "x * torch.tensor(self.mix).float()"),
+        ("random.random()", "x * self.mix"),
         ("torch.randint(4, (99,))", "x[..., self.mix[:4]]"),
     ],
 )
 def test_random_numbers_that_were_not_saved_are_refused(train, drawn, use):
-    net = "import numpy as np" + NET.replace("self.drop,", f"self.mix = {drawn}\n        self.drop,")
+    net = "import random, numpy as np" + NET.replace("self.drop,", f"self.mix = {drawn}\n        self.drop,")
     if "randint" not in drawn:
         model = train(net + "model = Net(4, 6, 3)" + SAVE)
         assert_computes(read_file("model.pth", model="train.py:Net"), model, sequences())
