@@ -19,6 +19,8 @@ from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, constant_tensor, feature_shape
 from edge_gru_kernels.ports import BATCH, TIME
 
+STEP_COUNT = "step count"
+
 
 def align(operands: Sequence[Operand]) -> list[Symbolic]:
     """The operands with one rank, and with batch and time on the same axes. Feature axes keep their sizes."""
@@ -108,7 +110,7 @@ def _as_count(x: Symbolic, place: int, clock: Clock | None) -> Symbolic | None:
     if len(rises) > 1 or rises[0] < 1 or rises[0] % 1:
         return None
     assert clock
-    count = Delay((), 1, clock, group="count", name="step count")
+    count = Delay((), 1, clock, group="count", name=STEP_COUNT)
     count.connect(layers.affine(count, 1, 1))
     starts, columns = np.unique(first := values.take([0], place), return_inverse=True)
     node = layers.affine(take(count, np.zeros(len(starts), np.intp)), rises[0], starts)

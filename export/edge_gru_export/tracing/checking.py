@@ -17,6 +17,7 @@ from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
 from edge_gru_export.graph.signals import fewest_samples, frame_of
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.tracing.branches import Margins, RunSizes, lengths_near_wraps, untried_sizes
+from edge_gru_export.tracing.broadcast import STEP_COUNT
 from edge_gru_export.tracing.original import Original, Rows, WrongShape
 from edge_gru_export.tracing.padding import falling_lengths
 from edge_gru_export.tracing.refusals import DoesNotRun, LengthRequired
@@ -64,6 +65,9 @@ def check(
     others = [checker.holds((batch, *other)) for other in (short, medium, longer) if any_length]
     if any_length and not any(others):
         raise LengthRequired(f"{original.name} only runs at one length")
+    counts = any(node.name == STEP_COUNT for node in original.graph.nodes)
+    if counts and not checker.margins((batch, *lengths)).makes_range:
+        raise LengthRequired(f"{original.name} has a table of positions, which may not count evenly for ever")
     if any_length and checker.hop > 1:
         checker.hold_around_a_hop(batch)
     checker.holds((1, *lengths))

@@ -52,6 +52,7 @@ class OriginalFile(Original):
 
     def margins(self, inputs: Rows, lengths: Lengths | None) -> Margins:
         margins, known = Margins(), {"": np.zeros(()), **self.program.constants}
+        margins.makes_range = any(node.op_type == "Range" for node in self.program.nodes)
         for limit in inner_limits(self.program):
             for name, axis in ((name, axis) for name in inputs for axis in (0, 1) if limit > SHORT):
                 margins.record((limit, name, axis), inputs[name].shape[axis] - limit)

@@ -267,6 +267,7 @@ def _watched(value: Any) -> Any:
         sizes = [_plain(each) for each in given if isinstance(each, _Size)]
         if sizes and not isinstance(result, int | float | np.integer):
             hidden.leaked.update(sizes)
+            watcher.margins.makes_range |= value is np.arange
         elif sizes:
             for place, other in enumerate(given):
                 if isinstance(other, int | float | np.number):
@@ -394,6 +395,7 @@ class _Watcher(TorchFunctionMode):
             is_count = takes_size and any(isinstance(value, _Size) for value in operands)
         if not is_count:
             return _computed(result) if function == "item" else result
+        self.margins.makes_range |= function == "arange"
         if func.__name__ in ("__int__", "__float__"):
             _shadow_builtin(function)
         if function in _TENSOR_COMPARISONS or (function in ("min", "max") and len(tensors) == 2):

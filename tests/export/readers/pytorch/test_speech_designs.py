@@ -10,6 +10,7 @@ import edge_gru
 from edge_gru_kernels.errors import EdgeGruError
 from followed import assert_same, follow, network, noise, outputs
 from graph_runs import snr
+from onnx_models import from_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 HIDDEN = torch.tensor(np.eye(4, k=1, dtype=bool))
@@ -19,7 +20,7 @@ def then_gru(function, width=24, **parts):
     """The function takes (batch, time, 4 bands, 6 features)."""
 
     def forward(self, x):
-        return self.gru(function(self, x.unflatten(2, (4, 6))).reshape(*x.shape[:2], -1))[0]
+        return self.gru(function(self, x.view(*x.shape[:2], 4, 6)).reshape(*x.shape[:2], -1))[0]
 
     return network(forward, gru=nn.GRU(width, 5, batch_first=True), **parts)
 
@@ -85,6 +86,19 @@ def test_a_design_holds_at_any_length_and_streams_if_it_is_causal(name):
         np.testing.assert_array_equal(
             np.hstack([stream.feed(part.numpy()) for part in x.split(70, 1)]), whole
         )
+
+
+def test_a_count_of_steps_is_read_from_onnx_too(tmp_path):
+    module, x = then_gru(cumulative_norm), noise(2, 150, 24)
+    model = edge_gru.export(from_torch(module, [noise(2, 11, 24)], tmp_path), data=noise(4, 40, 24))
+    assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 38
+
+
+def test_a_table_that_stops_counting_is_not_taken_for_a_count():
+    table = torch.arange(1, 20_000).clamp(max=9_000)
+    module = then_gru(lambda self, x: x.cumsum(1) / table[: x.shape[1], None, None])
+    with pytest.raises(EdgeGruError, match="table of positions"):
+        follow(module, noise(2, 11, 24))
 
 
 def test_a_projected_lstm_gives_both_its_final_states():
