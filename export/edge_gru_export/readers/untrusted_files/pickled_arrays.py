@@ -43,7 +43,7 @@ def read_values(content: bytes) -> Any:
 
     def plain(value: Any) -> Any:
         nonlocal total
-        array = _array_of(value) if isinstance(value, Stub) else None
+        array = array_of(value) if isinstance(value, Stub) else None
         total += 1 + (0 if array is None else array.nbytes // 8)
         if total > _MOST_VALUES:
             raise ValueError(f"more than {_MOST_VALUES:,} values")
@@ -62,7 +62,7 @@ def read_values(content: bytes) -> Any:
         fields = stub.attributes
         dtype = _dtype(fields["dtype"])
         if dtype.hasobject:
-            stub.args = [_array_of(unpickle(file, _no_references, lambda _: None))]
+            stub.args = [array_of(unpickle(file, _no_references, lambda _: None))]
             return
         if fields.get("numpy_array_alignment_bytes") is not None:
             file.read(file.read(1)[0])
@@ -76,7 +76,7 @@ def read_values(content: bytes) -> Any:
     return Stub(kind.origin, state=plain(found.state))
 
 
-def _array_of(stub: Stub) -> NDArray[Any] | None:
+def array_of(stub: Stub) -> NDArray[Any] | None:
     """None unless `stub` stands for one of NumPy's arrays or scalars."""
     match stub.name, stub.args, stub.state:
         case "NumpyArrayWrapper", [np.ndarray() as array], _:

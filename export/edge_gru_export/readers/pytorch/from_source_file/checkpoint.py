@@ -17,10 +17,11 @@ from edge_gru_export.readers.pytorch import read_module
 from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
+from edge_gru_export.readers.pytorch.from_source_file.pickled_attributes import restore, to_torch
 from edge_gru_export.readers.pytorch.nested import leaves
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.statement import take_statement
-from edge_gru_export.readers.state_dict.weights import Weights, merged, model_weights
+from edge_gru_export.readers.state_dict.weights import Child, Weights, merged, model_weights
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.readers.untrusted_files.tensors import Tensor, require_floats, require_readable
 from edge_gru_export.source import ReadOptions, Source
@@ -57,6 +58,8 @@ class Checkpoint:
         """The `twin` is built with other random numbers. The script's own `layers` may be outside both."""
         weights, model = self._set_for(module), str(self._options.model)
         _load(self._path, module, weights.tensors, model)
+        for each in (module, twin):
+            self._restore(each, weights.children)
         lost = _drawn(module, twin) | dict(_outside(module, layers))
         # NaN shows whether an output depends on them. Whole numbers, such as a permutation, cannot hold it.
         is_read = not all(part.is_floating_point() for parts in lost.values() for part in parts)
@@ -71,6 +74,21 @@ class Checkpoint:
                 "and layers in an nn.ModuleList."
             )
         return replace(source, notes=(*weights.notes, *source.notes))
+
+    def _restore(self, module: nn.Module, children: Mapping[str, Child]) -> None:
+        """A pickled module records its attributes, which outrank the script's as they do in torch.load()."""
+        if children.get("", Child()).origin.rpartition(".")[2] != type(module).__name__:
+            return
+        told = self._options.model_args if isinstance(self._options.model_args, Mapping) else {}
+        for name, layer in module.named_modules():
+            child = children.get(name, Child())
+            if child.torch_class not in ("", type(layer).__name__):
+                raise DoesNotFit(
+                    f"'{name}' is a {child.torch_class} in {self._path}, but a {type(layer).__name__} in "
+                    f"{self._options.model}. Give the script that built it, or --model-args."
+                )
+            recorded = {key: value for key, value in child.attributes.items() if key not in told}
+            restore(self._path, vars(layer), recorded)
 
     def _set_for(self, module: nn.Module) -> Weights:
         """All the sets together, unless one alone is the module's."""
@@ -111,7 +129,10 @@ def _outside(module: nn.Module, layers: Mapping[str, Any]) -> Iterator[tuple[str
     held = set(map(id, module.parameters()))
     for line, layer in layers.items():
         parts = layer.parameters() if isinstance(layer, nn.Module) else ()
-        if own := [part for part in parts if id(part) not in held and not nn.parameter.is_lazy(part)]:
+        own: list[torch.Tensor] = [
+            part for part in parts if not (id(part) in held or nn.parameter.is_lazy(part))
+        ]
+        if own:
             yield f"the layer at {line}", own
 
 
@@ -161,7 +182,7 @@ def _load(path: Path, module: nn.Module, tensors: dict[str, Tensor], class_name:
         if slot is not None and not nn.parameter.is_lazy(slot) and tuple(slot.shape) != tensor.shape:
             problems.append(f"'{key}' is {tensor.shape} in the file but {tuple(slot.shape)} in the class")
     if not problems:
-        values = {key: _to_torch(tensor) for key, tensor in given.items()}
+        values = {key: to_torch(tensor) for key, tensor in given.items()}
         result = module.load_state_dict(values, strict=False)
         filled = {id(slots[key]) for key in given if key in slots}  # safetensors stores tied weights once
         missing = [
@@ -176,8 +197,3 @@ def _load(path: Path, module: nn.Module, tensors: dict[str, Tensor], class_name:
             f"{path} does not fit {class_name}: {'; '.join(problems[:3])}. Check that this is the class that "
             "was trained, and give the same sizes with --model-args."
         )
-
-
-def _to_torch(tensor: Tensor) -> torch.Tensor:
-    array = tensor.load()
-    return torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))

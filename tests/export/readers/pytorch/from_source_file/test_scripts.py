@@ -413,6 +413,26 @@ def test_a_layer_outside_the_module_is_refused_if_forward_runs_it(train):
     assert "the layer at train.py:3 at random" in refusal("model.pth", model="train.py:Net")
 
 
+@pytest.mark.parametrize("script", ["", "model = Net(4, 6, 3)"], ids=["class alone", "built otherwise"])
+def test_a_pickled_module_keeps_its_own_attributes(train, tmp_path, monkeypatch, script):
+    held = """self.mix, self.act, self.mean, self.gains = torch.randn(4), nn.LeakyReLU(), 0, {"x": 1}
+        self.register_buffer("shift", torch.zeros(4), persistent=False)
+        self.drop,"""
+    x = "(x - torch.tensor(self.mean)) * self.mix * self.gains['x'] + self.shift"
+    net = NET.replace("self.drop,", held).replace("self.gru(x)[0]", f"self.act(self.gru({x})[0])")
+    model = train(net + "model = Net(4, 6, 3)" + SAVE)
+    (tmp_path / "train.py").write_text(HEAD + net + script)
+    monkeypatch.setattr(sys.modules["__main__"], "Net", type(model), raising=False)
+    type(model).__module__ = "__main__"
+    model.pool, model.act.negative_slope = "mean", 0.5
+    model.mean, model.gains["x"], model.shift = torch.rand(4).numpy(), 2.0, torch.ones(4)
+    torch.save(model, "whole.pth")
+    assert_computes(read_file("whole.pth", model="train.py:Net"), model)
+    model.act = torch.nn.Tanh()
+    torch.save(model, "whole.pth")
+    assert "'act' is a Tanh" in refusal("whole.pth", model="train.py:Net")
+
+
 def test_a_module_that_a_trainer_holds_under_its_variables_name(train):
     holder = """
 class Holder(nn.Module):
