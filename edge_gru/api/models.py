@@ -19,7 +19,9 @@ from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.model import Model, load
 
 BATCHES = (1, 16, 32, 64, 128)
-SCALED_PROBABILITIES = "The output is made of probabilities and yet passes 1, so it shows no class's share."
+SCALED_PROBABILITIES = (
+    "The output is made of probabilities but is not from 0 to 1, so it shows no class's share."
+)
 _SIGNAL_BATCHES = (1, 4, 16)
 _USUAL_LENGTH = 100
 

@@ -83,7 +83,9 @@ def _likeliest(output: Output, top: int) -> Iterator[tuple[NDArray[Any], ...]]:
     forms = {metrics.output_form(values, output.form) for values in blocks}
     form: metrics.Form = "logits" if "logits" in forms else "probabilities"
     if (output.form, form) == ("probabilities", "logits"):
-        raise EdgeGruError(f"{SCALED_PROBABILITIES} Give --raw, or export without what scales or sums them.")
+        raise EdgeGruError(
+            f"{SCALED_PROBABILITIES} Give --raw, or export without what scales, sums or logs them."
+        )
     for places, values in output.predictions():
         scores = metrics.two_classes(values, form)[:, 0] if values.shape[1] == 1 else values
         probabilities = np.exp(metrics.log_probabilities(scores, form)) if form == "logits" else scores

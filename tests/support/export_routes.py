@@ -111,11 +111,16 @@ class Case:
         path, names = self.folder / "net.onnx", ["x", "lengths"][: len(self.example)]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.onnx.export(self.net, self.example, path, input_names=names, **options)
+            try:
+                torch.onnx.export(self.net, self.example, path, input_names=names, **options)
+            except RuntimeError:  # PyTorch's own exporter fails on a few modules that pack
+                return None
         return path
 
     def outcomes(self):
         for route, source, options in self.routes():
+            if source is None:
+                continue
             try:
                 kind, detail = self._judge(edge_gru.export(source, **options))
             except edge_gru.EdgeGruError as error:

@@ -27,6 +27,8 @@ def _squashes(node: Node) -> bool:
             return True
         case g.Affine(sources=(g.Activation(kind="tanh"),)):
             return bool(np.all(abs(node.scale) <= np.minimum(node.shift, 1 - node.shift)))
+        case g.Affine(sources=(g.Activation(kind="softplus"),)):  # log-sigmoid, which would pass for a logit
+            return bool(np.all(node.scale < 0) and not np.any(node.shift))
         case g.Combine(kind="minimum", sources=(floored, g.Constant() as most)) if np.all(most.value <= 1):
             match floored:
                 case g.Combine(kind="maximum", sources=(_, g.Constant() as least)):

@@ -118,6 +118,20 @@ def test_the_top_classes_come_by_name_with_their_probabilities(outputs, ending, 
         assert list(map(float, words[1::2])) == pytest.approx([float(share)] * 2, abs=0.004)
 
 
+@pytest.mark.parametrize(("outputs", "ending"), [(3, "softmax, multiply(100)"), (1, "log_sigmoid")])
+def test_probabilities_that_would_pass_for_logits_are_refused(outputs, ending, tmp_path):
+    model = edge_gru.export(Net(outputs=outputs), after=ending, classes=["a", "b", "c"][: max(outputs, 2)])
+    main = """int main(void)
+    {
+        egru_class top[1];
+        begin();
+        net_feed(&context, x, 20, y);
+        puts(net_top(&context, y, top, 1) == EGRU_BAD_ARGUMENT ? "refused" : "answered");
+        return 0;
+    }"""
+    assert lines_of(model, "gcc", tmp_path, PRELUDE + main) == ["refused"]
+
+
 @pytest.mark.parametrize(
     ("target", "tokens", "window"), [("gcc", 0, None), ("gcc", 6, 4), ("cortex-m0", 6, None)]
 )

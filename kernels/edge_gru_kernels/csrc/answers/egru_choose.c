@@ -8,7 +8,8 @@
 typedef enum form {
     LOGITS,        /* log-probabilities are logits too */
     PROBABILITIES, /* which sum to 1 */
-    CHANCES        /* a sigmoid's, each of which stands alone */
+    CHANCES,       /* a sigmoid's, each of which stands alone */
+    SCALED         /* such as percentages, which would pass for logits */
 } form;
 
 typedef struct scores {
@@ -96,12 +97,13 @@ static form form_of(const egru_model *model, const scores *given)
 {
     const void *section;
     size_t size;
-    form found = egru_section(model, "PROB", &section, &size) ? form_by_operations(model) : CHANCES;
+    int is_stated = !egru_section(model, "PROB", &section, &size);
+    form found = is_stated ? CHANCES : form_by_operations(model);
     int64_t excess_q24 = -EGRU_ONE_Q24;
     for (uint32_t index = 0; found != LOGITS && index < given->count; index++) {
         int32_t share_q24 = egru_float_to_fixed(egru_float_at(&given->buffer, index), -24);
         if (share_q24 < 0 || share_q24 > EGRU_ONE_Q24 + ROUNDING_Q24)
-            return LOGITS;
+            return is_stated ? SCALED : LOGITS;
         excess_q24 += share_q24;
     }
     return found == PROBABILITIES && (excess_q24 > ROUNDING_Q24 || excess_q24 < -ROUNDING_Q24) ? LOGITS
@@ -125,7 +127,7 @@ static egru_status open_scores(const egru_model *model, const egru_buffer *outpu
         return EGRU_NOT_FINITE;
     given->form = form_of(model, given);
     given->table = (const int16_t *)(model->data + model->summary->sigmoid_table);
-    return EGRU_OK;
+    return given->form == SCALED ? EGRU_BAD_ARGUMENT : EGRU_OK;
 }
 
 /* Readies `weight_of`, and returns the first of the best. */
