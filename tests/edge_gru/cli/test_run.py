@@ -197,7 +197,7 @@ def test_percentages_are_not_taken_for_logits():
     model = edge_gru.export(net, "percent.egru", after="sigmoid, multiply(100)", classes=["no", "yes"])
     assert "--raw" in refused("run", "percent.egru", "x.npy")
     assert len(cli("run", "percent.egru", "x.npy", "--raw").stdout.split()) == len(x)
-    with pytest.raises(edge_gru.EdgeGruError, match="passes 1"):
+    with pytest.raises(edge_gru.EdgeGruError, match="not from 0 to 1"):
         edge_gru.check(model, {"x": x, "labels": np.arange(len(x)) % 2}, net)
 
 
