@@ -75,7 +75,12 @@ def fitted(x: Symbolic, start: int, steps: int) -> Symbolic | None:
     Or any sequence, cut to the length of such samples, as a decoder's skip is.
     """
     time = clock_lasting(x, steps)
-    if time is None or not (_is_expanded(x.node.clock) or _is_expanded(time) or _is_unpacked(x.vector())):
+    if not (_is_expanded(x.node.clock) or _is_unpacked(x.vector())):
+        made = (clock for clock in x.run.clocks if _is_expanded(clock) and x.run.steps(clock) == steps)
+        # At this length a skip may be just as long already, but at others it is longer.
+        is_skip = time != root_of(x.node.clock) and isinstance(x.node.clock, DerivedClock)
+        time = next(made, None) if is_skip or _is_expanded(time) else None
+    if time is None:
         return None
 
     def moved(node: Node) -> Node | None:

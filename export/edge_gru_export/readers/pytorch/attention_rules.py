@@ -81,7 +81,7 @@ def _multi_head(
         shape = (*x.shape[:-1], heads, -1)
         if isinstance(x, Symbolic):
             return s.linear(x, matrix, shift, f"{name}.{part}").reshape(shape).move(0, -2)
-        return np.moveaxis((x @ matrix.T + shift).reshape(shape), 0, -2)
+        return np.asarray(np.moveaxis((x @ matrix.T + shift).reshape(shape), 0, -2))
 
     query, key, value = map(by_head, (query, key, value), weights, biases, ("query", "key", "value"))
     if attn_mask is not None and attn_mask.ndim == 3:

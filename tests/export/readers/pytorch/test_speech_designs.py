@@ -128,16 +128,19 @@ def test_that_sum_is_not_taken_to_repeat_where_it_fades():
 
 
 def waveform_unet(self, x):
-    first = self.down(F.pad(x[:, None], (0, 52))).relu()
+    first = self.down(F.pad(x[:, None], (0, self.padding))).relu()
     second = self.deeper(first).relu()
     y = self.up(second + self.lstm(second.permute(2, 0, 1))[0].permute(1, 2, 0)).relu()
     return self.out(y + first[..., : y.shape[-1]])[:, 0, : x.shape[-1]]
 
 
-def test_a_signal_may_enter_by_a_short_convolution():
+@pytest.mark.parametrize(
+    "padding", [52, 56, 60, 64]
+)  # with one, the skip fits at the length that is followed
+def test_a_signal_may_enter_by_a_short_convolution(padding):
     down = {"down": nn.Conv1d(1, 3, 8, 4), "deeper": nn.Conv1d(3, 5, 8, 4)}
     up = {"up": nn.ConvTranspose1d(5, 3, 8, 4), "out": nn.ConvTranspose1d(3, 1, 8, 4)}
-    module, x = network(waveform_unet, **down, lstm=nn.LSTM(5, 5), **up), noise(2, 403)
+    module, x = network(waveform_unet, **down, lstm=nn.LSTM(5, 5), **up, padding=padding), noise(2, 403)
     assert_same(outputs(follow(module, shapes=[(1, 64_000)]), x), module(x))
 
 
