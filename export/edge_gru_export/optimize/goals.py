@@ -16,7 +16,7 @@ from edge_gru_kernels.errors import AccuracyError, EdgeGruError
 from edge_gru_kernels.record import Goal, OptimizedRecord, TradeRecord
 
 _LOOSER_DB = 10  # the record also tells what a floor this much lower would give
-_LOW_BIT_CODE = 2048  # bytes of flash that their kernels add to a bundle, which the file must save
+_LOW_BIT_CODE = 4096  # bytes of flash that their kernels add to a bundle, which the file must save
 _RECORD_SLACK = 16  # bytes by which a record's length may vary with the floor that it states
 
 
