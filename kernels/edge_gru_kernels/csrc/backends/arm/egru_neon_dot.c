@@ -74,8 +74,12 @@ INLINE void store_bytes(uint8_t *to, const vec *row)
 
 INLINE vec add_dots(vec sum, vec bytes, vec weights)
 {
-    ADD_DOTS(sum, vreinterpretq_s8_s32(weights), vget_low_s8(vreinterpretq_s8_s32(bytes)), 0);
+#if defined(__clang__) && !defined(__ARM_FEATURE_DOTPROD)
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(bytes));
     return sum;
+#else
+    return vdotq_s32(sum, vreinterpretq_s8_s32(weights), vreinterpretq_s8_s32(bytes));
+#endif
 }
 
 INLINE numbers load_numbers(const int16_t *x)

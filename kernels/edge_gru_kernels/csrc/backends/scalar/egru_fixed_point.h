@@ -4,14 +4,16 @@
 #define EGRU_FIXED_H
 
 #include <limits.h>
-#include <string.h>
-
-#include "egru_format.h"
+#include <stdint.h>
 
 /* Such CPUs would compile this code, and get wrong results from it. */
 #if INT_MAX < INT32_MAX || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
 #error "edge-gru needs a little-endian CPU whose int has at least 32 bits"
 #endif
+
+#include <string.h>
+
+#include "egru_format.h"
 
 /* clang-cl takes GCC's attributes, and needs them, without claiming to be GCC. */
 #if defined(__GNUC__) || defined(__clang__)
