@@ -10,7 +10,7 @@ from edge_gru.data.selection import Columns, Selection
 from edge_gru_export.passes.requested import describe_normalization, describe_scaling
 from edge_gru_export.source import Source
 from edge_gru_export.steps.around import AroundParser, Wrapper
-from edge_gru_export.undecided import Candidate
+from edge_gru_export.undecided import TrialAnswer
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import AroundRecord
 
@@ -40,7 +40,7 @@ class Wrapping:
     def wrap(self, source: Source) -> Source:
         return self._fitted(source)[1].wrap(source)
 
-    def wrap_each(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def wrap_each(self, candidates: Sequence[TrialAnswer]) -> list[TrialAnswer]:
         """Those that the steps suit."""
         wrapped, failures = [], []
         for candidate in candidates:

@@ -20,7 +20,7 @@ from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import snr_db
 from edge_gru_export.source import Source
-from edge_gru_export.undecided import Candidate, Choice, Undecided, Way, as_flags
+from edge_gru_export.undecided import Choice, TrialAnswer, Undecided, Way, as_flags
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
 
@@ -38,7 +38,7 @@ _MOST_RIVALS = 6  # that are shown
 class _Group:
     """Candidates that read the data in one way."""
 
-    candidates: Sequence[Candidate]
+    candidates: Sequence[TrialAnswer]
     samples: Samples
     scaling: Scaling
 
@@ -98,9 +98,9 @@ def choose_forward(undecided: Undecided, load: Callable[[Source], tuple[Samples,
 
 
 def _groups(
-    candidates: Sequence[Candidate], load: Callable[[Source], tuple[Samples, Scaling]]
+    candidates: Sequence[TrialAnswer], load: Callable[[Source], tuple[Samples, Scaling]]
 ) -> list[_Group]:
-    alike: dict[object, list[Candidate]] = {}
+    alike: dict[object, list[TrialAnswer]] = {}
     for candidate in candidates:
         graph = candidate.source.graph
         widths = tuple(end.node.width for end in graph.outputs)
@@ -116,20 +116,20 @@ def _groups(
     return groups
 
 
-def _scored(group: _Group, most: int) -> list[tuple[float, Candidate, _Group]]:
+def _scored(group: _Group, most: int) -> list[tuple[float, TrialAnswer, _Group]]:
     graphs = [candidate.source.graph for candidate in group.candidates]
     scores = match_scores(graphs, group.samples, group.scaling, most)
     return [(score, group.candidates[place], group) for place, score in scores.items()]
 
 
-def _best(scored: Sequence[tuple[float, Candidate, _Group]]) -> list[tuple[Candidate, _Group]]:
+def _best(scored: Sequence[tuple[float, TrialAnswer, _Group]]) -> list[tuple[TrialAnswer, _Group]]:
     best = max((score for score, _, _ in scored), default=0.0)
     least = min(best - _TIE_DB, _EXACT_DB)
     return [(candidate, group) for score, candidate, group in scored if best >= _MATCH_DB and score >= least]
 
 
 def _no_match(
-    undecided: Undecided, scored: Sequence[tuple[float, Candidate, _Group]], scaling: Scaling
+    undecided: Undecided, scored: Sequence[tuple[float, TrialAnswer, _Group]], scaling: Scaling
 ) -> Undecided:
     detail = "None has its shape."
     if scored:
@@ -153,9 +153,9 @@ def _checks(scaling: Scaling) -> str:
     return f"Check that `expected` came from these weights, at inference, and from the same inputs. {raw}"
 
 
-def _distinct(candidates: Sequence[Candidate], group: _Group) -> list[Candidate]:
+def _distinct(candidates: Sequence[TrialAnswer], group: _Group) -> list[TrialAnswer]:
     """The first candidate for each function that they compute."""
-    found: list[tuple[Candidate, Outputs]] = []
+    found: list[tuple[TrialAnswer, Outputs]] = []
     for candidate in candidates:
         graph = candidate.source.graph
         (outputs,) = run_together([graph], varied_inputs(graph, group.samples), group.scaling)

@@ -25,7 +25,7 @@ class Way:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TrialAnswer:
     """An answer to try on the data's `expected`, and what reading with it gives."""
 
     options: Choice
@@ -47,7 +47,7 @@ class Undecided(EdgeGruError):
         self,
         problem: str,
         ways: Sequence[Way] = (),
-        candidates: Sequence[Candidate] = (),  # plainest first
+        candidates: Sequence[TrialAnswer] = (),  # plainest first
         question: str = "Which is it?",
         advice: str = "",  # what to do if none of the ways is right
         spell: Callable[[Choice], str] = as_flags,
@@ -58,7 +58,7 @@ class Undecided(EdgeGruError):
         listed = [f"  {way.label + ':':<{width}}  {spell(way.options)}" for way in ways]
         super().__init__("\n".join([problem, *listed, advice]).rstrip())
 
-    def among(self, candidates: Sequence[Candidate]) -> Undecided:
+    def among(self, candidates: Sequence[TrialAnswer]) -> Undecided:
         return Undecided(self.problem, self.ways, candidates, self.question, self.advice)
 
     def spelled(self, spell: Callable[[Choice], str]) -> Undecided:

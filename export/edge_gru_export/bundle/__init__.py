@@ -3,7 +3,15 @@
 from edge_gru_export.bundle.cost.measure import TargetMemory, target_memory
 from edge_gru_export.bundle.cost.multiply_adds import multiply_adds
 from edge_gru_export.bundle.kinds import KINDS
-from edge_gru_export.bundle.project import Bundle, write_bundle
+from edge_gru_export.bundle.project import BundleFolder, write_bundle
 from edge_gru_export.bundle.targets import TARGETS
 
-__all__ = ["KINDS", "TARGETS", "Bundle", "TargetMemory", "multiply_adds", "target_memory", "write_bundle"]
+__all__ = [
+    "KINDS",
+    "TARGETS",
+    "BundleFolder",
+    "TargetMemory",
+    "multiply_adds",
+    "target_memory",
+    "write_bundle",
+]

@@ -32,7 +32,7 @@ from edge_gru_kernels.model import Model
 
 
 @dataclass(frozen=True)
-class Bundle:
+class BundleFolder:
     folder: Path
     name: str
     files: tuple[Path, ...]
@@ -49,7 +49,7 @@ def write_bundle(
     kind: str = "c",
     all_ops: bool = False,
     max_steps: int | None = None,
-) -> Bundle:
+) -> BundleFolder:
     """Writes a model as C. Others that the folder holds stay there, and share its runtime."""
     if kind not in KINDS:
         raise EdgeGruError(f"There is no bundle for {kind!r}. Choose one of: {', '.join(KINDS)}.")
@@ -68,7 +68,7 @@ def write_bundle(
 
 def write_sources(
     model: Model, folder: Path, name: str | None, all_ops: bool, max_steps: int | None, kind: str = "c"
-) -> Bundle:
+) -> BundleFolder:
     origin = Path(model.runtime.origin)
     name = c_name(name, origin.stem if origin.suffix else "")
     target, layout = Folder(folder, kind), KINDS[kind]
@@ -88,7 +88,7 @@ def write_sources(
     files = web_files(model, fields) if kind == "web" else layout.files(fields)
     target.write(files, models, {path for other in others for path in layout.holds(other)})
     written = tuple(target.path / path for path in files)
-    return Bundle(target.path, name, written, tuple(sorted(models)), not model.stream_obstacle, steps)
+    return BundleFolder(target.path, name, written, tuple(sorted(models)), not model.stream_obstacle, steps)
 
 
 def _model_fields(model: Model, name: str, steps: int, all_ops: bool) -> Fields:

@@ -41,7 +41,7 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class WantedOutput:
     """What one output should be."""
 
     values: Array
@@ -81,7 +81,7 @@ class Target:
 @dataclass(frozen=True, eq=False)
 class ErrorMeter:
     samples: Samples
-    targets: tuple[Target, ...]
+    targets: tuple[WantedOutput, ...]
     against: Against = "reading"
 
     @property
@@ -138,7 +138,7 @@ class ErrorMeter:
             rows, features = values[real].astype(np.float64), target.features
             features = features and replace(features, signals=np.maximum(features.signals, rows.var(0)))
             signal = max(target.signal, float(rows.var()))
-            targets.append(Target(values, real, signal, target.is_probability, features))
+            targets.append(WantedOutput(values, real, signal, target.is_probability, features))
         return ErrorMeter(samples, tuple(targets), against)
 
     def part(self, share: float) -> ErrorMeter:
@@ -190,7 +190,7 @@ def make_meter(graph: Graph, samples: Samples, overlap: int = 0, scores: Sequenc
         meter = SnrMeter(saturation_bounds(node))
         meter.add(values, values, real)
         features = _features(values[real], sizes[node], at in scores) if node in heads.outputs else None
-        targets.append(Target(values, real, meter.signal, is_probability(node), features))
+        targets.append(WantedOutput(values, real, meter.signal, is_probability(node), features))
     return ErrorMeter(samples, tuple(targets))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.nodes import Graph, Terminal
-from edge_gru_export.measure.error_meter import ErrorMeter, Target, make_meter
+from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput, make_meter
 from edge_gru_export.measure.ground_truth import GroundTruth, graph_meter_on
 from edge_gru_export.measure.heads import saturation_bounds, scores_behind
 from edge_gru_export.measure.samples import Samples
@@ -91,7 +91,7 @@ def meters_for_probes(
     return MeterSet(watched, (meter,), None, stand_ins, cost)
 
 
-def _moves(output: Terminal, target: Target, share: float = IDLE_SPREAD) -> bool:
+def _moves(output: Terminal, target: WantedOutput, share: float = IDLE_SPREAD) -> bool:
     """Whether some feature differs from one sequence to another, by this `share` of any bounds."""
     low, high = saturation_bounds(output.node) or (0, 0)
     least = np.maximum(CONSTANT_SPREAD * np.abs(target.values).mean((0, 1)), share * (high - low))

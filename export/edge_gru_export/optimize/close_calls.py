@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from edge_gru_export.graph.nodes import Array, Graph, Node, Softmax
-from edge_gru_export.measure.error_meter import ErrorMeter, Target
+from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput
 from edge_gru_export.measure.heads import scores_behind
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.writer import named_layers
@@ -41,11 +41,11 @@ def score_meter(graph: Graph, meter: ErrorMeter) -> ScoreMeter | None:
     if not layers:
         return None
     observed = zip(observe_whole(graph, meter.samples, list(layers.values())), signals.values(), strict=True)
-    targets = tuple(Target(values, real, signal, False, None) for (values, real), signal in observed)
+    targets = tuple(WantedOutput(values, real, signal, False, None) for (values, real), signal in observed)
     return ScoreMeter(meter.samples, targets, layers=layers)
 
 
-def _signal(output: Node, target: Target) -> float:
+def _signal(output: Node, target: WantedOutput) -> float:
     if isinstance(output, Softmax):
         return target.signal / _STEEPEST**2 / _CLOSE_CALLS
     # A detector's new data may be all negative. A score's error is then its probability's relative one.

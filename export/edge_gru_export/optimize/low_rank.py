@@ -15,7 +15,7 @@ import numpy as np
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.matrices import Matrix, matrices
 from edge_gru_export.graph.nodes import Array, Graph, Node
-from edge_gru_export.measure.error_meter import ErrorMeter, Target
+from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.optimize.close_calls import score_meter
 from edge_gru_export.optimize.gradients import Gradients
@@ -104,7 +104,7 @@ def _is_worth_trying(group: Sequence[Matrix]) -> bool:
     return min(sides) >= _NARROWEST and max(sides) <= _WIDEST
 
 
-def _projection(ends: Sequence[tuple[Node, Target]], seed: int) -> Iterator[tuple[Node, Array]]:
+def _projection(ends: Sequence[tuple[Node, WantedOutput]], seed: int) -> Iterator[tuple[Node, Array]]:
     """Random signs for each output, scaled as the meter weighs an error there."""
     random = np.random.default_rng(seed)
     for node, target in ends:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.graph.signals import samples_a_frame
-from edge_gru_export.measure.error_meter import ErrorMeter, Target
+from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput
 from edge_gru_export.measure.ground_truth import graph_meter_on
 from edge_gru_export.measure.samples import Samples, real_lengths
 from edge_gru_export.measure.splitting import step_budget
@@ -48,7 +48,7 @@ def with_strays(graph: Graph, meter: ErrorMeter, seed: int) -> ErrorMeter:
     return graph_meter_on(both, meter, graph) or meter
 
 
-def _shows_each_class(target: Target) -> bool:
+def _shows_each_class(target: WantedOutput) -> bool:
     chances = target.values[target.counted]
     if not target.is_probability or chances.shape[1] > _FEW_CLASSES:
         return True

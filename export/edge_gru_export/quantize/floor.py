@@ -13,7 +13,7 @@ from edge_gru_export.measure.meter_set import MeterSet
 from edge_gru_export.measure.snr import decibels, noise_share
 from edge_gru_export.measure.splitting import joined_end_to_end, other_conditions
 from edge_gru_export.quantize.encodings import Encodings
-from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_export.quantize.ladder import Ladder, Spending
 from edge_gru_export.quantize.policy import varied_aim
 from edge_gru_kernels.errors import AccuracyError
 from edge_gru_kernels.model import Model
@@ -86,7 +86,7 @@ def hold_floor(
         mendable = [meter for meter in checks.varied if meter.snr(meter.run(finest)) >= min_snr]
         if mendable:
             stricter = Ladder(ladder.quantizer, [*ladder.meters, *mendable], ladder.progress)
-            encodings = stricter.climb(encodings, noise_share(varied_aim(ladder, min_snr)), Budget())
+            encodings = stricter.climb(encodings, noise_share(varied_aim(ladder, min_snr)), Spending())
     floors = checks.floors(min_snr)
     for further in filter(None, (checks.longer, checks.whole) if scales == "auto" else ()):
         encodings = _climb_for(ladder, encodings, further, floors[further], min_snr)
@@ -113,7 +113,7 @@ def _climb_for(
     if holds(encodings) or not holds(ladder.exact):
         return encodings
     stricter = Ladder(ladder.quantizer, [*ladder.meters, meter], ladder.progress)
-    raised = stricter.climb(encodings, noise_share(aim), Budget())
+    raised = stricter.climb(encodings, noise_share(aim), Spending())
     return raised if holds(raised) else ladder.exact
 
 

@@ -36,7 +36,7 @@ _PER_SEQUENCE_PACE = 0.1
 
 
 @dataclass(frozen=True)
-class Budget:
+class Spending:
     """What encodings may add to the first rung."""
 
     size: float = math.inf  # bytes
@@ -78,13 +78,13 @@ class Ladder:
         pairs = zip(self.matrices, encodings, strict=True)
         return sum(encoding.time(matrix) - matrix.weight.size for matrix, encoding in pairs)
 
-    def fits(self, encodings: Encodings, budget: Budget) -> bool:
-        return budget == Budget() or (
+    def fits(self, encodings: Encodings, budget: Spending) -> bool:
+        return budget == Spending() or (
             self.extra_bytes(encodings) <= budget.size
             and self.residual_weights(encodings) <= budget.residuals
         )
 
-    def add_row_scales(self, encodings: Encodings, budget: Budget) -> Encodings:
+    def add_row_scales(self, encodings: Encodings, budget: Spending) -> Encodings:
         """They cost no time, so they go wherever they help and fit, the cheapest first."""
         order = sorted(range(len(encodings)), key=lambda at: _extra_bytes(self.matrices[at], Int8().finer()))
         for done, at in enumerate(order):
@@ -97,7 +97,7 @@ class Ladder:
                     encodings = raised
         return encodings
 
-    def climb(self, start: Encodings, aim: float | Array, budget: Budget) -> Encodings:
+    def climb(self, start: Encodings, aim: float | Array, budget: Spending) -> Encodings:
         """Takes the steps predicted to gain most for their price, measures, and goes on if need be."""
         if (self.noise(start) <= aim).all():
             return start
@@ -125,7 +125,7 @@ class Ladder:
             self._blame[encodings] = self._measure_pieces(encodings)
         return self._blame[encodings]
 
-    def _climb_by_halves(self, start: Encodings, target: Array, budget: Budget) -> Encodings:
+    def _climb_by_halves(self, start: Encodings, target: Array, budget: Spending) -> Encodings:
         """Gives residuals to as few of the last matrices as will do, in a handful of measurements."""
 
         def raised(count: int) -> Encodings:
@@ -166,7 +166,9 @@ class Ladder:
                 pieces += [Piece(at, range(*ends), name) for ends in itertools.pairwise(sorted(edges))]
         return pieces
 
-    def _advance(self, encodings: Encodings, forecast: _Forecast, wanted: Array, budget: Budget) -> Encodings:
+    def _advance(
+        self, encodings: Encodings, forecast: _Forecast, wanted: Array, budget: Spending
+    ) -> Encodings:
         """Steps until each output's predicted noise is the `wanted` share of what it is now."""
         goal = np.maximum(forecast.total(encodings) * wanted, 1e-300)
         while (over := forecast.total(encodings) > goal).any():

@@ -11,7 +11,7 @@ from edge_gru_export.graph.nodes import BandDense, Graph, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
-from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_export.quantize.ladder import Ladder, Spending
 from edge_gru_export.quantize.top1_agreement import allowed_changes, keep_choices
 from edge_gru_kernels.record import Scales
 
@@ -38,8 +38,8 @@ def choose_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Enco
     room, weights = _room(ladder, encodings, parameters), _weights(ladder)
     encodings = _protect_raw_inputs(ladder, _refine_tables(ladder, encodings, parameters))
     protected = ladder.residual_weights(encodings)
-    budget = Budget(room + ladder.extra_bytes(encodings), _RESIDUAL_SHARE * weights + protected)
-    budget, margin = (Budget(), _SMALL_MODEL_MARGIN_DB) if weights < _SMALL_MODEL else (budget, 0)
+    budget = Spending(room + ladder.extra_bytes(encodings), _RESIDUAL_SHARE * weights + protected)
+    budget, margin = (Spending(), _SMALL_MODEL_MARGIN_DB) if weights < _SMALL_MODEL else (budget, 0)
     return _climb(ladder, ladder.add_row_scales(encodings, budget), min_snr, margin, budget)
 
 
@@ -51,17 +51,17 @@ def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies
         heads = [matrix for matrix in ladder.matrices if matrix.node.clock == PER_SEQUENCE]
         cautious = _with_residuals(ladder, encodings, heads)
         if ladder.fits(
-            cautious, Budget(room, _RESIDUAL_SHARE * weights + ladder.residual_weights(encodings))
+            cautious, Spending(room, _RESIDUAL_SHARE * weights + ladder.residual_weights(encodings))
         ):
             encodings = cautious
-    start = ladder.add_row_scales(encodings, Budget(room))
+    start = ladder.add_row_scales(encodings, Spending(room))
     few = sum(len(meter.samples) for meter in ladder.meters) < _FEW_SEQUENCES
     margin = _FEW_SEQUENCES_MARGIN_DB if few and weights < _SMALL_MODEL else 0
-    encodings = _climb(ladder, start, _spectral_aim(ladder, min_snr), margin, Budget(room))
+    encodings = _climb(ladder, start, _spectral_aim(ladder, min_snr), margin, Spending(room))
     if classifies:
         allowed = allowed_changes(min_snr)
-        encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Budget(room, weights / 2))
-        encodings = keep_choices(ladder, encodings, allowed, Budget())
+        encodings = keep_choices(ladder, encodings, _CHOICES_CAUTION * allowed, Spending(room, weights / 2))
+        encodings = keep_choices(ladder, encodings, allowed, Spending())
     return encodings
 
 
@@ -103,12 +103,12 @@ def explain_size(ladder: Ladder, encodings: Encodings, fp32: int, size: int, nam
     return f"The file is over {_SIZE_SHARE:.0%} of FP32: {shares}."
 
 
-def _climb(ladder: Ladder, start: Encodings, min_snr: float, margin: float, budget: Budget) -> Encodings:
+def _climb(ladder: Ladder, start: Encodings, min_snr: float, margin: float, budget: Spending) -> Encodings:
     """A margin and the precautions keep to the budget; a measured shortfall takes whatever it needs."""
     encodings = ladder.climb(start, noise_share(min_snr + margin), budget)
-    if budget == Budget() or (ladder.noise(encodings) <= noise_share(min_snr)).all():
+    if budget == Spending() or (ladder.noise(encodings) <= noise_share(min_snr)).all():
         return encodings
-    return ladder.climb(ladder.add_row_scales(start, Budget()), noise_share(min_snr), Budget())
+    return ladder.climb(ladder.add_row_scales(start, Spending()), noise_share(min_snr), Spending())
 
 
 def _weights(ladder: Ladder) -> int:

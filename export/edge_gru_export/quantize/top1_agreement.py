@@ -12,7 +12,7 @@ from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings
-from edge_gru_export.quantize.ladder import Budget, Ladder
+from edge_gru_export.quantize.ladder import Ladder, Spending
 
 # Changed choices are too rare to count well. Errors this many times larger, of either sign, change as many
 # times more.
@@ -36,7 +36,7 @@ def picks_a_class(graph: Graph, samples: Samples, has_class_names: bool) -> bool
     return isinstance(scores, Dense | Affine) and bool(reads_symbols)
 
 
-def keep_choices(ladder: Ladder, encodings: Encodings, allowed: float, budget: Budget) -> Encodings:
+def keep_choices(ladder: Ladder, encodings: Encodings, allowed: float, budget: Spending) -> Encodings:
     """Climbs on, within the budget, until at most the `allowed` share of the choices change."""
     for _ in range(_ATTEMPTS):
         model = ladder.model(encodings)

@@ -32,7 +32,7 @@ class Attempt:
 
 
 @dataclass
-class Search:
+class CallSearch:
     """Tries ways to call a source, and keeps the refusal that says most about why none holds."""
 
     refusal: EdgeGruError | None = None
@@ -69,7 +69,7 @@ def _rank(attempt: Attempt, error: EdgeGruError | None) -> tuple[int, float, boo
 def first_that_holds(
     path: Path, ways: Iterable[Calling], follow: Callable[[Calling, Attempt], Result]
 ) -> Result:
-    search = Search()
+    search = CallSearch()
     for result in search.holding(islice(ways, MAX_WAYS), follow):
         return result
     if isinstance(search.refusal, LengthRequired):

@@ -23,7 +23,7 @@ USE_LENGTHS = "Build the model without masking, load the same weights, and give 
 
 
 @dataclass(frozen=True)
-class Reference:
+class LayerOutput:
     """One output of one call of a layer."""
 
     layer: str
@@ -117,7 +117,7 @@ def references(value: Any) -> Any:
         case ["_CONSTANT_VALUE", -1, constant, *_]:
             return constant
         case [str(layer), int(call), int(output), *_]:
-            return Reference(layer, call, output)
+            return LayerOutput(layer, call, output)
         case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
             return references(history)
         case list():

@@ -9,7 +9,7 @@ from typing import Any
 
 from edge_gru_export import tracing as s
 from edge_gru_export.readers.keras import activations, feedforward, masks, operations, recurrent
-from edge_gru_export.readers.keras.config import GET_AROUND, MODELS, Layer, Reference, flatten, references
+from edge_gru_export.readers.keras.config import GET_AROUND, MODELS, Layer, LayerOutput, flatten, references
 from edge_gru_export.readers.keras.files import SAVE_AGAIN
 from edge_gru_export.readers.keras.use import Mask, Use
 from edge_gru_export.readers.untrusted_files.tensors import already_integers
@@ -18,7 +18,7 @@ from edge_gru_export.tracing.search import Attempt
 LAYERS: dict[str, Callable[[Use], Any]] = {**activations.LAYERS, **feedforward.LAYERS, **recurrent.LAYERS}
 
 
-def ends(model: Layer, key: str) -> list[Reference]:
+def ends(model: Layer, key: str) -> list[LayerOutput]:
     """A Functional model's "input_layers" or "output_layers"."""
     return flatten(references(model.config[key]))
 
@@ -85,7 +85,7 @@ class Follower:
             raise model.refuse("takes a list of inputs, but is called with a dict", "Call it with a list.")
         done = {(end.layer, 0): [x] for end, x in zip(inputs, flatten(args), strict=True)}
 
-        def key_of(reference: Reference) -> tuple[str, int]:
+        def key_of(reference: LayerOutput) -> tuple[str, int]:
             return reference.layer, turns[reference.layer].index(reference.call)
 
         def resolve(value: Any) -> Any:
@@ -93,7 +93,7 @@ class Follower:
                 return {key: resolve(item) for key, item in value.items()}
             if isinstance(value, list):
                 return [resolve(item) for item in value]
-            return done[key_of(value)][value.output] if isinstance(value, Reference) else value
+            return done[key_of(value)][value.output] if isinstance(value, LayerOutput) else value
 
         for key in TopologicalSorter(
             {key: map(key_of, needed) for key, needed in needs.items()}
@@ -105,8 +105,8 @@ class Follower:
         return [resolve(output) for output in outputs]
 
 
-def _references(nest: Any) -> list[Reference]:
-    return [leaf for leaf in flatten(nest) if isinstance(leaf, Reference)]
+def _references(nest: Any) -> list[LayerOutput]:
+    return [leaf for leaf in flatten(nest) if isinstance(leaf, LayerOutput)]
 
 
 def _lowering(layer: Layer) -> Callable[[Use], Any]:

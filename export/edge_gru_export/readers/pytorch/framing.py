@@ -24,12 +24,12 @@ _LEAST_SIZE = 8  # a network on the waveform may start with a convolution this s
 _AFTER_FRAMES = {"gru", "lstm", "rnn_tanh", "rnn_relu", "linear", "matmul", "embedding"}
 
 
-class Framing(NamedTuple):
+class FrameSizes(NamedTuple):
     size: int
     hop: int
 
 
-def framings(module: nn.Module, dtype: torch.dtype) -> dict[Axes, Framing]:
+def framings(module: nn.Module, dtype: torch.dtype) -> dict[Axes, FrameSizes]:
     """For each shape of a signal that forward() takes as far as its frames."""
     named = inspect.signature(module.forward).parameters.values()
     others = [
@@ -46,7 +46,7 @@ def framings(module: nn.Module, dtype: torch.dtype) -> dict[Axes, Framing]:
 
 
 class _UntilFramed(TorchFunctionMode):
-    framing: Framing | None = None
+    framing: FrameSizes | None = None
     calls = 0
 
     def __torch_function__(
@@ -65,15 +65,15 @@ class _UntilFramed(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _framing(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Framing | None:
+def _framing(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FrameSizes | None:
     def given(place: int, *names: str) -> Any:
         return next((kwargs[name] for name in names if name in kwargs), [*args[place:], None][0])
 
     if function == "stft":
-        return Framing(args[1], given(2, "hop_length") or args[1] // 4)
+        return FrameSizes(args[1], given(2, "hop_length") or args[1] // 4)
     if function == "conv1d" and args[1].shape[1] == 1:
-        return Framing(args[1].shape[-1], int(np.max(given(3, "stride") or 1)))
+        return FrameSizes(args[1].shape[-1], int(np.max(given(3, "stride") or 1)))
     if function == "unfold":
         size = given(1 if "stride" in kwargs else 2, "size")
-        return Framing(int(np.max(size)), int(np.max(given(3, "step", "stride"))))
+        return FrameSizes(int(np.max(size)), int(np.max(given(3, "step", "stride"))))
     return None

@@ -20,7 +20,7 @@ from edge_gru_export.readers.pytorch.convention import (
     tensors_in,
 )
 from edge_gru_export.readers.pytorch.copies import fresh_copy, kept_tensors
-from edge_gru_export.readers.pytorch.framing import Framing, framings
+from edge_gru_export.readers.pytorch.framing import FrameSizes, framings
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_export.tracing.original import failing_as_source
 from edge_gru_export.tracing.refusals import DoesNotRun
@@ -118,7 +118,7 @@ class Hints:
         return []
 
     @cached_property
-    def framings(self) -> dict[Axes, Framing]:
+    def framings(self) -> dict[Axes, FrameSizes]:
         return framings(self.module, self.dtype)
 
     def own_starts(self) -> list[State]:
@@ -161,7 +161,7 @@ class Hints:
         lengths += [c.num_features for c in children if isinstance(c, nn.BatchNorm1d)] + flattened
         return [length for length in dict.fromkeys(lengths) if 1 < length <= 4096][:_MAX_LENGTHS]
 
-    def free_sizes(self, shortest: int, count: int, framing: Framing | None = None) -> list[int]:
+    def free_sizes(self, shortest: int, count: int, framing: FrameSizes | None = None) -> list[int]:
         """A batch size and `count` lengths that the module has no other use for."""
         tensors = [*self.module.parameters(), *self.module.buffers()]
         used = [*(size for tensor in tensors for size in tensor.shape), *self._settings("")]

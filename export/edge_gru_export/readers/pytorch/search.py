@@ -22,7 +22,7 @@ from edge_gru_export.tracing import LengthRequired, refusal, takes_batch_for_ban
 from edge_gru_export.tracing.checking import check, is_close, random_rows
 from edge_gru_export.tracing.original import WrongShape
 from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun, TooShort
-from edge_gru_export.tracing.search import LONGEST, Attempt, Search, has_features_first
+from edge_gru_export.tracing.search import LONGEST, Attempt, CallSearch, has_features_first
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -34,7 +34,7 @@ _NEVER_SUPPORTED = (nn.Conv3d, nn.ConvTranspose3d)
 
 
 def find_convention(guesser: Guesser) -> Followed:
-    search = Search()
+    search = CallSearch()
     stateless = None  # right for a module with no recurrence, and a misreading of any other
     refuses_sequences = False
     for convention in _worth_trying(guesser, search):
@@ -63,7 +63,7 @@ def _may_be_recurrent(layer: nn.Module) -> bool:
     return isinstance(layer, nn.RNNBase) or any(STATE_NAME.search(name) for name in list(names)[1:])
 
 
-def _worth_trying(guesser: Guesser, search: Search) -> Iterator[Convention]:
+def _worth_trying(guesser: Guesser, search: CallSearch) -> Iterator[Convention]:
     """Any length first. After a mismatch, a set length could only hide it from the check."""
     for is_long, fixed_length in ((False, False), (True, False), (False, True)):
         limit = search.refusals + MAX_REFUSALS
@@ -137,7 +137,7 @@ def _count(followed: Followed, kinds: type | UnionType) -> int:
     return sum(isinstance(node, kinds) for node in followed.original.graph.nodes)
 
 
-def _explanation(guesser: Guesser, search: Search) -> EdgeGruError:
+def _explanation(guesser: Guesser, search: CallSearch) -> EdgeGruError:
     module, is_guess = guesser.hints.module, not guesser.example.is_given
     owner = type(module).__name__
     if isinstance(search.refusal, LengthRequired):

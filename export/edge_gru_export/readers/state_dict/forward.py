@@ -28,7 +28,7 @@ from edge_gru_export.readers.state_dict.statement import Statement
 from edge_gru_export.source import Layout, ReadOptions, Source
 from edge_gru_export.steps.language import Step, plain
 from edge_gru_export.steps.vocabulary import RECURRENT
-from edge_gru_export.undecided import Candidate, Choice, Undecided, Way
+from edge_gru_export.undecided import Choice, TrialAnswer, Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
 MOST_CANDIDATES = 4000
@@ -79,7 +79,7 @@ class Forward:
             return source
         if not self.options.search:
             return replace(source, layout_unstated=True)
-        both = [Candidate(self._choice(text, each), self._given(text, each)) for each in get_args(Layout)]
+        both = [TrialAnswer(self._choice(text, each), self._given(text, each)) for each in get_args(Layout)]
         raise Undecided(f"{self.path} does not record the layout of its input.", candidates=both)
 
     def _require_kinds(self, steps: Sequence[Step]) -> None:
@@ -96,7 +96,7 @@ class Forward:
             self.builder.text([with_kind(doubted[s], s, norm) if s in doubted else s for s in steps])
             for norm in ("rms_norm", "layer_norm")
         )
-        candidates = [Candidate({"layers": text}, self._given(text, self.layout)) for text in texts]
+        candidates = [TrialAnswer({"layers": text}, self._given(text, self.layout)) for text in texts]
         raise Undecided(
             " ".join(dict.fromkeys(f"Layer '{part.name}' {part.doubt}." for part in doubted.values())),
             [*self._class_ways(), *(Way("If it is just this", each.options) for each in candidates)],
@@ -162,7 +162,7 @@ class Forward:
             names.update(found)
         return names
 
-    def _built(self, guessed: Iterable[Guess], layout: Layout) -> Iterator[tuple[Guess, Candidate]]:
+    def _built(self, guessed: Iterable[Guess], layout: Layout) -> Iterator[tuple[Guess, TrialAnswer]]:
         """Each distinct forward pass whose widths fit."""
         seen = set()
         # Where a Linear fits on either side of the recurrent layers, it is more likely their head.
@@ -175,7 +175,7 @@ class Forward:
                     try:
                         yield (
                             guess,
-                            Candidate(self._choice(text, layout), self._source(steps, layout)),
+                            TrialAnswer(self._choice(text, layout), self._source(steps, layout)),
                         )
                     except EdgeGruError:
                         continue
@@ -184,7 +184,7 @@ class Forward:
         built = self._built((replace(base, readout=each) for each in readouts(self.outline)), self.layout)
         return list(dict.fromkeys(guess.readout for guess, _ in built))
 
-    def _candidates(self) -> list[Candidate]:
+    def _candidates(self) -> list[TrialAnswer]:
         fitting = self._fitting_readouts(Guess())
         most = min(MOST_CANDIDATES, _MOST_CANDIDATE_STEPS // len(self.outline.parts))
         every = list(itertools.islice(guesses(self.outline, fitting), 2 * most))

@@ -36,7 +36,7 @@ from edge_gru_export.readers.pytorch.from_source_file.script import CELLS_AS_RUN
 from edge_gru_export.readers.pytorch.from_source_file.settings import is_idle, name_of, spelled
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
 from edge_gru_export.source import ReadOptions, Source
-from edge_gru_export.undecided import Candidate, Undecided, Way
+from edge_gru_export.undecided import TrialAnswer, Undecided, Way
 from edge_gru_kernels.errors import EdgeGruError
 
 MAX_CANDIDATES = 24
@@ -71,7 +71,7 @@ def _read(checkpoint: Checkpoint, options: ReadOptions) -> Source:
         f"The outputs of {options.model} depend on {', '.join(map(repr, open_values))}. The script has only "
         "defaults, and the checkpoint does not record what it was trained with.",
         [Way("The defaults", choice({})), *(Way(_label(each), choice(each)) for each in offered[:6])],
-        [Candidate(choice(values), source) for values, source in [({}, reading.source), *others] if source],
+        [TrialAnswer(choice(values), source) for values, source in [({}, reading.source), *others] if source],
         advice=f"Put in the values that you trained with. {_OTHER_REMEDIES}",
     )
 
@@ -157,11 +157,11 @@ def _fits(checkpoint: Checkpoint, options: ReadOptions) -> bool:
 
 def _candidates(
     checkpoint: Checkpoint, options: ReadOptions, tried: Sequence[Mapping[str, Any]]
-) -> Iterator[Candidate]:
+) -> Iterator[TrialAnswer]:
     for choice in tried:
         with suppress(EdgeGruError):
             try:
-                yield Candidate(choice, _read(checkpoint, replace(options, **choice)))
+                yield TrialAnswer(choice, _read(checkpoint, replace(options, **choice)))
             except Undecided as further:
                 yield from further.candidates
 
