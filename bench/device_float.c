@@ -1,6 +1,6 @@
-/* Recurrent layers and a Linear in plain float, as one would write them by hand: the peer of a tiny network. It
- * has the calls of a bundle named "model". Define MODEL_INPUT_WIDTH, HIDDEN, MODEL_OUTPUT_WIDTH, LAYERS (1 or 2)
- * and GATES: 1 for a plain RNN, 3 for a GRU and 4 for an LSTM. */
+/* Recurrent layers and a Linear in plain float, as one would write them by hand: the peer of a tiny network.
+ * It has the calls of a bundle named "model". Define MODEL_INPUT_WIDTH, HIDDEN, MODEL_OUTPUT_WIDTH, LAYERS (1
+ * or 2) and GATES: 1 for a plain RNN, 3 for a GRU and 4 for an LSTM. */
 #include <math.h>
 
 enum { ROWS = GATES * HIDDEN };

@@ -200,7 +200,8 @@ static void to_floats(void *out, const int32_t *in, uint32_t width, int32_t expo
     }
 }
 
-const egru_backend egru_helium_backend = IN_PLACE_BACKEND("helium", narrow, linear, update, from_floats, to_floats);
+const egru_backend egru_helium_backend =
+    IN_PLACE_BACKEND("helium", narrow, linear, update, from_floats, to_floats);
 #else
 const egru_backend egru_helium_backend =
     IN_PLACE_BACKEND("helium", narrow, linear, update, egru_from_floats_scalar, egru_to_floats_scalar);

@@ -15,7 +15,8 @@ static inline int32_t weight_of(const egru_matrix *matrix, const int8_t *rows, u
     return (int8_t)(rows[(row - member) * columns + place] ^ (member % 2 ? 0 : 0x80));
 }
 
-static inline int32_t scaled_row(const egru_matrix *matrix, const uint8_t *data, uint32_t row, const int16_t *x)
+static inline int32_t scaled_row(const egru_matrix *matrix, const uint8_t *data, uint32_t row,
+                                 const int16_t *x)
 {
     uint32_t start = matrix->residual_start, end = start + matrix->residual_rows;
     uint32_t first = row < start ? 0 : row < end ? start : end, count = end_of_run(matrix, row) - first;
@@ -56,7 +57,8 @@ static void unrolled_linear(const egru_product *product, const egru_operand *ope
 #pragma GCC unroll 32
         for (uint32_t row = 0; row < matrix->rows; row++) {
             int32_t addend = product->mode == EGRU_ADDING ? out[row] : egru_bias(matrix, product->data, row);
-            out[row] = egru_add(scaled_row(matrix, product->data, row, operand->data) >> fall, addend >> bias_fall);
+            out[row] =
+                egru_add(scaled_row(matrix, product->data, row, operand->data) >> fall, addend >> bias_fall);
         }
     } else {
         multiply_apart(product, operand->data, *operand->shifts);

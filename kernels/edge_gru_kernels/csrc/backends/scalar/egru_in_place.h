@@ -175,10 +175,10 @@ static void linear(const egru_product *product, const egru_operand *operand)
 #define FOR_BYTES(function) NULL
 #endif
 
-#define IN_PLACE_BACKEND(its_name, its_narrow, its_linear, its_update, its_from_floats, its_to_floats)                   \
+#define IN_PLACE_BACKEND(its_name, its_narrow, its_linear, its_update, its_from_floats, its_to_floats)       \
     {.name = its_name,                                                                                       \
      .narrow = its_narrow,                                                                                   \
-     .linear = its_linear,                                                                                       \
+     .linear = its_linear,                                                                                   \
      .narrow_bytes = FOR_BYTES(narrow_bytes),                                                                \
      .linear_bytes = FOR_BYTES(linear_bytes),                                                                \
      .update = its_update,                                                                                   \
