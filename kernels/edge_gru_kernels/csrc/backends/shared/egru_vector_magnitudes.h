@@ -110,7 +110,7 @@ typedef struct abreast {
 INLINE void split_groups(abreast each, const int32_t *twiddles, size_t groups, size_t left, uint32_t radix)
 {
     size_t point_step = EGRU_ROW_WORDS * each.step, leg_step = left * point_step;
-    for (size_t group = 0; group < groups; group++, twiddles += 2 * (radix - 1) * each.twiddle_step) {
+    for (size_t index = 0; index < groups; index++, twiddles += 2 * (radix - 1) * each.twiddle_step) {
         EACH_PLACE_OF(lane, each.count)
         {
             point turns[4], x[5];
@@ -121,7 +121,7 @@ INLINE void split_groups(abreast each, const int32_t *twiddles, size_t groups, s
                                                      : (point){all(*re), all(*im)};
                 turns[leg] = (point){factor_of(stored.re), factor_of(stored.im)};
             }
-            planes at = planes_from(each.points, group * radix * leg_step + lane * each.step);
+            planes at = planes_from(each.points, index * radix * leg_step + lane * each.step);
             for (size_t k = 0; k < left; k++, at = planes_from(at, point_step)) {
                 int32_t lost = radix == 5 ? 3 : 2;
                 x[0] = (point){shift_right(load(at.re), lost), shift_right(load(at.im), lost)};
