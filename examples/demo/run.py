@@ -60,9 +60,9 @@ def main() -> None:
     print(
         f"Exported {CHECKPOINT.name} to {args.output}, and tested it on {len(x)} new generated recordings.\n"
     )
-    print(f"{'':<22}{'PyTorch FP32':>14}{f'INT8 ({model.backend})':>16}")
+    print(f"{'':<22}{'PyTorch FP32':>14}{f'INT8 ({model.backend})':>21}")
     for label, (fp32, int8) in rows.items():
-        print(f"{label:<22}{fp32:14.2f}{int8:16.2f}")
+        print(f"{label:<22}{fp32:14.2f}{int8:21.2f}")
     print(
         f"\nThe INT8 outputs are within {comparison.snr_db:.1f} dB SNR of PyTorch's. Times are for one core."
     )

@@ -43,8 +43,19 @@ def contained() -> Iterator[None]:
     """The user's code is run many times, and what it prints must not end up among a command's results."""
     with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.random.fork_rng([]):
         warnings.simplefilter("ignore")
-        with torch.inference_mode(False), torch.no_grad(), OnCpu():
+        with torch.inference_mode(False), torch.no_grad(), OnCpu(), _one_thread():
             yield
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """PyTorch's threads wait for each other at every step, which is many times slower on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def copy_module(module: Module) -> Module:
