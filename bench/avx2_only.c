@@ -39,6 +39,7 @@ static void answer_cpuid(int number, siginfo_t *cause, void *context)
 
 __attribute__((constructor)) static void trap_cpuid(void)
 {
+    unsetenv("LD_PRELOAD"); /* the benchmark's compiler has a handler of its own */
     struct sigaction action = {.sa_sigaction = answer_cpuid, .sa_flags = SA_SIGINFO};
     if (sigaction(SIGSEGV, &action, NULL) || syscall(SYS_arch_prctl, ARCH_SET_CPUID, 0)) {
         perror("This machine cannot trap CPUID");
