@@ -13,7 +13,7 @@ from edge_gru.paths import PathLike
 from edge_gru_export.measure.metrics import Form
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
-from edge_gru_export.old_files import has_unmarked_probabilities
+from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import check_for_runs
 from edge_gru_kernels.model import Model, load
@@ -81,8 +81,9 @@ def output_names(model: Model) -> tuple[str, ...] | None:
 
 def stated_form(model: Model) -> Form | None:
     """Of the first output, where the file shows it. A lone logit from 0 to 1 would pass for a probability."""
-    is_sigmoid = any(entry["bounds"] == [0, 1] for entry in model.record.get("outputs", [])[:1])
-    if is_sigmoid or model.runtime.section("PROB") or has_unmarked_probabilities(model):
+    scores = np.full(model.outputs[0].width, 2, np.float32)  # which the runtime takes only for logits
+    buffer = ffi.new("egru_buffer *", (ffi.from_buffer(scores), scores.nbytes))
+    if lib.egru_likeliest(model.runtime.handle, buffer, ffi.new("egru_class *"), 1):
         return "probabilities"
     return "logits" if model.outputs[0].width == 1 else None
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.old_files import has_unmarked_probabilities
 from edge_gru_export.writer.container import container, layout, parameters_of, with_checksum
 from edge_gru_kernels._native import ffi, lib
 from edge_gru_kernels.model import Model
@@ -33,8 +32,6 @@ def flash_image(model: Model) -> bytes:
         tag = section.tag.to_bytes(4, "little").decode(errors="replace")
         if tag.isascii() and tag not in _FOR_PYTHON:
             sections[not section.required][tag] = file[section.offset : section.offset + section.size]
-    if has_unmarked_probabilities(model):
-        sections[1]["PROB"] = b"\1"
     return container(*sections)
 
 

@@ -9,13 +9,12 @@ import torch
 from torch.nn import functional as F
 
 import edge_gru
-from edge_gru_export.bundle.image import flash_image
 from edge_gru_kernels._native import ffi, lib
 from front_door import AWKWARD_NAMES, Net, cli, cli_json, fp32, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 
-OLD_HEADS = Path(__file__).parents[1] / "old_heads"  # what version 0.1 made of the endings below
+OLD_HEADS = Path(__file__).parents[1] / "old_heads"  # what version 0.1 made of endings like those below
 
 
 def table(text):
@@ -171,17 +170,16 @@ def test_the_model_shows_whether_scores_are_probabilities_to_python_and_to_c(end
 
 
 @pytest.mark.parametrize("path", sorted(OLD_HEADS.glob("*.egru")), ids=lambda path: path.stem)
-def test_the_operations_of_an_old_file_show_it_to_python_and_to_a_bundle(path):
+def test_the_operations_of_an_old_file_show_it_to_python_and_to_c(path):
     model, x = edge_gru.load(path), np.load("x.npy")[:1]
     np.save("one.npy", x)
     y, top = model.run(x), ffi.new("egru_class *")
     assert 0 < y.min() <= y.max() < 1
-    shares = 1 / (1 + np.exp(-y[0])) if path.stem.endswith("logit") else y[0]
+    odds = np.exp(y[0])
+    shares = odds / (odds.sum() + (len(odds) == 1)) if path.stem.endswith("logit") else y[0]
     wanted = pytest.approx(max(shares) if len(shares) > 1 else max(*shares, *(1 - shares)), abs=1e-4)
     assert cli_json("run", path, "one.npy", "--top", 1)["predictions"][0]["top"][0]["probability"] == wanted
-    image, flashed = flash_image(model), ffi.new("egru_model *")
-    assert not lib.egru_load(flashed, ffi.from_buffer(image), len(image))
-    lib.egru_likeliest(flashed, ffi.new("egru_buffer *", (ffi.from_buffer(y), y.nbytes)), top, 1)
+    lib.egru_likeliest(model.runtime.handle, ffi.new("egru_buffer *", (ffi.from_buffer(y), y.nbytes)), top, 1)
     assert top.probability == wanted
 
 

@@ -3,13 +3,19 @@
 
 #define LOG2_E_Q16 94548
 #define THOUSANDTHS 1000
-#define ROUNDING_Q24 (EGRU_ONE_Q24 / 256) /* how far probabilities may be from their range and their sum */
+#define ONE_Q16 65536
+#define ROUNDING_Q16 (ONE_Q16 / 256) /* how far probabilities may be from their range */
+#define ENDLESS (1 << 29)
+#define MOST_LEADS 16
+#define BIT(name) (UINT32_C(1) << EGRU_OP_##name)
+#define PASS_ON                                                                                              \
+    (BIT(COMBINE) | BIT(RELU) | BIT(RECIPROCAL) | BIT(REDUCE) | BIT(REMEMBER) | BIT(REPEAT) | BIT(SPREAD) |  \
+     BIT(WINDOW))
 
 typedef enum form {
     LOGITS,        /* log-probabilities are logits too */
-    PROBABILITIES, /* which sum to 1 */
-    CHANCES,       /* a sigmoid's, each of which stands alone */
-    SCALED         /* such as percentages, which would pass for logits */
+    PROBABILITIES, /* a softmax's, or sigmoids that each stand alone */
+    UNKNOWN
 } form;
 
 typedef struct scores {
@@ -60,54 +66,141 @@ static uint32_t weight_of(const scores *given, uint32_t index)
     return tail.mantissa << 14 >> tail.shift;
 }
 
-/* The last operation before `op` that wrote a value. A slice has none. */
-static const egru_op *maker_of(const egru_model *model, const egru_op *op, uint32_t value)
+/* A value or a state that the first output is made of, and the span of it that keeps that from 0 to 1. */
+typedef struct lead {
+    uint32_t region, slot; /* which a slice shares with its whole; or EGRU_ABSENT and a state */
+    int32_t low_q16, high_q16;
+} lead;
+
+typedef struct trail {
+    lead leads[MOST_LEADS];
+    uint32_t count;
+    form form;
+} trail;
+
+static lead *find_lead(trail *open, uint32_t region, uint32_t slot)
 {
-    while (op > model->ops)
-        if ((--op)->out == value)
-            return op;
+    for (lead *each = open->leads; each < open->leads + open->count; each++)
+        if (each->region == region && each->slot == slot)
+            return each;
     return NULL;
 }
 
-/* Whether it only pools or scales its first operand. A gate does more: the other one holds the scores. */
-static int passes_on(const egru_model *model, const egru_op *op)
+static void add_lead(trail *open, lead span, uint32_t region, uint32_t slot)
 {
-    const egru_op *by = op->code == EGRU_OP_COMBINE ? maker_of(model, op, op->b) : NULL;
-    return op->code == EGRU_OP_REDUCE ||
-           (by && (by->code == EGRU_OP_CONSTANT || by->code == EGRU_OP_RECIPROCAL ||
-                   by->code == EGRU_OP_SPREAD || by->code == EGRU_OP_SIGMOID));
+    if ((span.low_q16 == -ENDLESS && span.high_q16 == ENDLESS) || find_lead(open, region, slot))
+        return;
+    if (open->count == MOST_LEADS)
+        open->form = UNKNOWN;
+    else
+        open->leads[open->count++] = (lead){region, slot, span.low_q16, span.high_q16};
 }
 
-/* What the operation that made the first output says of it. Version 0.1 wrote no PROB after a pooling. */
+static void add_value(const egru_model *model, trail *open, lead span, uint32_t value)
+{
+    if (value < model->summary->value_count)
+        add_lead(open, span, model->values[value].region, model->values[value].slot);
+}
+
+/* Where `result_q16` comes from, if it is made by adding or multiplying by `by_q16`. */
+static int32_t undone(int32_t result_q16, uint32_t kind, int32_t by_q16)
+{
+    if (result_q16 == ENDLESS || result_q16 == -ENDLESS)
+        return result_q16;
+    uint64_t size = kind == EGRU_MULTIPLY ? ((uint64_t)egru_max(result_q16, -result_q16) << 16) /
+                                                (uint32_t)egru_max(by_q16, -by_q16)
+                                          : 0;
+    int64_t source_q16 = kind == EGRU_ADD ? (int64_t)result_q16 - by_q16
+                         : result_q16 < 0 ? -(int64_t)size
+                                          : (int64_t)size;
+    return (int32_t)(source_q16 > ENDLESS ? ENDLESS : source_q16 < -ENDLESS ? -ENDLESS : source_q16);
+}
+
+/* The span of a COMBINE's other operand, if one is a constant. Its first element stands for them all. */
+static lead before_constant(const egru_model *model, const egru_op *op, lead span)
+{
+    const egru_op *constant = op;
+    while (constant->code != EGRU_OP_CONSTANT || (constant->out != op->a && constant->out != op->b))
+        if (constant-- == model->ops)
+            return span;
+    int32_t mantissa = *(const int32_t *)(model->data + constant->as.constant.mantissas_at);
+    int32_t by_q16 = egru_float_to_fixed(egru_float_bits(mantissa, constant->as.constant.exponent), -16);
+    uint32_t kind = op->as.combine.kind;
+    if (kind == EGRU_MULTIPLY && by_q16 < 0)
+        span = (lead){0, 0, -span.high_q16, -span.low_q16};
+    if (kind == EGRU_MAXIMUM && by_q16 >= span.low_q16)
+        span.low_q16 = -ENDLESS;
+    if (kind == EGRU_MINIMUM && by_q16 <= span.high_q16)
+        span.high_q16 = ENDLESS;
+    if (kind == EGRU_ADD || (kind == EGRU_MULTIPLY && by_q16)) {
+        span.low_q16 = undone(span.low_q16, kind, by_q16);
+        span.high_q16 = undone(span.high_q16, kind, by_q16);
+    }
+    return span;
+}
+
+/* From an operation's result to its operands, unless it squashes them. */
+static void follow(const egru_model *model, const egru_op *op, lead span, trail *open)
+{
+    uint32_t code = op->code;
+    if (code == EGRU_OP_SIGMOID || code == EGRU_OP_SOFTMAX || code == EGRU_OP_EXP ||
+        code == EGRU_OP_CONSTANT || (code == EGRU_OP_REDUCE && op->as.reduce.kind == EGRU_REDUCE_COUNT) ||
+        (code == EGRU_OP_TANH && span.low_q16 <= -ONE_Q16 && span.high_q16 >= ONE_Q16))
+        return;
+    if (code == EGRU_OP_RELU && span.low_q16 <= 0)
+        span.low_q16 = -ENDLESS;
+    if (code == EGRU_OP_COMBINE) {
+        span = before_constant(model, op, span);
+        add_value(model, open, span, op->b);
+    }
+    if (code == EGRU_OP_RECALL)
+        add_lead(open, span, EGRU_ABSENT, op->as.recall.state);
+    else if (code == EGRU_OP_CONCAT)
+        for (uint32_t part = 0; part < op->as.concat.count; part++)
+            add_value(model, open, span, ((const uint32_t *)(model->data + op->as.concat.values_at))[part]);
+    else if (code < 32 && PASS_ON >> code & 1)
+        add_value(model, open, span, op->a);
+    else
+        open->form = LOGITS;
+}
+
+/* Probabilities, if every score is squashed on its way to the first output. Version 0.1 wrote no PROB. */
 static form form_by_operations(const egru_model *model)
 {
-    const egru_op *op = NULL;
-    for (const egru_op *each = model->ops; !op && each < model->ops + model->summary->op_count; each++)
-        if (each->code == EGRU_OP_OUTPUT && !each->as.output.port)
-            op = maker_of(model, each, each->a);
-    while (op && passes_on(model, op))
-        op = maker_of(model, op, op->a);
-    if (op && (op->code == EGRU_OP_SOFTMAX || op->code == EGRU_OP_EXP))
-        return PROBABILITIES;
-    return op && op->code == EGRU_OP_SIGMOID ? CHANCES : LOGITS;
+    trail open;
+    open.count = 0;
+    open.form = PROBABILITIES;
+    for (int pass = 0; !pass || (pass == 1 && open.count); pass++) /* a REMEMBER comes after its RECALL */
+        for (const egru_op *op = model->ops + model->summary->op_count;
+             open.form != LOGITS && op > model->ops;) {
+            lead *found = NULL;
+            if ((--op)->code == EGRU_OP_OUTPUT && !op->as.output.port && !pass)
+                add_value(model, &open, (lead){0, 0, -ROUNDING_Q16, ONE_Q16 + ROUNDING_Q16}, op->a);
+            else if (op->code == EGRU_OP_REMEMBER)
+                found = find_lead(&open, EGRU_ABSENT, op->as.remember.state);
+            else if (op->out < model->summary->value_count)
+                found = find_lead(&open, model->values[op->out].region, model->values[op->out].slot);
+            if (found) {
+                lead span = *found;
+                *found = open.leads[--open.count];
+                follow(model, op, span, &open);
+            }
+        }
+    return open.form;
 }
 
-/* The values must bear it out, since attention also weights logits by a softmax. */
+/* The values must bear it out. Percentages, or sums of probabilities, show no class's share. */
 static form form_of(const egru_model *model, const scores *given)
 {
     const void *section;
     size_t size;
-    int is_stated = !egru_section(model, "PROB", &section, &size);
-    form found = is_stated ? CHANCES : form_by_operations(model);
-    int64_t excess_q24 = -EGRU_ONE_Q24;
+    form found = egru_section(model, "PROB", &section, &size) ? form_by_operations(model) : PROBABILITIES;
     for (uint32_t index = 0; found != LOGITS && index < given->count; index++) {
         int32_t share_q24 = egru_float_to_fixed(egru_float_at(&given->buffer, index), -24);
-        if (share_q24 < 0 || share_q24 > EGRU_ONE_Q24 + ROUNDING_Q24)
-            return is_stated ? SCALED : LOGITS;
-        excess_q24 += share_q24;
+        if (share_q24 < 0 || share_q24 > EGRU_ONE_Q24 + (ROUNDING_Q16 << 8))
+            return UNKNOWN;
     }
-    return found == PROBABILITIES && (excess_q24 > ROUNDING_Q24 || excess_q24 < -ROUNDING_Q24) ? LOGITS
-                                                                                               : found;
+    return found;
 }
 
 static egru_status open_scores(const egru_model *model, const egru_buffer *output, scores *given)
@@ -127,7 +220,7 @@ static egru_status open_scores(const egru_model *model, const egru_buffer *outpu
         return EGRU_NOT_FINITE;
     given->form = form_of(model, given);
     given->table = (const int16_t *)(model->data + model->summary->sigmoid_table);
-    return given->form == SCALED ? EGRU_BAD_ARGUMENT : EGRU_OK;
+    return given->form == UNKNOWN ? EGRU_BAD_ARGUMENT : EGRU_OK;
 }
 
 /* Readies `weight_of`, and returns the first of the best. */
