@@ -12,7 +12,7 @@ from torch import Tensor, from_numpy, is_grad_enabled, nn
 from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
-from edge_gru.torch_gradients import without_gradients
+from edge_gru.torch_gradients import values_of, without_gradients
 from edge_gru_kernels.arrays import FLOAT
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.model import Model, load
@@ -190,4 +190,4 @@ def _floats(tensor: Tensor) -> Floats:
         if not tensor.is_floating_point():
             raise EdgeGruError(f"A GRU takes floats, not {tensor.dtype}. Convert the input with float().")
         tensor = tensor.float()
-    return tensor.numpy(force=True)
+    return values_of(_NAME, tensor)

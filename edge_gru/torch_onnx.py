@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function
 
 from edge_gru.paths import PathLike
-from edge_gru.torch_gradients import without_gradients
+from edge_gru.torch_gradients import values_of, without_gradients
 from edge_gru_export.readers.onnx.called import CalledFile
+
+_NAME = "An OnnxModule"
 
 
 class OnnxModule(nn.Module):
@@ -42,6 +44,6 @@ def call_onnx(file: CalledFile, inputs: Mapping[str, Any]) -> list[Tensor]:
     tensors = tuple(inputs.values())
     if has_torch_function(tensors):
         return list(handle_torch_function(call_onnx, tensors, file, inputs))
-    arrays = file.run({name: x.numpy(force=True) for name, x in inputs.items()})
+    arrays = file.run({name: values_of(_NAME, x) for name, x in inputs.items()})
     results = [torch.from_numpy(array).to(tensors[0].device) for array in arrays]
-    return list(without_gradients("An OnnxModule", results, *tensors))
+    return list(without_gradients(_NAME, results, *tensors))

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
@@ -271,6 +272,25 @@ def test_a_backward_pass_stops_at_a_converted_layer_and_trains_what_follows(smal
     head.zero_grad()
     head(gru(x)[0]).sum().backward()
     assert head.bias.grad == 18
+
+
+def test_a_tangent_stops_at_a_converted_layer_and_not_after_it(small):
+    gru, cell = small[1], convert(nn.GRUCell(5, 7))
+    x, h = noise(9, 2, 5), noise(1, 2, 7)
+    with torch.no_grad(), forward_ad.dual_level():
+        dual_x, dual_h = forward_ad.make_dual(x, x.clone()), forward_ad.make_dual(h, torch.ones_like(h))
+        for layer, *args in (
+            (gru, dual_x),
+            (gru, x, dual_h),
+            (cell, dual_x[0].double()),
+            (cell, x[0], dual_h[0]),
+        ):
+            with pytest.raises(EdgeGruError, match="no tangent"):
+                layer(*args)
+        assert torch.equal(forward_ad.unpack_dual(gru(x)[1] * dual_h).tangent, gru(x)[1])
+    for transform in torch.func.jacfwd, torch.func.jacrev, torch.func.vmap:
+        with pytest.raises(EdgeGruError, match="original module"):
+            transform(gru)(x)
 
 
 def test_a_layout_that_is_changed_later_is_followed(small):
