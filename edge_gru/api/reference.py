@@ -58,6 +58,7 @@ def read_reference(exported: Model, given: ReferenceLike) -> Source:
         features = wrapper.features()
         options = ReadOptions(
             layers=recorded["layers"] if is_file and not reference.model else None,
+            is_recorded=bool(recorded["layers"]),
             layout=recorded["layout"],
             only=recorded["only"],
             model=reference.model,

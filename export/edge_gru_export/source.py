@@ -25,6 +25,7 @@ class ReadOptions:
     shapes: tuple[tuple[int, ...], ...] = ()  # of the data's inputs, where they are arrays
     frame: int = 0  # how many features --before makes at each step, where it cuts frames
     example: Any = None  # an input for a module's forward(), or a tuple of them
+    is_recorded: bool = False  # `layers` are those of an earlier export, which settled them
     search: bool = False  # the caller has expected outputs, so an Undecided should bring candidates
 
 

@@ -252,7 +252,7 @@ class RandomModule:
             else:
                 self.run(f"x = self.{name}(x)", words=name)
         elif self.chance(0.15):
-            self.apply("norm", f"nn.LayerNorm({self.width})", "(kind=layer_norm)")
+            self.apply("norm", f"nn.LayerNorm({self.width})")
         if self.chance(0.2):
             self.activation()
         if self.chance(0.3):

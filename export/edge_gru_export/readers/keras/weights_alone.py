@@ -59,6 +59,7 @@ def read_weights_alone(path: Path, options: ReadOptions) -> Source:
         raise EdgeGruError(f"{path} is from Keras, which is batch first. Leave out --layout.")
     outline = _Outline([part for part in parts if options.only in (None, part.name)], {}, ordered=is_ordered)
     forward = Forward(path, "Keras weights", parts, outline, replace(options, layout="batch-first"))
+    forward.classes = []  # those are PyTorch's
     if options.layers:
         _refuse_pytorch_meanings(forward.parser.parse(options.layers), parts, options.search)
         return forward.read(Statement())
@@ -71,8 +72,8 @@ def read_weights_alone(path: Path, options: ReadOptions) -> Source:
     try:
         forward.read(Statement())
     except Undecided as open_choice:
-        ways = [way for way in open_choice.ways if "model" not in way.options]
-        raise Undecided(problem, ways, open_choice.candidates, "Which steps does it run?", advice) from None
+        ways, candidates = open_choice.ways, open_choice.candidates
+        raise Undecided(problem, ways, candidates, "Which steps does it run?", advice) from None
     except EdgeGruError as error:
         problem += f" {error}"
     raise Undecided(problem, advice=advice)

@@ -90,7 +90,7 @@ def spell(outline: Outline, order: Sequence[Block], guess: Guess) -> list[Step]:
     waiting: list[Step | None] = []
     for part, following in itertools.pairwise([*flat, None]):
         assert part is not None
-        steps.append(_step(part, guess, start if part is last_recurrent else None))
+        steps.append(_step(part, guess, start if part is last_recurrent else None, part is flat[0]))
         if part is last_recurrent:
             steps += _readout(guess.readout, part, following)
             waiting = [guess.first]
@@ -119,14 +119,14 @@ def is_matrix(tensor: Part) -> bool:
     return any(len(held.shape) == 2 and min(held.shape) > 2 for held in tensor.tensors.values())
 
 
-def _step(part: Part, guess: Guess, start: Part | None) -> Step:
+def _step(part: Part, guess: Guess, start: Part | None, is_first: bool) -> Step:
     given: dict[str, Value] = {} if start is None else {"start": start.name}
     if part.kind == "conv" and not part.shown:
         given |= {"padding": guess.padding, "stride": 1, "dilation": 1}
     if part.kind == "rnn" and not part.shown:
         given["nonlinearity"] = guess.nonlinearity
     step = part.step(**given)
-    is_open = part.is_in_doubt(step) or (part.guessed and part.kind not in ("linear", "conv"))
+    is_open = part.doubt_in(step, is_first) or (part.guessed and part.kind not in ("linear", "conv"))
     return with_kind(part, step, guess.norm) if is_open else step
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
@@ -17,11 +18,11 @@ from edge_gru_export.readers.state_dict.candidates import (
     likeliest,
     readouts,
     spell,
-    with_kind,
 )
 from edge_gru_export.readers.state_dict.chain import ChainBuilder, check_parts
+from edge_gru_export.readers.state_dict.doubts import find_doubts
 from edge_gru_export.readers.state_dict.layers_option import LayersParser, as_code
-from edge_gru_export.readers.state_dict.nearby import classes_near
+from edge_gru_export.readers.state_dict.nearby import NearbyClass, classes_near
 from edge_gru_export.readers.state_dict.outline import Outline
 from edge_gru_export.readers.state_dict.parts import Part
 from edge_gru_export.readers.state_dict.statement import Statement
@@ -33,6 +34,7 @@ from edge_gru_kernels.errors import EdgeGruError
 
 MOST_CANDIDATES = 4000
 _MOST_CANDIDATE_STEPS = 100_000  # over all candidates, so that a deep model gets fewer
+_MOST_CLASSES = 3  # that are offered
 _LABELS = {
     "h_n": "From both final states",
     "last": "From the last step",
@@ -50,6 +52,10 @@ class Forward:
         self.layout: Layout = options.layout or outline.recorded_layout or "batch-first"
         self.builder = ChainBuilder(parts)
         self.parser = LayersParser(parts, outline.children)
+
+    @cached_property
+    def classes(self) -> list[NearbyClass]:
+        return classes_near(self.path, list(self.builder.parts.values()))
 
     def read(self, stated: Statement) -> Source:
         """--layers comes before what the file states."""
@@ -73,7 +79,7 @@ class Forward:
 
     def _in_its_layout(self, text: str, is_open: bool = False) -> Source:
         """Steps are batch first by definition, unless the file gives cause to doubt it."""
-        self._require_kinds(self.parser.parse(text))
+        text = self.builder.text(self._settled(self.parser.parse(text)))
         source = self._given(text, self.layout)
         if self.known_layout or not (is_open or self.layout == "time-first"):
             return source
@@ -82,26 +88,33 @@ class Forward:
         both = [TrialAnswer(self._choice(text, each), self._given(text, each)) for each in get_args(Layout)]
         raise Undecided(f"{self.path} does not record the layout of its input.", candidates=both)
 
-    def _require_kinds(self, steps: Sequence[Step]) -> None:
-        """What a layer's tensors leave open, the steps must state or `expected` must tell."""
-        parts = self.builder.parts
-        doubted = {
-            step: parts[step.name]
-            for place, step in enumerate(steps)
-            if step.name and parts[step.name].is_in_doubt(step, steps[:place])
-        }
-        if not doubted:
-            return
-        texts = dict.fromkeys(
-            self.builder.text([with_kind(doubted[s], s, norm) if s in doubted else s for s in steps])
-            for norm in ("rms_norm", "layer_norm")
-        )
-        candidates = [TrialAnswer({"layers": text}, self._given(text, self.layout)) for text in texts]
+    def _settled(self, steps: Sequence[Step]) -> Sequence[Step]:
+        """What the tensors leave open, the steps must state, or a class nearby or `expected` must tell."""
+        if self.options.is_recorded and not self.outline.is_pickled:
+            return steps
+        doubts = find_doubts(steps, self.builder.parts, [] if self.outline.is_pickled else self.classes)
+        if not (problems := dict.fromkeys(each for doubt in doubts.values() for each in doubt.problems)):
+            return [doubts[step].step if step in doubts else step for step in steps]
+        models = [*dict.fromkeys(each.model for doubt in doubts.values() for each in doubt.setters)]
+        labels = {model: f"With the settings of {model.rpartition(':')[2]}" for model in models}
+        ways: dict[str, Way] = {}
+        candidates, failures = [], []
+        for model, norm in itertools.product([*models[:_MOST_CLASSES], ""], ("rms_norm", "layer_norm")):
+            text = self.builder.text([doubts[s].spelled(model, norm) if s in doubts else s for s in steps])
+            try:
+                if text not in ways:
+                    candidates.append(TrialAnswer({"layers": text}, self._given(text, self.layout)))
+                    ways[text] = Way(labels.get(model, "If it is just this"), {"layers": text})
+            except EdgeGruError as error:
+                failures.append(error)
+        if not ways:
+            raise failures[-1]
         raise Undecided(
-            " ".join(dict.fromkeys(f"Layer '{part.name}' {part.doubt}." for part in doubted.values())),
-            [*self._class_ways(), *(Way("If it is just this", each.options) for each in candidates)],
+            " ".join(problems),
+            [*self._class_ways(), *ways.values()],
             candidates,
-            advice=f"Otherwise {_BY_CLASS}, or let its outputs tell: --data with x and expected.",
+            advice=f"Otherwise edit the layers, {_BY_CLASS}, or let its outputs tell: "
+            "--data with x and expected.",
         )
 
     def _given(self, text: str, layout: Layout) -> Source:
@@ -125,7 +138,7 @@ class Forward:
         check_parts([part for part in outline.parts if part.kind != "tensor"])
         ways = self._usual_ways()
         if not ways or not (outline.has_head or self.options.search):  # with no way, building says why
-            source = self._source(spell(outline, outline.orders[0], Guess()), self.layout)
+            source = self._source(self._settled(spell(outline, outline.orders[0], Guess())), self.layout)
             return replace(source, layout_unstated=not self.known_layout)
         shapes = "--layout batch-first is (batch, time, features). PyTorch's default is time-first.\n"
         has_guesses = any("=" in way.options["layers"] for way in ways)
@@ -205,7 +218,7 @@ class Forward:
         return [Way(_label(guess), found.options) for guess, found in self._built(offered, self.layout)]
 
     def _class_ways(self) -> list[Way]:
-        found = classes_near(self.path, list(self.builder.parts.values()))
+        found = [*dict.fromkeys(each.model for each in self.classes)][:_MOST_CLASSES]
         return [Way(f"As class {model.rpartition(':')[2]} does", {"model": model}) for model in found]
 
     def _refuse_all_but_a_chain(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from edge_gru_export import limits
 from edge_gru_export.readers.state_dict import keys, pictures
-from edge_gru_export.readers.state_dict.parts import Part, other_kinds
+from edge_gru_export.readers.state_dict.parts import Part, suited_kinds
 from edge_gru_export.readers.state_dict.weights import Child
 from edge_gru_export.source import Layout
 from edge_gru_export.steps.language import Parser, Step, with_arguments
@@ -33,7 +33,7 @@ class LayersParser(Parser):
             raise EdgeGruError(f"'{name}' in --layers could mean {keys.listed(found)}. Give the whole name.")
         if found:
             part = self.named[found[0]]
-            return [with_arguments(pictures.as_step(part), arguments, other_kinds(part))]
+            return [with_arguments(pictures.as_step(part), arguments, suited_kinds(part))]
         parents = keys.matching(name, {other.rpartition(".")[0] for other in (*self.named, *self.children)})
         return self._members(parents[0]) if len(parents) == 1 else []
 

@@ -6,47 +6,107 @@ import ast
 import itertools
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from edge_gru_export.readers.state_dict.parts import Part
+from edge_gru_export.readers.state_dict.parts import CLASSES, Part
 from edge_gru_export.readers.untrusted_files.scripts import parse
+from edge_gru_export.steps.vocabulary import RECURRENT
 from edge_gru_kernels.errors import EdgeGruError
 
 _USUAL_FOLDERS = re.compile(r"(?i)src|code|lib|train(ing)?|(model|net|network|script|notebook)s?")
 _MOST_ENTRIES = 2000  # of one folder
 _MOST_FILES = 200
 _MOST_BYTES = {".py": 4 << 20, ".ipynb": 32 << 20}  # in all; a notebook holds its pictures too
-_MOST_CLASSES = 3
-_KINDS = {
-    **dict.fromkeys(("GRU", "GRUCell"), "gru"),
-    **dict.fromkeys(("LSTM", "LSTMCell"), "lstm"),
-    **dict.fromkeys(("RNN", "RNNCell"), "rnn"),
-    "Linear": "linear",
-    "Conv1d": "conv",
-    "Embedding": "embedding",
-}
+_TELLING_KINDS = (*RECURRENT, "linear", "conv", "embedding")
+_KINDS = {name: kind for name, kind in CLASSES.items() if kind in _TELLING_KINDS}
 
 
-def classes_near(checkpoint: Path, parts: Sequence[Part]) -> list[str]:
-    """Values for --model, the nearest first."""
+@dataclass(frozen=True)
+class NearbyClass:
+    script: Path
+    tree: ast.Module
+    definition: ast.ClassDef
+    prefix: str  # of the checkpoint's keys, such as a trainer's "model."
+
+    @property
+    def model(self) -> str:
+        return f"{self.script}:{self.definition.name}"
+
+    def calls(self, name: str) -> bool:
+        calls = (node for node in self._nodes if isinstance(node, ast.Call))
+        return any(self.torch_name(call.func) == name for call in calls)
+
+    def own_class(self, maker: ast.expr) -> ast.ClassDef | None:
+        return next((each for each in reversed(self._classes) if each.name == vars(maker).get("id")), None)
+
+    def torch_name(self, maker: ast.expr) -> str:
+        """Such as "Conv1d" for nn.Conv1d. Empty for what was not imported from PyTorch."""
+        first, *rest = ast.unparse(maker).split(".")
+        path = ".".join([self._imports.get(first, ""), *rest])
+        return path.rpartition(".")[2] if path.startswith("torch.") and not self.own_class(maker) else ""
+
+    def assigned(self, definition: ast.ClassDef, name: str) -> list[ast.expr | None]:
+        """What the class or a subclass gives to this attribute, and what the script gives to any object's."""
+        family = [definition]
+        for each in self._classes:
+            family += [each] * any(self.own_class(base) in family for base in each.bases)
+        inside = {node for each in family for node in ast.walk(each)}
+        return [
+            value
+            for node in self._nodes
+            for owner, attribute, value in _assignments(node)
+            if attribute == name and (owner != "self" or node in inside)
+        ]
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return [node for node in ast.walk(self.tree) if isinstance(node, ast.stmt | ast.Call)]
+
+    @cached_property
+    def _classes(self) -> list[ast.ClassDef]:
+        return [node for node in self._nodes if isinstance(node, ast.ClassDef)]
+
+    @cached_property
+    def _imports(self) -> dict[str, str]:
+        """A notebook may have lost the cell with the usual two."""
+        paths = {"torch": "torch", "nn": "torch.nn"}
+        for node in self._nodes:
+            if isinstance(node, ast.ImportFrom):
+                paths |= {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
+            elif isinstance(node, ast.Import):
+                paths |= {each.asname: each.name for each in node.names if each.asname}
+        return paths
+
+
+def classes_near(checkpoint: Path, parts: Sequence[Part]) -> list[NearbyClass]:
+    """The nearest first."""
     layers = {part.name: part.kind for part in parts if part.tensors}
-    names = [layers]
-    if len({name.partition(".")[0] for name in layers}) == 1 and all("." in name for name in layers):
-        names.append({name.partition(".")[2]: kind for name, kind in layers.items()})  # a trainer's "model."
-    found = (
-        f"{script}:{definition.name}"
+    names = {"": layers}
+    if len(tops := {name.partition(".")[0] for name in layers}) == 1 and all("." in name for name in layers):
+        names[f"{tops.pop()}."] = {name.partition(".")[2]: kind for name, kind in layers.items()}
+    words = [{"forward", *(name.partition(".")[0] for name in each)} for each in names.values()]
+    return [
+        NearbyClass(script, tree, definition, prefix)
         for script in _scripts(checkpoint)
-        for definition in _classes(script)
-        if any(_has_layers(definition, each) for each in names)
-    )
-    return list(dict.fromkeys(itertools.islice(found, _MOST_CLASSES)))
+        if (tree := _tree(script, words))
+        for definition in tree.body
+        for prefix, each in names.items()
+        if isinstance(definition, ast.ClassDef) and _has_layers(definition, each)
+    ]
 
 
 def _scripts(checkpoint: Path) -> Iterator[Path]:
-    files = (entry for folder in _folders(checkpoint) for entry in _entries(folder))
+    """Those in the folders around it, after the program that is running."""
+    folders = _folders(checkpoint)
+    program = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
+    is_listed = program.resolve().parent in map(Path.resolve, folders)
+    files = itertools.chain([] if is_listed else [program], *map(_entries, folders))
     scripts = (file for file in files if file.suffix in _MOST_BYTES and _is_file(file))
     left = dict(_MOST_BYTES)
     for script in itertools.islice(scripts, _MOST_FILES):
@@ -82,13 +142,14 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-def _classes(script: Path) -> list[ast.ClassDef]:
-    """A file that cannot be read as Python has none."""
-    with suppress(EdgeGruError, OSError, RecursionError, MemoryError), warnings.catch_warnings():
+def _tree(script: Path, words: Sequence[set[str]]) -> ast.Module | None:
+    """None unless the file has all of one set of words, and can be read as Python."""
+    with suppress(EdgeGruError, OSError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if b"forward" in script.read_bytes():
-            return [node for node in parse(script).body if isinstance(node, ast.ClassDef)]
-    return []
+        content = script.read_bytes()
+        if any(all(word.encode() in content for word in each) for each in words):
+            return parse(script)
+    return None
 
 
 def _has_layers(definition: ast.ClassDef, layers: Mapping[str, str]) -> bool:
@@ -110,22 +171,30 @@ def _has_layers(definition: ast.ClassDef, layers: Mapping[str, str]) -> bool:
 
 def _attributes(node: ast.AST) -> Iterator[tuple[str, str]]:
     """Each name that a statement gives to a part of `self`, with the kind of layer where that shows."""
+    for owner, name, value in _assignments(node):
+        match owner, value:
+            case "self", ast.Call(ast.Attribute(_, maker) | ast.Name(maker)):
+                yield name, _KINDS.get(maker, "")
+            case "self", _:
+                yield name, ""
+
+
+def _assignments(node: ast.AST) -> Iterator[tuple[str, str, ast.expr | None]]:
+    """The owner, the name and the value of each attribute that a statement sets."""
     match node:
         case ast.Assign(targets, value):
             for target in targets:
                 yield from _assigned(target, value)
         case ast.AnnAssign(target, _, ast.expr() as value):
             yield from _assigned(target, value)
-        case ast.Call(ast.Attribute(ast.Name("self"), method), [ast.Constant(str(name)), *_]):
+        case ast.Call(ast.Attribute(ast.Name(owner), method), [ast.Constant(str(name)), *rest]):
             if method in ("register_buffer", "register_parameter", "add_module"):
-                yield name, ""
+                yield owner, name, next(iter(rest), None)
 
 
-def _assigned(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, str]]:
+def _assigned(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, str, ast.expr]]:
     match target, value:
         case ast.Tuple(targets), ast.Tuple(values):
             yield from itertools.chain.from_iterable(map(_assigned, targets, values))
-        case ast.Attribute(ast.Name("self"), name), ast.Call(ast.Attribute(_, maker) | ast.Name(maker)):
-            yield name, _KINDS.get(maker, "")
-        case ast.Attribute(ast.Name("self"), name), _:
-            yield name, ""
+        case ast.Attribute(owner, name), _:
+            yield vars(owner).get("id", ""), name, value

@@ -42,7 +42,7 @@ class Outline:
     @cached_property
     def hints(self) -> list[Step]:
         """Operations that the model has, though the file does not say where they run."""
-        if self._is_pickled:
+        if self.is_pickled:
             return [part.step() for block in self.blocks if not _has_weights(block) for part in block]
         layers = {part.name for part in self.parts}
         kinds = [operation(name.rpartition(".")[2]) for name in self.children if name not in layers]
@@ -116,7 +116,7 @@ class Outline:
         return name not in self._parents
 
     @cached_property
-    def _is_pickled(self) -> bool:
+    def is_pickled(self) -> bool:
         return any(child.origin for child in self.children.values())
 
     @cached_property
@@ -134,7 +134,7 @@ class Outline:
     def _signs(self) -> Iterator[tuple[str, list[str], str]]:
         order = self.orders[0]
         flat = [part for block in order for part in block]
-        custom = [part.name for part in flat if part.doubt and self._is_pickled]
+        custom = [part.name for part in flat if part.doubt and self.is_pickled]
         yield (
             "layers of classes that are not PyTorch's",
             custom + self._own_sequentials,
@@ -168,7 +168,7 @@ class Outline:
         return name
 
     def _gaps(self) -> list[str]:
-        if self._is_pickled:
+        if self.is_pickled:
             return [part.name for part in self.of_kind("unknown") if self._sequential(part.name) != part.name]
         held: dict[str, set[int]] = {}
         for part in self.parts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,16 +18,18 @@ from edge_gru_export.steps.vocabulary import RECURRENT, SETTINGS, Scalar, Settin
 
 CELL_ROLES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _CELLS = {3: "gru", 4: "lstm", 1: "rnn"}  # by their number of gates
-_CLASSES = {
-    "Linear": "linear",
-    "NonDynamicallyQuantizableLinear": "linear",
+CLASSES = {
+    **dict.fromkeys(("GRU", "GRUCell"), "gru"),
+    **dict.fromkeys(("LSTM", "LSTMCell"), "lstm"),
+    **dict.fromkeys(("RNN", "RNNCell"), "rnn"),
+    **dict.fromkeys(("Linear", "NonDynamicallyQuantizableLinear"), "linear"),
+    **dict.fromkeys(("BatchNorm1d", "BatchNorm2d", "SyncBatchNorm"), "batch_norm"),
     "Embedding": "embedding",
     "Conv1d": "conv",
+    "Conv2d": "conv2d",
     "LayerNorm": "layer_norm",
     "RMSNorm": "rms_norm",
     "PReLU": "prelu",
-    "BatchNorm1d": "batch_norm",
-    "SyncBatchNorm": "batch_norm",
 }
 _EMBEDDING_NAME = re.compile(r"emb|wte|token|lookup", re.IGNORECASE)
 _HEAD_NAME = re.compile(r"fc|out|head|lin|class|dense|proj|decoder", re.IGNORECASE)
@@ -35,7 +37,9 @@ _VECTOR_NAME = re.compile(r"norm|ln|rms|relu", re.IGNORECASE)
 _LAYER_NORM_NAME = re.compile(r"layer_?norm|(^|_)ln(orm)?s?(?![a-z])", re.IGNORECASE)
 _CONVOLUTION_NAME = re.compile(r"conv|cnn", re.IGNORECASE)
 _TRANSPOSED_NAME = re.compile(r"de_?conv|trans|up|(^|_)t_?conv|conv(\dd)?_?t(?![a-z])", re.IGNORECASE)
-_CONVOLUTIONS = ("conv", "conv2d")
+_MAY_BE_TRANSPOSED = "could be a convolution or a transposed one"
+_HAS_NO_STATISTICS = "is an InstanceNorm or a BatchNorm without running statistics"
+IS_2D = "is a 2-D convolution"
 _SECOND_PARAMETRIZATION = re.compile(r"(.*)\.parametrizations\.\w+\.1")
 _OTHER_NORM_NAME = re.compile(r"(^|[._])(gn|bn)\d*$|group|instance|batch", re.IGNORECASE)
 
@@ -58,13 +62,21 @@ class Part:
     problem: str = ""  # why it is unsupported; continues "Layer 'name' ..."
     guessed: bool = False  # its tensors would suit another kind too
     doubt: str = ""  # why a step must state its kind; continues "Layer 'name' ..."
-    is_doubted_after: Callable[[list[str]], bool] = lambda _: True  # given the kinds of the steps before it
+    is_parametrized: bool = False  # by weight_norm, or by a parametrization that has the same tensors
 
-    def is_in_doubt(self, step: Step, earlier: Sequence[Step] = ()) -> bool:
-        """PyTorch's transposed convolutions take no word for their padding, and are not causal."""
-        has_word = isinstance(step.given.get("padding"), str) or "causal" in step.given
-        is_stated = "kind" in step.given or (self.guessed and has_word)
-        return bool(self.doubt) and not is_stated and self.is_doubted_after([each.kind for each in earlier])
+    def doubt_in(self, step: Step, is_first: bool = False) -> str:
+        """What is left of `doubt` once the step's settings and widths have ruled out what they can."""
+        shape = self.tensors["weight"].shape if "weight" in self.tensors else ()
+        if self.doubt == _MAY_BE_TRANSPOSED:
+            # A transposed one has its widths swapped. PyTorch's pads only with a number of zeros.
+            words = [step.given.get("padding"), step.given.get("padding_mode")]
+            has_word = "causal" in step.given or any(isinstance(w, str) and w != "zeros" for w in words)
+            if shape[0] != shape[1] * step.count("groups") or (self.guessed and has_word):
+                return ""
+        is_table = is_first and step.kind == "linear" and self.guessed and shape[0] == shape[1]
+        if is_table and not _HEAD_NAME.search(self.name):
+            return "could be a Linear without a bias, or an Embedding"
+        return self.doubt
 
     def step(self, **given: Value) -> Step:
         return Step(str(given.get("kind", self.kind)), given, self.name, self.shown)
@@ -101,8 +113,11 @@ def find_parts(weights: Weights) -> list[Part]:
             for name, roles in grouped.items()
         ]
     )
+    parametrized = {key.partition("parametrizations.")[0] for key in weights.tensors}
     parts = [
-        part if weights.children.get(part.name, Child()).origin else with_doubt(part, part.name)
+        part
+        if weights.children.get(part.name, Child()).origin
+        else replace(with_doubt(part, part.name), is_parametrized=f"{part.name}.".lstrip(".") in parametrized)
         for part in parts
     ]
     if weights.is_module:
@@ -128,44 +143,33 @@ def as_kind(part: Part, kind: str) -> Part:
 
 
 def other_kinds(part: Part) -> tuple[str, ...]:
-    """The kinds that a layer's tensors would suit."""
+    """The kinds that a lone matrix or a norm's vectors would suit."""
     rank = len(part.tensors["weight"].shape) if "weight" in part.tensors else 0
+    if part.problem == _HAS_NO_STATISTICS:
+        return ()
     if set(part.tensors) == {"weight"} and rank in (1, 2):
         return ("layer_norm", "rms_norm", "prelu") if rank == 1 else ("linear", "embedding")
-    if (rank, set(part.tensors)) == (1, {"weight", "bias"}):
-        return ("layer_norm",)
-    return ("conv2d" if rank == 4 else part.kind,) if part.doubt else ()
+    return ("layer_norm",) if (rank, set(part.tensors)) == (1, {"weight", "bias"}) else ()
+
+
+def suited_kinds(part: Part) -> tuple[str, ...]:
+    """Those that a step may state."""
+    kind = "conv2d" if part.problem == IS_2D else part.kind
+    return other_kinds(part) or ((kind,) if part.tensors and kind in CLASSES.values() else ())
 
 
 def with_doubt(part: Part, name: str) -> Part:
     """Where the framework has another layer with the same tensors, and `name` does not say which it is."""
     word = re.sub(r"[.\d]+$", "", name).rpartition(".")[2]
-    shape = part.tensors["weight"].shape if "weight" in part.tensors else ()
     has_bias = "bias" in part.tensors
     if part.kind == "layer_norm" and not has_bias:
         return replace(part, doubt="could be an RMSNorm, or a LayerNorm without a bias")
     if part.kind == "layer_norm" and not _LAYER_NORM_NAME.search(word):
-        doubt = "could be a LayerNorm, a GroupNorm, an InstanceNorm or a BatchNorm without statistics"
-        return replace(part, doubt=doubt, is_doubted_after=_end_in_convolution)
-    # A transposed convolution's weight has its first two axes swapped, which a bias may show.
-    if len(shape) > 2 and (not has_bias or shape[0] == shape[1]):
-        doubted = replace(part, doubt="could be a convolution or a transposed one", guessed=True)
-        if _TRANSPOSED_NAME.search(word):
-            return doubted
-        if not _CONVOLUTION_NAME.search(word):
-            return replace(doubted, is_doubted_after=_have_recurrence)
+        return replace(part, doubt="could be a LayerNorm, or another norm such as a GroupNorm")
+    is_named_plain = _CONVOLUTION_NAME.search(word) and not _TRANSPOSED_NAME.search(word)
+    if (part.kind == "conv" or part.problem == IS_2D) and not is_named_plain:
+        return replace(part, doubt=_MAY_BE_TRANSPOSED, guessed=True)
     return replace(part, doubt="")
-
-
-def _end_in_convolution(kinds: list[str]) -> bool:
-    """The other norms take channels first, as a convolution gives them."""
-    products = [kind for kind in kinds if kind in (*_CONVOLUTIONS, *RECURRENT, "linear")]
-    return bool(products) and products[-1] in _CONVOLUTIONS
-
-
-def _have_recurrence(kinds: list[str]) -> bool:
-    """A transposed convolution decodes what a recurrent layer gave."""
-    return any(kind in RECURRENT for kind in kinds)
 
 
 def _restored(roles: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -210,11 +214,13 @@ def _layer(name: str, roles: dict[str, Tensor], child: Child) -> Part:
         return replace(part, problem=f"has an unknown parametrization ({keys.listed(sorted(roles), 4)})")
     is_recurrent = any(re.match(r"(weight|bias)_(ih|hh)", role) for role in roles)
     part = _with_settings(_recurrent(part), child) if is_recurrent else _plain(part)
+    if child.version == 2 and "layer_norm" in other_kinds(part):
+        return replace(part, kind="unsupported", problem=_HAS_NO_STATISTICS)
     if child.is_custom and part.kind not in ("tensor", "unsupported"):
         return replace(part, doubt=f"is a {child.origin}, whose forward() the file does not record")
     if is_recurrent or not child.torch_class or child.torch_class.endswith("Loss"):
         return part
-    kind = _CLASSES.get(child.torch_class)
+    kind = CLASSES.get(child.torch_class)
     if kind in other_kinds(part):
         part = as_kind(part, kind)
     if kind != part.kind or child.attributes.get("max_norm") is not None:
@@ -311,7 +317,7 @@ def _weightless(name: str, child: Child) -> Part:
     ):
         kind = "mean" if "Avg" in child.torch_class else "max"
     elif child.torch_class in ("LayerNorm", "RMSNorm") and _setting(attributes.get("normalized_shape")):
-        kind = _CLASSES[child.torch_class]
+        kind = CLASSES[child.torch_class]
     elif child.torch_class.startswith("Dropout"):
         kind = "identity"
     elif (kind, attributes.get("start_dim", 1), attributes.get("threshold", 20)) != (kind, 1, 20):

@@ -11,7 +11,7 @@ import numpy as np
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Input, Node, Terminal
-from edge_gru_export.readers.state_dict.parts import Part
+from edge_gru_export.readers.state_dict.parts import IS_2D, Part
 from edge_gru_export.steps import operations
 from edge_gru_export.steps.language import Step
 from edge_gru_export.steps.vocabulary import FUNCTIONS, PICTURE_OPERATIONS
@@ -24,7 +24,7 @@ _RUN_BATCH, _RUN_STEPS = 999_983, 2**40  # no size of the model's own
 
 def as_step(part: Part) -> Step:
     """A state dict's 2-D convolution is never guessed at, but --layers may say how it runs."""
-    return replace(part.step(), kind="conv2d") if part.problem == "is a 2-D convolution" else part.step()
+    return replace(part.step(), kind="conv2d") if part.problem == IS_2D else part.step()
 
 
 def picture_steps(steps: Sequence[Step]) -> list[Step]:

@@ -31,6 +31,7 @@ class Child:
 
     origin: str = ""
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    version: object = None  # in a state dict: 2 for PyTorch's batch and instance norms, and 1 for its others
 
     @property
     def torch_class(self) -> str:
@@ -192,7 +193,8 @@ def _state_dict(path: Path, items: Mapping[str, Any], metadata: Mapping[str, Any
             tensors[key] = unreadable(value.origin if isinstance(value, Stub) else "a list")
     if len(tensors) < len(items):  # beside an epoch number, a lone value is a loss or a score
         tensors = {key: tensor for key, tensor in tensors.items() if tensor.shape or "." in key}
-    return _unwrapped(Weights(tensors, dict.fromkeys(metadata, Child()), place))
+    children = {name: Child(version=items_of(entry).get("version")) for name, entry in metadata.items()}
+    return _unwrapped(Weights(tensors, children, place))
 
 
 def _flatten_module(path: Path, root: Stub, place: str) -> Weights:

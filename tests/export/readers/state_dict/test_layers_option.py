@@ -168,7 +168,7 @@ def test_a_causal_convolution_on_a_channels_first_input(save):
     [
         (nn.BatchNorm1d(6), "norm"),
         (nn.BatchNorm1d(6, eps=0.1, affine=False), "norm(eps=0.1)"),
-        (nn.LayerNorm(6, eps=0.1), "norm(0.1)"),
+        (nn.LayerNorm(6, eps=0.1), "norm(0.1,kind=layer_norm)"),
         (nn.LayerNorm(6, bias=False), "norm(kind=layer_norm)"),
         (nn.RMSNorm(6), "norm(kind=rms_norm)"),
         (nn.PReLU(), "norm"),
@@ -190,14 +190,37 @@ def test_a_norm_without_a_bias_could_be_either_kind(save):
 
 
 @pytest.mark.parametrize("name", ["norm", "layer2", "kiln"])
-@pytest.mark.parametrize("norm", [nn.GroupNorm(2, 6), nn.InstanceNorm1d(6, affine=True)])
-def test_a_norm_on_a_convolutions_channels_is_not_guessed(save, name, norm):
-    net, x = Bag(conv=nn.Conv1d(4, 6, 1), **{name: norm}, gru=gru(6)), sequences()
-    path, layers = save(net.state_dict()), f"conv,relu,{name},gru"
-    assert suggested_layers(refusal(path, layers=layers)) == [f"conv,relu,{name}(kind=layer_norm),gru"]
-    expected = net.gru(norm(net.conv(x.mT).relu()).mT)[0]
+@pytest.mark.parametrize("layers", ["gru,{}", "gru,last,{}", "{},gru"])
+def test_a_norm_whose_name_does_not_say_its_kind_is_not_guessed(save, name, layers):
+    path = save(Bag(gru=gru(6), **{name: nn.GroupNorm(2, 6)}).state_dict())
+    message = refusal(path, layers=layers.format(name))
+    assert suggested_layers(message) == [layers.format(f"{name}(kind=layer_norm)")]
+
+
+def test_expected_shows_that_a_norm_is_no_layer_norm(save):
+    net, x = Bag(gru=gru(), norm=nn.GroupNorm(2, 6)), sequences()
+    data = {"x": x, "expected": net.norm(net.gru(x)[0][:, -1])}
     with pytest.raises(edge_gru.EdgeGruError, match="does not match"):
-        edge_gru.export(path, layers=layers, data={"x": x, "expected": expected})
+        edge_gru.export(save(net.state_dict()), layers="gru,last,norm", data=data)
+
+
+@pytest.mark.parametrize("step", ["ln", "ln(kind=layer_norm)"])
+@pytest.mark.parametrize(
+    "norm", [nn.InstanceNorm1d(6, affine=True), nn.BatchNorm1d(6, track_running_stats=False)]
+)
+def test_a_state_dicts_versions_show_a_norm_without_statistics(save, norm, step):
+    path = save(Bag(gru=gru(), ln=norm).state_dict())
+    assert "without running statistics" in refusal(path, layers="gru,ln")
+    assert "'ln'" in refusal(path, layers=f"gru,{step}")
+
+
+def test_a_terminal_or_a_pickled_module_tells_a_norms_kind(save):
+    net, x = Bag(gru=gru(), norm=nn.LayerNorm(6)), sequences()
+    for model in (
+        edge_gru.export(save(net.state_dict()), layers="gru,norm", ask=lambda *_: 0),
+        edge_gru.export(save(net), layers="gru,norm"),
+    ):
+        torch.testing.assert_close(torch.tensor(model.run(x)), net.norm(net.gru(x)[0]), atol=0.03, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["ln", "ln_f", "out_ln2", "layer_norm", "LayerNorm1"])
@@ -208,16 +231,24 @@ def test_a_name_can_say_that_a_norm_is_a_layer_norm(save, name):
     assert_computes(source, lambda x: net.gru(norm(net.conv(x.mT).mT))[0])
 
 
-def test_layers_in_their_usual_places_need_no_kind(save):
-    front = nn.Sequential(nn.Conv1d(4, 4, 3, padding=1), nn.Conv1d(4, 6, 1, bias=False))
-    net = Bag(front=front, gru=gru(6), norm=nn.LayerNorm(6), fc=nn.Linear(6, 3))
-    source = read_file(save(net.state_dict()), layers="front.0(padding=1),front.1,gru,last,norm,fc")
-    assert_computes(source, lambda x: net.fc(net.norm(net.gru(front(x.mT).mT)[0][:, -1])))
+def test_widths_can_say_that_a_convolution_is_plain(save):
+    front = nn.Sequential(nn.Conv1d(4, 5, 3, padding=1), nn.Conv1d(5, 6, 1, bias=False))
+    net = Bag(front=front, gru=gru(6))
+    source = read_file(save(net.state_dict()), layers="front.0(padding=1),front.1,gru")
+    assert_computes(source, lambda x: net.gru(front(x.mT).mT)[0])
+    path = save(Bag(front=nn.ConvTranspose1d(4, 6, 3, bias=False), gru=gru(6)).state_dict())
+    assert "takes 6 features but gets 4" in refusal(path, layers="front,gru")
+
+
+def test_a_depthwise_convolution_could_be_transposed_too(save):
+    path = save(Bag(front=nn.ConvTranspose1d(4, 4, 3, groups=4), gru=gru()).state_dict())
+    assert "or a transposed one" in refusal(path, layers="front(groups=4),gru")
 
 
 @pytest.mark.parametrize(
     ("norm", "kind"),
     [
+        (nn.LayerNorm(6), "layer_norm"),
         (nn.LayerNorm(6, bias=False), "layer_norm"),
         (nn.RMSNorm(6), "rms_norm"),
     ],
@@ -229,10 +260,10 @@ def test_expected_tells_the_kind_that_layers_leaves_open(save, norm, kind):
     assert model.record["read"]["layers"] == f"gru,norm(kind={kind})"
 
 
-@pytest.mark.parametrize("layers", ["gru,{}(padding=1)", "gru,relu,{}"])
+@pytest.mark.parametrize("layers", ["gru,{}(padding=1)", "gru,relu,{}", "{},gru"])
 @pytest.mark.parametrize("name", ["back", "deconv", "upconv1", "conv_t"])
 def test_a_convolution_that_could_be_transposed_is_not_guessed(save, name, layers):
-    path = save(Bag(gru=gru(), **{name: nn.ConvTranspose1d(6, 6, 3, padding=1)}).state_dict())
+    path = save(Bag(gru=gru(6), **{name: nn.ConvTranspose1d(6, 6, 3, padding=1)}).state_dict())
     assert "or a transposed one" in refusal(path, layers=layers.format(name))
 
 
@@ -256,6 +287,7 @@ def test_an_embedding_can_serve_as_the_head_too(save):
 
 def test_a_square_matrix_can_be_declared_an_embedding(save):
     net = Bag(table=nn.Embedding(4, 4), gru=gru())
+    assert "or an Embedding" in refusal(save(net.state_dict()), layers="table,gru")
     source = read_file(save(net.state_dict()), layers="table(kind=embedding),gru")
     assert_computes(source, lambda x: net.gru(net.table(x))[0], token_ids(4))
 

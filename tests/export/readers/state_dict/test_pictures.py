@@ -8,7 +8,7 @@ from edge_gru import EdgeGruError
 from followed import network, noise
 from graph_runs import assert_outputs, read_graph, run_graph
 
-CHAIN = "first(bands=8,padding=same),norm,slope,second(stride=[1,2],groups=2),relu,gru,last,fc"
+CHAIN = "first(bands=8,padding=same),norm,slope,second(stride=[1,2],groups=2,kind=conv2d),relu,gru,last,fc"
 
 
 def forward(self, x):

@@ -164,5 +164,5 @@ def test_corrupted_files_are_read_or_refused_and_never_crash(save, old_format):
         damaged[generator.integers(len(whole))] = generator.integers(256)
         path.write_bytes(damaged.tobytes())
         with contextlib.suppress(EdgeGruError):
-            read += bool(read_file(path, layers="front.0,gru,fc"))
+            read += bool(read_file(path, layers="front.0(padding=valid),gru,fc"))
     assert 0 < read < 300

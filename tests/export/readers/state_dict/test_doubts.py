@@ -1,0 +1,177 @@
+"""A class near the checkpoint confirms or contradicts --layers. Running it gives the expected values."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import edge_gru
+from saved_networks import assert_computes, read_file, refusal, sequences, suggested_layers, undecided
+
+SCRIPT = """
+import torch
+from torch import nn
+from torch.nn import LayerNorm as Norm
+from torch.nn.utils import parametrize
+from torch.nn.utils.parametrizations import weight_norm
+K, FLAG = 3, True
+class Doubled(nn.Linear):
+    def forward(self, x): return 2 * super().forward(x)
+class Scaled(nn.Module):
+    def forward(self, scale, direction): return scale * direction
+    def right_inverse(self, weight): return torch.full((len(weight), 1), 2.0), weight / 2
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Conv1d(4, 4, 3, dilation=2)
+    def forward(self, x): return self.inner(x)
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.front = {front}
+        self.rnn = {rnn}
+        self.norm = {norm}
+        self.fc = {fc}
+        {more}
+    def forward(self, x):
+        return self.fc(self.norm(self.rnn(self.front(x.mT).mT)[0][:, -1]))
+"""
+USUAL = {
+    "front": "nn.Conv1d(4, 4, 3)",
+    "rnn": "nn.GRU(4, 6, batch_first=True)",
+    "norm": "nn.LayerNorm(6)",
+    "fc": "nn.Linear(6, 3)",
+    "more": "",
+}
+LAYERS = "front,rnn,last,norm,fc"
+MIMIC = "parametrize.register_parametrization(self.fc, 'weight', Scaled())"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+
+
+def write(name, end="", **layers):
+    Path(name).write_text(SCRIPT.format(**USUAL | layers) + end)
+
+
+def train(**layers):
+    write("train.py", **layers)
+    torch.manual_seed(0)
+    net = runpy.run_path("train.py")["Net"]().eval().requires_grad_(False)
+    torch.save(net.state_dict(), "model.pth")
+    return net
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        {},
+        {"norm": "Norm(6, eps=1e-5).to('cpu')"},
+        {"norm": "torch.nn.RMSNorm(6, eps=None)"},
+        {"norm": "nn.PReLU(6)"},
+        {
+            "norm": "nn.LayerNorm(6) if FLAG else nn.Identity()",
+            "more": "if not FLAG: self.rnn = nn.LSTM(4, 6)",
+        },
+        {"front": "nn.Sequential(nn.Conv1d(4, 4, 3, 1, 'valid', (1,)))"},
+        {"fc": "weight_norm(nn.Linear(6, 3))"},
+    ],
+)
+def test_the_class_tells_each_layers_kind(layers):
+    net = train(**layers)
+    source = read_file("model.pth", layers=LAYERS)
+    assert_computes(source, net)
+    Path("train.py").unlink()
+    assert_computes(read_file("model.pth", layers=source.layers), net)
+
+
+def test_the_running_program_is_read_too(tmp_path, monkeypatch):
+    net = train()
+    (tmp_path / "far").mkdir()
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(Path("train.py").rename("../far/train.py")))
+    assert_computes(read_file("model.pth", layers=LAYERS), net)
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("old.py", {"norm": "nn.GroupNorm(2, 6)"}),
+        ("train.py", {"norm": "make_norm(6)"}),
+        ("train.py", {"norm": "layers.LayerNorm(6)"}),
+        ("train.py", {"norm": "nn.LayerNorm(6) if FLAG else nn.GroupNorm(2, 6)"}),
+        ("train.py", {"end": "net = Net()\nnet.norm = nn.GroupNorm(2, 6)"}),
+        ("train.py", {"end": "class Sub(Net):\n    def __init__(self): self.norm = nn.GroupNorm(2, 6)"}),
+    ],
+)
+def test_classes_that_disagree_or_do_not_show_the_kind_are_no_evidence(name, layers):
+    train()
+    write(name, **layers)
+    assert "Layer 'norm'" in refusal("model.pth", layers=LAYERS)
+
+
+@pytest.mark.parametrize(
+    ("layers", "cause"),
+    [
+        ({"norm": "nn.GroupNorm(2, 6)"}, "nn.GroupNorm(2, 6)"),
+        ({"front": "nn.ConvTranspose1d(4, 4, 3)"}, "nn.ConvTranspose1d(4, 4, 3)"),
+        ({"fc": "Doubled(6, 3)"}, "Doubled(6, 3)"),
+        ({"more": MIMIC}, "register_parametrization()"),
+    ],
+)
+def test_a_layer_of_another_class_stops_the_export(layers, cause):
+    train(**layers)
+    stopped = undecided("model.pth", layers=LAYERS)
+    assert f"comes from {cause} in train.py:Net" in stopped.problem
+    assert stopped.ways[0].options == {"model": "train.py:Net"}
+    assert "kind=" in read_file("model.pth", **stopped.ways[1].options).layers
+
+
+def test_a_file_with_no_head_is_compared_with_its_class_too():
+    Path("train.py").write_text(
+        "class Mine(nn.GRU): ...\nclass Net:\n def __init__(self): self.rnn = Mine(4, 6)\n"
+        " def forward(self): ..."
+    )
+    torch.save(torch.nn.GRU(4, 6).state_dict(prefix="rnn."), "model.pth")
+    assert "comes from Mine(4, 6)" in refusal("model.pth")
+
+
+@pytest.mark.parametrize(
+    ("layers", "step"),
+    [
+        ({"front": "nn.Conv1d(4, 4, 3, padding=1)"}, "front"),
+        ({"front": "nn.Conv1d(4, 4, 3, 2, 1, padding_mode='reflect')"}, "front"),
+        ({"front": "nn.Conv1d(4, 4, K, padding=K // 2)"}, "front"),
+        ({"front": "nn.Conv1d(4, 4, 3, padding=2, dilation=2)"}, "front(padding=2)"),
+        ({"front": "nn.Sequential(nn.Dropout(), weight_norm(nn.Conv1d(4, 4, 3, stride=(2,))))"}, "front.1"),
+        ({"front": "Block()"}, "front.inner"),
+        ({"rnn": "nn.RNN(4, 6, nonlinearity='relu', batch_first=True)"}, "front"),
+        ({"norm": "nn.LayerNorm(6, 0.1)"}, "front"),
+        ({"norm": "nn.BatchNorm1d(6, eps=0.1)"}, "front"),
+    ],
+)
+def test_a_setting_that_a_step_leaves_out_is_spelled_out(layers, step):
+    net = train(**layers)
+    message = refusal("model.pth", layers=LAYERS.replace("front", step))
+    assert "leaves out" in message and "--model train.py:Net" in message
+    its_own, defaults = suggested_layers(message)
+    assert_computes(read_file("model.pth", layers=its_own), net)
+    assert read_file("model.pth", layers=defaults).layers == defaults
+
+
+def test_expected_picks_the_settings():
+    net, x = train(front="nn.Conv1d(4, 4, 3, padding=1)"), sequences()
+    model = edge_gru.export("model.pth", layers=LAYERS, data={"x": x, "expected": net(x)})
+    assert model.record["read"]["layers"].startswith("front(padding=1")
+    np.testing.assert_allclose(model.run(x), net(x), atol=0.03)
+
+
+def test_the_steps_of_an_earlier_export_are_not_doubted_again():
+    net = train()
+    Path("train.py").unlink()
+    assert_computes(read_file("model.pth", layers=LAYERS, is_recorded=True), net)
