@@ -154,7 +154,9 @@ def _single_step(
     layout: Layout | None,
 ) -> OriginalFile:
     states = streaming.pair_states({name: x for name, x in inputs.items() if name != reading.main}, outputs)
-    if not states:
+    # Recurrent operators that all start anew run over a window, and another input is data beside it.
+    goes_on = any(streaming.is_layer_state(old, inputs[old], outputs[new]) for old, new in states.items())
+    if not states or (program.recurrent and not goes_on):
         raise s.LengthRequired(f"{program.path} hands back no state")
     time_first = layout == "time-first" if layout else reading.axes[reading.main][:2] == (TIME, BATCH)
     graph = s.with_step_axes(streaming.over_time(inputs, outputs, states), time_first)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import InputClock
-from edge_gru_export.graph.nodes import Concat, Dense, Graph, Input, Node, Slice, Terminal
+from edge_gru_export.graph.nodes import Activation, Concat, Dense, Graph, Input, Node, Slice, Terminal
 from edge_gru_export.readers.onnx.readings import is_state_name
 from edge_gru_export.tracing import Symbolic
 from edge_gru_export.tracing.ancestry import ancestors
@@ -36,14 +36,14 @@ def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic])
         if x.axes == y.axes
     )
     pairs: dict[str, str] = {}
+    only_named = set[str]()
     for is_unlike, distance, _, old, new in candidates:
         if old in pairs or new in pairs.values():
             continue
         # An LSTM's h reaches the next h only through a product, but its c does so directly.
         is_direct = any(distances[new].get(x.node, math.inf) < _PRODUCT for x in others.values())
-        is_likely = (
-            is_direct or is_state_name(old) or len(others) == 1 or _starts_a_layer(others[old], outputs[new])
-        )
+        is_kept = (is_direct or len(others) == 1) and _is_memory(others[old], new, outputs, distances)
+        is_likely = is_kept or is_layer_state(old, others[old], outputs[new])
         if is_unlike and alike & pairs.items() and not is_likely:
             continue  # the file names its states, and this is none of them
         if is_unlike and not (is_likely and distance < math.inf):
@@ -52,7 +52,18 @@ def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic])
                 "they are a state. Name each state's input and output alike, as in h_in and h_out."
             )
         pairs[old] = new
-    return {old: pairs[old] for old in others if old in pairs}
+        only_named.update([] if is_likely else [old])
+    # If no result would be left, a pair such as spectrum_in and spectrum_out is data.
+    data = only_named if len(pairs) == len(outputs) else set()
+    return {old: pairs[old] for old in others if old in pairs and old not in data}
+
+
+def is_layer_state(name: str, old: Symbolic, new: Symbolic) -> bool:
+    """Whether the input is named as a state, or is what a GRU, LSTM or RNN operator took as one."""
+    products = (node for node in ancestors([new.node]) if node.name.endswith(".recurrent"))
+    return is_state_name(name) or any(
+        _distances(product.source).get(old.node, math.inf) < _PRODUCT for product in products
+    )
 
 
 def over_time(
@@ -99,10 +110,21 @@ def _stem(name: str) -> str:
     return _FIRST_OR_LAST.sub("", _DIRECTION.sub("", name.lower()))
 
 
-def _starts_a_layer(old: Symbolic, new: Symbolic) -> bool:
-    """Whether the input is what a GRU, LSTM or RNN operator took as its state."""
-    products = (node for node in ancestors([new.node]) if node.name.endswith(".recurrent"))
-    return any(_distances(product.source).get(old.node) == 0 for product in products)
+def _is_memory(
+    old: Symbolic, new: str, outputs: Mapping[str, Symbolic], distances: Mapping[str, Mapping[Node, float]]
+) -> bool:
+    """Whether the output shifts the input as a cache does, goes on to be used, or is a written-out cell's.
+
+    A result that merely adds the input, masks it or takes it as a feature is none of these.
+    """
+    is_used = any(outputs[new].node in found for name, found in distances.items() if name != new)
+    candidates = (
+        node
+        for node, distance in distances[new].items()
+        if isinstance(node, Activation) and node.kind in ("tanh", "relu") and distance < _PRODUCT
+    )
+    is_cell = any(_distances(node).get(old.node, math.inf) < 2 * _PRODUCT for node in candidates)
+    return distances[new].get(old.node) == 0 or is_used or is_cell
 
 
 def _distances(end: Node) -> dict[Node, float]:
