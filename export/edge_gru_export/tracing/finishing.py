@@ -40,14 +40,16 @@ def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
     return fuse_grus(_fold_constants(graph))
 
 
-def finish(path: Path, graph: Graph) -> Graph:
-    """As `tidy`, for a file, which must hold a recurrent layer."""
+def finish(path: Path, graph: Graph, has_layer: bool = False) -> Graph:
+    """As `tidy`, for a file, which must hold a recurrent layer. One that it names may run for one step."""
     if not any(isinstance(node, g.Gru | g.Delay) for node in graph.nodes):
         if sweep := next((node for node in graph.nodes if isinstance(node, g.Sweep)), None):
             raise refusal(sweep.name, _NOT_ALONG_TIME, ONE_LAYER)
-        raise EdgeGruError(
-            f"{path} has no GRU, LSTM or other recurrent layer. Check that it is the model that you meant."
-        )
+        if not has_layer:
+            raise EdgeGruError(
+                f"{path} has no GRU, LSTM or other recurrent layer. "
+                "Check that it is the model that you meant."
+            )
     return tidy(graph).rewrite(lambda _, node: _without_mirror(node))
 
 

@@ -112,16 +112,16 @@ def _input_shapes(model: Layer) -> Shapes:
 def _timings(shapes: Shapes) -> Iterator[_Timing]:
     """An input of shape (batch, n) is one vector, or n steps of one number or id each.
 
-    Time is the axis that is left open, or else the first. A picture of a spectrum may have it later.
+    Time is the axis that is left open, or else the first. A spectrum, or channels first, has it later.
     """
+    rank = max(len(shape) if all(shape) else 1 for shape in shapes.values())
 
     def places(shape: list[int], later: int) -> list[int | None]:
         if 0 in shape:
             return [shape.index(0)]
-        return [None, 0] if len(shape) == 1 else [later if len(shape) > 2 else 0]
+        return [None, 0] if len(shape) == 1 else [later if len(shape) == rank else 0]
 
-    has_picture = any(len(shape) > 2 and all(shape) for shape in shapes.values())
-    for later, fixed_length in itertools.product(range(3 if has_picture else 1), (False, True)):
+    for later, fixed_length in itertools.product(range(min(rank, 3)), (False, True)):
         for choice in itertools.product(*(places(shape, later) for shape in shapes.values())):
             sequences = {name: place for name, place in zip(shapes, choice, strict=True) if place is not None}
             for one_clock in (False, True)[: 1 + (len(sequences) > 1)]:
@@ -160,7 +160,7 @@ def _follow(
     outputs = tuple(
         result.terminal(name) for result, name in zip(results, _output_names(model), strict=False)
     )
-    return s.finish(path, s.own_states(Graph(tuple(inputs), outputs)))
+    return s.finish(path, s.own_states(Graph(tuple(inputs), outputs)), has_layer=True)
 
 
 def _output_names(model: Layer) -> Iterator[str]:

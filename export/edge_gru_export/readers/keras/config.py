@@ -112,7 +112,7 @@ def parse_layer(entry: dict[str, Any], version: tuple[int, ...]) -> Layer:
 
 
 def references(value: Any) -> Any:
-    """Turns each [layer, call, output] in a nest of lists and dicts into a Reference."""
+    """Turns each [layer, call, output] in a nest of lists and dicts into a LayerOutput."""
     match value:
         case ["_CONSTANT_VALUE", -1, constant, *_]:
             return constant

@@ -16,7 +16,7 @@ from edge_gru_export.readers.keras.use import Use
 from edge_gru_export.tracing.masks import any_differs, masked_mean
 from edge_gru_kernels.ports import TIME
 
-_SMALLEST_DEVIATION = 1e-7  # Keras's epsilon
+_EPSILON = 1e-7  # Keras's, for a deviation or a norm
 
 
 class HoldsIds(Exception):
@@ -141,7 +141,7 @@ def _normalization(use: Use) -> s.Operand:
     given = use.get("mean"), use.get("variance")
     shape = [size if place in _axes(use) else 1 for place, size in enumerate(use.x.shape)]
     mean, variance = (np.reshape(v, shape if np.size(v) > 1 else 1) for v in use.weights[:2] or given)
-    deviation = np.maximum(np.sqrt(variance), _SMALLEST_DEVIATION)
+    deviation = np.maximum(np.sqrt(variance), _EPSILON)
     if use.get("invert"):
         return _affine(use, deviation, mean)
     return _affine(use, 1 / deviation, -mean / deviation)
@@ -166,10 +166,15 @@ def _dot(use: Use) -> s.Symbolic:
         labels = ["b", *letters[: x.ndim - 1]]
         labels[axis] = "k"
         terms.append("".join(labels))
-    use.choice("normalize", [False])
+    if use.get("normalize"):
+        use.args = [[_unit_length(x, term.index("k")) for x, term in zip(use.args[0], terms, strict=True)]]
     kept = "".join(label for label in "".join(terms) if label not in "bk")
     product = s.einsum(f"{','.join(terms)}->b{kept}", use.args[0], use.name)
     return product if kept else product.unsqueeze(1)
+
+
+def _unit_length(x: s.Symbolic, axis: int) -> s.Operand:
+    return s.unit_length(x, 2, axis, _EPSILON)
 
 
 def _flatten(use: Use) -> s.Symbolic:
@@ -224,6 +229,7 @@ LAYERS: dict[str, Callable[[Use], s.Operand]] = {
     "GroupNormalization": _group_norm,
     "RMSNormalization": _layer_norm,
     "Normalization": _normalization,
+    "UnitNormalization": lambda use: _unit_length(use.x, use.single("axis", -1)),
     "Rescaling": lambda use: _affine(use, use.get("scale"), use.get("offset", 0.0)),
     "Concatenate": lambda use: s.cat(use.args[0], use.get("axis", -1)),
     "Dot": _dot,

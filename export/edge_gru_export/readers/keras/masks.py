@@ -15,7 +15,8 @@ from edge_gru_export.tracing.masks import any_differs
 _NEWEST = (3, 16)  # the last release whose rules are known
 _SCANS = ("GRU", "LSTM", "SimpleRNN", "RNN", "Bidirectional", "TimeDistributed")
 _MERGES = (*ARITHMETIC, "Concatenate")
-_KEEP = (*INERT, *"Dense Activation ReLU LeakyReLU PReLU ELU BatchNormalization LayerNormalization".split())  # noqa: SIM905
+_NORMS = ("BatchNormalization", "LayerNormalization", "UnitNormalization")
+_KEEP = (*INERT, *_NORMS, "Dense", "Activation", "ReLU", "LeakyReLU", "PReLU", "ELU")
 _KEEP_SINCE_3 = ("Identity", "Normalization", "Rescaling")
 
 

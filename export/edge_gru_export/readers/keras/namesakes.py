@@ -8,6 +8,8 @@ from collections.abc import Collection
 _CELLS = r"(CuDNN)?(GRU|LSTM|SimpleRNN)(Cell)?"
 _CONVOLUTIONS = r"(Depthwise|Separable)?Conv\dD(Transpose)?"
 _NORMS = r"(Batch|Layer|Group)Normalization"
+# Keras's own too, with the settings of several of the others. They are refused by their own names.
+_NOT_RUN = r"\w*Attention|EinsumDense|ConvLSTM\dD|LocallyConnected\dD"
 # The settings that every release saves for these classes. A * stands for a tensor's three.
 _ALWAYS_SAVED = {
     r"(?!InputLayer|SpatialDropout|Sequential|Functional|Model).*": "name trainable",
@@ -18,7 +20,7 @@ _ALWAYS_SAVED = {
     _CONVOLUTIONS: "kernel_size strides padding",
     r"(Depthwise|Separable)Conv\dD": "depthwise* depth_multiplier",
     _NORMS: "gamma* beta* epsilon center scale",
-    r"(Batch|Layer|Group|RMS|)Normalization|Softmax|Concatenate": "axis",
+    r"(Batch|Layer|Group|RMS|Unit|)Normalization|Softmax|Concatenate": "axis",
     r"(Max|Average)Pooling\dD": "pool_size strides padding",
     r"Global\w+Pooling\dD|Flatten": "data_format",
     r"\w*Dropout": "rate",
@@ -63,6 +65,7 @@ _ADDED = {
     "gelu": (2, 4),
     **dict.fromkeys(("leaky_relu", "log_softmax", "relu6", "silu"), (2, 6)),
     **dict.fromkeys(("GroupNormalization", "mish"), (2, 11)),
+    "UnitNormalization": (2, 9),
     "Identity": (2, 12),
     **dict.fromkeys(("hard_swish", "hard_silu", "log_sigmoid"), (3,)),
     **dict.fromkeys(("hard_tanh", "celu"), (3, 7)),
@@ -82,7 +85,9 @@ def is_saved_as_built_in(kind: str, settings: Collection[str], version: tuple[in
     words = " ".join(keys for kinds, keys in _ALWAYS_SAVED.items() if re.fullmatch(kinds, kind))
     wanted = re.sub(r"(\w+)\*", r"\1_initializer \1_regularizer \1_constraint", words).split()
     lacks = any(exists(key, version) and set(key.split("|")).isdisjoint(settings) for key in wanted)
-    foreign = [keys for keys, kinds in _SAVED_ONLY_BY.items() if not re.fullmatch(kinds, kind)]
+    foreign = [
+        keys for keys, kinds in _SAVED_ONLY_BY.items() if not re.fullmatch(f"{kinds}|{_NOT_RUN}", kind)
+    ]
     has_more = any(re.fullmatch(keys, key) for keys in foreign for key in settings)
     return exists(kind, version) and not lacks and not has_more
 

@@ -110,7 +110,7 @@ def _attempt(
         given[reading.lengths] = lengths.astype(reading.inputs[reading.lengths].dtype)
     outputs = dict(_computed(program, follower.outputs(given)))
     try:
-        if reading.clocks:
+        if reading.clocks or len(reading.inputs) == 1:
             original = _whole_sequences(reading, follower, inputs, outputs)
         else:
             original = _single_step(program, reading, inputs, outputs, options.layout)
@@ -183,7 +183,7 @@ def _whole_sequences(
         for name, x in inputs.items()
     )
     ends = tuple(y.terminal(name, _batch_position(y, starts[0].port)) for name, y in outputs.items())
-    graph = s.finish(program.path, Graph(starts, ends))
+    graph = s.finish(program.path, Graph(starts, ends), bool(program.recurrent))
     if s.takes_batch_for_bands(graph, BATCH not in axes[reading.main]):
         follower.attempt.progress = 0
         raise EdgeGruError(f"{program.path} does not show which of its axes are batch, time and bands.")
@@ -217,7 +217,7 @@ def _notes(original: OriginalFile) -> Iterator[str]:
         yield f"Give a padded batch's lengths with lengths=, in place of the input {reading.lengths}."
     if reading.is_fixed:
         steps = reading.clocks[reading.main].required
-        yield f"The file only holds at {steps} steps, so the model takes no others."
+        yield f"The file only holds at {steps} step{'s' * (steps > 1)}, so the model takes no others."
 
 
 def _batch_position(y: s.Symbolic, main: Port) -> int:

@@ -29,7 +29,14 @@ from edge_gru_export.readers.onnx.constants import ELEMENTWISE, fold
 from edge_gru_export.readers.onnx.lengths import LengthNumbers
 from edge_gru_export.readers.onnx.names import layer_name
 from edge_gru_export.readers.onnx.operator_call import OperatorCall
-from edge_gru_export.readers.onnx.program import Program, attributes, initializers, is_foldable, needed
+from edge_gru_export.readers.onnx.program import (
+    FROM_KERAS,
+    Program,
+    attributes,
+    initializers,
+    is_foldable,
+    needed,
+)
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.search import Attempt
@@ -44,6 +51,10 @@ RULES = s.spellings(
     | signal_rules.RULES
 )
 _SURELY_A_LOOP = 8  # steps, picked one by one
+_FROM_PYTORCH = (
+    "Export the PyTorch checkpoint with --model FILE.py:NAME, which follows the loop itself, or write "
+    "one step to ONNX, with its state as an input and an output. For nn.RNN, use dynamo=False."
+)
 _ON_INTEGERS = ("Quant", "Dequant", "QLinear", "Integer", "NBits")
 
 
@@ -139,7 +150,6 @@ class Follower:
             self.attempt.progress += len(self.program.nodes)
             raise EdgeGruError(
                 f"Layer '{self._picked[1]}' takes a sequence apart step by step: a loop was unrolled when "
-                f"{self.program.path} was written, so the file is wrong at any other length. Export the "
-                "PyTorch checkpoint with --model FILE.py:NAME, which follows the loop itself, or write "
-                "one step to ONNX, with its state as an input and an output. For nn.RNN, use dynamo=False."
+                f"{self.program.path} was written, so the file is wrong at any other length. "
+                + (FROM_KERAS if self.program.is_from_tensorflow else _FROM_PYTORCH)
             )

@@ -22,6 +22,7 @@ from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_kernels.errors import EdgeGruError
 
 OLDEST_OPSET = 7
+FROM_KERAS = "If it came from Keras, give the Keras file, which keeps its masks and loops."
 _MAX_LISTED = 16
 _WITHOUT_IT = "Save the model without that part, and compute it in your own code."
 _SPARE_NUMBERS, _COPIES_OF_WEIGHTS = 2**24, 12
@@ -53,7 +54,13 @@ class Program:
     def way_forward(self) -> str:
         """What a refusal advises."""
         names = [*self.recurrent][:_MAX_LISTED] + ["..."] * (len(self.recurrent) > _MAX_LISTED)
-        return f"{s.ONE_LAYER} The names for --only are: {', '.join(names)}" if names else _WITHOUT_IT
+        if names:
+            return f"{s.ONE_LAYER} The names for --only are: {', '.join(names)}"
+        return f"{_WITHOUT_IT} {FROM_KERAS}" if self.is_from_tensorflow else _WITHOUT_IT
+
+    @property
+    def is_from_tensorflow(self) -> bool:
+        return bool(self.model.producer_name in ("tf2onnx", "keras2onnx"))
 
     def inputs(self) -> list[Declared]:
         read = {name for node in self.nodes for name in names_read(node)} - set(self.constants)

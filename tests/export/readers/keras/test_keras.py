@@ -347,16 +347,32 @@ def test_a_layout_that_the_file_contradicts_is_refused(tmp_path):
         read_graph(saved(chain(steps()), tmp_path), layout="time-first")
 
 
-@pytest.mark.parametrize(
-    "turn",
-    [lambda: L.Permute((2, 1)), lambda: L.PReLU("glorot_uniform")],
-    ids=["permuted", "a slope for each step"],
-)
-def test_a_recurrent_layer_that_does_not_run_along_time_is_named(turn, tmp_path):
-    model = keras.Sequential([keras.Input((12, 4)), turn(), L.LSTM(5, name="turned")])
-    model.save(tmp_path / "m.keras")
+def test_a_recurrent_layer_that_does_not_run_along_time_is_named(tmp_path):
+    model = chain(L.PReLU("glorot_uniform"), L.LSTM(5, name="turned"), shape=(12, 4))  # a slope for each step
     with pytest.raises(EdgeGruError, match=r"'turned' .* an axis that is not time"):
-        read_graph(tmp_path / "m.keras")
+        read_graph(saved(model, tmp_path))
+
+
+def test_channels_may_come_before_time(tmp_path):
+    model = chain(L.Permute((2, 1)), L.GRU(5), L.Dense(2), shape=(3, 11))
+    assert assert_reads(model, tmp_path, noise(2, 3, 11)).inputs[0].axes == ("batch", 3, "time")
+
+
+def test_a_recurrent_layer_may_run_for_one_step(tmp_path):
+    assert_reads(chain(L.Dense(4), L.Reshape((1, 4)), L.GRU(5), shape=(6,)), tmp_path, noise(3, 6))
+
+
+def test_unit_lengths_and_cosines(tmp_path):
+    x = keras.Input((None, 3))
+    first = L.GRU(5)(L.UnitNormalization()(steps()(x)))
+    assert_reads(keras.Model(x, L.Dot(1, normalize=True)([first, L.GRU(5)(x)])), tmp_path)
+
+
+def test_attention_is_refused_as_keras_own_layer(tmp_path):
+    x = keras.Input((None, 3))
+    y = steps()(x)
+    with pytest.raises(EdgeGruError, match=r"\(Attention\) is a kind of layer that edge-gru cannot run"):
+        read_graph(saved(keras.Model(x, L.Attention()([y, y])), tmp_path, "h5"))
 
 
 def test_a_model_with_no_recurrent_layer_is_refused(tmp_path):

@@ -321,6 +321,22 @@ def test_an_unrolled_loop_is_refused(run, length, open_axes, tmp_path):
         read_graph(path)
 
 
+def test_an_unrolled_loop_from_keras_gets_advice_for_keras(tmp_path):
+    path = from_torch(Net(cell_loop, cell=nn.GRUCell(3, 4)), [noise(2, 5, 3)], tmp_path)
+    model = onnx.load(path)
+    model.producer_name = "tf2onnx"
+    onnx.save(model, path)
+    with pytest.raises(EdgeGruError, match=r"a loop was unrolled.*give the Keras file"):
+        read_graph(path)
+
+
+@pytest.mark.parametrize("open_axes", [(), (0,)])
+def test_a_vector_may_be_made_a_sequence_of_one_step(open_axes, tmp_path):
+    net, x = Net(lambda m, x: m.steps(x.unsqueeze(1))[:, -1]), noise(5, 3)
+    path = from_torch(net, [x[:1]], tmp_path, open_axes=open_axes)
+    assert_outputs(run_graph(read_graph(path), x), expected(net, x))
+
+
 class Scripted(nn.Module):
     def __init__(self):
         super().__init__()
