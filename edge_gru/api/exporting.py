@@ -146,7 +146,7 @@ class _Extras:
 
     def fitted_to(self, source: Source) -> tuple[Samples | None, Options]:
         from edge_gru_export.graph.signals import takes_signal
-        from edge_gru_export.sample_form import sample_form, takes_large
+        from edge_gru_export.sample_form import sample_form
         from edge_gru_export.window import stored_window
 
         window = stored_window(source.graph, self.selection.window, self.hop, self.data is not None)
@@ -174,13 +174,12 @@ class _Extras:
             source.padding_id,
             self.options.sample_rate,
             window[0] if window else None,
-            takes_large(source.graph, None, self.wrapping.before),
         )
         loaded = None if self.data is None else load_samples(self.data, signature, self.selection)
         samples, columns = (loaded.samples, loaded.columns) if loaded else (None, None)
         options = replace(self.options, vocab=vocab, classes=classes, columns=columns, window=window)
         if loaded and loaded.sample_rate:
-            options = replace(options, sample_rate=loaded.sample_rate)
+            options = replace(options, sample_rate=loaded.sample_rate, data_is_audio=True)
         options = self._with_scaling(options, samples, first.width)
         if loaded and loaded.clips and classes is None:
             from edge_gru.api.folder_classes import with_classes

@@ -21,7 +21,7 @@ from edge_gru.data.table import are_names, read_table
 from edge_gru.data.tokens import encode
 from edge_gru.paths import PathLike
 from edge_gru_export.measure.samples import Samples
-from edge_gru_export.sample_form import is_loud
+from edge_gru_export.sample_form import LARGER_SAMPLES, is_loud
 from edge_gru_kernels.arrays import as_samples, from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import ShapeCheck
@@ -159,11 +159,7 @@ def _load(data: Data, signature: Signature, selection: Selection, extras: list[s
     inputs, arrays = _read(data, signature, replace(selection, window=None, stride=None), extras)
     inputs = replace(inputs, columns=inputs.columns or columns)
     if inputs.sample_rate and signature.takes_large and not is_loud(inputs.samples):
-        raise EdgeGruError(
-            "Audio is read from -1 to 1, and this model may take larger samples, such as 16-bit integers. "
-            "Give an array of floats as in training. Or export with multiply(32768) first in --before, and "
-            "with data from -1 to 1; multiply(1) says that training's audio was so too."
-        )
+        raise EdgeGruError(LARGER_SAMPLES)
     is_annotated = any(name in arrays for name in extras)
     inputs = _cut(inputs, signature, selection, is_annotated, to_measure=bool(extras))
     if signature.padding_id is not None and inputs.samples.lengths is None:

@@ -9,14 +9,15 @@ from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, get_args
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_gru_export.confirm import confirm_forward
-from edge_gru_export.graph.nodes import Graph, Input
+from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.ground_truth import GroundTruth
 from edge_gru_export.measure.meter_set import MeterSet, meters_for_data, meters_for_probes
-from edge_gru_export.measure.probes import Probes, describe_ranges, probe_sequences
+from edge_gru_export.measure.probes import Probes, assumed_range, describe_ranges, probe_sequences
 from edge_gru_export.measure.recording import describe_outputs
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
@@ -45,7 +46,7 @@ from edge_gru_export.quantize.policy import (
 )
 from edge_gru_export.quantize.quantizer import fit_quantizer
 from edge_gru_export.quantize.top1_agreement import picks_a_class
-from edge_gru_export.sample_form import sample_form, takes_large
+from edge_gru_export.sample_form import LARGER_SAMPLES, could_hear, is_loud, sample_form, takes_large
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.writer import serialize
 from edge_gru_kernels.errors import EdgeGruError
@@ -71,6 +72,7 @@ class Options:
     vocab: Sequence[str] | None = None
     classes: Sequence[str] | None = None
     columns: Sequence[str] | None = None  # the names of the data's CSV columns
+    data_is_audio: bool = False  # files, which are read from -1 to 1
     sample_rate: int | None = None  # of the data, where that is audio
     window: tuple[int, int] | None = None  # its steps and its hop
     notes: tuple[str, ...] = ()
@@ -113,6 +115,7 @@ class _Job(NamedTuple):
     graph: Graph
     setting: _Setting
     checks: Checks
+    takes_large: bool
 
 
 def convert(
@@ -134,6 +137,7 @@ def convert(
     scaling = options.normalize and describe_normalization(source.graph, *options.normalize)
     samples = samples and confirm_forward(source, samples, scaling)
     graph = _simplified(source.graph, scaling, options.gate_clamp)
+    is_large = _takes_large(source, graph, read_options.example, samples, options)
     if samples is None:
         setting = _on_probes(graph, source, scaling, options)
     else:
@@ -147,7 +151,8 @@ def convert(
     encodings = _choose_encodings(ladder, source.parameters, setting, options)
     checks = plan_checks(ladder, meters, samples is None)
     encodings = hold_floor(ladder, encodings, checks, options.min_snr, options.scales, samples is None)
-    write = partial(_file, _Job(source, read_options, samples, scaling, graph, setting, checks), options)
+    job = _Job(source, read_options, samples, scaling, graph, setting, checks, is_large)
+    write = partial(_file, job, options)
     default = Candidate(ladder, encodings)
     goal = None if options.optimize == "accuracy" else options.optimize
     optimizer = Optimizer(default, write(default, None), write, checks, setting.classifies, options.min_snr)
@@ -156,7 +161,7 @@ def convert(
 
 def _file(job: _Job, options: Options, candidate: Candidate, optimized: OptimizedRecord | None) -> bytes:
     """With the record of how it was made, and of what it measures."""
-    source, read_options, samples, scaling, graph, setting, checks = job
+    source, read_options, samples, scaling, graph, setting, checks, is_large = job
     ladder, encodings, split, meters = candidate.ladder, candidate.encodings, setting.split, setting.meters
     held, outputs = ladder.meters[0], describe_outputs(meters, checks.counted, candidate.model)
     record: Record = {
@@ -204,7 +209,7 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
     if options.around:
         record["around"] = options.around
     before = (options.around or {}).get("before", "")
-    if is_large := takes_large(source.graph, samples, before, _likely_inputs(job, before)):
+    if is_large:
         record["takes_large"] = True
     if form := sample_form(graph, options.sample_rate, before, is_large):
         record["samples"] = form
@@ -215,14 +220,24 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
     return _write(ladder, encodings, record, options, source)
 
 
-def _likely_inputs(job: _Job, before: str) -> Iterator[ArrayLike]:
-    """Of the first input: the probes' range, and the example where that is what the model takes."""
-    first, example = job.graph.inputs[0].node, job.read_options.example
-    if job.setting.probes and isinstance(first, Input):
-        yield job.setting.probes.ranges[first]
+def _takes_large(
+    source: Source, graph: Graph, example: Any, samples: Samples | None, options: Options
+) -> bool:
+    """Arrays show the size of the samples. Audio files do not, and are refused if anything else doubts it."""
+    if not could_hear(source.graph):
+        return False
+    if samples is not None and (is_loud(samples) or not options.data_is_audio):
+        return is_loud(samples)
+    before = (options.around or {}).get("before", "")
     example = example[0] if isinstance(example, tuple) else example
-    if hasattr(example, "dtype") and not (before or job.scaling):
-        yield float(example.min()), float(example.max())
+    is_raw = hasattr(example, "dtype") and not (before or options.normalize)
+    reaches = np.abs(assumed_range(graph, inferred_centres(graph))).max(0)
+    reach = reaches.max() if samples is None else reaches.min()  # a channel may go unused
+    reach = max(reach, float(example.max()), -float(example.min())) if is_raw else reach
+    is_large = takes_large(source, before, float(reach))
+    if is_large and samples is not None:
+        raise EdgeGruError(LARGER_SAMPLES)
+    return is_large
 
 
 def reference_graph(source: Source, record: Mapping[str, Any]) -> Graph:

@@ -44,5 +44,6 @@ class Source:
     layout_unstated: bool = False  # nothing says which axis is the batch, so the model takes one sequence
     padding_id: int | None = None  # set if the first input's lengths are counted from this id
     fewest_steps: int = 0  # on shorter sequences, the graph does not compute what the source does
+    reads_integers: bool = False  # its script loads audio as integers, and nothing there scales them
     notes: tuple[str, ...] = ()  # what the user should know about how the file was read
     files: frozenset[Path] = frozenset()  # others that held weights, and must not be overwritten

@@ -74,6 +74,13 @@ def probe_sequences(graph: Graph, centres: Mapping[Node, Array], window: int = 0
     )
 
 
+def assumed_range(graph: Graph, centres: Mapping[Node, Array]) -> Array:
+    """The lowest values of the first input that its weights suggest, and the highest."""
+    node = graph.inputs[0].node
+    assert isinstance(node, Input)
+    return _raw(node, centres[node] + np.array([[-_RANGE], [_RANGE]]) * _spread(graph, node))
+
+
 def describe_ranges(graph: Graph, probes: Probes, scaling: NormalizeRecord | None) -> list[RangeRecord]:
     """One entry for each run of features with the same range, in the units that the source takes."""
     records: list[RangeRecord] = []

@@ -1,8 +1,10 @@
 """Models from samples to their answer, through every command."""
 
 import base64
+import inspect
 import io
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -115,6 +117,9 @@ def test_any_sign_of_large_samples_rules_out_audio_files_until_the_scale_is_stat
     path, sound = tmp_path / "m.egru", folder / "noisy.wav"
     edge_gru.export(net, path, min_snr=10, **settings)
     assert "multiply(32768)" in cli("run", path, sound, status=2).stderr
+    if "data" not in settings:
+        with pytest.raises(EdgeGruError, match=r"read from -1 to 1|scaled already"):
+            edge_gru.export(net, min_snr=10, **{**settings, "data": sound})
     if "example" not in settings and "normalize" not in settings:
         edge_gru.export(net, path, min_snr=10, before="multiply(32768)")
         cli("run", path, sound, "-o", tmp_path / "y.npy")
@@ -126,6 +131,51 @@ def test_any_sign_of_large_samples_rules_out_audio_files_until_the_scale_is_stat
 def test_an_example_of_noise_or_flags_is_no_sign_of_large_samples(folder, example, tmp_path):
     edge_gru.export(Amp(), tmp_path / "m.egru", example=example[None, :, None])
     assert len(cli("run", tmp_path / "m.egru", folder / "noisy.wav").stdout.split()) == len(PCM)
+
+
+class Normed(nn.Module):
+    def __init__(self, features):
+        super().__init__()
+        self.norm, self.gains = nn.BatchNorm1d(65, momentum=1), Gains()
+        self.norm(torch.tensor(features).float())
+
+    def forward(self, x):
+        return self.gains(self.norm(x.mT).mT)
+
+
+@pytest.mark.parametrize("has_scaler", [False, True])
+@pytest.mark.parametrize("peak", [0.01, 1, 3000, 32768])
+def test_the_means_of_logarithms_show_the_size_of_trainings_samples(folder, peak, has_scaler):
+    frames = np.lib.stride_tricks.sliding_window_view(X / abs(X).max() * peak, 128)[::64]
+    features = np.log1p(abs(np.fft.rfft(frames * np.hanning(128))))
+    scaling = {"mean": features.mean(0), "std": np.maximum(features.std(0), 0.1)} if has_scaler else None
+    net = Gains() if has_scaler else Normed(features).eval()
+    export = partial(edge_gru.export, net, data=folder / "noisy.wav", normalize=scaling, min_snr=0)
+    if peak > 1:
+        with pytest.raises(EdgeGruError, match="read from -1 to 1"):
+            export(before=STEPS["before"])
+    before = f"multiply({peak}), " * (peak > 1) + STEPS["before"]
+    assert export(before=before).record["samples"] == "pcm"
+
+
+@pytest.mark.parametrize(
+    ("loading", "status"),
+    [
+        ("from scipy.io import wavfile\ndef load(path): return wavfile.read(path)[1]", 2),
+        ("import soundfile\ndef load(path): return soundfile.read(path, dtype='int16')[0]", 2),
+        ("from scipy.io import wavfile\ndef load(path): return wavfile.read(path)[1] / 2**15", 0),
+        ("import scipy\ndef load(path): x = scipy.io.wavfile.read(path)[1]; return x / abs(x).max()", 0),
+        ("import soundfile\ndef load(path): return soundfile.read(path)[0]  # not wavfile.read(path)", 0),
+    ],
+)
+def test_a_script_that_loads_integers_rules_out_audio_files(folder, loading, status, tmp_path):
+    (tmp_path / "clips.py").write_text(loading)
+    script = f"import torch\nfrom torch import nn\nfrom clips import load\n{inspect.getsource(Amp)}"
+    (tmp_path / "train.py").write_text(script)
+    torch.save(Amp().state_dict(), tmp_path / "m.pth")
+    model = f"{tmp_path / 'train.py'}:Amp"
+    edge_gru.export(tmp_path / "m.pth", tmp_path / "m.egru", model=model, model_args={"divisor": 1})
+    cli("run", tmp_path / "m.egru", folder / "noisy.wav", "-o", tmp_path / "y.npy", status=status)
 
 
 def test_the_scale_of_audio_files_is_stated_before_features_that_take_any(folder):

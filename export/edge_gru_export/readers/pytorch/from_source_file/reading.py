@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_gru_export.readers.pytorch.copies import contained
+from edge_gru_export.readers.pytorch.from_source_file.audio_loading import reads_integers
 from edge_gru_export.readers.pytorch.from_source_file.building import ModuleBuilder
 from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Fitter
@@ -63,7 +64,8 @@ def read_once(
         except Needed as needed:
             raise Lacking(needed.unknown, named, script, is_fitted) from None
     files = source.files | {*filter(Path.is_file, map(source_of, script.modules))}
-    source = replace(source, notes=(builder.note(values), *source.notes), files=files)
+    notes = builder.note(values), *source.notes
+    source = replace(source, notes=notes, files=files, reads_integers=reads_integers(script.trees))
     return ScriptReading(source, builder, (before, after))
 
 
