@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edge_gru.data.columns import Column
 from edge_gru.data.numbers import MONTHS, is_date
-from edge_gru.data.stacked import counts_each_series
+from edge_gru.data.stacked import counts_each_series, wraps_round
 from edge_gru_kernels.errors import EdgeGruError
 
 Moment = Sequence[float]  # its largest unit first
@@ -19,16 +19,19 @@ _CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?")
 _FIELD_ORDERS = [(), (0,), (0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (2, 0, 1)]
 _FEW_ROWS = 2
 _FEW_FALLS = 2  # such as at midnight, or where summer time ends
-_DAY_LENGTHS = (24, 1440, 2400, 86_400, 240_000)  # in hours, minutes, HHMM, seconds and HHMMSS
 _SERIES_NAME = re.compile(
-    r"id|ticker|symbol|(subject|user|patient|participant|station|device|sensor|engine|machine|unit|store|item"
-    r"|series|sequence|session|recording|trial|trip|track|unique)( ?(id|no|nr|num|number|name))?"
+    r"id|ticker|symbol|(subject|user|patient|participant|station|device|sensor|engine|machine|unit|store|shop"
+    r"|item|series|sequence|session|recording|trial|trip|track|unique)( ?(id|no|nb?r|num|number|name|code))?"
+)
+_MAY_BE_STATE = ("id", "engine", "machine", "session", "recording", "trip", "track")
+_PART_OF_TIME = re.compile(
+    r"\b(season|quarter|qtr|month|week|(week)?day|dow|hour|time|shift|session|period|part|half|slot|am ?pm)\b"
 )
 
 
 def check_row_order(columns: Sequence[Column], path: Path) -> None:
     """The first column of times that changes decides, by the reading of it that falls least."""
-    for column in columns:
+    for column in _dates_first(columns):
         moves = [_falls_and_rises(moments) for moments in _readings(column)]
         falls, rises = min(moves, default=(0, 0))
         if falls > _FEW_FALLS and rises > _FEW_FALLS and rises / 4 < falls < 4 * rises:
@@ -47,14 +50,14 @@ def check_row_order(columns: Sequence[Column], path: Path) -> None:
 
 def check_one_series(columns: Sequence[Column], path: Path) -> None:
     """`columns` are those that are not inputs."""
-    clocks = (each for each in columns if tells_time(each) or each.words in ("month", "week", "day"))
+    clocks = (
+        each for each in _dates_first(columns) if tells_time(each) or each.words in ("month", "week", "day")
+    )
     clock = next((column for column in clocks if len(set(column.cells)) > 1), None)
     for column in columns:
-        has_repeats = 1 < len(set(column.cells)) <= len(column.cells) / 2
-        is_key = has_repeats and _SERIES_NAME.fullmatch(column.words) and "." not in "".join(column.cells)
         is_restarted = column is clock and tells_time(column) and _starts_again(column)
         is_shown = _takes_turns(column, clock) if clock else counts_each_series(column)
-        if is_key or is_restarted or is_shown:
+        if _is_key(column) or is_restarted or is_shown:
             raise EdgeGruError(
                 f"Column {column.title} of {path} shows several series in one table, and each would run on "
                 "from the one before. Save one series in a file, or all as an .npz batch. To take the rows "
@@ -66,10 +69,25 @@ def tells_time(column: Column) -> bool:
     return column.is_named_clock or any(True for _ in _readings(column))
 
 
+def _dates_first(columns: Sequence[Column]) -> list[Column]:
+    """A time of day, or of sunrise, says little beside them."""
+    return sorted(columns, key=lambda column: "date" not in column.words or not column.is_named_time)
+
+
+def _is_key(column: Column) -> bool:
+    """A state, such as an engine's on and off, has two values or comes back to earlier ones."""
+    count = len(set(column.cells))
+    if column.words in _MAY_BE_STATE and not 2 < count == len(list(itertools.groupby(column.cells))):
+        return False
+    is_named = _SERIES_NAME.fullmatch(column.words) and "." not in "".join(column.cells)
+    return bool(is_named) and 1 < count <= len(column.cells) / 2
+
+
 def _takes_turns(column: Column, clock: Column) -> bool:
     """Whether each time comes once for each of a few words, such as the names of cities."""
     rows = len(clock.cells)
-    if len(column.cells) != rows or column.numbers or any(map(is_date, column.cells)):
+    is_name = not (column.numbers or _PART_OF_TIME.search(column.words) or any(map(is_date, column.cells)))
+    if len(column.cells) != rows or not (is_name or column.words == "id"):
         return False
     repeat = all(2 * len(set(each.cells)) <= rows for each in (column, clock))
     return repeat and len(set(zip(clock.cells, column.cells, strict=True))) == rows
@@ -78,8 +96,7 @@ def _takes_turns(column: Column, clock: Column) -> bool:
 def _starts_again(column: Column) -> bool:
     """Whether it falls back over half of the way, on every reading. One without a year just wraps round."""
     if column.numbers:
-        latest = max(column.numbers)
-        if column.is_named_time and any(0.95 * day <= latest < day for day in _DAY_LENGTHS):
+        if column.is_named_time and wraps_round(column):
             return False
         readings: list[Sequence[Moment]] = [[[number] for number in column.numbers]]
     else:
@@ -109,12 +126,13 @@ def _readings(column: Column) -> Iterator[Sequence[Moment]]:
     for order in (order for order in _FIELD_ORDERS if len(order) == size):
         days = [[day[place] for place in order] for day, _ in dates]
         if all(max(day[1:], default=0) <= 31 and (len(day) < 3 or day[1] <= 12) for day in days):
-            yield [[*_with_century(day), *time] for day, (_, time) in zip(days, dates, strict=True)]
+            for read in (days, map(_with_century, days)):
+                yield [[*day, *time] for day, (_, time) in zip(read, dates, strict=True)]
 
 
 def _with_century(day: list[int]) -> list[int]:
     """As strptime takes a year of two digits: from 1969."""
-    return [day[0] + 100, *day[1:]] if len(day) == 3 and day[0] < 69 else day
+    return [day[0] + 100, *day[1:]] if len(day) > 1 and day[0] < 69 else day
 
 
 def _fields(cell: str) -> tuple[list[int], list[float]]:

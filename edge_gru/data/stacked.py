@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,17 @@ _FEWEST_STEPS = 8  # in a series; shorter runs could be chance
 _FEWEST_JUMPS = 3
 _JUMP = 8  # times the change that nine rows in ten stay under
 _OWN_WAY = 0.3  # the jumps' second singular value over their first
-# A count of hours, days or weeks starts again too, as does a sensor's count of its packets.
-_CYCLES = {12, 24, 28, 29, 30, 31, 48, 52, 53, 60, 96, 144, 168, 256, 288, 365, 366, 1000, 1440}
+_UNEVEN = 1.25  # months differ by less, even in working days
+# A day in hours, minutes, HHMM, seconds and HHMMSS; and a device's timers.
+_WRAPS = (24, 1440, 2400, 86_400, 240_000, 2**16, 2**24, 2**32)
+_STEP_NAME = re.compile(r"(t|ts|timestep|elapsed|cycle|year)( time| [mu]?s)?")
 
 
 def counts_each_series(column: Column) -> bool:
-    """Whether it counts evenly and starts again: in ones from 0 or 1, unless its name tells of a count."""
+    """Whether it counts evenly and starts again: in ones from 0 or 1, unless its name tells of a count.
+
+    Hours, packets and frames start again too, but after runs of one length.
+    """
     numbers = np.array(column.numbers[:-1])  # the last is from the table's end
     if len(numbers) < _FEWEST_STEPS:
         return False
@@ -29,8 +35,14 @@ def counts_each_series(column: Column) -> bool:
     if not starts.size or (numbers[starts] != first).any():
         return False
     lengths = np.diff(starts, prepend=0)
-    is_cycle = first <= step and _CYCLES.issuperset(lengths.tolist())
-    return bool(lengths.min() >= _FEWEST_STEPS) and not is_cycle
+    is_uneven = max(*lengths, len(numbers) - starts[-1]) > _UNEVEN * lengths.min()
+    is_step = _STEP_NAME.fullmatch(column.words) and not wraps_round(column)
+    return bool(lengths.min() >= _FEWEST_STEPS and (is_uneven or is_step))
+
+
+def wraps_round(column: Column) -> bool:
+    latest = max(column.numbers)
+    return any(0.95 * wrap <= latest < wrap for wrap in _WRAPS)
 
 
 def stacked_steps(values: NDArray[Any]) -> int:
@@ -45,7 +57,11 @@ def stacked_steps(values: NDArray[Any]) -> int:
     # Two series may meet at like values by chance.
     if steps < _FEWEST_STEPS or not starts.size or 2 * len(starts) < len(values) // steps - 1:
         return 0
-    return steps * _are_unrelated(changes[starts - 1][:, usual > 0] * has_jumped[starts - 1])
+    # Set points jump too, but between jumps they hold still, or have noise alone.
+    series = values.reshape(-1, steps, values.shape[1])
+    wanders = series.std(1).mean(0) > np.diff(series, axis=1).std(1).mean(0)
+    jumps = changes[starts - 1][:, usual > 0] * has_jumped[starts - 1]
+    return steps * _are_unrelated(jumps[:, wanders[usual > 0]])
 
 
 def _are_unrelated(jumps: NDArray[Any]) -> bool:

@@ -23,6 +23,7 @@ from edge_gru.data.table_layout import TableLayout, find_layout, no_numbers
 from edge_gru_kernels.errors import EdgeGruError
 
 _BLOCK_LINES = 8192
+_COUNT_ROWS = 2000  # in which a count may start again
 _TOTAL = re.compile(r'"?(grand |sub)?totals?\b', re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 
@@ -80,7 +81,8 @@ def read_table(
         check_row_order(columns, path)
     if selection.row_order is None and is_series:
         spread = _columns(body[:: len(body) // HEAD_ROWS + 1], delimiter, layout)
-        for sample in (columns, spread):
+        has_count = not may_have_gaps and len(places) < layout.count
+        for sample in (_columns(body, delimiter, layout, _COUNT_ROWS) if has_count else columns, spread):
             check_one_series([column for column in sample if column.place not in places], path)
 
     quoted = any('"' in line for line in body)
@@ -123,11 +125,11 @@ def _summary_word(line: str, delimiter: str) -> str | None:
     return word if _SUMMARY.fullmatch(word) else None
 
 
-def _columns(body: list[str], delimiter: str, layout: TableLayout) -> list[Column]:
+def _columns(body: list[str], delimiter: str, layout: TableLayout, most: int = HEAD_ROWS) -> list[Column]:
     """Sampled at the first rows, and at the last, as a date may not change for a long time."""
     lines = [line for line in body if line[:2] != "# "]
-    rows = [row for _, row in itertools.islice(split_rows(lines, delimiter), HEAD_ROWS)]
-    if len(rows) == HEAD_ROWS and len(lines) > HEAD_ROWS:
+    rows = [row for _, row in itertools.islice(split_rows(lines, delimiter), most)]
+    if len(rows) == most and len(lines) > most:
         rows += [
             row
             for _, row in split_rows(lines[-1:], delimiter)

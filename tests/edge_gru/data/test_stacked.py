@@ -1,3 +1,5 @@
+import calendar
+
 import numpy as np
 import pytest
 import torch
@@ -35,6 +37,7 @@ def test_one_series_may_jump_at_even_intervals():
     jumping = {
         "a switch half-way": (rows >= 240) * [1, -2, 3],
         "on and off": rows // 40 % 2 * [1, -2, 3],
+        "set points": random.normal(size=(20, 3)).repeat(24, 0),
         "a sawtooth": rows % 48 * [1, 2, 3],
         "totals that start at midnight": random.uniform(size=(20, 24, 3)).cumsum(1).reshape(-1, 3),
         "prices that open at a gap, with their volume": np.hstack([days, days, 5 * (rows % 24 == 0)]),
@@ -57,7 +60,13 @@ def test_stacked_series_are_refused_until_they_are_cut_apart_or_called_one(tmp_p
 
 @pytest.mark.parametrize(
     ("lengths", "is_stacked"),
-    [([50, 37, 64], True), ([24] * 5, False), ([31, 28, 31], False), ([256] * 3, False)],
+    [
+        ([50, 37, 64], True),
+        ([192, 287, 179], True),
+        ([25] * 5, False),
+        ([31, 28, 31], False),
+        ([100] * 3, False),
+    ],
 )
 def test_a_count_without_a_name_shows_several_series(tmp_path, lengths, is_stacked):
     rows = [f"{each},{step + 1},{step % 5}.5" for each, steps in enumerate(lengths) for step in range(steps)]
@@ -77,12 +86,25 @@ def table(tmp_path, header, row):
 SEVERAL = {
     "date,city": lambda i: f"2024-01-{i // 4 + 1:02},{['Rome', 'Oslo', 'Bern', 'Riga'][i % 4]}",
     "country,year": lambda i: f"{'ABCD'[i // 30]},{1990 + i % 30}",
+    "date,id": lambda i: f"2024-01-{i // 4 + 1:02},{i % 4}",
+    "date,store_nbr": lambda i: f"2024-01-{i // 4 + 1:02},{i % 4}",
+    "time,trip": lambda i: f"{i},{i // 40}",
     "t": lambda i: f"{i % 50 * 0.02:.2f}",
     "trade_date": lambda i: 20240101 + i % 20,
 }
 ONE = {
     "date,side": lambda i: f"2024-01-{i // 4 + 1:02},{['buy', 'sell'][i % 3 % 2]}",
     "date,time": lambda i: f"2024-01-{i // 4 + 1:02},{i % 4 * 6}:00",
+    "year,quarter": lambda i: f"{1990 + i // 4},Q{i % 4 + 1}",
+    "date,shift": lambda i: f"2024-01-{i // 4 + 1:02},{'ABCD'[i % 4]}",
+    "sunrise,date": lambda i: f"06:{i * 7 % 13:02},{2024 + i // 12}-{i % 12 + 1:02}-01",
+    "Month": lambda i: f"{calendar.month_abbr[i % 12 + 1]}-{(95 + i // 12) % 100:02}",
+    "Date": lambda i: f"{i % 12 + 1}/15/{65 + i // 12}",
+    "time,engine": lambda i: f"{i},{['off', 'on'][i // 60]}",
+    "time,id": lambda i: f"{i},{[800, 801, 500][i // 7 % 3]}",
+    "timestamp": lambda i: 1000 * i % 2**16,
+    "frame": lambda i: i % 25,
+    "T": lambda i: 20 + i * 7 % 13,
     "time": lambda i: (60_000 + 600 * i) % 86_400,
     "trade_date": lambda i: 20240101 + i // 28 * 100 + i % 28,
 }
