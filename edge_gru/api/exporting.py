@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,7 @@ from edge_gru.paths import MODEL_FILE, PathLike, check_output, model_script
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.progress import Progress, no_progress
 from edge_gru_export.source import Layout, ReadOptions, Source
-from edge_gru_export.undecided import Choice, Undecided
+from edge_gru_export.undecided import Choice, TrialAnswer, Undecided
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.files import write_atomically
 from edge_gru_kernels.layouts import refuse_batch, refuse_channels
@@ -225,10 +226,26 @@ def _read(
                 f"This source ({found.kind}) records its own forward pass, which --layers cannot change. "
                 "Leave out --layers."
             )
-        return found, options
+        if not (choice := _matching_weights(source, found, options, extras)):
+            return found, options
     found, options = _read(source, replace(options, **choice), extras, ask)
     is_open = "layout" in choice and choice["layout"] is None
     return replace(found, layout_unstated=True) if is_open else found, options
+
+
+def _matching_weights(
+    source: PathLike | nn.Module, found: Source, options: ReadOptions, extras: _Extras
+) -> Choice:
+    """The choice of another of the file's sets of weights, such as `ema`, if `expected` came from that."""
+    from edge_gru_export.readers import read
+
+    trials = [TrialAnswer({}, found)]
+    for only in found.other_weights if options.search else ():
+        with suppress(EdgeGruError):
+            trials.append(TrialAnswer({"only": only}, read(source, replace(options, only=only))))
+    with suppress(Undecided):
+        return _settle(Undecided("", candidates=trials), options, extras, None) if trials[1:] else {}
+    return {}
 
 
 def _settle(undecided: Undecided, options: ReadOptions, extras: _Extras, ask: Ask | None) -> Choice:

@@ -65,7 +65,8 @@ def confirm_forward(source: Source, samples: Samples, scaling: Scaling) -> Sampl
     if source.layers:
         passes = f"{as_flags({'layers': source.layers})}\nGive the true one with --layers or --model."
     raise EdgeGruError(
-        f"The data's `expected` does not match the forward pass ({detail}):\n  {passes}\n{_checks(scaling)}"
+        f"The data's `expected` does not match the forward pass ({detail}):\n  {passes}\n"
+        + _checks(source, scaling)
     )
 
 
@@ -139,7 +140,8 @@ def _no_match(
     return Undecided(
         f"{undecided.problem}\nThe data's `expected` does not match any of the usual ones. {detail}",
         _untried_ways(undecided),
-        advice=f"Give the true one with {tried}, or its class with --model FILE.py:NAME. {_checks(scaling)}",
+        advice=f"Give the true one with {tried}, or its class with --model FILE.py:NAME. "
+        + _checks(undecided.candidates[0].source, scaling),
     )
 
 
@@ -148,9 +150,13 @@ def _untried_ways(undecided: Undecided) -> list[Way]:
     return [way for way in undecided.ways if not way.options.keys() & undecided.candidates[0].options.keys()]
 
 
-def _checks(scaling: Scaling) -> str:
+def _checks(source: Source, scaling: Scaling) -> str:
     raw = "With --normalize, `x` must be raw." if scaling else "If `x` is not scaled yet, give --normalize."
-    return f"Check that `expected` came from these weights, at inference, and from the same inputs. {raw}"
+    others = "".join(
+        f" For the file's others, add {as_flags({'only': only})}." for only in source.other_weights[:3]
+    )
+    check = "Check that `expected` came from these weights, at inference, and from the same inputs."
+    return f"{check}{others} {raw}"
 
 
 def _distinct(candidates: Sequence[TrialAnswer], group: _Group) -> list[TrialAnswer]:

@@ -46,4 +46,5 @@ class Source:
     fewest_steps: int = 0  # on shorter sequences, the graph does not compute what the source does
     reads_integers: bool = False  # its script loads audio as integers, and nothing there scales them
     notes: tuple[str, ...] = ()  # what the user should know about how the file was read
+    other_weights: tuple[str, ...] = ()  # the values of --only for the file's sets that were not read
     files: frozenset[Path] = frozenset()  # others that held weights, and must not be overwritten

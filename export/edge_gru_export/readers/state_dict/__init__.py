@@ -28,6 +28,7 @@ from edge_gru_export.readers.untrusted_files.tensors import (
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_export.steps.vocabulary import RECURRENT
 from edge_gru_export.tracing.refusals import refusal
+from edge_gru_export.undecided import Undecided
 from edge_gru_kernels.errors import EdgeGruError
 
 _KIND_NAMES = {"safetensors": "safetensors", "npz": "NumPy weights", "json": "PyTorch state dict as JSON"}
@@ -54,8 +55,13 @@ def read_checkpoint(path: Path, kind: Kind, root: object, options: ReadOptions) 
     stated = Statement() if only else stated  # it describes the whole model
     name = _KIND_NAMES.get(kind, "pickled PyTorch module" if weights.is_module else "PyTorch state dict")
     options = replace(options, layout=options.layout or stated.layout)
-    source = Forward(path, name, parts, outline, options).read(stated)
-    return replace(source, notes=weights.notes + source.notes)
+    try:
+        return weights.describing(Forward(path, name, parts, outline, options).read(stated), only)
+    except Undecided as undecided:
+        trials = [
+            replace(each, source=weights.describing(each.source, only)) for each in undecided.candidates
+        ]
+        raise undecided.among(trials) from None
 
 
 def _require_recurrent(path: Path, weights: Weights, parts: list[Part]) -> None:

@@ -93,12 +93,26 @@ def classes_near(checkpoint: Path, parts: Sequence[Part]) -> list[NearbyClass]:
     words = [{"forward", *(name.partition(".")[0] for name in each)} for each in names.values()]
     return [
         NearbyClass(script, tree, definition, prefix)
-        for script in _scripts(checkpoint)
-        if (tree := _tree(script, words))
+        for script, tree in scripts_near(checkpoint, words)
         for definition in tree.body
         for prefix, each in names.items()
-        if isinstance(definition, ast.ClassDef) and _has_layers(definition, each)
+        if isinstance(definition, ast.ClassDef) and has_layers(definition, each)
     ]
+
+
+def scripts_near(checkpoint: Path, words: Sequence[set[str]]) -> list[tuple[Path, ast.Module]]:
+    """Those that have all of one set of words, and can be read as Python."""
+    found = []
+    for script in _scripts(checkpoint):
+        with (
+            suppress(EdgeGruError, OSError, ValueError, RecursionError, MemoryError),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore")
+            content = script.read_bytes()
+            if any(all(word.encode() in content for word in each) for each in words):
+                found.append((script, parse(script)))
+    return found
 
 
 def _scripts(checkpoint: Path) -> Iterator[Path]:
@@ -142,31 +156,25 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-def _tree(script: Path, words: Sequence[set[str]]) -> ast.Module | None:
-    """None unless the file has all of one set of words, and can be read as Python."""
-    with suppress(EdgeGruError, OSError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        content = script.read_bytes()
-        if any(all(word.encode() in content for word in each) for each in words):
-            return parse(script)
-    return None
-
-
-def _has_layers(definition: ast.ClassDef, layers: Mapping[str, str]) -> bool:
+def has_layers(definition: ast.ClassDef, layers: Mapping[str, str]) -> bool:
     """Whether it sets each layer's name, none to another kind of layer, and always builds no other."""
-    methods = {node.name: node for node in definition.body if isinstance(node, ast.FunctionDef)}
-    if not {"__init__", "forward"} <= methods.keys():
+    if not {"__init__", "forward"} <= {vars(node).get("name") for node in definition.body}:
         return False
     made: dict[str, set[str]] = {}
     for name, kind in itertools.chain.from_iterable(map(_attributes, ast.walk(definition))):
         made.setdefault(name, set()).add(kind)
-    always = {name for node in methods["__init__"].body for name, kind in _attributes(node) if kind}
     held = {name.partition(".")[0]: "" if "." in name else kind for name, kind in layers.items()}
-    return always <= held.keys() and all(
+    return built_layers(definition) <= held.keys() and all(
         made.get(name, set())
         & {"", kind, *(("linear", "embedding") if kind in ("linear", "embedding") else ())}
         for name, kind in held.items()
     )
+
+
+def built_layers(definition: ast.ClassDef) -> set[str]:
+    """The names of the layers with weights that its constructor always builds."""
+    own = (node for node in definition.body if isinstance(node, ast.FunctionDef) and node.name == "__init__")
+    return {name for method in own for node in method.body for name, kind in _attributes(node) if kind}
 
 
 def _attributes(node: ast.AST) -> Iterator[tuple[str, str]]:

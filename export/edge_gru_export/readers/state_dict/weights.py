@@ -13,7 +13,7 @@ from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.untrusted_files.pickles import Stub, items_of
 from edge_gru_export.readers.untrusted_files.pth import as_tensor, unreadable
 from edge_gru_export.readers.untrusted_files.tensors import Tensor
-from edge_gru_export.source import ReadOptions
+from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
 _DEEPEST = 32
@@ -55,7 +55,18 @@ class Weights:
     tensors: dict[str, Tensor]
     children: dict[str, Child] = field(default_factory=dict)  # in the order of definition
     place: str = ""  # the key that leads here in the checkpoint
-    notes: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()  # the places of the sets that were passed over for this one
+    prefix: tuple[str, ...] = ()  # the levels that were dropped from every key
+
+    def describing(self, source: Source, only: str | None) -> Source:
+        """Says which sets were not read. `only` is the part of the model that was chosen."""
+        if not self.others:
+            return source
+        choices = tuple(keys.joined(place, only or "") for place in self.others)
+        under = f"the weights under '{self.place}'" if self.place else "the model's weights"
+        note = f"Read {under}, and not those under {keys.listed(self.others)}."
+        note += f" For those, add --only {choices[0]}."
+        return replace(source, notes=(note, *source.notes), other_weights=choices)
 
     @property
     def is_module(self) -> bool:
@@ -114,13 +125,8 @@ def _choose(found: Sequence[Weights], only: str | None) -> tuple[list[Weights], 
         shapes = sorted((key, t.shape) for key, t in weights.tensors.items() if not keys.is_bookkeeping(key))
         copies.setdefault(tuple(shapes), []).append(weights)
     kept = [weights for same in copies.values() for weights in _main_copy(same)]
-    if others := [weights.place for weights in found if weights not in kept]:
-        note = (
-            f"Read the weights under '{kept[0].place}', and not those under {keys.listed(others)}. "
-            f"For those, add --only {others[0]}."
-        )
-        kept[0] = replace(kept[0], notes=(note,))
-    return kept, only
+    others = tuple(weights.place for weights in found if weights not in kept)
+    return [replace(weights, others=others) for weights in kept], only
 
 
 def merged(sets: Sequence[Weights]) -> Weights:
@@ -130,7 +136,7 @@ def merged(sets: Sequence[Weights]) -> Weights:
     return Weights(
         {keys.joined(part.place, key): tensor for part in sets for key, tensor in part.tensors.items()},
         {keys.joined(part.place, name): child for part in sets for name, child in part.children.items()},
-        notes=tuple(note for part in sets for note in part.notes),
+        others=sets[0].others,
     )
 
 

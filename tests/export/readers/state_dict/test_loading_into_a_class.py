@@ -51,7 +51,9 @@ def model(tmp_path):
     ids=["bare", "module", "prefixed", "averaged", "two networks", "in parts"],
 )
 def test_the_classes_forward_runs_on_the_files_weights(save, model, checkpoint):
-    source = read_file(save(checkpoint), model=model)
+    source = read_file(
+        save(checkpoint), model=model, model_args={"as_named": True} if checkpoint is NET else {}
+    )
     assert_computes(source, forward)
 
 

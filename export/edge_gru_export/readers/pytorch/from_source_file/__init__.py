@@ -24,6 +24,7 @@ from edge_gru_export.readers.pytorch.from_source_file.building import CannotBuil
 from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint, DoesNotFit
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
 from edge_gru_export.readers.pytorch.from_source_file.library_calls import HAS_ACCELERATOR
+from edge_gru_export.readers.pytorch.from_source_file.provenance import require_own_class, require_own_weights
 from edge_gru_export.readers.pytorch.from_source_file.reading import (
     Lacking,
     ScriptReading,
@@ -54,6 +55,8 @@ def _read(checkpoint: Checkpoint, options: ReadOptions) -> Source:
         reading = read_once(checkpoint, options)
     except Lacking as lacking:
         return _settle_unknown(checkpoint, options, lacking)
+    require_own_class(checkpoint.path, reading, options)
+    require_own_weights(checkpoint.path, reading, options)
     told = {*checkpoint.hyperparameters, *reading.builder.named}
     defaults = {key: each for key, each in reading.builder.script.defaults.items() if key not in told}
     names = [key for key in defaults if not is_idle(key)]
@@ -115,7 +118,12 @@ def _settle_unknown(checkpoint: Checkpoint, options: ReadOptions, lacking: Lacki
     values = [spelled(each) for each in unknown._choices if not isinstance(each, Unknown)]
     is_definition = len(unknown._choices) > 1 and all(map(code_of, unknown._choices))
     ways = [Way(_label({name: value}), {"model_args": {**named, name: value}}) for value in values]
-    if not unknown._name and line:
+    if line in (setters := lacking.script.set_elsewhere().values()):
+        problem = f"{line} changes '{name}' if training called it, and the checkpoint does not hold that."
+        lines = [*named.get(IGNORE_LINES, ()), *dict.fromkeys(setters)]
+        ways = [Way("If it did not", {"model_args": {**named, IGNORE_LINES: lines}})]
+        advice = f"""If it did, give the value, as in --model-args '{{"{name}": ...}}'. {_OTHER_REMEDIES}"""
+    elif not unknown._name and line:
         problem = f"{line} may change the module of {options.model}, in a way that cannot be followed."
         ways = [
             Way(

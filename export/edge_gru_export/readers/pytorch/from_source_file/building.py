@@ -21,14 +21,17 @@ from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     Recipe,
     recipe_of,
 )
-from edge_gru_export.readers.pytorch.from_source_file.script import CELLS_AS_RUN, IGNORE_LINES, Script
+from edge_gru_export.readers.pytorch.from_source_file.script import (
+    AS_NAMED,
+    CELLS_AS_RUN,
+    IGNORE_LINES,
+    Script,
+)
 from edge_gru_export.readers.pytorch.from_source_file.settings import ModuleSettings, chosen, name_of
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown
 from edge_gru_export.readers.state_dict.keys import listed
 from edge_gru_export.source import ReadOptions
 from edge_gru_kernels.errors import EdgeGruError
-
-_TRAINS_OR_SAVES = {"backward", "fit", "save", "save_file", "save_checkpoint"}
 
 
 class CannotBuild(EdgeGruError):
@@ -124,7 +127,7 @@ class ModuleBuilder:
             return replace(recipe, time=len(script.memory.log), changes=script.memory.unseen.changes)
         recipe = replace(_merged(recipes), maker=maker)
         is_self_test = "__main__" in script.words and not script.words & {
-            *_TRAINS_OR_SAVES,
+            *syntax.TRAINS_OR_SAVES,
             "load_state_dict",
         }
         for key, value in recipe.arguments.items():
@@ -147,7 +150,7 @@ class ModuleBuilder:
             remedy = f"Give one of: {listed(found)}" if found else "Give the file that has the module's class"
             raise EdgeGruError(f"{file} defines no class or function '{name}'. {remedy}.")
         functions = [each for each in self.script.definitions if isinstance(each, syntax.FunctionNode)]
-        if isinstance(target, FunctionType) and _TRAINS_OR_SAVES & syntax.reached([name], functions):
+        if isinstance(target, FunctionType) and syntax.TRAINS_OR_SAVES & syntax.reached([name], functions):
             raise EdgeGruError(
                 f"{name}() in {file} trains or saves, so it is not called. Give --model the module's class."
             )
@@ -175,7 +178,7 @@ class ModuleBuilder:
         fixed = {
             key: value
             for key, value in given.items()
-            if key not in {*options, IGNORE_LINES, HAS_ACCELERATOR, CELLS_AS_RUN}
+            if key not in {*options, IGNORE_LINES, HAS_ACCELERATOR, CELLS_AS_RUN, AS_NAMED}
         }
         takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
         for key in fixed:

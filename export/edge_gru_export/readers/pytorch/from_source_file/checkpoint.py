@@ -18,6 +18,7 @@ from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
 from edge_gru_export.readers.pytorch.from_source_file.pickled_attributes import restore, to_torch
+from edge_gru_export.readers.pytorch.from_source_file.script import Script
 from edge_gru_export.readers.pytorch.nested import leaves
 from edge_gru_export.readers.state_dict import keys
 from edge_gru_export.readers.state_dict.statement import take_statement
@@ -38,14 +39,14 @@ class Checkpoint:
     def __init__(self, path: Path, root: object, options: ReadOptions) -> None:
         take_statement(path, root)  # the class says what runs
         self._sets, only = model_weights(path, root, options)
-        self._path, self._options = path, replace(options, only=only)
+        self.path, self._options = path, replace(options, only=only)
         limits.check_weights(path, max(t.size for part in self._sets for t in part.tensors.values()))
         self.shapes = {key: tensor.shape for key, tensor in merged(self._sets).tensors.items()}
         self.hyperparameters = _saved_settings(root)
 
     def shapes_for(self, module: nn.Module) -> tuple[Shapes, Shapes]:
         """The module's shapes, and those of the tensors that are meant for it."""
-        tensors = self._set_for(module).tensors
+        tensors = self.set_for(module).tensors
         wanted = {key: tensor.shape for key, tensor in tensors.items() if not keys.is_bookkeeping(key)}
         own = {
             key: wanted.get(key, ()) if nn.parameter.is_lazy(slot) else tuple(slot.shape)
@@ -54,13 +55,13 @@ class Checkpoint:
         }
         return own, wanted
 
-    def read_into(self, module: nn.Module, twin: nn.Module, layers: Mapping[str, Any]) -> Source:
-        """The `twin` is built with other random numbers. The script's own `layers` may be outside both."""
-        weights, model = self._set_for(module), str(self._options.model)
-        _load(self._path, module, weights.tensors, model)
+    def read_into(self, module: nn.Module, twin: nn.Module, script: Script) -> Source:
+        """The `twin` is built with other random numbers."""
+        weights, model = self.set_for(module), str(self._options.model)
+        _load(self.path, module, weights.tensors, model)
         for each in (module, twin):
             self._restore(each, weights.children)
-        lost = _drawn(module, twin) | dict(_outside(module, layers))
+        lost = _drawn(module, twin) | dict(_outside(module, script.layers)) | dict(_trained(module, script))
         # NaN shows whether an output depends on them. Whole numbers, such as a permutation, cannot hold it.
         is_read = not all(part.is_floating_point() for parts in lost.values() for part in parts)
         for part in [] if is_read else leaves(lost):
@@ -69,11 +70,11 @@ class Checkpoint:
         arrays = [a for node in source.graph.nodes for a in vars(node).values() if isinstance(a, np.ndarray)]
         if is_read or (lost and any(np.isnan(array).any() for array in arrays)):
             raise EdgeGruError(
-                f"{model} draws {keys.listed(lost)} at random, and {self._path} does not hold what it was "
-                "trained with. Export the live module, or save it: a tensor with register_buffer(), "
+                f"{model} draws {keys.listed(lost)} at random or trains it, and {self.path} does not hold "
+                "the values. Export the live module, or save it: a tensor with register_buffer(), "
                 "and layers in an nn.ModuleList."
             )
-        return replace(source, notes=(*weights.notes, *source.notes))
+        return weights.describing(source, self._options.only)
 
     def _restore(self, module: nn.Module, children: Mapping[str, Child]) -> None:
         """A pickled module records its attributes, which outrank the script's as they do in torch.load()."""
@@ -84,13 +85,13 @@ class Checkpoint:
             child = children.get(name, Child())
             if child.torch_class not in ("", type(layer).__name__):
                 raise DoesNotFit(
-                    f"'{name}' is a {child.torch_class} in {self._path}, but a {type(layer).__name__} in "
+                    f"'{name}' is a {child.torch_class} in {self.path}, but a {type(layer).__name__} in "
                     f"{self._options.model}. Give the script that built it, or --model-args."
                 )
             recorded = {key: value for key, value in child.attributes.items() if key not in told}
-            restore(self._path, vars(layer), recorded)
+            restore(self.path, vars(layer), recorded)
 
-    def _set_for(self, module: nn.Module) -> Weights:
+    def set_for(self, module: nn.Module) -> Weights:
         """All the sets together, unless one alone is the module's."""
         wanted = {keys.unwrapped(key) for key in module.state_dict()}
         together = _without_prefix(merged(self._sets), wanted)
@@ -101,7 +102,7 @@ class Checkpoint:
         if len(whole) > 1:
             places = [weights.place for weights in whole]
             raise EdgeGruError(
-                f"{self._path} holds several sets of weights for this class ({keys.listed(places)}). "
+                f"{self.path} holds several sets of weights for this class ({keys.listed(places)}). "
                 f"Choose one, as in --only {places[0]}."
             )
         return whole[0]
@@ -123,6 +124,23 @@ def _drawn(module: nn.Module, twin: nn.Module) -> dict[str, list[torch.Tensor]]:
     """The random numbers that no checkpoint holds."""
     others = dict(_unsaved(twin))
     return {key: parts for key, parts in _unsaved(module) if not all(map(torch.equal, parts, others[key]))}
+
+
+def _trained(module: nn.Module, script: Script) -> Iterator[tuple[str, list[torch.Tensor]]]:
+    """The unsaved tensors that take a gradient, and that an optimizer may have been given."""
+    taken = syntax.taken_attributes(script.trees, script.definitions)
+    found = [
+        (key, parts)
+        for key, parts in _unsaved(module)
+        if key.rpartition(".")[2] in taken or not script.shows_training()
+    ]
+    found += [(name, [value]) for file in script.modules.values() for name, value in vars(file).items()]
+    saved = set(map(id, module.parameters()))
+    for key, parts in found:
+        if own := [
+            p for p in parts if isinstance(p, torch.Tensor) and p.requires_grad and id(p) not in saved
+        ]:
+            yield key, own
 
 
 def _outside(module: nn.Module, layers: Mapping[str, Any]) -> Iterator[tuple[str, list[torch.Tensor]]]:
@@ -161,13 +179,14 @@ def _can_share(value: object) -> bool:
 
 def _without_prefix(weights: Weights, wanted: Collection[str]) -> Weights:
     """Drops the name under which a trainer held the module, such as "model."."""
-    tensors = weights.tensors
+    tensors, prefix = weights.tensors, []
     while not any(key in wanted for key in tensors):
         levels = [key.partition(".") for key in tensors]
         if len({first for first, _, _ in levels}) > 1 or not all(rest for _, _, rest in levels):
             return weights
+        prefix.append(levels[0][0])
         tensors = {rest: tensor for (_, _, rest), tensor in zip(levels, tensors.values(), strict=True)}
-    return replace(weights, tensors=tensors)
+    return replace(weights, tensors=tensors, prefix=tuple(prefix))
 
 
 def _load(path: Path, module: nn.Module, tensors: dict[str, Tensor], class_name: str) -> None:

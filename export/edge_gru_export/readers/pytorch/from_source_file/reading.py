@@ -16,6 +16,7 @@ from edge_gru_export.readers.pytorch.from_source_file.fitting import Fitter
 from edge_gru_export.readers.pytorch.from_source_file.imports import source_of
 from edge_gru_export.readers.pytorch.from_source_file.script import IGNORE_LINES, Script
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Needed, Unknown
+from edge_gru_export.readers.state_dict.weights import Weights
 from edge_gru_export.source import ReadOptions, Source
 from edge_gru_kernels.errors import EdgeGruError
 
@@ -24,6 +25,8 @@ from edge_gru_kernels.errors import EdgeGruError
 class ScriptReading:
     source: Source
     builder: ModuleBuilder
+    class_name: str
+    weights: Weights
     fingerprints: tuple[str, str]  # with the script's sizes, and with the checkpoint's
 
 
@@ -60,13 +63,13 @@ def read_once(
             after = builder.fingerprint(values)
             if usual and after == usual.fingerprints[1]:
                 return usual
-            source = checkpoint.read_into(module, twin, script.layers)
+            source = checkpoint.read_into(module, twin, script)
         except Needed as needed:
             raise Lacking(needed.unknown, named, script, is_fitted) from None
     files = source.files | {*filter(Path.is_file, map(source_of, script.modules))}
     notes = builder.note(values), *source.notes
     source = replace(source, notes=notes, files=files, reads_integers=reads_integers(script.trees))
-    return ScriptReading(source, builder, (before, after))
+    return ScriptReading(source, builder, type(module).__name__, checkpoint.set_for(module), (before, after))
 
 
 def reaching(

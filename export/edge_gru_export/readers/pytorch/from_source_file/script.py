@@ -59,6 +59,7 @@ from edge_gru_export.readers.untrusted_files.scripts import as_run, parse
 
 IGNORE_LINES = "ignore_lines"  # the key of --model-args that lists lines which leave the module as it is
 CELLS_AS_RUN = "cells_as_run"  # the key that takes a notebook's cells by their counts, not from the top
+AS_NAMED = "as_named"  # the key that says that the named class is meant, whatever saved the checkpoint
 MAX_CALLS = 12  # from one line to one function, with known arguments
 _ADDS_HOOK = re.compile(r"register_\w*forward\w*_hook")
 
@@ -77,7 +78,7 @@ class Script(Interpreter):
         """`told` has the values that are known to have replaced defaults."""
         super().__init__(told.get(IGNORE_LINES, ()))
         self.modules: dict[Path, ModuleType] = {}
-        self.trees: list[ast.AST] = []
+        self.trees: list[ast.Module] = []
         self.words: set[str] = set()  # all that the files use
         self.definitions: list[syntax.Definition] = []  # classes, and functions outside them
         self.needed = {target, "*", "forward"}  # the words that the networks' code uses
@@ -259,6 +260,14 @@ class Script(Interpreter):
 
     def builds_target(self) -> bool:
         return any(map(self.is_target, self.memory.recipes))
+
+    def shows_training(self) -> bool:
+        """Otherwise some other file may have done anything to the module."""
+        return self.builds_target() and bool(self.words & syntax.TRAINS_OR_SAVES)
+
+    def set_elsewhere(self) -> dict[str, str]:
+        """By line, the attributes that another file may have set through the network's methods."""
+        return {} if self.shows_training() else syntax.set_by_callers(self.definitions)
 
     def _added(self, recipe: Recipe) -> Member:
         recipe.line, recipe.time = self.memory.line, recipe.time or len(self.memory.log)

@@ -61,6 +61,7 @@ class ModuleSettings:
         # The constructor and forward() read a value at different times, so it has to hold from then on.
         self._writes = script.memory.writes_since(min(part.time for part in recipe.parts()))
         self._states, learned = syntax.states_and_learned(script.definitions)
+        learned |= script.set_elsewhere()
         self.slots: dict[str, Slot] = {}  # by path, such as config.hidden_size
         found = [*self._recipe_slots(recipe, "")]
         found += (slot for module in script.modules.values() for slot in self._members(module, ""))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+
+from torch import nn
 
 from edge_gru_export.readers.untrusted_files.scripts import line_of
 
@@ -16,6 +18,7 @@ IN_PLACE = re.compile(
     r"|copyto|add_module|(set|register)_(?!.*backward|hook|printoptions)\w+|(?!requires_grad)[a-z]\w*_"
     r"|__(set|del|init)\w+"
 )
+TRAINS_OR_SAVES = {"backward", "fit", "save", "save_file", "save_checkpoint"}
 _TRAINER_HOOKS = re.compile(r"(on|configure|training|validation|test)_\w+|setup|prepare_data")
 
 
@@ -52,10 +55,22 @@ def is_network(definition: Definition) -> bool:
 def written_attributes(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for part in (part for node in nodes for part in ast.walk(node)):
         match part:
-            case ast.Attribute(ctx=ast.Store(), attr=name):
-                yield name
-            case ast.Call(ast.Attribute(ast.Attribute(attr=name), method)) if IN_PLACE.fullmatch(method):
-                yield name
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+                yield from _attribute(part)
+            case ast.Call(ast.Attribute(_, "batch_norm" | "instance_norm"), [_, mean, variance, *_]):
+                yield from (*_attribute(mean), *_attribute(variance))
+            case ast.Call(ast.Attribute(owner, method)) if IN_PLACE.fullmatch(method):
+                yield from _attribute(owner)
+
+
+def _attribute(node: ast.expr) -> list[str]:
+    """The one that holds the value, such as `mean` in self.mean.data[0]."""
+    match node:
+        case ast.Subscript(inner) | ast.Attribute(inner, "data") | ast.Call(ast.Attribute(inner, "detach")):
+            return _attribute(inner) or ([node.attr] if isinstance(node, ast.Attribute) else [])
+        case ast.Attribute(_, name):
+            return [name]
+    return []
 
 
 def states_and_learned(definitions: Iterable[Definition]) -> tuple[set[str], dict[str, str]]:
@@ -63,14 +78,50 @@ def states_and_learned(definitions: Iterable[Definition]) -> tuple[set[str], dic
     every = [method for method in methods(definitions) if method.name != "__init__"]
     called = reached(["forward"], every)
     run = [method for method in every if method.name in called]
-    tests = (part for method in run for part in ast.walk(method) if isinstance(part, ast.If))
-    in_training = [
-        line
-        for test in tests
-        if "training" in words(test.test)
-        for line in (test.orelse if isinstance(test.test, ast.UnaryOp) else test.body)
-    ]
+    in_training = [line for method in run for line in _in_training(method.body)]
+    hooks = [method for method in every if _TRAINER_HOOKS.fullmatch(method.name)]
+    in_training += _helpers(in_training, run)
     states = set(written_attributes(run)) - set(written_attributes(in_training))
-    training = [*in_training, *(method for method in every if _TRAINER_HOOKS.fullmatch(method.name))]
+    training = [*in_training, *hooks, *_helpers(hooks, every)]
     learned = {name: line_of(part) for part in training for name in written_attributes([part])}
     return states, {name: line for name, line in learned.items() if name in called - states}
+
+
+def _in_training(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements that run in training and not at inference, or that differ between the two."""
+    for place, line in enumerate(block):
+        inner = [*vars(line).get("body", ()), *vars(line).get("orelse", ())]
+        if isinstance(line, ast.If) and "training" in words(line.test):
+            is_negated = isinstance(line.test, ast.UnaryOp)
+            yield from line.orelse if is_negated else line.body
+            yield from block[place + 1 :] if is_negated and isinstance(line.body[-1], ast.Return) else ()
+        elif not inner and "training" in words(line) and not re.search("(?i)drop", " ".join(words(line))):
+            yield line
+        yield from _in_training(inner)
+
+
+def _helpers(callers: Iterable[ast.stmt], every: Sequence[FunctionNode]) -> list[FunctionNode]:
+    others = [method for method in every if method.name != "forward"]
+    names = reached(set().union(*map(words, callers)), others)
+    return [method for method in others if method.name in names]
+
+
+def set_by_callers(definitions: Sequence[Definition]) -> dict[str, str]:
+    """By line, what forward() reads and a method that is given values sets, such as fit_scaler(x)."""
+    every = methods(filter(is_network, definitions))
+    read, own = reached(["forward"], every), reached(["forward", "__init__"], every)
+    states, _ = states_and_learned(definitions)
+    setters = [m for m in every if m.name not in own and m.args.args[1:] and not hasattr(nn.Module, m.name)]
+    lines = (line for method in setters for line in method.body if "nn" not in words(line))
+    return {
+        name: line_of(line) for line in lines for name in written_attributes([line]) if name in read - states
+    }
+
+
+def taken_attributes(trees: Iterable[ast.AST], definitions: Iterable[Definition]) -> set[str]:
+    """Those that are used outside the constructors and the forward passes."""
+    every = methods(definitions)
+    own = reached(["forward"], [each for each in every if each.name != "__init__"]) | {"__init__"}
+    inside = {node for method in every if method.name in own for node in ast.walk(method)}
+    nodes = (node for tree in trees for node in ast.walk(tree) if node not in inside)
+    return {node.attr for node in nodes if isinstance(node, ast.Attribute)}

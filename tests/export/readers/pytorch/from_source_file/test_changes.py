@@ -389,7 +389,10 @@ def test_an_option_that_would_add_a_hook_is_asked_for(train):
 def test_arguments_are_not_trusted_where_the_training_is_in_another_file(train, tmp_path, end):
     train("net = Net('mean')")
     (tmp_path / "train.py").write_text(NET + end)
-    assert [way.options["model_args"]["pool"] for way in stop().ways] == ["last", "mean"]
+    (never_called,) = stop().ways  # set_scale()
+    with pytest.raises(Undecided) as caught:
+        read(**never_called.options["model_args"])
+    assert [way.options["model_args"]["pool"] for way in caught.value.ways] == ["last", "mean"]
 
 
 CONFIRMED = {
