@@ -105,7 +105,8 @@ def expected_rows(
     for index, (array, port, rows) in enumerate(zip(samples.expected, model.outputs, shapes, strict=False)):
         batch, steps, width = rows
         shape = port.shape(batch, steps)
-        if same_but_for_ones(array.shape, shape):
+        is_flattened = same_but_for_ones(array.shape, (batch * steps, width)) and port.axes[-1] == width
+        if same_but_for_ones(array.shape, shape) or is_flattened:
             fitted.append(port.to_rows(array.reshape(shape)))
             continue
         if steps > 1 and same_but_for_ones(array.shape, (batch, width)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from edge_gru_kernels.arrays import as_samples, from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.padding import counted_lengths
-from edge_gru_kernels.ports import Port
+from edge_gru_kernels.ports import BATCH, Port
 from edge_gru_kernels.sliding import last_steps
 
 Data = PathLike | Mapping[str, Any] | ArrayLike
@@ -387,7 +388,7 @@ def _check_count(name: str, count: int, rows: NDArray[Any], port: Port) -> None:
 
 def _labels(labels: NDArray[Any], inputs: Inputs, signature: Signature) -> NDArray[Any]:
     """Batch first, with class names as their numbers."""
-    port, rows = signature.inputs[0], inputs.samples.inputs[0]
+    port, output, rows = signature.inputs[0], signature.outputs[0], inputs.samples.inputs[0]
     batch, steps = rows.shape[:2]
     if labels.dtype.kind == "U":
         numbers = {name: index for index, name in enumerate(signature.classes or ())}
@@ -398,11 +399,18 @@ def _labels(labels: NDArray[Any], inputs: Inputs, signature: Signature) -> NDArr
             )
         labels = np.vectorize(numbers.get, otypes=[np.int64])(labels)
     labels = np.atleast_1d(_numeric("labels", labels))
+    with suppress(EdgeGruError):  # targets lie as the output does, be it channels first
+        if output.sizes(labels.shape)[0] == batch:
+            return output.to_rows(labels)[:, slice(None) if output.is_sequence else 0]
+    if len(labels) == batch * steps and steps > 1:  # flattened for a loss function
+        is_time_first = (output if output.is_sequence else port).is_time_first
+        labels = labels.reshape(*((steps, batch) if is_time_first else (batch, steps)), *labels.shape[1:])
+        return labels.swapaxes(0, 1) if is_time_first else labels
     if not inputs.batched and len(labels) != 1:
         return labels[None]
-    if labels.shape == (batch * steps,) and min(batch, steps) > 1:  # flattened for a loss function
-        labels = labels.reshape((steps, batch) if port.is_time_first else (batch, steps))
-    if port.is_time_first and labels.shape[1:2] == (batch,) and (len(labels) != batch or batch == steps):
+    may_swap = port.is_time_first or output.axes[0] != BATCH
+    is_swapped = output.is_time_first and batch == steps if len(labels) == batch else may_swap
+    if is_swapped and labels.shape[1:2] == (batch,):
         labels = labels.swapaxes(0, 1)
     _check_count("labels", len(labels), rows, port)
     return labels

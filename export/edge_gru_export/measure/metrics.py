@@ -84,7 +84,10 @@ def identify_task(
     A `metric` of "rmse" or "mae" says that labels of 0 and 1 are values, not classes.
     """
     task = _usual_task(outputs, labels, real)
-    if form and task.kind == "binary":  # whose values alone do not show it
+    is_each_alone = (task.kind, task.form, form) == ("classes", "logits", "probabilities")
+    if is_each_alone and _has_empty_rows(outputs, labels, real, task.each_step):
+        task = replace(task, kind="binary")
+    if form:  # which the values alone may not show
         task = replace(task, form=form)
     if metric in _FOR_VALUES and labels[0].size == (outputs[0] if task.each_step else outputs[0, 0]).size:
         return replace(task, kind="values")
@@ -124,6 +127,13 @@ def _usual_task(outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None) 
     if width > 1 and labels.reshape(-1, width).sum(-1).max() <= 1:
         return Task("classes", form, each_step)
     return Task("binary", "probabilities" if _within_unit(compared[real]) else "logits", each_step)
+
+
+def _has_empty_rows(outputs: NDArray[Any], labels: NDArray[Any], real: Mask | None, each_step: bool) -> bool:
+    """Whether a real step has a no for every class. Sigmoids can say that, and a choice of one cannot."""
+    outputs, real = _compared(outputs, real, each_step)
+    targets = labels[: len(outputs)].reshape(*real.shape, -1)
+    return targets.shape == outputs.shape and not targets[real].any(-1).all()
 
 
 def from_mean(metric: Metric, mean: Any) -> Any:
