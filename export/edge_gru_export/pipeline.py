@@ -297,8 +297,9 @@ def _notes(source: Source, setting: _Setting, held: ErrorMeter) -> Iterator[str]
         yield f"The model refuses a whole sequence of under {source.fewest_steps:,} steps, as too short."
     if setting.probes and (unstable := setting.probes.generated - len(held.samples)):
         yield (
-            f"The model is unstable on {unstable} of {setting.probes.generated} probes, which were left "
-            "out as being outside its range. Give --data to measure on real inputs."
+            f"The model is unstable on {unstable} of {setting.probes.generated} probes, which the figure "
+            "leaves out. On inputs like those, even in the assumed range, no rounding may hold the floor. "
+            "Give --data to measure on real inputs."
         )
     if not setting.probes and held.lacks_close_calls:
         yield (

@@ -73,6 +73,8 @@ class CalledFile:
                     return self._run_once(given)
                 batch = len(next(iter(given.values())))
                 rows = [run({name: x[row : row + 1] for name, x in given.items()}) for row in range(batch)]
+                if batch > 1 and any(y.shape[:1] != (1,) for y in rows[0]):
+                    raise DoesNotRun("it takes one sequence, and an output does not start with the batch")
         except DoesNotRun as error:
             shapes = ", ".join(f"'{name}' {x.shape}" for name, x in given.items())
             raise EdgeGruError(f"{self.path} does not run on {shapes} ({error}): {self._ports()}.") from None

@@ -88,7 +88,8 @@ def readings(program: Program, layout: Layout | None) -> Iterator[Reading]:
             yield from (reading for reading in stepwise if reading not in likeliest)
     if len(inputs) == 1:  # it may make a sequence of one step from a vector
         for first in (axes for axes in layouts if TIME not in axes and axes[0] == BATCH):
-            yield Reading(inputs, {main.name: first}, batch, {}, {}, is_guess=True)
+            for size in (batch, main.dims[0] or 1):
+                yield Reading(inputs, {main.name: first}, size, {}, {}, is_guess=True)
 
 
 def _timed(reading: Reading, attempt: int, primes: Sequence[int], hidden: Sequence[int]) -> Iterator[Reading]:

@@ -8,8 +8,11 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import InputClock
+from edge_gru_export.graph.gathers import resolve
 from edge_gru_export.graph.nodes import Activation, Concat, Dense, Graph, Input, Node, Slice, Terminal
 from edge_gru_export.readers.onnx.readings import is_state_name
 from edge_gru_export.tracing import Symbolic
@@ -20,6 +23,7 @@ from edge_gru_kernels.ports import BATCH, TIME
 _PRODUCT = 1000  # counts as this many other operations, so that a distance tells whether one lies on the way
 _DIRECTION = re.compile(r"[\W_]|in(put)?|out(put)?|prev(ious)?|next|new|old")
 _FIRST_OR_LAST = re.compile("(?<=^[hc])[0n]$")
+Distances = Mapping[Node, float]
 
 
 def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]) -> dict[str, str]:
@@ -28,7 +32,7 @@ def pair_states(others: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic])
     Alike names decide. Otherwise it is the output of the same shape that the input reaches soonest.
     """
     distances = {name: _distances(y.vector()) for name, y in outputs.items()}
-    alike = _alike_names(others, outputs)
+    alike = _alike_names(others, outputs, distances)
     candidates = sorted(
         ((old, new) not in alike, distances[new].get(x.node, math.inf), abs(place - rank), old, new)
         for place, (old, x) in enumerate(reversed([*others.items()]))
@@ -96,12 +100,21 @@ def over_time(
     )
 
 
-def _alike_names(inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic]) -> set[tuple[str, str]]:
-    """Bare numbers count only if each has its match: input_2 and input_3 may be output_1 and output_2."""
+def _alike_names(
+    inputs: Mapping[str, Symbolic], outputs: Mapping[str, Symbolic], distances: Mapping[str, Distances]
+) -> set[tuple[str, str]]:
+    """Bare numbers only give an order: input_2 and input_3 may be output_1 and output_2, or be crossed.
+
+    So they count only if each has its match, and reaches no other output more directly.
+    """
     fitting = [(old, new) for old, x in inputs.items() for new, y in outputs.items() if x.axes == y.axes]
     alike = {(old, new) for old, new in fitting if _stem(old) == _stem(new)}
     numbered = {old for old, _ in fitting if _stem(old).isdigit()}
-    if numbered <= {old for old, _ in alike}:
+    found = {(old, new): distances[new].get(inputs[old].node, math.inf) for old, new in fitting}
+    # Past a product, only products count: an LSTM's h is as near to the next h as to the next c.
+    reach = {pair: far - far % _PRODUCT if _PRODUCT < far < math.inf else far for pair, far in found.items()}
+    nearest = {old: min(reach[pair] for pair in fitting if pair[0] == old) for old in numbered}
+    if numbered <= {old for old, new in alike if reach[old, new] == nearest.get(old)}:
         return alike
     return {(old, new) for old, new in alike if old not in numbered}
 
@@ -111,23 +124,26 @@ def _stem(name: str) -> str:
 
 
 def _is_memory(
-    old: Symbolic, new: str, outputs: Mapping[str, Symbolic], distances: Mapping[str, Mapping[Node, float]]
+    old: Symbolic, new: str, outputs: Mapping[str, Symbolic], distances: Mapping[str, Distances]
 ) -> bool:
     """Whether the output shifts the input as a cache does, goes on to be used, or is a written-out cell's.
 
     A result that merely adds the input, masks it or takes it as a feature is none of these.
     """
-    is_used = any(outputs[new].node in found for name, found in distances.items() if name != new)
+    parts = list(resolve(outputs[new].vector()).parts())
+    is_shifted = any(part is old.node and (own != np.flatnonzero(at)).any() for part, at, own in parts)
+    computed = [part for part, _, _ in parts if part is not old.node and old.node in _distances(part)]
+    is_used = any(part in found for part in computed for name, found in distances.items() if name != new)
     candidates = (
         node
         for node, distance in distances[new].items()
         if isinstance(node, Activation) and node.kind in ("tanh", "relu") and distance < _PRODUCT
     )
     is_cell = any(_distances(node).get(old.node, math.inf) < 2 * _PRODUCT for node in candidates)
-    return distances[new].get(old.node) == 0 or is_used or is_cell
+    return is_shifted or is_used or is_cell
 
 
-def _distances(end: Node) -> dict[Node, float]:
+def _distances(end: Node) -> Distances:
     """How many operations lie between each ancestor and the end, by the shortest way."""
     found, pending = {end: 0.0}, deque([end])
     while pending:

@@ -120,6 +120,15 @@ def test_a_time_first_file_keeps_its_memory(tmp_path):
     assert snr(wanted, edge_gru.export(module, example=torch.tensor(x)).run(x)) > 38
 
 
+def test_a_batch_is_not_joined_along_another_axis_than_its_own(tmp_path):
+    s = Sketch()
+    steps = s.Transpose(s.input("x", [1, "time", 3]), perm=[1, 0, 2])
+    module = OnnxModule(s.save(tmp_path, s.gru(steps)))  # gives (time, 1, hidden)
+    assert module(torch.zeros(1, 9, 3)).shape == (9, 1, 4)
+    with pytest.raises(EdgeGruError, match="does not start with the batch"):
+        module(torch.zeros(2, 9, 3))
+
+
 def test_a_file_of_whole_sequences_is_not_run_a_step_at_a_time(tmp_path):
     s = Sketch()
     steps, state = (
