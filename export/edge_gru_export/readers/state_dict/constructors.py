@@ -41,7 +41,9 @@ def constructors(found: NearbyClass, part: Part) -> Iterator[Constructor | None]
             yield from [] if isinstance(value, ast.Constant) else [None]
             continue
         name, text = found.torch_name(value.func), ast.unparse(value)
-        if (kind := CLASSES.get(name.removeprefix("Lazy"), "")) in suited:
+        if name == "Embedding" and "max_norm=" in text:  # it rescales the rows that it reads
+            yield Constructor(found.model, text)
+        elif (kind := CLASSES.get(name.removeprefix("Lazy"), "")) in suited:
             yield Constructor(found.model, text, kind, _settings(value, kind, name.startswith("Lazy")))
         elif found.own_class(value.func) or any(
             kind in suited and pattern.fullmatch(name) for kind, pattern in _LOOKALIKES.items()

@@ -132,6 +132,11 @@ def test_a_layer_of_another_class_stops_the_export(layers, cause):
     assert "kind=" in read_file("model.pth", **stopped.ways[1].options).layers
 
 
+def test_an_embedding_that_rescales_its_rows_stops_the_export():
+    train(front="nn.Embedding(9, 4, max_norm=1)")
+    assert "max_norm=1" in refusal("model.pth", layers=LAYERS)
+
+
 def test_a_file_with_no_head_is_compared_with_its_class_too():
     Path("train.py").write_text(
         "class Mine(nn.GRU): ...\nclass Net:\n def __init__(self): self.rnn = Mine(4, 6)\n"
