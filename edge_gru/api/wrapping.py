@@ -24,7 +24,7 @@ class Wrapping:
     targets: Columns | None
     selection: Selection
     # A scaler is fitted to the widths of the source's ends.
-    _made: dict[tuple[int, int], tuple[AroundRecord, Wrapper]] = field(default_factory=dict)
+    _made: dict[object, tuple[AroundRecord, Wrapper]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.targets is not None and self.denormalize is None:
@@ -54,7 +54,7 @@ class Wrapping:
 
     def _fitted(self, source: Source) -> tuple[AroundRecord, Wrapper]:
         graph, decimal = source.graph, self.selection.decimal
-        takes, gives = widths = graph.inputs[0].node.width, graph.outputs[0].node.width
+        takes, gives = widths = graph.inputs[0].node.width, graph.outputs[0].port.features
         if widths not in self._made:
             around: AroundRecord = {}
             if self.before:

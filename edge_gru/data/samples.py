@@ -27,7 +27,7 @@ from edge_gru_kernels.arrays import as_samples, from_tensor, refuse_masked
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.layouts import ShapeCheck
 from edge_gru_kernels.padding import counted_lengths
-from edge_gru_kernels.ports import BATCH, Port
+from edge_gru_kernels.ports import BATCH, TIME, Port
 from edge_gru_kernels.sliding import last_steps
 
 Data = PathLike | Mapping[str, Any] | ArrayLike
@@ -321,6 +321,11 @@ def _from_arrays(arrays: Arrays, names: list[str], signature: Signature, selecti
         if array.dtype.kind == "U" and array.ndim <= 1:
             return text_inputs(array.reshape(-1).tolist(), signature, selection)
         if not found:
+            if selection.columns and port.features and port.axes[-1] == TIME:
+                raise EdgeGruError(
+                    f"The model takes {port.describe()}, so an array's columns are steps. Give an array of "
+                    "that shape with its inputs alone, or a CSV file."
+                )
             array = _chosen(array, selection)
         if array.ndim == 1 and port.is_sequence and port.width == 1 and port.features:
             array = port.from_rows(array[None, :, None], batched=False)  # a plain series

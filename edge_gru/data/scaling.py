@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -84,9 +85,10 @@ def load_scaling(
 
 
 def load_target_scaling(
-    given: object, width: int, targets: Columns | None, decimal: Decimal | None
+    given: object, features: tuple[int, ...], targets: Columns | None, decimal: Decimal | None
 ) -> Scaling:
-    """For `width` outputs. `targets` are those of the scaler's columns that the model predicts."""
+    """For an output with these axes. `targets` are those of the scaler's columns that the model predicts."""
+    width = math.prod(features)
     source, (mean, std, names) = _load(given, "denormalize", 2 if targets else width, decimal)
     count = max(mean.size, std.size)
     if {mean.size, std.size} - {1, count}:
@@ -95,10 +97,16 @@ def load_target_scaling(
         places = Selection(targets).places(count, [names] if names else ()) if targets else list(range(count))
     except EdgeGruError as error:
         raise EdgeGruError(f"--targets does not fit {source}. {error}") from None
-    if len(places) not in (1, width):
+    if len(features) == 2 and len(places) < width and features.count(len(places)) == 1:  # beside a horizon
+        places = (
+            places * features[0] if features[1] == len(places) else np.repeat(places, features[1]).tolist()
+        )
+    has_one_target = features[1:] == (1,) and not targets  # at as many steps as the scaler has columns
+    if len(places) != 1 and (len(places) != width or has_one_target):
         listed = f" ({', '.join(names[:24])})" if names else ""
+        sizes = " x ".join(map(str, features)) or 1
         raise EdgeGruError(
-            f"{'--targets' if targets else source} has {len(places)} columns, and the model has {width} "
+            f"{'--targets' if targets else source} has {len(places)} columns, and the model has {sizes} "
             f"output(s). Choose one of the scaler's columns{listed} for each output, or one for them all, "
             "with --targets: by name, or by number from 1."
         )

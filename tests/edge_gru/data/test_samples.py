@@ -52,6 +52,11 @@ def test_audio_is_scaled_to_one(file, subtype):
     np.testing.assert_array_equal(right.inputs[0], sound[None, :, 1:])
 
 
+def test_columns_never_choose_the_steps_of_a_channels_first_array():
+    with pytest.raises(EdgeGruError, match="columns are steps"):
+        load(X.swapaxes(1, 2), Port("x", ("batch", 2, "time")), columns="1-2")
+
+
 def test_windows_are_whole_and_in_order():
     series = X.reshape(15, 2)
     np.testing.assert_array_equal(load(series, window=4).inputs[0], series[:12].reshape(3, 4, 2))

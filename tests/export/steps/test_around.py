@@ -79,6 +79,27 @@ def test_a_scaler_gives_real_units_for_the_columns_that_are_predicted():
         edge_gru.export(net, data=X, denormalize=scaler)
 
 
+class Ahead(Net):
+    def __init__(self, *shape):
+        super().__init__(outputs=6)
+        self.shape = shape
+
+    def forward(self, x):
+        return super().forward(x).view(-1, *self.shape)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (2, 3)])
+def test_a_scalers_columns_hold_for_each_step_ahead(shape):
+    net, along = Ahead(*shape), (2,) if shape[1] == 2 else (2, 1)
+    model = edge_gru.export(net, data=X, denormalize=([5, -9], [2, 3]))
+    assert snr(fp32(net, X), (model.run(X) - np.reshape([5, -9], along)) / np.reshape([2, 3], along)) > 38
+
+
+def test_one_targets_steps_ahead_are_not_taken_for_as_many_columns():
+    with pytest.raises(EdgeGruError, match=r"6 columns.*6 x 1 output.*--targets"):
+        edge_gru.export(Ahead(6, 1), data=X, denormalize=(np.arange(6), np.ones(6)))
+
+
 def test_expected_in_real_units_finds_a_state_dicts_forward_pass(tmp_path):
     net, (weights, data, scaler, out) = (
         Net(outputs=1),
