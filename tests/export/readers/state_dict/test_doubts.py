@@ -48,12 +48,7 @@ USUAL = {
 }
 LAYERS = "front,rnn,last,norm,fc"
 MIMIC = "parametrize.register_parametrization(self.fc, 'weight', Scaled())"
-
-
-@pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
+pytestmark = pytest.mark.usefixtures("own_folder")
 
 
 def write(name, end="", **layers):

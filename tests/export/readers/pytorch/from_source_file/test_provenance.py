@@ -47,12 +47,7 @@ MODEL = "train.py:Net"
 BUFFER = "self.register_buffer('mean', torch.zeros(4), persistent=False)"
 TRAINED = "self.mean = torch.zeros(4, requires_grad=True)"
 CENTRED = "\n        x = x - self.mean"
-
-
-@pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
+pytestmark = pytest.mark.usefixtures("own_folder")
 
 
 def network(init="", method="pass", forward=""):
