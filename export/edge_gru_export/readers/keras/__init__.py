@@ -57,6 +57,8 @@ def read_layers(path: Path, model: Layer, kind: str, options: ReadOptions) -> So
     check_tensors(model)
     shapes = _input_shapes(model)
     graph = search.first_that_holds(path, _timings(shapes), partial(_follow, path, model, shapes, {}))
+    if len(graph.inputs) > options.inputs:
+        graph = s.tidy(s.own_states(graph))
     s.check_layout(path, graph, options.layout)
     shown = [layer for layer in model.children if layer.kind not in ("InputLayer", *INERT)]
     notes = s.state_notes(list(shapes), graph)
@@ -160,7 +162,7 @@ def _follow(
     outputs = tuple(
         result.terminal(name) for result, name in zip(results, _output_names(model), strict=False)
     )
-    return s.finish(path, s.own_states(Graph(tuple(inputs), outputs)), has_layer=True)
+    return s.finish(path, Graph(tuple(inputs), outputs), has_layer=True)
 
 
 def _output_names(model: Layer) -> Iterator[str]:

@@ -7,8 +7,9 @@ import pytest
 from keras import layers as L
 from keras import ops
 
+import edge_gru
 from edge_gru_kernels.errors import EdgeGruError
-from graph_runs import assert_outputs, count_states, read_graph, run_graph, unpack_fixture
+from graph_runs import assert_outputs, count_states, read_graph, run_graph, snr, unpack_fixture
 from keras_models import BOTH, assert_reads, chain, noise, saved, steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -182,6 +183,14 @@ def test_inputs_that_are_joined_share_a_length(tmp_path):
     summary = L.GRU(4)(L.Concatenate()([L.Embedding(9, 2)(ids), values]))
     model = keras.Model([ids, values, static], L.Concatenate()([summary, static]))
     assert_reads(model, tmp_path, [np.arange(35).reshape(5, 7) % 9, noise(5, 7, 3), noise(5, 2)])
+
+
+def test_a_start_state_stays_an_input_if_the_data_holds_it(tmp_path):
+    x, state = keras.Input((None, 3)), keras.Input((4,))
+    model, inputs = keras.Model([x, state], steps()(x, initial_state=state)), [noise(32, 5, 3), noise(32, 4)]
+    path, expected = saved(model, tmp_path), ops.convert_to_numpy(model(inputs))
+    np.savez(tmp_path / "data.npz", x=inputs[0], x_1=inputs[1], expected=expected)
+    assert snr(expected, edge_gru.export(path, data=tmp_path / "data.npz").run(tuple(inputs))) > 40
 
 
 def test_a_state_that_is_passed_in_and_out_becomes_the_models_own(tmp_path):
