@@ -99,7 +99,8 @@ typedef struct egru_product {
     size_t out_stride;
     int32_t gap; /* with a vector's shift, how far its product's exponent lies above the bias's */
     egru_mode mode;
-    uint32_t backwards; /* a hint to go from the last row to the first, which the cache still holds */
+    uint32_t backwards;  /* a hint to go from the last row to the first, which the cache still holds */
+    const int32_t *bias; /* NULL, or a padded row that a packing backend takes for the matrix's own */
 } egru_product;
 
 /* The end of a GRU's step, for several sequences. Assembly reads these fields by their offsets. */

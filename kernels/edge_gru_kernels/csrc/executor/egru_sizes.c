@@ -1,6 +1,8 @@
 /* How a model's state and scratch are laid out. */
 #include "egru_frame.h"
 
+enum { MANY_OPERANDS = 1024, MORE_OPERANDS = 8 };
+
 /* Returns the words of scratch needed. Given a frame whose scratch is that large, points it at the parts. */
 EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps,
                                                 int is_lean, egru_frame *frame)
@@ -15,13 +17,19 @@ EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_
     uint32_t lengths = summary->clock_count * (uint32_t)(sizeof(egru_region) / sizeof(uint32_t));
     uint32_t order = lengths + summary->clock_count * tile, shifts = order + tile;
     uint32_t operand = egru_padded(shifts + block) + (EGRU_LEAN || is_lean ? 0 : EGRU_BLOCK_ROWS / 2);
-    uint64_t words = egru_padded(operand + block * egru_padded(summary->operand_width) / 2);
+    /* A file asks for what a microcontroller can spare for its bands. Others gain from several times that. */
+    int takes_more =
+        !EGRU_LEAN && !is_lean && summary->operand_width >= MANY_OPERANDS && block < MORE_OPERANDS;
+    uint32_t room = (takes_more ? MORE_OPERANDS : block) * egru_padded(summary->operand_width);
+    uint64_t words = egru_padded(operand + room / 2);
     if (frame) {
         frame->regions = (egru_region *)frame->scratch;
         frame->all_lengths = (uint32_t *)frame->scratch + lengths;
         frame->order = (uint32_t *)frame->scratch + order;
         frame->operand_shifts = frame->scratch + shifts;
         frame->operand = (int16_t *)(frame->scratch + operand);
+        if (!EGRU_LEAN)
+            frame->operand_room = room;
     }
     for (uint32_t index = 0; index < summary->clock_count; index++) {
         const egru_clock *clock = model->clocks + index;

@@ -130,6 +130,7 @@ typedef struct egru_prepared {
     int32_t *block; /* the region EGRU_BLOCK, which most values lie in */
     int16_t *block_exponents;
     int16_t *operand;
+    uint32_t operand_room; /* in numbers */
     int32_t *operand_shifts;
     uint32_t *all_lengths; /* for each clock, each sequence's */
     uint32_t *order;       /* each sequence's place in the batch */

@@ -32,6 +32,7 @@ static inline void prepare(egru_product *product, const egru_model *model, const
     product->packed = model->packed ? egru_packed_matrix(model, matrix) : NULL;
     product->out_stride = out_stride;
     product->backwards = 0;
+    product->bias = NULL;
 }
 
 /* Of a matrix that has one. The file's own is gone once a model is detached. */
@@ -72,8 +73,11 @@ EGRU_MERGED static inline void multiply(const egru_frame *frame, const egru_prod
 /* How many of a step's bands one product can take: as many as the operand's room holds. */
 static inline uint32_t bands_at_once(const egru_frame *frame, uint32_t columns, uint32_t left)
 {
-    uint32_t room = egru_padded(frame->model->summary->operand_width) / egru_padded(columns);
-    return EGRU_MANY((uint32_t)egru_min(egru_min((int32_t)room, EGRU_BLOCK_ROWS), (int32_t)left));
+    if (EGRU_LEAN)
+        return 1;
+    uint32_t room =
+        (uint32_t)egru_min((int32_t)(frame->operand_room / egru_padded(columns)), EGRU_BLOCK_ROWS);
+    return left <= room ? left : left < 2 * room ? (left + 1) / 2 : room; /* a few last ones would be slow */
 }
 
 #endif

@@ -277,10 +277,9 @@ static void linear(const egru_product *product, const egru_operand *operand)
     {
         for (size_t vector = 0; vector < o.count; vector++) {
             multiply((int32_t *)sums, p.packed, g, o.data + vector * egru_padded(o.width), o.width);
-            int32_t *out = p.out + vector * p.out_stride + g->row, fall = fall_of(&p, &o, vector);
+            int32_t fall = fall_of(&p, &o, vector);
             for (size_t row = 0; row < g->panels * PANEL; row += PANEL) {
-                const uint8_t *terms = p.packed + g->main + row * sizeof(int32_t);
-                finisher to = finisher_of(&p, terms, g->panels, out + row, ROW_VECTORS);
+                finisher to = finisher_of(&p, g, g->panels, row, vector, ROW_VECTORS);
                 finish(&p, &to, sums + row / EGRU_LANES, ROW_VECTORS, fall);
             }
         }

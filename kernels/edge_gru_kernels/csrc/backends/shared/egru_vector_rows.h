@@ -33,7 +33,14 @@ INLINE vec magnitude_bits(const int32_t *in, size_t last, const vec *inside)
     vec words[ROW_VECTORS], bits = all(0);
     load_words(words, in + last, inside);
     EACH(i, ROW_VECTORS) bits = WITH_SIZE(bits, words[i]);
-    for (size_t start = 0; start < last; start += EGRU_ROW_WORDS)
+    size_t start = 0;
+    /* Or each vector would wait for the one before. */
+    for (; !EGRU_LEAN && ROW_VECTORS < 4 && start + 4 * EGRU_LANES <= last; start += 4 * EGRU_LANES) {
+        vec some = absolute(load(in + start));
+        EACH(i, 3) some = WITH_SIZE(some, load(in + start + (i + 1) * EGRU_LANES));
+        bits = bits_or(bits, some);
+    }
+    for (; start < last; start += EGRU_ROW_WORDS)
         EACH(i, ROW_VECTORS) bits = WITH_SIZE(bits, load(in + start + i * EGRU_LANES));
     return bits;
 }

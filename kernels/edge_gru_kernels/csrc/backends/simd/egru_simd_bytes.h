@@ -111,8 +111,7 @@ INLINE void byte_tile(const egru_product *product, const egru_operand *operand, 
     if (set && set < sets)
         EACH_BYTE_SUM(i) sums[0][i] = add(sums[0][i], sums[set][i]);
     EACH_BYTE_VECTOR(v) EACH_BYTE_SUM(i) PIN(sums[v][i]);
-    finisher to = finisher_of(product, start, panels, product->out + first * product->out_stride + g->row,
-                              panels * PANEL_SUMS);
+    finisher to = finisher_of(product, g, panels, 0, first, panels * PANEL_SUMS);
     EACH_BYTE_VECTOR(v)
     {
         EACH(i, HALF_SUMS) if (is_halved)

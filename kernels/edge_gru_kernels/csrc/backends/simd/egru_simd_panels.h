@@ -244,15 +244,18 @@ typedef struct finisher {
     int32_t *out;
 } finisher;
 
-/* `terms` points at the rows' own, in a group of `panels`. */
-INLINE finisher finisher_of(const egru_product *product, const uint8_t *terms, uint32_t panels, int32_t *out,
-                            uint32_t count)
+/* For the rows from `row` of a group, from the product's vector `vector` on. */
+INLINE finisher finisher_of(const egru_product *product, const group *g, uint32_t panels, size_t row,
+                            size_t vector, uint32_t count)
 {
+    const uint8_t *terms = product->packed + g->main + row * sizeof(int32_t);
     finisher found;
     EACH(i, count) found.factors[i] = multiplier_of(load(term(terms, panels, FACTORS) + i * sizeof(vec)));
-    found.addends = product->mode == EGRU_ADDING ? out : (const int32_t *)term(terms, panels, BIASES);
+    found.out = product->out + vector * product->out_stride + g->row + row;
+    found.addends = product->mode == EGRU_ADDING ? found.out
+                    : product->bias              ? product->bias + g->row + row
+                                                 : (const int32_t *)term(terms, panels, BIASES);
     found.addend_stride = product->mode == EGRU_ADDING ? product->out_stride : 0;
-    found.out = out;
     return found;
 }
 

@@ -62,10 +62,8 @@ INLINE void run_tile(const egru_product *product, const egru_operand *operand, c
         EACH_SUM(at) sums[p][v][q][0] = shift_right(sums[p][v][q][0], 8);
     }
     multiply(sums, product->packed + g->main, g->panels, at, operand);
-    size_t row = at.first_panel * PANEL;
     finisher to =
-        finisher_of(product, product->packed + g->main + row * sizeof(int32_t), g->panels,
-                    product->out + at.first_vector * product->out_stride + g->row + row, at.panels * QUADS);
+        finisher_of(product, g, g->panels, at.first_panel * PANEL, at.first_vector, at.panels * QUADS);
     EACH_VECTOR(v, at.vectors)
     {
         vec results[GROUP_PANELS * QUADS];

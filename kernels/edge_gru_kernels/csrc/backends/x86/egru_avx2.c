@@ -155,7 +155,7 @@ INLINE void add_residual(vec *sums, const vec *fine, uint32_t count)
 }
 
 INLINE void group_for_one(const egru_product *product, const span *x, const group *g, uint32_t panels,
-                          vec lowered, int32_t *out, int32_t fall)
+                          vec lowered, size_t vector, int32_t fall)
 {
     vec sums[2 * GROUP_PANELS], fine[2 * GROUP_PANELS];
     const uint8_t *start = product->packed + g->main;
@@ -164,7 +164,7 @@ INLINE void group_for_one(const egru_product *product, const span *x, const grou
         multiply_one(fine, product->packed + g->residual, panels, x, lowered);
         add_residual(sums, fine, 2 * panels);
     }
-    finisher to = finisher_of(product, start, panels, out + g->row, 2 * panels);
+    finisher to = finisher_of(product, g, panels, 0, vector, 2 * panels);
     finish(product, &to, sums, 2 * panels, fall);
 }
 
@@ -173,19 +173,19 @@ EGRU_TARGET NOINLINE static void linear_for_one(const egru_product *product, con
 {
     const span x = span_of(operand, vector);
     vec lowered = lowering(x.first - x.skipped, operand->width);
-    int32_t fall = fall_of(product, operand, vector), *out = product->out + vector * product->out_stride;
+    int32_t fall = fall_of(product, operand, vector);
     EACH_GROUP(g, product)
     {
         if (g->is_halved)
             continue;
         if (g->panels == 4)
-            group_for_one(product, &x, g, 4, lowered, out, fall);
+            group_for_one(product, &x, g, 4, lowered, vector, fall);
         else if (g->panels == 3)
-            group_for_one(product, &x, g, 3, lowered, out, fall);
+            group_for_one(product, &x, g, 3, lowered, vector, fall);
         else if (g->panels == 2)
-            group_for_one(product, &x, g, 2, lowered, out, fall);
+            group_for_one(product, &x, g, 2, lowered, vector, fall);
         else
-            group_for_one(product, &x, g, 1, lowered, out, fall);
+            group_for_one(product, &x, g, 1, lowered, vector, fall);
     }
 }
 
@@ -424,8 +424,7 @@ EGRU_TARGET NOINLINE static void linear_for_many(const egru_product *product, co
             multiply(&b, crossed, count, p.packed + g->main, g->panels, index);
             for (size_t v = 0; g->residual && v < count; v++)
                 add_residual(b.sums[v], fine[v], 2);
-            finisher to = finisher_of(&p, p.packed + g->main + index * LINE, g->panels,
-                                      p.out + g->row + index * PANEL, 2);
+            finisher to = finisher_of(&p, g, g->panels, index * PANEL, 0, 2);
             for (size_t v = 0; signs >= 0 && v < count; v++)
                 finish_falling(&p, &to, b.sums[v], 2, falls[v]);
             for (size_t v = 0; signs < 0 && v < count; v++)

@@ -97,8 +97,7 @@ INLINE void halved_groups(const egru_product *product, const egru_operand *opera
         EACH(v, vectors) EACH(i, 2 * LINE_VECS) sums[v][i] = all(x.lowerings[v]);
         (vectors == 1 ? halved_tile_of_one : halved_tiles)(sums, term(start, GROUP_PANELS, TERMS), &x,
                                                            operand->width);
-        finisher to = finisher_of(product, start, GROUP_PANELS,
-                                  product->out + first * product->out_stride + g->row, 2 * LINE_VECS);
+        finisher to = finisher_of(product, g, GROUP_PANELS, 0, first, 2 * LINE_VECS);
         for (size_t v = 0; v < vectors; v++) {
             vec scaled[2 * LINE_VECS];
             EACH(i, 2 * LINE_VECS)

@@ -169,8 +169,7 @@ INLINE void tile(const egru_product *product, const egru_operand *operand, const
         EACH(v, vectors) EACH(p, panels) sums[v][p] = _mm512_srai_epi32(sums[v][p], 8);
     }
     accumulate(sums, product->packed + g->main, panels, x, vectors, operand->width);
-    finisher to = finisher_of(product, product->packed + g->main, panels,
-                              product->out + first * product->out_stride + g->row, panels);
+    finisher to = finisher_of(product, g, panels, 0, first, panels);
     EACH(v, vectors) finish(product, &to, sums[v], panels, fall_of(product, operand, first + v));
 }
 

@@ -17,25 +17,39 @@ static int is_crossed(const egru_operand *operand)
            operand->width >= CROSSED_LEAST_COLUMNS;
 }
 
-/* A crossed operand has signed words, in the order x0 x2 x1 x3. */
-EGRU_TARGET static void narrow_crossed(const egru_operand *operand, const int32_t *in, size_t stride)
+/* A crossed operand has plain signed words. */
+INLINE void store_plain(int16_t *to, const vec *row)
 {
-    narrow(operand, in, stride);
-    if (!is_crossed(operand))
-        return;
-    __m256i order =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 2, 6, 1, 5, 3, 7, 8, 12, 10, 14, 9, 13, 11, 15));
-    __m256i *next = (__m256i *)operand->data;
-    for (size_t left = operand->count * egru_padded(operand->width) / EGRU_ROW_WORDS; left--; next++)
-        _mm256_storeu_si256(next, _mm256_xor_si256(_mm256_shuffle_epi8(_mm256_loadu_si256(next), order),
-                                                   _mm256_set1_epi16(INT16_MIN)));
+    _mm256_storeu_si256((__m256i *)to, _mm512_cvtsepi32_epi16(row[0]));
+}
+
+EGRU_TARGET NOINLINE static void narrow_for_many(const egru_operand *operand, const int32_t *in,
+                                                 size_t stride)
+{
+    narrow_rows(store_plain, operand, in, stride, egru_padded(operand->width));
+}
+
+static void narrow_crossed(const egru_operand *operand, const int32_t *in, size_t stride)
+{
+    if (LIKELY(!is_crossed(operand)))
+        narrow(operand, in, stride);
+    else
+        narrow_for_many(operand, in, stride);
+}
+
+/* Two of each row's four weights, from `first` on, as words. */
+INLINE vec widened(vec weights, int32_t first)
+{
+    vec places =
+        add(_mm512_set4_epi32(0x0d800c80, 0x09800880, 0x05800480, 0x01800080), all(first * 0x01000100));
+    return _mm512_srai_epi16(_mm512_shuffle_epi8(weights, places), 8);
 }
 
 typedef struct crossing {
-    vec wide[CROSSED_BLOCK / COLUMN_STEP * GROUP_PANELS * 2]; /* each panel's w0 w2, then its w1 w3 */
+    vec wide[CROSSED_BLOCK / COLUMN_STEP * GROUP_PANELS * 2]; /* each panel's w0 w1, then its w2 w3 */
     vec sums[EGRU_BLOCK_ROWS][GROUP_PANELS];
-    vec weights_own[GROUP_PANELS]; /* the sum of w0 w1 + w2 w3 */
-    int32_t own[EGRU_BLOCK_ROWS];  /* minus each vector's x0 x1 + x2 x3 */
+    vec weights_own[GROUP_PANELS]; /* the sum of w0 w2 + w1 w3 */
+    int32_t own[EGRU_BLOCK_ROWS];  /* minus each vector's x0 x2 + x1 x3 */
     const egru_operand *operand;
 } crossing;
 
@@ -90,8 +104,7 @@ INLINE void crossed_tile(crossing *c, size_t first, uint32_t vectors, const uint
                 vec both = load(next);
                 PIN(both);
                 _mm_prefetch((const char *)((uintptr_t)next + 1024), _MM_HINT_T0);
-                wide[2 * p] = w[p][0] = _mm512_srai_epi16(_mm512_slli_epi16(both, 8), 8);
-                wide[2 * p + 1] = w[p][1] = _mm512_srai_epi16(both, 8);
+                EACH(i, 2) wide[2 * p + i] = w[p][i] = widened(both, 2 * (int32_t)i);
                 next += sizeof(vec);
                 if (!is_plain_panel(p, panels))
                     add_pairs(own + p, w[p][0], w[p][1]);
@@ -102,16 +115,16 @@ INLINE void crossed_tile(crossing *c, size_t first, uint32_t vectors, const uint
         }
         EACH(v, vectors)
         {
-            vec even = repeated(x[v] + column), odd = repeated(x[v] + column + 2);
+            vec early = repeated(x[v] + column), late = repeated(x[v] + column + 2);
             EACH(p, panels)
             {
                 if (is_plain_panel(p, panels))
-                    add_pairs(sums[v] + p, even, w[p][0]);
+                    add_pairs(sums[v] + p, early, w[p][0]);
                 else
-                    add_pairs(sums[v] + p, add_shorts(even, w[p][1]), add_shorts(odd, w[p][0]));
+                    add_pairs(sums[v] + p, add_shorts(early, w[p][1]), add_shorts(late, w[p][0]));
             }
             if (is_plain_panel(0, panels))
-                add_pairs(sums[v], odd, w[0][1]);
+                add_pairs(sums[v], late, w[0][1]);
         }
     }
     EACH(v, vectors) EACH(p, panels)
@@ -170,7 +183,7 @@ INLINE void crossed_group(crossing *c, const egru_product *product, const group 
         }
     }
     multiply_crossed(c, product->packed + g->main, panels, g->residual != 0);
-    finisher to = finisher_of(product, product->packed + g->main, panels, product->out + g->row, panels);
+    finisher to = finisher_of(product, g, panels, 0, 0, panels);
     for (size_t v = 0; v < count; v++) {
         uncross(sums, c, v, panels);
         finish(product, &to, sums, panels, fall_of(product, c->operand, v));
