@@ -244,6 +244,14 @@ def _bands(rng, x, hidden):
     ]
 
 
+def _matmul(rng, x, hidden):
+    def product(count, rows, depth, columns):
+        a, b = (dense(rng, x, count * depth * size + 1) for size in (rows, columns))
+        return layers.matmul(*(layers.columns(y, 1, y.width) for y in (a, b)), rows, depth, columns)
+
+    return [x], [product(2, 5, 3, min(hidden, 19)), product(1, 2, 16, 2), product(3, 4, 1, 1)]
+
+
 def _maths(rng, x, hidden):
     a, b = dense(rng, x, hidden + 3), dense(rng, x, hidden + 3)
     size = layers.affine(g.Hypot((a, b)), rng.uniform(0.5, 2, a.width), 0.3)
@@ -307,6 +315,7 @@ STREAMING = {
     "functions": _functions,
     "tokens": _tokens,
     "bands": _bands,
+    "matmul": _matmul,
     "maths": _maths,
     "fused": _fused,
     "band_cells": _band_cells,

@@ -21,7 +21,7 @@ OPERATIONS = [
     *("softmax", "log_softmax", "normalize", "reduce", "repeat", "window", "gather", "band_dense"),
     *("depthwise", "lstm", None, None, "band_gru", "relu_gru", "band_function", "affine", "rectify", "step"),
     *("hypot", "divide", "log", "power", "sine", "frames", "retain", "unpack", "interpolate", "fourier"),
-    *("inverse_fourier", "filterbank", "magnitudes"),
+    *("inverse_fourier", "filterbank", "magnitudes", "matmul"),
 ]
 ACROSS_STEPS = "window", "retain", "interpolate"
 ROOT = 115862, -491084, 2148204, -12898741, 154981523, 929886784
@@ -187,6 +187,13 @@ def of_mantissa(terms, v):
 def root(v):
     s, y = 30 - lengths(v), of_mantissa(ROOT, v)
     return down(np.where(s & 1, mul30(y, 759250125), y), s >> 1)
+
+
+def matmul(a, b, rows, depth, columns):
+    (x, e), (y, g) = a, b
+    s, t = max(30 - bits(x), 0), 30 - bits(y) - bits(depth)
+    terms = mul30(shift(x, s).reshape(-1, rows, depth, 1), shift(y, t).reshape(-1, 1, depth, columns))
+    return terms.sum(2).reshape(-1), e - s + g - t + 30
 
 
 def hypot(a, b, is_fourth):
@@ -596,6 +603,8 @@ class Runtime:
                 w = self.array("<i2", *arg[:3])
                 windows = (v[band * arg[3] :][: w.size].reshape(w.shape) for band in range(width // arg[2]))
                 return np.concatenate([(x * w >> 16).sum(0) for x in windows]), e
+            case "matmul":
+                return matmul((v, e), self.read(b, t), *arg[:3])
             case "band_function":
                 return self.band_function(v, e, OPERATIONS[arg[3]], arg[4], arg[:3])
             case "affine":

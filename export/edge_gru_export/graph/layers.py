@@ -21,6 +21,7 @@ from edge_gru_export.graph.nodes import (
     Constant,
     Delay,
     Dense,
+    MatMul,
     Node,
     Normalize,
     Rectify,
@@ -88,6 +89,10 @@ def affine(x: Node, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0, name: str = 
 
 def combine(kind: CombineKind, left: Node, right: Node, name: str = "") -> Node:
     return Combine(_on_one_clock((left, right)), kind, name=name)
+
+
+def matmul(left: Node, right: Node, rows: int, depth: int, columns: int, name: str = "") -> Node:
+    return MatMul(_on_one_clock((left, right)), rows, depth, columns, name=name)
 
 
 def concat(parts: Sequence[Node], name: str = "") -> Node:

@@ -191,6 +191,26 @@ class Depthwise(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class MatMul(Node):
+    """Each matrix of the first source, (rows, depth), times its own of the second, (depth, columns)."""
+
+    rows: int
+    depth: int
+    columns: int
+
+    def _width(self) -> int:
+        return self.source.width // self.depth * self.columns
+
+    def operands(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """The sources' values, with their last axis as a stack of matrices."""
+        count = self.width // (self.rows * self.columns)
+        return (
+            left.reshape(*left.shape[:-1], count, self.rows, self.depth),
+            right.reshape(*right.shape[:-1], count, self.depth, self.columns),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Gru(Product):
     """The recurrent half of a GRU with sigmoid gates and a tanh candidate: h = z*h + (1 - z)*n.
 
@@ -574,6 +594,7 @@ Stepwise = (
     | Hypot
     | InverseFourier
     | Log
+    | MatMul
     | Normalize
     | Power
     | Rearranging

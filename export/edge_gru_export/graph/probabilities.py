@@ -15,7 +15,7 @@ def has_hidden_probabilities(graph: Graph) -> bool:
         return False
     scores = set[Node]()
     for node in graph.nodes:
-        is_source = isinstance(node, g.Weighted | g.Depthwise | g.Filterbank | g.Input | g.Log)
+        is_source = isinstance(node, g.Weighted | g.Depthwise | g.MatMul | g.Filterbank | g.Input | g.Log)
         if not _squashes(node) and (is_source or isinstance(node, g.Softmax) or scores & {*node.sources}):
             scores.add(node)
     return end not in scores

@@ -30,6 +30,8 @@ def step_function(node: Node, dtype: DTypeLike) -> Step:
         case g.Depthwise():
             taps = list(zip(node.windows.swapaxes(0, 1), node.weight.astype(dtype), strict=True))
             return lambda x: _flat(np.asarray(sum(x[..., columns] * weight for columns, weight in taps)))
+        case g.MatMul():
+            return lambda a, b: _flat(_flat(np.matmul(*node.operands(a, b))))
         case g.Activation():
             return ACTIVATIONS[node.kind]
         case g.Rectify():

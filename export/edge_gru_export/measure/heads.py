@@ -42,7 +42,7 @@ class Heads:
         states = {node.feed for node in graph.nodes if isinstance(node, g.Delay) and node.group == "h"}
         heads, banded = set[Node](), set[Node]()
         for node in graph.nodes:
-            if isinstance(node, g.BandDense | g.Depthwise) or (
+            if isinstance(node, g.BandDense | g.Depthwise | g.MatMul) or (
                 not isinstance(node, g.Weighted) and banded.intersection(node.sources)
             ):
                 banded.add(node)

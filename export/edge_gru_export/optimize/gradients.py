@@ -104,6 +104,8 @@ class Gradients:
                 return lambda gradient, _: _scatter(
                     node, _banded(gradient, node.weight.shape[1])[..., None, :] * node.weight, node.windows
                 )
+            case g.MatMul():
+                return partial(_through_matmul, node)
             case g.Concat() | g.Gather() | g.Slice():
                 return partial(_through_rearranging, node)
             case g.Gru() | g.GruStep():
@@ -153,6 +155,13 @@ def _scatter(node: Node, gradient: Array, columns: g.Columns) -> list[Array]:
     total = np.zeros((*gradient.shape[:2], edges[-1]))
     np.add.at(np.moveaxis(total, -1, 0), columns, np.moveaxis(gradient, (0, 1), (-2, -1)))
     return np.split(total, edges[:-1], -1)
+
+
+def _through_matmul(node: g.MatMul, gradient: Array, *sources: Array) -> list[Array]:
+    left, right = node.operands(*sources)
+    of_result = gradient.reshape(*gradient.shape[:2], -1, node.rows, node.columns)
+    pulled = of_result @ right.swapaxes(-1, -2), left.swapaxes(-1, -2) @ of_result
+    return [each.reshape(*gradient.shape[:2], -1) for each in pulled]
 
 
 def _through_rearranging(node: Node, gradient: Array, *sources: Array) -> list[Array]:

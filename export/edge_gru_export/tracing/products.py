@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,10 +13,13 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph.bands import band_dense, grouped_dense
 from edge_gru_export.graph.gathers import resolve, take
 from edge_gru_export.graph.nodes import Array, Columns, Constant, Node
+from edge_gru_export.tracing.broadcast import align
+from edge_gru_export.tracing.ids import vocabulary
 from edge_gru_export.tracing.maths import add, elementwise, multiply
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.statistics import reduce
 from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, over_bands, stored
+from edge_gru_kernels._native import lib
 
 
 def linear(x: Symbolic, weight: Operand, bias: Operand | None = None, name: str = "") -> Symbolic:
@@ -126,7 +130,33 @@ def _product(
             )
             return y.reshape(x.shape[: len(kept)] + weight.shape[: -len(summed)]), kept + groups + fresh
     every = labels + fresh
-    return elementwise("multiply", _spread(x, labels, every), _spread(other, others, every), name), every
+    left, right = _spread(x, labels, every), _spread(other, others, every)
+    places = [every.index(label) for label in summed]
+    return _as_matrices(left, right, places, name) or elementwise("multiply", left, right, name), every
+
+
+def _as_matrices(left: Operand, right: Operand, summed: Sequence[int], name: str) -> Symbolic | None:
+    """Their product, summed over features, if each has features that the other lacks, as in attention.
+
+    Multiplying number by number would first copy each many times over.
+    """
+    if not all(isinstance(x, Symbolic) and _is_data(x) and not vocabulary(x.node) for x in (left, right)):
+        return None
+    a, b = align([left, right])
+    sizes, axes = np.array([a.columns.shape, b.columns.shape]), np.arange(a.ndim)
+    rows, columns = axes[sizes[0] > sizes[1]], axes[sizes[0] < sizes[1]]
+    inner = [at for at in summed if sizes[0, at] == sizes[1, at] and isinstance(a.axes[at], int)]
+    groups = np.setdiff1d(axes, [*rows, *columns, *inner])
+    shape = np.where(np.isin(axes, inner), 1, np.broadcast_shapes(*sizes))
+    height, depth, width = (int(each.prod()) for each in (shape[rows], sizes[0, inner], shape[columns]))
+    if 1 in (height, depth, width) or depth > lib.EGRU_MOST_MATMUL_DEPTH:
+        return None
+    a.run.budget.spend(math.prod(shape))
+    order = [*groups, *rows, *inner, *columns]
+    first, second = (take(x.node, x.columns.transpose(order)) for x in (a, b))
+    node = layers.matmul(first, second, height, depth, width, name)
+    places = np.arange(node.width).reshape(shape[order]).transpose(np.argsort(order))
+    return replace(a, node=node).rearranged(places)
 
 
 def _spread(x: Operand, labels: str, every: str) -> Operand:

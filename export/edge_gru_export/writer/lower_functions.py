@@ -40,6 +40,11 @@ def lower_function(emit: Emitter, node: Node, read: Read) -> Value:
             )
         case g.Hypot():
             return emit.make("HYPOT", node.width, tuple(map(read, node.sources)), is_fourth=node.order == 4)
+        case g.MatMul():
+            operands = tuple(map(read, node.sources))
+            return emit.make(
+                "MATMUL", node.width, operands, rows=node.rows, depth=node.depth, columns=node.columns
+            )
         case g.Repeat() if node.source.clock is None:
             return read(node.source)
     return _unary(emit, node, read(node.source))

@@ -312,6 +312,20 @@ static void check_bands(uint32_t width, uint32_t count)
     free(weights);
 }
 
+static void check_matmul(uint32_t width, uint32_t count)
+{
+    egru_parameters shape = {.matmul = {count, 1 + below(9), width}};
+    rows a = random_bands(count, shape.matmul.depth, shape.matmul.depth, 31),
+         b = random_bands(shape.matmul.depth, width + EGRU_ROW_WORDS, width, 31),
+         out = random_bands(count, width, width, 31);
+    int32_t a_shift = between(0, 30), b_shift = between(-15, 29);
+    BOTH(side)
+    backends[side]->lanes.matmul(out.side[side], a.side[side], a_shift, b.side[side], b_shift, &shape);
+    expect_same(a, "the left matrix");
+    expect_same(b, "the right matrix");
+    expect_same(out, "matmul");
+}
+
 static egru_pattern *random_pattern(void)
 {
     uint32_t period = EGRU_ROW_WORDS * (1 + below(3));
@@ -416,6 +430,7 @@ static void check_primitives(void)
         }
         for (uint32_t turn = 0; turn < 6; turn++) {
             check_bands(sizes[i], 1 + below(9));
+            check_matmul(sizes[i], 1 + below(9));
             check_maths(sizes[i]);
             check_cells(sizes[i], 1 + below(3));
         }

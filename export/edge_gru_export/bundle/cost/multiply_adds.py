@@ -41,6 +41,8 @@ def _products(handle: Any) -> Iterator[tuple[int, int]]:
             clock = given["clock"]
         elif op.code == lib.EGRU_OP_DEPTHWISE:
             yield clock, handle.values[op.out].width * given["taps"]
+        elif op.code == lib.EGRU_OP_MATMUL:
+            yield clock, handle.values[op.out].width * given["depth"]
         elif "matrix" in given and op.code != lib.EGRU_OP_EMBEDDING:
             matrices = list(handle.matrices[given["matrix"] : ends[given["matrix"]]])
             is_dense = op.code in (lib.EGRU_OP_DENSE, lib.EGRU_OP_BAND_DENSE)

@@ -183,13 +183,16 @@ typedef struct egru_lanes {
     void (*widen)(int32_t *out, const int8_t *weights, const int8_t *residual, uint32_t width,
                   int32_t factor);
 
-    /* These three write nothing past their results. */
+    /* These four write nothing past their results. */
     void (*move)(int32_t *out, const int32_t *in, const egru_move *move, int32_t shift);
     /* Of a block whose sides are EGRU_ROW_WORDS or more; NULL where moves are as quick. */
     void (*transpose)(int32_t *out, size_t out_stride, const int32_t *in, ptrdiff_t in_stride, size_t rows,
                       size_t columns, int32_t shift);
     void (*depthwise)(int32_t *out, const int32_t *in, const int16_t *weights, const egru_parameters *sizes,
                       uint32_t bands);
+    /* Of one pair of matrices. `a_shift` is not negative. */
+    void (*matmul)(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b, int32_t b_shift,
+                   const egru_parameters *sizes);
 
     /* docs/format.md defines these. `out` is none of the inputs of `divide`, which returns its exponent. */
     void (*affine)(int32_t *out, const int32_t *in, int32_t in_shift, uint32_t width,

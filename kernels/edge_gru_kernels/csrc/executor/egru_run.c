@@ -60,6 +60,7 @@ EGRU_MERGED static inline egru_status run_op(const egru_frame *frame, const egru
         CASE(GATHER, egru_op_gather);
         CASE(BAND_DENSE, egru_op_band_dense);
         CASE(DEPTHWISE, egru_op_depthwise);
+        CASE(MATMUL, egru_op_matmul);
         CASE(LSTM, egru_op_lstm);
         CASE(BAND_GRU, egru_op_band_gru);
         CASE(RELU_GRU, egru_op_relu_gru);

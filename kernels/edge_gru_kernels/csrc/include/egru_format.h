@@ -8,6 +8,7 @@
 #define EGRU_ROW_WORDS 16 /* rows in scratch and state are padded to this, so loops need no tail */
 #define EGRU_MAX_WIDTH 1048576
 #define EGRU_MAX_COLUMNS 65536
+#define EGRU_MOST_MATMUL_DEPTH 4096 /* so that its terms' rounding leaves a sum within 2^30 */
 #define EGRU_MAX_CLOCKS 64
 #define EGRU_MAX_WORDS 67108864 /* in one row of a region, or one sequence's state */
 #define EGRU_MAX_EXPONENT 900   /* of either sign */
@@ -175,6 +176,7 @@ typedef enum egru_code {
     EGRU_OP_INVERSE_FOURIER,
     EGRU_OP_FILTERBANK,
     EGRU_OP_MAGNITUDES,
+    EGRU_OP_MATMUL,
     EGRU_OP_COUNT
 } egru_code;
 
@@ -340,6 +342,9 @@ typedef union egru_parameters {
         uint32_t weights_at; /* int16[taps][channels], then EGRU_ROW_WORDS more of any value */
         uint32_t taps, channels, stride;
     } depthwise;
+    struct {
+        uint32_t rows, depth, columns; /* `a` holds matrices of rows x depth, and `b` of depth x columns */
+    } matmul;
     struct {
         uint32_t matrix, state, cell_state;
         uint32_t takes_floats; /* or else c stops growing at EGRU_FLOAT_MEMORY */

@@ -264,6 +264,14 @@ static int valid_depthwise(const context *c, const egru_op *op, uint32_t a, uint
            holds(c, op->as.depthwise.weights_at, (uint32_t)window + EGRU_ROW_WORDS, 2);
 }
 
+static int valid_matmul(const context *c, const egru_op *op, uint32_t a, uint32_t out)
+{
+    uint32_t rows = op->as.matmul.rows, depth = op->as.matmul.depth, columns = op->as.matmul.columns;
+    if (!rows || !columns || out % rows || out / rows % columns || depth - 1 >= EGRU_MOST_MATMUL_DEPTH)
+        return 0;
+    return a == (uint64_t)(out / columns) * depth && width_here(c, op->b) == (uint64_t)(out / rows) * depth;
+}
+
 static int valid_band_function(const context *c, const egru_op *op, uint32_t out)
 {
     uint32_t code = op->as.band_function.code, width = op->as.band_function.band_width;
@@ -327,6 +335,8 @@ static int valid_op(const context *c, const egru_op *op)
         return valid_band_dense(c, op, a, out);
     if (EGRU_IS(op, DEPTHWISE))
         return valid_depthwise(c, op, a, out);
+    if (EGRU_IS(op, MATMUL))
+        return valid_matmul(c, op, a, out);
     if (EGRU_IS(op, BAND_FUNCTION))
         return a == out && valid_band_function(c, op, out);
     if (EGRU_IS(op, AFFINE))

@@ -1,4 +1,4 @@
-/* The operations that move numbers about inside a step, and weigh each channel's on its own. */
+/* The operations that move numbers about inside a step, and multiply its bands without a stored matrix. */
 #include <string.h>
 
 #include "egru_ops.h"
@@ -83,5 +83,24 @@ void egru_op_depthwise(const egru_frame *frame, const egru_op *op)
         frame->backend->lanes.depthwise(egru_row(&out, row), egru_row(&in, row), weights, &op->as,
                                         out.width / op->as.depthwise.channels);
         out.exponents[row] = in.exponents[row];
+    }
+}
+
+EGRU_SMALL void egru_op_matmul(const egru_frame *frame, const egru_op *op)
+{
+    egru_rows out = egru_span_rows(frame, op->out);
+    egru_rows a = egru_span_rows(frame, op->a), b = egru_span_rows(frame, op->b);
+    size_t rows = op->as.matmul.rows, depth = op->as.matmul.depth, columns = op->as.matmul.columns;
+    const egru_lanes *lanes = &frame->backend->lanes;
+    for (uint32_t row = 0; row < egru_row_count(frame); row++) {
+        const int32_t *left = egru_row(&a, row), *right = egru_row(&b, row);
+        int32_t a_shift = egru_max(30 - egru_bit_length(lanes->magnitude(left, a.width)), 0);
+        int32_t b_shift =
+            30 - egru_bit_length(lanes->magnitude(right, b.width)) - egru_bit_length((uint32_t)depth);
+        for (size_t done = 0; done < out.width; done += rows * columns) {
+            lanes->matmul(egru_row(&out, row) + done, left, a_shift, right, b_shift, &op->as);
+            left += rows * depth, right += depth * columns;
+        }
+        out.exponents[row] = egru_exponent(a.exponents[row] - a_shift + b.exponents[row] - b_shift + 30);
     }
 }

@@ -25,6 +25,7 @@ void egru_op_band_function(const egru_frame *frame, const egru_op *op);
 /* egru_bands.c */
 void egru_op_gather(const egru_frame *frame, const egru_op *op);
 void egru_op_depthwise(const egru_frame *frame, const egru_op *op);
+void egru_op_matmul(const egru_frame *frame, const egru_op *op);
 
 /* egru_dense.c */
 void egru_op_dense(const egru_frame *frame, const egru_op *op);

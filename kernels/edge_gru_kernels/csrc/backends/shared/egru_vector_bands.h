@@ -67,6 +67,15 @@ EGRU_TARGET static void egru_lanes_transpose(int32_t *out, size_t out_stride, co
     }
 }
 
+/* At `first` in a row, and nothing past its width. */
+INLINE void store_within(int32_t *row, size_t first, size_t width, vec value)
+{
+    if (first + EGRU_LANES <= width)
+        store(row + first, value);
+    else
+        store_first(row + first, (uint32_t)(width - first), value);
+}
+
 enum { DEPTHWISE_BANDS = EGRU_LEAN ? 3 : 4 }; /* for which each weight is loaded once */
 
 INLINE vec add_mul_high(vec sum, vec value, vec factors)
@@ -90,13 +99,7 @@ INLINE void depthwise_tile(int32_t *out, const int32_t *in, const int16_t *weigh
             EACH(band, bands)
             sums[band] = add_mul_high(sums[band], load(in + band * stride + i), factors);
         }
-        EACH(band, bands)
-        {
-            if (first + EGRU_LANES <= channels)
-                store(out + band * channels + first, sums[band]);
-            else
-                store_first(out + band * channels + first, (uint32_t)(channels - first), sums[band]);
-        }
+        EACH(band, bands) store_within(out + band * channels, first, channels, sums[band]);
     }
 }
 
@@ -111,4 +114,32 @@ EGRU_TARGET static void egru_lanes_depthwise(int32_t *out, const int32_t *in, co
                        DEPTHWISE_BANDS);
     for (; band < bands; band++)
         depthwise_tile(out + band * channels, in + band * stride, weights, taps, channels, stride, 1);
+}
+
+enum { MATMUL_ROWS = 4 }; /* for which each of `b` is loaded and shifted once */
+
+INLINE void matmul_tile(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b, egru_shifter b_by,
+                        size_t depth, size_t columns, uint32_t rows)
+{
+    for (size_t first = 0; first < columns; first += EGRU_LANES) {
+        vec sums[MATMUL_ROWS];
+        EACH(row, rows) sums[row] = all(0);
+        for (size_t i = 0; i < depth; i++) {
+            vec right = shifted(load(b + i * columns + first), b_by);
+            EACH(row, rows)
+            sums[row] = add(sums[row], mul_q30(right, all(egru_left(a[row * depth + i], a_shift))));
+        }
+        EACH(row, rows) store_within(out + row * columns, first, columns, sums[row]);
+    }
+}
+
+EGRU_TARGET static void egru_lanes_matmul(int32_t *out, const int32_t *a, int32_t a_shift, const int32_t *b,
+                                          int32_t b_shift, const egru_parameters *sizes)
+{
+    size_t rows = sizes->matmul.rows, depth = sizes->matmul.depth, columns = sizes->matmul.columns, row = 0;
+    egru_shifter b_by = egru_make_shifter(b_shift);
+    for (; row + MATMUL_ROWS <= rows; row += MATMUL_ROWS)
+        matmul_tile(out + row * columns, a + row * depth, a_shift, b, b_by, depth, columns, MATMUL_ROWS);
+    for (; row < rows; row++)
+        matmul_tile(out + row * columns, a + row * depth, a_shift, b, b_by, depth, columns, 1);
 }

@@ -223,32 +223,42 @@ EGRU_TARGET static void egru_lanes_sine(int32_t *values, uint32_t width, int32_t
     }
 }
 
-/* The cubic of each place's segment. A backend with a quicker way defines CUBIC_AT, and this function. */
-INLINE vec cubic_at(const int32_t *table, vec places);
+/* The cubic of each place's segment. A backend with a quicker way defines CUBIC_AT, and these three. */
 #ifndef CUBIC_AT
-INLINE vec cubic_at(const int32_t *table, vec places)
+typedef const int32_t *curve_table;
+
+INLINE curve_table curve_table_of(const int32_t *terms)
+{
+    return terms;
+}
+
+INLINE vec cubic_at(const curve_table *table, vec places)
 {
     int32_t each[EGRU_LANES];
     store(each, places);
     for (size_t i = 0; i < EGRU_LANES; i++) {
-        const int32_t *terms = table + 4 * (each[i] >> EGRU_CURVE_SEGMENT_BITS);
+        const int32_t *terms = *table + 4 * (each[i] >> EGRU_CURVE_SEGMENT_BITS);
         int32_t t = each[i] & ((1 << EGRU_CURVE_SEGMENT_BITS) - 1), sum = terms[3];
         EACH(done, 3) sum = egru_add(terms[2 - done], (int32_t)((int64_t)sum * t >> EGRU_CURVE_SEGMENT_BITS));
         each[i] = sum;
     }
     return load(each);
 }
+#else
+INLINE curve_table curve_table_of(const int32_t *terms);
+INLINE vec cubic_at(const curve_table *table, vec places);
 #endif
 
 EGRU_TARGET static void egru_lanes_curve(int32_t *values, const int32_t *in, uint32_t width,
-                                         const int32_t *table, int32_t left, int32_t right,
+                                         const int32_t *terms, int32_t left, int32_t right,
                                          int32_t table_shift)
 {
+    const curve_table table = curve_table_of(terms);
     EACH_PLACE_OF(i, width)
     {
         vec places =
             add(clamp(load(values + i), -EGRU_CURVE_REACH, EGRU_CURVE_REACH - 1), all(EGRU_CURVE_REACH));
         vec relu = shift_right(shift_left(larger(load(in + i), all(0)), left), right);
-        store(values + i, add(relu, shift_right(cubic_at(table, places), table_shift)));
+        store(values + i, add(relu, shift_right(cubic_at(&table, places), table_shift)));
     }
 }

@@ -24,6 +24,10 @@ typedef __m512i vec;
 enum { GROUP_PANELS = 4, CORRECTIONS = 2, TABLE_PARTS = 1, TILE_VECTORS = 3 };
 #define BYTE_VECTORS 4
 
+typedef struct curve_table {
+    vec powers[4][EGRU_CURVE_SEGMENTS / EGRU_LANES]; /* in registers */
+} curve_table;
+
 #include "egru_x86_vnni.h"
 
 #include "egru_x86.h"
@@ -92,6 +96,32 @@ INLINE vec table_part(const int16_t *table, uint32_t part)
 INLINE vec coefficients(const vec *parts, vec segments)
 {
     return _mm512_permutexvar_epi16(segments, parts[0]);
+}
+
+INLINE curve_table curve_table_of(const int32_t *terms)
+{
+    curve_table table;
+    vec fourths = _mm512_set_epi32(28, 24, 20, 16, 12, 8, 4, 0, 28, 24, 20, 16, 12, 8, 4, 0);
+    EACH(part, 4) EACH(power, 4)
+    {
+        const int32_t *own = terms + part * 4 * EGRU_LANES;
+        vec places = add(fourths, all((int32_t)power)), halves[2];
+        EACH(i, 2) halves[i] = _mm512_permutex2var_epi32(load(own + 32 * i), places, load(own + 32 * i + 16));
+        table.powers[power][part] = _mm512_mask_mov_epi32(halves[0], 0xff00, halves[1]);
+    }
+    return table;
+}
+
+INLINE void look_up_terms(vec *terms, const curve_table *table, vec segments)
+{
+    __mmask16 is_upper = _mm512_test_epi32_mask(segments, all(32));
+    EACH(power, 4)
+    {
+        const vec *parts = table->powers[power];
+        terms[power] =
+            _mm512_mask_mov_epi32(_mm512_permutex2var_epi32(parts[0], segments, parts[1]), is_upper,
+                                  _mm512_permutex2var_epi32(parts[2], segments, parts[3]));
+    }
 }
 
 INLINE void store_narrowed(int16_t *to, const vec *row)

@@ -1,7 +1,7 @@
 /* All that the x86 backends share.
  *
- * Before including this, a backend defines V, VI, AS_FLOATS and AS_WORDS for its intrinsics, TABLE_PARTS, and
- * what else egru_simd.h asks for. Afterwards it defines the functions that are left. */
+ * Before including this, a backend defines V, VI, AS_FLOATS and AS_WORDS for its intrinsics, TABLE_PARTS,
+ * `curve_table`, and what else egru_simd.h asks for. Afterwards it defines the functions that are left. */
 #ifdef EGRU_GNU
 #define PIN(vector) __asm__("" : "+v"(vector)) /* or GCC regroups the sums, and spills them */
 #endif
@@ -32,6 +32,7 @@ INLINE vec join_halves(vec low_of, vec high_of); /* the low 16 bits of one, and 
 INLINE vec join_words(vec even_of, vec odd_of);
 INLINE vec table_part(const int16_t *table, uint32_t part); /* one of 4 * TABLE_PARTS */
 INLINE vec coefficients(const vec *parts, vec segments);    /* from one power's TABLE_PARTS */
+INLINE void look_up_terms(vec *terms, const curve_table *table, vec segments); /* each one's four */
 
 /* Whether CPUID's leaf 7 has these bits (`eax_bits` in its subleaf 1), and the system saves these registers.
  */
@@ -201,39 +202,16 @@ INLINE vec right_each(vec sizes, vec counts)
     return V(srav_epi32)(add(sizes, V(srli_epi32)(left_each(all(1), counts), 1)), counts);
 }
 
-/* In each 128 bits, the four words at one of every fourth of `starts`. */
-INLINE vec table_rows(const int32_t *table, const int32_t *starts)
-{
-#define ROW(part) _mm_loadu_si128((const __m128i *)(table + starts[4 * (part)]))
-#if EGRU_LANES == 16
-    vec rows = _mm512_inserti32x4(_mm512_broadcast_i32x4(ROW(0)), ROW(1), 1);
-    return _mm512_inserti32x4(_mm512_inserti32x4(rows, ROW(2), 2), ROW(3), 3);
-#else
-    return _mm256_inserti128_si256(_mm256_castsi128_si256(ROW(0)), ROW(1), 1);
-#endif
-#undef ROW
-}
-
-/* Loading each segment's terms together and transposing them is quicker than four gathers. */
-INLINE vec cubic_at(const int32_t *table, vec places)
+INLINE vec cubic_at(const curve_table *table, vec places)
 {
     enum { BITS = EGRU_CURVE_SEGMENT_BITS };
-    int32_t starts[EGRU_LANES];
-    store(starts, V(slli_epi32)(V(srli_epi32)(places, BITS), 2));
-#ifdef EGRU_GNU
-    __asm__("" : "+m"(starts)); /* or each is extracted from the register, which is slower */
-#endif
-    vec rows[4];
-    EACH(i, 4) rows[i] = table_rows(table, starts + i);
-    vec low[2] = {V(unpacklo_epi32)(rows[0], rows[1]), V(unpacklo_epi32)(rows[2], rows[3])};
-    vec high[2] = {V(unpackhi_epi32)(rows[0], rows[1]), V(unpackhi_epi32)(rows[2], rows[3])};
-    vec terms[3] = {V(unpacklo_epi64)(high[0], high[1]), V(unpackhi_epi64)(low[0], low[1]),
-                    V(unpacklo_epi64)(low[0], low[1])};
-    vec sum = V(unpackhi_epi64)(high[0], high[1]), t = bits_and(places, all((1 << BITS) - 1));
+    vec terms[4];
+    look_up_terms(terms, table, V(srli_epi32)(places, BITS));
+    vec sum = terms[3], t = bits_and(places, all((1 << BITS) - 1));
     EACH(done, 3)
     {
         vec even = V(mul_epi32)(sum, t), odd = V(mul_epi32)(V(srli_epi64)(sum, 32), V(srli_epi64)(t, 32));
-        sum = add(terms[done], join_words(V(srli_epi64)(even, BITS), V(slli_epi64)(odd, 32 - BITS)));
+        sum = add(terms[2 - done], join_words(V(srli_epi64)(even, BITS), V(slli_epi64)(odd, 32 - BITS)));
     }
     return sum;
 }

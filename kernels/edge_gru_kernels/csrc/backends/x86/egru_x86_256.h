@@ -8,6 +8,7 @@ typedef __m256i vec;
 #define AS_WORDS _mm256_castps_si256
 
 enum { TABLE_PARTS = 2 };
+typedef const int32_t *curve_table;
 
 #include "egru_x86.h"
 
@@ -96,4 +97,28 @@ INLINE vec coefficients(const vec *parts, vec segments)
 INLINE __m256i saturated(const vec *row)
 {
     return _mm256_permute4x64_epi64(_mm256_packs_epi32(row[0], row[1]), 0xd8);
+}
+
+INLINE curve_table curve_table_of(const int32_t *terms)
+{
+    return terms;
+}
+
+/* Loading each segment's terms together and transposing them is quicker than four gathers. */
+INLINE void look_up_terms(vec *terms, const curve_table *table, vec segments)
+{
+    int32_t starts[EGRU_LANES];
+    store(starts, _mm256_slli_epi32(segments, 2));
+#ifdef EGRU_GNU
+    __asm__("" : "+m"(starts)); /* or each is extracted from the register, which is slower */
+#endif
+    vec rows[4];
+    EACH(i, 4)
+    rows[i] = _mm256_inserti128_si256(
+        _mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)(*table + starts[i]))),
+        _mm_loadu_si128((const __m128i *)(*table + starts[4 + i])), 1);
+    vec low[2] = {_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])};
+    vec high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])};
+    terms[0] = _mm256_unpacklo_epi64(low[0], low[1]), terms[1] = _mm256_unpackhi_epi64(low[0], low[1]);
+    terms[2] = _mm256_unpacklo_epi64(high[0], high[1]), terms[3] = _mm256_unpackhi_epi64(high[0], high[1]);
 }
