@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_kernels._native import ffi, lib
-from edge_gru_kernels.arrays import FLOAT, WORD, as_inputs, refuse_masked
+from edge_gru_kernels.arrays import FLOAT, WORD, aligned_bytes, as_inputs, refuse_masked
 from edge_gru_kernels.calls import Call, Edge, Shape, refusal
 from edge_gru_kernels.errors import EdgeGruError, out_of_memory
 from edge_gru_kernels.layouts import check_for_streams
@@ -235,9 +236,9 @@ class Stream:
         """For one step, with views of them in which features keep their ports' own axes."""
         inputs, outputs, batch = self.model.inputs, self.model.outputs, (self.batch,) if self.batch else ()
         self._frames: list[NDArray[Any]] = [
-            np.zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in inputs
+            _aligned_zeros(self._shape(port), WORD if port.tokens else FLOAT) for port in inputs
         ]
-        self._results: list[NDArray[Any]] = [np.zeros(self._shape(port), FLOAT) for port in outputs]
+        self._results: list[NDArray[Any]] = [_aligned_zeros(self._shape(port), FLOAT) for port in outputs]
         self._shaped_frames, self._shaped_results = (
             [
                 array.reshape(*batch, *port.features) if port.features else array
@@ -260,7 +261,8 @@ class Stream:
         elif len(ports) == 1 or (type(frame) in (tuple, list) and len(frame) == len(ports)):
             arrays = (frame,) if len(ports) == 1 else frame
             for targets, results in self._forms:
-                for target, given in zip(targets, arrays, strict=False):
+                for index, given in enumerate(arrays):  # zip with a keyword would take as long as the copies
+                    target = targets[index]
                     if (
                         type(given) is not _ndarray
                         or given.shape != target.shape
@@ -334,6 +336,12 @@ class Stream:
 
     def _copy_all(self) -> tuple[NDArray[np.float32], ...]:
         return tuple([result.copy() for result in self._results])
+
+
+def _aligned_zeros(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    array = aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    array[...] = 0
+    return array
 
 
 def _fits(out: Any, shape: Shape | None) -> bool:

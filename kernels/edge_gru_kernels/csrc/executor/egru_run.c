@@ -294,9 +294,17 @@ static egru_status run_tile(egru_frame *frame, uint32_t first, int inputs_only)
 /* Whether the call reads all its input before it changes any state. */
 static int reads_input_first(const egru_call *call, uint32_t steps)
 {
-    const egru_op *ops = call->model->ops;
-    return call->input_count == 1 && call->batch <= EGRU_TILE && steps <= EGRU_BLOCK_STEPS &&
-           call->batch * steps <= EGRU_MANY(EGRU_BLOCK_ROWS) && reads_input(ops + 1);
+    const egru_op *scan = call->model->ops;
+    if (call->batch > EGRU_TILE || steps > EGRU_BLOCK_STEPS ||
+        call->batch * steps > EGRU_MANY(EGRU_BLOCK_ROWS))
+        return 0;
+    if (EGRU_LEAN)
+        return call->input_count == 1 && reads_input(scan + 1);
+    uint32_t read = 0;
+    for (const egru_op *op = scan + 1; read < scan->as.scan.count && reads_input(op); op++, read++)
+        if ((op->code == EGRU_OP_INPUT ? op->as.input.port : op->as.embedding.port) != read)
+            break;
+    return read == call->input_count;
 }
 
 /* Sets the frame for good, if the call is one tile's single step on every clock. */
