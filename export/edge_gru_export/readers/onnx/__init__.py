@@ -172,6 +172,12 @@ def _whole_sequences(
 ) -> OriginalFile:
     program, axes = follower.program, reading.axes
     is_thawed = reading.is_frozen and not reading.is_fixed
+    if reading.lengths and reading.is_fixed:  # such a model would refuse each shorter sequence
+        follower.attempt.progress = 0
+        raise EdgeGruError(
+            f"{program.path} takes lengths, but has its padded length written into it. "
+            "Export it with an open length (in PyTorch, dynamic_axes or dynamic_shapes)."
+        )
     merges_axes = any(MERGED in str(y.axes) for y in outputs.values())
     if merges_axes and reading.stated(BATCH) not in (0, reading.batch):
         follower.attempt.progress = 0

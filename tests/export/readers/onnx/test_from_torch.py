@@ -253,6 +253,12 @@ def test_a_lengths_input_becomes_the_lengths_argument(name, tmp_path):
     assert_outputs(run_graph(graph, IDS, lengths=LENGTHS), expected(module, IDS, LENGTHS))
 
 
+def test_lengths_stay_an_input_where_the_padded_length_is_written_into_the_file(tmp_path):
+    module = Net(masked_mean, embed=nn.Embedding(7, 3))
+    model = edge_gru.export(from_torch(module, [IDS[:2], LENGTHS[:2]], tmp_path, open_axes=()))
+    assert snr(*expected(module, IDS, LENGTHS), model.run((IDS, LENGTHS))) > 40
+
+
 def test_a_model_that_lets_padding_leak_in_is_refused(tmp_path):
     module = Net(RAGGED["indexed"], embed=nn.Embedding(7, 3), gru=both_ways())
     with pytest.raises(EdgeGruError, match=r"could not be followed exactly.*padding"):
