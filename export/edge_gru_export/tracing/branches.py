@@ -44,6 +44,7 @@ class Margins(dict[tuple[Hashable, str], float]):
         super().__init__()
         self.hidden = HiddenLimits()
         self.makes_range = False  # from a size, so that what becomes of it is watched
+        self.mends_values = False  # it looks for NaN or infinity
         self.cuts: dict[Hashable, float] = {}  # the bounds of slices that were computed from a size
 
     def record_cut(self, place: Hashable, bounds: ArrayLike) -> None:

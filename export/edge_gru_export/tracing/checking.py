@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -36,6 +36,13 @@ _PADDING_LEAKS = (
     "Padding changes its result, as it does in a mean, a maximum or a last step that is not masked, and in "
     "a bidirectional layer whose input is not packed. Keep the padding out, or export it without lengths."
 )
+_RARE_VALUES = (
+    "The input had large values or low ids. It may treat those in code that cannot be followed, such as a "
+    "scripted function, or replace what is not finite."
+)
+_MENDS_SILENCE = "The input had zeros, and it replaces the NaN or infinity that they cause. Add an epsilon."
+_LOUD, _SPECIAL_IDS = 32, 4
+_Change = Callable[[Port, NDArray[Any]], NDArray[Any]]
 Checked = TypeVar("Checked", bound=Original)
 
 
@@ -80,6 +87,9 @@ def check(
         if checker.runs[(batch, *short)].hidden.seen != checker.runs[(batch, *longer)].hidden.seen:
             checker.compare_long(batch)
     checker.pass_hidden_limits((1, *few), (_MANY, *few))
+    checker.compare_rare_values((batch, *few))
+    if any_length and checker.hop == 1 and len(lengths) == 1 and not checker.fewest:
+        checker.try_fewer_steps(batch)
     if example is not None:  # the user's own values reach parts that random ones may saturate or miss
         checker.compare(example)
     return replace(original, fewest_steps=max(checker.fewest, fewest_samples(original.graph) * any_length))
@@ -176,6 +186,23 @@ class _Checker:
                 ):
                     break
 
+    def compare_rare_values(self, sizes: RunSizes) -> None:
+        """A net for what was done out of the reader's sight, and changes no usual value."""
+        self.compare(self._samples(sizes, _extreme), _RARE_VALUES)
+        if any(run.mends_values for run in self.runs.values()):
+            self.compare(self._samples(sizes, _silent), _MENDS_SILENCE)
+
+    def try_fewer_steps(self, batch: int) -> None:
+        """At a step or two, squeeze() takes an axis too many, and a pooled length rounds to none."""
+        for steps in range(SHORT - 1, 0, -1):
+            try:
+                self.compare(self._samples((batch, steps), shortest=steps))
+                if self.original.takes_lengths:
+                    self.compare(self._samples((batch, 2 * SHORT), shortest=steps))
+            except Mismatch:
+                self.fewest = steps + 1
+                return
+
     def compare_long(self, batch: int) -> None:
         """A last net, for code that knows the length."""
         width = self.original.graph.total_width * self.hop
@@ -200,7 +227,7 @@ class _Checker:
             )
         return sizes
 
-    def compare(self, samples: Samples) -> bool:
+    def compare(self, samples: Samples, cause: str = _CAUSES) -> bool:
         original = self.original
         batch, steps, _ = samples.inputs[0].shape
         try:
@@ -210,7 +237,7 @@ class _Checker:
             return False
         if problem:
             padded = "" if samples.lengths is None else "padded "
-            cause = _PADDING_LEAKS if self._holds_unpadded(samples) else _CAUSES
+            cause = _PADDING_LEAKS if self._holds_unpadded(samples) else cause
             raise Mismatch(
                 f"{original.name} could not be followed exactly: on a {padded}batch of {batch} with {steps} "
                 f"steps, {problem}. {cause} {original.way_forward}"
@@ -267,7 +294,7 @@ class _Checker:
         run = Run(sizes[0], dict(zip(self.clocks, sizes[1:], strict=True)))
         return run.batch * max(run.steps(node.clock) * node.width for node in self.original.graph.nodes)
 
-    def _samples(self, sizes: RunSizes) -> Samples:
+    def _samples(self, sizes: RunSizes, change: _Change = lambda _, x: x, shortest: int = 0) -> Samples:
         original, ends = self.original, self.original.graph.inputs
         remedy = "Export it with a smaller or an open batch size and length."
         limits.check_limit(
@@ -277,7 +304,8 @@ class _Checker:
         steps = [by_clock.get(end.node.clock, 1) for end in ends]
         drawn = random_rows([end.port for end in ends], batch, steps, sum(sizes))
         inputs = [
-            1 * (x > 0) if end.name in original.flags else x for end, x in zip(ends, drawn, strict=True)
+            1 * (x > 0) if end.name in original.flags else change(end.port, x)
+            for end, x in zip(ends, drawn, strict=True)
         ]
         if not original.takes_lengths:
             return Samples(tuple(inputs))
@@ -290,8 +318,21 @@ class _Checker:
             first[steady] = first[steady, :1]
         elif self.held:  # a lone sequence is padded too, once the source has been seen to run
             lengths -= lengths // 3
+        lengths[-1] = shortest or lengths[-1]
         first[np.arange(steps[0]) >= lengths[:, None]] = original.padding
         return Samples(tuple(inputs), lengths)
+
+
+def _extreme(port: Port, rows: NDArray[Any]) -> NDArray[Any]:
+    """Large values, or the low ids that stand for padding and unknown words."""
+    if not port.tokens:
+        return rows * _LOUD
+    return np.concatenate([rows[:, :1], rows[:, 1:] % _SPECIAL_IDS], 1)
+
+
+def _silent(port: Port, rows: NDArray[Any]) -> NDArray[Any]:
+    """Zeros throughout the first sequence, and here and there in the others."""
+    return rows if port.tokens else np.concatenate([0 * rows[:1], rows[1:].clip(0)])
 
 
 def _error(ours: NDArray[Any], theirs: NDArray[Any]) -> float:

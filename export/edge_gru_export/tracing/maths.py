@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import layers
+from edge_gru_export.graph.bands import pair_by_pair
 from edge_gru_export.graph.gathers import resolve, take
 from edge_gru_export.graph.nodes import (
     MAX_POWER,
@@ -161,11 +162,26 @@ def where(condition: Operand, chosen: Value, other: Value) -> Operand:
         real = stored(align([*sides, condition])[-1], "mask")
         if real.any() == real.all() and isinstance(kept := sides[int(real.all())], Symbolic):
             return expand(kept, np.broadcast_shapes(condition.shape, *(x.shape for x in sides)))
+        for side, (fill, values) in enumerate(((other, chosen), (chosen, other))):
+            if (
+                isinstance(values, Symbolic)
+                and not isinstance(fill, Symbolic)
+                and np.all(fill < -9 * _SILENCING)
+            ):
+                sides[side] = subtract(sides[side], _largest_size(values))  # below them, whatever their size
     names = [MODERATED * (not isinstance(x, Symbolic) and _is_moderated(x)) for x in (other, chosen)]
     return add(
         multiply(sides[1], condition, name=names[1]),
         multiply(sides[0], subtract(1, condition), name=names[0]),
     )
+
+
+def _largest_size(x: Symbolic) -> Symbolic:
+    """Among a step's features."""
+    sizes = layers.activation(x.vector(), "abs")
+    largest = pair_by_pair(sizes, np.arange(sizes.width)[:, None], partial(layers.combine, "maximum"))
+    shape = [size if isinstance(axis, str) else 1 for axis, size in zip(x.axes, x.columns.shape, strict=True)]
+    return replace(x, node=largest).rearranged(np.zeros(shape, np.intp))
 
 
 def moderate(values: NDArray[Any]) -> NDArray[Any]:

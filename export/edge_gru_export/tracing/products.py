@@ -18,7 +18,7 @@ from edge_gru_export.tracing.ids import vocabulary
 from edge_gru_export.tracing.maths import add, elementwise, multiply
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.statistics import reduce
-from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, over_bands, stored
+from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, is_data, over_bands, stored
 from edge_gru_kernels._native import lib
 
 
@@ -67,8 +67,8 @@ def einsum(equation: str, operands: Sequence[Operand], name: str = "") -> Symbol
     terms, result = _subscripts(equation, [operand.ndim for operand in operands])
     if len(operands) > 2 or any(len(set(term)) != len(term) for term in terms):
         raise Unsupported(f"computes the product '{equation}'")
-    if any(map(_is_data, operands)):  # constants that were repeated for each sequence are weights again
-        operands = [x if _is_data(x) else stored(x) for x in operands]
+    if any(map(is_data, operands)):  # constants that were repeated for each sequence are weights again
+        operands = [x if is_data(x) else stored(x) for x in operands]
     pairs = sorted(zip(operands, terms, strict=True), key=lambda pair: not isinstance(pair[0], Symbolic))
     x, labels = pairs[0]
     assert isinstance(x, Symbolic)
@@ -77,10 +77,6 @@ def einsum(equation: str, operands: Sequence[Operand], name: str = "") -> Symbol
     x = reduce(x, "sum", [place for place, label in enumerate(labels) if label not in result], name=name)
     kept = [label for label in labels if label in result]
     return x.permute([kept.index(label) for label in result])
-
-
-def _is_data(x: Operand) -> bool:
-    return isinstance(x, Symbolic) and x.node.clock is not None
 
 
 def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:

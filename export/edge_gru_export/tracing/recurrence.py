@@ -16,7 +16,7 @@ from edge_gru_export.graph.gathers import on_clock
 from edge_gru_export.graph.layers import combine, dense, split
 from edge_gru_export.graph.nodes import Delay, Node, Reset
 from edge_gru_export.tracing.broadcast import align, expand, name_axes
-from edge_gru_export.tracing.refusals import MIXES_BATCH, Unsupported
+from edge_gru_export.tracing.refusals import MIXES_BATCH, STEPS_AS_FEATURES, Unsupported
 from edge_gru_export.tracing.tensor import Operand, Symbolic, feature_shape, stored
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -107,7 +107,7 @@ def recurrent(
     if isinstance(x.axes[0], str) and x.axes[0] != TIME:
         raise Unsupported(f"runs along the batch axis, and so {MIXES_BATCH}")
     if x.axes[2] == TIME:
-        raise Unsupported("takes the steps for its features, and so runs along an axis that is not time")
+        raise Unsupported(f"{STEPS_AS_FEATURES}, and so runs along an axis that is not time")
     if _is_across_bands(x):
         return _across_bands(x, recurrence, cell, starts)
     has_bands = x.columns.shape[1] > 1 and TIME not in str(x.axes[1])  # they stand in the place of a batch

@@ -15,6 +15,7 @@ WAY_FORWARD = (  # for PyTorch's sources
     "on edge-gru with edge_gru.torch.convert(module)."
 )
 NODE_SIZE = 256  # what one node of the graph counts for in a Budget
+STEPS_AS_FEATURES = "takes the steps for its features"
 MIXES_BATCH = "mixes the sequences of a batch"
 
 

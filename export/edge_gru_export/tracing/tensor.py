@@ -221,6 +221,10 @@ Operand = Symbolic | NDArray[Any]
 Value = Operand | float
 
 
+def is_data(x: object) -> bool:
+    return isinstance(x, Symbolic) and x.node.clock is not None
+
+
 def stored(value: Value, role: str = "weights") -> NDArray[Any]:
     """The numbers of what must not depend on the data."""
     if not isinstance(value, Symbolic):

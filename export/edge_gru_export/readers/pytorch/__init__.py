@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
 from torch import nn
 
 from edge_gru_export.graph.nodes import Graph
-from edge_gru_export.readers.pytorch.copies import contained, copy_module
+from edge_gru_export.readers.pytorch.convention import Fixed
+from edge_gru_export.readers.pytorch.copies import Attribute, contained, copy_module
 from edge_gru_export.readers.pytorch.example import read_example
 from edge_gru_export.readers.pytorch.follow import Followed
 from edge_gru_export.readers.pytorch.guesses import Guesser
@@ -98,6 +99,10 @@ def _private_copy(module: nn.Module) -> nn.Module:
     return private
 
 
+def _names(attributes: Sequence[Attribute]) -> str:
+    return ", ".join(".".join(filter(None, attribute)) for attribute in attributes)
+
+
 def _notes(followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:
     original = followed.original
     module, convention = original.module, original.convention
@@ -119,7 +124,11 @@ def _notes(followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:
     if followed.has_whole_numbers:
         yield "forward() also returns whole numbers, such as classes or lengths. The model leaves those out."
     if original.cleared:
-        names = ", ".join(".".join(filter(None, attribute)) for attribute in original.cleared)
-        yield f"forward() keeps {names} between calls. The model starts from zeros there."
+        yield f"forward() keeps {_names(original.cleared)} between calls. The model starts from zeros there."
+    if followed.frozen:
+        yield f"forward() updates {_names(followed.frozen)}. Each run starts from the present values."
+    for name, role in convention.roles.items():
+        if isinstance(role, Fixed) and isinstance(role.value, int | float | str | list | torch.Tensor):
+            yield f"The model holds for {name}={role.value!r}, as in the example."
     if unused := [name for name, _ in module.named_parameters() if name not in followed.used]:
         yield f"forward() does not use {', '.join(unused)}."

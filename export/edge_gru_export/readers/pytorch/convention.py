@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from edge_gru_export.graph.evaluate import Lengths
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
+from edge_gru_export.tracing.indexing import FromEnd
 from edge_gru_export.tracing.original import Rows
 from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 
@@ -36,6 +37,11 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """One number: the length of the input before it."""
+
+
+@dataclass(frozen=True)
 class Mask:
     """(batch, time), or (time, batch) beside time-first data, and then `trailing` axes of size 1."""
 
@@ -54,7 +60,7 @@ class Fixed:
     value: Any
 
 
-Role = Data | Counts | Mask | State | Fixed
+Role = Data | Counts | Steps | Mask | State | Fixed
 
 
 @dataclass(frozen=True)
@@ -107,6 +113,8 @@ def arguments(
                 values[name] = torch.tensor(array.copy(), dtype=role.dtype)
             case Counts():
                 values[name] = counts.tolist() if role.as_list else torch.tensor(counts)
+            case Steps():
+                values[name] = FromEnd(steps)
             case Mask():
                 mask = (np.arange(steps) < counts[:, None]) != role.marks_padding
                 mask = mask.T if convention.port(latest).is_time_first else mask

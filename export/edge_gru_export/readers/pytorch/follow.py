@@ -25,13 +25,14 @@ from edge_gru_export.readers.pytorch.convention import (
     tensors_in,
 )
 from edge_gru_export.readers.pytorch.copies import Attribute, fresh_copy, kept_tensors
+from edge_gru_export.readers.pytorch.example import STATE_NAME
 from edge_gru_export.readers.pytorch.nested import named_leaves
 from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.readers.pytorch.tracer import Refused, Tracer, batch_axis
 from edge_gru_export.tracing.checking import random_rows
 from edge_gru_export.tracing.original import Rows, failing_as_source
 from edge_gru_export.tracing.padding import falling_lengths
-from edge_gru_export.tracing.refusals import WAY_FORWARD, DoesNotRun
+from edge_gru_export.tracing.refusals import STEPS_AS_FEATURES, WAY_FORWARD, DoesNotRun
 from edge_gru_export.tracing.rolling import picked_step
 from edge_gru_export.tracing.search import Attempt
 from edge_gru_export.tracing.states import in_source_order
@@ -46,12 +47,14 @@ class Followed:
     steps: Mapping[Clock, int]
     used: Mapping[str, int]  # the size of each parameter that forward() touched
     has_whole_numbers: bool  # among its results, which the graph leaves out
+    frozen: Sequence[Attribute]  # that forward() updates, and whose present values the graph holds
 
 
 def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_states: bool) -> Followed:
     """With `keeps_states`, start states stay inputs."""
     name, (rows, lengths) = f"{type(module).__name__}.forward", _random_inputs(convention, 0)
-    cleared = _kept_states(module, convention)
+    updated = _updated_attributes(module, convention)
+    cleared = [key for key, is_state in updated.items() if is_state]
     copy, clocks = fresh_copy(module, cleared), _clocks(convention)
     run = s.Run(convention.batch, {clock: steps for steps, clock in clocks.items()}, lengths)
     tracer = Tracer(copy, run, convention.padding_id)
@@ -72,6 +75,7 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
         if padding_id is not None and not (convention.is_ragged or convention.feedback):
             return follow(module, replace(convention, padding_id=padding_id), attempt, keeps_states)
         attempt.progress = outputs.progress + convention.fixed_length / 2  # then length is not the cause
+        attempt.doubt += STEPS_AS_FEATURES in str(outputs.error)
         raise outputs.error
     graph = Graph((*inputs, *states), tuple(outputs.values()))
     picked = sum(bool(picked_step(node, run)) for node in graph.nodes)
@@ -102,7 +106,10 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
         cleared=cleared,
     )
     left_out = [tensor for place, tensor in enumerate(tensors_in(result)) if place not in kept]
-    return Followed(original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)))
+    frozen = [key for key in updated if key not in cleared]
+    return Followed(
+        original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)), frozen
+    )
 
 
 def _follow_one_step(
@@ -158,8 +165,8 @@ def _random_inputs(convention: Convention, seed: int) -> tuple[Rows, Lengths | N
     return dict(zip(convention.data, inputs, strict=True)), lengths
 
 
-def _kept_states(module: nn.Module, convention: Convention) -> list[Attribute]:
-    """The attributes in which a run leaves something of its input."""
+def _updated_attributes(module: nn.Module, convention: Convention) -> dict[Attribute, bool]:
+    """Those in which a run leaves something of its input, and whether each is a state to be cleared."""
 
     def after_run(seed: int) -> dict[Attribute, list[Tensor]]:
         copy, (inputs, lengths) = fresh_copy(module), _random_inputs(convention, seed)
@@ -169,7 +176,20 @@ def _kept_states(module: nn.Module, convention: Convention) -> list[Attribute]:
 
     first, before = after_run(0), kept_tensors(module)
     second = after_run(1) if before else {}
-    return [key for key in before if not all(map(_is_same, first.get(key, []), second.get(key, [])))]
+    return {
+        key: _is_state(key[1], parts, first[key], convention.batch)
+        for key, parts in before.items()
+        if not all(map(_is_same, first.get(key, []), second.get(key, [])))
+    }
+
+
+def _is_state(name: str, before: Sequence[Tensor], after: Sequence[Tensor], batch: int) -> bool:
+    """Running statistics serve all sequences, and a start that was set by hand is one number throughout."""
+    if not any(part.any() for part in before):
+        return True
+    is_leftover = any(part.max() > part.min() for part in before)
+    has_batch = all(batch_axis(part.shape, batch) is not None for part in after)
+    return is_leftover and has_batch and (batch > 1 or bool(STATE_NAME.search(name)))
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from edge_gru_export.tracing.rolling import Roller
 
 
@@ -13,5 +15,5 @@ class FunctionCall:
     function: str  # without the underscores of in-place and special methods
     layer: str  # the owner of the weights, or else the module that is running
     result: Any  # what PyTorch gave
-    from_floats: bool  # whether the first argument was a floating-point tensor
+    given_type: torch.dtype  # of the first tensor among the arguments
     roller: Roller

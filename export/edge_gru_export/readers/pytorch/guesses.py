@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +22,7 @@ from edge_gru_export.readers.pytorch.convention import (
     Mask,
     Role,
     State,
+    Steps,
     tensors_in,
     unpacked,
 )
@@ -35,6 +37,7 @@ from edge_gru_kernels.ports import BATCH, TIME, Axes
 MAX_GUESSES = 600  # at each choice of sizes
 _USUAL_STEPS, _MANY_STEPS = 31, 1024
 _MOST_FIXED_STEPS = 4096
+_INPUT_LENGTH = re.compile(r"(seq|sequence|input|in|src|source|x)?_?len(gth)?")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Guesser:
                 framing = self.hints.framings.get(getattr(chosen[0], "axes", ()))
                 _, *free_steps = self.hints.free_sizes(shortest, count, framing) if framing else usual
                 steps = (free_steps[0],) * count
+                roles = self._with_steps(roles)
                 way = Convention(roles, self.example.positional, size, steps, fixed_length, size != batch)
                 if way.is_ragged and any(BATCH not in data.axes for data in way.data.values()):
                     continue  # given one length, packing would take the first of the example's sequences
@@ -75,6 +79,19 @@ class Guesser:
                     yield from (replace(way, steps=steps) for steps in dict.fromkeys(lengths))
                 elif not (fixed_length or is_long):
                     yield from (replace(way, feedback="last"), way)
+
+    def _with_steps(self, roles: dict[str, Role]) -> dict[str, Role]:
+        """An argument such as seq_len follows the input's length, if it is that in the example."""
+        first, data = next(iter(roles.items()))
+        assert isinstance(data, Data)
+        shape = getattr(self.example.values[first], "shape", ())
+        axes = data.axes if len(data.axes) == len(shape) else [axis for axis in data.axes if axis != BATCH]
+        steps = dict(zip(axes, shape, strict=False)).get(TIME)
+        return roles | {
+            name: Steps()
+            for name, role in roles.items()
+            if isinstance(role, Fixed) and _INPUT_LENGTH.fullmatch(name) and steps and role.value == steps
+        }
 
     def _step_as_given(self) -> Iterator[Convention]:
         """One frame, with caches. Nothing shows where those have their batch axis."""
@@ -128,7 +145,7 @@ class Guesser:
         if isinstance(value, PackedSequence) and is_first:
             return self._packed_data(value)
         if isinstance(value, list) and all(isinstance(part, int) for part in value):
-            return [Counts(as_list=True), Fixed(value)]
+            return [Counts(as_list=True), *[Fixed(value)] * ("len" not in word)]
         if not isinstance(value, PackedSequence) and not 0 < len(leaves(value)) == len(tensors_in(value)):
             return [Fixed(value)]
         states = [*starts, *(State(partial(zeros_like, value, axis)) for axis in (-2, 0))]

@@ -6,12 +6,17 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import torch
 
 from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
-from edge_gru_export.graph.nodes import Combine, Reduce
+from edge_gru_export.graph.clocks import length_on
+from edge_gru_export.graph.nodes import Combine, Node, Reduce
+from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
 from edge_gru_export.tracing.ancestry import ancestors
+from edge_gru_export.tracing.indexing import FromEnd
+from edge_gru_export.tracing.tensor import stored
 
 _ACTIVATIONS = {kind: kind for kind in layers.ACTIVATION_SETTINGS} | {
     "hardsigmoid": "hard_sigmoid",
@@ -41,9 +46,53 @@ def _divide(x: Value, other: Value, rounding_mode: str | None = None) -> Operand
         raise Unsupported("rounds a quotient")
     if isinstance(x, Symbolic) and not isinstance(other, Symbolic):
         total = next((n for n in ancestors([x.node]) if isinstance(n, Reduce) and n.kind == "sum"), None)
-        if total and np.allclose(other, x.run.steps(total.source.clock)):
+        if total and np.allclose(other, x.run.steps(total.source.clock)) and _is_length(other, total.source):
             other = s.step_count(x.run.tensor(total.source, [total.width]))
     return s.divide(x, other)
+
+
+def _is_length(divisor: Value, summed: Node) -> bool:
+    """The 5 in x[:, -5:].sum(1) / 5 stays 5 where there are fewer steps."""
+    sizes = length_on(summed.clock, lambda _: 2**20), length_on(summed.clock, lambda _: 2**22)
+    return isinstance(divisor, FromEnd) or bool(sizes[0] != sizes[1])
+
+
+def _add(x: Value, other: Value, alpha: float = 1, *, call: FunctionCall) -> Operand:
+    return s.maximum(x, other) if call.result.dtype is torch.bool else s.add(x, s.multiply(other, alpha))
+
+
+def _of_flags(
+    kind: s.Reduction, x: Symbolic, axis: Any = None, keepdims: bool = False, *, call: FunctionCall
+) -> Symbolic:
+    return s.reduce(x if call.given_type is torch.bool else s.compare(x, "ne", 0), kind, axis, keepdims)
+
+
+def _exponential(x: Symbolic, base: Value) -> Symbolic:
+    if (stored(base, "base") <= 0).any():
+        raise Unsupported("takes powers of a base that is not positive")
+    return s.activation(s.elementwise("multiply", x, np.log(stored(base))), "exp")
+
+
+def _log_sum_exp(x: Symbolic, axis: Any, keepdims: bool = False) -> Operand:
+    largest = s.reduce(x, "max", axis, True)
+    total = s.reduce(s.activation(s.elementwise("subtract", x, largest), "exp"), "sum", axis, keepdims)
+    return s.add(s.logarithm(total), largest.reshape(total.shape))
+
+
+def _cosine(x1: Operand, x2: Operand, axis: int = 1, epsilon: float = 1e-8) -> Symbolic:
+    axis -= max(x1.ndim, x2.ndim) * (axis >= 0)
+    first, second = (
+        s.unit_length(x, 2, axis, epsilon)
+        if isinstance(x, Symbolic)
+        else x / np.maximum(np.linalg.norm(x, 2, axis, True), epsilon)
+        for x in (x1, x2)
+    )
+    return s.reduce(s.elementwise("multiply", first, second), "sum", axis)
+
+
+def _bilinear(x: Symbolic, other: Operand, weight: Operand, bias: Any = None, *, name: str) -> Operand:
+    halfway = s.einsum("...i,oij->...oj", [x, weight], name)
+    return s.add(s.einsum("...oj,...j->...o", [halfway, other], name), 0 if bias is None else bias)
 
 
 def _nan_to_num(x: Symbolic, nan: float = 0, posinf: Any = None, neginf: Any = None) -> Symbolic:
@@ -78,6 +127,17 @@ def _variance(
     return s.variance(x, axis, unbiased if correction is None else correction, keepdims)
 
 
+def _deviation(*args: Any, **settings: Any) -> Symbolic:
+    return s.square_root(_variance(*args, **settings))
+
+
+def _with_mean(
+    spread: s.Rule, x: Symbolic, axis: Any = None, *args: Any, **settings: Any
+) -> tuple[Symbolic, Symbolic]:
+    first: Symbolic = spread(x, axis, *args, **settings)
+    return first, s.reduce(x, "mean", axis).reshape(first.shape)
+
+
 def _norm(x: Symbolic, p: Any = 2, axis: Any = None, keepdims: bool = False, ord: Any = None) -> Symbolic:
     return s.norm(x, 2 if (ord or p) in (None, "fro") else p if ord is None else ord, axis, keepdims)
 
@@ -104,7 +164,7 @@ def _einsum(equation: str, *operands: Any, name: str) -> Symbolic:
 
 
 RULES: dict[str, s.Rule] = {
-    "add radd": lambda x, other, alpha=1: s.add(x, s.multiply(other, alpha)),
+    "add radd": _add,
     "sub subtract": lambda x, other, alpha=1: s.subtract(x, s.multiply(other, alpha)),
     "rsub": lambda x, other, alpha=1: s.subtract(other, s.multiply(x, alpha)),
     "mul multiply rmul and logical_and": lambda x, other: s.multiply(x, other),
@@ -114,7 +174,9 @@ RULES: dict[str, s.Rule] = {
     "minimum": lambda x, other: s.minimum(x, other),
     "neg": s.COMMON_RULES["negative"],
     "invert logical_not bitwise_not": lambda x: s.subtract(1, x),
-    "pow": s.power,
+    "pow": lambda x, exponent: s.power(x, exponent) if isinstance(x, Symbolic) else _exponential(exponent, x),
+    "rpow": _exponential,
+    "expm1": lambda x: s.subtract(s.activation(x, "exp"), 1),
     **s.COMMON_RULES,
     "hypot": lambda x, other: s.hypot(x, other),
     "lerp": s.lerp,
@@ -136,8 +198,15 @@ RULES: dict[str, s.Rule] = {
     "mean": partial(_reduce, "mean"),
     "max amax": partial(_extreme, "max"),
     "min amin": partial(_extreme, "min"),
+    "any": partial(_of_flags, "max"),
+    "all": partial(_of_flags, "min"),
+    "logsumexp": _log_sum_exp,
     "var": _variance,
-    "std": lambda *args, **settings: s.square_root(_variance(*args, **settings)),
+    "std": _deviation,
+    "var_mean": partial(_with_mean, _variance),
+    "std_mean": partial(_with_mean, _deviation),
+    "cosine_similarity": _cosine,
+    "bilinear": _bilinear,
     "norm linalg_vector_norm": _norm,
     "linalg_norm": _matrix_or_vector_norm,
     "cumsum": s.cumulative_sum,

@@ -13,6 +13,7 @@ from edge_gru_export.graph.evaluate import Lengths
 from edge_gru_export.readers.pytorch.convention import (
     Convention,
     Counts,
+    Steps,
     arguments,
     forward_call,
     run_forward,
@@ -59,7 +60,7 @@ class OriginalModule(Original):
             copy, values = self._prepared(inputs, lengths)
             mark_settings(copy)
             for name, role in self.convention.roles.items():
-                if isinstance(role, Counts):
+                if isinstance(role, Counts | Steps):
                     values[name] = mark(values[name])
             run_forward(copy, self.convention, values, lengths)
 

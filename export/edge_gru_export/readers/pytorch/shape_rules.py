@@ -14,21 +14,25 @@ from edge_gru_export.graph.nodes import Padding
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
 from edge_gru_export.tracing.retiming import fitted, repeated
-from edge_gru_export.tracing.tensor import constant_tensor
+from edge_gru_export.tracing.tensor import constant_tensor, is_data
 from edge_gru_kernels.ports import BATCH, TIME
 
 
 def check_type(call: FunctionCall, x: Operand) -> None:
     is_ids = isinstance(x, Symbolic) and s.vocabulary(x.node)
-    if call.from_floats and not (is_ids or call.result.is_floating_point()):
+    if call.given_type.is_floating_point and not (is_ids or call.result.is_floating_point()):
         raise Unsupported("rounds values to whole numbers")
 
 
 def _cast(x: Operand, *_: Any, call: FunctionCall, **__: Any) -> Operand:
     check_type(call, x)
-    if isinstance(x, Symbolic) and s.vocabulary(x.node) and call.result.dtype is torch.bool:
-        return s.compare(x, "ne", 0)
+    if isinstance(x, Symbolic) and call.result.dtype is torch.bool and call.given_type is not torch.bool:
+        return s.compare(x, "ne", 0) if s.vocabulary(x.node) else s.activation(s.activation(x, "abs"), "step")
     return x
+
+
+def _copy(x: Operand, source: Operand, *_: Any, call: FunctionCall, **__: Any) -> Operand:
+    return _expand(source, call=call)
 
 
 def _dropout(x: Symbolic, p: float, train: bool = False, training: bool = False) -> Symbolic:
@@ -46,10 +50,13 @@ def _index(x: Operand, key: Any, *, name: str) -> Symbolic:
     return s.index(x, _key(key)) if isinstance(x, Symbolic) else s.gather(x, 0, key, name)
 
 
-def _assign(x: Operand, key: Any, value: Value, *, call: FunctionCall) -> Symbolic:
+def _assign(x: Operand, key: Any, value: Value, *, call: FunctionCall) -> Operand:
     items = _key(key)
     target = x if isinstance(x, Symbolic) else constant_tensor(x, call.roller.run)
-    result = s.assign(target, items, value if isinstance(value, Symbolic) else np.asarray(value))
+    value = value if isinstance(value, Symbolic) else np.asarray(value)
+    if len(items) == 1 and _is_mask(mask := items[0]) and not value.ndim and (is_data(x) or is_data(mask)):
+        return s.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
+    result = s.assign(target, items, value)
     for axis, item in enumerate(items):
         axis += result.ndim - len(items) if any(other is ... for other in items[:axis]) else 0
         position = item.start if isinstance(item, slice) else item
@@ -57,6 +64,12 @@ def _assign(x: Operand, key: Any, value: Value, *, call: FunctionCall) -> Symbol
         if isinstance(position, int) and position in (0, result.shape[axis] - 1):
             result = call.roller.along(result, axis) or result
     return result
+
+
+def _is_mask(item: Any) -> bool:
+    if isinstance(item, Symbolic):
+        return not s.vocabulary(item.node)
+    return isinstance(item, np.ndarray) and item.dtype == bool
 
 
 def _split(x: Symbolic, sizes: Any = None, axis: int = 0, *, call: FunctionCall, **_: Any) -> list[Symbolic]:
@@ -110,11 +123,13 @@ def _item(item: Any) -> Any:
 RULES: dict[str, s.Rule] = {
     "contiguous clone detach data cpu cuda requires_grad alias": lambda x, *_, **__: x,
     "dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout": _dropout,
-    "to type type_as float double half long int bool as_tensor tensor": _cast,
+    "to type type_as float double half long int byte bool as_tensor tensor": _cast,
     "view reshape flatten unflatten ravel view_as reshape_as atleast_2d atleast_3d": (
         lambda x, *_, call, **__: x.reshape(tuple(call.result.shape))
     ),
     "expand expand_as broadcast_to": _expand,
+    "copy": _copy,
+    "set_data": lambda x, data: data,
     "squeeze": lambda x, axis=None: x.squeeze(axis),
     "unsqueeze": Symbolic.unsqueeze,
     "permute": lambda x, *order, axis=(): x.permute(s.integers(order or axis)),

@@ -379,6 +379,7 @@ class _Watcher(TorchFunctionMode):
         function, result = function_name(func), func(*args, **kwargs)
         operands, tensors = leaves((args, kwargs)), tensors_in((args, kwargs))
         self._record_bounds(function, operands)
+        self.margins.mends_values |= function == "nan_to_num" or tests_finiteness(function, args)
         if function in _TAKES_APART and any(_user_frames()):
             self.margins.hidden.seen.add(result if function == "len" else len(result))
         if function in _GIVES_SIZES:
@@ -434,5 +435,12 @@ def _shadow_builtin(name: str) -> None:
 
 def function_name(func: Callable[..., Any]) -> str:
     """Without underscores. A property's getter goes by the property's name."""
-    name: str = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
-    return name.strip("_")
+    if func.__name__ in ("__get__", "__set__"):
+        return "set_" * (func.__name__ == "__set__") + str(func.__self__.__name__)  # type: ignore[attr-defined]
+    return func.__name__.strip("_")
+
+
+def tests_finiteness(function: str, args: Sequence[Any]) -> bool:
+    return function in ("isnan", "isinf", "isfinite") or (
+        function == "ne" and len(args) > 1 and args[0] is args[1]
+    )

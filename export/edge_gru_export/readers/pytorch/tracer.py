@@ -17,10 +17,11 @@ from torch.overrides import TorchFunctionMode
 
 from edge_gru_export.graph.clocks import is_sequence
 from edge_gru_export.graph.nodes import Node
+from edge_gru_export.readers.pytorch.aliases import Write, storage_of
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 from edge_gru_export.readers.pytorch.rules import follow_function
-from edge_gru_export.readers.pytorch.sizes import function_name
+from edge_gru_export.readers.pytorch.sizes import function_name, tests_finiteness
 from edge_gru_export.tracing import LengthRequired, Run, Symbolic, Unsupported, refusal
 from edge_gru_export.tracing.broadcast import name_axes
 from edge_gru_export.tracing.complex_numbers import PHASE_AS_NUMBER, Complex, Phase
@@ -33,8 +34,11 @@ from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.ports import BATCH, TIME
 
 _IN_PLACE = {"iadd", "isub", "imul", "idiv", "itruediv", "iand", "ior", "ipow"}
-_READS_VALUES = {"item", "bool", "int", "float", "index", "tolist", "numpy", "array", "equal", "allclose"}
-_CHECKS_FINITE = {"isnan", "isinf", "isfinite"}  # always the same, as the runtime refuses such inputs
+_READS_VALUES = {
+    *("item", "bool", "int", "float", "complex", "index", "tolist", "numpy", "array", "dlpack"),
+    *("equal", "allclose", "contains", "is_nonzero"),
+}
+_SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
 _MAKES_STATE = {"zeros", "ones", "full", "empty", "expand", "repeat", "tile", "expand_as", "FloatTensor"}
 _JOINS = {"stack", "cat", "concat", "concatenate", "hstack", "vstack"}
 _RETURNS_COMPLEX = "returns complex numbers without torch.view_as_real()"
@@ -63,7 +67,8 @@ class Tracer(TorchFunctionMode):
         self.counted: dict[Node, int] = {}  # the id that forward() counted in each input
         self._padding_id = padding_id
         # Holding a tensor keeps its id its own.
-        self._values: dict[int, tuple[Tensor, Symbolic | Complex | Refused]] = {}
+        self._values: dict[int, tuple[Tensor, Symbolic | Complex | Refused | None, int]] = {}
+        self._writes: dict[int, list[Write]] = defaultdict(list)  # by storage; a value counts those it knows
         self._arrays: dict[Hashable, tuple[Tensor, NDArray[Any]]] = {}
         self._parameters = {id(parameter): name for name, parameter in module.named_parameters()}
         self._running = [""]
@@ -74,8 +79,9 @@ class Tracer(TorchFunctionMode):
             child.register_forward_pre_hook(partial(self._enter, name))
             child.register_forward_hook(self._leave)
 
-    def bind(self, tensor: Tensor, value: Symbolic | Complex | Refused) -> None:
-        self._values[id(tensor)] = (tensor, value)
+    def bind(self, tensor: Tensor, value: Symbolic | Complex | Refused | None) -> None:
+        """None is for a tensor that depends on no input, whose own numbers will do."""
+        self._values[id(tensor)] = (tensor, value, len(self._writes[storage_of(tensor)]))
 
     def bind_constant(self, tensor: Tensor) -> None:
         """Follows what may be a start state, so that a loop's first step has the shape of the others."""
@@ -108,10 +114,19 @@ class Tracer(TorchFunctionMode):
         owned = {self._parameters[id(t)]: t.numel() for t in tensors if id(t) in self._parameters}
         if function == "call_onnx":
             self.used[str(args[0].path)] = args[0].program.parameters()
+        if function == "setitem":
+            self._forget_augmented_write(*args)
         followed = [value for tensor in tensors if (value := self._value(tensor))]
-        makes_new = function.endswith("_like") or function.startswith("new") or function in _CHECKS_FINITE
+        # The runtime refuses inputs that are not finite, and the check looks for such values further in.
+        makes_new = (
+            function.endswith("_like") or function.startswith("new") or tests_finiteness(function, args)
+        )
+        makes_new &= not any(
+            _is_live(self._value(tensor)) for tensor in tensors[1:] if tensor is not tensors[0]
+        )
         # Arguments are read first, since the function may overwrite them.
         given = mapped(self._operand, (args, kwargs)) if followed and not makes_new else None
+        versions = [tensor._version for tensor in tensors]
         result = func(*args, **kwargs)
         if (
             function in ("size", "shape")
@@ -120,11 +135,11 @@ class Tracer(TorchFunctionMode):
             and TIME in x.axes
         ):
             return mapped(lambda size: FromEnd(size) if size == x.steps else size, result)
-        changed = args[0] if function == "setitem" else result
+        changed = args[0] if function in ("setitem", "set_data") else result
         produced = [leaf for leaf in leaves(changed) if isinstance(leaf, Tensor)]
         if produced and not makes_new:
             self.used |= owned
-        live = [value for value in followed if isinstance(value, Refused) or value.node.clock is not None]
+        live = [*filter(_is_live, followed)]
         if live and function in ("sum", "count_nonzero") and self._gives_lengths(live[0], result):
             return result
         layer = _owner(next(iter(owned))) if owned else self._running[-1]
@@ -137,12 +152,32 @@ class Tracer(TorchFunctionMode):
                 problem = Unsupported("takes values out of a tensor, to branch on them or to use elsewhere")
                 self.fatal = self._refused(layer, problem)
         else:
-            from_floats = bool(tensors) and tensors[0].is_floating_point()
-            call = FunctionCall(function, layer, result, from_floats, self._roller)
+            call = FunctionCall(function, layer, result, tensors[0].dtype, self._roller)
             refused = [value for value in followed if isinstance(value, Refused)]
             values = [min(refused, key=lambda r: r.progress)] if refused else self._follow(call, *given)
             self._record(call, produced, values, bool(live))
+            if live and isinstance(values[0], Refused) and self._is_sized_by_values(function, tensors):
+                self.fatal = self.fatal or values[0]  # its size alone may choose a branch
+        for tensor, version in zip(tensors, versions, strict=True):
+            if tensor._version != version and any(tensor is each for each in produced):
+                self._note_write(tensor, tensor[args[1]] if function == "setitem" else tensor)
         return result
+
+    def _is_sized_by_values(self, function: str, tensors: Sequence[Tensor]) -> bool:
+        masks = (tensor for tensor in tensors[1:] if function == "getitem" and tensor.dtype is torch.bool)
+        is_search = function in _SIZED_BY_VALUES or (function == "where" and len(tensors) == 1)
+        return is_search or any(_is_live(self._value(mask)) for mask in masks)
+
+    def _forget_augmented_write(self, whole: Tensor, key: Any, part: object) -> None:
+        """x[key] += y changes a view and then assigns it, which is the easier of the two to follow."""
+        writes = self._writes[storage_of(whole)]
+        if writes and writes[-1].tensor is part and whole[key].is_set_to(writes[-1].tensor):
+            writes.pop()
+
+    def _note_write(self, tensor: Tensor, part: Tensor) -> None:
+        value, storage = self._value(tensor), storage_of(tensor)
+        self._writes[storage].append(Write(tensor, part if storage_of(part) == storage else tensor, value))
+        self.bind(tensor, value)
 
     def _gives_lengths(self, summed: Symbolic | Complex | Refused, total: Tensor) -> bool:
         """Whether this counts the padding or the real steps, which the graph takes from its lengths."""
@@ -185,10 +220,8 @@ class Tracer(TorchFunctionMode):
                 value = Unsupported(f"calls {call.function}() in a way that depends on the length")
             if isinstance(value, Unsupported):
                 value = self._refused(call.layer, value)
-            if isinstance(value, Symbolic | Complex) or (live and isinstance(value, Refused)):
-                self.bind(tensor, value)
-            else:
-                self._values.pop(id(tensor), None)  # it depends on no input, so its own numbers will do
+            is_followed = isinstance(value, Symbolic | Complex) or (live and isinstance(value, Refused))
+            self.bind(tensor, value if is_followed else None)
 
     def _after_loop(self, value: Any) -> Any:
         """A loop's last value as the last step of a sequence, which holds at any length."""
@@ -220,7 +253,20 @@ class Tracer(TorchFunctionMode):
         )
 
     def _value(self, tensor: Tensor) -> Symbolic | Complex | Refused | None:
-        return self._values.get(id(tensor), (None, None))[1]
+        _, value, known = self._values.get(id(tensor), (None, None, 0))
+        for write in self._writes[storage_of(tensor)][known:]:
+            if write.reaches(tensor) and not isinstance(value, Refused):
+                value = self._written(tensor, value, write)
+            self.bind(tensor, value)
+        return value
+
+    def _written(self, tensor: Tensor, old: object, write: Write) -> Symbolic | Refused | None:
+        if isinstance(write.value, Refused):
+            return write.value
+        if not (_is_live(old) or _is_live(write.value)):
+            return None
+        problem = Unsupported("changes part of a tensor in place, through a view of it")
+        return write.applied(tensor, old) or self._refused(self._running[-1], problem)
 
     def _operand(self, leaf: Any) -> Any:
         return self._value(leaf) or self._array(leaf) if isinstance(leaf, Tensor) else leaf
@@ -246,6 +292,11 @@ def batch_axis(shape: Sequence[int], batch: int) -> int | None:
     """Where a state has its batch: (layers, batch, hidden) by choice, or else the first that fits."""
     places = [place for place, size in enumerate(shape) if size == batch and len(shape) > 1]
     return len(shape) - 2 if len(shape) - 2 in places else next(iter(places), None)
+
+
+def _is_live(value: Any) -> bool:
+    """Whether it depends on an input."""
+    return isinstance(value, Refused) or (value is not None and value.node.clock is not None)
 
 
 def _has_shape(value: Symbolic | Complex, tensor: Tensor) -> bool:

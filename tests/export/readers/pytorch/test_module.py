@@ -463,7 +463,7 @@ REFUSED = {
     "middle step": (lambda self, x: self.gru(x)[0][:, x.size(1) // 2], "could not be followed exactly"),
     "random start": (lambda self, x: self.gru(x, torch.randn(1, len(x), 6))[0], "random"),
     "dropout left on": (lambda self, x: F.dropout(self.gru(x)[0]), "training=self.training"),
-    "write through a view": (lambda self, x: ((y := self.gru(x)[0])[..., 0].zero_(), y)[1], "exactly"),
+    "write through a view": (lambda self, x: ((y := self.gru(x)[0])[..., 0].zero_(), y)[1], "calls zero"),
     "padding leaks in": (lambda self, x, lengths: self.both(x)[0][range(len(x)), lengths - 1], "padded"),
 }
 

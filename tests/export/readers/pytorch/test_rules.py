@@ -21,6 +21,14 @@ HONOURED = {
     "open bound": lambda m, y: y.clamp(min=-torch.inf, max=0.1),
     "half powers": lambda m, y: (y + 2) ** 1.5 + (y + 2) ** -2,
     "settings by place": lambda m, y: F.hardtanh(y, -0.1, 0.2) + torch.celu(y, 0.3) + F.elu_(y * 2, 0.4),
+    "logsumexp": lambda m, y: y.logsumexp(1) + y.logsumexp(-1, keepdim=True)[:, -1],
+    "powers of a constant": lambda m, y: 10**y + torch.pow(2, y) + y.expm1(),
+    "std and mean": lambda m, y: torch.cat(
+        [*torch.std_mean(y, 1), *torch.var_mean(y, dim=1, correction=0)], 1
+    ),
+    "cosine": lambda m, y: F.cosine_similarity(y[:, -1, None], m.fc.weight[None], dim=-1),
+    "bilinear": lambda m, y: F.bilinear(y, y.exp(), m.fc.weight.expand(2, 4, 4), m.fc.bias[:2]),
+    "any and all": lambda m, y: y * (y > 0.2).any(-1, keepdim=True) + (y < 0.4).all(1, keepdim=True),
     "no division to mend": lambda m, y: y.nan_to_num(5.0),
 }
 REFUSED = {

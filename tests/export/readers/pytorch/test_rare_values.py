@@ -1,0 +1,186 @@
+"""What a forward() does only to rare values or lengths is followed or refused."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence
+
+import edge_gru
+from edge_gru_kernels.errors import EdgeGruError
+from followed import assert_same, follow, network, noise, outputs
+
+FAR = 500  # no input of the export's own check is so large
+
+
+def gru():
+    return nn.GRU(4, 6, batch_first=True)
+
+
+def after(change):
+    """The change is made to a copy of the input, in place or by returning another tensor."""
+
+    def forward(self, x):
+        x = x.clone()
+        changed = change(x)
+        return self.gru((x if changed is None else changed) / FAR)[0]
+
+    return network(forward, gru=gru())
+
+
+def in_a_column(x):
+    x[..., 0].clamp_(-FAR, FAR)
+
+
+def in_data(x):
+    x.data.clamp_(-FAR, FAR)
+
+
+def as_data(x):
+    x.data = x.data.clamp(-FAR, FAR)
+
+
+def under_an_earlier_view(x):
+    view = x.transpose(1, 2)[:, 1:]
+    x.clamp_(-FAR, FAR)
+    return torch.cat([view.transpose(1, 2), x[..., :1]], -1)
+
+
+def by_a_mask(x):
+    x[..., 1:][x[..., 1:] > FAR] = 0
+    x[x != x] = 0
+
+
+def and_then_copied(x):
+    x[..., 1] = x[..., 0].clamp_(max=FAR)
+    x[..., 2] *= 2
+    x[..., 3].copy_(x[..., 3].clamp(min=-FAR))
+
+
+def flags_as_bool(x):
+    return x * ~(x > FAR).sum(-1, keepdim=True).bool()
+
+
+def flags_added(x):
+    return x * (1 - ((x[..., :1] > FAR) + (x[..., 1:2] > FAR)).float())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        in_a_column,
+        in_data,
+        as_data,
+        under_an_earlier_view,
+        by_a_mask,
+        and_then_copied,
+        flags_as_bool,
+        flags_added,
+    ],
+)
+def test_what_only_large_values_show_is_followed(change):
+    module, x = after(change), 2 * FAR * noise(3, 9, 4)
+    assert_same(outputs(follow(module, noise(2, 7, 4)), x), module(x))
+
+
+def test_a_constant_mask_hides_scores_of_any_size():
+    def attend(x):
+        return FAR * (3 * x).masked_fill(torch.tensor([True, False, True, False]), -torch.inf).softmax(-1)
+
+    module, x = after(attend), 2 * FAR * noise(3, 9, 4)
+    assert_same(outputs(follow(module, noise(2, 7, 4)), x), module(x))
+
+
+def in_the_last_step(x):
+    x[:, -1].clamp_(max=FAR)
+
+
+REFUSED = {
+    "through a view": in_the_last_step,
+    "calls nonzero": lambda x: x / 2 if len(torch.nonzero(x > FAR)) else x,
+    "picks elements": lambda x: x / 2 if x[x > FAR].numel() else x,
+    "takes values out": lambda x: x / 2 if FAR in x else x,
+    "to branch on them": lambda x: x / 2 if torch.is_nonzero((x > FAR).any()) else x,
+    "calls new_tensor": lambda x: x - x.new_tensor((x - FAR).relu()),
+    "had large values": lambda x: FAR * (x + 8).log().nan_to_num(),
+    "had zeros": lambda x: FAR * torch.where((x / x).isnan(), 3.0, x),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_followed_is_refused(cause):
+    with pytest.raises(EdgeGruError, match=cause):
+        follow(after(REFUSED[cause]), noise(2, 7, 4))
+
+
+def fill_data(scores, is_padding):
+    scores.data.masked_fill_(is_padding.data, -torch.inf)
+
+
+def assign(scores, is_padding):
+    scores[is_padding] = -torch.inf
+
+
+@pytest.mark.parametrize("hide", [fill_data, assign])
+def test_padding_is_masked_in_place_though_random_ids_hold_none(hide):
+    def forward(self, ids):
+        y = self.gru(self.table(ids))[0]
+        scores = self.score(y).squeeze(-1)
+        hide(scores, ids.eq(0))
+        return (scores.softmax(1)[..., None] * y).sum(1)
+
+    module = network(forward, table=nn.Embedding(30_000, 4), gru=gru(), score=nn.Linear(6, 1))
+    ids = torch.tensor([[7, 912, 3, 0, 0], [5, 0, 0, 0, 0]])
+    assert_same(outputs(follow(module), ids), module(ids))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_running_statistics_are_not_cleared_as_a_state_is(batch):
+    def forward(self, x):
+        y = self.gru(x - self.state_mean)[0]
+        self.state_mean = 0.9 * self.state_mean + 0.1 * x.mean((0, 1))
+        return y
+
+    module, x = network(forward, gru=gru(), state_mean=3 * noise(4)), noise(batch, 9, 4)
+    source = follow(module, x)
+    assert_same(outputs(source, x), copy.deepcopy(module)(x))
+    assert any("updates state_mean" in note for note in source.notes)
+
+
+def test_a_kept_state_starts_as_it_was_set():
+    def forward(self, x):
+        y, self.hidden = self.gru(x, self.hidden)
+        return y
+
+    module, x = network(forward, gru=gru(), hidden=torch.full((1, 1, 6), 0.5)), noise(1, 9, 4)
+    assert_same(outputs(follow(module, x), x), copy.deepcopy(module)(x))
+
+
+@pytest.mark.parametrize("count", [4, 10])
+def test_a_sum_of_the_last_steps_keeps_its_divisor_where_there_are_fewer(count):
+    module = network(lambda self, x: self.gru(x)[0][:, -count:].sum(1) / count, gru=gru())
+    source = follow(module)
+    assert source.fewest_steps == 0
+    assert_same(outputs(source, x := noise(2, 2, 4)), module(x))
+
+
+def test_a_length_at_which_padding_leaks_in_is_refused(tmp_path):
+    def forward(self, x, lengths):
+        pooled = F.avg_pool1d(x.transpose(1, 2), 2).transpose(1, 2)
+        return self.gru(pack_padded_sequence(pooled, (lengths // 2).clamp(min=1), True, False))[1][0]
+
+    model = edge_gru.export(network(forward, gru=gru()), tmp_path / "model.egru")
+    with pytest.raises(EdgeGruError, match="at least 2 steps"):
+        model.run(noise(2, 8, 4), lengths=[8, 1])
+
+
+def test_an_argument_that_gives_the_inputs_length_follows_it():
+    def forward(self, x, seq_len, gain):
+        return self.gru(x)[0][:, seq_len - 1] * gain
+
+    module = network(forward, gru=gru())
+    source = follow(module, (noise(2, 12, 4), 12, 12))
+    assert_same(outputs(source, x := noise(3, 20, 4)), module(x, 20, 12))
+    assert source.notes == ("The model holds for gain=12, as in the example.",)
