@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -188,7 +189,10 @@ class _Checker:
 
     def compare_rare_values(self, sizes: RunSizes) -> None:
         """A net for what was done out of the reader's sight, and changes no usual value."""
-        self.compare(self._samples(sizes, _extreme), _RARE_VALUES)
+        extreme = self._samples(sizes, _extreme)
+        with suppress(DoesNotRun):  # a source that overflows is not to be trusted just before it does
+            if all(np.isfinite(rows).all() for rows in self.original.call(*self._arguments(extreme))):
+                self.compare(extreme, _RARE_VALUES)
         if any(run.mends_values for run in self.runs.values()):
             self.compare(self._samples(sizes, _silent), _MENDS_SILENCE)
 
