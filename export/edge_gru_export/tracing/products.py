@@ -136,7 +136,7 @@ def _as_matrices(left: Operand, right: Operand, summed: Sequence[int], name: str
 
     Multiplying number by number would first copy each many times over.
     """
-    if not all(isinstance(x, Symbolic) and _is_data(x) and not vocabulary(x.node) for x in (left, right)):
+    if not all(isinstance(x, Symbolic) and is_data(x) and not vocabulary(x.node) for x in (left, right)):
         return None
     a, b = align([left, right])
     sizes, axes = np.array([a.columns.shape, b.columns.shape]), np.arange(a.ndim)
