@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from edge_gru_kernels.errors import EdgeGruError
 
 _is_transformed = torch._C._are_functorch_transforms_active
+_unpack_dual: Any = forward_ad.unpack_dual
 
 
 class _NoGradient(torch.autograd.Function):
@@ -38,9 +39,7 @@ def without_gradients(layer: str, results: Sequence[Tensor], *inputs: Tensor | N
 
 def values_of(layer: str, x: Tensor) -> NDArray[Any]:
     """NumPy would drop a tangent without a word."""
-    if _is_transformed() or (
-        forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
-    ):
+    if _is_transformed() or (forward_ad._current_level >= 0 and _unpack_dual(x).tangent is not None):
         raise EdgeGruError(
             f"{layer} has no gradients, so it gives no tangent and cannot run inside a torch.func transform. "
             "Use the original module."

@@ -5,7 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.nodes import Array, Graph, Node
+
+_FAR = 1e100  # not infinity, which a factor of zero would turn into NaN
+_ROUNDING = 1e-6
 
 
 def has_hidden_probabilities(graph: Graph) -> bool:
@@ -25,13 +28,22 @@ def _squashes(node: Node) -> bool:
     match node:
         case g.Activation(kind="sigmoid" | "exp") | g.Softmax(log=False):
             return True
-        case g.Affine(sources=(g.Activation(kind="tanh"),)):
-            return bool(np.all(abs(node.scale) <= np.minimum(node.shift, 1 - node.shift)))
         case g.Affine(sources=(g.Activation(kind="softplus"),)):  # log-sigmoid, which would pass for a logit
             return bool(np.all(node.scale < 0) and not np.any(node.shift))
-        case g.Combine(kind="minimum", sources=(floored, g.Constant() as most)) if np.all(most.value <= 1):
-            match floored:
-                case g.Combine(kind="maximum", sources=(_, g.Constant() as least)):
-                    return bool(np.all(least.value >= 0))
-            return isinstance(floored, g.Activation) and floored.kind == "relu"
-    return False
+    return all(np.abs(end - 0.5).max() <= 0.5 + _ROUNDING for end in _ends(node))
+
+
+def _ends(node: Node) -> tuple[Array | float, Array | float]:
+    """Of a tanh or a clip, and of what scales one."""
+    match node:
+        case g.Activation(kind="tanh"):
+            return -1, 1
+        case g.Activation(kind="relu"):
+            return 0, _FAR
+        case g.Affine():
+            low, high = _ends(node.source)
+            return low * node.scale + node.shift, high * node.scale + node.shift
+        case g.Combine(kind="minimum" | "maximum", sources=(clipped, g.Constant() as bound)):
+            clip, (low, high) = getattr(np, node.kind), _ends(clipped)
+            return clip(low, bound.value), clip(high, bound.value)
+    return -_FAR, _FAR
