@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -211,8 +212,13 @@ class _Checker:
         """A last net, for code that knows the length."""
         width = self.original.graph.total_width * self.hop
         steps = min(_LONG, _LONG_WORK // (min(batch, _MANY) * width**2))
-        if steps > MEDIUM and self._values(sizes := (batch, *self.lasting(steps))) <= _MAX_VALUES:
-            self.compare(self._samples(sizes))
+
+        def fails(length: int) -> bool:
+            return not self.compare(self._samples((batch, *self.lasting(length))))
+
+        if steps > MEDIUM and self._values((batch, *self.lasting(steps))) <= _MAX_VALUES and fails(steps):
+            # A table of positions ends somewhere below, and the search compares on its way there.
+            bisect.bisect(range(MEDIUM, steps), False, key=fails)
 
     @property
     def _ran(self) -> list[RunSizes]:

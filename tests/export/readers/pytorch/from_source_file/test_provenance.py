@@ -181,7 +181,7 @@ def test_expected_shows_that_another_file_set_nothing():
     np.testing.assert_allclose(model.run(x), net(x).detach(), atol=0.02)
 
 
-@pytest.mark.parametrize("even_rows", [0])
+@pytest.mark.parametrize("even_rows", [0, 200])
 @pytest.mark.parametrize("rows", ["torch.arange(x.size(1))", ":x.size(1)"])
 @pytest.mark.parametrize("forward", ["x = x + {}", "return self.gru(x)[0][..., :4] + {}"])
 def test_a_table_of_positions_is_refused_at_other_lengths(forward, rows, even_rows):
