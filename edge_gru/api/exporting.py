@@ -228,6 +228,7 @@ def _read(
             )
         if not (choice := _matching_weights(source, found, options, extras)):
             return found, options
+    options = replace(options, layers=None) if "model" in choice else options
     found, options = _read(source, replace(options, **choice), extras, ask)
     is_open = "layout" in choice and choice["layout"] is None
     return replace(found, layout_unstated=True) if is_open else found, options

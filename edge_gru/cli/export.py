@@ -132,5 +132,7 @@ def _command(chosen: Choice) -> str:
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
     }
     source, flags = given.pop("source"), " --json" * bool(given.pop("as_json", None))
+    if "model" in chosen:  # a class takes the place of the steps
+        given.pop("layers", None)
     source = f"./{source}" if source.startswith("-") else source
     return f"edge-gru export {shlex.quote(source)} {as_flags({**given, **chosen})}{flags}"

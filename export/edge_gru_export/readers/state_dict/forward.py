@@ -95,8 +95,10 @@ class Forward:
         doubts = find_doubts(steps, self.builder.parts, [] if self.outline.is_pickled else self.classes)
         if not (problems := dict.fromkeys(each for doubt in doubts.values() for each in doubt.problems)):
             return [doubts[step].step if step in doubts else step for step in steps]
-        models = [*dict.fromkeys(each.model for doubt in doubts.values() for each in doubt.setters)]
+        setters = [each for doubt in doubts.values() for each in doubt.setters]
+        models = [*dict.fromkeys(each.model for each in setters)]
         labels = {model: f"With the settings of {model.rpartition(':')[2]}" for model in models}
+        labels |= {each.model: "If it computes these" for each in setters if None in each.settings.values()}
         ways: dict[str, Way] = {}
         candidates, failures = [], []
         for model, norm in itertools.product([*models[:_MOST_CLASSES], ""], ("rms_norm", "layer_norm")):

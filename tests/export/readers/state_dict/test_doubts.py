@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 import edge_gru
+from edge_gru.cli.export import export
 from saved_networks import assert_computes, read_file, refusal, sequences, suggested_layers, undecided
 
 SCRIPT = """
@@ -162,6 +164,14 @@ def test_a_setting_that_a_step_leaves_out_is_spelled_out(layers, step):
     its_own, defaults = suggested_layers(message)
     assert_computes(read_file("model.pth", layers=its_own), net)
     assert read_file("model.pth", layers=defaults).layers == defaults
+
+
+def test_the_class_takes_the_place_of_the_steps():
+    net, x = train(front="nn.Conv1d(4, 4, K, padding=K - 1)"), sequences()
+    stopped = CliRunner().invoke(export, ["model.pth", "--layers", LAYERS]).exception
+    assert " edge-gru export model.pth --model train.py:Net\n  If it computes these: " in str(stopped)
+    model = edge_gru.export("model.pth", layers=LAYERS, ask=lambda *_: 0)
+    np.testing.assert_allclose(model.run(x), net(x), atol=0.03)
 
 
 def test_expected_picks_the_settings():
