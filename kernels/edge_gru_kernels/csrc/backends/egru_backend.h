@@ -183,11 +183,15 @@ typedef struct egru_lanes {
     void (*widen)(int32_t *out, const int8_t *weights, const int8_t *residual, uint32_t width,
                   int32_t factor);
 
-    /* These four write nothing past their results. */
+    /* These five write nothing past their results. */
     void (*move)(int32_t *out, const int32_t *in, const egru_move *move, int32_t shift);
     /* Of a block whose sides are EGRU_ROW_WORDS or more; NULL where moves are as quick. */
     void (*transpose)(int32_t *out, size_t out_stride, const int32_t *in, ptrdiff_t in_stride, size_t rows,
                       size_t columns, int32_t shift);
+    /* Evenly spaced vectors side by side, at the exponent that it returns; NULL where one by one is as quick.
+     */
+    int32_t (*join)(int32_t *out, const int32_t *in, size_t stride, const int16_t *exponents,
+                    size_t exponent_stride, uint32_t width, uint32_t count);
     void (*depthwise)(int32_t *out, const int32_t *in, const int16_t *weights, const egru_parameters *sizes,
                       uint32_t bands);
     /* Of one pair of matrices. `a_shift` is not negative. */

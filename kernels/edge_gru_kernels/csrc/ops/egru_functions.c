@@ -118,15 +118,14 @@ static int32_t reciprocal(const job *j, egru_vector in)
     return -(29 + least) - in.exponent;
 }
 
+/* Rounded down, of a number that is not 0. Newton's method starts within 7%, and ends at most 1 too high. */
 static uint64_t root_of(uint64_t value)
 {
-    uint64_t root = 0;
-    for (uint64_t bit = UINT64_C(1) << 62; bit; bit >>= 2) {
-        uint64_t trial = root + bit, fits = 0 - (uint64_t)(value >= trial);
-        value -= trial & fits;
-        root = (root >> 1) + (bit & fits);
-    }
-    return root;
+    int32_t half = bit_length_64(value) / 2;
+    uint64_t root = ((UINT64_C(1) << half) + (value >> half)) >> 1;
+    for (int step = 0; step < 3; step++)
+        root = (root + value / root) >> 1;
+    return root - (root * root > value);
 }
 
 static int32_t normalize(const job *j, egru_vector in, const egru_op *op)
@@ -145,7 +144,7 @@ static int32_t normalize(const job *j, egru_vector in, const egru_op *op)
     uint64_t squares = j->backend->lanes.squares(j->out, j->width);
     uint64_t epsilon =
         (uint64_t)op->as.normalize.epsilon << 12 >> egru_min(2 * unit + 12 - epsilon_exponent, 63);
-    return divide(j, root_of((squares / j->width + epsilon) << 18) | 1);
+    return divide(j, root_of((squares / j->width + epsilon) << 18 | 1) | 1);
 }
 
 static const egru_pattern *pattern_at(const egru_frame *frame, uint32_t offset)

@@ -111,6 +111,14 @@ static egru_vector tap_at(const egru_frame *frame, const egru_op *op, uint32_t s
     return step < 0 ? found : step_of(frame, op->a, sequence, (uint32_t)step);
 }
 
+/* Whether a window lies where all of the tile's sequences have steps, so that its rows are evenly spaced. */
+static int is_inside(const egru_frame *frame, const egru_op *op, uint32_t clock, int64_t first, uint32_t taps)
+{
+    uint32_t shortest = egru_lengths_on(frame, clock)[egru_sequences(frame) - 1];
+    return !is_anchored(op, EGRU_ANCHOR_MIRROR) && first >= 0 &&
+           first + (int64_t)(taps - 1) * op->as.window.dilation < shortest;
+}
+
 void egru_op_window(const egru_frame *frame, const egru_op *op)
 {
     const egru_value *in = frame->model->values + op->a;
@@ -121,6 +129,13 @@ void egru_op_window(const egru_frame *frame, const egru_op *op)
         for (uint32_t sequence = 0; sequence < at.count; sequence++) {
             int32_t *row = egru_row(&out, at.row + sequence), exponent = -EGRU_MAX_EXPONENT;
             int64_t first = first_tap(frame, op, in->region, taps, sequence, at.step);
+            if (!EGRU_LEAN && frame->backend->lanes.join && is_inside(frame, op, in->region, first, taps)) {
+                egru_rows from = egru_rows_from(frame, op->a, (size_t)first * frame->count + sequence);
+                size_t gap = (size_t)op->as.window.dilation * frame->count;
+                out.exponents[at.row + sequence] = egru_exponent(frame->backend->lanes.join(
+                    row, from.data, gap * from.stride, from.exponents, gap, from.width, taps));
+                continue;
+            }
             /* The first pass finds the exponent, and the second writes. */
             for (uint32_t pass = 0; pass < 2; pass++) {
                 for (uint32_t tap = 0; tap < taps; tap++) {

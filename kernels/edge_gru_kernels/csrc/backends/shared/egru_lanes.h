@@ -70,6 +70,7 @@ EGRU_TARGET static void egru_lanes_widen(int32_t *restrict out, const int8_t *re
      EGRU_LANE(widen, EGRU_BIT(EMBEDDING)),                                                                  \
      EGRU_LANE(move, EGRU_BIT(GATHER) | EGRU_BIT(BAND_DENSE)),                                               \
      EGRU_LANE(transpose, EGRU_LEAN || EGRU_LANES == 1 ? 0 : EGRU_BIT(GATHER)),                              \
+     EGRU_LANE(join, EGRU_LEAN || EGRU_LANES == 1 ? 0 : EGRU_BIT(WINDOW)),                                   \
      EGRU_LANE(depthwise, EGRU_BIT(DEPTHWISE)),                                                              \
      EGRU_LANE(matmul, EGRU_BIT(MATMUL)),                                                                    \
      EGRU_LANE(affine, EGRU_BIT(AFFINE)),                                                                    \

@@ -76,6 +76,25 @@ INLINE void store_within(int32_t *row, size_t first, size_t width, vec value)
         store_first(row + first, (uint32_t)(width - first), value);
 }
 
+EGRU_TARGET static int32_t egru_lanes_join(int32_t *out, const int32_t *in, size_t stride,
+                                           const int16_t *exponents, size_t exponent_stride, uint32_t width,
+                                           uint32_t count)
+{
+    int32_t exponent = -EGRU_MAX_EXPONENT;
+    for (size_t part = 0; part < count; part++) {
+        uint32_t magnitude = egru_lanes_magnitude(in + part * stride, width);
+        if (magnitude)
+            exponent =
+                egru_max(exponent, exponents[part * exponent_stride] + egru_bit_length(magnitude) - 30);
+    }
+    for (size_t part = 0; part < count; part++, out += width, in += stride) {
+        egru_shifter by = egru_make_shifter(exponents[part * exponent_stride] - exponent);
+        for (size_t i = 0; i < width; i += EGRU_LANES)
+            store_within(out, i, width, shifted(load(in + i), by));
+    }
+    return exponent;
+}
+
 enum { DEPTHWISE_BANDS = EGRU_LEAN ? 3 : 4 }; /* for which each weight is loaded once */
 
 INLINE vec add_mul_high(vec sum, vec value, vec factors)
