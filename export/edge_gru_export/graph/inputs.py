@@ -36,6 +36,19 @@ def input_products(graph: Graph, source: g.Input) -> list[InputProduct]:
     return [InputProduct(dense, carried[dense.source]) for dense in products]
 
 
+def compared_features(graph: Graph, source: g.Input) -> NDArray[np.bool_]:
+    """Which of the input's features meet a threshold before they meet learned weights."""
+    carried, found = carriers(graph, source), np.zeros(source.width + 1, bool)
+    tested = {node for node in graph.nodes if isinstance(node, g.Activation) and node.kind == "step"}
+    for node in reversed(graph.nodes):
+        is_learned = isinstance(node, g.Dense | g.BandDense) and np.ptp(node.weight) > 0
+        if node in tested and node in carried:
+            found[carried[node]] = True
+        if node in tested and not is_learned and (node not in carried or (carried[node] < 0).any()):
+            tested.update(node.sources)
+    return found[:-1]
+
+
 def carriers(graph: Graph, source: g.Input) -> dict[Node, NDArray[np.int64]]:
     """The nodes that only rearrange the input, with the feature in each of their columns."""
     carried: dict[Node, NDArray[np.int64]] = {source: np.arange(source.width)}

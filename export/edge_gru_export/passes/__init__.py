@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.passes import folding, frames, squares, time_axis
+from edge_gru_export.passes.activations import fuse_exponential, fuse_rectifier
 from edge_gru_export.passes.bands import drop_unread_bands
 from edge_gru_export.passes.caches import split_caches
 from edge_gru_export.passes.fusion import fuse_other_cells
 from edge_gru_export.passes.inputs import absorb_scaling
-from edge_gru_export.passes.rectifiers import fuse_rectifier
 from edge_gru_export.passes.rules import apply_rules
 from edge_gru_export.passes.small_cells import merge_small_cells
 
@@ -18,6 +18,7 @@ _TIDYING = (
     folding.fold_affine_backward,
     folding.merge_gathers,
     fuse_rectifier,
+    fuse_exponential,
     folding.fold_affine_into_bands,
     frames.frame_first,
     frames.unpack_last,

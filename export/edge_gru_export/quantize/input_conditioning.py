@@ -13,7 +13,13 @@ from itertools import pairwise
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.inputs import InputProduct, carriers, float_inputs, input_products
+from edge_gru_export.graph.inputs import (
+    InputProduct,
+    carriers,
+    compared_features,
+    float_inputs,
+    input_products,
+)
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
@@ -63,7 +69,9 @@ def condition_inputs(graph: Graph, centres: Mapping[Node, Array]) -> Graph:
             powers = powers.clip(powers.max() + _LOWEST_SHARED_POWER) * (
                 np.ptp(powers) >= _WORTH_AN_OPERATION
             )
-        return condition(node, centres[original], powers * (not is_framed(graph, original)))
+        # Taking a centre off and adding it again would move an input that equals a threshold.
+        centre = np.where(compared_features(graph, original), 0, centres[original])
+        return condition(node, centre, powers * (not is_framed(graph, original)))
 
     return fold(graph.rewrite(change))
 

@@ -28,6 +28,10 @@ _NOT_ALONG_TIME = (
 def tidy(graph: Graph, way_forward: str = ONE_LAYER) -> Graph:
     """Finishes a followed graph. A sweep with no recurrence over time shows that time was taken for bands."""
     _refuse_moderated_values(graph)
+    for end in graph.inputs:
+        users = graph.users[end.node] if end.port.tokens else ()
+        if not all(isinstance(user, g.Embedding) for user in users):
+            raise refusal(end.name, "holds token ids, and is used as numbers too", way_forward)
     sweeps = [node for node in graph.nodes if isinstance(node, g.Sweep)]
     once = [node for node in sweeps if not is_sequence(node.clock)]
     if once and graph.inputs[0].port.is_sequence:

@@ -19,7 +19,14 @@ from edge_gru_export.tracing.ids import embedding
 from edge_gru_export.tracing.maths import activation, elementwise
 from edge_gru_export.tracing.refusals import MIXES_BATCH, NODE_SIZE, TooShort, Unsupported
 from edge_gru_export.tracing.retiming import fitted
-from edge_gru_export.tracing.tensor import Operand, Symbolic, along_features, constant_tensor, pointwise
+from edge_gru_export.tracing.tensor import (
+    Operand,
+    Symbolic,
+    along_features,
+    constant_tensor,
+    pointwise,
+    stored,
+)
 from edge_gru_export.tracing.windows import pad
 from edge_gru_kernels.ports import BATCH, TIME
 
@@ -179,6 +186,8 @@ def assign(x: Symbolic, key: Sequence[Any], value: Operand) -> Symbolic:
     """The tensor after x[key] = value, where the key picks features."""
     if isinstance(value, Symbolic) and TIME in value.axes and TIME not in x.axes and value.steps in x.axes:
         x = name_axes(x, {x.axes.index(value.steps): TIME})
+    if isinstance(value, Symbolic) and (padded := _into_zeros(x, key, value)):
+        return padded
     numbered = replace(x, columns=np.arange(x.columns.size).reshape(x.columns.shape))
     numbered = replace(numbered, node=layers.affine(x.vector()))
     region = index(numbered, key)
@@ -196,6 +205,18 @@ def assign(x: Symbolic, key: Sequence[Any], value: Operand) -> Symbolic:
     columns = x.columns.flatten()
     columns[region.columns] = new.columns + x.node.width
     return x.holding(take(_joined([x.node, new.node]), columns))
+
+
+def _into_zeros(x: Symbolic, key: Sequence[Any], value: Symbolic) -> Symbolic | None:
+    """A sequence that is written into a longer one of zeros, as by x[:, 1:] = value."""
+    if x.node.clock or TIME not in value.axes or value.ndim != x.ndim or stored(x).any():
+        return None
+    axis = value.axes.index(TIME)
+    if len(key) <= axis or not all(isinstance(item, slice) for item in key):
+        return None
+    steps = range(x.shape[axis])[key[axis]]
+    padded = pad(value, axis, steps.start, x.shape[axis] - steps.stop)
+    return padded if steps.step == 1 and padded.shape == x.shape else None
 
 
 def scatter(x: Symbolic, positions: NDArray[Any], values: Operand) -> Symbolic:
@@ -253,10 +274,18 @@ def _last_real_step(x: Symbolic, items: list[Any], arrays: Sequence[int]) -> lis
     return [plain[str(x.axes[place])] if place in arrays else item for place, item in enumerate(items)]
 
 
-def _with_first_step_twice(head: Symbolic, x: Symbolic, axis: int) -> Symbolic | None:
-    is_first = isinstance(head.node, Reduce) and head.node.kind == "first" and head.node.source is x.node
-    is_whole = x.axes[axis] == TIME and np.array_equal(head.columns, x.columns)
-    return pad(x, axis, 1, 0, "replicate") if is_first and is_whole else None
+def _with_ends_repeated(parts: Sequence[Symbolic], axis: int) -> Symbolic | None:
+    """If these are a sequence between copies of its first and last steps."""
+    place = next((place for place, part in enumerate(parts) if part.axes[axis] == TIME), None)
+    if place is None:
+        return None
+    x, ends = parts[place], {"first": parts[:place], "last": parts[place + 1 :]}
+    for kind, part in ((kind, part) for kind, copies in ends.items() for part in copies):
+        is_end = isinstance(part.node, Reduce) and part.node.kind == kind and part.node.source is x.node
+        if not (is_end and (part.columns == x.columns).all()):
+            return None
+    before, after = (sum(part.shape[axis] for part in copies) for copies in ends.values())
+    return pad(x, axis, before, after, "replicate")
 
 
 def _emphasised(head: Symbolic, rest: Symbolic) -> Symbolic | None:
@@ -283,10 +312,10 @@ def _cat_in_time(parts: Sequence[Operand], tensors: Sequence[Symbolic], axis: in
     x = tensors[0]
     if any(BATCH in str(tensor.axes[axis]) for tensor in tensors):
         raise Unsupported(f"joins along the batch axis, and so {MIXES_BATCH}")
-    if len(parts) == len(tensors) == 2 and (
-        sequence := _with_first_step_twice(x, tensors[1], axis) or _emphasised(x, tensors[1])
-    ):
-        return sequence
+    if len(parts) == len(tensors) and (padded := _with_ends_repeated(tensors, axis)):
+        return padded
+    if len(parts) == len(tensors) == 2 and (emphasised := _emphasised(x, tensors[1])):
+        return emphasised
     values = [getattr(p.node, "value", 1) if isinstance(p, Symbolic) else p for p in parts if p is not x]
     if any(np.any(value) for value in values):
         raise Unsupported("joins sequences end to end")

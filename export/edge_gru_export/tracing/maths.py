@@ -19,13 +19,16 @@ from edge_gru_export.graph.nodes import (
     Activation,
     CombineKind,
     Constant,
+    Embedding,
     Log,
     Node,
     Power,
     Softmax,
     Unpack,
 )
+from edge_gru_export.tracing.ancestry import constant_value
 from edge_gru_export.tracing.broadcast import align, expand
+from edge_gru_export.tracing.equality import exact_values
 from edge_gru_export.tracing.ids import embedding, vocabulary
 from edge_gru_export.tracing.refusals import Unsupported
 from edge_gru_export.tracing.tensor import (
@@ -136,17 +139,31 @@ def hypot(x: Value, y: Value) -> Symbolic:
 
 def compare(left: Value, relation: str, right: Value) -> Symbolic:
     """A mask of zeros and ones. `relation` is named as in Python's `operator`."""
-    if isinstance(left, Symbolic) and vocabulary(left.node) and not isinstance(right, Symbolic):
-        table = getattr(operator, relation)(np.arange(vocabulary(left.node)), np.asarray(right).item())
-        return embedding(left, table, "mask")
+    number = None if isinstance(right, Symbolic) or np.size(right) > 1 else np.asarray(right).item()
+    if isinstance(left, Symbolic) and number is not None:
+        holds = getattr(operator, relation)
+        if vocabulary(left.node):
+            return embedding(left, holds(np.arange(vocabulary(left.node)), number), "mask")
+        if isinstance(left.node, Embedding):
+            table = layers.floats(holds(left.node.table.astype(np.float32), number))
+            return replace(left, node=Embedding(left.node.sources, table, name="mask"))
     if relation in ("eq", "ne"):
-        raise Unsupported("tests values for equality, which rounding blurs")
+        if not (isinstance(left, Symbolic) and number in exact_values(left.node)):
+            raise Unsupported("tests values for equality, which rounding blurs")
+        differs = activation(activation(elementwise("subtract", left, right), "abs"), "step")
+        return differs if relation == "ne" else elementwise("subtract", 1, differs)
+    if number is not None:
+        right = float(np.float32(number))  # as the source compares it
     larger, smaller = (left, right) if relation in ("gt", "le") else (right, left)
     exceeds = activation(elementwise("subtract", larger, smaller), "step")
     return exceeds if relation in ("gt", "lt") else elementwise("subtract", 1, exceeds)
 
 
 def clip(x: Symbolic, low: Value | None = None, high: Value | None = None, name: str = "") -> Symbolic:
+    if vocabulary(x.node) and not any(isinstance(bound, Symbolic) for bound in (low, high)):
+        every = np.arange(vocabulary(x.node))
+        if (every.clip(low, high) == every).all():  # the model refuses other ids
+            return x
     bounds: dict[CombineKind, Value | None] = {"maximum": low, "minimum": high}
     for kind, bound in bounds.items():
         if isinstance(bound, Symbolic) or (bound is not None and (np.abs(bound) < _NO_BOUND).any()):
@@ -156,6 +173,12 @@ def clip(x: Symbolic, low: Value | None = None, high: Value | None = None, name:
 
 def where(condition: Operand, chosen: Value, other: Value) -> Operand:
     """A symbolic condition is a mask of zeros and ones."""
+    if (
+        isinstance(condition, Symbolic)
+        and isinstance(condition.node, Embedding)
+        and not condition.node.table.any()
+    ):
+        condition = np.zeros((1,) * condition.ndim, bool)  # as for ids past the vocabulary
     sides = [x if isinstance(x, Symbolic) else moderate(layers.floats(x)) for x in (other, chosen)]
     if not isinstance(condition, Symbolic):
         # A mask that is made from the lengths is the same on all real steps.
@@ -195,6 +218,9 @@ def _is_moderated(values: Any) -> bool:
 
 def activation(x: Symbolic, kind: str, alpha: Any = None, beta: Any = None, name: str = "") -> Symbolic:
     """See `layers.ACTIVATION_SETTINGS`."""
+    if tokens := vocabulary(x.node):  # as the sign of ids is a mask
+        every = layers.constant(np.arange(tokens))
+        return embedding(x, constant_value(layers.activation(every, kind, alpha, beta)), name)
     return pointwise(x, lambda node: layers.activation(node, kind, alpha, beta, name))
 
 

@@ -13,6 +13,7 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph.nodes import Padding
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
+from edge_gru_export.tracing.equality import exact_values
 from edge_gru_export.tracing.retiming import fitted, repeated
 from edge_gru_export.tracing.tensor import constant_tensor, is_data
 from edge_gru_kernels.ports import BATCH, TIME
@@ -20,7 +21,9 @@ from edge_gru_kernels.ports import BATCH, TIME
 
 def check_type(call: FunctionCall, x: Operand) -> None:
     is_ids = isinstance(x, Symbolic) and s.vocabulary(x.node)
-    if call.given_type.is_floating_point and not (is_ids or call.result.is_floating_point()):
+    exact = exact_values(x.node) if isinstance(x, Symbolic) else ()
+    is_kept = is_ids or (0 if call.result.dtype is torch.bool else 1) in exact
+    if call.given_type.is_floating_point and not (is_kept or call.result.is_floating_point()):
         raise Unsupported("rounds values to whole numbers")
 
 
@@ -56,6 +59,8 @@ def _assign(x: Operand, key: Any, value: Value, *, call: FunctionCall) -> Operan
     value = value if isinstance(value, Symbolic) else np.asarray(value)
     if len(items) == 1 and _is_mask(mask := items[0]) and not value.ndim and (is_data(x) or is_data(mask)):
         return s.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
+    if _is_padding(target, items):
+        return target
     result = s.assign(target, items, value)
     for axis, item in enumerate(items):
         axis += result.ndim - len(items) if any(other is ... for other in items[:axis]) else 0
@@ -64,6 +69,15 @@ def _assign(x: Operand, key: Any, value: Value, *, call: FunctionCall) -> Operan
         if isinstance(position, int) and position in (0, result.shape[axis] - 1):
             result = call.roller.along(result, axis) or result
     return result
+
+
+def _is_padding(x: Symbolic, items: Sequence[Any]) -> bool:
+    """As x[i, lengths[i] :] is, which the graph never looks at."""
+    if x.run.lengths is None or x.axes[:2] != (BATCH, TIME) or len(items) < 2:
+        return False
+    row, steps = items[:2]
+    is_tail = isinstance(row, int) and isinstance(steps, slice) and steps.stop is None
+    return is_tail and steps.start == x.run.lengths[row]
 
 
 def _is_mask(item: Any) -> bool:

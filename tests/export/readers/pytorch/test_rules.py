@@ -8,6 +8,13 @@ from torch.nn import functional as F
 from edge_gru_kernels.errors import EdgeGruError
 from followed import assert_same, follow, network, noise, outputs
 
+
+def differences(y):
+    result = torch.zeros_like(y)
+    result[:, 1:] = y[:, 1:] - y[:, :-1]
+    return result
+
+
 HONOURED = {
     "alpha of add": lambda m, y: torch.add(y, y.tanh(), alpha=3) - torch.sub(y, 1, alpha=2),
     "alpha and beta of addmm": lambda m, y: torch.addmm(m.fc.bias, y[:, -1], m.fc.weight, beta=2, alpha=-3),
@@ -29,6 +36,8 @@ HONOURED = {
     "cosine": lambda m, y: F.cosine_similarity(y[:, -1, None], m.fc.weight[None], dim=-1),
     "bilinear": lambda m, y: F.bilinear(y, y.exp(), m.fc.weight.expand(2, 4, 4), m.fc.bias[:2]),
     "any and all": lambda m, y: y * (y > 0.2).any(-1, keepdim=True) + (y < 0.4).all(1, keepdim=True),
+    "ends repeated": lambda m, y: torch.cat([y[:, :1].repeat(1, 2, 1), y, y[:, -1:]], 1),
+    "written into zeros": lambda m, y: differences(y),
     "no division to mend": lambda m, y: y.nan_to_num(5.0),
 }
 REFUSED = {

@@ -1,11 +1,11 @@
-"""Recognises a leaky ReLU that is spelled out, as where(x > 0, x, slope * x) is."""
+"""Recognises activations that are spelled out, as a leaky ReLU is by where(x > 0, x, slope * x)."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.layers import affine
+from edge_gru_export.graph.layers import affine, combine
 from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.passes.rules import Readers
 
@@ -24,6 +24,20 @@ def fuse_rectifier(node: Node, readers: Readers) -> Node | None:
     if (before != after).any() or not (np.abs(falling) < _STEEPEST * np.abs(rising)).all():
         return None
     return affine(g.Rectify((x,), falling / rising), rising, after, node.name)
+
+
+def fuse_exponential(node: Node, readers: Readers) -> Node | None:
+    """1 / (1 + exp(x)) and log(1 + exp(x)), where one large exponential leaves its neighbours no bits."""
+    match node.sources[-1:]:
+        case (g.Affine(sources=(g.Activation(kind="exp") as power,)) as total,) if (
+            total.scale == 1
+        ).all() and (total.shift == 1).all():
+            if isinstance(node, g.Log):
+                return g.Activation(power.sources, "softplus", name=node.name)
+            if isinstance(node, g.Combine) and node.kind == "divide":
+                share = g.Activation((affine(power.source, -1),), "sigmoid")
+                return combine("multiply", node.source, share, node.name)
+    return None
 
 
 def _bent(node: Node, depth: int) -> Node | None:

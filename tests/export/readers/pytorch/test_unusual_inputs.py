@@ -115,6 +115,68 @@ def test_what_cannot_be_followed_is_refused(cause):
         follow(after(REFUSED[cause]), noise(2, 7, 4))
 
 
+def hidden_by(is_padding):
+    def forward(self, ids):
+        return self.gru(self.table(ids.clamp(max=49).masked_fill(ids > 49, 1)))[0].masked_fill(
+            is_padding(ids)[..., None], 0
+        )
+
+    return network(forward, table=nn.Embedding(50, 4), gru=gru())
+
+
+@pytest.mark.parametrize(
+    "is_padding",
+    [
+        lambda ids: (ids != 0) == 0,
+        lambda ids: ids.sign().ne(1),
+        lambda ids: (1 - (ids > 0).float() * (ids != 3)).bool(),
+    ],
+)
+def test_a_mask_of_ids_is_tested_for_equality(is_padding):
+    module, ids = hidden_by(is_padding), torch.tensor([[7, 49, 3, 0, 0], [1, 0, 0, 0, 0]])
+    assert_same(outputs(follow(module), ids), module(ids))
+
+
+def test_ids_that_are_numbers_too_are_refused():
+    def forward(self, ids):
+        return self.gru(torch.cat([self.table(ids), ids[..., None].float()], -1))[0]
+
+    with pytest.raises(EdgeGruError, match="used as numbers"):
+        follow(network(forward, table=nn.Embedding(9, 3), gru=gru()))
+
+
+def test_inputs_that_equal_a_threshold_do_so_though_the_data_is_centred_elsewhere():
+    def forward(self, x):
+        is_padding = x.abs().sum(-1, keepdim=True) == 0
+        return torch.cat([x >= 3, x > 3, x <= -1, x != 0, is_padding], -1).float(), self.gru(x / 20)[0]
+
+    module = network(forward, gru=gru())
+    data = noise(32, 20, 4) * torch.tensor([0.1, 0.001, 0.3, 0.03]) + torch.tensor([5.3, 0.1, 17.77, 3.01])
+    x = torch.tensor([3.0, 0, -1])[None, :, None].repeat(1, 1, 4)
+    assert (edge_gru.export(module, example=data, data=data).run(x)[0] == module(x)[0].numpy()).all()
+
+
+def test_the_padding_of_each_sequence_is_overwritten_in_turn():
+    def forward(self, x, lengths):
+        y = self.gru(x)[0].clone()
+        for row, length in enumerate(lengths):
+            y[row, length:] = -1e9
+        return y.amax(1)
+
+    module, x, lengths = network(forward, gru=gru()), noise(3, 9, 4), torch.tensor([4, 9, 1])
+    assert_same(outputs(follow(module), x, lengths=lengths), module(x, lengths))
+
+
+def test_an_activation_that_is_spelled_out_keeps_its_bits_beside_a_large_value():
+    def forward(self, x):
+        return torch.cat([1 / (1 + torch.exp(-x)), torch.log(1 + torch.exp(x)), self.gru(x)[0]], -1)
+
+    module, x = network(forward, gru=gru()), torch.tensor([[[-40.0, 0.3, 40, -1]]])
+    torch.testing.assert_close(
+        torch.tensor(edge_gru.export(module).run(x))[..., :8], module(x)[..., :8], atol=0.01, rtol=0
+    )
+
+
 def fill_data(scores, is_padding):
     scores.data.masked_fill_(is_padding.data, -torch.inf)
 
