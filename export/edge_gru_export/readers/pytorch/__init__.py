@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -10,9 +10,9 @@ from torch import nn
 
 from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.readers.pytorch.convention import Fixed
-from edge_gru_export.readers.pytorch.copies import Attribute, contained, copy_module
+from edge_gru_export.readers.pytorch.copies import contained, copy_module
 from edge_gru_export.readers.pytorch.example import read_example
-from edge_gru_export.readers.pytorch.follow import Followed
+from edge_gru_export.readers.pytorch.follow import Followed, remembers
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.hints import Hints
 from edge_gru_export.readers.pytorch.search import find_convention
@@ -35,6 +35,7 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
         followed = find_convention(guesser)
         if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
             followed = find_convention(replace(guesser, keeps_states=True))
+        has_memory = remembers(followed.original)
     original = followed.original
     graph = original.graph
     if original.convention.feedback:
@@ -49,7 +50,7 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
         bind=original.bind,
         fewest_steps=original.fewest_steps,
         padding_id=original.padding_id,
-        notes=tuple(_notes(followed, graph, inferred=example is None)),
+        notes=tuple(_notes(followed, graph, example is None, has_memory)),
     )
 
 
@@ -99,11 +100,7 @@ def _private_copy(module: nn.Module) -> nn.Module:
     return private
 
 
-def _names(attributes: Sequence[Attribute]) -> str:
-    return ", ".join(".".join(filter(None, attribute)) for attribute in attributes)
-
-
-def _notes(followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:
+def _notes(followed: Followed, graph: Graph, inferred: bool, has_memory: bool) -> Iterator[str]:
     original = followed.original
     module, convention = original.module, original.convention
     if inferred and not isinstance(module, nn.RNNBase | nn.RNNCellBase):
@@ -124,9 +121,10 @@ def _notes(followed: Followed, graph: Graph, inferred: bool) -> Iterator[str]:
     if followed.has_whole_numbers:
         yield "forward() also returns whole numbers, such as classes or lengths. The model leaves those out."
     if original.cleared:
-        yield f"forward() keeps {_names(original.cleared)} between calls. The model starts from zeros there."
-    if followed.frozen:
-        yield f"forward() updates {_names(followed.frozen)}. Each run starts from the present values."
+        names = ", ".join(".".join(filter(None, attribute)) for attribute in original.cleared)
+        yield f"forward() keeps {names} between calls. The model starts from zeros there."
+    if has_memory and not (convention.feedback or original.cleared):
+        yield "forward() remembers earlier calls. Each run of the model is like the module's next call."
     for name, role in convention.roles.items():
         if isinstance(role, Fixed) and isinstance(role.value, int | float | str | list | torch.Tensor):
             yield f"The model holds for {name}={role.value!r}, as in the example."

@@ -7,7 +7,7 @@ import io
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -35,7 +35,9 @@ class OnCpu(TorchFunctionMode):
         if func.__name__ == "to":
             args = ["cpu" if isinstance(arg, str | torch.device) else arg for arg in args]
         options = {key: "cpu" if key == "device" else value for key, value in (kwargs or {}).items()}
-        return func(*args, **options)
+        # What is made in inference mode does not count its changes, by which the tracer knows of them.
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+            return func(*args, **options)
 
 
 @contextmanager

@@ -47,14 +47,12 @@ class Followed:
     steps: Mapping[Clock, int]
     used: Mapping[str, int]  # the size of each parameter that forward() touched
     has_whole_numbers: bool  # among its results, which the graph leaves out
-    frozen: Sequence[Attribute]  # that forward() updates, and whose present values the graph holds
 
 
 def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_states: bool) -> Followed:
     """With `keeps_states`, start states stay inputs."""
     name, (rows, lengths) = f"{type(module).__name__}.forward", _random_inputs(convention, 0)
-    updated = _updated_attributes(module, convention)
-    cleared = [key for key, is_state in updated.items() if is_state]
+    cleared = _kept_states(module, convention)
     copy, clocks = fresh_copy(module, cleared), _clocks(convention)
     run = s.Run(convention.batch, {clock: steps for steps, clock in clocks.items()}, lengths)
     tracer = Tracer(copy, run, convention.padding_id)
@@ -106,10 +104,7 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
         cleared=cleared,
     )
     left_out = [tensor for place, tensor in enumerate(tensors_in(result)) if place not in kept]
-    frozen = [key for key in updated if key not in cleared]
-    return Followed(
-        original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)), frozen
-    )
+    return Followed(original, run.input_steps, tracer.used, not all(map(torch.is_floating_point, left_out)))
 
 
 def _follow_one_step(
@@ -165,8 +160,24 @@ def _random_inputs(convention: Convention, seed: int) -> tuple[Rows, Lengths | N
     return dict(zip(convention.data, inputs, strict=True)), lengths
 
 
-def _updated_attributes(module: nn.Module, convention: Convention) -> dict[Attribute, bool]:
-    """Those in which a run leaves something of its input, and whether each is a state to be cleared."""
+def remembers(original: OriginalModule) -> bool:
+    """Whether one call changes what the next gives."""
+    convention, results = original.convention, []
+    for seeds in ((1,), (0, 1)):
+        copy = fresh_copy(original.module, original.cleared)
+        for inputs, lengths in (_random_inputs(convention, seed) for seed in seeds):
+            try:
+                result, _ = run_forward(
+                    copy, convention, arguments(copy, convention, inputs, lengths), lengths
+                )
+            except Exception:  # forward() is the user's code
+                return True
+        results.append([tensors_in(result)[place] for place in original.results])
+    return not all(map(_is_same, *results))
+
+
+def _kept_states(module: nn.Module, convention: Convention) -> list[Attribute]:
+    """The states in which a run leaves something of its input."""
 
     def after_run(seed: int) -> dict[Attribute, list[Tensor]]:
         copy, (inputs, lengths) = fresh_copy(module), _random_inputs(convention, seed)
@@ -176,24 +187,27 @@ def _updated_attributes(module: nn.Module, convention: Convention) -> dict[Attri
 
     first, before = after_run(0), kept_tensors(module)
     second = after_run(1) if before else {}
-    return {
-        key: _is_state(key[1], parts, first[key], convention.batch)
-        for key, parts in before.items()
-        if not all(map(_is_same, first.get(key, []), second.get(key, [])))
-    }
+    updated = [key for key in before if not all(map(_is_same, first.get(key, []), second.get(key, [])))]
+    return [
+        key
+        for key in updated
+        if all(
+            _is_leftover(key[1], *pair, convention.batch)
+            for pair in zip(before[key], first[key], strict=False)
+        )
+    ]
 
 
-def _is_state(name: str, before: Sequence[Tensor], after: Sequence[Tensor], batch: int) -> bool:
+def _is_leftover(name: str, before: Tensor, after: Tensor, batch: int) -> bool:
     """Running statistics serve all sequences, and a start that was set by hand is one number throughout."""
-    if not any(part.any() for part in before):
-        return True
-    is_leftover = any(part.max() > part.min() for part in before)
-    has_batch = all(batch_axis(part.shape, batch) is not None for part in after)
-    return is_leftover and has_batch and (batch > 1 or bool(STATE_NAME.search(name)))
+    axis = batch_axis(after.shape, batch)
+    if axis is None or before.ndim != after.ndim or not before.any() or before.max() == before.min():
+        return not before.any()
+    return before.shape[axis] > 1 or (batch == 1 and bool(STATE_NAME.search(name)))
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
-    return torch.equal(first.nan_to_num(), second.nan_to_num())
+    return torch.equal(first.to_dense().nan_to_num(), second.to_dense().nan_to_num())
 
 
 def _clocks(convention: Convention) -> dict[int, Clock]:

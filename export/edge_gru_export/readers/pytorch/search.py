@@ -15,7 +15,7 @@ from torch import nn
 from edge_gru_export.graph.nodes import Delay, Gru
 from edge_gru_export.readers.pytorch.convention import Convention, Feedback
 from edge_gru_export.readers.pytorch.example import STATE_NAME
-from edge_gru_export.readers.pytorch.follow import Followed, follow
+from edge_gru_export.readers.pytorch.follow import Followed, follow, remembers
 from edge_gru_export.readers.pytorch.guesses import Guesser
 from edge_gru_export.readers.pytorch.original import OriginalModule
 from edge_gru_export.tracing import LengthRequired, refusal, takes_batch_for_bands
@@ -44,7 +44,9 @@ def find_convention(guesser: Guesser) -> Followed:
         if recurrent := [followed for followed in found if _count(followed, Gru | Delay)]:
             return max(recurrent, key=lambda followed: _count(followed, Gru))
         if found and not (stateless or convention.states or convention.feedback):
-            stateless = found[0]
+            # Where steps could not be followed from call to call, one step alone would lose their state.
+            is_whole = found[0].original.graph.inputs[0].port.is_sequence or not remembers(found[0].original)
+            stateless = found[0] if is_whole else None
         if search.refusals > refusals:
             refuses_sequences |= any({BATCH, TIME} <= set(data.axes) for data in convention.data.values())
     # A layer that takes sequences takes a lone step too, and that guess would hide why they failed.

@@ -208,7 +208,51 @@ def test_running_statistics_are_not_cleared_as_a_state_is(batch):
     module, x = network(forward, gru=gru(), state_mean=3 * noise(4)), noise(batch, 9, 4)
     source = follow(module, x)
     assert_same(outputs(source, x), copy.deepcopy(module)(x))
-    assert any("updates state_mean" in note for note in source.notes)
+    assert any("remembers earlier calls" in note for note in source.notes)
+
+
+def test_a_step_keeps_the_start_of_its_running_mean():
+    def forward(self, x):
+        self.norm_state = 0.9 * self.norm_state + 0.1 * x
+        self.h = self.cell(x - self.norm_state, self.h)
+        return self.h
+
+    module = network(forward, cell=nn.GRUCell(4, 6), h=None, norm_state=torch.linspace(-6, -9, 4)[None])
+    source, x = follow(module, noise(1, 4)), noise(3, 8, 4)
+    assert_same(outputs(source, x), torch.stack([module(frame) for frame in x.unbind(1)], 1))
+
+
+def test_a_step_whose_memory_cannot_be_followed_is_not_exported_without_it():
+    def forward(self, x):
+        self.calls += 1
+        self.h = self.cell(x, self.h if self.calls % 40 else None)
+        return self.h
+
+    with pytest.raises(EdgeGruError, match="could not be followed"):
+        follow(network(forward, cell=nn.GRUCell(4, 6), h=None, calls=0), noise(1, 4))
+
+
+def test_inference_mode_and_sparse_attributes_are_no_obstacle():
+    @torch.inference_mode()
+    def forward(self, x):
+        x = x @ self.mixing.to_dense()
+        x[..., 0].clamp_(max=FAR)
+        return self.gru(x / FAR)[0]
+
+    module, x = network(forward, gru=gru(), mixing=torch.eye(4).flip(0).to_sparse()), 2 * FAR * noise(3, 9, 4)
+    assert_same(outputs(follow(module), x), module(x))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_state_that_is_left_over_from_training_is_cleared(batch):
+    def forward(self, x):
+        if self.hidden.size(1) != len(x):
+            self.hidden = torch.zeros(1, len(x), 6)
+        y, self.hidden = self.gru(x, self.hidden)
+        return y
+
+    module, x = network(forward, gru=gru(), hidden=noise(1, batch, 6).tanh()), noise(batch, 9, 4)
+    assert_same(outputs(follow(module), x), module.gru(x)[0])
 
 
 def test_a_kept_state_starts_as_it_was_set():
