@@ -37,6 +37,7 @@ from edge_gru_export.tracing.indexing import (
 from edge_gru_export.tracing.maths import (
     activation,
     add,
+    add_mask,
     average,
     clip,
     compare,

@@ -13,7 +13,9 @@ def exact_values(node: Node) -> tuple[int, ...]:
 
 
 def _is_raw(node: Node) -> bool:
-    return isinstance(node, g.Input) or (isinstance(node, g.Rearranging) and all(map(_is_raw, node.sources)))
+    picks = isinstance(node, g.Reduce) and node.kind in ("first", "last")
+    only_moves = picks or isinstance(node, g.Rearranging | g.Window)
+    return isinstance(node, g.Input) or (only_moves and all(map(_is_raw, node.sources)))
 
 
 def _is_flag(node: Node) -> bool:

@@ -54,6 +54,9 @@ def elementwise(kind: CombineKind, left: Value, right: Value, name: str = "") ->
         raise Unsupported("does arithmetic on token ids")
     if kind in ("multiply", "divide") and (weighed := _hop_by_hop(kind, left, right, name)):
         return weighed
+    is_huge = isinstance(right, np.ndarray) and right.size == 1 and abs(right.item()) > 1e9
+    if kind == "multiply" and is_huge and isinstance(left, Symbolic) and 1 in exact_values(left.node):
+        right, name = np.copysign(_SILENCING, stored(right)), MODERATED
     a, b = align([_operand(left), _operand(right)])
     grids = np.broadcast_arrays(a.columns, b.columns)
     a.run.budget.spend(grids[0].size)
@@ -197,6 +200,13 @@ def where(condition: Operand, chosen: Value, other: Value) -> Operand:
         multiply(sides[1], condition, name=names[1]),
         multiply(sides[0], subtract(1, condition), name=names[0]),
     )
+
+
+def add_mask(scores: Value, mask: Value) -> Operand:
+    """A sum whose second term may be a constant with -inf in it."""
+    if isinstance(mask, Symbolic) or not isinstance(scores, Symbolic) or not np.isneginf(mask).any():
+        return add(scores, mask)
+    return where(np.asarray(np.isneginf(mask)), -np.inf, add(scores, np.nan_to_num(mask, neginf=0)))
 
 
 def _largest_size(x: Symbolic) -> Symbolic:

@@ -9,18 +9,20 @@ import numpy as np
 
 from edge_gru_export import tracing as s
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported
+from edge_gru_export.tracing.equality import exact_values
 
 
 def _shares(query: Operand, key: Operand, scale: float, masks: Sequence[Any], name: str) -> Symbolic:
     """A mask is added to the scores, or else is true where a key is hidden."""
     scores: Any = s.einsum("...qf,...kf->...qk", [s.multiply(query, scale), key], name)
     for mask in masks:
-        if isinstance(mask, Symbolic):
-            raise Unsupported("masks its attention by the data")
         if mask is not None:
-            is_hidden = mask if mask.dtype == bool else np.isneginf(mask)
-            scores = s.where(is_hidden, -np.inf, s.add(scores, np.where(is_hidden, 0.0, mask)))
+            scores = s.where(mask, -np.inf, scores) if _is_boolean(mask) else s.add_mask(scores, mask)
     return s.softmax(scores, -1, name=name)
+
+
+def _is_boolean(mask: Any) -> bool:
+    return 1 in exact_values(mask.node) if isinstance(mask, Symbolic) else np.asarray(mask).dtype == bool
 
 
 def _refuse_dropout(share: float) -> None:
@@ -40,8 +42,8 @@ def _scaled_dot_product(
     name: str,
 ) -> Symbolic:
     _refuse_dropout(dropout_p)
-    if isinstance(attn_mask, np.ndarray) and attn_mask.dtype == bool:  # here, true where a key is seen
-        attn_mask = ~attn_mask
+    if _is_boolean(attn_mask):  # here, true where a key is seen
+        attn_mask = s.subtract(1, attn_mask) if isinstance(attn_mask, Symbolic) else ~attn_mask
     later = ~np.tri(query.shape[-2], key.shape[-2], dtype=bool) if is_causal else None
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     return s.matmul(_shares(query, key, scale, [attn_mask, later], name), value, name)

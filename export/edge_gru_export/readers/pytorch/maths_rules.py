@@ -58,7 +58,7 @@ def _is_length(divisor: Value, summed: Node) -> bool:
 
 
 def _add(x: Value, other: Value, alpha: float = 1, *, call: FunctionCall) -> Operand:
-    return s.maximum(x, other) if call.result.dtype is torch.bool else s.add(x, s.multiply(other, alpha))
+    return s.maximum(x, other) if call.result.dtype is torch.bool else s.add_mask(x, s.multiply(other, alpha))
 
 
 def _of_flags(
@@ -186,6 +186,7 @@ RULES: dict[str, s.Rule] = {
     "nan_to_num": _nan_to_num,
     "eq ne gt ge lt le": lambda x, other, *, call: s.compare(x, call.function, other),
     "where": lambda condition, x, other: s.where(condition, x, other),
+    "threshold": lambda x, threshold, value: s.where(s.compare(x, "gt", threshold), x, value),
     "masked_fill": lambda x, mask, value: s.where(mask, value, x),
     **{spelling: partial(_activation, kind) for spelling, kind in _ACTIVATIONS.items()},
     "rrelu": _rrelu,

@@ -14,6 +14,7 @@ from edge_gru_export.graph.nodes import Padding
 from edge_gru_export.readers.pytorch.function_call import FunctionCall
 from edge_gru_export.tracing import Operand, Symbolic, Unsupported, Value
 from edge_gru_export.tracing.equality import exact_values
+from edge_gru_export.tracing.maths import moderate
 from edge_gru_export.tracing.retiming import fitted, repeated
 from edge_gru_export.tracing.tensor import constant_tensor, is_data
 from edge_gru_kernels.ports import BATCH, TIME
@@ -61,6 +62,10 @@ def _assign(x: Operand, key: Any, value: Value, *, call: FunctionCall) -> Operan
         return s.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
     if _is_padding(target, items):
         return target
+    if is_data(x) and isinstance(value, np.ndarray) and not value.ndim and value < moderate(value):
+        hidden = np.zeros(x.shape, bool)
+        hidden[tuple(items)] = True
+        return s.where(hidden, value, x)
     result = s.assign(target, items, value)
     for axis, item in enumerate(items):
         axis += result.ndim - len(items) if any(other is ... for other in items[:axis]) else 0

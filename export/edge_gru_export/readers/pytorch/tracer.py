@@ -176,7 +176,8 @@ class Tracer(TorchFunctionMode):
 
     def _note_write(self, tensor: Tensor, part: Tensor) -> None:
         value, storage = self._value(tensor), storage_of(tensor)
-        self._writes[storage].append(Write(tensor, part if storage_of(part) == storage else tensor, value))
+        part = part if storage_of(part) == storage else tensor
+        self._writes[storage].append(Write(tensor, part.detach(), value))  # which keeps the address taken
         self.bind(tensor, value)
 
     def _gives_lengths(self, summed: Symbolic | Complex | Refused, total: Tensor) -> bool:

@@ -15,6 +15,11 @@ def differences(y):
     return result
 
 
+def without_the_first(y):
+    y[..., 0] = -torch.inf
+    return y
+
+
 HONOURED = {
     "alpha of add": lambda m, y: torch.add(y, y.tanh(), alpha=3) - torch.sub(y, 1, alpha=2),
     "alpha and beta of addmm": lambda m, y: torch.addmm(m.fc.bias, y[:, -1], m.fc.weight, beta=2, alpha=-3),
@@ -38,6 +43,9 @@ HONOURED = {
     "any and all": lambda m, y: y * (y > 0.2).any(-1, keepdim=True) + (y < 0.4).all(1, keepdim=True),
     "ends repeated": lambda m, y: torch.cat([y[:, :1].repeat(1, 2, 1), y, y[:, -1:]], 1),
     "written into zeros": lambda m, y: differences(y),
+    "threshold": lambda m, y: F.threshold(y, 0.1, -2.0),
+    "infinity added": lambda m, y: (y + torch.tensor([0, -torch.inf, 1, 0])).softmax(-1),
+    "infinity assigned": lambda m, y: without_the_first(y).softmax(-1),
     "no division to mend": lambda m, y: y.nan_to_num(5.0),
 }
 REFUSED = {

@@ -137,6 +137,31 @@ def test_a_mask_of_ids_is_tested_for_equality(is_padding):
     assert_same(outputs(follow(module), ids), module(ids))
 
 
+def by_heads(self, y, is_padding):
+    return self.heads(self.query.expand(len(y), -1, -1), y, y, key_padding_mask=is_padding)[0]
+
+
+def by_product(self, y, is_padding):
+    return F.scaled_dot_product_attention(y[:, :1], y, y, ~is_padding[:, None])
+
+
+def by_maximum(self, y, is_padding):
+    return (y - is_padding.float()[..., None] * 1e30).amax(1)
+
+
+@pytest.mark.parametrize("pool", [by_heads, by_product, by_maximum])
+def test_a_pool_leaves_out_padding_ids(pool):
+    module = network(
+        lambda self, ids: pool(self, self.gru(self.table(ids))[0], ids == 0),
+        table=nn.Embedding(50, 4),
+        gru=gru(),
+        heads=nn.MultiheadAttention(6, 2, batch_first=True),
+        query=nn.Parameter(torch.empty(1, 1, 6)),
+    )
+    ids = torch.tensor([[7, 49, 3, 0, 0], [1, 0, 0, 0, 0]])
+    torch.testing.assert_close(torch.tensor(edge_gru.export(module).run(ids)), module(ids), atol=0.01, rtol=0)
+
+
 def test_ids_that_are_numbers_too_are_refused():
     def forward(self, ids):
         return self.gru(torch.cat([self.table(ids), ids[..., None].float()], -1))[0]
