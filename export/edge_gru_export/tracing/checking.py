@@ -336,8 +336,8 @@ class _Checker:
 def _extreme(port: Port, rows: NDArray[Any]) -> NDArray[Any]:
     """Large values, or the low ids that stand for padding and unknown words."""
     if not port.tokens:
-        return rows * _LOUD
-    return np.concatenate([rows[:, :1], rows[:, 1:] % _SPECIAL_IDS], 1)
+        return np.asarray(rows * _LOUD)
+    return np.hstack([rows[:, :1], rows[:, 1:] % _SPECIAL_IDS])
 
 
 def _silent(port: Port, rows: NDArray[Any]) -> NDArray[Any]:

@@ -163,9 +163,11 @@ def compare(left: Value, relation: str, right: Value) -> Symbolic:
 
 
 def clip(x: Symbolic, low: Value | None = None, high: Value | None = None, name: str = "") -> Symbolic:
-    if vocabulary(x.node) and not any(isinstance(bound, Symbolic) for bound in (low, high)):
-        every = np.arange(vocabulary(x.node))
-        if (every.clip(low, high) == every).all():  # the model refuses other ids
+    if tokens := vocabulary(x.node):
+        least, most = (
+            stored(own if bound is None else bound, "bounds") for bound, own in ((low, 0), (high, tokens))
+        )
+        if least.max() <= 0 and most.min() >= tokens - 1:  # the model refuses other ids
             return x
     bounds: dict[CombineKind, Value | None] = {"maximum": low, "minimum": high}
     for kind, bound in bounds.items():
