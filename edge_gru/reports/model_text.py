@@ -134,7 +134,11 @@ def _accuracy(record: Record) -> Iterator[tuple[str, str]]:
     if ranges := record.get("assumed_inputs"):
         scaled = " (after scaling)" * bool(record["normalize"])
         assumed = "; ".join(_range(each, ranges) for each in ranges)
-        yield "Assumes", f"{assumed}{scaled}.\nFor inputs of another size, export with --data."
+        least = f"at least 1/{times}" if (times := record.get("quietest", 1)) > 1 else "most"
+        advice = "For inputs of another size, export with --data."
+        yield "Assumes", f"{assumed}{scaled}, filling {least} of that range.\n{advice}"
+    elif record["measured_on"]["kind"] != "probes":
+        yield "Assumes", "inputs like the data. For another kind or level, run `edge-gru check`."
     if run := record.get("long_run"):
         yield "Long runs", long_run(record["longest_measured"], run)
     if clamp := record["gate_clamp"]:

@@ -18,7 +18,7 @@ from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.ground_truth import GroundTruth
 from edge_gru_export.measure.meter_set import MeterSet, meters_for_data, meters_for_probes
 from edge_gru_export.measure.probes import Probes, assumed_range, describe_ranges, probe_sequences
-from edge_gru_export.measure.recording import describe_outputs
+from edge_gru_export.measure.recording import describe_outputs, quietest_held
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import DEFAULT_MIN_SNR
 from edge_gru_export.measure.splitting import Split, has_outputs, split_samples
@@ -59,6 +59,8 @@ from edge_gru_kernels.record import (
     Record,
     Scales,
 )
+
+_NARROWER = 1 / 2  # of the assumed range, for a model that some probes of the whole range make unstable
 
 
 @dataclass(frozen=True)
@@ -142,14 +144,12 @@ def convert(
         setting = _on_probes(graph, source, scaling, options)
     else:
         setting = _on_data(graph, source, scaling, options, samples)
-    split, meters = setting.split, setting.meters
-    quantizer = fit_quantizer(stream_windows(meters.graph), split.fit, are_probes=samples is None)
-    ladder = Ladder(quantizer, meters.meters, progress)
-    if samples is None:
-        stable = meters.meters[0].where_stable(ladder.model(ladder.exact))
-        ladder = Ladder(quantizer, [stable], progress)
+    ladder = _ladder(setting, progress)
+    if samples is None and ladder.meters[0].is_unstable(ladder.model(ladder.exact), options.min_snr):
+        setting = _on_probes(graph, source, scaling, options, _NARROWER)
+        ladder = _ladder(setting, progress)
     encodings = _choose_encodings(ladder, source.parameters, setting, options)
-    checks = plan_checks(ladder, meters, samples is None)
+    checks = plan_checks(ladder, setting.meters, samples is None)
     encodings = hold_floor(ladder, encodings, checks, options.min_snr, options.scales, samples is None)
     job = _Job(source, read_options, samples, scaling, graph, setting, checks, is_large)
     write = partial(_file, job, options)
@@ -206,6 +206,7 @@ def _file(job: _Job, options: Options, candidate: Candidate, optimized: Optimize
         record["optimized"] = optimized
     if setting.probes:
         record["assumed_inputs"] = describe_ranges(graph, setting.probes, scaling)
+        record["quietest"] = quietest_held(meters, candidate.model, options.min_snr)
     if options.around:
         record["around"] = options.around
     before = (options.around or {}).get("before", "")
@@ -270,14 +271,22 @@ def _on_data(
     )
 
 
-def _on_probes(graph: Graph, source: Source, scaling: NormalizeRecord | None, options: Options) -> _Setting:
+def _on_probes(
+    graph: Graph, source: Source, scaling: NormalizeRecord | None, options: Options, share: float = 1
+) -> _Setting:
     centres = inferred_centres(graph)
-    probes = probe_sequences(graph, centres, options.window[0] if options.window else 0)
+    probes = probe_sequences(graph, centres, options.window[0] if options.window else 0, share)
     held, unclamped = probes.split.held, _unclamped(source, scaling, options)
     classifies = picks_a_class(graph, held, bool(options.classes))
     conditioned = make_room_for_starts(even_out_heads(condition_inputs(graph, centres)))
-    meters = meters_for_probes(conditioned, unclamped, held, classifies, source.run is not None)
+    meters = meters_for_probes(conditioned, unclamped, probes, classifies, source.run is not None)
     return _Setting(probes.split, meters, classifies, probes)
+
+
+def _ladder(setting: _Setting, progress: Progress) -> Ladder:
+    graph = stream_windows(setting.meters.graph)
+    quantizer = fit_quantizer(graph, setting.split.fit, are_probes=setting.probes is not None)
+    return Ladder(quantizer, setting.meters.meters, progress)
 
 
 def _unclamped(source: Source, scaling: NormalizeRecord | None, options: Options) -> Graph | None:
@@ -288,18 +297,17 @@ def _choose_encodings(ladder: Ladder, parameters: int, setting: _Setting, option
     if options.scales != "auto":
         return fixed_encodings(ladder, options.scales)
     if setting.probes:
-        return choose_without_data(ladder, options.min_snr, parameters)
+        return choose_without_data(ladder, options.min_snr, parameters, setting.meters.quiet.values())
     return choose_with_data(ladder, options.min_snr, parameters, setting.classifies)
 
 
 def _notes(source: Source, setting: _Setting, held: ErrorMeter) -> Iterator[str]:
     if source.fewest_steps > 1:
         yield f"The model refuses a whole sequence of under {source.fewest_steps:,} steps, as too short."
-    if setting.probes and (unstable := setting.probes.generated - len(held.samples)):
+    if setting.probes and (blown_up := setting.probes.generated - len(held.samples)):
         yield (
-            f"The model is unstable on {unstable} of {setting.probes.generated} probes, which the figure "
-            "leaves out. On inputs like those, even in the assumed range, no rounding may hold the floor. "
-            "Give --data to measure on real inputs."
+            f"The FP32 model's own state blows up on {blown_up} of {setting.probes.generated} probes, which "
+            "the figure leaves out. Give --data to measure on real inputs."
         )
     if not setting.probes and held.lacks_close_calls:
         yield (

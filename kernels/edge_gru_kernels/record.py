@@ -128,6 +128,7 @@ class _Occasional(TypedDict, total=False):
     longest_measured: int  # steps in the longest sequence behind the figure
     long_run: LongRunRecord  # present if the floor cannot be held on sequences longer than that
     assumed_inputs: list[RangeRecord]  # without data
+    quietest: int  # with those: the floor holds on probes that are this many times quieter
     samples: SampleForm
     takes_large: bool  # its input may lie far outside -1 to 1, unlike an audio file
     sample_rate: int  # in Hz, of the audio that was the export's data

@@ -12,14 +12,14 @@ from once import exported_without_data
 
 # SNR in dB with data and without, as last measured.
 REACHED = {
-    "tape best": (51.3, 55.1),
-    "tape running": (50.8, 61.9),
+    "tape best": (51.3, 55.2),
+    "tape running": (50.8, 62.2),
     "pose3": (72.5, 68.2),
     "pose3 ONNX": (72.5, 68.2),
     "fall": (54.0, 46.4),
     "rul_attention": (56.9, 64.3),
-    "klon": (54.9, 51.4),
-    "rnnoise": (49.9, 42.2),
+    "klon": (54.9, 58.3),
+    "rnnoise": (49.9, 48.5),
     "g2p_en encoder": (49.6, 48.5),
     "g2p_en decoder": (42.7, 43.6),
     "loud input": (62.9, 64.5),

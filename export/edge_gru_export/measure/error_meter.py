@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.nodes import Array, Graph
@@ -23,8 +22,7 @@ from edge_gru_kernels.record import Against, FeaturesRecord
 
 _BLOCKS = 32  # neighbouring steps err together, so the doubt about a mean is told from this many runs of them
 _STANDARD_ERRORS = 2
-_UNSTABLE_RATIO = 100
-_HARMLESS_NOISE = 1e-5
+_UNSTABLE_RATIO = 10
 _DOUBT = 0.9 * 0.1  # the variance of a choice that is 90% sure
 _FEWEST_CLOSE_CALLS = 8
 _USUAL_SPREAD = 0.5  # of a feature's size
@@ -121,6 +119,9 @@ class ErrorMeter:
         """Of the worst output or feature."""
         return decibels(self.noise(outputs).max())
 
+    def surely_holds(self, model: Model, min_snr: float) -> bool:
+        return decibels(self.noise(self.run(model), cautious=True).max()) >= min_snr
+
     def pooled_snr(self, outputs: Sequence[Array]) -> float:
         return decibels(self.noise(outputs)[: len(outputs)].max())
 
@@ -143,24 +144,18 @@ class ErrorMeter:
 
     def part(self, share: float) -> ErrorMeter:
         """A quicker meter, on the first sequences."""
-        return self._take(slice(max(math.ceil(share * len(self.samples)), 2)))
-
-    def where_stable(self, finest: Model) -> ErrorMeter:
-        """Without the few sequences on which even the `finest` weights err far more than on the rest.
-
-        A generated sequence may drive a model into chaos, where no rounding is better than another.
-        """
-        stable = np.ones(len(self.samples), bool)
-        for target, rows in zip(self.targets, self.run(finest), strict=True):
-            shares = np.square(rows - target.values).mean((1, 2)) / target.signal
-            stable &= shares <= max(_UNSTABLE_RATIO * np.median(shares), _HARMLESS_NOISE)
-        return self._take(np.flatnonzero(stable)) if stable.mean() > 0.5 else self
-
-    def _take(self, part: slice | NDArray[np.intp]) -> ErrorMeter:
+        part = slice(max(math.ceil(share * len(self.samples)), 2))
         targets = (
             replace(each, values=each.values[part], counted=each.counted[part]) for each in self.targets
         )
         return ErrorMeter(self.samples.take(part), tuple(targets), self.against)
+
+    def is_unstable(self, finest: Model, min_snr: float) -> bool:
+        """Whether even the `finest` weights miss the floor, through a few sequences that bring on chaos."""
+        outputs = self.run(finest)
+        pairs = zip(self.targets, outputs, strict=True)
+        errors = np.max([np.square(rows - each.values).mean((1, 2)) / each.signal for each, rows in pairs], 0)
+        return self.snr(outputs) < min_snr and bool(errors.mean() > _UNSTABLE_RATIO * np.median(errors))
 
 
 def make_meter(graph: Graph, samples: Samples, overlap: int = 0, scores: Sequence[int] = ()) -> ErrorMeter:

@@ -11,6 +11,7 @@ from edge_gru_export.graph.nodes import Graph, Terminal
 from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput, make_meter
 from edge_gru_export.measure.ground_truth import GroundTruth, graph_meter_on
 from edge_gru_export.measure.heads import saturation_bounds, scores_behind
+from edge_gru_export.measure.probes import Probes
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import CONSTANT_SPREAD, IDLE_SPREAD
 from edge_gru_export.measure.splitting import Split, extreme_sequences, longest_run, longest_source_run
@@ -30,6 +31,7 @@ class MeterSet:
     whole: ErrorMeter | None = None  # the data's longest and shortest sequences, where those lack them
     stand_ins: dict[int, int] = field(default_factory=dict)  # the place of each such output's scores
     clamp_cost: float | None = None  # the SNR of the clamped float graph
+    quiet: dict[int, ErrorMeter] = field(default_factory=dict)  # on probes that many times quieter
 
     @property
     def model_outputs(self) -> tuple[Terminal, ...]:
@@ -58,10 +60,11 @@ def meters_for_data(
 
 
 def meters_for_probes(
-    graph: Graph, unclamped: Graph | None, probes: Samples, classifies: bool, is_checked: bool
+    graph: Graph, unclamped: Graph | None, generated: Probes, classifies: bool, is_checked: bool
 ) -> MeterSet:
     """An output that no probe moves shows no error, however wrong it is. Its scores are measured too."""
     scores, outputs, stand_ins = [0] * classifies, list(graph.outputs), {}
+    probes = generated.split.held
     meter = make_meter(graph, probes, 0, scores)
     cost = make_meter(unclamped, probes).pooled_snr(meter.values) if unclamped else None
     for at, (output, target) in enumerate(zip(graph.outputs, meter.targets, strict=True)):
@@ -72,7 +75,8 @@ def meters_for_probes(
             outputs.append(Terminal(f"scores of {output.name}", behind, ("batch", *time, behind.width)))
     watched = Graph(graph.inputs, tuple(outputs))
     if stand_ins:
-        meter = make_meter(watched, probes, 0, [*scores, *stand_ins.values()])
+        scores += stand_ins.values()
+        meter = make_meter(watched, probes, 0, scores)
         targets = list(meter.targets)
         for at, place in stand_ins.items():
             if targets[at].is_probability:
@@ -88,7 +92,8 @@ def meters_for_probes(
                 "measured. Check that the weights are the trained ones, or give real inputs with --data."
             )
     meter = replace(meter, against="checked_reading" if is_checked else "reading")
-    return MeterSet(watched, (meter,), None, stand_ins, cost)
+    quiet = {times: make_meter(watched, part, 0, scores) for times, part in generated.quiet.items()}
+    return MeterSet(watched, (meter,), None, stand_ins, cost, quiet)
 
 
 def _moves(output: Terminal, target: WantedOutput, share: float = IDLE_SPREAD) -> bool:

@@ -31,6 +31,8 @@ _DRIVE = (0.05, 1.5)  # the spread that inputs plausibly give a first product's 
 _RANGE = 3  # spreads either side of the centre, which the loudest probes reach
 _MOST_RANGES = 8  # that are recorded for one input
 _LEVELS = (1, 1 / 4, 1 / 16)
+_QUIETER = (3, 10, 30)  # times, for the probes that fill little of the range
+_FEWEST_PROBES = 8
 _EARLY_STEPS = 8
 _SYLLABLE = 2000  # samples
 _BLOWN_UP = 30  # times a state's usual peak
@@ -41,14 +43,18 @@ class Probes:
     split: Split
     generated: int  # for each part, before any that blew up were left out
     ranges: Mapping[Input, Array]  # each float input's lowest values, and its highest
+    quiet: Mapping[int, Samples]  # by how many times quieter they are
 
 
-def probe_sequences(graph: Graph, centres: Mapping[Node, Array], window: int = 0) -> Probes:
-    """Probes that blow up would swamp every statistic, so they are left out, or all are made softer."""
+def probe_sequences(graph: Graph, centres: Mapping[Node, Array], window: int = 0, share: float = 1) -> Probes:
+    """Probes that blow up would swamp every statistic, so they are left out, or all are made softer.
+
+    They span this `share` of the range that the weights suggest.
+    """
     hop = samples_a_frame(graph)
     budget = min(step_budget(graph, _PROBE_WORK), _MOST_STEPS * hop)
     length = window or max(budget // _SEQUENCES, 16 * hop)
-    spreads: dict[Node, Array] = {node: _spread(graph, node) for node in float_inputs(graph)}
+    spreads: dict[Node, Array] = {node: share * _spread(graph, node) for node in float_inputs(graph)}
     while not window and not has_outputs(
         graph, _generate(graph, centres, spreads, 1, max(length // 2, 1), 0)
     ):
@@ -58,16 +64,19 @@ def probe_sequences(graph: Graph, centres: Mapping[Node, Array], window: int = 0
                 f"The model needs sequences of over {_LONGEST * hop:,} steps. Give real inputs with --data."
             )
     longest = max(_steps(terminal.node.clock, length) for terminal in graph.inputs)
-    count = min(max(budget // longest, 8), 16 * _SEQUENCES)
-    for level in _LEVELS:
+    count = min(max(budget // longest, _FEWEST_PROBES), 16 * _SEQUENCES)
+
+    def at_level(level: float, count: int, seed: int) -> Samples:
         softer = {node: spread * level for node, spread in spreads.items()}
-        fit, held = (
-            _bounded(graph, _generate(graph, centres, softer, count, length, seed)) for seed in (1, 2)
-        )
+        return _bounded(graph, _generate(graph, centres, softer, count, length, seed))
+
+    for level in _LEVELS:
+        fit, held = (at_level(level, count, seed) for seed in (1, 2))
         if 2 * min(len(fit), len(held)) > count:
-            reach = np.array([[-_RANGE], [_RANGE]])
-            ranges = {node: _raw(node, centres[node] + reach * softer[node]) for node in float_inputs(graph)}
-            return Probes(Split(fit, held), count, ranges)
+            reach, fewer = level * np.array([[-_RANGE], [_RANGE]]), max(count // 3, _FEWEST_PROBES)
+            ranges = {node: _raw(node, centres[node] + reach * spreads[node]) for node in float_inputs(graph)}
+            quiet = {times: at_level(level / times, fewer, times) for times in _QUIETER if spreads}
+            return Probes(Split(fit, held), count, ranges, {n: part for n, part in quiet.items() if part})
     raise AccuracyError(
         "The float model's state or output grows without bound on most generated probes, so its error cannot "
         "be measured. Give real inputs with --data."
@@ -150,13 +159,19 @@ def _steps(clock: Clock | None, length: int) -> int:
     return int(length_on(clock, lambda given: given.required or length))
 
 
-def _spread(graph: Graph, node: Input) -> Array:
-    """A plausible size for each feature: 1, unless its weights say otherwise."""
+def weight_sizes(graph: Graph, node: Input) -> Array:
+    """The RMS of the weights that read each feature, or 0 if none does."""
     sizes = np.zeros(node.width)
     for product in input_products(graph, node):
         rms = np.sqrt(np.square(product.dense.weight).mean(0))
         sizes = np.maximum(sizes, product.by_feature(rms, node.width))
-    live = sizes > 2.0**-40
+    return np.where(sizes > 2.0**-40, sizes, 0)
+
+
+def _spread(graph: Graph, node: Input) -> Array:
+    """A plausible size for each feature: 1, unless its weights say otherwise."""
+    sizes = weight_sizes(graph, node)
+    live = sizes > 0
     if not live.any() and node is graph.inputs[0].node and takes_signal(graph):
         return np.asarray(2.0 ** node.conditioning()[1] / _RANGE)  # from -1 to 1
     if not live.any():

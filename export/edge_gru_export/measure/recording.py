@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.heads import saturation_bounds
 from edge_gru_export.measure.meter_set import MeterSet
@@ -28,3 +30,9 @@ def describe_outputs(meters: MeterSet, counted: list[ErrorMeter], model: Model) 
             record["by_scores"] = True
         records.append(record)
     return records
+
+
+def quietest_held(meters: MeterSet, model: Model, min_snr: float) -> int:
+    """How many times quieter the probes may be, with the floor held against their own outputs' spread."""
+    held = takewhile(lambda times: meters.quiet[times].surely_holds(model, min_snr), meters.quiet)
+    return max(held, default=1)

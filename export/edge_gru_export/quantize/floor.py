@@ -23,6 +23,7 @@ _FEW_ROWS = 256
 _FEW_ROWS_DB = 8  # how far chance may take the error of a handful of values above the usual one
 _DWARFED_DB = 30  # a feature this far under its output's figure is lost beside the others
 _JOINED_DB = 3  # sequences that are joined end to end are not quite like real ones
+_QUIET_DB = 3  # quiet probes are few, and are there to show chaos; the summary claims only those that hold
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Checks:
     whole: ErrorMeter | None
     longer: ErrorMeter | None
     varied: tuple[ErrorMeter, ...]  # a signal in other conditions, where a miss is only mended
+    quiet: tuple[ErrorMeter, ...]  # quieter probes, whose error is held against the spread of the usual ones
 
     def floors(self, min_snr: float) -> dict[ErrorMeter, float]:
         longer = {self.longer: _spot_floor(self.longer, min_snr) - _JOINED_DB} if self.longer else {}
@@ -40,7 +42,7 @@ class Checks:
 
     def required(self, min_snr: float) -> dict[ErrorMeter, float]:
         whole = {self.whole: _spot_floor(self.whole, min_snr)} if self.whole else {}
-        return dict.fromkeys(self.meters, min_snr) | whole
+        return dict.fromkeys(self.meters, min_snr) | whole | dict.fromkeys(self.quiet, min_snr - _QUIET_DB)
 
     def floor_held(self, model: Model) -> float:
         """The highest `min_snr` that it would pass."""
@@ -74,7 +76,11 @@ def plan_checks(ladder: Ladder, meters: MeterSet, on_probes: bool) -> Checks:
     longer = graph_meter_on(joined, held, meters.graph) if joined else None
     conditions = [] if on_probes else other_conditions(meters.graph, held.samples)
     varied = tuple(make_meter(meters.graph, samples) for samples in conditions)
-    return Checks(tuple(ladder.meters), meters.whole, longer, varied)
+    quiet = tuple(
+        held.moved_to(meter.samples, [(each.values, each.counted) for each in meter.targets], held.against)
+        for meter in meters.quiet.values()
+    )
+    return Checks(tuple(ladder.meters), meters.whole, longer, varied, quiet)
 
 
 def hold_floor(
@@ -88,7 +94,7 @@ def hold_floor(
             stricter = Ladder(ladder.quantizer, [*ladder.meters, *mendable], ladder.progress)
             encodings = stricter.climb(encodings, noise_share(varied_aim(ladder, min_snr)), Spending())
     floors = checks.floors(min_snr)
-    for further in filter(None, (checks.longer, checks.whole) if scales == "auto" else ()):
+    for further in filter(None, (checks.longer, checks.whole, *checks.quiet) if scales == "auto" else ()):
         encodings = _climb_for(ladder, encodings, further, floors[further], min_snr)
     model = ladder.model(encodings)
     for meter, floor in checks.required(min_snr).items():
@@ -144,7 +150,7 @@ def _missed_floor(
             f"{problem} The layer at fault is '{by_tensor.most_common(1)[0][0]}', whose weights lose most in "
             f"rounding. Leave out --scales {scales}, which would allow up to {best:.0f} dB, or {lower}."
         )
-    if meter not in ladder.meters:
+    if meter not in ladder.meters and not on_probes:
         return AccuracyError(
             f"{problem} It holds on other lengths, and finer weights do not help: the source does something "
             "else at this length, such as a branch on it, or it magnifies errors over time. Give sequences "

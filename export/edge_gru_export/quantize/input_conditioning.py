@@ -23,12 +23,16 @@ from edge_gru_export.graph.inputs import (
 from edge_gru_export.graph.nodes import Array, Graph, Node
 from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
+from edge_gru_export.measure.probes import weight_sizes
 from edge_gru_export.measure.samples import Samples
+from edge_gru_export.measure.snr import CONSTANT_SPREAD
 from edge_gru_export.passes import fold
 from edge_gru_export.passes.inputs import condition
 
 # Rounding cancels the error that a smaller mean brings. Taking it off would turn silence into a loud input.
 _OFFSET_SPREADS = 16
+_LARGE_DRIVE = 16  # a mean times its weights; one with less is an ordinary value, which the data holds steady
+_FINEST_SPREAD = 2.0**-8  # of the mean: 16 bits hold a smaller one too coarsely, unless the mean is taken off
 _LARGE_BIAS = 2.0  # trained biases pass this in one gate at most; a folded offset shows in all
 _LOWEST_POWER = -24
 _LOWEST_SHARED_POWER = -10  # where more than weights read the input, it must keep 20 of its 30 bits
@@ -45,7 +49,10 @@ def measured_centres(graph: Graph, samples: Samples) -> dict[Node, Array]:
     for node in inputs:
         [(rows, real)] = observe_whole(Graph(graph.inputs, ()), samples, [node])
         mean, spread = rows[real].mean(0), rows[real].std(0)
-        centres[node] = np.where(np.abs(mean) > _OFFSET_SPREADS * spread, mean, 0)
+        size, weights = np.abs(mean), weight_sizes(graph, node)
+        is_ordinary = (weights > 0) & (size * weights < _LARGE_DRIVE)
+        is_fine = (CONSTANT_SPREAD * size < spread) & (spread < _FINEST_SPREAD * size)
+        centres[node] = np.where(is_fine | (~is_ordinary & (size > _OFFSET_SPREADS * spread)), mean, 0)
     return centres
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
 from edge_gru_export.graph.inputs import float_inputs, input_products
 from edge_gru_export.graph.matrices import Matrix
 from edge_gru_export.graph.nodes import BandDense, Graph, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
+from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.quantize.encodings import Encodings, Int8, finest
 from edge_gru_export.quantize.ladder import Ladder, Spending
@@ -33,14 +35,24 @@ def fixed_encodings(ladder: Ladder, scales: Scales) -> Encodings:
     return (Int8(by_row=scales == "row"),) * len(ladder.matrices)
 
 
-def choose_without_data(ladder: Ladder, min_snr: float, parameters: int) -> Encodings:
+def choose_without_data(
+    ladder: Ladder, min_snr: float, parameters: int, quiet: Iterable[ErrorMeter]
+) -> Encodings:
     encodings = fixed_encodings(ladder, "tensor")
     room, weights = _room(ladder, encodings, parameters), _weights(ladder)
     encodings = _protect_raw_inputs(ladder, _refine_tables(ladder, encodings, parameters))
     protected = ladder.residual_weights(encodings)
     budget = Spending(room + ladder.extra_bytes(encodings), _RESIDUAL_SHARE * weights + protected)
     budget, margin = (Spending(), _SMALL_MODEL_MARGIN_DB) if weights < _SMALL_MODEL else (budget, 0)
-    return _climb(ladder, ladder.add_row_scales(encodings, budget), min_snr, margin, budget)
+    encodings = _climb(ladder, ladder.add_row_scales(encodings, budget), min_snr, margin, budget)
+    for meter in quiet:  # ever quieter, for as long as the budget can hold the floor there
+        if not meter.surely_holds(ladder.model(encodings), min_snr):
+            stricter = Ladder(ladder.quantizer, [*ladder.meters, meter], ladder.progress)
+            raised = stricter.climb(encodings, noise_share(min_snr), budget)
+            if not meter.surely_holds(ladder.model(raised), min_snr):
+                break
+            encodings = raised
+    return encodings
 
 
 def choose_with_data(ladder: Ladder, min_snr: float, parameters: int, classifies: bool) -> Encodings:

@@ -18,7 +18,7 @@ def summary_with(**changes):
 def test_the_summary_names_what_the_figure_is_against():
     assert "own reading of the weights alone" in summary_with()["Against"]
     live = dict(overview(edge_gru.export(Net(), data="x.npy")))
-    assert (live["Against"], "Assumes" in live) == ("the FP32 source", False)
+    assert live["Against"] == "the FP32 source"
     by_data = edge_gru.export("series.pth", layers="gru,fc", data="series.npz")
     assert dict(overview(by_data))["Against"] == "the data's `expected`"
 
@@ -33,8 +33,13 @@ def test_probes_state_the_range_that_they_assumed():
         {"name": "x", "features": [0, 0], "low": 101295.0, "high": 101355.0},
         {"name": "x", "features": [1, 3], "low": -2.6, "high": 2.6},
     ]
-    said = summary_with(assumed_inputs=ranges)["Assumes"]
-    assert said.startswith("x[0] from 101,295 to 101,355; x[1..3] from -2.6 to 2.6.")
+    said = summary_with(assumed_inputs=ranges, quietest=10)["Assumes"]
+    assert said.startswith("x[0] from 101,295 to 101,355; x[1..3] from -2.6 to 2.6, filling at least 1/10 of")
+    assert "filling most of that range" in summary_with(quietest=1)["Assumes"]
+
+
+def test_a_figure_from_data_is_for_inputs_like_it():
+    assert dict(overview(edge_gru.export(Net(), data="x.npy")))["Assumes"].startswith("inputs like the data.")
 
 
 def test_an_error_that_grows_with_length_has_its_own_line():

@@ -19,15 +19,39 @@ def snr_on(model, graph, rows):
     return snr(evaluate(graph, [rows])[0], model.run_rows([rows])[0])
 
 
-def lively_gru(gain, hidden=48, seed=0):
-    """Recurrent weights that are large enough make it chaotic."""
+def lively_gru(gain, hidden=48, seed=0, drive=1):
+    """Recurrent weights that are large enough make it chaotic, unless its input drives it hard."""
     x, cell = floats(4), Builder(seed).cell(4, hidden)
-    return graph_of(x, cells.gru(x, replace(cell, recurrent_weight=gain * cell.recurrent_weight)))
+    cell = replace(
+        cell, input_weight=drive * cell.input_weight, recurrent_weight=gain * cell.recurrent_weight
+    )
+    return graph_of(x, cells.gru(x, cell))
 
 
 def test_a_miss_without_data_is_refused():
     with pytest.raises(AccuracyError, match=r"on generated probes.*finer weights do not help"):
         export(lively_gru(12))
+
+
+@pytest.mark.parametrize("gain", [pytest.param(4.6, id="on quiet probes"), pytest.param(5, id="on a few")])
+def test_chaos_within_the_assumed_range_is_refused(gain):
+    with pytest.raises(AccuracyError, match=r"on generated probes.*Give real inputs with --data"):
+        export(lively_gru(gain, drive=5))
+
+
+def test_an_error_that_grows_on_quiet_probes_gets_finer_weights():
+    graph = lively_gru(4.2, drive=5)
+    assert snr_on(export(graph), graph, Builder(3).sequences(8, 500, 4) / 30) > 43
+
+
+def test_chaos_on_large_inputs_alone_narrows_the_assumed_range():
+    x, cell = floats(4), Builder().cell(4, 48)
+    cell.input_weight[:48], cell.input_bias[:48] = (2, 0, 0, 0), -4  # the reset gate opens past 2
+    cell.recurrent_weight[:96] = 0
+    graph = graph_of(x, cells.gru(x, replace(cell, recurrent_weight=20 * cell.recurrent_weight)))
+    model, rows = export(graph), 0.1 * Builder(1).sequences(8, 500, 4)
+    assert model.record["assumed_inputs"][0]["high"] == 1.5
+    assert snr_on(model, graph, rows + 2.5) < 30 < 40 < snr_on(model, graph, rows + 1)
 
 
 def test_an_error_that_grows_beyond_the_length_of_the_data_gets_finer_weights():
@@ -151,8 +175,7 @@ def without_biases():
     return graph_of(x, layers.dense(cells.gru(x, cell), b.weights(2, 84)))
 
 
-@pytest.mark.parametrize("fitted_to", [None, 0.03, 1, 10])
-def test_what_is_fitted_to_one_level_is_no_worse_than_plain_rounding_at_another(fitted_to):
+def plainly_rounded_snr(graph, rows):
     def nearest(_, node):
         def rounded(weight):
             step = np.abs(weight).max(1, keepdims=True) / 127
@@ -161,9 +184,37 @@ def test_what_is_fitted_to_one_level_is_no_worse_than_plain_rounding_at_another(
         names = [name for name in ("weight", "gate_weight", "candidate_weight") if hasattr(node, name)]
         return replace(node, **{name: rounded(getattr(node, name)) for name in names})
 
+    return snr(evaluate(graph, [rows])[0], evaluate(graph.rewrite(nearest), [rows])[0])
+
+
+@pytest.mark.parametrize("fitted_to", [None, 0.03, 1, 10])
+def test_what_is_fitted_to_one_level_is_no_worse_than_plain_rounding_at_another(fitted_to):
     graph, (seen, fresh) = without_biases(), Builder(1).rng.random((2, 32, 30, 6)) + 0.5
     model = export(graph, fitted_to and fitted_to * seen)
     assert not model.run(0 * fresh).any()
     for rows in (level * signal for level in (0.1, 1, 10) for signal in (fresh, fresh - 1)):
-        plain = snr(evaluate(graph, [rows])[0], evaluate(graph.rewrite(nearest), [rows])[0])
-        assert snr_on(model, graph, rows) > plain - 3
+        assert snr_on(model, graph, rows) > plainly_rounded_snr(graph, rows) - 3
+
+
+@pytest.mark.parametrize("spread", [0, 0.02])
+def test_a_feature_that_the_data_holds_steady_does_not_spoil_quiet_inputs(spread):
+    graph, (seen, fresh) = without_biases(), Builder(1).sequences(2, 32, 30, 6)
+    seen[..., 0] = 0.7 + spread * seen[..., 0]
+    model, quiet = export(graph, seen), fresh / 30
+    assert not model.run(0 * fresh).any()
+    assert snr_on(model, graph, quiet) > plainly_rounded_snr(graph, quiet) - 3
+
+
+def test_a_small_change_in_an_ordinary_value_keeps_its_precision():
+    b, x = Builder(), floats(1)
+    graph, (seen, fresh) = graph_of(x, b.dense(x, 1)), 1 + 1e-4 * b.sequences(2, 32, 30, 1)
+    assert snr_on(export(graph, seen), graph, fresh) > 60
+
+
+@pytest.mark.parametrize(("min_snr", "quietest"), [(40, 30), (60, 10)])
+def test_without_data_the_floor_holds_on_inputs_as_quiet_as_the_record_says(min_snr, quietest):
+    b, x = Builder(), floats(4)
+    graph = graph_of(x, b.dense(b.gru(x, 24), 1))
+    model = export(graph, min_snr=min_snr)
+    assert model.record["quietest"] == quietest
+    assert snr_on(model, graph, b.sequences(32, 100, 4) / quietest) > min_snr
