@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from edge_gru_export.readers.state_dict.candidates import with_kind
 from edge_gru_export.readers.state_dict.constructors import Constructor, constructors
+from edge_gru_export.readers.state_dict.keys import listed
 from edge_gru_export.readers.state_dict.nearby import NearbyClass
 from edge_gru_export.readers.state_dict.parts import Part
 from edge_gru_export.steps.language import Step
@@ -25,7 +26,7 @@ class Doubt:
         if self.of_kind:
             yield f"Layer '{self.part.name}' {self.of_kind}."
         for each in self.setters[:1]:
-            left_out = " and ".join(self._left_out(each))
+            left_out = listed(self._left_out(each))
             yield f"Layer '{self.part.name}' {_built_by(each)}, and its step leaves out {left_out}."
 
     def spelled(self, model: str, norm: str) -> Step:
@@ -35,9 +36,13 @@ class Doubt:
         values = {name: defaults[name] for each in self.setters for name in self._left_out(each)}
         for each in (each for each in self.setters if each.model == model):
             for name, value in self._left_out(each).items():
-                # A padding that is computed is most often half of the kernel.
-                values[name] = value or ("same" if name == "padding" else defaults[name])
+                values[name] = value or self._likeliest(name) or defaults[name]
         return replace(step, given={**values, **step.given})
+
+    def _likeliest(self, computed: str) -> Value | None:
+        """A padding is most often half of the kernel, and groups most often one for each channel."""
+        shape = self.part.tensors["weight"].shape if computed == "groups" else ()
+        return "same" if computed == "padding" else shape[0] if shape[1:2] == (1,) else None
 
     def _left_out(self, constructor: Constructor) -> dict[str, Value | None]:
         return {name: value for name, value in constructor.settings.items() if name not in self.step.given}

@@ -8,10 +8,10 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from edge_gru_export.readers.state_dict.parts import CLASSES, Part
@@ -19,7 +19,9 @@ from edge_gru_export.readers.untrusted_files.scripts import parse
 from edge_gru_export.steps.vocabulary import RECURRENT
 from edge_gru_kernels.errors import EdgeGruError
 
-_USUAL_FOLDERS = re.compile(r"(?i)src|code|lib|train(ing)?|(model|net|network|script|notebook)s?")
+_USUAL_FOLDERS = re.compile(
+    r"(?i)src|code|lib|train(ing)?|(model|module|layer|net|network|script|notebook)s?"
+)
 _MOST_ENTRIES = 2000  # of one folder
 _MOST_FILES = 200
 _MOST_BYTES = {".py": 4 << 20, ".ipynb": 32 << 20}  # in all; a notebook holds its pictures too
@@ -28,34 +30,54 @@ _KINDS = {name: kind for name, kind in CLASSES.items() if kind in _TELLING_KINDS
 
 
 @dataclass(frozen=True)
-class NearbyClass:
-    script: Path
+class NearbyScript:
+    path: Path
     tree: ast.Module
-    definition: ast.ClassDef
-    prefix: str  # of the checkpoint's keys, such as a trainer's "model."
-
-    @property
-    def model(self) -> str:
-        return f"{self.script}:{self.definition.name}"
+    defining: Callable[
+        [str], list[NearbyScript]
+    ]  # the scripts nearby that have a class or function of this name
 
     def calls(self, name: str) -> bool:
         calls = (node for node in self._nodes if isinstance(node, ast.Call))
         return any(self.torch_name(call.func) == name for call in calls)
 
-    def own_class(self, maker: ast.expr) -> ast.ClassDef | None:
-        return next((each for each in reversed(self._classes) if each.name == vars(maker).get("id")), None)
+    def own_class(self, maker: ast.expr) -> NearbyClass | None:
+        """One of this script, or one that it imports from another nearby."""
+        if definition := self._class(vars(maker).get("id")):
+            return NearbyClass(self, definition)
+        if self.torch_name(maker):
+            return None
+        *modules, name = (self._imported(maker) or f"{self._imports['*']}.{ast.unparse(maker)}").split(".")
+        others = self.defining(name) if name.isidentifier() else []
+        files = [each for each in others if each.path.stem in modules]
+        files = files or [each for each in others if each.path.absolute().parent.name in modules]
+        if len(files) == 1 and (definition := files[0]._class(name)):
+            return NearbyClass(files[0], definition)
+        return None
+
+    def is_others_class(self, maker: ast.expr) -> bool:
+        """Whether it is imported from outside PyTorch, is named as classes are, and is no function nearby."""
+        *modules, name = self._imported(maker).split(".")
+        if "nn" in modules or self.torch_name(maker) or not re.match("[A-Z].*[a-z]", name):
+            return False
+        return all(each._class(name) for each in self.defining(name))
+
+    def _imported(self, maker: ast.expr) -> str:
+        """Such as "torch.nn.Conv1d" for nn.Conv1d. Empty for what no import names."""
+        first, *rest = ast.unparse(maker).split(".")
+        is_imported = first in self._imports and not self._class(first)
+        return ".".join([self._imports[first], *rest]) if is_imported else ""
 
     def torch_name(self, maker: ast.expr) -> str:
         """Such as "Conv1d" for nn.Conv1d. Empty for what was not imported from PyTorch."""
-        first, *rest = ast.unparse(maker).split(".")
-        path = ".".join([self._imports.get(first, ""), *rest])
-        return path.rpartition(".")[2] if path.startswith("torch.") and not self.own_class(maker) else ""
+        path = self._imported(maker)
+        return path.rpartition(".")[2] if path.startswith("torch.") else ""
 
     def assigned(self, definition: ast.ClassDef, name: str) -> list[ast.expr | None]:
         """What the class or a subclass gives to this attribute, and what the script gives to any object's."""
         family = [definition]
         for each in self._classes:
-            family += [each] * any(self.own_class(base) in family for base in each.bases)
+            family += [each] * any(self._class(vars(base).get("id")) in family for base in each.bases)
         inside = {node for each in family for node in ast.walk(each)}
         return [
             value
@@ -63,6 +85,9 @@ class NearbyClass:
             for owner, attribute, value in _assignments(node)
             if attribute == name and (owner != "self" or node in inside)
         ]
+
+    def _class(self, name: str | None) -> ast.ClassDef | None:
+        return next((each for each in reversed(self._classes) if each.name == name), None)
 
     @cached_property
     def _nodes(self) -> list[ast.AST]:
@@ -74,14 +99,29 @@ class NearbyClass:
 
     @cached_property
     def _imports(self) -> dict[str, str]:
-        """A notebook may have lost the cell with the usual two."""
-        paths = {"torch": "torch", "nn": "torch.nn"}
+        """A notebook may have lost the cell with the usual two. "*" has the modules of all `import *`."""
+        paths = {"torch": "torch", "nn": "torch.nn", "*": ""}
         for node in self._nodes:
-            if isinstance(node, ast.ImportFrom):
-                paths |= {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
-            elif isinstance(node, ast.Import):
-                paths |= {each.asname: each.name for each in node.names if each.asname}
+            match node:
+                case ast.ImportFrom(module, [ast.alias("*")]):
+                    paths["*"] += f".{module}"
+                case ast.ImportFrom(module, names):
+                    paths |= {each.asname or each.name: f"{module}.{each.name}" for each in names}
+                case ast.Import(names):
+                    paths |= {(top := each.name.partition(".")[0]): top for each in names if not each.asname}
+                    paths |= {each.asname: each.name for each in names if each.asname}
         return paths
+
+
+@dataclass(frozen=True)
+class NearbyClass:
+    script: NearbyScript
+    definition: ast.ClassDef
+    prefix: str = ""  # of the checkpoint's keys, such as a trainer's "model."
+
+    @property
+    def model(self) -> str:
+        return f"{self.script.path}:{self.definition.name}"
 
 
 def classes_near(checkpoint: Path, parts: Sequence[Part]) -> list[NearbyClass]:
@@ -91,13 +131,23 @@ def classes_near(checkpoint: Path, parts: Sequence[Part]) -> list[NearbyClass]:
     if len(tops := {name.partition(".")[0] for name in layers}) == 1 and all("." in name for name in layers):
         names[f"{tops.pop()}."] = {name.partition(".")[2]: kind for name, kind in layers.items()}
     words = [{"forward", *(name.partition(".")[0] for name in each)} for each in names.values()]
+
+    @cache
+    def defining(name: str) -> list[NearbyScript]:
+        found = scripts_near(checkpoint, [{f"class {name}"}, {f"def {name}("}])
+        return [NearbyScript(path, tree, defining) for path, tree in found if name in _defined(tree)]
+
     return [
-        NearbyClass(script, tree, definition, prefix)
-        for script, tree in scripts_near(checkpoint, words)
-        for definition in tree.body
+        NearbyClass(script, definition, prefix)
+        for script in (NearbyScript(*each, defining) for each in scripts_near(checkpoint, words))
+        for definition in script.tree.body
         for prefix, each in names.items()
         if isinstance(definition, ast.ClassDef) and has_layers(definition, each)
     ]
+
+
+def _defined(tree: ast.Module) -> set[str]:
+    return {node.name for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)}
 
 
 def scripts_near(checkpoint: Path, words: Sequence[set[str]]) -> list[tuple[Path, ast.Module]]:
@@ -175,6 +225,12 @@ def built_layers(definition: ast.ClassDef) -> set[str]:
     """The names of the layers with weights that its constructor always builds."""
     own = (node for node in definition.body if isinstance(node, ast.FunctionDef) and node.name == "__init__")
     return {name for method in own for node in method.body for name, kind in _attributes(node) if kind}
+
+
+def values_of(definition: ast.ClassDef, member: str) -> list[ast.expr]:
+    """What the class gives to this part of `self`."""
+    found = itertools.chain.from_iterable(map(_assignments, ast.walk(definition)))
+    return [value for owner, name, value in found if (owner, name) == ("self", member) and value]
 
 
 def _attributes(node: ast.AST) -> Iterator[tuple[str, str]]:

@@ -125,7 +125,8 @@ def _choose(found: Sequence[Weights], only: str | None) -> tuple[list[Weights], 
         shapes = sorted((key, t.shape) for key, t in weights.tensors.items() if not keys.is_bookkeeping(key))
         copies.setdefault(tuple(shapes), []).append(weights)
     kept = [weights for same in copies.values() for weights in _main_copy(same)]
-    others = tuple(weights.place for weights in found if weights not in kept)
+    twins = [weights for same in copies.values() if len(same) == 2 and _all_equal(same) for weights in same]
+    others = tuple(weights.place for weights in found if weights not in (*kept, *twins))
     return [replace(weights, others=others) for weights in kept], only
 
 

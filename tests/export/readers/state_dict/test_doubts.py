@@ -78,6 +78,8 @@ def train(**layers):
         },
         {"front": "nn.Sequential(nn.Conv1d(4, 4, 3, 1, 'valid', (1,)))"},
         {"fc": "weight_norm(nn.Linear(6, 3))"},
+        {"fc": "nn.Linear(6, 3) if FLAG else Block()"},
+        {"rnn": "nn.GRU(4, 6, **dict(batch_first=True))"},
     ],
 )
 def test_the_class_tells_each_layers_kind(layers):
@@ -129,6 +131,62 @@ def test_a_layer_of_another_class_stops_the_export(layers, cause):
     assert "kind=" in read_file("model.pth", **stopped.ways[1].options).layers
 
 
+BLOCKS = """
+import torch
+from torch import nn
+class Conv1d(nn.Conv1d):
+    def forward(self, x): return super().forward(x).tanh()
+class Strided(nn.Module):
+    def __init__(self, kernel, stride=1):
+        super().__init__()
+        self.inner = nn.Conv1d(4, 4, kernel, stride=stride)
+    def forward(self, x): return self.inner(x)
+def Plain(): return nn.Conv1d(4, 4, 3)
+"""
+
+
+@pytest.fixture
+def train_with_blocks(monkeypatch):
+    """The layers in front come from blocks.py, which only Python's path leads to if it is in `folder`."""
+
+    def train_with(imports, front, folder="."):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "blocks.py").write_text(BLOCKS)
+        monkeypatch.syspath_prepend(folder)
+        return train(front=front, end=imports)
+
+    yield train_with
+    sys.modules.pop("blocks", None)
+
+
+@pytest.mark.parametrize(
+    ("imports", "front", "folder"),
+    [
+        ("from blocks import Conv1d", "Conv1d(4, 4, 3)", "."),
+        ("from blocks import *", "Conv1d(4, 4, 3)", "."),
+        ("import blocks", "blocks.Conv1d(4, 4, 3)", "."),
+        ("from blocks import Conv1d", "Conv1d(4, 4, 3)", "installed"),
+    ],
+)
+def test_a_layer_of_an_imported_class_stops_the_export(train_with_blocks, imports, front, folder):
+    train_with_blocks(imports, front, folder)
+    assert f"comes from {front} in" in refusal("model.pth", layers="front(padding=valid),rnn,last,norm,fc")
+
+
+def test_an_imported_function_is_not_taken_for_a_class(train_with_blocks):
+    net = train_with_blocks("from blocks import Plain", "Plain()")
+    assert_computes(read_file("model.pth", layers="front(padding=valid),rnn,last,norm,fc"), net)
+
+
+def test_an_imported_block_is_followed_with_its_arguments(train_with_blocks):
+    layers = LAYERS.replace("front", "front.inner")
+    net = train_with_blocks("from blocks import Strided", "Strided(3)")
+    assert_computes(read_file("model.pth", layers=layers), net)
+    net = train_with_blocks("from blocks import Strided", "Strided(3, 2)")
+    its_own = suggested_layers(refusal("model.pth", layers=layers))[0]
+    assert_computes(read_file("model.pth", layers=its_own), net)
+
+
 def test_an_embedding_that_rescales_its_rows_stops_the_export():
     train(front="nn.Embedding(9, 4, max_norm=1)")
     assert "max_norm=1" in refusal("model.pth", layers=LAYERS)
@@ -152,6 +210,8 @@ def test_a_file_with_no_head_is_compared_with_its_class_too():
         ({"front": "nn.Conv1d(4, 4, 3, padding=2, dilation=2)"}, "front(padding=2)"),
         ({"front": "nn.Sequential(nn.Dropout(), weight_norm(nn.Conv1d(4, 4, 3, stride=(2,))))"}, "front.1"),
         ({"front": "Block()"}, "front.inner"),
+        ({"front": "nn.Conv1d(4, 4, 3, **dict(padding=1))"}, "front"),
+        ({"front": "nn.Conv1d(4, 4, 3, groups=K + 1)"}, "front"),
         ({"rnn": "nn.RNN(4, 6, nonlinearity='relu', batch_first=True)"}, "front"),
         ({"norm": "nn.LayerNorm(6, 0.1)"}, "front"),
         ({"norm": "nn.BatchNorm1d(6, eps=0.1)"}, "front"),

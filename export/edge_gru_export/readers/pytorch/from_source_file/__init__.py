@@ -13,17 +13,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.nodes import Delay, Graph
 from edge_gru_export.readers.pytorch.from_source_file.building import CannotBuild
 from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint, DoesNotFit
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
 from edge_gru_export.readers.pytorch.from_source_file.library_calls import HAS_ACCELERATOR
+from edge_gru_export.readers.pytorch.from_source_file.other_scripts import OtherScripts
 from edge_gru_export.readers.pytorch.from_source_file.provenance import require_own_class, require_own_weights
 from edge_gru_export.readers.pytorch.from_source_file.reading import (
     Lacking,
@@ -33,7 +35,12 @@ from edge_gru_export.readers.pytorch.from_source_file.reading import (
     read_once,
 )
 from edge_gru_export.readers.pytorch.from_source_file.rival_values import rival_values
-from edge_gru_export.readers.pytorch.from_source_file.script import CELLS_AS_RUN, IGNORE_LINES, Default
+from edge_gru_export.readers.pytorch.from_source_file.script import (
+    AS_NAMED,
+    CELLS_AS_RUN,
+    IGNORE_LINES,
+    Default,
+)
 from edge_gru_export.readers.pytorch.from_source_file.settings import is_idle, name_of, spelled
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
 from edge_gru_export.source import ReadOptions, Source
@@ -47,7 +54,14 @@ _OTHER_REMEDIES = (
 
 
 def read_with_class(path: Path, root: object, options: ReadOptions) -> Source:
-    return _read(Checkpoint(path, root, options), options)
+    checkpoint = Checkpoint(path, root, options)
+    try:
+        return _read(checkpoint, options)
+    except (CannotBuild, DoesNotFit) as error:
+        file, _, name = str(options.model).rpartition(":")
+        if ways := _trainers(checkpoint.other_scripts(Path(file), name)):
+            raise Undecided(str(error), ways) from error
+        raise
 
 
 def _read(checkpoint: Checkpoint, options: ReadOptions) -> Source:
@@ -55,7 +69,7 @@ def _read(checkpoint: Checkpoint, options: ReadOptions) -> Source:
         reading = read_once(checkpoint, options)
     except Lacking as lacking:
         return _settle_unknown(checkpoint, options, lacking)
-    require_own_class(checkpoint.path, reading, options)
+    require_own_class(checkpoint, reading, options, partial(_agrees, checkpoint, options, reading))
     require_own_weights(checkpoint.path, reading, options)
     told = {*checkpoint.hyperparameters, *reading.builder.named}
     defaults = {key: each for key, each in reading.builder.script.defaults.items() if key not in told}
@@ -73,10 +87,31 @@ def _read(checkpoint: Checkpoint, options: ReadOptions) -> Source:
     raise Undecided(
         f"The outputs of {options.model} depend on {', '.join(map(repr, open_values))}. The script has only "
         "defaults, and the checkpoint does not record what it was trained with.",
-        [Way("The defaults", choice({})), *(Way(_label(each), choice(each)) for each in offered[:6])],
+        [
+            *_trainers(reading.builder.script.others),
+            Way("The defaults", choice({})),
+            *(Way(_label(each), choice(each)) for each in offered[:6]),
+        ],
         [TrialAnswer(choice(values), source) for values, source in [({}, reading.source), *others] if source],
         advice=f"Put in the values that you trained with. {_OTHER_REMEDIES}",
     )
+
+
+def _agrees(checkpoint: Checkpoint, options: ReadOptions, usual: ScriptReading, model: str) -> bool | None:
+    """Whether this other class is known to give the same network. None if it does not fit the checkpoint."""
+    other = replace(options, model=model, model_args={**usual.builder.named, AS_NAMED: True}, search=False)
+    try:
+        return _is_same(_read(checkpoint, other).graph, usual.source.graph)
+    except EdgeGruError as error:
+        return None if isinstance(error, DoesNotFit) else False
+
+
+def _trainers(others: OtherScripts) -> list[Way]:
+    """The script that trained a class shows what the file that defines it leaves open."""
+    return [
+        Way(f"As {Path(each.rpartition(':')[0]).name} builds it", {"model": each})
+        for each in others.models[:3]
+    ]
 
 
 def _rivals(
@@ -119,10 +154,16 @@ def _settle_unknown(checkpoint: Checkpoint, options: ReadOptions, lacking: Lacki
     is_definition = len(unknown._choices) > 1 and all(map(code_of, unknown._choices))
     ways = [Way(_label({name: value}), {"model_args": {**named, name: value}}) for value in values]
     if line in (setters := lacking.script.set_elsewhere().values()):
-        problem = f"{line} changes '{name}' if training called it, and the checkpoint does not hold that."
+        changed = f"'{name}'" if unknown._name else "the module"
+        problem = f"{line} changes {changed} if training ran it, and the checkpoint does not hold that."
         lines = [*named.get(IGNORE_LINES, ()), *dict.fromkeys(setters)]
         ways = [Way("If it did not", {"model_args": {**named, IGNORE_LINES: lines}})]
-        advice = f"""If it did, give the value, as in --model-args '{{"{name}": ...}}'. {_OTHER_REMEDIES}"""
+        remedy = (
+            f"""give the value, as in --model-args '{{"{name}": ...}}'"""
+            if unknown._name
+            else "name that script with --model"
+        )
+        advice = f"If it did, {remedy}. {_OTHER_REMEDIES}"
     elif not unknown._name and line:
         problem = f"{line} may change the module of {options.model}, in a way that cannot be followed."
         ways = [
@@ -152,7 +193,9 @@ def _settle_unknown(checkpoint: Checkpoint, options: ReadOptions, lacking: Lacki
             return _read(checkpoint, replace(options, **(fitting or ways)[-1].options))
     can_try = options.search and name not in named
     candidates = islice(_candidates(checkpoint, options, tried), MAX_CANDIDATES * can_try)
-    raise Undecided(problem, ways, [*candidates], advice=advice) from None
+    raise Undecided(
+        problem, [*_trainers(lacking.script.others), *ways], [*candidates], advice=advice
+    ) from None
 
 
 def _fits(checkpoint: Checkpoint, options: ReadOptions) -> bool:
@@ -191,17 +234,17 @@ def _label(values: Mapping[str, Any]) -> str:
 def _wiring(graph: Graph) -> object:
     places = {node: place for place, node in enumerate(graph.nodes)}
     ends = [(places[end.node], end.axes) for end in graph.inputs + graph.outputs]
-    return ends, [[places[source] for source in node.sources] for node in graph.nodes]
+    feeds = [places[node.feed] for node in graph.nodes if isinstance(node, Delay)]
+    return ends, feeds, [[places[source] for source in node.sources] for node in graph.nodes]
 
 
 def _is_same(first: Graph, second: Graph) -> bool:
     return _wiring(first) == _wiring(second) and all(
         type(one) is type(other)
         and all(
-            np.array_equal(value, getattr(other, field.name))
+            np.array_equal(getattr(one, field.name), getattr(other, field.name))
             for field in fields(one)
-            if field.name != "serial"
-            and isinstance(value := getattr(one, field.name), np.ndarray | int | float | str)
+            if field.name not in ("sources", "_feed", "name", "serial")
         )
         for one, other in zip(first.nodes, second.nodes, strict=True)
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from edge_gru_export.readers.pytorch import read_module
 from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.fitting import Shapes
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
+from edge_gru_export.readers.pytorch.from_source_file.other_scripts import OtherScripts
 from edge_gru_export.readers.pytorch.from_source_file.pickled_attributes import restore, to_torch
 from edge_gru_export.readers.pytorch.from_source_file.script import Script
 from edge_gru_export.readers.pytorch.nested import leaves
@@ -43,6 +45,7 @@ class Checkpoint:
         limits.check_weights(path, max(t.size for part in self._sets for t in part.tensors.values()))
         self.shapes = {key: tensor.shape for key, tensor in merged(self._sets).tensors.items()}
         self.hyperparameters = _saved_settings(root)
+        self.other_scripts = cache(partial(OtherScripts, path))  # of a file and its class
 
     def shapes_for(self, module: nn.Module) -> tuple[Shapes, Shapes]:
         """The module's shapes, and those of the tensors that are meant for it."""

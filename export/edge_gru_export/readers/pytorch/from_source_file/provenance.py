@@ -3,42 +3,70 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
+from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint
 from edge_gru_export.readers.pytorch.from_source_file.reading import ScriptReading
 from edge_gru_export.readers.pytorch.from_source_file.script import AS_NAMED
 from edge_gru_export.readers.state_dict import keys
-from edge_gru_export.readers.state_dict.nearby import built_layers, has_layers, scripts_near
+from edge_gru_export.readers.state_dict.nearby import built_layers, has_layers, values_of
 from edge_gru_export.readers.state_dict.weights import Child
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.undecided import TrialAnswer, Undecided, Way
 
 
-def require_own_class(path: Path, reading: ScriptReading, options: ReadOptions) -> None:
-    """A base class, or one that another holds, takes the same tensors."""
-    named, name, script = reading.builder.named, reading.class_name, reading.builder.script
+def require_own_class(
+    checkpoint: Checkpoint, reading: ScriptReading, options: ReadOptions, agrees: Callable[[str], bool | None]
+) -> None:
+    """A base class, or one that another holds, takes the same tensors.
+
+    `agrees` reads another class of the named file, and gives None if that does not fit the checkpoint.
+    Classes of other files are judged by their text, since those were not given to be run.
+    """
+    path, named, name = checkpoint.path, reading.builder.named, reading.class_name
     if named.get(AS_NAMED):
         return
+    script, prefix = reading.builder.script, reading.weights.prefix
     file = Path(str(options.model).rpartition(":")[0])
-    trees = {file: script.trees[0]}
-    trees |= {each: tree for each, tree in scripts_near(path, [{name}]) if not each.samefile(file)}
-    pickled = reading.weights.children.get("", Child()).origin.rpartition(".")[2]
-    others = [(each, found.name) for each, found in _classes(trees) if found.name == pickled]
-    if pickled and pickled != name:
+    trees = {file: script.trees[0], **script.others.having(name, *(f"self.{level}" for level in prefix))}
+    if pickled := reading.weights.children.get("", Child()).origin.rpartition(".")[2]:
+        others = [(each, found.name) for each, found in _classes(trees) if found.name == pickled]
+    else:
+        # A holder may fail to fit only because its member is built elsewhere, so it must agree.
+        others = [
+            (each, other)
+            for each, other in _holders(trees, reading)
+            if each != file or not agrees(f"{file}:{other}")
+        ]
+        others += [
+            (each, other)
+            for each, other in _subclasses(trees, reading)
+            if each != file or agrees(f"{file}:{other}") is False
+        ]
+    if pickled not in ("", name):
         problem = f"{path} holds a {pickled}, and not a {name}."
-    elif not pickled and (others := [*_other_classes(trees, reading)]):
+    elif others and not pickled:
         problem = f"{path} may be from {others[0][1]}, which has the tensors of {name} and adds code to it."
+    elif any(map(str.isdecimal, prefix)):
+        problem = f"{path} is from a Sequential that holds a {name}, and does not record its other steps."
     else:
         return
     as_named = {"model_args": {**named, AS_NAMED: True}}
-    ways = [Way(f"As class {other} does", {"model": f"{each}:{other}"}) for each, other in others[:3]]
+    ways = [
+        Way(
+            f"As class {other} does",
+            {"model": [*checkpoint.other_scripts(each, other).models, f"{each}:{other}"][0]},
+        )
+        for each, other in others[:3]
+    ]
     raise Undecided(
         problem,
         [*ways, Way(f"If {name} alone is meant", as_named)],
         [TrialAnswer(as_named, reading.source)],
-        advice="Give --model the class that was trained.",
+        advice="Give --model the class that was trained, or a function that builds the whole module.",
     )
 
 
@@ -61,13 +89,25 @@ def _classes(trees: Mapping[Path, ast.Module]) -> list[tuple[Path, ast.ClassDef]
     ]
 
 
-def _other_classes(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Iterator[tuple[Path, str]]:
-    """Those that hold the module under the keys' prefix, and subclasses that a script builds."""
-    script, prefix = reading.builder.script, reading.weights.prefix
-    if not prefix and any(recipe.is_saved for recipe in script.memory.recipes if script.is_target(recipe)):
+def _holders(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Iterator[tuple[Path, str]]:
+    """The classes that may hold the module under the keys' prefix, and do more than call it."""
+    prefix, classes = reading.weights.prefix, _classes(trees)
+    definitions = [*reading.builder.script.definitions, *(each for _, each in classes)]
+    networks = {"nn", *(each.name for each in definitions if syntax.is_network(each))}
+    for (file, each), level in itertools.product(classes, prefix):
+        if has_layers(each, {level: ""}) and not _only_calls(each, level):
+            built = [syntax.words(value) for value in values_of(each, level)]
+            is_another = all(words & networks and reading.class_name not in words for words in built)
+            yield from [] if is_another and level == prefix[-1] else [(file, each.name)]
+
+
+def _subclasses(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Iterator[tuple[Path, str]]:
+    """Those that change what the class runs, and that may have been trained."""
+    script = reading.builder.script
+    if not reading.weights.prefix and any(
+        each.is_saved for each in script.memory.recipes if script.is_target(each)
+    ):
         return
-    calls = (node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.Call))
-    called = {ast.unparse(call.func).rpartition(".")[2] for call in calls}
     run = syntax.reached(["forward"], syntax.methods(script.definitions)) | {"__init__", "__call__"}
     held = {key.partition(".")[0] for key in reading.weights.tensors}
     family = {reading.class_name: False}  # whether each changes what the first computes
@@ -78,17 +118,27 @@ def _other_classes(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> 
                 for node in each.body
             )
             family[each.name] = any(bases) or any(names & run for names in own)
-            is_other = family[each.name] and each.name in called - {reading.class_name}
-            if is_other and built_layers(each) <= held:
-                yield file, each.name
-        elif any(has_layers(each, {level: ""}) and not _only_calls(each, level) for level in prefix):
-            yield file, each.name
+            if family[each.name] and each.name != reading.class_name and built_layers(each) <= held:
+                users = [script.trees[0], *script.others.having(each.name).values()]
+                yield from [(file, each.name)] * any(_may_train(tree, each.name) for tree in users)
+
+
+def _may_train(tree: ast.Module, name: str) -> bool:
+    """Whether a script uses this class, and is not one that only loads a checkpoint."""
+    words = syntax.words(tree)
+    inside = [node.body for node in tree.body if isinstance(node, ast.ClassDef) and node.name != name]
+    outside = [node for node in tree.body if not isinstance(node, ast.ClassDef)]
+    is_used = any(name in syntax.words(node) for node in itertools.chain(outside, *inside))
+    return is_used and bool(words & syntax.TRAINS_OR_SAVES or "load_state_dict" not in words)
 
 
 def _only_calls(definition: ast.ClassDef, member: str) -> bool:
     """Whether forward() hands its arguments to this member, and does nothing else."""
     forward = [method for method in syntax.methods([definition]) if method.name == "forward"][-1]
     body = forward.body[bool(ast.get_docstring(forward)) :]
+    match body:
+        case [ast.Assign([ast.Name(name)], value), ast.Return(ast.Name(returned))] if name == returned:
+            body = [ast.Return(value)]
     match body:
         case [ast.Return(ast.Call(function, args, keywords))]:
             values = [*(vars(each).get("value") if isinstance(each, ast.Starred) else each for each in args)]

@@ -100,4 +100,5 @@ def _script(checkpoint: Checkpoint, options: ReadOptions, rival: Mapping[str, An
         raise EdgeGruError(
             f"--model is '{options.model}'. Give a file and a class in it, as in train.py:Net."
         )
-    return Script(Path(file).resolve(), name, {**checkpoint.hyperparameters, **_named(options), **rival})
+    path, told = Path(file).resolve(), {**checkpoint.hyperparameters, **_named(options), **rival}
+    return Script(path, name, told, checkpoint.other_scripts(path, name))

@@ -10,7 +10,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from edge_gru_export.readers.pytorch.from_source_file.memory import ABSENT, Place, described, is_mutable
+from edge_gru_export.readers.pytorch.from_source_file.memory import (
+    ABSENT,
+    Place,
+    described,
+    is_mutable,
+    is_own,
+)
 from edge_gru_export.readers.pytorch.from_source_file.unknown import Unknown
 from edge_gru_export.readers.pytorch.nested import leaves, mapped
 
@@ -106,6 +112,13 @@ def _change(
     is_tensor, is_layer = isinstance(old, torch.Tensor), isinstance(old, nn.Module)
     if is_tensor and value is not None and any(old is t for t in module.state_dict(keep_vars=True).values()):
         return  # the checkpoint settles it
+    if (
+        name == "bias"
+        and isinstance(value, Unknown)
+        and isinstance(old, bool | None)
+        and not is_own(type(place.holder))
+    ):
+        return  # whether one of PyTorch's layers has a bias shows in the checkpoint too
     is_exposed = is_mutable(old) and not callable(old)
     if isinstance(value, MayBeChanged) and not is_layer and (value._keeps_data or not is_exposed):
         return

@@ -12,7 +12,6 @@ import builtins
 import copy
 import functools
 import inspect
-import re
 import sys
 from abc import ABC
 from collections import ChainMap, Counter
@@ -46,6 +45,7 @@ from edge_gru_export.readers.pytorch.from_source_file.memory import (
     members,
     one_of,
 )
+from edge_gru_export.readers.pytorch.from_source_file.other_scripts import OtherScripts
 from edge_gru_export.readers.pytorch.from_source_file.recipe import (
     ANY_LAYER,
     Member,
@@ -61,7 +61,6 @@ IGNORE_LINES = "ignore_lines"  # the key of --model-args that lists lines which 
 CELLS_AS_RUN = "cells_as_run"  # the key that takes a notebook's cells by their counts, not from the top
 AS_NAMED = "as_named"  # the key that says that the named class is meant, whatever saved the checkpoint
 MAX_CALLS = 12  # from one line to one function, with known arguments
-_ADDS_HOOK = re.compile(r"register_\w*forward\w*_hook")
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,10 @@ class Default:
 
 
 class Script(Interpreter):
-    def __init__(self, path: Path, target: str, told: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, target: str, told: Mapping[str, Any], others: OtherScripts) -> None:
         """`told` has the values that are known to have replaced defaults."""
         super().__init__(told.get(IGNORE_LINES, ()))
+        self.others = others
         self.modules: dict[Path, ModuleType] = {}
         self.trees: list[ast.Module] = []
         self.words: set[str] = set()  # all that the files use
@@ -266,8 +266,10 @@ class Script(Interpreter):
         return self.builds_target() and bool(self.words & syntax.TRAINS_OR_SAVES)
 
     def set_elsewhere(self) -> dict[str, str]:
-        """By line, the attributes that another file may have set through the network's methods."""
-        return {} if self.shows_training() else syntax.set_by_callers(self.definitions)
+        """By line, the attributes that another file may have set."""
+        if self.shows_training():
+            return {}
+        return syntax.set_by_callers(self.definitions, self.others.may_call, self.others.changes())
 
     def _added(self, recipe: Recipe) -> Member:
         recipe.line, recipe.time = self.memory.line, recipe.time or len(self.memory.log)
@@ -358,7 +360,7 @@ class Script(Interpreter):
         is_layer = name in self.memory.network_members or name == "forward"
         if isinstance(owner, Member) and not (exact or is_layer or library.is_usual_method(name)):
             self.memory.give_away(owner)  # a part of the module, of a library's class
-        if type(owner) is Unknown and _ADDS_HOOK.fullmatch(name):
+        if type(owner) is Unknown and syntax.ADDS_HOOK.fullmatch(name):
             self.memory.give_away(self.memory.any_layer())
         return self._pass_over(call, scope)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from torch import nn
@@ -18,6 +18,7 @@ IN_PLACE = re.compile(
     r"|copyto|add_module|(set|register)_(?!.*backward|hook|printoptions)\w+|(?!requires_grad)[a-z]\w*_"
     r"|__(set|del|init)\w+"
 )
+ADDS_HOOK = re.compile(r"register_\w*forward\w*_hook")
 TRAINS_OR_SAVES = {"backward", "fit", "save", "save_file", "save_checkpoint"}
 _TRAINER_HOOKS = re.compile(r"(on|configure|training|validation|test)_\w+|setup|prepare_data")
 
@@ -106,16 +107,22 @@ def _helpers(callers: Iterable[ast.stmt], every: Sequence[FunctionNode]) -> list
     return [method for method in others if method.name in names]
 
 
-def set_by_callers(definitions: Sequence[Definition]) -> dict[str, str]:
-    """By line, what forward() reads and a method that is given values sets, such as fit_scaler(x)."""
+def set_by_callers(
+    definitions: Sequence[Definition], may_call: Callable[[str], bool], changes: Iterable[tuple[str, str]]
+) -> dict[str, str]:
+    """By line, what forward() reads, and is among `changes` or set by a method such as fit_scaler(x)."""
     every = methods(filter(is_network, definitions))
-    read, own = reached(["forward"], every), reached(["forward", "__init__"], every)
     states, _ = states_and_learned(definitions)
+    read, own = reached(["forward"], every) - states, reached(["forward", "__init__"], every)
     setters = [m for m in every if m.name not in own and m.args.args[1:] and not hasattr(nn.Module, m.name)]
-    lines = (line for method in setters for line in method.body if "nn" not in words(line))
-    return {
-        name: line_of(line) for line in lines for name in written_attributes([line]) if name in read - states
+    lines = ((method, line) for method in setters for line in method.body if "nn" not in words(line))
+    found = {
+        name: line_of(line)
+        for method, line in lines
+        for name in written_attributes([line])
+        if name in read and may_call(method.name)
     }
+    return found | {name: line for name, line in changes if name in read}
 
 
 def taken_attributes(trees: Iterable[ast.AST], definitions: Iterable[Definition]) -> set[str]:

@@ -80,6 +80,7 @@ def test_the_other_class_may_be_in_another_file(other):
     "script",
     [
         OUTER.format("self.inner(x)") + "net = Other()\n",
+        OUTER.format("self.inner(x.float())") + "net = Other()\n",
         OTHERS[0] + "net = Other().inner\n",
         OTHERS[2] + "net, rival = Net(), Other()\n",
         "class Other(Net):\n    def training_step(self, x): return self(x).sum()\nnet = Other()\n",
@@ -90,6 +91,89 @@ def test_the_other_class_may_be_in_another_file(other):
 def test_a_class_that_adds_nothing_or_was_not_saved_is_no_rival(script):
     net = train(network() + script + SAVE)
     assert_computes(read_file("model.pth", model=MODEL), net)
+
+
+def train_apart(layers, script, **files):
+    """The class is in layers.py, and train.py imports it."""
+    for name, text in {"layers": layers, **files}.items():
+        Path(f"{name}.py").write_text(text)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(".")
+        net = train("from layers import *\n" + script + SAVE)
+    for name in ("layers", *files):
+        sys.modules.pop(name, None)
+    return net
+
+
+SUBCLASS = "class Other(Net):\n    def __init__(self):\n        super().__init__()\n        {}\n"
+GIVEN = OUTER.replace("(self):", "(self, inner):").replace("= Net()", "= inner")
+PASSED = OUTER.format("y").replace("return", "y = self.inner(x)\n        return")
+SETTER = network(method="self.gain = x")
+
+
+@pytest.mark.parametrize(
+    ("layers", "script", "files"),
+    [
+        (network() + SUBCLASS.format("self.gru = nn.LSTM(4, 6)"), "net, _ = Net(), Other()\n", {}),
+        (network() + SUBCLASS.format("self.size = 6"), "net = Other()\n", {}),
+        (network(), PASSED + "net = Other()\n", {}),
+        (
+            network() + OUTER.format("self.inner(x / 2)").replace("Net()", "nn.Sequential()"),
+            PASSED + "net = Other()\n",
+            {},
+        ),
+        (network(), "net = Net()\n", {"serve": OTHERS[2] + "Other().load_state_dict(saved)"}),
+        (SETTER, "net = Net()\n", {}),
+        (network(), "net = Net()\nnet.labels = 'abc'\n", {}),
+        (network(), "net = Net()\nnet.fc = nn.Linear(6, 3)\n", {}),
+        (network("", "self.fc.bias.data.fill_(x)", "self.fc.bias"), "net = Net()\nnet.fit_to(1)\n", {}),
+    ],
+)
+def test_a_class_that_is_trained_in_another_file_needs_no_option(layers, script, files):
+    net = train_apart(layers, script, **files)
+    assert_computes(read_file("model.pth", model="layers.py:Net"), net)
+
+
+@pytest.mark.parametrize(
+    ("layers", "script", "files"),
+    [
+        (SETTER, "net = Net()\nnet.fit_to(2.0)\n", {}),
+        (SETTER, "from tune import tune\nnet = Net()\ntune(net)\n", {"tune": "def tune(m): m.fit_to(2.0)"}),
+        (network(), "net = Net()\nnet.gain, net.labels = 2.0, 'abc'\n", {}),
+        (network(), "Net.gain = 2.0\nnet = Net()\n", {}),
+        (network() + "def build(): return Net()\n", "net = build()\nnet.gain = 2.0\n", {}),
+        (network() + OTHERS[2] + "KINDS = {'a': Other}\n", "net = KINDS['a']()\n", {}),
+        (network() + GIVEN.format("self.inner(x / 2)"), "net = Other(Net())\n", {}),
+        (
+            network(),
+            "from outer import Other\nnet = Other(Net())\n",
+            {"outer": "from torch import nn" + GIVEN.format("self.inner(x / 2)")},
+        ),
+    ],
+)
+def test_the_script_that_trained_the_class_is_offered(layers, script, files):
+    net = train_apart(layers, script, **files)
+    first = undecided("model.pth", model="layers.py:Net").ways[0]
+    assert first.options["model"].startswith("train.py:")
+    assert_computes(read_file("model.pth", **first.options), net)
+
+
+def test_a_class_that_does_not_fit_without_its_trainer_offers_that():
+    net = train_apart(network() + GIVEN.format("self.inner(x / 2)"), "net = Other(Net())\n")
+    (way,) = undecided("model.pth", model="layers.py:Other").ways
+    assert_computes(read_file("model.pth", **way.options), net)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("net = Net()\nnet.fc.register_forward_hook(lambda *_: 0)\n", "train.py:3"),
+        ("net = nn.Sequential(Net(), nn.Sigmoid())\n", "Sequential"),
+    ],
+)
+def test_steps_that_a_trainer_adds_stop_the_export(script, cause):
+    train_apart(network(), script)
+    assert cause in refusal("model.pth", model="layers.py:Net")
 
 
 def test_a_pickled_module_names_its_class(monkeypatch):
@@ -124,6 +208,12 @@ def test_a_script_that_loads_another_set_is_not_overridden(end):
     ways = undecided("model.pth", model=MODEL).ways
     assert [way.options for way in ways] == [{"only": "ema"}, {"only": "model"}]
     assert_computes(read_file("model.pth", model=MODEL, only="ema"), nets["ema"])
+
+
+def test_a_script_may_load_either_of_two_equal_sets():
+    save = "torch.save({'model': net.state_dict(), 'best': net.state_dict()}, 'model.pth')\n"
+    net = train(network() + "net = Net()\n" + save + "net.load_state_dict(torch.load('model.pth')['best'])")
+    assert_computes(read_file("model.pth", model=MODEL), net)
 
 
 def test_a_script_that_only_saves_another_set_needs_no_option():
