@@ -23,7 +23,7 @@ static inline int32_t high(int32_t a, int32_t b)
     return result;
 }
 
-/* norm_of for the 2-norm, of sizes under 2^30. `terms` are square_root's. */
+/* `norms` for the 2-norm, of sizes under 2^30. `terms` are square_root's. */
 static inline int32_t dsp_norm(int32_t a, int32_t b, const int32_t *terms)
 {
     const int32_t over_root_2 = 4 * (759250125 - EGRU_ONE_Q30); /* less one, in Q32 */

@@ -209,7 +209,8 @@ INLINE vec modulus(point bin)
     vec spare = subtract(all(29), bit_lengths(largest));
     a = left_each(absolute(a), spare), b = left_each(absolute(b), spare);
     vec square = add(mul_q30(a, a), mul_q30(b, b)), length = bit_lengths(square), factor = all(factors[0]);
-    vec root = POLYNOMIAL(modulus_terms, subtract(normalized(square, length), all(EGRU_ONE_Q30)));
+    vec root = subtract(normalized(square, length), all(EGRU_ONE_Q30));
+    polynomial(TERMS_OF(modulus_terms), &root, 1);
     EACH(i, 3) factor = select_negative(subtract(length, all(30 - (int32_t)i)), all(factors[i + 1]), factor);
     root = right_each(add(root, TWIDDLED(root, factor)), add(spare, all(1)));
     return unless_zero(square, root, all(0));

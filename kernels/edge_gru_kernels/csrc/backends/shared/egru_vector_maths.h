@@ -9,14 +9,41 @@
 #endif
 
 #define EACH_PLACE_OF(i, width) for (size_t i = 0; i < (width); i += EGRU_LANES)
-#define OF_MANTISSA(terms, x) of_mantissa(terms, sizeof terms / sizeof *terms, x)
-#define POLYNOMIAL(terms, x) polynomial(terms, sizeof terms / sizeof *terms, x)
+#define TERMS_OF(terms) terms, sizeof terms / sizeof *terms
 
-INLINE vec polynomial(const int32_t *terms, uint32_t count, vec x)
+/* Each step of these functions waits long for the one before, so a host takes a few vectors through them
+ * together. `call` gets their place, and how many they are. */
+enum { FEW = EGRU_LEAN || EGRU_LANES == 1 ? 1 : 4 };
+#define EACH_OF(i, few) EACH(i, FEW) if (i < (few))
+#define EACH_FEW(width, call, ...)                                                                           \
+    do {                                                                                                     \
+        size_t place = 0;                                                                                    \
+        for (; FEW > 1 && place + (FEW - 1) * EGRU_LANES < (width); place += FEW * EGRU_LANES)               \
+            call(place, FEW, __VA_ARGS__);                                                                   \
+        for (; place < (width); place += EGRU_LANES)                                                         \
+            call(place, 1, __VA_ARGS__);                                                                     \
+    } while (0)
+
+/* This and the next work in place. */
+INLINE void polynomial(const int32_t *terms, uint32_t count, vec *x, uint32_t few)
 {
-    vec sum = all(terms[0]);
-    EACH(i, count - 1) sum = add(mul_q30(sum, x), all(terms[i + 1]));
-    return sum;
+    vec sums[FEW];
+    EACH_OF(i, few) sums[i] = all(terms[0]);
+    EACH(term, count - 1) EACH_OF(i, few) sums[i] = add(mul_q30(sums[i], x[i]), all(terms[term + 1]));
+    EACH_OF(i, few) x[i] = sums[i];
+}
+
+/* Of mantissas from a half to one in Q30, which are first taken from there to -1 and 1. */
+INLINE void of_mantissa(const int32_t *terms, uint32_t count, vec *x, uint32_t few)
+{
+    EACH_OF(i, few) x[i] = shift_left(subtract(x[i], all(3 << 28)), 2);
+#if defined(DSP_SPECTRA) && EGRU_LANES == 1 /* x and each sum have a bit to spare */
+    int32_t sum = terms[0];
+    EACH(i, count - 1) sum = add_high(terms[i + 1], egru_left(sum, 1), egru_left(*x, 1));
+    *x = sum;
+#else
+    polynomial(terms, count, x, few);
+#endif
 }
 
 INLINE vec size_of_each(vec value)
@@ -32,19 +59,6 @@ INLINE vec unless_zero(vec size, vec result, vec at_zero)
 INLINE vec normalized(vec size, vec length)
 {
     return left_each(size, subtract(all(30), length));
-}
-
-/* Of a mantissa from a half to one in Q30, which is first taken from there to -1 and 1. */
-INLINE vec of_mantissa(const int32_t *terms, uint32_t count, vec mantissa)
-{
-    vec x = shift_left(subtract(mantissa, all(3 << 28)), 2);
-#if defined(DSP_SPECTRA) && EGRU_LANES == 1 /* x and each sum have a bit to spare */
-    int32_t sum = terms[0];
-    EACH(i, count - 1) sum = add_high(terms[i + 1], egru_left(sum, 1), egru_left(x, 1));
-    return sum;
-#else
-    return polynomial(terms, count, x);
-#endif
 }
 
 INLINE const int32_t *mantissas_of(const egru_pattern *pattern)
@@ -108,26 +122,42 @@ EGRU_TARGET static void egru_lanes_rectify(int32_t *out, const int32_t *in, uint
 
 static const int32_t root_terms[] = {115862, -491084, 2148204, -12898741, 154981523, 929886784};
 
-/* Of a number from 1/32 to under 1, in Q30. The result may just pass 1. */
-INLINE vec square_root(vec size)
+/* In place, of numbers from 1/32 to under 1, in Q30. A result may just pass 1. */
+INLINE void square_root(vec *x, uint32_t few)
 {
-    vec spare = subtract(all(30), bit_lengths(size)), root = OF_MANTISSA(root_terms, left_each(size, spare));
-    root = select_negative(shift_left(spare, 31), mul_q30(root, all(759250125)), root); /* over sqrt(2) */
-    return right_each(root, shift_right(spare, 1));
+    vec spare[FEW];
+    EACH_OF(i, few) spare[i] = subtract(all(30), bit_lengths(x[i]));
+    EACH_OF(i, few) x[i] = left_each(x[i], spare[i]);
+    of_mantissa(TERMS_OF(root_terms), x, few);
+    EACH_OF(i, few) /* over sqrt(2) */
+    x[i] = select_negative(shift_left(spare[i], 31), mul_q30(x[i], all(759250125)), x[i]);
+    EACH_OF(i, few) x[i] = right_each(x[i], shift_right(spare[i], 1));
 }
 
-INLINE vec norm_of(vec a, vec b, int is_fourth)
+INLINE void norms(size_t place, uint32_t few, int32_t *out, const int32_t *first, egru_shifter first_by,
+                  const int32_t *second, egru_shifter second_by, int is_fourth)
 {
-    vec largest = larger(a, b), spare = subtract(all(30), bit_lengths(largest));
-    a = left_each(a, spare), b = left_each(b, spare);
-    a = mul_q30(a, a), b = mul_q30(b, b);
+    vec a[FEW], b[FEW], largest[FEW], spare[FEW];
+    EACH_OF(i, few)
+    {
+        a[i] = size_of_each(shifted(load(first + place + i * EGRU_LANES), first_by));
+        b[i] = size_of_each(shifted(load(second + place + i * EGRU_LANES), second_by));
+        largest[i] = larger(a[i], b[i]), spare[i] = subtract(all(30), bit_lengths(largest[i]));
+    }
+    EACH_OF(i, few) a[i] = left_each(a[i], spare[i]), b[i] = left_each(b[i], spare[i]);
+    EACH_OF(i, few) a[i] = mul_q30(a[i], a[i]), b[i] = mul_q30(b[i], b[i]);
     if (is_fourth)
-        a = mul_q30(a, a), b = mul_q30(b, b);
-    vec root = square_root(shift_right(add(a, b), 1));
+        EACH_OF(i, few) a[i] = mul_q30(a[i], a[i]), b[i] = mul_q30(b[i], b[i]);
+    EACH_OF(i, few) a[i] = shift_right(add(a[i], b[i]), 1);
+    square_root(a, few);
+    if (is_fourth) {
+        EACH_OF(i, few) a[i] = smaller(a[i], all(EGRU_ONE_Q30 - 1));
+        square_root(a, few);
+    }
     /* The factors undo the halving of the sum, and halve the result. */
-    root = is_fourth ? mul_q30(square_root(smaller(root, all(EGRU_ONE_Q30 - 1))), all(638450708))
-                     : mul_q30(root, all(759250125));
-    return unless_zero(largest, right_each(root, spare), all(0));
+    EACH_OF(i, few) a[i] = mul_q30(a[i], all(is_fourth ? 638450708 : 759250125));
+    EACH_OF(i, few)
+    store(out + place + i * EGRU_LANES, unless_zero(largest[i], right_each(a[i], spare[i]), all(0)));
 }
 
 #ifdef DSP_SPECTRA
@@ -149,11 +179,7 @@ EGRU_TARGET static void egru_lanes_hypot(int32_t *out, const int32_t *a, int32_t
         return;
     }
 #endif
-    EACH_PLACE_OF(i, width)
-    {
-        vec x = size_of_each(shifted(load(a + i), a_by)), y = size_of_each(shifted(load(b + i), b_by));
-        store(out + i, norm_of(x, y, is_fourth != 0));
-    }
+    EACH_FEW(width, norms, out, a, a_by, b, b_by, is_fourth != 0);
 }
 
 EGRU_TARGET static int32_t egru_lanes_divide(int32_t *out, const int32_t *a, const int32_t *b, uint32_t width)
@@ -170,7 +196,8 @@ EGRU_TARGET static int32_t egru_lanes_divide(int32_t *out, const int32_t *a, con
     EACH_PLACE_OF(i, width)
     {
         vec x = size_of_each(load(a + i)), y = size_of_each(load(b + i));
-        vec inverse = OF_MANTISSA(half_reciprocal, normalized(y, bit_lengths(y)));
+        vec inverse = normalized(y, bit_lengths(y));
+        of_mantissa(TERMS_OF(half_reciprocal), &inverse, 1);
         vec size = shift_right(mul_q30(normalized(x, bit_lengths(x)), inverse), 1);
         size = right_each(size, clamp(subtract(all(longest), load(out + i)), 0, 30));
         size = unless_zero(smaller(x, y), size, all(0));
@@ -180,19 +207,32 @@ EGRU_TARGET static int32_t egru_lanes_divide(int32_t *out, const int32_t *a, con
     return longest - 28;
 }
 
-EGRU_TARGET static void egru_lanes_log2(int32_t *out, const int32_t *in, uint32_t width, int32_t exponent,
-                                        int32_t factor_q30, int32_t at_zero)
+INLINE void logarithms(size_t place, uint32_t few, int32_t *out, const int32_t *in, int32_t exponent,
+                       int32_t factor_q30, int32_t at_zero)
 {
     static const int32_t terms[] = {121134,   -421278,   1261998,   -4737520,
                                     19127103, -86068965, 516360586, -445642844};
-    EACH_PLACE_OF(i, width)
+    vec sizes[FEW], wholes[FEW], parts[FEW];
+    EACH_OF(i, few)
     {
-        vec size = clamp(load(in + i), 0, EGRU_ONE_Q30 - 1), length = bit_lengths(size);
-        vec whole = shift_left(clamp(add(length, all(exponent)), -250, 250), EGRU_LOG_BITS);
-        vec part = add(OF_MANTISSA(terms, normalized(size, length)), all(1 << (29 - EGRU_LOG_BITS)));
-        vec result = mul_q30(add(whole, shift_right(part, 30 - EGRU_LOG_BITS)), all(factor_q30));
-        store(out + i, unless_zero(size, result, all(at_zero)));
+        sizes[i] = clamp(load(in + place + i * EGRU_LANES), 0, EGRU_ONE_Q30 - 1);
+        vec length = bit_lengths(sizes[i]);
+        wholes[i] = shift_left(clamp(add(length, all(exponent)), -250, 250), EGRU_LOG_BITS);
+        parts[i] = normalized(sizes[i], length);
     }
+    of_mantissa(TERMS_OF(terms), parts, few);
+    EACH_OF(i, few)
+    {
+        vec part = shift_right(add(parts[i], all(1 << (29 - EGRU_LOG_BITS))), 30 - EGRU_LOG_BITS);
+        vec result = mul_q30(add(wholes[i], part), all(factor_q30));
+        store(out + place + i * EGRU_LANES, unless_zero(sizes[i], result, all(at_zero)));
+    }
+}
+
+EGRU_TARGET static void egru_lanes_log2(int32_t *out, const int32_t *in, uint32_t width, int32_t exponent,
+                                        int32_t factor_q30, int32_t at_zero)
+{
+    EACH_FEW(width, logarithms, out, in, exponent, factor_q30, at_zero);
 }
 
 /* 2^(value + addend) in Q29, from a sum in Q18 that is under 1. */
@@ -203,7 +243,8 @@ EGRU_TARGET static void egru_lanes_exp2(int32_t *values, uint32_t width, int32_t
     EACH_PLACE_OF(i, width)
     {
         vec sum = add(load(values + i), all(addend)), fall = subtract(all(0), shift_right(sum, BITS));
-        vec size = POLYNOMIAL(terms, shift_left(bits_and(sum, all((1 << BITS) - 1)), 30 - BITS));
+        vec size = shift_left(bits_and(sum, all((1 << BITS) - 1)), 30 - BITS);
+        polynomial(TERMS_OF(terms), &size, 1);
         store(values + i,
               select_negative(subtract(all(30), fall), all(0), right_each(size, clamp(fall, 0, 30))));
     }
@@ -219,7 +260,9 @@ EGRU_TARGET static void egru_lanes_sine(int32_t *values, uint32_t width, int32_t
         vec angle =
             add(shifted(mul_q30(load(values + i), all(683565276)), by), all((int32_t)phase)); /* 2 / pi */
         vec folded = subtract(absolute(add(angle, all(EGRU_ONE_Q30))), all(EGRU_ONE_Q30));
-        store(values + i, mul_q30(folded, POLYNOMIAL(terms, mul_q30(folded, folded))));
+        vec ratio = mul_q30(folded, folded);
+        polynomial(TERMS_OF(terms), &ratio, 1);
+        store(values + i, mul_q30(folded, ratio));
     }
 }
 

@@ -356,8 +356,9 @@ EGRU_TARGET static void egru_lanes_filterbank(int32_t *out, uint32_t width, cons
     }
     EACH_PLACE_OF(i, is_norm ? width : 0)
     {
-        vec size = bits_and(load(out + i), all(EGRU_ONE_Q30 - 32));
-        vec root = right_each(square_root(size), smaller(bits_and(load(out + i), all(31)), all(30)));
+        vec size = bits_and(load(out + i), all(EGRU_ONE_Q30 - 32)), root = size;
+        square_root(&root, 1);
+        root = right_each(root, smaller(bits_and(load(out + i), all(31)), all(30)));
         store(out + i, unless_zero(size, root, all(0)));
     }
 }
