@@ -170,9 +170,12 @@ INLINE vec multiply_floats(vec a, vec b)
     return (vec)((floats)a * (floats)b);
 }
 
+/* Of floats under 2^30. QEMU 7.2 aborts on the instruction for this, where it lies at a page's start. */
 INLINE vec truncated(vec value)
 {
-    return AS(vec, (floats)value);
+    vec fall = smaller(156 - (value >> 23 & 0xff), all(31)), sign = value >> 31;
+    vec size = ((value & 0x7fffff) | 0x800000) << 6 >> (fall & 31);
+    return (size ^ sign) - sign;
 }
 
 INLINE vec nearest_floats(vec value)

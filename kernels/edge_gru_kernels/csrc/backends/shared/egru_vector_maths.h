@@ -13,13 +13,13 @@
 
 /* Each step of these functions waits long for the one before, so a host takes a few vectors through them
  * together. `call` gets their place, and how many they are. */
-enum { FEW = EGRU_LEAN || EGRU_LANES == 1 ? 1 : 4 };
-#define EACH_OF(i, few) EACH(i, FEW) if (i < (few))
+enum { ABREAST = EGRU_LEAN || EGRU_LANES == 1 ? 1 : 4 };
+#define EACH_OF(i, few) EACH(i, ABREAST) if (i < (few))
 #define EACH_FEW(width, call, ...)                                                                           \
     do {                                                                                                     \
         size_t place = 0;                                                                                    \
-        for (; FEW > 1 && place + (FEW - 1) * EGRU_LANES < (width); place += FEW * EGRU_LANES)               \
-            call(place, FEW, __VA_ARGS__);                                                                   \
+        for (; ABREAST > 1 && place + (ABREAST - 1) * EGRU_LANES < (width); place += ABREAST * EGRU_LANES)   \
+            call(place, ABREAST, __VA_ARGS__);                                                               \
         for (; place < (width); place += EGRU_LANES)                                                         \
             call(place, 1, __VA_ARGS__);                                                                     \
     } while (0)
@@ -27,7 +27,7 @@ enum { FEW = EGRU_LEAN || EGRU_LANES == 1 ? 1 : 4 };
 /* This and the next work in place. */
 INLINE void polynomial(const int32_t *terms, uint32_t count, vec *x, uint32_t few)
 {
-    vec sums[FEW];
+    vec sums[ABREAST];
     EACH_OF(i, few) sums[i] = all(terms[0]);
     EACH(term, count - 1) EACH_OF(i, few) sums[i] = add(mul_q30(sums[i], x[i]), all(terms[term + 1]));
     EACH_OF(i, few) x[i] = sums[i];
@@ -125,7 +125,7 @@ static const int32_t root_terms[] = {115862, -491084, 2148204, -12898741, 154981
 /* In place, of numbers from 1/32 to under 1, in Q30. A result may just pass 1. */
 INLINE void square_root(vec *x, uint32_t few)
 {
-    vec spare[FEW];
+    vec spare[ABREAST];
     EACH_OF(i, few) spare[i] = subtract(all(30), bit_lengths(x[i]));
     EACH_OF(i, few) x[i] = left_each(x[i], spare[i]);
     of_mantissa(TERMS_OF(root_terms), x, few);
@@ -137,7 +137,7 @@ INLINE void square_root(vec *x, uint32_t few)
 INLINE void norms(size_t place, uint32_t few, int32_t *out, const int32_t *first, egru_shifter first_by,
                   const int32_t *second, egru_shifter second_by, int is_fourth)
 {
-    vec a[FEW], b[FEW], largest[FEW], spare[FEW];
+    vec a[ABREAST], b[ABREAST], largest[ABREAST], spare[ABREAST];
     EACH_OF(i, few)
     {
         a[i] = size_of_each(shifted(load(first + place + i * EGRU_LANES), first_by));
@@ -212,7 +212,7 @@ INLINE void logarithms(size_t place, uint32_t few, int32_t *out, const int32_t *
 {
     static const int32_t terms[] = {121134,   -421278,   1261998,   -4737520,
                                     19127103, -86068965, 516360586, -445642844};
-    vec sizes[FEW], wholes[FEW], parts[FEW];
+    vec sizes[ABREAST], wholes[ABREAST], parts[ABREAST];
     EACH_OF(i, few)
     {
         sizes[i] = clamp(load(in + place + i * EGRU_LANES), 0, EGRU_ONE_Q30 - 1);
