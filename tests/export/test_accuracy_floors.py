@@ -25,7 +25,7 @@ REACHED = {
     "loud input": (62.9, 64.5),
     "unscaled counter": (46.6, 48.1),
     "large offset": (61.7, 63.5),
-    "outlier weight": (55.0, 52.1),
+    "outlier weight": (55.0, 64.0),
     "slow integrator": (58.5, 50.8),
     "character model": (48.7, 47.9),
     "gtcrn encoder.en_convs.2.tra.att_gru": (59.1, 58.1),
