@@ -27,22 +27,27 @@ class OtherScripts:
 
     @cached_property
     def trainers(self) -> dict[Path, ast.Module]:
-        """Those that import the file, and train or save."""
+        """Those that import the file, and train or import a script that does."""
+        training = {path.stem for path, tree in self.having(*syntax.TRAINS_OR_SAVES).items() if trains(tree)}
         return {
             path: tree
             for path, tree in self.having(*self._modules).items()
-            if any(self._modules & {*levels} for levels in _imports(tree))
-            and syntax.words(tree) & syntax.TRAINS_OR_SAVES
+            if (imported := set().union(*_imports(tree))) & self._modules
+            and (trains(tree) or imported & training)
         }
 
     @property
     def models(self) -> list[str]:
         """The values of --model that name the class by way of a trainer."""
-        endings = [[module, name] for module in self._modules for name in (self._name, "*")]
-        paths = (
-            path for path, tree in self.trainers.items() if any(e[-2:] in endings for e in _imports(tree))
-        )
-        return [f"{path}:{self._name}" for path in paths]
+        return [
+            f"{path}:{self._name}" for path, tree in self.trainers.items() if any(map(self._binds, tree.body))
+        ]
+
+    def _binds(self, statement: ast.stmt) -> bool:
+        match statement:
+            case ast.ImportFrom(str(module), names) if module.rpartition(".")[2] in self._modules:
+                return any(each.name in (self._name, "*") and not each.asname for each in names)
+        return False
 
     def may_call(self, method: str) -> bool:
         """Any method may have been called where there is no trainer, or it has a package of helpers."""
@@ -52,23 +57,44 @@ class OtherScripts:
         return any(method in syntax.words(tree) for tree in self.having(method).values())
 
     def changes(self) -> Iterator[tuple[str, str]]:
-        """Each attribute that a trainer sets on a module or its layers, by line. A hook sets forward."""
+        """Each attribute that a trainer sets on a module or its layers, with the line."""
         for tree in self.trainers.values():
-            nodes, modules = [*ast.walk(tree)], {self._name}
-            for node in nodes:
-                match node:
-                    case ast.Attribute(owner, "parameters" | "state_dict" | "train" | "eval"):
-                        modules.add(ast.unparse(owner))
-            inside = tuple(f"{module}." for module in modules)
-            for line in (node for node in nodes if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr)):
-                if syntax.words(line.value) & _SETTLED_BY_TENSORS:
-                    continue
-                for target in ast.walk(line):
-                    if isinstance(target, ast.Attribute) and ast.unparse(target).startswith(inside):
-                        if isinstance(target.ctx, ast.Store):
-                            yield target.attr, line_of(line)
-                        elif syntax.ADDS_HOOK.fullmatch(target.attr):
-                            yield "forward", line_of(line)
+            held = tuple(f"{module}." for module in _modules_in(tree, self._name) if module != "self")
+            lines = (
+                node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr)
+            )
+            for line in (line for line in lines if not syntax.words(line.value) & _SETTLED_BY_TENSORS):
+                for owner, name in _settings(line):
+                    yield from [(name, line_of(line))] * f"{ast.unparse(owner)}.".startswith(held)
+
+
+def trains(tree: ast.Module) -> bool:
+    """What a script saves after it loads a checkpoint is more likely a result."""
+    words = syntax.words(tree)
+    return bool(words & ({"backward", "fit"} if "load_state_dict" in words else syntax.TRAINS_OR_SAVES))
+
+
+def _modules_in(tree: ast.Module, name: str) -> Iterator[str]:
+    """The class, what is built from it, and what is used as modules are."""
+    yield name
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(owner, "parameters" | "state_dict" | "train" | "eval"):
+                yield ast.unparse(owner)
+            case ast.Assign([target], ast.Call(maker)) if name in syntax.words(maker):
+                yield ast.unparse(target)
+
+
+def _settings(line: ast.stmt) -> Iterator[tuple[ast.expr, str]]:
+    """The owner and the name of each attribute that it sets. A hook and setattr() count as forward."""
+    for node in ast.walk(line):
+        match node:
+            case ast.Attribute(owner, name, ast.Store()):
+                yield owner, name
+            case ast.Attribute(owner, name) if syntax.ADDS_HOOK.fullmatch(name):
+                yield owner, "forward"
+            case ast.Call(ast.Name("setattr"), [owner, *_]):
+                yield owner, "forward"
 
 
 def _imports(tree: ast.Module) -> Iterator[list[str]]:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from edge_gru_export.readers.pytorch.from_source_file import syntax
 from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint
+from edge_gru_export.readers.pytorch.from_source_file.other_scripts import trains
 from edge_gru_export.readers.pytorch.from_source_file.reading import ScriptReading
 from edge_gru_export.readers.pytorch.from_source_file.script import AS_NAMED
 from edge_gru_export.readers.state_dict import keys
-from edge_gru_export.readers.state_dict.nearby import built_layers, has_layers, values_of
+from edge_gru_export.readers.state_dict.nearby import built_layers, values_of
 from edge_gru_export.readers.state_dict.weights import Child
 from edge_gru_export.source import ReadOptions
 from edge_gru_export.undecided import TrialAnswer, Undecided, Way
@@ -61,6 +62,10 @@ def require_own_class(
             {"model": [*checkpoint.other_scripts(each, other).models, f"{each}:{other}"][0]},
         )
         for each, other in others[:3]
+        if other
+        in (
+            vars(node).get("name") for node in trees[each].body
+        )  # one inside a function has no name for --model
     ]
     raise Undecided(
         problem,
@@ -85,7 +90,10 @@ def require_own_weights(path: Path, reading: ScriptReading, options: ReadOptions
 
 def _classes(trees: Mapping[Path, ast.Module]) -> list[tuple[Path, ast.ClassDef]]:
     return [
-        (file, node) for file, tree in trees.items() for node in tree.body if isinstance(node, ast.ClassDef)
+        (file, node)
+        for file, tree in trees.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ClassDef)
     ]
 
 
@@ -95,8 +103,14 @@ def _holders(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Iterat
     definitions = [*reading.builder.script.definitions, *(each for _, each in classes)]
     networks = {"nn", *(each.name for each in definitions if syntax.is_network(each))}
     for (file, each), level in itertools.product(classes, prefix):
-        if has_layers(each, {level: ""}) and not _only_calls(each, level):
-            built = [syntax.words(value) for value in values_of(each, level)]
+        bases = set().union(*map(syntax.words, each.bases))
+        family = [
+            *(base for base in definitions if isinstance(base, ast.ClassDef) and base.name in bases),
+            each,
+        ]
+        built = [syntax.words(value) for member in family for value in values_of(member, level)]
+        forwards = [method for method in syntax.methods(family) if method.name == "forward"]
+        if built and forwards and built_layers(each) <= {level} and not _only_calls(forwards[-1], level):
             is_another = all(words & networks and reading.class_name not in words for words in built)
             yield from [] if is_another and level == prefix[-1] else [(file, each.name)]
 
@@ -125,16 +139,18 @@ def _subclasses(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Ite
 
 def _may_train(tree: ast.Module, name: str) -> bool:
     """Whether a script uses this class, and is not one that only loads a checkpoint."""
-    words = syntax.words(tree)
     inside = [node.body for node in tree.body if isinstance(node, ast.ClassDef) and node.name != name]
-    outside = [node for node in tree.body if not isinstance(node, ast.ClassDef)]
+    outside = [
+        node
+        for node in tree.body
+        if not isinstance(node, ast.ClassDef) and "__all__" not in syntax.words(node)
+    ]
     is_used = any(name in syntax.words(node) for node in itertools.chain(outside, *inside))
-    return is_used and bool(words & syntax.TRAINS_OR_SAVES or "load_state_dict" not in words)
+    return is_used and (trains(tree) or "load_state_dict" not in syntax.words(tree))
 
 
-def _only_calls(definition: ast.ClassDef, member: str) -> bool:
-    """Whether forward() hands its arguments to this member, and does nothing else."""
-    forward = [method for method in syntax.methods([definition]) if method.name == "forward"][-1]
+def _only_calls(forward: syntax.FunctionNode, member: str) -> bool:
+    """Whether it hands its arguments to this member, and does nothing else."""
     body = forward.body[bool(ast.get_docstring(forward)) :]
     match body:
         case [ast.Assign([ast.Name(name)], value), ast.Return(ast.Name(returned))] if name == returned:

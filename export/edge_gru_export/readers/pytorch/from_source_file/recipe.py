@@ -97,12 +97,17 @@ def _places(module: nn.Module, route: Route) -> Iterator[tuple[Place, str]]:
             value = place.get()
             if step == ANY_LAYER and isinstance(value, nn.Module):
                 further += [(Place([layer], 0), name) for layer in value.modules()]
-            elif step == ANY_LAYER or isinstance(value, torch.Tensor):
+            elif step == ANY_LAYER or isinstance(value, torch.Tensor) or _unwraps(value, step):
                 further.append((place, name))
             elif value is not ABSENT and (step[1] or ANY_LAYER not in route or hasattr(value, step[0])):
                 further.append((Place(value, *step), step[0] if isinstance(step[0], str) else name))
         places = further
     yield from places
+
+
+def _unwraps(value: object, step: tuple[Any, bool]) -> bool:
+    """The script's DataParallel and torch.compile are left out, so their member is the module itself."""
+    return isinstance(value, nn.Module) and step[0] in ("module", "_orig_mod") and not hasattr(value, step[0])
 
 
 def _change(

@@ -108,6 +108,10 @@ def train_apart(layers, script, **files):
 SUBCLASS = "class Other(Net):\n    def __init__(self):\n        super().__init__()\n        {}\n"
 GIVEN = OUTER.replace("(self):", "(self, inner):").replace("= Net()", "= inner")
 PASSED = OUTER.format("y").replace("return", "y = self.inner(x)\n        return")
+WATCHED = (
+    "from layers import *\nnet = Net()\nnet.load_state_dict(a)\nnet.register_forward_hook(b)\nnp.save(c)"
+)
+INHERITED = OUTER.replace("Other", "Task").replace("self.inner = Net()", "").format("self.inner(x / 2)")
 SETTER = network(method="self.gain = x")
 
 
@@ -124,6 +128,9 @@ SETTER = network(method="self.gain = x")
         ),
         (network(), "net = Net()\n", {"serve": OTHERS[2] + "Other().load_state_dict(saved)"}),
         (SETTER, "net = Net()\n", {}),
+        (network(), "class Solver:\n    def go(self):\n        self.gain = self.train()\nnet = Net()\n", {}),
+        (network(), "net = Net()\n", {"plot": WATCHED}),
+        (network() + OTHERS[2] + "__all__ = ['Net', 'Other', 'torch']\n", "net = Net()\n", {}),
         (network(), "net = Net()\nnet.labels = 'abc'\n", {}),
         (network(), "net = Net()\nnet.fc = nn.Linear(6, 3)\n", {}),
         (network("", "self.fc.bias.data.fill_(x)", "self.fc.bias"), "net = Net()\nnet.fit_to(1)\n", {}),
@@ -140,6 +147,13 @@ def test_a_class_that_is_trained_in_another_file_needs_no_option(layers, script,
         (SETTER, "net = Net()\nnet.fit_to(2.0)\n", {}),
         (SETTER, "from tune import tune\nnet = Net()\ntune(net)\n", {"tune": "def tune(m): m.fit_to(2.0)"}),
         (network(), "net = Net()\nnet.gain, net.labels = 2.0, 'abc'\n", {}),
+        (network(), "net = nn.DataParallel(Net())\nnet.module.gain = 2.0\n", {}),
+        (network(), "net = Net()\nsetattr(net, 'gain', 2.0)\n", {}),
+        (
+            network(),
+            INHERITED + SUBCLASS.replace("Net", "Task").format("self.inner = Net()") + "net = Other()\n",
+            {},
+        ),
         (network(), "Net.gain = 2.0\nnet = Net()\n", {}),
         (network() + "def build(): return Net()\n", "net = build()\nnet.gain = 2.0\n", {}),
         (network() + OTHERS[2] + "KINDS = {'a': Other}\n", "net = KINDS['a']()\n", {}),
@@ -158,6 +172,14 @@ def test_the_script_that_trained_the_class_is_offered(layers, script, files):
     assert_computes(read_file("model.pth", **first.options), net)
 
 
+def test_a_trainer_may_leave_the_loop_to_another_file():
+    train_apart(network(), "net = Net()\n", engine="def run(net): net(0).backward()")
+    Path("train.py").write_text(
+        "from layers import *\nimport engine\nnet = Net()\nnet.gain = 2.0\nengine.run(net)"
+    )
+    assert "train.py:4 changes 'gain'" in refusal("model.pth", model="layers.py:Net")
+
+
 def test_a_class_that_does_not_fit_without_its_trainer_offers_that():
     net = train_apart(network() + GIVEN.format("self.inner(x / 2)"), "net = Other(Net())\n")
     (way,) = undecided("model.pth", model="layers.py:Other").ways
@@ -169,6 +191,7 @@ def test_a_class_that_does_not_fit_without_its_trainer_offers_that():
     [
         ("net = Net()\nnet.fc.register_forward_hook(lambda *_: 0)\n", "train.py:3"),
         ("net = nn.Sequential(Net(), nn.Sigmoid())\n", "Sequential"),
+        ("if True:\n    class Other(Net): gain = 2.0\n    net = Other()\n", "may be from Other"),
     ],
 )
 def test_steps_that_a_trainer_adds_stop_the_export(script, cause):
