@@ -39,7 +39,9 @@ def input_products(graph: Graph, source: g.Input) -> list[InputProduct]:
 def compared_features(graph: Graph, source: g.Input) -> NDArray[np.bool_]:
     """Which of the input's features meet a threshold before they meet learned weights."""
     carried, found = carriers(graph, source), np.zeros(source.width + 1, bool)
-    tested = {node for node in graph.nodes if isinstance(node, g.Activation) and node.kind == "step"}
+    tested: set[Node] = {
+        node for node in graph.nodes if isinstance(node, g.Activation) and node.kind == "step"
+    }
     for node in reversed(graph.nodes):
         is_learned = isinstance(node, g.Dense | g.BandDense) and np.ptp(node.weight) > 0
         if node in tested and node in carried:

@@ -34,12 +34,15 @@ def _squashes(node: Node) -> bool:
 
 
 def _ends(node: Node) -> tuple[Array | float, Array | float]:
-    """Of a tanh or a clip, and of what scales one."""
+    """Of a tanh, a softsign or a clip, and of what scales one."""
     match node:
         case g.Activation(kind="tanh"):
             return -1, 1
         case g.Activation(kind="relu"):
             return 0, _FAR
+        case g.Combine(kind="divide", sources=(x, g.Affine(sources=(g.Rectify() as size,)) as divisor)):
+            if size.source is x and np.all((size.slopes == -1) & (divisor.scale >= 1) & (divisor.shift > 0)):
+                return -1, 1
         case g.Affine():
             low, high = _ends(node.source)
             return low * node.scale + node.shift, high * node.scale + node.shift

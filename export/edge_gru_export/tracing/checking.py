@@ -39,8 +39,8 @@ _PADDING_LEAKS = (
     "a bidirectional layer whose input is not packed. Keep the padding out, or export it without lengths."
 )
 _RARE_VALUES = (
-    "The input had large values or low ids. It may treat those in code that cannot be followed, such as a "
-    "scripted function, or replace what is not finite."
+    "The input had large values or low ids. It may treat those in code that cannot be followed, such as an "
+    "extension's, or replace what is not finite."
 )
 _MENDS_SILENCE = "The input had zeros, and it replaces the NaN or infinity that they cause. Add an epsilon."
 _LOUD, _SPECIAL_IDS = 32, 4

@@ -150,6 +150,7 @@ class Ended(Net):
         (lambda y: F.hardsigmoid(y[:, -1]), 1, False),
         (lambda y: F.relu6(y[:, -1] + 3) / 6, 1, False),
         (lambda y: (y[:, -1].tanh() + 1) / 2, 1, False),
+        (lambda y: (F.softsign(y[:, -1]) + 1) / 2, 1, False),
         (lambda y: F.avg_pool1d(y.sigmoid().mT, 2).amax(2), 1, False),
         (lambda y: y.sigmoid().mean(1), 3, False),
     ],

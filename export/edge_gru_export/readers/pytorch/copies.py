@@ -68,7 +68,7 @@ def copy_module(module: Module) -> Module:
             if isinstance(leaf, Tensor):
                 if not leaf.is_leaf:
                     memo[id(leaf)] = leaf.detach().clone()
-            elif not (callable(leaf) or isinstance(leaf, int | float | str | set | None) or _can_copy(leaf)):
+            elif not _is_copied(leaf):
                 memo[id(leaf)] = leaf
     return copy.deepcopy(module, memo)
 
@@ -110,7 +110,9 @@ def kept_tensors(module: nn.Module) -> dict[Attribute, list[Tensor]]:
     return found
 
 
-def _can_copy(value: object) -> bool:
+def _is_copied(value: object) -> bool:
+    if callable(value) or isinstance(value, int | float | str | set | None):
+        return not isinstance(value, torch.ScriptFunction)
     try:
         copy.deepcopy(value)
     except Exception:  # each class fails in its own way

@@ -65,7 +65,7 @@ def follow(module: nn.Module, convention: Convention, attempt: Attempt, keeps_st
         result, outputs = _follow_one_step(tracer, copy, convention, values, inputs[0], [*states], name)
         states, last_state = {}, list[Tensor]()
     else:
-        with failing_as_source(), tracer:
+        with failing_as_source(), tracer.following():
             result, last_state = run_forward(copy, convention, values, lengths)
         outputs = _outputs(tracer, result, inputs[0].axes.index(BATCH), name)
     if isinstance(outputs, Refused):
@@ -122,7 +122,7 @@ def _follow_one_step(
         Input((), sequence.node.width, PER_SEQUENCE),
     )
     tracer.bind(frame, tracer.run.tensor(placeholder, frame.shape))
-    with failing_as_source(), tracer:
+    with failing_as_source(), tracer.following():
         returned = forward_call(module, convention, {**values, sequence.name: frame})()
         assert convention.feedback and sequence.node.clock
         result, after = split_result(returned, len(convention.states), convention.feedback)

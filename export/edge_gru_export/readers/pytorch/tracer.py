@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, partialmethod
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from numpy.typing import NDArray
@@ -78,6 +80,24 @@ class Tracer(TorchFunctionMode):
         for name, child in module.named_modules():
             child.register_forward_pre_hook(partial(self._enter, name))
             child.register_forward_hook(self._leave)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """TorchScript runs out of a mode's sight, so its calls are watched too."""
+
+        def watched(call: Callable[..., Any], script: Any, *args: Any, **kwargs: Any) -> Any:
+            tensors = (leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor))
+            if any(_is_live(self._value(tensor)) for tensor in tensors):
+                problem = Unsupported(f"calls the TorchScript function {script.name}()")
+                self.fatal = self.fatal or self._refused(self._running[-1], problem)
+            return call(script, *args, **kwargs)
+
+        with ExitStack() as patches, self:
+            for kind in (torch.ScriptFunction, torch.ScriptMethod):
+                patches.enter_context(
+                    patch.object(kind, "__call__", partialmethod(partial(watched, kind.__call__)))
+                )
+            yield
 
     def bind(self, tensor: Tensor, value: Symbolic | Complex | Refused | None) -> None:
         """None is for a tensor that depends on no input, whose own numbers will do."""

@@ -97,7 +97,12 @@ def in_the_last_step(x):
     x[:, -1].clamp_(max=FAR)
 
 
+def halved_if_far(x):
+    return x / 2 if bool(x.max() > 500) else x
+
+
 REFUSED = {
+    "TorchScript function halved_if_far": torch.jit.script(halved_if_far),
     "through a view": in_the_last_step,
     "calls nonzero": lambda x: x / 2 if len(torch.nonzero(x > FAR)) else x,
     "picks elements": lambda x: x / 2 if x[x > FAR].numel() else x,
@@ -113,6 +118,15 @@ REFUSED = {
 def test_what_cannot_be_followed_is_refused(cause):
     with pytest.raises(EdgeGruError, match=cause):
         follow(after(REFUSED[cause]), noise(2, 7, 4))
+
+
+def test_a_scripted_function_that_the_module_holds_is_refused_by_name():
+    module = network(
+        lambda self, x: self.gru(self.first(x))[0], gru=gru(), first=torch.jit.script(halved_if_far)
+    )
+    with pytest.raises(EdgeGruError, match="TorchScript function halved_if_far"):
+        follow(module)
+    assert module.first(torch.tensor([600.0])) == 300
 
 
 def hidden_by(is_padding):
