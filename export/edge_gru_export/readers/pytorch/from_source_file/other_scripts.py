@@ -59,13 +59,26 @@ class OtherScripts:
     def changes(self) -> Iterator[tuple[str, str]]:
         """Each attribute that a trainer sets on a module or its layers, with the line."""
         for tree in self.trainers.values():
-            held = tuple(f"{module}." for module in _modules_in(tree, self._name) if module != "self")
+            held = tuple(f"{module}." for module in _modules_in(tree, self._name))
             lines = (
                 node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr)
             )
             for line in (line for line in lines if not syntax.words(line.value) & _SETTLED_BY_TENSORS):
                 for owner, name in _settings(line):
                     yield from [(name, line_of(line))] * f"{ast.unparse(owner)}.".startswith(held)
+
+    def shared_changes(self) -> Iterator[tuple[str, str]]:
+        """Each attribute that a trainer sets on what it imports, such as config.GAIN, with the line."""
+        for tree in self.trainers.values():
+            nodes = [*ast.walk(tree)]
+            own = {
+                node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            }
+            own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+            for line in (node for node in nodes if isinstance(node, ast.Assign | ast.AugAssign)):
+                yield from (
+                    (name, line_of(line)) for owner, name in _settings(line) if not own & syntax.words(owner)
+                )
 
 
 def trains(tree: ast.Module) -> bool:
@@ -74,22 +87,33 @@ def trains(tree: ast.Module) -> bool:
     return bool(words & ({"backward", "fit"} if "load_state_dict" in words else syntax.TRAINS_OR_SAVES))
 
 
-def _modules_in(tree: ast.Module, name: str) -> Iterator[str]:
-    """The class, what is built from it, and what is used as modules are."""
-    yield name
-    for node in ast.walk(tree):
+def _modules_in(tree: ast.Module, name: str) -> set[str]:
+    """The class, what is built from it or used as modules are, and the names that those are handed on to."""
+    found, nodes = {name}, [*ast.walk(tree)]
+    for node in nodes:
         match node:
             case ast.Attribute(owner, "parameters" | "state_dict" | "train" | "eval"):
-                yield ast.unparse(owner)
+                found.add(ast.unparse(owner))
             case ast.Assign([target], ast.Call(maker)) if name in syntax.words(maker):
-                yield ast.unparse(target)
+                found.add(ast.unparse(target))
+    functions = {node.name: node.args.args for node in nodes if isinstance(node, syntax.FunctionNode)}
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name(function), args) if function in functions:
+                pairs = zip(functions[function], args, strict=False)
+                found |= {parameter.arg for parameter, given in pairs if ast.unparse(given) in found}
+            case ast.Assign([target], ast.Call(_, [first, *_])) if ast.unparse(first) in found:
+                found.add(ast.unparse(target))
+    return found - {"self"}
 
 
 def _settings(line: ast.stmt) -> Iterator[tuple[ast.expr, str]]:
     """The owner and the name of each attribute that it sets. A hook and setattr() count as forward."""
     for node in ast.walk(line):
         match node:
-            case ast.Attribute(owner, name, ast.Store()):
+            case ast.Attribute(owner, name, ast.Store()) | ast.Subscript(
+                owner, ast.Constant(str(name)), ast.Store()
+            ):
                 yield owner, name
             case ast.Attribute(owner, name) if syntax.ADDS_HOOK.fullmatch(name):
                 yield owner, "forward"

@@ -118,9 +118,7 @@ def _holders(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Iterat
 def _subclasses(trees: Mapping[Path, ast.Module], reading: ScriptReading) -> Iterator[tuple[Path, str]]:
     """Those that change what the class runs, and that may have been trained."""
     script = reading.builder.script
-    if not reading.weights.prefix and any(
-        each.is_saved for each in script.memory.recipes if script.is_target(each)
-    ):
+    if script.saves_target() and not reading.weights.prefix:
         return
     run = syntax.reached(["forward"], syntax.methods(script.definitions)) | {"__init__", "__call__"}
     held = {key.partition(".")[0] for key in reading.weights.tensors}

@@ -261,9 +261,13 @@ class Script(Interpreter):
     def builds_target(self) -> bool:
         return any(map(self.is_target, self.memory.recipes))
 
+    def saves_target(self) -> bool:
+        return any(recipe.is_saved for recipe in self.memory.recipes if self.is_target(recipe))
+
     def shows_training(self) -> bool:
         """Otherwise some other file may have done anything to the module."""
-        return self.builds_target() and bool(self.words & syntax.TRAINS_OR_SAVES)
+        may_train = self.builds_target() and bool(self.words & syntax.TRAINS_OR_SAVES)
+        return self.saves_target() or (may_train and not self.others.trainers)
 
     def set_elsewhere(self) -> dict[str, str]:
         """By line, the attributes that another file may have set."""

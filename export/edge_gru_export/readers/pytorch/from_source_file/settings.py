@@ -64,7 +64,10 @@ class ModuleSettings:
         learned |= script.set_elsewhere()
         self.slots: dict[str, Slot] = {}  # by path, such as config.hidden_size
         found = [*self._recipe_slots(recipe, "")]
-        found += (slot for module in script.modules.values() for slot in self._members(module, ""))
+        changed = {} if script.shows_training() else dict(script.others.shared_changes())
+        for path, slot in (slot for module in script.modules.values() for slot in self._members(module, "")):
+            is_lost = (line := changed.get(name_of(path), "")) and not script.ignores(line)
+            found.append((path, Slot(slot.place, Unknown(line=line)) if is_lost else slot))
         for path, slot in found:
             while path in self.slots:  # an argument and a global may share a name
                 path += "'"
@@ -171,7 +174,12 @@ class ModuleSettings:
             yield from self._recipe_slots(part, f"{path}.") if part else self._members(value, f"{path}.")
 
     def _members(self, holder: Any, prefix: str) -> Iterator[tuple[str, Slot]]:
-        for place in members(holder):
+        places = [*members(holder)]
+        if is_own(type(holder)):  # a configuration may leave its values to its class
+            places += [
+                place for place in members(type(holder)) if place.key not in getattr(holder, "__dict__", ())
+            ]
+        for place in places:
             is_short_list = isinstance(holder, list | tuple) and len(holder) <= _MAX_LIST
             has_changed = (
                 address(place) in self._writes or self._script.memory.seen(place.get()) is not place.get()

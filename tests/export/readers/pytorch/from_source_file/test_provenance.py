@@ -112,6 +112,8 @@ WATCHED = (
     "from layers import *\nnet = Net()\nnet.load_state_dict(a)\nnet.register_forward_hook(b)\nnp.save(c)"
 )
 INHERITED = OUTER.replace("Other", "Task").replace("self.inner = Net()", "").format("self.inner(x / 2)")
+CONFIGURED = "import config" + network("self.fc, self.gain = nn.Linear(6, config.SIZE), config.GAIN")
+SHARED = "class Config: gain = 1.0\ngiven, table = Config(), dict(gain=1.0)" + network("self.gain = {}")
 SETTER = network(method="self.gain = x")
 
 
@@ -128,6 +130,7 @@ SETTER = network(method="self.gain = x")
         ),
         (network(), "net = Net()\n", {"serve": OTHERS[2] + "Other().load_state_dict(saved)"}),
         (SETTER, "net = Net()\n", {}),
+        (CONFIGURED, "config.SIZE = 5\nnet = Net()\n", {"config": "GAIN, SIZE = 1.0, 9"}),
         (network(), "class Solver:\n    def go(self):\n        self.gain = self.train()\nnet = Net()\n", {}),
         (network(), "net = Net()\n", {"plot": WATCHED}),
         (network() + OTHERS[2] + "__all__ = ['Net', 'Other', 'torch']\n", "net = Net()\n", {}),
@@ -152,6 +155,15 @@ def test_a_class_that_is_trained_in_another_file_needs_no_option(layers, script,
         (
             network(),
             INHERITED + SUBCLASS.replace("Net", "Task").format("self.inner = Net()") + "net = Other()\n",
+            {},
+        ),
+        (CONFIGURED, "config.GAIN = 2.0\nnet = Net()\n", {"config": "GAIN, SIZE = 1.0, 9"}),
+        (SHARED.format("given.gain"), "given.gain = 2.0\nnet = Net()\n", {}),
+        (SHARED.format("table['gain']"), "table['gain'] = 2.0\nnet = Net()\n", {}),
+        (network(), "def tune(module): module.gain = 2.0\nnet = Net()\ntune(net)\n", {}),
+        (
+            network(method="torch.save(self, x)") + "if __name__ == '__main__': Net()\n",
+            "net = Net()\nnet.gain = 2.0\n",
             {},
         ),
         (network(), "Net.gain = 2.0\nnet = Net()\n", {}),
