@@ -13,6 +13,7 @@ from edge_gru.accuracy.tally import Tally
 from edge_gru.data.samples import layout_hint, numbered
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate, real_steps
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import keeps_pace
 from edge_gru_export.measure.samples import Samples, normalize_samples
@@ -35,8 +36,8 @@ class Baseline:
 
     source: Source
     scaling: NormalizeRecord | None
-    exported: g.Graph  # what was quantized, with any gate clamp
-    unclamped: g.Graph
+    exported: Graph  # what was quantized, with any gate clamp
+    unclamped: Graph
 
     @classmethod
     def of(cls, source: Source, record: Record) -> Baseline:
@@ -53,7 +54,7 @@ class Baseline:
         return self.source.run(normalize_samples(samples, self.scaling))
 
 
-def float_outputs(graph: g.Graph, samples: Samples) -> list[NDArray[Any]]:
+def float_outputs(graph: Graph, samples: Samples) -> list[NDArray[Any]]:
     """A lone long sequence goes in pieces, if the graph can stream."""
     piece, steps = _piece_steps(graph), samples.inputs[0].shape[1]
     length = steps if samples.lengths is None else int(samples.lengths[0])
@@ -72,11 +73,11 @@ def float_outputs(graph: g.Graph, samples: Samples) -> list[NDArray[Any]]:
     return outputs
 
 
-def _steps_of(end: g.Terminal, span: slice) -> slice:
+def _steps_of(end: Terminal, span: slice) -> slice:
     return span if end.port.is_sequence else slice(None)
 
 
-def layer_tallies(model: Model, graph: g.Graph, samples: Samples) -> list[Tally]:
+def layer_tallies(model: Model, graph: Graph, samples: Samples) -> list[Tally]:
     """Each layer's error, on as many evenly spread sequences as fit in one chunk."""
     piece, steps = _piece_steps(graph), samples.inputs[0].shape[1]
     count = min(len(samples), _LAYER_SEQUENCES, max(piece // steps, 1))
@@ -124,5 +125,5 @@ def expected_rows(
     return tuple(fitted)
 
 
-def _piece_steps(graph: g.Graph) -> int:
+def _piece_steps(graph: Graph) -> int:
     return max(CHUNK_VALUES // graph.total_width, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru.data.clips import labels_of, subfolders
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.measure import metrics
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples

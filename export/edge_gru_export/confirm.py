@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.measure.expected import (
     USUAL_SEQUENCES,
     Outputs,

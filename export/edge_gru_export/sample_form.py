@@ -9,7 +9,7 @@ import numpy as np
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import length_on
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.signals import frame_of, is_frame, takes_signal
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.source import Source

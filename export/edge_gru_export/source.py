@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.measure.samples import Samples
 
 Layout = Literal["batch-first", "time-first"]

@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 
 from edge_gru_export.graph.clocks import InputClock
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.limits import check_limit
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import has_outputs

@@ -8,6 +8,7 @@ from bits import assert_same_bits, inputs_for
 from edge_gru import EdgeGruError, backends, load
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import InputClock
+from edge_gru_export.graph.graph import Graph, Terminal
 from networks import file_of, graph_of, gru, model_of, network, plain_gru
 
 
@@ -85,8 +86,8 @@ def test_a_lone_token_steps_in_any_form(token_model, token):
 )
 def test_a_model_keeps_its_sources_order_of_axes(x, axes, order):
     graph = plain_gru(np.random.default_rng(0), outputs=5)
-    ends = ((g.Terminal(ports[0].name, ports[0].node, axes),) for ports in (graph.inputs, graph.outputs))
-    turned, plain = model_of(g.Graph(*ends)), model_of(graph)
+    ends = ((Terminal(ports[0].name, ports[0].node, axes),) for ports in (graph.inputs, graph.outputs))
+    turned, plain = model_of(Graph(*ends)), model_of(graph)
     expected = plain.run(x, [8, 2, 5]).transpose(order)
     for threads in (1, 2):
         assert_same_bits(turned.run(x.transpose(order), [8, 2, 5], threads), expected)

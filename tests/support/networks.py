@@ -7,6 +7,7 @@ import numpy as np
 from edge_gru_export.graph import bands, cells, fused_cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, FixedClock, InputClock
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.graph.matrices import matrices, sharing_operands
 from edge_gru_export.writer import serialize
 from edge_gru_export.writer.stored_matrices import RESIDUAL_STEPS, Int8Matrix, LowBitMatrix, representable
@@ -17,9 +18,9 @@ def graph_of(inputs, outputs):
     def terminal(name, node):
         time = () if node.clock == PER_SEQUENCE else ("time",)
         features = () if getattr(node, "tokens", 0) else (node.width,)
-        return g.Terminal(name, node, ("batch", *time, *features))
+        return Terminal(name, node, ("batch", *time, *features))
 
-    return g.Graph(
+    return Graph(
         tuple(terminal(f"x{index}", node) for index, node in enumerate(inputs)),
         tuple(terminal(f"y{index}", node) for index, node in enumerate(outputs)),
     )

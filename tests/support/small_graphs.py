@@ -5,6 +5,7 @@ import numpy as np
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.graph.matrices import matrices
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.pipeline import Options, convert
@@ -54,9 +55,9 @@ def last(x):
 def graph_of(x, *outputs):
     def terminal(name, node):
         time = () if node.clock == PER_SEQUENCE else ("time",)
-        return g.Terminal(name, node, ("batch", *time, *([] if getattr(node, "tokens", 0) else [node.width])))
+        return Terminal(name, node, ("batch", *time, *([] if getattr(node, "tokens", 0) else [node.width])))
 
-    return g.Graph((terminal("x", x),), tuple(terminal(f"y{at}", node) for at, node in enumerate(outputs)))
+    return Graph((terminal("x", x),), tuple(terminal(f"y{at}", node) for at, node in enumerate(outputs)))
 
 
 def source_of(graph, **fields):

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.graph.step_functions import step_function
 
 _UNBOUNDED = 1e150  # not infinity, which a weight of zero would turn into NaN

@@ -14,8 +14,9 @@ from edge_gru_export.graph.clocks import (
     Clock,
     length_on,
 )
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.loops import Unit, directions, units
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.graph.step_functions import Step, gru_function, step_function
 
 Lengths = NDArray[np.int64]

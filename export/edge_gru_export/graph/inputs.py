@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.gathers import picks_of
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from graphlib import TopologicalSorter
 
-from edge_gru_export.graph.nodes import Delay, Graph, Gru, Node, Reduce, Window, needs
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Delay, Gru, Node, Reduce, Window, needs
 from edge_gru_kernels.errors import EdgeGruError
 
 Unit = tuple[Node, ...]

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.functions import sigmoid
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.nodes import (
     Array,
     BandDense,
     Dense,
     Embedding,
     FusedCell,
-    Graph,
     Gru,
     GruStep,
     LstmGates,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 
 _FAR = 1e100  # not infinity, which a factor of zero would turn into NaN
 _ROUNDING = 1e-6

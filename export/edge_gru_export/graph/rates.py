@@ -6,7 +6,7 @@ import math
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import Clock, DerivedClock, ResampledClock, period_of
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.signals import is_frame
 
 _LATEST = 2**16

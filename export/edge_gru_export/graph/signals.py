@@ -10,7 +10,8 @@ import numpy as np
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import length_on, period_of
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.limits import check_limit
 from edge_gru_kernels._native import lib
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, ExpandedClock, InputClock, root_of
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Node
 from edge_gru_export.graph.rates import Rates, has_rates, is_signal_model, signal_lags
 
 # The nodes that a library's keyword brings are named after it.

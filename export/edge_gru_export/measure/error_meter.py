@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
-from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.measure.heads import Heads, is_probability, saturation_bounds
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.observing import observe, observe_whole

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
 from edge_gru_export.graph.evaluate import real_steps
-from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.graph.signals import samples_a_frame
 from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.heads import saturation_bounds

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_gru_export.graph.evaluate import evaluate, real_steps
-from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.measure.error_meter import ErrorMeter, fits_float32
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.samples import Samples, normalize_samples

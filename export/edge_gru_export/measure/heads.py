@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_kernels.ports import Port
 
 _BOUNDS = {"sigmoid": [0.0, 1.0], "tanh": [-1.0, 1.0]}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
-from edge_gru_export.graph.nodes import Graph, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput, make_meter
 from edge_gru_export.measure.ground_truth import GroundTruth, graph_meter_on
 from edge_gru_export.measure.heads import saturation_bounds, scores_behind

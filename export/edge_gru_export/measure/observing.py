@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from edge_gru_export.graph.evaluate import evaluate, real_steps
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.measure.metrics import Mask
 from edge_gru_export.measure.samples import Samples
 

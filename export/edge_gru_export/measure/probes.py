@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import Clock, length_on
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.inputs import float_inputs, input_products
-from edge_gru_export.graph.nodes import Array, Delay, Graph, Input, Node
+from edge_gru_export.graph.nodes import Array, Delay, Input, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.observing import observe
 from edge_gru_export.measure.samples import Samples, normalize_samples

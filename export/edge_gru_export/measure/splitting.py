@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock, period_of
 from edge_gru_export.graph.evaluate import real_steps
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.matrices import matrices
-from edge_gru_export.graph.nodes import Array, Delay, Graph, Gru
+from edge_gru_export.graph.nodes import Array, Delay, Gru
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import is_causal
 from edge_gru_export.measure.samples import Samples, real_lengths

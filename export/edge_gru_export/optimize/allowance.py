@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.snr import noise_share
 from edge_gru_export.optimize.close_calls import score_meter

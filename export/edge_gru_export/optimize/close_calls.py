@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from edge_gru_export.graph.nodes import Array, Graph, Node, Softmax
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node, Softmax
 from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput
 from edge_gru_export.measure.heads import scores_behind
 from edge_gru_export.measure.observing import observe_whole

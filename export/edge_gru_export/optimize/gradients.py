@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.functions import sigmoid
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.loops import Unit, directions, units
 from edge_gru_export.graph.matrices import Matrix, Observed, earlier_states
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.graph.step_functions import step_function
 
 # From the gradient of a node and its sources' values to its sources' gradients.

@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.matrices import Matrix, matrices
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.optimize.close_calls import score_meter

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.signals import samples_a_frame
 from edge_gru_export.measure.error_meter import ErrorMeter, WantedOutput
 from edge_gru_export.measure.ground_truth import graph_meter_on

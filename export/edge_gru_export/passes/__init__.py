@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.passes import folding, frames, squares, time_axis
 from edge_gru_export.passes.activations import fuse_exponential, fuse_rectifier
 from edge_gru_export.passes.bands import drop_unread_bands

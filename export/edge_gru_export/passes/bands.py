@@ -7,7 +7,8 @@ import numpy as np
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.bands import band_dense
 from edge_gru_export.graph.gathers import Picked, picks_of
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Node
 
 _MOST_READ = 0.8  # of the bands, for the rest to be worth leaving out
 

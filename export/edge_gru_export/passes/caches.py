@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.gathers import on_clock, resolve, take
-from edge_gru_export.graph.nodes import Columns, Delay, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Columns, Delay, Node
 from edge_gru_export.passes.folding import merge_gathers
 from edge_gru_export.passes.rules import apply_rules, substitute
 from edge_gru_kernels._native import lib

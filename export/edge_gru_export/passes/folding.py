@@ -10,6 +10,7 @@ import numpy as np
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.evaluate import evaluate
 from edge_gru_export.graph.gathers import Picked, assemble, on_clock, picks_of, resolve
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.graph.layers import affine
 from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.passes.rules import Readers
@@ -120,8 +121,8 @@ def fold_into_table(node: Node, readers: Readers) -> Node | None:
     if not isinstance(embedding, g.Embedding) or len(readers(embedding)) != 1:
         return None
     vectors = g.Input((), embedding.width)
-    ends = g.Terminal("", vectors, ()), g.Terminal("", replace(node, sources=(vectors,)), ())
-    [rows] = evaluate(g.Graph(ends[:1], ends[1:]), [embedding.table[None]])
+    ends = Terminal("", vectors, ()), Terminal("", replace(node, sources=(vectors,)), ())
+    [rows] = evaluate(Graph(ends[:1], ends[1:]), [embedding.table[None]])
     return replace(embedding, table=rows[0])
 
 

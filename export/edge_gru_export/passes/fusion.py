@@ -13,6 +13,7 @@ import numpy as np
 
 from edge_gru_export.graph import cells, fused_cells, layers
 from edge_gru_export.graph.gathers import origins
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.nodes import (
     Activation,
     ActivationKind,
@@ -23,7 +24,6 @@ from edge_gru_export.graph.nodes import (
     Constant,
     Delay,
     Dense,
-    Graph,
     Gru,
     Node,
     Reset,

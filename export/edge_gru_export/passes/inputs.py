@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.layers import affine
-from edge_gru_export.graph.nodes import SMALLEST_OFFSET, Affine, Array, Graph, Input, Node
+from edge_gru_export.graph.nodes import SMALLEST_OFFSET, Affine, Array, Input, Node
 
 SHIFT_LIMIT = 40
 

@@ -8,7 +8,8 @@ from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.bands import band_dense
 from edge_gru_export.graph.bounds import bounds
 from edge_gru_export.graph.gathers import take
-from edge_gru_export.graph.nodes import Delay, Graph, Gru, GruStep, Node, start_state
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Delay, Gru, GruStep, Node, start_state
 from edge_gru_export.passes.rules import substitute
 from edge_gru_kernels._native import lib
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.cells import UPDATE_GATE
-from edge_gru_export.graph.nodes import Array, Graph, Gru, GruStep, Input, Node, Sweep
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Gru, GruStep, Input, Node, Sweep
 from edge_gru_kernels.errors import EdgeGruError
 from edge_gru_kernels.record import NormalizeRecord
 

@@ -6,18 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from graphlib import TopologicalSorter
 
-from edge_gru_export.graph.nodes import (
-    Concat,
-    Delay,
-    Gather,
-    Graph,
-    Node,
-    Reduce,
-    Repeat,
-    Slice,
-    Window,
-    needs,
-)
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Concat, Delay, Gather, Node, Reduce, Repeat, Slice, Window, needs
 
 # All that reads a node; empty where that is more than a rule can see, as for an output of the model.
 Readers = Callable[[Node], Sequence[Node]]

@@ -14,7 +14,8 @@ from edge_gru_export.graph import fused_cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.cells import Cell
 from edge_gru_export.graph.gathers import side_by_side, take, with_zero
-from edge_gru_export.graph.nodes import Array, Columns, Graph, Node
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Array, Columns, Node
 from edge_gru_export.passes.rules import substitute
 from edge_gru_kernels.states import padded
 
@@ -84,7 +85,7 @@ def _banded_cells(graph: Graph) -> list[_Banded]:
 
 def _are_independent(group: Sequence[_Banded]) -> bool:
     given = [node for cell in group for node in (cell.projection, *(() if cell.delays else cell.old))]
-    needed = Graph((), tuple(g.Terminal("", node, ()) for node in given)).nodes
+    needed = Graph((), tuple(Terminal("", node, ()) for node in given)).nodes
     return not any(cell.node in needed for cell in group)
 
 

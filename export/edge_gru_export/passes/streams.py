@@ -10,8 +10,9 @@ from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.bands import band_dense
 from edge_gru_export.graph.clocks import Clock, ExpandedClock, ResampledClock, is_sequence
 from edge_gru_export.graph.gathers import resolve, take, with_zero
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.layers import concat
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.nodes import Node
 from edge_gru_export.graph.rates import Rates, is_signal_model
 from edge_gru_export.graph.signals import delayed, is_framed
 from edge_gru_export.graph.streaming import stream_obstacle

@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from edge_gru_export.graph import nodes as g
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.inputs import (
     InputProduct,
     carriers,
@@ -20,7 +21,7 @@ from edge_gru_export.graph.inputs import (
     float_inputs,
     input_products,
 )
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.graph.signals import is_framed
 from edge_gru_export.measure.observing import observe_whole
 from edge_gru_export.measure.probes import weight_sizes

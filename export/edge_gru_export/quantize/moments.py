@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.matrices import Matrix, Operand
-from edge_gru_export.graph.nodes import Array, Dense, Graph
+from edge_gru_export.graph.nodes import Array, Dense
 from edge_gru_export.measure.observing import observe
 from edge_gru_export.measure.samples import Samples
 

@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterable
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.inputs import float_inputs, input_products
 from edge_gru_export.graph.matrices import Matrix
-from edge_gru_export.graph.nodes import BandDense, Graph, Node
+from edge_gru_export.graph.nodes import BandDense, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.snr import noise_share

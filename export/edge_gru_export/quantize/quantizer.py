@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.inputs import float_inputs
 from edge_gru_export.graph.matrices import BiasPlace, matrices
-from edge_gru_export.graph.nodes import Array, Combine, Delay, Graph, Gru, Node, Normalize, Reduce
+from edge_gru_export.graph.nodes import Array, Combine, Delay, Gru, Node, Normalize, Reduce
 from edge_gru_export.graph.signals import samples_a_frame
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.splitting import first_steps, has_outputs, takes_any_length

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from edge_gru_export.graph.nodes import Affine, Array, Dense, Graph, Softmax
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Affine, Array, Dense, Softmax
 from edge_gru_export.measure.error_meter import ErrorMeter
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.measure.snr import noise_share

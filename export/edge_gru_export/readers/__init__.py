@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 
 from edge_gru_export import limits
-from edge_gru_export.graph.nodes import Dense, Graph, Gru, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Dense, Gru, Node
 from edge_gru_export.readers.recognise import WeightsKind, recognise
 from edge_gru_export.readers.untrusted_files.damage import diverged
 from edge_gru_export.source import ReadOptions, Source

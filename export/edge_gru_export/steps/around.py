@@ -11,19 +11,9 @@ import numpy as np
 from edge_gru_export.graph.clocks import Clock, ExpandedClock, InputClock, ResampledClock, is_sequence
 from edge_gru_export.graph.evaluate import evaluate, real_steps
 from edge_gru_export.graph.gathers import take
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.graph.layers import concat
-from edge_gru_export.graph.nodes import (
-    Array,
-    Delay,
-    Graph,
-    Input,
-    Interpolate,
-    Node,
-    Repeat,
-    Terminal,
-    Unpack,
-    Window,
-)
+from edge_gru_export.graph.nodes import Array, Delay, Input, Interpolate, Node, Repeat, Unpack, Window
 from edge_gru_export.graph.signals import fewest_samples
 from edge_gru_export.measure.samples import Samples
 from edge_gru_export.source import Source

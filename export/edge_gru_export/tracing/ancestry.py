@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.graph.nodes import Array, Constant, Graph, Input, Node, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Array, Constant, Input, Node
 
 
 def ancestors(nodes: Iterable[Node]) -> list[Node]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import is_sequence
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.graph.inputs import float_inputs
-from edge_gru_export.graph.nodes import Graph, Node, Terminal, start_state
+from edge_gru_export.graph.nodes import Node, start_state
 from edge_gru_export.passes.fusion import fuse_grus
 from edge_gru_export.source import Layout
 from edge_gru_export.tracing.ancestry import constant_value

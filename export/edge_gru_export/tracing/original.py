@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from edge_gru_export.graph.clocks import InputClock
 from edge_gru_export.graph.evaluate import Lengths, evaluate, real_steps
-from edge_gru_export.graph.nodes import Array, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array
 from edge_gru_export.measure.samples import Samples, real_lengths
 from edge_gru_export.tracing.branches import Margins
 from edge_gru_export.tracing.padding import filler

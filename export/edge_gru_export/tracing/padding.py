@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_gru_export.graph.nodes import Embedding, Graph, Input, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Embedding, Input, Node
 from edge_gru_export.tracing.ancestry import ancestors
 
 

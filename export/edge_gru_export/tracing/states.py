@@ -9,7 +9,8 @@ import numpy as np
 
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.gathers import origins
-from edge_gru_export.graph.nodes import Delay, Graph, Gru, Node, Rearranging, Reduce, Terminal, start_state
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Delay, Gru, Node, Rearranging, Reduce, start_state
 
 
 def own_states(graph: Graph) -> Graph:

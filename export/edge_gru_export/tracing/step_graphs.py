@@ -10,7 +10,8 @@ import numpy as np
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.clocks import Clock, is_sequence
 from edge_gru_export.graph.gathers import on_clock, picks_of, resolve, take
-from edge_gru_export.graph.nodes import Concat, Delay, Graph, LstmMemory, Node, Rearranging, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Concat, Delay, LstmMemory, Node, Rearranging
 from edge_gru_export.tracing.recurrence import CELL_STATE
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.loops import Unit, units
 from edge_gru_export.graph.nodes import (
     Activation,
     Delay,
     Dense,
     Embedding,
-    Graph,
     Gru,
     Node,
     Normalize,

@@ -21,7 +21,8 @@ from edge_gru_export.graph.clocks import (
     root_of,
 )
 from edge_gru_export.graph.gathers import resolve, take
-from edge_gru_export.graph.nodes import Columns, Node, Rearranging, Reduce, Terminal, Window
+from edge_gru_export.graph.graph import Terminal
+from edge_gru_export.graph.nodes import Columns, Node, Rearranging, Reduce, Window
 from edge_gru_export.tracing.ancestry import constant_value
 from edge_gru_export.tracing.refusals import MIXES_BATCH, Budget, LengthRequired, Unsupported
 from edge_gru_kernels.ports import BATCH, TIME, Axes

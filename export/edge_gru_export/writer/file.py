@@ -19,8 +19,8 @@ from edge_gru_export.graph.clocks import (
     ResampledClock,
     root_of,
 )
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.matrices import Matrix, matrices, sharing_operands
-from edge_gru_export.graph.nodes import Graph
 from edge_gru_export.graph.probabilities import has_hidden_probabilities
 from edge_gru_export.graph.rates import Rates
 from edge_gru_export.limits import check_limit

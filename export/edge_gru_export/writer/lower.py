@@ -9,9 +9,10 @@ import numpy as np
 
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, ExpandedClock, InputClock
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.loops import Unit
 from edge_gru_export.graph.matrices import Matrix
-from edge_gru_export.graph.nodes import Graph, Node
+from edge_gru_export.graph.nodes import Node
 from edge_gru_export.graph.rates import Rates, has_rates
 from edge_gru_export.graph.signals import delayed, is_framed
 from edge_gru_export.graph.streaming import is_unpacked_output, stream_obstacle

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_gru_export.graph import nodes as g
-from edge_gru_export.graph.nodes import Array, Graph, Node
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Array, Node
 from edge_gru_export.graph.signals import radices
 from edge_gru_export.writer.emitter import Emitter
 from edge_gru_export.writer.program import Value

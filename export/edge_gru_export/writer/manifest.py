@@ -9,7 +9,8 @@ from typing import Any
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.cells import UPDATE_GATE
 from edge_gru_export.graph.clocks import Clock, period_of, root_of
-from edge_gru_export.graph.nodes import Graph, GruStep, LstmMemory, Node, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import GruStep, LstmMemory, Node
 from edge_gru_export.graph.signals import samples_a_frame, takes_signal
 from edge_gru_export.graph.streaming import stream_obstacle
 from edge_gru_export.writer.lower import Lowering, delay_of

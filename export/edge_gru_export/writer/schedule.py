@@ -8,11 +8,11 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.graph.loops import Unit, directions, units
 from edge_gru_export.graph.nodes import (
     Delay,
     FusedCell,
-    Graph,
     Gru,
     Node,
     Reduce,

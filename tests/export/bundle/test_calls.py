@@ -12,6 +12,7 @@ from edge_gru_export.bundle.text import hexadecimal
 from edge_gru_export.graph import layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import FixedClock
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.writer.container import with_checksum
 from edge_gru_kernels._native import ffi
 from edge_gru_kernels.model import load
@@ -180,7 +181,7 @@ def test_a_sequence_past_the_compiled_length_is_refused(gcc, tmp_path):
 def test_names_stay_text_and_are_there_to_ask_for(gcc, tmp_path):
     hostile = '*/ #error "??/\\ {{name}} $(x) 語'
     graph = plain_gru(np.random.default_rng(0))
-    graph = g.Graph((replace(graph.inputs[0], name=f"\n{hostile}"),), graph.outputs)
+    graph = Graph((replace(graph.inputs[0], name=f"\n{hostile}"),), graph.outputs)
     model = load(file_of(graph, classes=["a", hostile, "c"], vocab=["v", "w", "x", hostile, "z"]))
     folder = write_bundle(model, tmp_path / "gru", "net").folder
     main = """

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from edge_gru_export.graph.evaluate import evaluate
-from edge_gru_export.graph.nodes import Graph, Input, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Input
 from edge_gru_export.steps.language import Parser, as_text
 from edge_gru_export.steps.operations import apply
 from edge_gru_kernels.errors import EdgeGruError

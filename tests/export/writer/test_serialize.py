@@ -9,6 +9,7 @@ from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph import nodes as g
 from edge_gru_export.graph.clocks import FixedClock, InputClock
 from edge_gru_export.graph.evaluate import evaluate
+from edge_gru_export.graph.graph import Graph, Terminal
 from edge_gru_export.writer import named_layers
 from networks import FAMILIES, cell, dense, file_of, graph_of, gru, model_of, network, plain_gru, rows_for
 from random_graphs import random_graph
@@ -54,8 +55,8 @@ def test_the_same_graph_built_twice_gives_the_same_bytes(family):
 def test_an_output_may_be_an_input_a_constant_or_another_output(rng):
     x, unused = g.Input((), 2), g.Input((), 3)
     graph = graph_of([x, unused], [x, x])
-    fixed = g.Terminal("fixed", layers.constant([1.5, -2]), ("batch", 2))
-    model, rows = model_of(g.Graph(graph.inputs, (*graph.outputs, fixed))), np.float32([[[1, 2], [3, 4]]])
+    fixed = Terminal("fixed", layers.constant([1.5, -2]), ("batch", 2))
+    model, rows = model_of(Graph(graph.inputs, (*graph.outputs, fixed))), np.float32([[[1, 2], [3, 4]]])
     assert_same_bits(model.run((rows, np.ones((1, 2, 3)))), (rows, rows, np.float32([[1.5, -2]])))
 
 

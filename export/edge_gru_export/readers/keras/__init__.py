@@ -11,7 +11,8 @@ from pathlib import Path
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
-from edge_gru_export.graph.nodes import Graph, Input, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Input
 from edge_gru_export.readers.keras import recurrent
 from edge_gru_export.readers.keras.config import INERT, MODELS, Layer, flatten
 from edge_gru_export.readers.keras.feedforward import HoldsIds

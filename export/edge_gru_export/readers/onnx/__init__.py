@@ -14,7 +14,8 @@ from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.gathers import origins
-from edge_gru_export.graph.nodes import Affine, Graph, Input, Reduce, Terminal, Window
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Affine, Input, Reduce, Window
 from edge_gru_export.readers.onnx import streaming
 from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.files import open_model

@@ -11,7 +11,7 @@ import numpy as np
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import FixedClock
 from edge_gru_export.graph.evaluate import Lengths
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.readers.onnx.constants import AnyArray
 from edge_gru_export.readers.onnx.program import Program
 from edge_gru_export.readers.onnx.readings import Reading

@@ -13,7 +13,8 @@ import numpy as np
 from edge_gru_export import tracing as s
 from edge_gru_export.graph.clocks import InputClock
 from edge_gru_export.graph.gathers import resolve
-from edge_gru_export.graph.nodes import Activation, Concat, Dense, Graph, Input, Node, Slice, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Activation, Concat, Dense, Input, Node, Slice
 from edge_gru_export.readers.onnx.readings import is_state_name
 from edge_gru_export.tracing import Symbolic
 from edge_gru_export.tracing.ancestry import ancestors

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from edge_gru_export.graph.nodes import Graph
+from edge_gru_export.graph.graph import Graph
 from edge_gru_export.readers.pytorch.convention import Fixed
 from edge_gru_export.readers.pytorch.copies import contained, copy_module
 from edge_gru_export.readers.pytorch.example import read_example

@@ -14,7 +14,8 @@ from edge_gru_export import tracing as s
 from edge_gru_export.graph import layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, Clock, InputClock
 from edge_gru_export.graph.evaluate import Lengths
-from edge_gru_export.graph.nodes import Graph, Input, Node, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Input, Node
 from edge_gru_export.readers.pytorch.convention import (
     Convention,
     arguments,

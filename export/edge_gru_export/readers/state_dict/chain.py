@@ -10,7 +10,8 @@ from edge_gru_export import limits
 from edge_gru_export import tracing as s
 from edge_gru_export.graph import cells, layers
 from edge_gru_export.graph.clocks import PER_SEQUENCE, InputClock
-from edge_gru_export.graph.nodes import Array, Embedding, Graph, Input, Node, Padding, Terminal
+from edge_gru_export.graph.graph import Graph, Terminal
+from edge_gru_export.graph.nodes import Array, Embedding, Input, Node, Padding
 from edge_gru_export.readers.state_dict import keys, pictures
 from edge_gru_export.readers.state_dict.parts import CELL_ROLES, Part, as_kind
 from edge_gru_export.readers.untrusted_files.damage import diverged

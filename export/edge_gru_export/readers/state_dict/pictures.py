@@ -10,7 +10,8 @@ import numpy as np
 
 from edge_gru_export import limits
 from edge_gru_export import tracing as s
-from edge_gru_export.graph.nodes import Input, Node, Terminal
+from edge_gru_export.graph.graph import Terminal
+from edge_gru_export.graph.nodes import Input, Node
 from edge_gru_export.readers.state_dict.parts import IS_2D, Part
 from edge_gru_export.steps import operations
 from edge_gru_export.steps.language import Step

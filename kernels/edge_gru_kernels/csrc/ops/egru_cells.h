@@ -108,11 +108,17 @@ static inline void move_to(const egru_backend *backend, int32_t *state, uint32_t
     }
 }
 
-/* Gives a state 28 bits, or fewer at the exponent `least`, and returns its exponent. That form depends on its
- * values alone, so a state that is read out and put back gives the same bits. */
+/* The one that gives a state 28 bits, or `least`. That form depends on its values alone, so a state that is
+ * read out and put back gives the same bits. */
+static inline int32_t settled_exponent(const egru_backend *backend, int32_t *state, uint32_t width,
+                                       int32_t least)
+{
+    return egru_max(egru_top(backend, egru_delayed(state, width), width) - 28, least);
+}
+
 static inline int32_t settle(const egru_backend *backend, int32_t *state, uint32_t width, int32_t least)
 {
-    int32_t exponent = egru_max(egru_top(backend, egru_delayed(state, width), width) - 28, least);
+    int32_t exponent = settled_exponent(backend, state, width, least);
     move_to(backend, state, width, exponent);
     return exponent;
 }

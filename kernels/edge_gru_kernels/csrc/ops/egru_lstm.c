@@ -91,7 +91,7 @@ EGRU_INLINED static inline void settle_both(const egru_backend *backend, const e
     if (egru_holds_floats(memory, width))
         return;
     egru_vector old = egru_delayed(memory, width);
-    int32_t exponent = egru_max(egru_top(backend, old, width) - 28, -EGRU_STATE_BITS);
+    int32_t exponent = settled_exponent(backend, memory, width, -EGRU_STATE_BITS);
     if (exponent > LARGEST_SHARED && op->as.lstm.takes_floats) {
         for (size_t unit = 0; unit < width; unit++)
             memory[unit] = (int32_t)egru_float_bits(memory[unit], old.exponent);

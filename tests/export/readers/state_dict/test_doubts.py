@@ -93,7 +93,9 @@ def test_the_class_tells_each_layers_kind(layers):
 def test_the_running_program_is_read_too(tmp_path, monkeypatch):
     net = train()
     (tmp_path / "far").mkdir()
-    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(Path("train.py").rename("../far/train.py")))
+    monkeypatch.setattr(
+        sys.modules["__main__"], "__file__", str(Path("train.py").rename("../far/train.py")), raising=False
+    )
     assert_computes(read_file("model.pth", layers=LAYERS), net)
 
 

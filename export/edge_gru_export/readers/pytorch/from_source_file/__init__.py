@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from edge_gru_export.graph.nodes import Delay, Graph
+from edge_gru_export.graph.graph import Graph
+from edge_gru_export.graph.nodes import Delay
 from edge_gru_export.readers.pytorch.from_source_file.building import CannotBuild
 from edge_gru_export.readers.pytorch.from_source_file.checkpoint import Checkpoint, DoesNotFit
 from edge_gru_export.readers.pytorch.from_source_file.interpreter import code_of
