@@ -145,6 +145,15 @@ def test_a_bad_id_is_refused_before_any_state_moves(token_model, batch, steps, t
     assert_refused(lone, "0 to 10|integers", lone.step, token)
 
 
+def test_a_bad_input_that_is_used_after_the_gru_moves_no_state():
+    rng, clock = np.random.default_rng(0), InputClock()
+    early, late = g.Input((), 3, clock), g.Input((), 6, clock)
+    stream = model_of(graph_of([early, late], [g.Combine((gru(rng, early, 6), late), "add")])).stream()
+    frames = np.ones(3, np.float32), np.ones(6, np.float32)
+    stream.step(frames)
+    assert_refused(stream, "NaN", stream.step, (frames[0], with_last(frames[1], np.nan)))
+
+
 def test_a_bad_second_input_is_refused_before_any_state_moves():
     rng = np.random.default_rng(0)
     graph = network("tokens", rng)

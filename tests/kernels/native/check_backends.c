@@ -4,7 +4,7 @@
 
 static const uint32_t sizes[] = {1,  2,  3,  4,  5,  7,  8,  9,  15, 16, 17, 24,
                                  31, 32, 33, 47, 48, 49, 63, 64, 65, 81, 130};
-static const uint32_t counts[] = {1, 1, 1, 2, 3, 4, 5, 6, 7, 11, EGRU_BLOCK_ROWS};
+static const uint32_t counts[] = {1, 1, 1, 2, 3, 4, 5, 6, 7, 11, 19, EGRU_BLOCK_ROWS};
 static const workload workloads[] = {{1, 0, 1, 9},
                                      {2, RAGGED | WILD_INPUT, 7, 4},
                                      {3, FIXED_INPUT | FIXED_OUTPUT, 2, 5},
@@ -139,7 +139,7 @@ static void check_product(uint32_t height, uint32_t columns, uint32_t count, int
     int32_t headroom = below(4) ? between(0, 1) : between(2, 14);
     matrix.headroom = (uint32_t)headroom;
     egru_operand operand = {.count = count, .width = columns, .bits = 15 - headroom};
-    operand.least_shift = headroom + between(0, 15);
+    operand.least_shift = headroom + (below(3) ? between(0, 15) : 0);
     egru_product product = {.matrix = &matrix, .data = data, .backwards = !is_banded && below(2)};
     product.out_stride = is_banded ? height : out.stride;
     product.gap = below(8) ? between(-30, 5) : between(-3, 3) * 100;

@@ -18,6 +18,7 @@ CASES = {
     "a GRU for each band": (lambda rng, x: fused(rng, x, 16, "gru", 6)[0], 6 * 3 * 16 * (3 + 16)),
     "an LSTM across bands": (lambda rng, x: sweep(rng, x, 16, "lstm", 6), 6 * 4 * 16 * (3 + 16)),
     "depthwise": (lambda rng, x: depthwise(rng, x, 5, 3, 4), 5 * 3 * 4),
+    "a product of two values": (lambda rng, x: g.MatMul((x, x), 2, 3, 2), 2 * 2 * 3 * 2),
     "a hop of two steps": (lambda rng, x: dense(rng, g.Window((dense(rng, x, 5),), 2, 2), 6), 2 * 60 + 60),
 }
 

@@ -88,6 +88,30 @@ def test_a_design_holds_at_any_length_and_streams_if_it_is_causal(name):
         )
 
 
+PRODUCTS = {
+    "rows by rows": (lambda a, b: a @ b.transpose(2, 3), 16),
+    "columns by columns": (lambda a, b: a.transpose(2, 3) @ b, 36),
+    "two axes summed": (
+        lambda a, b: torch.einsum("btqij,btkji->btkq", a.unflatten(3, (2, 3)), b.unflatten(3, (3, 2))),
+        16,
+    ),
+    "one side shared by groups": (lambda a, b: a.unflatten(2, (2, 2)) @ b.transpose(2, 3)[:, :, None], 16),
+    "one side for a whole sequence": (lambda a, b: a @ b.mean(1, keepdim=True).transpose(2, 3), 16),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("route", ["module", "onnx"])
+def test_a_product_of_two_values_is_one_operation(name, route, tmp_path):
+    product, width = PRODUCTS[name]
+    module = then_gru(lambda self, x: product(x, self.fc(x).tanh()), width, fc=nn.Linear(6, 6))
+    source = module if route == "module" else from_torch(module, [noise(2, 11, 24)], tmp_path)
+    example, x = noise(2, 11, 24) if route == "module" else None, noise(3, 50, 24, seed=2)
+    model = edge_gru.export(source, example=example, data=noise(4, 40, 24))
+    assert "matmul" in model.runtime.manifest["operations"]
+    assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 45
+
+
 def test_a_count_of_steps_is_read_from_onnx_too(tmp_path):
     module, x = then_gru(cumulative_norm), noise(2, 150, 24)
     model = edge_gru.export(from_torch(module, [noise(2, 11, 24)], tmp_path), data=noise(4, 40, 24))
