@@ -41,16 +41,21 @@ INLINE void find_shifts(const egru_operand *operand, int32_t *shifts, const int3
     store(shifts, larger(subtract(lengths, all(operand->bits)), all(operand->least_shift)));
 }
 
+/* Where no shift is usual, each vector needs its search. */
+INLINE int searches_together(const egru_operand *operand)
+{
+    return operand->count >= EGRU_LANES && operand->bits + operand->least_shift == 15;
+}
+
 INLINE void narrow_rows(word_storer *put, const egru_operand *operand, const int32_t *in, size_t stride,
-                        size_t padded)
+                        size_t padded, int is_together)
 {
     const egru_operand o = *operand;
     uint32_t too_large = UINT32_MAX << egru_min(o.bits + o.least_shift, 31);
     vec inside[ROW_VECTORS];
     size_t last = padded - EGRU_ROW_WORDS, vector = 0;
     last_words(o.width, inside);
-    /* Where no shift is usual, each vector needs its search. */
-    for (; o.bits + o.least_shift == 15 && o.count - vector >= EGRU_LANES;) {
+    while (is_together && o.count - vector >= EGRU_LANES) {
         find_shifts(&o, o.shifts + vector, in + vector * stride, stride, last, inside);
         for (size_t end = vector + EGRU_LANES; vector < end; vector++)
             narrow_row(put, o.data + vector * padded, in + vector * stride, last, inside, o.shifts[vector]);
@@ -68,12 +73,27 @@ INLINE void narrow_rows(word_storer *put, const egru_operand *operand, const int
 }
 
 /* Short rows get loops of their own, with nothing in them to count. */
-EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
+INLINE void narrow_by_width(const egru_operand *operand, const int32_t *in, size_t stride, int is_together)
 {
     if (operand->width <= EGRU_ROW_WORDS)
-        narrow_rows(store_narrowed, operand, in, stride, EGRU_ROW_WORDS);
+        narrow_rows(store_narrowed, operand, in, stride, EGRU_ROW_WORDS, is_together);
     else if (operand->width <= 2 * EGRU_ROW_WORDS)
-        narrow_rows(store_narrowed, operand, in, stride, 2 * EGRU_ROW_WORDS);
+        narrow_rows(store_narrowed, operand, in, stride, 2 * EGRU_ROW_WORDS, is_together);
     else
-        narrow_rows(store_narrowed, operand, in, stride, egru_padded(operand->width));
+        narrow_rows(store_narrowed, operand, in, stride, egru_padded(operand->width), is_together);
+}
+
+/* Apart, so that a lone vector does not pay for its stack. */
+EGRU_TARGET NOINLINE static void narrow_together(const egru_operand *operand, const int32_t *in,
+                                                 size_t stride)
+{
+    narrow_by_width(operand, in, stride, 1);
+}
+
+EGRU_TARGET static void narrow(const egru_operand *operand, const int32_t *in, size_t stride)
+{
+    if (LIKELY(!searches_together(operand)))
+        narrow_by_width(operand, in, stride, 0);
+    else
+        narrow_together(operand, in, stride);
 }

@@ -26,7 +26,7 @@ INLINE void store_plain(int16_t *to, const vec *row)
 EGRU_TARGET NOINLINE static void narrow_for_many(const egru_operand *operand, const int32_t *in,
                                                  size_t stride)
 {
-    narrow_rows(store_plain, operand, in, stride, egru_padded(operand->width));
+    narrow_rows(store_plain, operand, in, stride, egru_padded(operand->width), searches_together(operand));
 }
 
 static void narrow_crossed(const egru_operand *operand, const int32_t *in, size_t stride)
