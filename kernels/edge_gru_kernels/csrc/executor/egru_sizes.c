@@ -1,7 +1,15 @@
 /* How a model's state and scratch are laid out. */
 #include "egru_frame.h"
 
-enum { MANY_OPERANDS = 1024, MORE_OPERANDS = 8 };
+/* A file asks for as much room for its bands as a microcontroller can spare. Others gain from more. */
+static inline uint32_t operand_rows(const egru_model *model, uint32_t block)
+{
+    enum { FOR_BANDS = 8 };
+    for (uint32_t index = 0; block < FOR_BANDS && index < model->summary->op_count; index++)
+        if (model->ops[index].code == EGRU_OP_BAND_DENSE)
+            return FOR_BANDS;
+    return block;
+}
 
 /* Returns the words of scratch needed. Given a frame whose scratch is that large, points it at the parts. */
 EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_t batch, uint32_t steps,
@@ -17,10 +25,8 @@ EGRU_INLINABLE EGRU_SMALL uint64_t egru_lay_out(const egru_model *model, uint32_
     uint32_t lengths = summary->clock_count * (uint32_t)(sizeof(egru_region) / sizeof(uint32_t));
     uint32_t order = lengths + summary->clock_count * tile, shifts = order + tile;
     uint32_t operand = egru_padded(shifts + block) + (EGRU_LEAN || is_lean ? 0 : EGRU_BLOCK_ROWS / 2);
-    /* A file asks for what a microcontroller can spare for its bands. Others gain from several times that. */
-    int takes_more =
-        !EGRU_LEAN && !is_lean && summary->operand_width >= MANY_OPERANDS && block < MORE_OPERANDS;
-    uint32_t room = (takes_more ? MORE_OPERANDS : block) * egru_padded(summary->operand_width);
+    uint32_t room =
+        (EGRU_LEAN || is_lean ? 1 : operand_rows(model, block)) * egru_padded(summary->operand_width);
     uint64_t words = egru_padded(operand + room / 2);
     if (frame) {
         frame->regions = (egru_region *)frame->scratch;
