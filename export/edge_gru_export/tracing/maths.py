@@ -45,6 +45,7 @@ from edge_gru_kernels.ports import TIME
 _NEUTRAL = {"add": 0, "multiply": 1}
 MODERATED = "mask constant"  # names a node that holds what `moderate` changed
 _NO_BOUND = 1e38  # exporters write the largest float for none
+_USUAL_MASK = -1e9  # among zeros; another number of that size may be an offset, as of a time stamp
 _SILENCING = 1e3  # as a score, softmax gives its negative no weight at all
 
 
@@ -204,11 +205,14 @@ def where(condition: Operand, chosen: Value, other: Value) -> Operand:
     )
 
 
-def add_mask(scores: Value, mask: Value) -> Operand:
-    """A sum whose second term may be a constant with -inf in it."""
-    if isinstance(mask, Symbolic) or not isinstance(scores, Symbolic) or not np.isneginf(mask).any():
-        return add(scores, mask)
-    return where(np.asarray(np.isneginf(mask)), -np.inf, add(scores, np.nan_to_num(mask, neginf=0)))
+def add_mask(scores: Value, mask: Value, name: str = "") -> Operand:
+    """A sum whose second term may be a constant that hides scores, which is then no offset."""
+    if isinstance(scores, Symbolic) and not isinstance(mask, Symbolic):
+        term = np.asarray(mask)
+        hidden = np.asarray((term < -_NO_BOUND) | ((term == _USUAL_MASK) & (term == 0).any()))
+        if hidden.any():
+            return where(hidden, -np.inf, add(scores, np.where(hidden, 0, term), name=name))
+    return add(scores, mask, name=name)
 
 
 def _largest_size(x: Symbolic) -> Symbolic:

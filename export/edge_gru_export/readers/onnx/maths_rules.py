@@ -77,7 +77,8 @@ def _softmax(log: bool, x: Symbolic, axis: int | None = None, *, call: OperatorC
 
 
 RULES: dict[str, s.Rule] = {
-    "Add Sum": s.add,
+    "Add": s.add_mask,
+    "Sum": s.add,
     "Sub": s.subtract,
     "Mul And": s.multiply,
     "Div": s.divide,

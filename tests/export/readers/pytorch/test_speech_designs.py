@@ -63,6 +63,7 @@ STREAMING = {
     "attention": attending,
     "attention, scaled and masked": lambda: attending(scale=0.3, attn_mask=~HIDDEN),
     "attention, causal": lambda: attending(is_causal=True),
+    "attention, masked by a sum": lambda: attending(attn_mask=-1e9 * HIDDEN),
     "attention, biased": lambda: attending(attn_mask=noise(4, 4)),
     "heads": lambda: with_heads(0, 24, nn.MultiheadAttention(6, 2, batch_first=True), attn_mask=HIDDEN),
     "heads' shares": lambda: with_heads(
@@ -110,6 +111,22 @@ def test_a_product_of_two_values_is_one_operation(name, route, tmp_path):
     model = edge_gru.export(source, example=example, data=noise(4, 40, 24))
     assert "matmul" in model.runtime.manifest["operations"]
     assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 45
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"is_causal": True},
+        *({"attn_mask": torch.where(HIDDEN, low, 0.0)} for low in (-torch.inf, torch.finfo().min, -1e9)),
+    ],
+)
+def test_a_mask_that_an_onnx_file_adds_to_the_scores_hides_them(settings, tmp_path):
+    def across_bands(self, x):
+        return F.scaled_dot_product_attention(*self.fc(x).chunk(3, -1), **settings)
+
+    module, x = then_gru(across_bands, fc=nn.Linear(6, 18)), noise(3, 50, 24, seed=2)
+    model = edge_gru.export(from_torch(module, [noise(2, 11, 24)], tmp_path), data=noise(4, 40, 24))
+    assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 40
 
 
 def test_a_count_of_steps_is_read_from_onnx_too(tmp_path):
