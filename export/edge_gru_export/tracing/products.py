@@ -13,6 +13,7 @@ from edge_gru_export.graph import layers
 from edge_gru_export.graph.bands import band_dense, grouped_dense
 from edge_gru_export.graph.gathers import resolve, take
 from edge_gru_export.graph.nodes import Array, Columns, Constant, Node
+from edge_gru_export.tracing.ancestry import ancestors
 from edge_gru_export.tracing.broadcast import align
 from edge_gru_export.tracing.ids import vocabulary
 from edge_gru_export.tracing.maths import add, elementwise, multiply
@@ -68,7 +69,7 @@ def einsum(equation: str, operands: Sequence[Operand], name: str = "") -> Symbol
     if len(operands) > 2 or any(len(set(term)) != len(term) for term in terms):
         raise Unsupported(f"computes the product '{equation}'")
     if any(map(is_data, operands)):  # constants that were repeated for each sequence are weights again
-        operands = [x if is_data(x) else stored(x) for x in operands]
+        operands = [x if _may_vary(x) else stored(x) for x in operands]
     pairs = sorted(zip(operands, terms, strict=True), key=lambda pair: not isinstance(pair[0], Symbolic))
     x, labels = pairs[0]
     assert isinstance(x, Symbolic)
@@ -77,6 +78,13 @@ def einsum(equation: str, operands: Sequence[Operand], name: str = "") -> Symbol
     x = reduce(x, "sum", [place for place, label in enumerate(labels) if label not in result], name=name)
     kept = [label for label in labels if label in result]
     return x.permute([kept.index(label) for label in result])
+
+
+def _may_vary(x: Operand) -> bool:
+    """Data, or what a loop's first step computes from a state of zeros and later ones from data."""
+    return isinstance(x, Symbolic) and (
+        is_data(x) or not any(isinstance(node, Constant) and node.value.any() for node in ancestors([x.node]))
+    )
 
 
 def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -136,7 +144,7 @@ def _as_matrices(left: Operand, right: Operand, summed: Sequence[int], name: str
 
     Multiplying number by number would first copy each many times over.
     """
-    if not all(isinstance(x, Symbolic) and is_data(x) and not vocabulary(x.node) for x in (left, right)):
+    if not all(isinstance(x, Symbolic) and not vocabulary(x.node) for x in (left, right)):
         return None
     a, b = align([left, right])
     sizes, axes = np.array([a.columns.shape, b.columns.shape]), np.arange(a.ndim)

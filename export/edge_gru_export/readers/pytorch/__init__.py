@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from edge_gru_export.graph.graph import Graph
-from edge_gru_export.readers.pytorch.convention import Fixed
+from edge_gru_export.readers.pytorch.convention import Fixed, tensors_in
 from edge_gru_export.readers.pytorch.copies import contained, copy_module
 from edge_gru_export.readers.pytorch.example import read_example
 from edge_gru_export.readers.pytorch.follow import Followed, remembers
@@ -31,7 +31,9 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
     example = None if options.only else options.example
     with contained():
         private = _private_copy(part)
-        guesser = Guesser(Hints(private), read_example(private, example), options.layout, options.shapes)
+        given = read_example(private, example)
+        hints = Hints(private, [*options.shapes, *(tensor.shape for tensor in tensors_in(given.values))])
+        guesser = Guesser(hints, given, options.layout, options.shapes)
         followed = find_convention(guesser)
         if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
             followed = find_convention(replace(guesser, keeps_states=True))

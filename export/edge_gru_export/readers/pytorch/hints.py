@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -30,6 +30,7 @@ from edge_gru_kernels.ports import BATCH, TIME, Axes, Port
 NO_START = State(lambda module, batch: None)
 _MAX_WIDTHS, _MAX_LENGTHS = 14, 4
 _MOST_FRAMES = 100
+_FEW_BANDS = 13  # as many as a free batch size may be
 _USUAL_BANDS = (
     257,
     161,
@@ -65,6 +66,7 @@ _WIDTH_SETTINGS = ("input_size", "in_features", "in_channels", "num_features", "
 @dataclass(frozen=True)
 class Hints:
     module: nn.Module
+    input_shapes: Sequence[Sequence[int]] = ()  # as the example or the data shows them
 
     @cached_property
     def dtype(self) -> torch.dtype:
@@ -165,6 +167,8 @@ class Hints:
         """A batch size and `count` lengths that the module has no other use for."""
         tensors = [*self.module.parameters(), *self.module.buffers()]
         used = [*(size for tensor in tensors for size in tensor.shape), *self._settings("")]
+        # No layer need show the count of bands, and a state for each would pass for one for each sequence.
+        used += [size for shape in self.input_shapes for size in shape[2:] if size <= _FEW_BANDS]
         batch, shortest = next(unused_primes(used, 5)), max(shortest, long_enough(self._windows(np.max)))
         if framing:
             frames = next(unused_primes([*used, batch], min(shortest, _MOST_FRAMES)))

@@ -321,3 +321,38 @@ def test_g2p_as_encoder_and_decoder(shared):
     np.testing.assert_allclose(state[0], sample["enc_state_fp32_first500"][:50], atol=1e-4)
     ids = torch.tensor(sample["labels"][:5])
     assert_same(outputs(follow(decoder), ids), decoder(ids, None)[0])
+
+
+def attending_from_its_state(queries):
+    def forward(self, x):
+        h = x.new_zeros(len(x), 6)
+        for t in range(x.size(1)):
+            shares = (h.view(-1, queries, 6 // queries) @ self.key(x[:, t]).mT).softmax(-1)
+            h = self.cell((shares @ x[:, t]).flatten(1), h)
+        return h
+
+    return network(forward, key=nn.Linear(3, 6 // queries), cell=nn.GRUCell(3 * queries, 6))
+
+
+def attending_for_each_band():
+    def forward(self, x):
+        h, outs = x.new_zeros(len(x), x.size(2), 6), []
+        for t in range(x.size(1)):
+            mixed = (self.query(h) @ x[:, t].mT).softmax(-1) @ x[:, t]
+            h = self.cell(mixed.flatten(0, 1), h.flatten(0, 1)).view(h.shape)
+            outs.append(h)
+        return torch.stack(outs, 1)
+
+    return network(forward, query=nn.Linear(6, 3), cell=nn.GRUCell(3, 6))
+
+
+@pytest.mark.parametrize("queries", [1, 2])
+def test_a_loop_that_multiplies_the_data_by_its_state_runs_at_any_length(queries):
+    module, x = attending_from_its_state(queries), noise(3, 17, 4, 3)
+    assert_same(outputs(follow(module, noise(2, 9, 4, 3)), x), module(x))
+
+
+@pytest.mark.parametrize("bands", [4, 5])
+def test_a_state_for_each_band_is_not_taken_for_one_for_each_sequence(bands):
+    module, x = attending_for_each_band(), noise(3, 17, bands, 3)
+    assert_same(outputs(follow(module, noise(2, 9, bands, 3)), x), module(x))
