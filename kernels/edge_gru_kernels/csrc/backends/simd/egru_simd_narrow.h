@@ -37,6 +37,7 @@ INLINE void find_shifts(const egru_operand *operand, int32_t *shifts, const int3
         store(bits + vector * EGRU_LANES, magnitude_bits(in + vector * stride, last, inside));
     UNROLLED for (size_t count = EGRU_LANES * EGRU_LANES; count > EGRU_LANES; level += count, count /= 2)
         join_neighbours(level + count, level, count / 2);
+    /* bit_lengths takes 30 bits, and the lowest two never call for a shift. */
     vec lengths = add(bit_lengths(bits_and(shift_right(load(level), 2), all(EGRU_ONE_Q30 - 1))), all(2));
     store(shifts, larger(subtract(lengths, all(operand->bits)), all(operand->least_shift)));
 }
