@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 
 import edge_gru
-from edge_gru.cli.export import export
+from front_door import cli
 from saved_networks import assert_computes, read_file, refusal, sequences, suggested_layers, undecided
 
 SCRIPT = """
@@ -230,8 +229,8 @@ def test_a_setting_that_a_step_leaves_out_is_spelled_out(layers, step):
 
 def test_the_class_takes_the_place_of_the_steps():
     net, x = train(front="nn.Conv1d(4, 4, K, padding=K - 1)"), sequences()
-    stopped = CliRunner().invoke(export, ["model.pth", "--layers", LAYERS]).exception
-    assert " edge-gru export model.pth --model train.py:Net\n  If it computes these: " in str(stopped)
+    stopped = cli("export", "model.pth", "--layers", LAYERS, status=2).stderr
+    assert " edge-gru export model.pth --model train.py:Net\n  If it computes these: " in stopped
     model = edge_gru.export("model.pth", layers=LAYERS, ask=lambda *_: 0)
     np.testing.assert_allclose(model.run(x), net(x), atol=0.03)
 
