@@ -141,6 +141,7 @@ WHOLE = {
     "power": lambda: on_spectrum(lambda z, m: (z * z.conj()).real * m),
     "quotient": lambda: on_spectrum(lambda z, m: z / (m + 1j) + m / (z.abs() + 1) * z.sgn()),
     "polar": lambda: on_spectrum(lambda z, m: torch.polar(m, z.angle())),
+    "polar, with its sizes": lambda: on_spectrum(lambda z, m: torch.polar(m * z.abs(), z.angle() + m)),
     "phasor": lambda: on_spectrum(lambda z, m: m * torch.exp(-1j * z.angle()) + z.angle().cos()),
     "turned": lambda: on_spectrum(phases_turned),
     "rearranged": lambda: on_spectrum(
@@ -184,11 +185,21 @@ def test_a_module_of_samples_is_followed_at_any_length(name):
         assert snr(wanted, found) > 90
 
 
+# These give an empty bin's phase at full size. Some probes have such bins, and so miss the floor.
+BARE_PHASES = ("polar", "phasor", "turned")
+
+
+@pytest.mark.slow
+def test_a_bare_phase_asks_for_data():
+    with pytest.raises(EdgeGruError, match=r"generated probes.*--data"):
+        edge_gru.export((STREAMING | WHOLE)["polar"](), example=noise(2, 1007))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STREAMING | WHOLE)
 def test_its_export_holds_and_streams_where_it_can(name):
     module, x = (STREAMING | WHOLE)[name](), noise(2, 1007)
-    model = edge_gru.export(module, example=x)
+    model = edge_gru.export(module, example=x, data=noise(8, 1007, seed=3) if name in BARE_PHASES else None)
     assert snr(module(x).detach().numpy(), model.run(x.numpy())) > 38
     assert (model.stream_obstacle is None) == (name in STREAMING)
     if name in STREAMING:
