@@ -37,8 +37,8 @@ def read_module(module: nn.Module, options: ReadOptions) -> Source:
         followed = find_convention(guesser)
         if followed.original.convention.states and len(followed.original.graph.inputs) < options.inputs:
             followed = find_convention(replace(guesser, keeps_states=True))
-        has_memory = remembers(followed.original)
-    original = followed.original
+        original = followed.original
+        has_memory = not (original.convention.feedback or original.cleared) and remembers(original)
     graph = original.graph
     if original.convention.feedback:
         graph = with_step_axes(graph, options.layout == "time-first")
@@ -125,7 +125,7 @@ def _notes(followed: Followed, graph: Graph, inferred: bool, has_memory: bool) -
     if original.cleared:
         names = ", ".join(".".join(filter(None, attribute)) for attribute in original.cleared)
         yield f"forward() keeps {names} between calls. The model starts from zeros there."
-    if has_memory and not (convention.feedback or original.cleared):
+    if has_memory:
         yield "forward() remembers earlier calls. Each run of the model is like the module's next call."
     for name, role in convention.roles.items():
         if isinstance(role, Fixed) and isinstance(role.value, int | float | str | list | torch.Tensor):
